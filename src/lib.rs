@@ -37,11 +37,12 @@ mod runner;
 mod sdk;
 mod session;
 mod site;
+mod source;
 mod verify;
 mod worker;
 
 pub use hexlift_artifact::{GenieConfig, Library, Manifest, Platform, Role};
-pub use hexlift_compiler::InputShapes;
+pub use hexlift_compiler::{Drift, Encodings, InputShapes, Precision, QuantizeSettings, RangeMethod};
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
 pub use hexlift_target::{
     Error, ErrorKind, ExecuTorch, Finding, Os, PteLayout, Release, Result, SdkVersion, Severity, Soc,
@@ -51,7 +52,7 @@ pub use hexlift_tensor::{DType, Encoding, Tensor, TensorType};
 pub use crate::{
     check::CheckReport,
     compile::{CompileOptions, Compiled, CompiledFile},
-    data::{Data, NamedTensors, write_npz},
+    data::{Data, NamedTensors, Preprocessing, Resize, write_npz},
     deploy::{AndroidApp, DeployOptions, Deployed, DeployedFile},
     doctor::{Diagnosis, Observation},
     inspect::{
@@ -64,6 +65,6 @@ pub use crate::{
     sdk::{Added, DeviceLibraries, Sdk, SdkReason},
     session::{Event, Session, SessionBuilder},
     site::{Target, TargetReport},
-    verify::{Metric, OutputCheck, Tolerance, Verification, VerifyOptions},
+    verify::{LayerCheck, Metric, OutputCheck, Tolerance, Verification, VerifyOptions},
     worker::serve_if_worker,
 };

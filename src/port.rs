@@ -14,11 +14,13 @@ pub(crate) struct Port {
     /// The type in the binary.
     pub stored: DType,
     pub encoding: Option<Encoding>,
+    /// The values that it keeps, if it is quantized here or inside the graph.
+    pub range: Option<[f32; 2]>,
 }
 
 impl From<hexlift_compiler::Port> for Port {
     fn from(hexlift_compiler::Port { name, ty }: hexlift_compiler::Port) -> Self {
-        Self { name, aliases: Vec::new(), stored: ty.dtype, ty, encoding: None }
+        Self { name, aliases: Vec::new(), stored: ty.dtype, ty, encoding: None, range: None }
     }
 }
 

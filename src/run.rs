@@ -82,10 +82,11 @@ fn check_fits_npu(name: &str, tensor: &Tensor) -> Result<()> {
 }
 
 fn clipping_warning(port: &Port, tensor: &Tensor) -> Option<Finding> {
-    let (encoding, steps) = (port.encoding.filter(|_| tensor.dtype().is_float())?, port.stored.integer_range()?);
-    let (low, high) = (encoding.real(*steps.start()), encoding.real(*steps.end()));
-    let clipped =
-        tensor.to_f32().into_iter().filter(|&x| x < low - encoding.scale || x > high + encoding.scale).count();
+    /// A mask is meant to be cut off.
+    const MASK: f32 = -5000.0;
+    let [low, high] = port.range.filter(|_| tensor.dtype().is_float())?;
+    let step = (high - low) / 255.0;
+    let clipped = tensor.floats().iter().filter(|&&x| (MASK..low - step).contains(&x) || x > high + step).count();
     (clipped > 0).then(|| {
         let message = format!(
             "{clipped} of the {} values of `{}` were clipped to its quantized range, {low} to {high}",

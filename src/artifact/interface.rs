@@ -179,7 +179,8 @@ fn port(value: &Value, position: usize, tensor: Option<&TensorInfo>) -> Result<P
     let in_binary = tensor.map(|tensor| tensor.name.as_str());
     let name = value.name.as_deref().or(in_binary).map_or_else(|| format!("arr_{position}"), str::to_owned);
     let aliases = in_binary.into_iter().chain(in_binary.and_then(argument_name)).map(str::to_owned).collect();
-    Ok(Port { name, aliases, ty, stored: stored.dtype, encoding })
+    let range = encoding.zip(stored.dtype.integer_range()).map(|(it, steps)| [it.real(*steps.start()), it.real(*steps.end())]);
+    Ok(Port { name, aliases, ty, stored: stored.dtype, encoding, range })
 }
 
 /// ExecuTorch calls the argument `x` of a module `input_0_x`, or `input_0_x@0`.

@@ -13,9 +13,9 @@ use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
 pub(crate) use self::{
     describe::Description,
     interface::{Call, Interface},
-    types::{encoding_of, stored_type, to_qnn_type},
+    types::{encoding_of, stored_type, to_fixed_point_type, to_qnn_type},
 };
-use crate::{Error, ErrorKind, Manifest, Result, Session, Severity, Soc};
+use crate::{Error, ErrorKind, Manifest, Precision, Result, Session, Severity, Soc};
 
 /// A file that holds compiled graphs, made by any tool.
 pub(crate) struct Artifact {
@@ -23,6 +23,9 @@ pub(crate) struct Artifact {
     /// One for each of the item's contexts.
     infos: Vec<BinaryInfo>,
     methods: Vec<Method>,
+    /// What its manifest says of its graphs.
+    records: Vec<GraphRecord>,
+    pub manifest: Option<Manifest>,
 }
 
 impl Artifact {
@@ -30,7 +33,8 @@ impl Artifact {
     pub fn open(session: &Session, path: &Path) -> Result<Self> {
         let manifest = Manifest::read_beside(path)?;
         manifest.iter().try_for_each(|manifest| manifest.check(path))?;
-        Self::read(session, path, manifest.as_ref().map(|manifest| &manifest.graphs[..]))
+        let artifact = Self::read(session, path, manifest.as_ref().map(|manifest| &manifest.graphs[..]))?;
+        Ok(Self { manifest, ..artifact })
     }
 
     /// `records` tell how the models of a bare binary named and shaped their inputs and outputs.
@@ -52,13 +56,35 @@ impl Artifact {
                 }
             }
         }
-        Ok(Self { item, infos, methods })
+        Ok(Self { item, infos, methods, records: records.unwrap_or_default().to_vec(), manifest: None })
     }
 
     /// The graph or method with this name; by default, the only one or else `forward`. A file for several chips has
     /// the same graph for each, and that for `soc` is taken.
     pub fn interface_for(&self, name: Option<&str>, soc: Option<&Soc>) -> Result<Interface<'_>> {
-        Interface::of(self, self.method_index(name, soc)?, soc)
+        let mut interface = Interface::of(self, self.method_index(name, soc)?, soc)?;
+        for recorded in self.record_of(&interface).iter().flat_map(|record| &record.inputs) {
+            let ports = interface.inputs.iter_mut().filter(|port| port.name == recorded.name);
+            ports.for_each(|port| port.range = port.range.or(recorded.range));
+        }
+        Ok(interface)
+    }
+
+    pub fn record_of(&self, interface: &Interface) -> Option<&GraphRecord> {
+        self.records.iter().find(|record| record.name == interface.name)
+    }
+
+    /// Its coarsest arithmetic. Without a manifest, that is told from the wrapping and from the inputs and outputs.
+    pub fn precision(&self, interface: &Interface) -> Precision {
+        let stated = self.manifest.as_ref().and_then(|it| it.target.precision.split('+').next()?.parse().ok());
+        let tensors = interface.calls.iter().flat_map(|call| call.graph.inputs.iter().chain(&call.graph.outputs));
+        let steps = tensors.filter(|it| it.data_type.is_fixed_point()).filter_map(|it| stored_type(it).ok());
+        let lacks_fp16 = |call: &Call| call.context.stated_fp16 == Some(false) || call.soc().is_some_and(|soc| !soc.fp16);
+        stated.unwrap_or(match steps.map(|ty| ty.dtype.size()).min() {
+            Some(2..) => Precision::W8A16,
+            None if !interface.calls.iter().any(lacks_fp16) => Precision::Fp16,
+            _ => Precision::W8A8,
+        })
     }
 
     /// As ExecuTorch calls it, which runs the operators on the CPU too.

@@ -31,6 +31,10 @@ pub(crate) fn to_qnn_type(dtype: DType) -> DataType {
     TYPES.iter().find(|&&(_, ours)| ours == dtype).expect("plans use only QNN's types").0
 }
 
+pub(crate) fn to_fixed_point_type(dtype: DType) -> DataType {
+    TYPES.iter().rfind(|&&(_, ours)| ours == dtype).expect("plans use only QNN's types").0
+}
+
 /// The type in which a binary holds a tensor.
 pub(crate) fn stored_type(tensor: &TensorInfo) -> Result<TensorType> {
     let Some(&(_, dtype)) = TYPES.iter().find(|&&(theirs, _)| theirs == tensor.data_type) else {

@@ -19,7 +19,7 @@ impl Session {
             // The artifact's own hash was checked as it was opened.
             let damage = manifest.iter().filter(|_| index > 0).filter_map(|it| it.check(&item.path).err());
             findings.extend(damage.flat_map(|error| error.findings));
-            let stated_fp16 = manifest.map(|manifest| manifest.target.precision == "fp16");
+            let stated_fp16 = manifest.map(|manifest| manifest.target.uses_fp16());
             for (context, description) in item.contexts.iter().zip(self.describe(&item.contexts)?) {
                 let Some(report) = read(context, description, &mut findings)? else { continue };
                 findings.extend(version_misfit(&report, runtime));

@@ -7,7 +7,7 @@ use hexlift_compiler::Plan;
 use hexlift_qnn::Estimate;
 
 use super::{
-    graph::Graph,
+    graph::{Arithmetic, Graph},
     trace::{explain_refusal, trace_failure},
 };
 use crate::{
@@ -25,6 +25,8 @@ pub(super) struct Built {
     pub file: PendingFile,
     /// One for each graph.
     pub estimates: Vec<Option<Estimate>>,
+    /// One for each graph.
+    pub arithmetic: Vec<Arithmetic>,
 }
 
 impl Builder {
@@ -38,7 +40,8 @@ impl Builder {
     pub fn build(mut self, graphs: Vec<Graph>, destination: &Path, options: &CompileOptions) -> Result<Built> {
         let mut validate_only = graphs.iter().any(|graph| !graph.plan.refusals.is_empty());
         let (mut estimates, mut refusals) = (Vec::new(), Vec::new());
-        for (index, Graph { name, mut plan }) in graphs.into_iter().enumerate() {
+        let arithmetic = graphs.iter().map(|graph| graph.arithmetic.clone()).collect();
+        for (index, Graph { name, mut plan, .. }) in graphs.into_iter().enumerate() {
             self.submit(name, &mut plan, validate_only);
             match self.0.receive().map_err(|failure| options.blame_model(index, trace_failure(failure, &plan)))? {
                 Reply::Finalized(estimate) => estimates.push(estimate),
@@ -58,7 +61,7 @@ impl Builder {
         let Reply::Built { bytes } = reply else { return Err(reply.unexpected()) };
         let mut file = PendingFile::create(destination)?;
         self.0.copy_bytes(bytes, &mut file)?;
-        Ok(Built { file, estimates })
+        Ok(Built { file, estimates, arithmetic })
     }
 
     /// Each constant is converted as it is sent, and then dropped. With the last one goes the map of the model's file,

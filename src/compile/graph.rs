@@ -1,20 +1,33 @@
 //! A model that is lowered, under the names that its format needs.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     path::Path,
+    sync::Arc,
 };
 
 use hexlift_artifact::{FileDigest, GraphRecord, Port, SourceRecord, pte};
-use hexlift_compiler::{Plan, Program, plan::Role};
+use hexlift_compiler::{Plan, Program, Quantized, plan::Role};
 
 use super::output::{Format, file_name};
-use crate::{Event, Session};
+use crate::{Encodings, Event, Precision, Session};
 
 #[derive(Clone)]
 pub(super) struct Graph {
     pub name: String,
     pub plan: Plan,
+    pub arithmetic: Arithmetic,
+    /// Of the inputs that are quantized.
+    pub ranges: Vec<Option<[f32; 2]>>,
+}
+
+/// How a graph computes.
+#[derive(Clone)]
+pub(super) struct Arithmetic {
+    /// The coarsest comes first.
+    pub precisions: Vec<Precision>,
+    pub encodings: Option<Arc<Encodings>>,
+    pub raised: Vec<String>,
 }
 
 /// What a manifest says of a graph, but for its source. Unlike the graph, it does not hold on to the weights.
@@ -25,23 +38,26 @@ pub(super) struct GraphInterface {
 }
 
 impl Graph {
-    pub fn lower(
-        session: &Session,
-        program: Program,
-        name: String,
-        format: Format,
-        rewrites: &mut BTreeMap<&'static str, usize>,
-    ) -> Self {
-        let program = program.optimize();
+    pub fn of_plan(name: String, plan: Plan) -> Self {
+        let arithmetic = Arithmetic { precisions: vec![Precision::Fp16], encodings: None, raised: Vec::new() };
+        Self { name, ranges: vec![None; plan.inputs.len()], plan, arithmetic }
+    }
+
+    pub fn lower(session: &Session, program: &Program, name: String, format: Format) -> Self {
         let mut plan = program.lower();
-        program.rewrites().iter().for_each(|(rewrite, count)| *rewrites.entry(rewrite).or_default() += count);
         match format {
             Format::Binary => {}
             Format::Pte(_) => rename_for_executorch(&mut plan),
             Format::EpContext => drop_repeated_outputs(&mut plan),
         }
         session.report(Event::Log(&format!("Rewrites: {:?}\n{plan}", program.rewrites())));
-        Self { name, plan }
+        Self { ranges: program.input_ranges(), ..Self::of_plan(name, plan) }
+    }
+
+    pub fn lower_quantized(session: &Session, quantized: Quantized, name: String, format: Format) -> Self {
+        let Quantized { program, encodings, precisions, raised, .. } = quantized;
+        let arithmetic = Arithmetic { precisions, encodings: Some(Arc::new(encodings)), raised };
+        Self { arithmetic, ..Self::lower(session, &program, name, format) }
     }
 
     /// The size of the constants on the NPU.
@@ -56,8 +72,10 @@ impl Graph {
             tensor: self.plan.tensors[*tensor].name.clone(),
             dtype: port.ty.dtype,
             shape: port.ty.shape.clone(),
+            range: None,
         };
-        let [inputs, outputs] = [&self.plan.inputs, &self.plan.outputs].map(|ports| ports.iter().map(port).collect());
+        let inputs = self.plan.inputs.iter().zip(&self.ranges).map(|(input, &range)| Port { range, ..port(input) }).collect();
+        let outputs = self.plan.outputs.iter().map(port).collect();
         GraphInterface { name: self.name.clone(), inputs, outputs }
     }
 }

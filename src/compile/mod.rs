@@ -6,12 +6,13 @@ mod lanes;
 mod options;
 mod output;
 mod package;
+mod prepare;
 mod trace;
+mod trial;
 
 use std::{collections::BTreeMap, thread};
 
 use hexlift_artifact::{FileDigest, GraphRecord};
-use hexlift_compiler::Program;
 use hexlift_onnx::Model;
 
 pub(crate) use self::lanes::free_memory;
@@ -21,8 +22,9 @@ use self::{
     graph::Graph,
     output::{Destination, Format},
     package::Package,
+    prepare::Imported,
 };
-use crate::{Error, Event, Finding, Result, Session, Verification, artifact::Artifact, place::Place, verify::Expected};
+use crate::{Error, ErrorKind, Event, Finding, Precision, Result, Session, Verification, artifact::Artifact, place::Place, source::Source, verify::Expected};
 
 /// One run of Qualcomm's compiler.
 struct Job<'a> {
@@ -39,43 +41,51 @@ impl Session {
     pub fn compile(&self, options: &CompileOptions) -> Result<Compiled> {
         check_options(options)?;
         let format = Format::of(options)?;
-        let models = options.models.iter().map(|path| Model::load(path)).collect::<Result<Vec<_>>>()?;
+        let sources = options.models.iter().map(|path| Source::of(path)).collect::<Result<Vec<_>>>()?;
+        let models = sources.iter().map(|source| Model::load(&source.onnx)).collect::<Result<Vec<_>>>()?;
         let names = output::graph_names(&options.models, format);
-        let destinations = Destination::plan(options, format, &names, &models)?;
-        let import = |(index, model): (usize, &Model)| {
-            let program = Program::import(model, &options.shapes.part_for(model, &models))?;
-            let wants_samples = options.verify && program.refusals().is_empty();
-            let data = options.data.get(index).or(options.data.first());
-            Ok((wants_samples.then(|| self.samples_for(&program, data)).transpose()?, program))
+        let files: Vec<_> = models.iter().flat_map(|it| &it.weight_files).chain(sources.iter().map(|it| &it.onnx)).collect();
+        let destinations = Destination::plan(options, format, &names, &files)?;
+        let import = |(index, (model, source)): (usize, (&Model, &Source))| {
+            let shapes = options.shapes.part_for(model, &models);
+            Imported::new(self, options, index, source, model, &shapes).map_err(|error| options.blame_model(index, error))
         };
-        let imported = models.iter().enumerate().map(|it| import(it).map_err(|error| options.blame_model(it.0, error)));
-        let (samples, programs): (Vec<_>, Vec<_>) = imported.collect::<Result<_>>()?;
+        let imported = models.iter().zip(&sources).enumerate().map(import).collect::<Result<Vec<_>>>()?;
         drop(models);
 
         // The first worker loads Qualcomm's compiler while the graphs are rewritten.
         let (sdk, first) = (self.sdk()?, Builder::start(self, destinations[0].soc, options.share_weights)?);
-        let mut rewrites = BTreeMap::new();
-        let lower = |(program, name)| Graph::lower(self, program, name, format, &mut rewrites);
-        let graphs: Vec<Graph> = programs.into_iter().zip(names).map(lower).collect();
-        let is_whole = graphs.iter().all(|graph| graph.plan.refusals.is_empty());
-        let reference = |(samples, model): (Option<_>, &std::path::PathBuf)| Some(self.run_reference(model, samples?));
-        let expected = samples.into_iter().zip(&options.models).filter(|_| is_whole).filter_map(reference);
+        let mut graphs = vec![Vec::new(); destinations.len()];
+        let (mut samples, mut rewrites, mut notes) = (Vec::new(), BTreeMap::new(), Vec::new());
+        for (index, (imported, name)) in imported.into_iter().zip(names).enumerate() {
+            let prepared = imported.prepare(self, options, name, format, &destinations).map_err(|error| options.blame_model(index, error))?;
+            graphs.iter_mut().zip(prepared.graphs).for_each(|(of_chip, graph)| of_chip.push(graph));
+            prepared.rewrites.into_iter().for_each(|(rewrite, count)| *rewrites.entry(rewrite).or_default() += count);
+            notes.extend(options.blame_model(index, Error::new(ErrorKind::Refused, prepared.findings)).findings);
+            samples.push(prepared.samples);
+        }
+        let is_whole = graphs.iter().flatten().all(|graph: &Graph| graph.plan.refusals.is_empty());
+        let reference = |(samples, source): (Option<_>, &Source)| Some(self.run_reference(&source.onnx, samples?));
+        let expected = samples.into_iter().zip(&sources).filter(|_| is_whole).filter_map(reference);
         let expected = expected.collect::<Result<Vec<_>>>()?;
 
-        let lanes = lanes::count(graphs.iter().map(Graph::weight_bytes).sum());
-        let (mut built, records) = self.build_all(options, &destinations, graphs, first, lanes)?;
+        let lanes = lanes::count(graphs[0].iter().map(Graph::weight_bytes).sum());
+        let precisions: Vec<Vec<_>> = graphs.iter().map(|all| all.iter().map(|it| it.arithmetic.precisions[0]).collect()).collect();
+        let (mut built, records) = self.build_all(options, &sources, destinations.iter().zip(graphs).collect(), first, lanes)?;
         let twins = built.split_off(destinations.len());
-        let package = |(built, destination)| Package::stage(built, destination, &records, sdk, options);
-        let packages = built.into_iter().zip(&destinations).map(package).collect::<Result<Vec<_>>>()?;
+        let package = |((built, destination), records): (_, &Vec<_>)| Package::stage(built, destination, records, sdk, options);
+        let packages = built.into_iter().zip(&destinations).zip(&records).map(package).collect::<Result<Vec<_>>>()?;
         let outputs = packages.into_iter().map(Package::commit).collect::<Result<Vec<_>>>()?.concat();
 
-        let verify_chip =
-            |(index, destination)| self.verify_built(destination, twins.get(index), &records, &expected, options);
+        let verify_chip = |(index, destination): (usize, _)| {
+            self.verify_built(destination, twins.get(index), (&records[index], &precisions[index]), &expected, options)
+        };
         let verified = destinations.iter().enumerate().filter(|_| options.verify).collect();
         let verification =
             lanes::run(verified, lanes, verify_chip)?.into_iter().reduce(|all, chip| all.merge(chip, true));
         let mut findings = verification.as_ref().map(|it| it.findings.clone()).unwrap_or_default();
-        findings.extend(self.older_runtime_warning(format)?);
+        findings.extend(notes.into_iter().chain(self.older_runtime_warning(format)?));
+        findings.sort_by_key(|finding| finding.severity);
         Ok(Compiled { outputs, verification, sdk: sdk.clone(), rewrites, findings })
     }
 
@@ -83,18 +93,17 @@ impl Session {
     fn build_all(
         &self,
         options: &CompileOptions,
-        destinations: &[Destination],
-        graphs: Vec<Graph>,
+        sources: &[Source],
+        chips: Vec<(&Destination, Vec<Graph>)>,
         first: Builder,
         lanes: usize,
-    ) -> Result<(Vec<Built>, Vec<GraphRecord>)> {
-        let interfaces: Vec<_> = graphs.iter().map(Graph::interface).collect();
-        let twins = destinations.iter().filter(|_| options.share_weights && options.verify).map(|it| (it, false));
-        let wanted: Vec<_> = destinations.iter().map(|it| (it, options.share_weights)).chain(twins).collect();
-        let (copies, mut first) = (vec![graphs; wanted.len()], Some(first));
-        let job =
-            |((destination, share_weights), graphs)| Job { destination, share_weights, graphs, started: first.take() };
-        let jobs: Vec<Job> = wanted.into_iter().zip(copies).map(job).collect();
+    ) -> Result<(Vec<Built>, Vec<Vec<GraphRecord>>)> {
+        let interfaces: Vec<Vec<_>> = chips.iter().map(|(_, graphs)| graphs.iter().map(Graph::interface).collect()).collect();
+        let twins = if options.share_weights && options.verify { chips.clone() } else { Vec::new() };
+        let wanted = chips.into_iter().map(|it| (it, options.share_weights)).chain(twins.into_iter().map(|it| (it, false)));
+        let mut first = Some(first);
+        let job = |((destination, graphs), share_weights)| Job { destination, share_weights, graphs, started: first.take() };
+        let jobs: Vec<Job> = wanted.map(job).collect();
         let build = |Job { destination, share_weights, graphs, started }| {
             let twin = if share_weights == options.share_weights { "" } else { "an unshared twin " };
             self.report(Event::Stage(&format!("Compiling {twin}for {}", destination.soc.part)));
@@ -104,14 +113,16 @@ impl Session {
                 .map_err(|error| options.blame_soc(destination.soc, error))
         };
         let (built, digests) = thread::scope(|scope| {
-            let hash = || options.models.iter().map(|path| FileDigest::of_file(path)).collect::<Result<Vec<_>, _>>();
+            let hash = || sources.iter().map(|it| FileDigest::of_file(&it.onnx)).collect::<Result<Vec<_>, _>>();
             let digests = scope.spawn(hash);
             (lanes::run(jobs, lanes, build), digests.join().expect("hashing does not panic"))
         });
-        let (built, sources) = (built?, options.models.iter().zip(digests?));
-        let records =
-            interfaces.into_iter().zip(sources).map(|(interface, (path, digest))| interface.record(path, digest));
-        Ok((built, records.collect()))
+        let (built, digests) = (built?, digests?);
+        let records = |interfaces: Vec<graph::GraphInterface>| {
+            let with_sources = interfaces.into_iter().zip(sources.iter().zip(&digests));
+            with_sources.map(|(interface, (source, digest))| interface.record(&source.onnx, digest.clone())).collect()
+        };
+        Ok((built, interfaces.into_iter().map(records).collect()))
     }
 
     /// Runs each graph from the file that was written, so that the wrapping is checked too.
@@ -119,7 +130,7 @@ impl Session {
         &self,
         destination: &Destination,
         twin: Option<&Built>,
-        records: &[GraphRecord],
+        (records, precisions): (&[GraphRecord], &[Precision]),
         expected: &[Expected],
         options: &CompileOptions,
     ) -> Result<Verification> {
@@ -128,9 +139,10 @@ impl Session {
             let artifact = Artifact::read(self, path, Some(records))?;
             let place = Place::Emulator(self);
             let interface = place.interface(&artifact, Some(&record.name))?;
-            let mut verification = self.compare(place, &interface, expected, options.tolerance)?;
+            let mut verification = self.compare(place, &interface, expected, options.tolerance, precisions[index])?;
+            verification.point_to_layers(destination.file_of(index), &options.models[index]);
             verification.unshared_twin = twin.is_some();
-            let failed = Error::new(crate::ErrorKind::Refused, verification.findings);
+            let failed = Error::new(ErrorKind::Refused, verification.findings);
             verification.findings = options.blame_soc(destination.soc, options.blame_model(index, failed)).findings;
             Ok(verification)
         };
@@ -153,19 +165,16 @@ impl Session {
 
 fn check_options(options: &CompileOptions) -> Result<()> {
     let usage = |message: &str, fix| Err(Error::bad_input("usage", message, fix));
-    let (models, data) = (options.models.len(), options.data.len());
-    if let Some(soc) = options.socs.iter().find(|soc| !soc.fp16) {
-        let message = format!("{soc} has no fp16, and runs only quantized graphs");
-        return Err(Error::refused("fp16-unsupported", message, "Choose a chip that `hexlift socs` lists with fp16."));
+    let models = options.models.len();
+    let lists = [("--input", options.data.len()), ("--calibration", options.calibration.len()), ("--encodings", options.encodings.len())];
+    if let Some((flag, count)) = lists.into_iter().find(|&(_, count)| count > 1 && count != models) {
+        let message = format!("{flag} is given {count} times, and the number of models is {models}");
+        return usage(&message, "Give it once for all models, or once for each in their order.");
     }
     match () {
         () if models == 0 || options.socs.is_empty() => {
             usage("no model or no chip is named", "Name one or more of each.")
         }
-        () if data > 1 && data != models => usage(
-            &format!("--input is given {data} times, and the number of models is {models}"),
-            "Give it once for all models, or once for each in their order.",
-        ),
         () if options.share_weights && models == 1 => {
             usage("--share-weights needs two or more models", "Name the models together, or leave it out.")
         }

@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::Serialize;
 
-use crate::{Data, Error, ExecuTorch, Finding, InputShapes, Sdk, Soc, Tolerance, Verification};
+use crate::{Data, Error, ExecuTorch, Finding, InputShapes, QuantizeSettings, Sdk, Soc, Tolerance, Verification};
 
 /// What to compile, and for which chips.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CompileOptions {
-    /// The ONNX files. Each becomes a graph of the same context, named after the file.
+    /// The ONNX files, or `.aimet` folders. Each becomes a graph of the same context, named after the file.
     pub models: Vec<PathBuf>,
     /// The chips. With several, each artifact's name ends in its chip's part number.
     pub socs: Vec<&'static Soc>,
@@ -24,9 +24,18 @@ pub struct CompileOptions {
     pub embed: bool,
     /// Sizes for the models' open dimensions.
     pub shapes: InputShapes,
+    /// The precision, and how to reach it.
+    pub quantize: QuantizeSettings,
+    /// The data on which ranges are measured: one entry for all models, or one for each.
+    pub calibration: Vec<Data>,
+    /// Files of encodings, AIMET's or hexlift's: one for all models, or one for each.
+    pub encodings: Vec<PathBuf>,
+    /// A signal-to-noise ratio in decibels, to reach which as few layers as possible get more bits.
+    pub target_snr_db: Option<f64>,
     /// Whether to compare the result with the CPU's.
     pub verify: bool,
-    /// The inputs to compare on. There may be one entry for all models, or one for each. By default they are generated.
+    /// The inputs to compare on. There may be one entry for all models, or one for each. By default they are some of the
+    /// calibration data, or else generated.
     pub data: Vec<Data>,
     /// How close the results must be.
     pub tolerance: Tolerance,
@@ -35,7 +44,7 @@ pub struct CompileOptions {
 impl CompileOptions {
     /// The defaults: fp16, verified on generated inputs.
     pub fn new(model: impl Into<PathBuf>, soc: &'static Soc) -> Self {
-        let (shapes, tolerance) = Default::default();
+        let (shapes, quantize, tolerance) = Default::default();
         Self {
             models: vec![model.into()],
             socs: vec![soc],
@@ -44,6 +53,10 @@ impl CompileOptions {
             share_weights: false,
             embed: true,
             shapes,
+            quantize,
+            calibration: Vec::new(),
+            encodings: Vec::new(),
+            target_snr_db: None,
             verify: true,
             data: Vec::new(),
             tolerance,
@@ -79,6 +92,12 @@ pub struct CompiledFile {
     pub manifest: PathBuf,
     /// The chip's part number.
     pub soc: String,
+    /// The arithmetic, such as `w8a8`. Several are joined by `+`, the coarsest first.
+    pub precision: String,
+    /// For each quantized graph, the file of encodings that repeats the build.
+    pub encodings: Vec<PathBuf>,
+    /// The tensors and weights that got more bits to meet the target.
+    pub raised: Vec<String>,
     /// The names of its graphs, which are the methods of a `.pte`.
     pub graphs: Vec<String>,
     /// The size of the file.

@@ -7,7 +7,6 @@ use std::{
 };
 
 use hexlift_artifact::PendingFile;
-use hexlift_onnx::Model;
 
 use crate::{CompileOptions, Error, ExecuTorch, Manifest, Result, Soc};
 
@@ -93,7 +92,7 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 
 impl Destination {
     /// One for each chip, once it is known that every file can be written and that none is part of a model.
-    pub fn plan(options: &CompileOptions, format: Format, graphs: &[String], models: &[Model]) -> Result<Vec<Self>> {
+    pub fn plan(options: &CompileOptions, format: Format, graphs: &[String], sources: &[&PathBuf]) -> Result<Vec<Self>> {
         let (mut socs, mut seen) = (options.socs.clone(), HashSet::new());
         socs.retain(|soc| seen.insert(&soc.part));
         let path = requested_path(options);
@@ -101,8 +100,7 @@ impl Destination {
         let destinations: Vec<_> = socs.iter().map(|soc| Self::new(soc, format, path_for(soc), graphs)).collect();
 
         // External weights are often called model.bin too.
-        let sources = models.iter().flat_map(|model| &model.weight_files).chain(&options.models);
-        let sources: Vec<_> = sources.filter_map(|source| source.canonicalize().ok()).collect();
+        let sources: Vec<_> = sources.iter().filter_map(|source| source.canonicalize().ok()).collect();
         for Self { files, binary, .. } in &destinations {
             let manifests = files.iter().map(|file| Manifest::path_for(file));
             for path in files.iter().chain([binary]).cloned().chain(manifests) {

@@ -1,6 +1,7 @@
 //! Wraps a context binary for its runtime, and puts the files in place without harming anything.
 
 use std::{
+    collections::BTreeSet,
     io::{self, ErrorKind, Write},
     path::Path,
 };
@@ -22,6 +23,7 @@ use crate::{CompileOptions, CompiledFile, Manifest, Result, Sdk};
 /// One chip's files, whole but not yet in place.
 pub(super) struct Package {
     files: Vec<PendingFile>,
+    /// The encodings, and last the manifests.
     manifests: Vec<PendingFile>,
     reports: Vec<CompiledFile>,
 }
@@ -47,12 +49,22 @@ impl Package {
         }
         let beside = kept.clone().filter(|_| to.format == Format::EpContext);
         let parts = graphs.chunks(graphs_per_file).zip(built.estimates.chunks(graphs_per_file));
-        for (path, (graphs, estimates)) in to.files.iter().zip(parts) {
+        for ((path, (graphs, estimates)), arithmetic) in to.files.iter().zip(parts).zip(built.arithmetic.chunks(graphs_per_file)) {
+            let precisions: BTreeSet<_> = arithmetic.iter().flat_map(|it| &it.precisions).collect();
+            let precision = precisions.iter().map(ToString::to_string).collect::<Vec<_>>().join("+");
+            let target = TargetRecord { soc: to.soc.part.clone(), htp_arch: to.soc.htp_arch, precision: precision.clone() };
+            let mut encodings = Vec::new();
+            for (graph, arithmetic) in graphs.iter().zip(arithmetic) {
+                let Some(contents) = &arithmetic.encodings else { continue };
+                let beside = Manifest::encodings_path(path, graphs, graph);
+                package.manifests.insert(0, PendingFile::with_contents(&beside, contents.to_json().as_bytes())?);
+                encodings.push(beside);
+            }
             let digest = match to.format {
                 Format::Binary => kept.clone().expect("the binary is the artifact").digest,
                 Format::Pte(release) => {
-                    let (shares_weights, layout) = (options.share_weights, release.layout());
-                    let program = pte::Program { binary: &binary, graphs, soc: to.soc, shares_weights, layout };
+                    let (shares_weights, uses_fp16, layout) = (options.share_weights, target.uses_fp16(), release.layout());
+                    let program = pte::Program { binary: &binary, graphs, soc: to.soc, shares_weights, uses_fp16, layout };
                     package.write(path, |file| pte::write(file, program))?
                 }
                 Format::EpContext => {
@@ -64,7 +76,7 @@ impl Package {
             let mut manifest = Manifest::new(
                 digest.clone(),
                 SdkRecord { version: sdk.version, build_id: sdk.build_id.clone() },
-                TargetRecord { soc: to.soc.part.clone(), htp_arch: to.soc.htp_arch, precision: "fp16".to_owned() },
+                target,
                 graphs.to_vec(),
             );
             manifest.binary.clone_from(&beside);
@@ -75,6 +87,9 @@ impl Package {
                 binary: beside.is_some().then(|| to.binary.clone()),
                 manifest: Manifest::path_for(path),
                 soc: to.soc.part.clone(),
+                precision,
+                encodings,
+                raised: arithmetic.iter().flat_map(|it| it.raised.clone()).collect(),
                 graphs: graphs.iter().map(|graph| graph.name.clone()).collect(),
                 bytes: digest.bytes,
                 sha256: digest.sha256,

@@ -7,20 +7,18 @@ use hexlift_tensor::map_file;
 use super::{NamedTensors, Problem, fit};
 use crate::{DType, Tensor, TensorType, port::Port};
 
-pub(super) fn read(bytes: &[u8], list: &Path, ports: &[Port]) -> Result<Vec<NamedTensors>, Problem> {
+/// The lines that are samples, with their numbers.
+pub(super) fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>, Problem> {
     let text = str::from_utf8(bytes)
         .map_err(|error| Problem::unreadable(format!("it is not UTF-8 text: {error}"), "Save it as UTF-8."))?;
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate();
     // Qualcomm's tools take the names of outputs on lines that begin with these marks.
-    let samples = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '%'])).map(|(index, line)| {
-        read_line(line, list, ports)
-            .map_err(|problem| Problem { message: format!("line {}: {}", index + 1, problem.message), ..problem })
-    });
-    samples.collect()
+    let samples = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '%']));
+    Ok(samples.map(|(index, line)| (index + 1, line.to_owned())).collect())
 }
 
 /// `name:=file name:=file`, or the files alone in the order of the inputs.
-fn read_line(line: &str, list: &Path, ports: &[Port]) -> Result<NamedTensors, Problem> {
+pub(super) fn read_line(line: &str, list: &Path, ports: &[Port]) -> Result<NamedTensors, Problem> {
     let line = line.split(":=").map(str::trim).collect::<Vec<_>>().join(":=");
     // With one input the whole line is its entry, so its path may hold spaces.
     let entries: Vec<&str> = if ports.len() == 1 && line.matches(":=").count() < 2 {

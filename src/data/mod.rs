@@ -7,7 +7,12 @@ mod numpy;
 
 use std::path::{Path, PathBuf};
 
-pub use self::numpy::write_npz;
+use hexlift_tensor::map_file;
+
+pub use self::{
+    image::{Preprocessing, Resize},
+    numpy::write_npz,
+};
 use crate::{Error, Event, Result, Session, Tensor, port::Port};
 
 /// Tensors with their names, in order.
@@ -19,6 +24,8 @@ pub type NamedTensors = Vec<(String, Tensor)>;
 pub enum Data {
     /// An `.npz` keyed by input name, an `.npy`, an image, a folder of those, or a QNN input list (`.txt`).
     Path(PathBuf),
+    /// The same, with a way to prepare the images.
+    Images(PathBuf, Preprocessing),
     /// Samples in memory.
     Samples(Vec<NamedTensors>),
 }
@@ -43,67 +50,116 @@ impl Format {
     }
 }
 
+/// Where one sample is.
+enum Location<'a> {
+    Memory(&'a NamedTensors),
+    File(PathBuf),
+    /// A line of an input list, with its number.
+    Line(&'a Path, usize, String),
+}
+
+/// The samples of some data, of which none is read until it is asked for.
+pub(crate) struct Dataset<'a> {
+    locations: Vec<Location<'a>>,
+    ports: &'a [Port],
+    preprocessing: Preprocessing,
+}
+
 impl Data {
     /// At least one sample, each with exactly the ports' names, order and shapes, and their types or steps.
     pub(crate) fn load(&self, session: &Session, ports: &[Port]) -> Result<Vec<NamedTensors>> {
-        let (samples, source) = match self {
-            Self::Samples(samples) => {
-                let fitted = samples
-                    .iter()
-                    .map(|sample| fit::sample(sample, ports).map_err(|problem| problem.in_source("the data")));
-                (fitted.collect::<Result<_>>()?, "the data".to_owned())
-            }
-            Self::Path(path) => (load_path(session, path, ports)?, format!("`{}`", path.display())),
+        let dataset = self.open(session, ports)?;
+        dataset.spread(dataset.count())
+    }
+
+    /// Finds the samples, of which there must be at least one.
+    pub(crate) fn open<'a>(&'a self, session: &Session, ports: &'a [Port]) -> Result<Dataset<'a>> {
+        let (locations, source) = match self {
+            Self::Samples(samples) => (samples.iter().map(Location::Memory).collect(), "the data".to_owned()),
+            Self::Path(path) | Self::Images(path, _) => (locate(path)?, format!("`{}`", path.display())),
         };
-        if samples.is_empty() {
+        if locations.is_empty() {
             return Err(Error::bad_input("input-unreadable", format!("{source} holds no samples"), FORMATS));
         }
-        Ok(samples)
+        let preprocessing = if let Self::Images(_, preprocessing) = self { preprocessing.clone() } else { Preprocessing::default() };
+        preprocessing.check()?;
+        if locations.iter().any(|it| matches!(it, Location::File(file) if Format::of(file) == Some(Format::Image))) {
+            session.report(Event::Notice(&preprocessing.to_string()));
+        } else if preprocessing != Preprocessing::default() {
+            session.report(Event::Notice(&format!("There are no images in {source}, so it is taken as it is")));
+        }
+        Ok(Dataset { locations, ports, preprocessing })
     }
 }
 
 const FORMATS: &str =
     "Pass an .npz keyed by input name, an .npy, a PNG or JPEG image, a folder of those, or a QNN input_list.txt.";
 
-fn load_path(session: &Session, path: &Path, ports: &[Port]) -> Result<Vec<NamedTensors>> {
-    let mut files = vec![path.to_owned()];
+fn locate(path: &Path) -> Result<Vec<Location<'_>>> {
     if fs_err::metadata(path)?.is_dir() {
         // Hidden files, notes and subfolders are not samples.
         let is_hidden = |file: &PathBuf| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        files = fs_err::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+        let mut files: Vec<_> = fs_err::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
         files.retain(|file| {
             file.is_file() && !is_hidden(file) && Format::of(file).is_some_and(|it| it != Format::InputList)
         });
         files.sort();
+        return Ok(files.into_iter().map(Location::File).collect());
     }
-    if files.iter().any(|file| Format::of(file) == Some(Format::Image)) {
-        session.report(Event::Notice(image::PREPROCESSING));
+    if Format::of(path) != Some(Format::InputList) {
+        return Ok(vec![Location::File(path.to_owned())]);
     }
-    let mut samples = Vec::new();
-    for file in &files {
-        let bytes = hexlift_tensor::map_file(file)?;
-        let loaded = match Format::of(file) {
-            Some(Format::Npz) => numpy::read_npz(&bytes, ports).map(|sample| vec![sample]),
-            Some(Format::Npy) => read_single(ports, |port| numpy::read_npy(&bytes[..], port)),
-            Some(Format::Image) => read_single(ports, |port| image::read(&bytes, port)),
-            Some(Format::InputList) => input_list::read(&bytes, file, ports),
-            None => Err(Problem::unreadable("its name does not say what format it has", FORMATS)),
+    let lines = input_list::lines(&map_file(path)?).map_err(|problem| problem.in_source(&format!("`{}`", path.display())))?;
+    Ok(lines.into_iter().map(|(number, line)| Location::Line(path, number, line)).collect())
+}
+
+impl Dataset<'_> {
+    pub fn count(&self) -> usize {
+        self.locations.len()
+    }
+
+    /// What errors call a sample.
+    pub fn name(&self, index: usize) -> String {
+        match &self.locations[index] {
+            Location::Memory(_) if self.count() == 1 => "the data".to_owned(),
+            Location::Memory(_) => format!("sample {index} of the data"),
+            Location::File(file) => format!("`{}`", file.display()),
+            Location::Line(list, number, _) => format!("`{}`: line {number}", list.display()),
+        }
+    }
+
+    pub fn get(&self, index: usize) -> Result<NamedTensors> {
+        let ports = self.ports;
+        let loaded = match &self.locations[index] {
+            Location::Memory(sample) => fit::sample(sample, ports),
+            Location::Line(list, _, line) => input_list::read_line(line, list, ports),
+            Location::File(file) => match (map_file(file)?, Format::of(file)) {
+                (bytes, Some(Format::Npz)) => numpy::read_npz(&bytes, ports),
+                (bytes, Some(Format::Npy)) => read_single(ports, |port| numpy::read_npy(&bytes[..], port)),
+                (bytes, Some(Format::Image)) => read_single(ports, |port| image::read(&bytes, port, &self.preprocessing)),
+                _ => Err(Problem::unreadable("its name does not say what format it has", FORMATS)),
+            },
         };
-        samples.extend(loaded.map_err(|problem| problem.in_source(&format!("`{}`", file.display())))?);
+        loaded.map_err(|problem| problem.in_source(&self.name(index)))
     }
-    Ok(samples)
+
+    /// At most this many samples, evenly spaced.
+    pub fn spread(&self, most: usize) -> Result<Vec<NamedTensors>> {
+        let count = most.min(self.count());
+        (0..count).map(|index| self.get(index * self.count() / count)).collect()
+    }
 }
 
 /// Reads a file that holds one tensor and no name.
 fn read_single(
     ports: &[Port],
     read: impl FnOnce(&Port) -> Result<Tensor, Problem>,
-) -> Result<Vec<NamedTensors>, Problem> {
+) -> Result<NamedTensors, Problem> {
     let [port] = ports else {
         let message = format!("it holds one tensor, and the model takes {}", fit::describe(ports));
         return Err(Problem::mismatch(message, "Save them in one file with numpy.savez, under those names."));
     };
-    Ok(vec![vec![(port.name.clone(), read(port)?)]])
+    Ok(vec![(port.name.clone(), read(port)?)])
 }
 
 /// What is wrong with some data, before it is known where the data came from.

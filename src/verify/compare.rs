@@ -1,25 +1,11 @@
 //! Measures how far an output is from its reference.
 
+use hexlift_compiler::Noise;
 use hexlift_tensor::{FP16_MAX, FP16_SMALLEST_NORMAL};
 use serde::Serialize;
 
+use super::tolerance::Limit;
 use crate::{Finding, Tensor};
-
-/// How close an output must be to the CPU's. Both limits are fractions, so 0.02 is 2%.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Tolerance {
-    /// For floats: the limit on [`Metric::RelativeError`].
-    pub error: f64,
-    /// For integers and booleans: the limit on [`Metric::Mismatches`].
-    pub mismatches: f64,
-}
-
-impl Default for Tolerance {
-    fn default() -> Self {
-        Self { error: 0.02, mismatches: 0.0 }
-    }
-}
 
 /// What the error of an output measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -30,6 +16,8 @@ pub enum Metric {
     RelativeError,
     /// The fraction of the elements that differ.
     Mismatches,
+    /// The root of the mean square of the differences, as a fraction of that of the CPU's values. 0.1 is 20 dB.
+    Noise,
 }
 
 /// How one output compared.
@@ -48,6 +36,8 @@ pub struct OutputCheck {
     pub error: f64,
     /// The largest error that passes.
     pub threshold: f64,
+    /// The signal-to-noise ratio of a float output over all samples, in decibels.
+    pub snr_db: Option<f64>,
     /// Whether it passed.
     pub passed: bool,
     #[serde(skip)]
@@ -62,30 +52,33 @@ enum Cause {
     Unknown,
 }
 
+fn measure(metric: Metric, actual: &[f64], expected: &[f64]) -> (f64, Cause) {
+    let differing = actual.iter().zip(expected).filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan()));
+    if metric == Metric::Mismatches {
+        return (differing.count() as f64 / expected.len().max(1) as f64, Cause::Unknown);
+    }
+    // An output that is all zeros still needs a scale.
+    let scale = expected.iter().filter(|x| x.is_finite()).fold(FP16_SMALLEST_NORMAL, |scale, x| scale.max(x.abs()));
+    let distances = differing.map(|(a, b)| if a.is_finite() && b.is_finite() { (a - b).abs() } else { f64::INFINITY });
+    let overflows = || actual.iter().chain(expected).any(|x| x.is_nan() || x.abs() >= FP16_MAX);
+    let cause = match () {
+        () if expected.iter().any(|x| !x.is_finite()) => Cause::ReferenceNotFinite,
+        () if metric == Metric::RelativeError && overflows() => Cause::Overflow,
+        () => Cause::Unknown,
+    };
+    (distances.fold(0.0, f64::max) / scale, cause)
+}
+
 impl OutputCheck {
-    pub(super) fn new(name: &str, actual: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Self {
-        let is_float = expected.dtype().is_float();
-        let (actual, expected) = (actual.to_f64(), expected.to_f64());
-        let differing = actual.iter().zip(&expected).filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan()));
-        let (metric, threshold, error) = if is_float {
-            // An output that is all zeros still needs a scale.
-            let scale =
-                expected.iter().filter(|x| x.is_finite()).fold(FP16_SMALLEST_NORMAL, |scale, x| scale.max(x.abs()));
-            let distances =
-                differing.map(|(a, b)| if a.is_finite() && b.is_finite() { (a - b).abs() } else { f64::INFINITY });
-            (Metric::RelativeError, tolerance.error, distances.fold(0.0, f64::max) / scale)
-        } else {
-            (Metric::Mismatches, tolerance.mismatches, differing.count() as f64 / expected.len().max(1) as f64)
-        };
-        let cause = match () {
-            () if expected.iter().any(|x| !x.is_finite()) => Cause::ReferenceNotFinite,
-            () if is_float && actual.iter().chain(&expected).any(|x| x.is_nan() || x.abs() >= FP16_MAX) => {
-                Cause::Overflow
-            }
-            () => Cause::Unknown,
-        };
-        let (graph, soc) = Default::default();
-        Self { name: name.to_owned(), graph, soc, metric, error, threshold, passed: error <= threshold, cause }
+    /// Each pair is a sample's actual and expected tensor. The noise is that of all; the others are of the worst.
+    pub(super) fn new(name: &str, pairs: &[(Tensor, Tensor)], Limit { metric, threshold }: Limit) -> Self {
+        let mut noise = Noise::default();
+        pairs.iter().for_each(|(actual, expected)| noise.add(actual, expected));
+        let measured = pairs.iter().map(|(actual, expected)| measure(metric, &actual.to_f64(), &expected.to_f64()));
+        let (worst, cause) = measured.max_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a sample");
+        let error = if metric == Metric::Noise { noise.fraction() } else { worst };
+        let (graph, soc, snr_db) = (String::new(), None, (metric != Metric::Mismatches).then(|| noise.db()));
+        Self { name: name.to_owned(), graph, soc, metric, error, threshold, snr_db, passed: error <= threshold, cause }
     }
 
     pub(super) fn finding(&self, inputs_were_generated: bool) -> Option<Finding> {
@@ -97,7 +90,7 @@ impl OutputCheck {
                 format!(
                     "{error:.2}% of the elements of output `{name}` differ from the CPU's, and the limit is {threshold}%"
                 ),
-                "Near ties can fall either way in fp16. If a few may differ, allow that with --allow-mismatches.",
+                "Near ties can fall either way on the NPU. If a few may differ, allow that with --allow-mismatches.",
             ),
             (_, Cause::ReferenceNotFinite) => (
                 "verification-failed",
@@ -108,6 +101,15 @@ impl OutputCheck {
                 "wrong-output-fp16-overflow",
                 format!("output `{name}` differs from the CPU's, and has values beyond fp16's ±65504"),
                 "Rescale the model so that its values stay in range.",
+            ),
+            (Metric::Noise, Cause::Unknown) => (
+                "verification-failed",
+                format!(
+                    "output `{name}` has a signal-to-noise ratio of {:.1} dB, and the limit is {:.1} dB",
+                    self.snr_db.unwrap_or_default(),
+                    -20.0 * self.threshold.log10()
+                ),
+                "Use more bits, with --precision or --target-snr, or more typical calibration data. If the model does its task well enough as it is, lower --min-snr.",
             ),
             (_, Cause::Unknown) => (
                 "verification-failed",
@@ -129,7 +131,15 @@ mod tests {
     use crate::DType;
 
     fn check(actual: [f32; 2], expected: [f32; 2]) -> OutputCheck {
-        OutputCheck::new("y", &Tensor::from_f32(&[2], actual), &Tensor::from_f32(&[2], expected), Tolerance::default())
+        let pair = (Tensor::from_f32(&[2], actual), Tensor::from_f32(&[2], expected));
+        OutputCheck::new("y", &[pair], Limit { metric: Metric::RelativeError, threshold: 0.02 })
+    }
+
+    #[test]
+    fn noise_is_taken_over_all_samples() {
+        let pair = |actual, expected| (Tensor::from_f32(&[1], [actual]), Tensor::from_f32(&[1], [expected]));
+        let result = OutputCheck::new("y", &[pair(10.0, 10.0), pair(1.0, 0.0)], Limit { metric: Metric::Noise, threshold: 0.2 });
+        assert_eq!((result.error, result.snr_db, result.passed), (0.1, Some(20.0), true));
     }
 
     #[test]
@@ -153,7 +163,7 @@ mod tests {
     #[test]
     fn integers_must_be_equal() {
         let ids = |last| Tensor::from_integers(DType::Int64, &[2], [1000, last]);
-        let result = OutputCheck::new("y", &ids(1001), &ids(1000), Tolerance::default());
+        let result = OutputCheck::new("y", &[(ids(1001), ids(1000))], Limit { metric: Metric::Mismatches, threshold: 0.0 });
         assert_eq!((result.metric, result.error, result.passed), (Metric::Mismatches, 0.5, false));
     }
 }

@@ -30,6 +30,13 @@ pub(super) fn inputs(program: &Program) -> NamedTensors {
     program.inputs().into_iter().zip(program.input_roles()).map(generate).collect()
 }
 
+/// Brings generated data into the range that a quantized input keeps. One that is not near ±2 is taken to be levels.
+pub(super) fn within(data: &Tensor, [low, high]: [f32; 2]) -> Tensor {
+    let (low, high) = (f64::from(low), f64::from(high));
+    let (centre, spread) = if low <= -2.0 && high >= 2.0 { (0.0, 1.0) } else { (low.midpoint(high) / 2.0, (high - low) / 8.0) };
+    data.map(|x| (centre + spread * x).clamp(low, high))
+}
+
 /// Close to the standard normal distribution, and the same on every machine because it only adds.
 fn normal(rng: &mut ChaCha8Rng) -> f64 {
     (0..3).map(|_| rng.random_range(-1.0..1.0)).sum()

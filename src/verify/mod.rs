@@ -2,24 +2,28 @@
 
 mod compare;
 mod generate;
+mod layers;
 mod pairing;
+mod reference;
+mod tolerance;
 
 use std::path::{Path, PathBuf};
 
-use hexlift_compiler::Program;
+use hexlift_compiler::{InputRole, Program};
 use hexlift_onnx::Model;
 use serde::Serialize;
 
-pub use self::compare::{Metric, OutputCheck, Tolerance};
+pub use self::{
+    compare::{Metric, OutputCheck},
+    layers::LayerCheck,
+    tolerance::Tolerance,
+};
 use crate::{
-    Data, DeviceRun, Event, Finding, NamedTensors, OnDevice, Result, Session,
+    Data, DeviceRun, Event, Finding, NamedTensors, OnDevice, Precision, Result, Session,
     artifact::{Artifact, Interface},
     place::Place,
     port::Port,
-    worker::{
-        Worker,
-        protocol::{Job, Reply},
-    },
+    source::Source,
 };
 
 /// What to compare.
@@ -28,7 +32,7 @@ use crate::{
 pub struct VerifyOptions {
     /// A context binary, `.pte`, EPContext model or DLC, made by any tool.
     pub artifact: PathBuf,
-    /// The ONNX model that it should agree with.
+    /// The ONNX model that it should agree with, or its `.aimet` folder.
     pub model: PathBuf,
     /// The inputs to compare on. By default they are generated.
     pub data: Option<Data>,
@@ -38,6 +42,8 @@ pub struct VerifyOptions {
     pub tolerance: Tolerance,
     /// The device to run on, in place of the emulator.
     pub device: Option<OnDevice>,
+    /// Whether to compare the inner tensors too. The artifact must be hexlift's, and the model the one that it was made of.
+    pub layers: bool,
 }
 
 impl VerifyOptions {
@@ -50,6 +56,7 @@ impl VerifyOptions {
             graph: None,
             tolerance: Tolerance::default(),
             device: None,
+            layers: false,
         }
     }
 }
@@ -68,6 +75,8 @@ pub struct Verification {
     pub unshared_twin: bool,
     /// Each output of each graph and chip, at its worst sample.
     pub outputs: Vec<OutputCheck>,
+    /// The inner tensors in the order in which they are computed, if they were asked for.
+    pub layers: Option<Vec<LayerCheck>>,
     /// The latency and the libraries, if a device ran it.
     pub device: Option<DeviceRun>,
     /// An error for each output that failed, and a device's warnings.
@@ -77,7 +86,24 @@ pub struct Verification {
 /// Inputs for a model.
 pub(crate) struct Samples {
     inputs: Vec<NamedTensors>,
-    generated: bool,
+    /// If they were generated, how the model uses each.
+    generated: Option<Vec<InputRole>>,
+}
+
+impl Samples {
+    pub fn given(inputs: Vec<NamedTensors>) -> Self {
+        Self { inputs, generated: None }
+    }
+
+    /// Keeps generated inputs within the ranges of those that are quantized.
+    pub fn within(mut self, ranges: impl IntoIterator<Item = Option<[f32; 2]>>) -> Self {
+        for (((_, data), role), range) in self.inputs[0].iter_mut().zip(self.generated.iter().flatten()).zip(ranges) {
+            if let Some(range) = range.filter(|_| *role == InputRole::Data && data.dtype().is_float()) {
+                *data = generate::within(data, range);
+            }
+        }
+        self
+    }
 }
 
 /// Inputs, with the CPU's outputs for them.
@@ -91,39 +117,34 @@ impl Session {
     ///
     /// Outputs that differ are not an error: check [`Verification::passed`].
     pub fn verify(&self, options: &VerifyOptions) -> Result<Verification> {
-        let model = Model::load(&options.model)?;
+        let path = Source::of(&options.model)?.onnx;
+        let model = Model::load(&path)?;
         let place = Place::choose(self, &options.artifact, options.device.as_ref())?;
         let artifact = Artifact::open(self, &options.artifact)?;
         let interface = place.interface(&artifact, options.graph.as_deref())?;
-        let program = Program::import(&model, &pairing::open_shapes(&model, &interface.inputs))?;
-        let samples = self.samples_for(&program, options.data.as_ref())?;
-        pairing::inputs(&samples.inputs[0], &interface.inputs)?;
-        self.compare(place, &interface, &self.run_reference(&options.model, samples)?, options.tolerance)
+        let shapes = pairing::open_shapes(&model, &interface.inputs);
+        let samples = self.samples_for(&Program::import(&model, &shapes)?, options.data.as_ref())?;
+        let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
+        let samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
+        let twin = options.layers.then(|| layers::Twin::of(&artifact, &interface, &path, &model, &shapes)).transpose()?;
+        let expected = self.run_reference(&path, samples)?;
+        let mut verification = self.compare(place, &interface, &expected, options.tolerance, artifact.precision(&interface))?;
+        match twin {
+            Some(twin) => self.compare_layers(twin, &expected, options, &mut verification)?,
+            None if artifact.manifest.is_some() => verification.point_to_layers(&options.artifact, &options.model),
+            None => {}
+        }
+        Ok(verification)
     }
 
     pub(crate) fn samples_for(&self, program: &Program, data: Option<&Data>) -> Result<Samples> {
         let ports: Vec<_> = program.inputs().into_iter().map(Port::from).collect();
         let inputs = data.map_or_else(|| Ok(vec![generate::inputs(program)]), |data| data.load(self, &ports))?;
-        Ok(Samples { inputs, generated: data.is_none() })
+        Ok(Samples { inputs, generated: data.is_none().then(|| program.input_roles()) })
     }
 
     pub(crate) fn run_reference(&self, model: &Path, samples: Samples) -> Result<Expected> {
         Ok(Expected { outputs: self.run_on_cpu(model, &samples.inputs)?, samples })
-    }
-
-    /// Runs a model in ONNX Runtime, as verification does. The tensors must have the model's names, types and shapes.
-    pub fn run_on_cpu(&self, model: &Path, samples: &[NamedTensors]) -> Result<Vec<NamedTensors>> {
-        let job = Job::Reference { library: self.reference_library()?.into(), model: model.into() };
-        self.report(Event::Stage("Running the model on the CPU"));
-        let mut worker = Worker::start(self, &job)?;
-        let run_sample = |sample: &NamedTensors| {
-            worker.send(sample);
-            match worker.receive()? {
-                Reply::Tensors(outputs) => Ok(outputs),
-                other => Err(other.unexpected()),
-            }
-        };
-        samples.iter().map(run_sample).collect()
     }
 
     pub(crate) fn compare(
@@ -132,8 +153,9 @@ impl Session {
         interface: &Interface,
         expected: &Expected,
         tolerance: Tolerance,
+        precision: Precision,
     ) -> Result<Verification> {
-        let Samples { inputs, generated } = &expected.samples;
+        let (inputs, generated) = (&expected.samples.inputs, expected.samples.generated.is_some());
         let given = pairing::inputs(&inputs[0], &interface.inputs)?;
         let taken = expected.outputs.iter().map(|sample| pairing::outputs(sample, &interface.outputs));
         let taken = taken.collect::<Result<Vec<_>>>()?.swap_remove(0);
@@ -148,24 +170,27 @@ impl Session {
         let actual = place.execute(interface, &inputs.iter().map(in_order).collect::<Vec<_>>())?;
 
         let check_output = |(index, &port): (usize, &usize)| {
-            let checks = actual.iter().zip(&expected.outputs).map(|(actual, expected)| {
-                let (name, expected) = expected[index].clone();
-                OutputCheck::new(&name, &actual[port].1, &interface.outputs[port].as_reals(expected), tolerance)
-            });
-            let mut worst = checks.max_by(|a, b| a.error.total_cmp(&b.error)).expect("there is a sample");
-            interface.name.clone_into(&mut worst.graph);
-            worst.soc = interface.calls.first().and_then(|call| call.soc()).map(|soc| soc.part.clone());
-            worst
+            let pair = |(actual, expected): (&NamedTensors, &NamedTensors)| {
+                (actual[port].1.clone(), interface.outputs[port].as_reals(expected[index].1.clone()))
+            };
+            let (pairs, name): (Vec<_>, _) = (actual.iter().zip(&expected.outputs).map(pair).collect(), &expected.outputs[0][index].0);
+            tolerance.limits(precision, pairs[0].1.dtype().is_float()).into_iter().map(move |limit| {
+                let mut check = OutputCheck::new(name, &pairs, limit);
+                interface.name.clone_into(&mut check.graph);
+                check.soc = interface.calls.first().and_then(|call| call.soc()).map(|soc| soc.part.clone());
+                check
+            })
         };
-        let outputs: Vec<OutputCheck> = taken.ports.iter().enumerate().map(check_output).collect();
-        let failures: Vec<Finding> = outputs.iter().filter_map(|check| check.finding(*generated)).collect();
+        let outputs: Vec<OutputCheck> = taken.ports.iter().enumerate().flat_map(check_output).collect();
+        let failures: Vec<Finding> = outputs.iter().filter_map(|check| check.finding(generated)).collect();
         let (device, warnings) = place.finish();
         Ok(Verification {
             passed: failures.is_empty(),
             samples: inputs.len(),
-            generated_inputs: *generated,
+            generated_inputs: generated,
             unshared_twin: false,
             outputs,
+            layers: None,
             device,
             findings: [failures, warnings].concat(),
         })
@@ -173,6 +198,13 @@ impl Session {
 }
 
 impl Verification {
+    /// Adds to each failure's fix the command that looks inside.
+    pub(crate) fn point_to_layers(&mut self, artifact: &Path, model: &Path) {
+        let [artifact, model] = [artifact, model].map(|path| hexlift_device::quote(&path.to_string_lossy()));
+        let advice = format!(" To find the layer at fault, run `hexlift verify {artifact} --against {model} --layers`, with any --input.");
+        self.findings.iter_mut().filter(|it| it.is_error()).for_each(|failure| failure.fix += &advice);
+    }
+
     /// The verification of two graphs of one chip, or with `same_samples` of the same graphs for two chips.
     pub(crate) fn merge(mut self, other: Self, same_samples: bool) -> Self {
         self.passed &= other.passed;

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use hexlift_compiler::plan::{self, PlanNode, PlanTensor, Role};
-use hexlift_qnn::{Backend, GraphBuilder, GraphOptions, Node, Param, TensorId, TensorInfo, TensorRole};
+use hexlift_qnn::{Backend, ChannelScales, Quantization, GraphBuilder, GraphOptions, Node, Param, TensorId, TensorInfo, TensorRole};
 use hexlift_tensor::TensorType;
 
 use super::{
     protocol::{GraphSpec, RefusedNode, Reply, Stage},
     serve::{Channel, Outcome, take_logged_errors},
 };
-use crate::artifact::to_qnn_type;
+use crate::artifact::{to_fixed_point_type, to_qnn_type};
 
 pub(super) fn build(channel: &mut Channel, backend: &Backend, vtcm_mb: Option<u32>, share_weights: bool) -> Outcome {
     channel.reach(Stage::AddNodes)?;
@@ -67,7 +67,14 @@ fn add_tensor(graph: &mut GraphBuilder, tensor: &PlanTensor, data: Option<Vec<u8
         Role::Internal => TensorRole::Internal,
         Role::Constant => TensorRole::Constant,
     };
-    graph.add_tensor(&describe(tensor.name.clone(), &tensor.ty), role, data)
+    let mut info = describe(tensor.name.clone(), &tensor.ty);
+    if let Some(plan::Quantization { bits, scales, zero_point, axis, .. }) = &tensor.quantization {
+        info.data_type = to_fixed_point_type(tensor.ty.dtype);
+        info.quantization = Some(Quantization { scale: scales[0], offset: -zero_point });
+        let narrowed_to = Some(u32::from(*bits)).filter(|&bits| bits < 8);
+        info.channel_scales = axis.map(|axis| ChannelScales { axis: axis as u32, scales: scales.clone(), narrowed_to });
+    }
+    graph.add_tensor(&info, role, data)
 }
 
 fn describe(name: String, ty: &TensorType) -> TensorInfo {

@@ -26,8 +26,9 @@ pub(crate) enum Job {
     Describe { system: OsString },
     /// Followed by any number of samples, each a buffer for each input and answered by `Buffers`.
     Execute { backend: OsString, binary: Extent, soc_model: Option<u32>, graph: GraphInfo },
-    /// Followed by any number of samples, each a set of named tensors and answered by `Tensors`.
-    Reference { library: OsString, model: OsString },
+    /// Followed by any number of samples, each a set of named tensors and answered by `Tensors`: the model's outputs,
+    /// and the `inner` tensors.
+    Reference { library: OsString, model: OsString, inner: Vec<String> },
 }
 
 #[derive(Serialize, Deserialize)]

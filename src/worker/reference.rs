@@ -14,12 +14,20 @@ use super::{
 };
 use crate::{DType, NamedTensors, Tensor};
 
-pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path) -> Outcome {
+pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: &[String]) -> Outcome {
     let environment = ort::init_from(library)?.with_telemetry(false).build()?;
     channel.reach(Stage::LoadModel)?;
     // The reference is the model as it is written, not as another compiler would rewrite it.
     let builder = Session::builder(&environment)?.with_optimization_level(GraphOptimizationLevel::Disable);
-    let mut session = builder.map_err(|error| error.to_string())?.commit_from_file(model)?;
+    let mut builder = builder.map_err(|error| error.to_string())?;
+    let mut session = if inner.is_empty() {
+        builder.commit_from_file(model)?
+    } else {
+        let folder = std::path::absolute(model)?.with_file_name("");
+        let builder = builder.with_config_entry("session.model_external_initializers_file_folder_path", folder.to_string_lossy());
+        let contents = hexlift_onnx::with_outputs(&hexlift_tensor::map_file(model)?, inner);
+        builder.map_err(|error| error.to_string())?.commit_from_memory(&contents)?
+    };
     channel.reach(Stage::RunModel)?;
     loop {
         let inputs = channel.read::<NamedTensors>()?.into_iter().map(|(name, tensor)| Ok((name, to_ort(&tensor)?)));

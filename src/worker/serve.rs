@@ -98,7 +98,7 @@ fn serve(channel: &mut Channel) -> Outcome {
             let backend = open_backend(channel, backend.as_ref(), soc_model)?;
             execute(channel, &backend, &binary, &graph)
         }
-        Job::Reference { library, model } => reference::serve(channel, library.as_ref(), model.as_ref()),
+        Job::Reference { library, model, inner } => reference::serve(channel, library.as_ref(), model.as_ref(), &inner),
     }
 }
 

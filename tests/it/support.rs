@@ -120,7 +120,7 @@ impl Folder {
         let mut options = CompileOptions::new(self.path("model.onnx"), Soc::find(soc)?);
         options.output = Some(self.path("model.bin"));
         options.data = Vec::from_iter(inputs.map(|inputs| Data::Samples(vec![inputs])));
-        options.tolerance.error = 0.01;
+        options.tolerance.error = Some(0.01);
         session().compile(&options)
     }
 

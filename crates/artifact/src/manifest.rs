@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{FileDigest, PendingFile};
 
 /// Describes an artifact. It holds no time and no path, so the same build gives the same manifest.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Manifest {
     /// The version of this format.
@@ -47,12 +47,12 @@ pub struct TargetRecord {
     pub soc: String,
     /// Its HTP architecture.
     pub htp_arch: u32,
-    /// The arithmetic, such as `fp16`.
+    /// The arithmetic, such as `fp16`. Several are joined by `+`, the coarsest first.
     pub precision: String,
 }
 
 /// One graph, with the inputs and outputs of its model in the model's order.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GraphRecord {
     /// The graph's name in the binary.
     pub name: String,
@@ -75,7 +75,7 @@ pub struct SourceRecord {
 }
 
 /// An input or output as the model has it. The binary can differ: it has no rank 0, and no name twice.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     /// The name in the model.
     pub name: String,
@@ -85,6 +85,16 @@ pub struct Port {
     pub dtype: DType,
     /// The shape in the model.
     pub shape: Vec<usize>,
+    /// For an input that the graph quantizes, the lowest and the highest value that it keeps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<[f32; 2]>,
+}
+
+impl TargetRecord {
+    /// Whether any of it computes in fp16.
+    pub fn uses_fp16(&self) -> bool {
+        self.precision.split('+').any(|part| part == "fp16")
+    }
 }
 
 impl Port {
@@ -113,6 +123,12 @@ impl Manifest {
     /// Where an artifact's manifest lies: `model.bin.manifest.json` for `model.bin`.
     pub fn path_for(artifact: &Path) -> PathBuf {
         artifact.with_added_extension("manifest.json")
+    }
+
+    /// Where the encodings of a quantized graph lie: `model.bin.encodings`, with the graph's name if there are several.
+    pub fn encodings_path(artifact: &Path, graphs: &[GraphRecord], graph: &GraphRecord) -> PathBuf {
+        let name = graph.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        artifact.with_added_extension(if graphs.len() > 1 { format!("{name}.encodings") } else { "encodings".to_owned() })
     }
 
     /// The manifest beside an artifact, if there is one.

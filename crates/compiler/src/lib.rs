@@ -2,6 +2,7 @@
 //!
 //! [`Program::import`] types the model and breaks it into a small set of core operators, [`Program::optimize`]
 //! rewrites those for the NPU, and [`Program::lower`] makes a [`Plan`]: the calls to make to Qualcomm's compiler.
+//! For fixed point, a [`Quantizer`] takes the place of the second step.
 //!
 //! ```
 //! use hexlift_compiler::{InputShapes, Program};
@@ -20,23 +21,28 @@
 
 #![forbid(unsafe_code)]
 
+mod cpu;
+mod encoding;
 mod graph;
 mod import;
 mod lower;
 mod ops;
 pub mod plan;
+mod quantize;
 mod refusal;
 mod rewrite;
 mod roles;
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use hexlift_onnx::Model;
 use hexlift_target::{Error, ErrorKind, Finding, Result};
 use hexlift_tensor::{Tensor, TensorType};
 
-use crate::graph::Graph;
+use crate::{graph::Graph, import::Imported, ops::Op, quantize::Scheme};
 pub use crate::{
+    encoding::Encodings,
+    quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
     graph::Origin,
     import::{InputShapes, supported_operators, unsupported_nodes},
     plan::Plan,
@@ -60,6 +66,9 @@ pub struct Port {
 pub struct Program {
     graph: Graph,
     refusals: Vec<Finding>,
+    warnings: Vec<Finding>,
+    encodings: Arc<Encodings>,
+    scheme: Arc<Scheme>,
     rewrites: BTreeMap<&'static str, usize>,
 }
 
@@ -67,8 +76,20 @@ impl Program {
     /// Types a model and folds its constants. It fails only if the model as a whole is unusable; for single nodes,
     /// see [`Self::refusals`].
     pub fn import(model: &Model, shapes: &InputShapes) -> Result<Self> {
-        let (graph, refusals) = import::import(model, shapes)?;
-        Ok(Self { graph, refusals, rewrites: BTreeMap::new() })
+        Self::import_encoded(model, shapes, Encodings::default())
+    }
+
+    /// The same with the encodings of a file.
+    pub fn import_encoded(model: &Model, shapes: &InputShapes, encodings: Encodings) -> Result<Self> {
+        let Imported { graph, refusals, warnings } = import::import(model, shapes, &encodings)?;
+        let (scheme, rewrites) = Default::default();
+        Ok(Self { graph, refusals, warnings, encodings: Arc::new(encodings), scheme, rewrites })
+    }
+
+    /// Whether the model or a file gives encodings for activations. Only a [`Quantizer`] makes a plan of those.
+    pub fn has_encodings(&self) -> bool {
+        let is_rounding = |(value, _): &(graph::Value, u32)| matches!(self.graph.op(*value), Some(Op::Quantize(_)));
+        !self.encodings.chosen.is_empty() || self.graph.live().iter().any(is_rounding)
     }
 
     /// Rewrites the graph into the form that the NPU accepts and runs fastest.
@@ -78,9 +99,9 @@ impl Program {
         self
     }
 
-    /// Makes the fp16 plan of an optimized program. It may be compiled only if [`Plan::refusals`] is empty.
+    /// Makes the plan of an optimized or a quantized program. It may be compiled only if [`Plan::refusals`] is empty.
     pub fn lower(&self) -> Plan {
-        lower::lower(&self.graph, self.refusals.clone())
+        lower::lower(&self.graph, &self.scheme, &[], self.refusals.clone())
     }
 
     /// The nodes that could not be imported, each with the reason.
@@ -114,6 +135,28 @@ impl Program {
     /// Runs the graph on the CPU in the model's own precision, with the evaluator that folds constants. It is
     /// written to be plainly right, not fast.
     pub fn evaluate(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.check_inputs(inputs)?;
+        self.graph.evaluate(inputs).map_err(|finding| Error::new(ErrorKind::Refused, [*finding]))
+    }
+
+    /// Runs the graph on the CPU quickly, in float32, with the roundings of any quantization.
+    pub fn simulate(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.check_inputs(inputs)?;
+        self.graph.run_with(inputs, |value, operands| self.scheme.simulate(&self.graph, value, operands))
+    }
+
+    /// The multiplications that one run takes.
+    pub fn multiplications(&self) -> u64 {
+        self.graph.multiplications()
+    }
+
+    /// For each input that is quantized, the lowest and the highest value that it can hold.
+    pub fn input_ranges(&self) -> Vec<Option<[f32; 2]>> {
+        let range = |(_, input): &(String, graph::Value)| self.scheme.held.get(input).map(|it| it.range());
+        self.graph.inputs().iter().map(|input| range(input).map(|it| [it.low, it.high])).collect()
+    }
+
+    fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {
         if !self.refusals.is_empty() {
             return Err(Error::new(ErrorKind::Refused, self.refusals.clone()));
         }
@@ -121,7 +164,7 @@ impl Program {
             let message = "the inputs do not have the model's types and shapes";
             return Err(Error::bad_input("input-mismatch", message, "Pass a tensor for each of `Program::inputs`."));
         }
-        self.graph.evaluate(inputs).map_err(|finding| Error::new(ErrorKind::Refused, [*finding]))
+        Ok(())
     }
 
     fn ports(&self, values: &[(String, graph::Value)]) -> Vec<Port> {

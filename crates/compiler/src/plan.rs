@@ -44,9 +44,25 @@ pub struct PlanTensor {
     pub ty: TensorType,
     /// What it is to the graph.
     pub role: Role,
-    /// A constant's elements, still in the model's type and memory, to be cast to `ty` when they are sent.
+    /// What its integers mean, if they stand for real numbers.
+    pub quantization: Option<Quantization>,
+    /// A constant's elements, which may still be in the model's type and memory, to be cast to `ty` when they are sent.
     #[serde(skip)]
     pub data: Option<Tensor>,
+}
+
+/// real = scale × (stored - zero_point).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Quantization {
+    /// How many bits of each element are used.
+    pub bits: u8,
+    /// One in all, or one for each position of `axis`.
+    pub scales: Vec<f32>,
+    /// The stored value that means zero. With an axis it is 0.
+    pub zero_point: i32,
+    /// The axis of the channels, if they have their own scales.
+    pub axis: Option<usize>,
 }
 
 /// One QNN operator.
@@ -99,7 +115,10 @@ impl fmt::Display for Plan {
             PlanTensor { ty, data: Some(_), .. } => ty.to_string(),
             PlanTensor { name, .. } => name.clone(),
         };
-        let definition = |&index: &usize| format!("{}: {}", self.tensors[index].name, self.tensors[index].ty);
+        let definition = |&index: &usize| match &self.tensors[index] {
+            PlanTensor { name, ty, quantization: Some(it), .. } => format!("{name}: ({ty} - {}) * {:?}", it.zero_point, it.scales[0]),
+            PlanTensor { name, ty, .. } => format!("{name}: {ty}"),
+        };
         self.inputs.iter().try_for_each(|(_, index)| writeln!(f, "{}", definition(index)))?;
         for node in &self.nodes {
             let params = node.params.iter().map(|(name, value)| format!("{name}={value}"));

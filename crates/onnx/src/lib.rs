@@ -13,6 +13,6 @@ mod tensor;
 
 pub use beside::{Unreachable, find_beside};
 pub use builder::{Attribute, GraphBuilder, NodeBuilder};
-pub use model::Model;
+pub use model::{Model, with_outputs};
 pub use sniff::other_format;
-pub use tensor::{dtype_from_code, dtype_to_code};
+pub use tensor::{dtype_from_code, dtype_to_code, four_bit_holder};

@@ -66,6 +66,14 @@ impl Model {
     }
 }
 
+/// The contents of a model file, with these tensors as further outputs. All else is kept, known to us or not.
+pub fn with_outputs(file: &[u8], names: &[String]) -> Vec<u8> {
+    let outputs = names.iter().map(|name| proto::ValueInfo { name: name.clone(), ty: None }).collect();
+    let addition = proto::Model { graph: Some(proto::Graph { outputs, ..Default::default() }), ..Default::default() };
+    // Protobuf merges messages that follow one another.
+    [file, &addition.encode_to_vec()].concat()
+}
+
 /// The files beside a model that hold its weights, each mapped once.
 struct WeightFiles<'a> {
     model: &'a Path,
@@ -99,7 +107,7 @@ impl WeightFiles<'_> {
             let start: usize = entry("offset").unwrap_or("0").parse().ok()?;
             let length = match entry("length") {
                 Some(length) => length.parse().ok()?,
-                None => crate::tensor::declared_type(tensor).ok()?.bytes()?,
+                None => crate::tensor::stored_bytes(tensor)?,
             };
             Some(start..start.checked_add(length).filter(|&end| end <= file.len())?)
         };

@@ -20,13 +20,21 @@ const CODES: [(i32, DType); 13] = [
     (16, DType::Bfloat16),
 ];
 
+const UINT4: i32 = 21;
+const INT4: i32 = 22;
+
+/// The 8-bit type that holds the elements of this ONNX type, if that is a 4-bit integer.
+pub fn four_bit_holder(code: i32) -> Option<DType> {
+    [(UINT4, DType::Uint8), (INT4, DType::Int8)].into_iter().find(|&(known, _)| known == code).map(|(_, dtype)| dtype)
+}
+
 /// The element type that has this number in ONNX. The error names a type that hexlift does not have.
 pub fn dtype_from_code(code: i32) -> Result<DType, String> {
     CODES.iter().find(|&&(known, _)| known == code).map(|&(_, dtype)| dtype).ok_or_else(|| match code {
         8 => "string".to_owned(),
         14 | 15 => "complex".to_owned(),
         17..=20 => "float8".to_owned(),
-        21 | 22 => "4-bit integer".to_owned(),
+        UINT4 | INT4 => "4-bit integer".to_owned(),
         _ => format!("ONNX type {code}"),
     })
 }
@@ -36,18 +44,30 @@ pub fn dtype_to_code(dtype: DType) -> i32 {
     CODES.iter().find(|&&(_, known)| known == dtype).expect("ONNX has every type that we have").0
 }
 
-pub(crate) fn declared_type(tensor: &proto::Tensor) -> Result<TensorType, String> {
-    let dtype = dtype_from_code(tensor.data_type).map_err(|name| format!("has elements of type {name}"))?;
+/// The bytes that a tensor's elements take in a file.
+pub(crate) fn stored_bytes(tensor: &proto::Tensor) -> Option<usize> {
+    let bytes = declared_type(tensor).ok()?.bytes()?;
+    Some(if four_bit_holder(tensor.data_type).is_some() { bytes.div_ceil(2) } else { bytes })
+}
+
+fn declared_type(tensor: &proto::Tensor) -> Result<TensorType, String> {
+    let dtype = four_bit_holder(tensor.data_type).map_or_else(|| dtype_from_code(tensor.data_type), Ok);
+    let dtype = dtype.map_err(|name| format!("has elements of type {name}"))?;
     let shape: Result<Vec<usize>, _> = tensor.dims.iter().map(|&size| usize::try_from(size)).collect();
     Ok(TensorType::new(dtype, shape.map_err(|_| format!("has the shape {:?}", tensor.dims))?))
 }
 
 impl proto::Tensor {
-    /// The tensor's elements. The error completes a sentence that begins with the tensor's name.
+    /// The tensor's elements, with a byte for each 4-bit one. The error completes a sentence that begins with the tensor's name.
     pub fn decode_elements(&self) -> Result<Tensor, String> {
         let ty = declared_type(self)?;
-        let bytes = self.raw_data.clone().unwrap_or_else(|| self.typed_field(ty.dtype).into());
+        let mut bytes = self.raw_data.clone().unwrap_or_else(|| self.typed_field(ty.dtype).into());
         let found = bytes.len();
+        if four_bit_holder(self.data_type).is_some() {
+            let widen = |high: u8| if self.data_type == INT4 { (high.cast_signed() >> 4).cast_unsigned() } else { high >> 4 };
+            let count = if stored_bytes(self) == Some(found) { ty.elements() } else { usize::MAX };
+            bytes = bytes.iter().flat_map(|&pair| [widen(pair << 4), widen(pair)]).take(count).collect();
+        }
         Tensor::from_bytes(ty.clone(), bytes).ok_or_else(|| format!("is declared as {ty} but holds {found} bytes"))
     }
 
@@ -91,6 +111,8 @@ mod tests {
         };
         assert_eq!(stored(DType::Float16, vec![0x3c00, 0xc000]).decode_elements().unwrap().to_f32(), [1.0, -2.0]);
         assert_eq!(stored(DType::Int8, vec![-3, 4]).decode_elements().unwrap().to_i64(), [-3, 4]);
+        let nibbles = |data_type| proto::Tensor { data_type, ..stored(DType::Int8, vec![0x7e]) }.decode_elements();
+        assert_eq!([INT4, UINT4].map(|code| nibbles(code).unwrap().to_i64()), [[-2, 7], [14, 7]]);
         assert_eq!(
             stored(DType::Int32, vec![1]).decode_elements().unwrap_err(),
             "is declared as int32[2] but holds 4 bytes"

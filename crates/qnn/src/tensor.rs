@@ -8,7 +8,9 @@ use crate::{Error, Result, abi};
 
 const UNDEFINED: u32 = 0x7fff_ffff;
 const PER_TENSOR: u32 = 0;
+const PER_CHANNEL: u32 = 1;
 const PER_TENSOR_WITH_WIDTH: u32 = 2;
+const PER_CHANNEL_WITH_WIDTH: u32 = 3;
 
 /// QNN's code for an element type: a family in the high byte, and the width in bits as two decimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +58,17 @@ pub struct Quantization {
     pub offset: i32,
 }
 
+/// An encoding with a scale for each position of one axis, and no offset.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChannelScales {
+    /// The axis.
+    pub axis: u32,
+    /// The real size of one step, at each position.
+    pub scales: Vec<f32>,
+    /// How many bits of each element are used, if not all.
+    pub narrowed_to: Option<u32>,
+}
+
 /// What a tensor is to its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it all")]
@@ -78,13 +91,15 @@ pub struct TensorInfo {
     pub shape: Vec<u32>,
     /// The encoding of a fixed-point tensor, if it has one for all its elements.
     pub quantization: Option<Quantization>,
+    /// The encoding of a constant that has a scale for each channel.
+    pub channel_scales: Option<ChannelScales>,
     id: u32,
 }
 
 impl TensorInfo {
     /// Describes a tensor that is not quantized.
     pub fn new(name: String, data_type: DataType, shape: Vec<u32>) -> Self {
-        Self { name, data_type, shape, quantization: None, id: 0 }
+        Self { name, data_type, shape, quantization: None, channel_scales: None, id: 0 }
     }
 
     /// The size of the tensor's buffer.
@@ -109,7 +124,7 @@ impl TensorInfo {
         let quantization = quantization.filter(|it| it.scale != 0.0);
         // SAFETY: the library's pointers are null or valid.
         let (name, shape) = unsafe { (abi::string(raw.name), abi::slice(raw.dims, raw.rank).to_vec()) };
-        Self { name, data_type: DataType(raw.data_type), shape, quantization, id: raw.id }
+        Self { name, data_type: DataType(raw.data_type), shape, quantization, channel_scales: None, id: raw.id }
     }
 }
 
@@ -117,6 +132,8 @@ impl TensorInfo {
 pub(crate) struct Descriptor {
     name: CString,
     info: TensorInfo,
+    /// Each channel's scale, as bits, and offset.
+    pairs: Vec<[u32; 2]>,
     pub role: TensorRole,
     pub data: Option<Vec<u8>>,
 }
@@ -128,19 +145,38 @@ impl Descriptor {
         if let Some(data) = data.as_ref().filter(|data| data.len() != needed) {
             return Err(Error::Argument(format!("`{}` needs {needed} bytes, not {}", info.name, data.len())));
         }
-        Ok(Self { name: CString::new(info.name.as_str())?, info: info.clone(), role, data })
+        let channels = info.channel_scales.as_ref();
+        if channels.is_some_and(|it| info.shape.get(it.axis as usize) != Some(&(it.scales.len() as u32))) {
+            return Err(Error::Argument(format!("`{}` needs one scale for each channel", info.name)));
+        }
+        let pairs = channels.iter().flat_map(|it| &it.scales).map(|scale| [scale.to_bits(), 0]).collect();
+        Ok(Self { name: CString::new(info.name.as_str())?, info: info.clone(), pairs, role, data })
     }
 
     pub fn set_id(&mut self, id: u32) {
         self.info.id = id;
     }
 
+    fn raw_quantization(&self) -> abi::Quantization {
+        let halves = |address: usize| [address as u32, (address as u64 >> 32) as u32];
+        let (encoding, payload) = match (&self.info.channel_scales, self.info.quantization) {
+            (Some(ChannelScales { axis, scales, narrowed_to: Some(bits) }), _) => {
+                // The null pointer after the scales means that every offset is zero.
+                let [low, high] = halves(scales.as_ptr().expose_provenance());
+                (PER_CHANNEL_WITH_WIDTH, [*bits, *axis, scales.len() as u32, 0, low, high, 0, 0])
+            }
+            (Some(ChannelScales { axis, .. }), _) => {
+                let [low, high] = halves(self.pairs.as_ptr().expose_provenance());
+                (PER_CHANNEL, [*axis, self.pairs.len() as u32, low, high, 0, 0, 0, 0])
+            }
+            (None, Some(it)) => (PER_TENSOR, [it.scale.to_bits(), it.offset.cast_unsigned(), 0, 0, 0, 0, 0, 0]),
+            (None, None) => return abi::Quantization { defined: UNDEFINED, encoding: UNDEFINED, payload: [0; 8] },
+        };
+        abi::Quantization { defined: 1, encoding, payload }
+    }
+
     /// Valid while this descriptor lives and keeps its data.
     pub fn raw(&mut self) -> abi::Tensor {
-        let (defined, encoding, Quantization { scale, offset }) = match self.info.quantization {
-            Some(quantization) => (1, PER_TENSOR, quantization),
-            None => (UNDEFINED, UNDEFINED, Quantization { scale: 0.0, offset: 0 }),
-        };
         abi::Tensor {
             version: 1,
             _padding: 0,
@@ -149,11 +185,7 @@ impl Descriptor {
             role: self.role as u32,
             format: 0,
             data_type: self.info.data_type.0,
-            quantization: abi::Quantization {
-                defined,
-                encoding,
-                payload: [scale.to_bits(), offset.cast_unsigned(), 0, 0, 0, 0, 0, 0],
-            },
+            quantization: self.raw_quantization(),
             rank: self.info.shape.len() as u32,
             dims: self.info.shape.as_ptr(),
             memory_type: 0,

@@ -13,12 +13,14 @@
 mod convert;
 mod dtype;
 mod encoding;
+mod floats;
 mod map;
 mod shape;
 mod view;
 
 pub use dtype::{DType, FP16_MAX, FP16_SMALLEST_NORMAL};
 pub use encoding::Encoding;
+pub use floats::Floats;
 pub use map::map_file;
 pub use shape::{TensorType, for_each_index, row_major_strides};
 pub use view::{Tensor, ViewKey};

@@ -61,11 +61,10 @@ pub(super) fn read(bytes: &[u8], wrapping: Wrapping) -> Result<Spec, Malformed> 
 }
 
 /// The runtime reads this without checking it, and crashes if a table or string that it expects is absent.
-pub(super) fn write(soc: &Soc, graph_names: Vec<String>, shares_weights: bool, layout: PteLayout) -> Vec<u8> {
+pub(super) fn write(soc: &Soc, graph_names: Vec<String>, shares_weights: bool, uses_fp16: bool, layout: PteLayout) -> Vec<u8> {
     use Field::{Table, Tables, Text, Texts, U8, U32};
     const HTP: u32 = 2;
     const BURST_MODE: (u16, Field) = (1, U32(2));
-    const FP16: (u16, Field) = (PRECISION, U32(1));
     const OLD_SKEL_FOLDER: u16 = 4;
     const CONVOLVE_ON_HMX: u16 = 4;
     const FOLD_RELU: u16 = 6;
@@ -76,7 +75,7 @@ pub(super) fn write(soc: &Soc, graph_names: Vec<String>, shares_weights: bool, l
     let (shift, empty) = (u16::from(is_old), || Text(String::new()));
     let mut htp = vec![
         BURST_MODE,
-        FP16,
+        (PRECISION, U32(uses_fp16.into())),
         (CONVOLVE_ON_HMX + shift, U8(1)),
         (FOLD_RELU + shift, U8(1)),
         (SHARE_WEIGHTS + shift, U8(shares_weights.into())),

@@ -32,6 +32,8 @@ pub struct Program<'a> {
     pub soc: &'a Soc,
     /// Whether its graphs share their weights.
     pub shares_weights: bool,
+    /// Whether any of it computes in fp16.
+    pub uses_fp16: bool,
     /// The form to write, from [`PteLayout::V0_7`] on.
     pub layout: PteLayout,
 }
@@ -56,7 +58,7 @@ pub fn write(file: &mut impl Write, program: Program) -> io::Result<()> {
     let payload_header = payload::header(program.binary, program.layout);
     let payload_bytes = (payload_header.len() + program.binary.len()) as u64;
     let names = program.graphs.iter().map(|graph| graph.name.clone()).collect();
-    let spec = spec::write(program.soc, names, program.shares_weights, program.layout);
+    let spec = spec::write(program.soc, names, program.shares_weights, program.uses_fp16, program.layout);
     let segments = [0, payload_bytes].map(|size| vec![(segment::OFFSET, U64(0)), (segment::SIZE, U64(size))]);
     let root = [
         (program::METHODS, Tables(program.graphs.iter().map(|graph| method(graph, &spec)).collect())),

@@ -4,8 +4,9 @@ use hexlift_tensor::{DType, Tensor, TensorType};
 
 use super::{Graph, Value, check_size};
 use crate::{
+    encoding::Fixed,
     ops::{
-        Binary, Cast, Concat, Gather, Margin, Norm, Normalize, Pad, PadMode, Real, Reduce, Reduction, Repeat, Reshape,
+        Binary, Cast, Concat, Gather, Margin, Norm, Normalize, Pad, PadMode, Quantize, Real, Reduce, Reduction, Repeat, Reshape,
         Select, Slice, Span, Transpose, Unary, inverse,
     },
     refusal::{Result, ensure},
@@ -61,6 +62,15 @@ impl Graph {
 
     pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
         self.apply(Cast(dtype), &[x])
+    }
+
+    /// Rounds to these steps. The NPU has 8 and 16 bits, of which fewer take the first steps.
+    pub fn quantize(&mut self, mut x: Value, mut fixed: Fixed) -> Result<Value> {
+        if !fixed.bits.is_multiple_of(8) {
+            x = self.unary(Unary::clip(fixed.range().low, fixed.range().high), x)?;
+            fixed.bits = fixed.bits.next_multiple_of(8);
+        }
+        self.apply(Quantize(fixed), &[x])
     }
 
     pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Result<Value> {

@@ -9,6 +9,14 @@ use crate::{
 };
 
 impl Graph {
+    /// The earliest value of which every element of `value` is a copy.
+    pub fn selected_from(&self, mut value: Value) -> Value {
+        while self.op(value).is_some_and(Op::only_selects) {
+            value = self.operands(value)[0];
+        }
+        value
+    }
+
     /// A simpler way to the result of `op`, which has type `ty`.
     pub(super) fn shortcut(&mut self, op: &Op, inputs: &[Value], ty: &TensorType) -> Option<Result<Value>> {
         let x = inputs[0];
@@ -17,6 +25,7 @@ impl Graph {
             Op::Cast(_) | Op::Reshape(_) | Op::Repeat(_) | Op::Concat(_) | Op::Pad(_) | Op::Reduce(_) => keeps_type,
             Op::Slice(slice) => keeps_type && slice.spans.iter().all(|span| span.step > 0 || span.len == 1),
             Op::Transpose(Transpose(perm)) => perm.is_sorted(),
+            Op::Quantize(_) => self.op(self.selected_from(x)) == Some(op),
             _ => false,
         };
         if does_nothing {

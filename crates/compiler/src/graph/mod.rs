@@ -6,6 +6,7 @@
 mod build;
 mod canonical;
 mod evaluate;
+mod label;
 mod origin;
 mod text;
 
@@ -13,8 +14,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use hexlift_tensor::{DType, Tensor, TensorType, ViewKey};
 
+pub(crate) use self::label::Label;
 pub use self::origin::Origin;
 use crate::{
+    encoding::Grid,
     ops::Op,
     refusal::{Refusal, Result},
 };
@@ -51,6 +54,10 @@ struct Node {
     origin: Arc<Origin>,
     /// How many readers the value had in the graph that this one is being rebuilt from.
     readers: u32,
+    /// The model's tensors that can be read off this value.
+    labels: Vec<Arc<Label>>,
+    /// The steps on which the model, or an encodings file, has put a constant.
+    grid: Option<Arc<Grid>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -68,6 +75,8 @@ pub(crate) struct Graph {
     outputs: Vec<(String, Value)>,
     /// New nodes are attributed to this ONNX node.
     pub current_origin: Arc<Origin>,
+    /// Whether no value will be held in fp16, so that what only fp16 needs can be left out.
+    pub is_fixed_point: bool,
 }
 
 impl Graph {
@@ -91,6 +100,15 @@ impl Graph {
         self.intern(key, Source::Constant(tensor), ty)
     }
 
+    /// A constant that is to be rounded to a grid of its shape.
+    pub fn constant_on(&mut self, tensor: Tensor, grid: Option<impl Into<Arc<Grid>>>) -> Value {
+        let value = self.constant(tensor);
+        if let Some(grid) = grid {
+            self.nodes[value.index()].grid = Some(grid.into());
+        }
+        value
+    }
+
     /// The result of `op` on `inputs`: a new node, an existing one, or a constant.
     pub fn apply(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Value> {
         let op = op.into();
@@ -104,7 +122,11 @@ impl Graph {
                 return Err(too_large(&ty, "a computed constant", MAX_FOLDED_ELEMENTS));
             }
             let folded = op.evaluate(&constants, &ty)?;
-            return Ok(self.constant(folded));
+            let moved = |part: &Tensor| {
+                op.evaluate(&[&[part], &constants[1..]].concat(), &TensorType::new(part.dtype(), ty.shape.clone()))
+            };
+            let grid = self.grid(inputs[0]).filter(|_| op.only_moves_data()).map(|grid| grid.try_map(moved));
+            return Ok(self.constant_on(folded, grid.transpose()?));
         }
         match self.shortcut(&op, inputs, &ty) {
             Some(value) => value,
@@ -127,7 +149,8 @@ impl Graph {
     }
 
     fn push(&mut self, source: Source, ty: TensorType) -> Value {
-        self.nodes.push(Node { source, ty, origin: self.current_origin.clone(), readers: 0 });
+        let origin = self.current_origin.clone();
+        self.nodes.push(Node { source, ty, origin, readers: 0, labels: Vec::new(), grid: None });
         Value(self.nodes.len() as u32 - 1)
     }
 
@@ -155,6 +178,24 @@ impl Graph {
     /// The contents of `value`, if it is a constant.
     pub fn tensor(&self, value: Value) -> Option<&Tensor> {
         if let Source::Constant(tensor) = self.source(value) { Some(tensor) } else { None }
+    }
+
+    pub fn grid(&self, value: Value) -> Option<&Arc<Grid>> {
+        self.nodes[value.index()].grid.as_ref()
+    }
+
+    /// One more than the highest [`Value::index`].
+    pub fn size(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Lays a constant out anew in memory. `tensor` must have the same elements.
+    pub fn replace_constant(&mut self, value: Value, tensor: Tensor) {
+        // Its key was an address, which may now be freed and used again.
+        if let Some(old) = self.tensor(value) {
+            self.known.remove(&Key::Large(old.view_key()));
+            self.nodes[value.index()].source = Source::Constant(tensor);
+        }
     }
 
     /// The one number that fills `value`, if it is such a constant.
@@ -208,7 +249,7 @@ impl Graph {
 
     /// Copies the live part of the graph. `replace` sees each copied value, and returns it or an equal one.
     pub fn rebuild(&self, mut replace: impl FnMut(&mut Self, Value) -> Value) -> Self {
-        let mut new = Self::default();
+        let mut new = Self { is_fixed_point: self.is_fixed_point, ..Self::default() };
         let mut copies = vec![Value(0); self.nodes.len()];
         for (name, input) in &self.inputs {
             new.current_origin = self.origin(*input).clone();
@@ -218,7 +259,7 @@ impl Graph {
             new.current_origin = self.origin(value).clone();
             let copy = match self.source(value) {
                 Source::Input => copies[value.index()],
-                Source::Constant(tensor) => new.constant(tensor.clone()),
+                Source::Constant(tensor) => new.constant_on(tensor.clone(), self.grid(value).cloned()),
                 Source::Op(op, operands) => {
                     let operands: Vec<_> = operands.iter().map(|operand| copies[operand.index()]).collect();
                     new.apply(op.clone(), &operands).expect("the operands kept their types")
@@ -227,6 +268,7 @@ impl Graph {
             let copy = replace(&mut new, copy);
             assert_eq!(new.ty(copy), self.ty(value), "a rewrite changed the type of {}", self.origin(value));
             new.nodes[copy.index()].readers += readers;
+            self.labels(value).iter().for_each(|label| new.attach(copy, label.clone()));
             copies[value.index()] = copy;
         }
         self.outputs.iter().for_each(|(name, value)| new.add_output(name, copies[value.index()]));

@@ -1,5 +1,6 @@
 //! From ONNX nodes to core operators.
 
+mod given;
 mod node;
 mod operators;
 mod order;
@@ -7,22 +8,28 @@ mod signature;
 
 use std::{collections::HashMap, sync::Arc};
 
-use hexlift_onnx::{Model, dtype_from_code, proto};
+use hexlift_onnx::{Model, dtype_from_code, four_bit_holder, proto};
 use hexlift_target::{Error, Finding};
 use hexlift_tensor::TensorType;
 
-use self::node::Node;
+use self::{given::Given, node::Node};
 pub use self::{operators::supported_operators, signature::InputShapes};
 use crate::{
-    Origin,
+    Encodings, Origin,
     graph::{Graph, Value, check_size},
     refusal::{MOVE_OUT, Refusal, Result, ensure},
 };
 
 const OLDEST_OPSET: i64 = 11;
 
-/// The graph, and the nodes that were refused and cut out of it.
-pub(crate) fn import(model: &Model, shapes: &InputShapes) -> hexlift_target::Result<(Graph, Vec<Finding>)> {
+pub(crate) struct Imported {
+    pub graph: Graph,
+    /// The nodes that were refused and cut out of the graph.
+    pub refusals: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+}
+
+pub(crate) fn import(model: &Model, shapes: &InputShapes, encodings: &Encodings) -> hexlift_target::Result<Imported> {
     let opset = model.opset.unwrap_or(OLDEST_OPSET);
     if opset < OLDEST_OPSET {
         let message = format!("the model uses opset {opset}, and hexlift reads {OLDEST_OPSET} and later");
@@ -32,11 +39,14 @@ pub(crate) fn import(model: &Model, shapes: &InputShapes) -> hexlift_target::Res
     if model.graph.outputs.is_empty() {
         return Err(malformed("it has no outputs"));
     }
-    let mut importer = Importer { opset, ..Importer::default() };
+    let mut importer = Importer { opset, given: Given::new(encodings, &model.graph), ..Importer::default() };
+    let unmatched = |given: &Given| encodings.report_unmatched(&given.unmatched(), encodings.given.len());
+    // Encodings of another model are better told by their names than by the first shape that does not fit.
+    unmatched(&importer.given)?;
     for (name, ty) in signature::fix_input_types(&model.graph, shapes)? {
         importer.graph.current_origin = Arc::new(Origin::new(name, "input"));
         let input = importer.graph.add_input(name, ty).map_err(|refusal| importer.fatal(refusal))?;
-        importer.bindings.insert(name, Binding::Value(input));
+        importer.bind(name, Binding::Value(input))?;
     }
     for (output, value) in model.graph.outputs.iter().zip(importer.subgraph(&model.graph)?) {
         value.inspect(|&value| importer.graph.add_output(&output.name, value));
@@ -46,7 +56,8 @@ pub(crate) fn import(model: &Model, shapes: &InputShapes) -> hexlift_target::Res
         let fix = "Run onnx.shape_inference.infer_shapes on the model first to have them checked as well.";
         importer.refusals.push(Finding::note("nodes-unchecked", message, fix));
     }
-    Ok((importer.graph, importer.refusals))
+    let warnings = Vec::from_iter(unmatched(&importer.given)?);
+    Ok(Imported { graph: importer.graph, refusals: importer.refusals, warnings })
 }
 
 /// The nodes of the main graph whose operators hexlift lacks. Unlike an import, it needs no shapes and no weights.
@@ -66,6 +77,8 @@ fn malformed(reason: impl std::fmt::Display) -> Error {
 #[derive(Clone)]
 enum Binding {
     Value(Value),
+    /// Integers of 4 bits, held in 8. Only the operators that quantize and dequantize may read them.
+    FourBit(Value),
     /// Something that hexlift does not have. Only a node that reads it is refused.
     Unsupported(String),
     /// The result of a node that was refused, or of one that depends on such a node.
@@ -76,10 +89,13 @@ enum Binding {
 struct Importer<'a> {
     graph: Graph,
     opset: i64,
+    given: Given<'a>,
     bindings: HashMap<&'a str, Binding>,
     declared: HashMap<&'a str, &'a proto::ValueInfo>,
     refusals: Vec<Finding>,
     unchecked: usize,
+    /// How many branches the current node lies in.
+    depth: usize,
 }
 
 impl<'a> Importer<'a> {
@@ -95,18 +111,20 @@ impl<'a> Importer<'a> {
         }
         self.declared.extend(graph.value_infos.iter().chain(&graph.outputs).map(|info| (info.name.as_str(), info)));
         for weight in &graph.initializers {
-            let binding = match dtype_from_code(weight.data_type) {
+            let holder = four_bit_holder(weight.data_type);
+            let bound = if holder.is_some() { Binding::FourBit } else { Binding::Value };
+            let binding = match holder.map_or_else(|| dtype_from_code(weight.data_type), Ok) {
                 Ok(_) => {
                     let tensor =
                         weight.decode_elements().map_err(|why| malformed(format!("`{}` {why}", weight.name)))?;
                     check_size(tensor.ty()).map_or_else(
                         |_| Binding::Unsupported(format!("`{}` is too large: {}", weight.name, tensor.ty())),
-                        |()| Binding::Value(self.graph.constant(tensor.clone())),
+                        |()| bound(self.graph.constant(tensor.clone())),
                     )
                 }
                 Err(dtype) => Binding::Unsupported(format!("`{}` has the unsupported type {dtype}", weight.name)),
             };
-            self.bindings.insert(&weight.name, binding);
+            self.bind(&weight.name, binding)?;
         }
         for node in order::needed_nodes(graph, |name| self.bindings.contains_key(name)).map_err(malformed)? {
             self.node(node)?;
@@ -118,10 +136,25 @@ impl<'a> Importer<'a> {
         Ok(outputs.collect())
     }
 
+    fn bind(&mut self, name: &'a str, mut binding: Binding) -> hexlift_target::Result<()> {
+        if let Binding::Value(value) = &mut binding {
+            *value = self.given.apply(&mut self.graph, name, *value)?;
+            // A branch's tensors cannot be asked of the CPU reference.
+            if self.depth == 0 {
+                self.graph.label(*value, name);
+            }
+        }
+        self.bindings.insert(name, binding);
+        Ok(())
+    }
+
     /// The value with this name, or `None` if it was lost.
     fn lookup(&self, name: &str) -> Result<Option<Value>> {
         match &self.bindings[name] {
             Binding::Value(value) => Ok(Some(*value)),
+            Binding::FourBit(_) => {
+                Err(Refusal::unsupported(format!("`{name}` has 4 bits, and can only be dequantized"), MOVE_OUT))
+            }
             Binding::Unsupported(reason) => Err(Refusal::unsupported(reason, MOVE_OUT)),
             Binding::Lost => Ok(None),
         }
@@ -130,9 +163,19 @@ impl<'a> Importer<'a> {
     fn node(&mut self, proto: &'a proto::Node) -> hexlift_target::Result<()> {
         let origin = Arc::new(Origin::new(order::node_name(proto), &proto.op_type));
         self.graph.current_origin = origin.clone();
+        let mut bound: fn(Value) -> Binding = Binding::Value;
         let results = match self.results(proto) {
             Ok(Outcome::Values(values)) => values.into_iter().map(Some).collect(),
-            Ok(Outcome::Branch(branch)) => self.subgraph(branch)?,
+            Ok(Outcome::FourBit(value)) => {
+                bound = Binding::FourBit;
+                vec![Some(value)]
+            }
+            Ok(Outcome::Branch(branch)) => {
+                self.depth += 1;
+                let results = self.subgraph(branch)?;
+                self.depth -= 1;
+                results
+            }
             Ok(Outcome::Unchecked) => {
                 self.unchecked += 1;
                 self.cut_out(proto)
@@ -144,23 +187,27 @@ impl<'a> Importer<'a> {
         };
         for (index, name) in proto.outputs.iter().enumerate() {
             let binding = match results.get(index) {
-                Some(result) => result.map_or(Binding::Lost, Binding::Value),
+                Some(result) => result.map_or(Binding::Lost, bound),
                 None => Binding::Unsupported(format!(
                     "`{name}` is output {index} of {origin}, which hexlift does not compute"
                 )),
             };
-            self.bindings.insert(name, binding);
+            self.bind(name, binding)?;
         }
         Ok(())
     }
 
     fn results(&mut self, proto: &'a proto::Node) -> Result<Outcome<'a>> {
         let import = operators::find(proto)?;
-        let mut inputs = Vec::new();
+        let (mut inputs, mut has_four_bits) = (Vec::new(), false);
         for name in &proto.inputs {
-            inputs.push(match name.as_str() {
-                "" => None,
-                name => match self.lookup(name)? {
+            inputs.push(match (name.as_str(), self.bindings.get(name.as_str()), import) {
+                ("", ..) => None,
+                (_, Some(Binding::FourBit(value)), operators::Import::Steps(_)) => {
+                    has_four_bits = true;
+                    Some(*value)
+                }
+                (name, ..) => match self.lookup(name)? {
                     None => return Ok(Outcome::Unchecked),
                     value => value,
                 },
@@ -171,6 +218,10 @@ impl<'a> Importer<'a> {
         let outcome = match import {
             operators::Import::One(import) => Outcome::Values(vec![import(&mut self.graph, &node)?]),
             operators::Import::Many(import) => Outcome::Values(import(&mut self.graph, &node)?),
+            operators::Import::Steps(import) => match import(&mut self.graph, &node, has_four_bits)? {
+                (value, true) => Outcome::FourBit(value),
+                (value, false) => Outcome::Values(vec![value]),
+            },
             operators::Import::Branch(choose) => Outcome::Branch(choose(&self.graph, &node)?),
         };
         node.check_all_read().map(|()| outcome)
@@ -207,6 +258,7 @@ impl<'a> Importer<'a> {
 
 enum Outcome<'a> {
     Values(Vec<Value>),
+    FourBit(Value),
     /// The results are those of this subgraph.
     Branch(&'a proto::Graph),
     /// An operand was lost.

@@ -1,6 +1,6 @@
 //! An ONNX node as an importer sees it. What the importer does not read is an error, not a silent default.
 
-use std::cell::Cell;
+use std::{cell::Cell, rc::Rc};
 
 use hexlift_onnx::proto::{self, attribute_kind};
 use hexlift_tensor::Tensor;
@@ -13,14 +13,28 @@ use crate::{
 pub(super) struct Node<'a> {
     proto: &'a proto::Node,
     inputs: Vec<(Option<Value>, Cell<bool>)>,
-    attributes_read: Vec<Cell<bool>>,
+    attributes_read: Rc<[Cell<bool>]>,
     pub opset: i64,
 }
 
 impl<'a> Node<'a> {
     pub fn new(proto: &'a proto::Node, inputs: Vec<Option<Value>>, opset: i64) -> Self {
         let inputs = inputs.into_iter().map(|input| (input, Cell::new(false))).collect();
-        Self { proto, inputs, attributes_read: vec![Cell::new(false); proto.attributes.len()], opset }
+        Self { proto, inputs, attributes_read: vec![Cell::new(false); proto.attributes.len()].into(), opset }
+    }
+
+    /// The same attributes with other inputs, for an operator that is defined in terms of another.
+    pub fn with_inputs(&self, inputs: impl IntoIterator<Item = Value>) -> Self {
+        let inputs = inputs.into_iter().map(|input| (Some(input), Cell::new(false))).collect();
+        Self { proto: self.proto, inputs, attributes_read: self.attributes_read.clone(), opset: self.opset }
+    }
+
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    pub fn input_name(&self, index: usize) -> &str {
+        &self.proto.inputs[index]
     }
 
     pub fn output_count(&self) -> usize {
@@ -150,12 +164,12 @@ impl<'a> Node<'a> {
 
     /// Passes over an attribute that cannot change the result. Say why at the call.
     pub fn ignore(&self, name: &str) {
-        let attributes = self.proto.attributes.iter().zip(&self.attributes_read);
+        let attributes = self.proto.attributes.iter().zip(self.attributes_read.iter());
         attributes.filter(|(attribute, _)| attribute.name == name).for_each(|(_, is_read)| is_read.set(true));
     }
 
     pub fn check_all_read(&self) -> Result<()> {
-        let attributes = self.proto.attributes.iter().zip(&self.attributes_read).filter(|(_, is_read)| !is_read.get());
+        let attributes = self.proto.attributes.iter().zip(self.attributes_read.iter()).filter(|(_, is_read)| !is_read.get());
         let inputs = self
             .proto
             .inputs

@@ -12,11 +12,12 @@ pub(crate) struct Call {
     pub(super) params: Vec<(String, Param)>,
     pub(super) arrange: Option<Arrange>,
     pub(super) result_shape: Option<Vec<usize>>,
+    pub(super) has_channels_first: bool,
 }
 
 impl Call {
     pub fn new(op_type: &'static str) -> Self {
-        Self { op_type, params: Vec::new(), arrange: None, result_shape: None }
+        Self { op_type, params: Vec::new(), arrange: None, result_shape: None, has_channels_first: false }
     }
 
     /// Lays out the constant operands after the first as QNN wants them. `arrange` gets each with its position.
@@ -24,9 +25,18 @@ impl Call {
         Self { arrange: Some(Box::new(arrange)), ..self }
     }
 
+    /// For an operator whose weights, once arranged, have the output channels first and not last.
+    pub fn with_channels_first(self) -> Self {
+        Self { has_channels_first: true, ..self }
+    }
+
     /// For an operator that gives its result another shape than the node has.
     pub fn giving_shape(self, shape: Vec<usize>) -> Self {
         Self { result_shape: Some(shape), ..self }
+    }
+
+    pub(super) fn arranged(&self, position: usize, constant: &Tensor) -> Tensor {
+        self.arrange.as_ref().filter(|_| position > 0).map_or_else(|| constant.clone(), |arrange| arrange(position, constant))
     }
 
     pub fn flag(self, name: &str, value: bool) -> Self {

@@ -1,8 +1,10 @@
 //! Turns an optimized graph into a plan, one QNN operator for each node.
 //!
-//! Inside the plan floats are fp16 and integers int32. Casts at the edges keep the model's own types.
+//! Inside the plan floats are fp16 or fixed point, and integers int32. Conversions at the edges keep the model's own types.
 
 mod call;
+mod fixed;
+mod ports;
 mod precision;
 
 use std::{
@@ -14,24 +16,30 @@ use hexlift_target::Finding;
 use hexlift_tensor::{DType, TensorType, ViewKey};
 
 pub(crate) use self::call::Call;
-use self::precision::{check_constant, check_port, check_wrapping, npu_dtype};
+use self::precision::{check_constant, check_wrapping, npu_dtype};
 use crate::{
-    Origin, Port,
+    Origin,
+    encoding::{Fixed, Range},
+    quantize::{Operand, Scheme},
     graph::{Graph, Source, Value},
-    ops::Op,
+    ops::{Op, Unary},
     plan::{Plan, PlanNode, PlanTensor, Role},
     refusal::{MOVE_OUT, Refusal, Result},
 };
 
 pub(crate) const MAX_RANK: usize = 5;
 
-pub(crate) fn lower(graph: &Graph, refusals: Vec<Finding>) -> Plan {
+/// `taps` are values that become further outputs, just as they are held.
+pub(crate) fn lower(graph: &Graph, scheme: &Scheme, taps: &[Value], refusals: Vec<Finding>) -> Plan {
     let port_names = graph.inputs().iter().chain(graph.outputs()).map(|(name, _)| name.clone());
     let mut lowering = Lowering {
         graph,
+        scheme,
         plan: Plan { refusals, ..Plan::default() },
         tensors: HashMap::new(),
         constants: HashMap::new(),
+        encodings: HashMap::new(),
+        conversions: HashMap::new(),
         reserved_names: port_names.collect(),
         used_names: HashSet::new(),
         origin: Arc::default(),
@@ -41,6 +49,7 @@ pub(crate) fn lower(graph: &Graph, refusals: Vec<Finding>) -> Plan {
     graph.inputs().iter().for_each(|(name, value)| lowering.input(name, *value, read.contains(value)));
     live.iter().for_each(|&(value, _)| lowering.operator(value));
     graph.outputs().iter().for_each(|(name, value)| lowering.output(name, *value));
+    taps.iter().for_each(|&value| lowering.tap(value));
     if lowering.plan.refusals.is_empty() && graph.inputs().iter().all(|(_, value)| !read.contains(value)) {
         let reason = "no output depends on the values of an input, and the NPU cannot run such a graph";
         lowering.refuse(Refusal::unsupported(reason, "Check that the export traced the inputs through the model."));
@@ -50,10 +59,15 @@ pub(crate) fn lower(graph: &Graph, refusals: Vec<Finding>) -> Plan {
 
 struct Lowering<'a> {
     graph: &'a Graph,
+    scheme: &'a Scheme,
     plan: Plan,
     /// The tensor that holds each value that is not a constant.
     tensors: HashMap<Value, usize>,
     constants: HashMap<ViewKey, usize>,
+    /// Of the live tensors that are quantized.
+    encodings: HashMap<usize, Fixed>,
+    /// The copies of tensors in other encodings, or in fp16.
+    conversions: HashMap<(usize, Option<Fixed>), usize>,
     /// The model's input and output names, which no other tensor may take.
     reserved_names: HashSet<String>,
     used_names: HashSet<String>,
@@ -62,36 +76,32 @@ struct Lowering<'a> {
 }
 
 impl Lowering<'_> {
-    fn input(&mut self, name: &str, value: Value, is_read: bool) {
-        self.origin = self.graph.origin(value).clone();
-        let ty = self.graph.ty(value);
-        let port = self.port(name, ty, Role::Input);
-        self.plan.inputs.push((Port { name: name.to_owned(), ty: ty.clone() }, port));
-        let mut held = port;
-        if is_read && npu_dtype(ty.dtype) != ty.dtype {
-            held = self.internal(npu_dtype(ty.dtype), &self.plan.tensors[port].ty.shape.clone());
-            self.node(Call::new("Cast"), vec![port], held);
-        }
-        self.tensors.insert(value, held);
-    }
-
     fn operator(&mut self, value: Value) {
         let Source::Op(op, operands) = self.graph.source(value) else { return };
         self.origin = self.graph.origin(value).clone();
         let ty = self.graph.ty(value);
-        let result = self.try_operator(op, operands, ty).unwrap_or_else(|refusal| {
+        let result = self.try_operator(value, op, operands).unwrap_or_else(|refusal| {
             self.refuse(refusal);
             // With a stand-in for the result, the nodes after this one can still be validated.
-            self.tensor(None, TensorType::new(npu_dtype(ty.dtype), ty.shape.clone()), Role::Input)
+            let stand_in = self.internal(ty.dtype, &ty.shape, self.held(value));
+            self.plan.tensors[stand_in].role = Role::Input;
+            stand_in
         });
         self.tensors.insert(value, result);
     }
 
-    fn try_operator(&mut self, op: &Op, operands: &[Value], ty: &TensorType) -> Result<usize> {
+    fn try_operator(&mut self, value: Value, op: &Op, operands: &[Value]) -> Result<usize> {
+        let (ty, held, kernel) = (self.graph.ty(value), self.held(value), self.scheme.kernels.get(&value));
         let types: Vec<_> = operands.iter().map(|&operand| self.graph.ty(operand)).collect();
         check_wrapping(op, &types, ty)?;
-        if matches!(op, Op::Cast(_)) && npu_dtype(types[0].dtype) == npu_dtype(ty.dtype) {
-            return Ok(self.tensors[&operands[0]]);
+        let only_converts = match (op, held) {
+            (Op::Cast(_), _) => npu_dtype(types[0].dtype) == npu_dtype(ty.dtype),
+            (Op::Quantize(_), Some(_)) => true,
+            (Op::Unary(Unary::Clip(low, high)), Some(fixed)) => fixed.saturates_within(Range::new(low.0, high.0)),
+            _ => false,
+        };
+        if only_converts {
+            return Ok(self.converted(self.tensors[&operands[0]], held));
         }
         let rank = types.iter().map(|it| it.rank()).fold(ty.rank(), usize::max);
         if rank > MAX_RANK && !matches!(op, Op::Reshape(_)) {
@@ -99,31 +109,31 @@ impl Lowering<'_> {
             return Err(Refusal::unsupported(reason, "Merge some axes in the model."));
         }
         let call = op.lower(&types, ty)?;
-        let inputs = operands.iter().enumerate().map(|(position, &operand)| self.operand(operand, position, &call));
-        let inputs = inputs.collect::<Result<_>>()?;
-        let shape = call.result_shape.clone().unwrap_or_else(|| ty.shape.clone());
-        let result = self.internal(npu_dtype(ty.dtype), &shape);
+        let operand = |(position, &operand): (usize, &Value)| match kernel.map(|it| &it.operands[position]) {
+            Some(Operand::Live(fixed)) => Ok(self.converted(self.tensors[&operand], Some(*fixed))),
+            Some(Operand::Constant(stored)) => Ok(self.stored(stored, position, &call)),
+            _ => self.operand(operand, position, &call),
+        };
+        let inputs = operands.iter().enumerate().map(operand).collect::<Result<_>>()?;
+        let (shape, written) = (call.result_shape.clone().unwrap_or_else(|| ty.shape.clone()), kernel.and_then(|it| it.result));
+        let mut result = self.internal(ty.dtype, &shape, written);
         self.node(call, inputs, result);
-        if shape == ty.shape {
-            return Ok(result);
+        if shape != ty.shape {
+            let flat = std::mem::replace(&mut result, self.internal(ty.dtype, &ty.shape, written));
+            self.node(Call::new("Reshape"), vec![flat], result);
         }
-        let reshaped = self.internal(npu_dtype(ty.dtype), &ty.shape);
-        self.node(Call::new("Reshape"), vec![result], reshaped);
-        Ok(reshaped)
+        Ok(self.converted(result, held))
     }
 
+    /// An operand in fp16, int32 or bool.
     fn operand(&mut self, value: Value, position: usize, call: &Call) -> Result<usize> {
         let Some(tensor) = self.graph.tensor(value) else {
             if position > 0 && call.arrange.is_some() {
                 return Err(Refusal::unsupported("its weights are computed, and must be constant", MOVE_OUT));
             }
-            return Ok(self.tensors[&value]);
+            return Ok(self.converted(self.tensors[&value], None));
         };
-        let tensor = call
-            .arrange
-            .as_ref()
-            .filter(|_| position > 0)
-            .map_or_else(|| tensor.clone(), |arrange| arrange(position, tensor));
+        let tensor = call.arranged(position, &self.graph.grid(value).map_or_else(|| tensor.clone(), |it| it.round(tensor)));
         if let Some(&index) = self.constants.get(&tensor.view_key()) {
             return Ok(index);
         }
@@ -134,32 +144,11 @@ impl Lowering<'_> {
         Ok(index)
     }
 
-    /// Each output gets a node of its own, because it may also be an input, a constant or another output.
-    fn output(&mut self, name: &str, value: Value) {
-        self.origin = Arc::new(Origin::new(name, "output"));
-        let ty = self.graph.ty(value);
-        let port = self.port(name, ty, Role::Output);
-        self.plan.outputs.push((Port { name: name.to_owned(), ty: ty.clone() }, port));
-        let call = Call::new(if npu_dtype(ty.dtype) == ty.dtype { "Reshape" } else { "Cast" });
-        match self.operand(value, 0, &call) {
-            Ok(held) => self.node(call, vec![held], port),
-            Err(refusal) => self.refuse(refusal),
-        }
-    }
-
-    fn port(&mut self, name: &str, ty: &TensorType, role: Role) -> usize {
-        let dtype = check_port(ty).map_or_else(
-            |refusal| {
-                self.refuse(refusal);
-                npu_dtype(ty.dtype)
-            },
-            |()| ty.dtype,
-        );
-        self.tensor(Some(name), TensorType::new(dtype, ty.shape.clone()), role)
-    }
-
-    fn internal(&mut self, dtype: DType, shape: &[usize]) -> usize {
-        self.tensor(None, TensorType::new(dtype, shape), Role::Internal)
+    /// A tensor for a value of this type, in fixed point if there is an encoding.
+    fn internal(&mut self, dtype: DType, shape: &[usize], fixed: Option<Fixed>) -> usize {
+        let index = self.tensor(None, TensorType::new(npu_dtype(dtype), shape), Role::Internal);
+        self.encode(index, fixed);
+        index
     }
 
     fn tensor(&mut self, port_name: Option<&str>, mut ty: TensorType, role: Role) -> usize {
@@ -173,7 +162,7 @@ impl Lowering<'_> {
         let extra = ty.rank().saturating_sub(MAX_RANK);
         let leading: usize = ty.shape.drain(..(extra + 1).min(ty.shape.len())).product();
         ty.shape.insert(0, leading);
-        self.plan.tensors.push(PlanTensor { name, ty, role, data: None });
+        self.plan.tensors.push(PlanTensor { name, ty, role, quantization: None, data: None });
         index
     }
 

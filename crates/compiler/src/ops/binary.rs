@@ -58,7 +58,7 @@ impl Binary {
         })
     }
 
-    fn on_floats(self, a: f64, b: f64) -> f64 {
+    pub fn on_floats(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,
             Self::Div => a / b,

@@ -12,6 +12,7 @@ mod movement;
 mod normalize;
 mod pad;
 mod pool;
+mod quantize;
 mod reduce;
 mod resize;
 mod unary;
@@ -36,6 +37,7 @@ pub(crate) use self::{
     normalize::{GroupNorm, Norm, Normalize, Softmax},
     pad::{Margin, Pad, PadMode},
     pool::{Pool, Pooling},
+    quantize::{Quantize, Steps},
     reduce::{ArgExtreme, CumSum, Reduce, Reduction},
     resize::{Resize, Sampling, Taps, linear_taps},
     unary::Unary,
@@ -107,6 +109,7 @@ operators!(
     Normalize,
     Pad,
     Pool,
+    Quantize,
     Reduce,
     Repeat,
     Reshape,
@@ -114,6 +117,7 @@ operators!(
     Select,
     Slice,
     Softmax,
+    Steps,
     Transpose,
     Unary
 );
@@ -124,8 +128,23 @@ impl Op {
         matches!(self, Self::Gather(_) | Self::Repeat(_) | Self::Reshape(_) | Self::Slice(_) | Self::Transpose(_))
     }
 
+    /// The same, if which element it is may depend on their order by size.
+    pub fn only_selects(&self) -> bool {
+        match self {
+            Self::Pool(pool) => pool.kind == Pooling::Max,
+            Self::Reduce(reduce) => matches!(reduce.kind, Reduction::Max | Reduction::Min),
+            Self::Resize(resize) => resize.sampling == Sampling::Repeat,
+            _ => self.only_moves_data(),
+        }
+    }
+
+    /// Whether its second operand is weights and its third a bias, both with the output channels last.
+    pub fn has_weights(&self) -> bool {
+        matches!(self, Self::Conv(_) | Self::ConvTranspose(_) | Self::Linear(_))
+    }
+
     pub fn is_elementwise(&self) -> bool {
-        matches!(self, Self::Binary(_) | Self::Cast(_) | Self::Select(_) | Self::Unary(_))
+        matches!(self, Self::Binary(_) | Self::Cast(_) | Self::Quantize(_) | Self::Select(_) | Self::Unary(_))
     }
 
     /// See [`Operation::axes_mut`].

@@ -48,7 +48,7 @@ impl Unary {
         Self::Clip(Real(low), Real(high))
     }
 
-    fn compute(self, x: f64) -> f64 {
+    pub fn compute(self, x: f64) -> f64 {
         match self {
             Self::Abs => x.abs(),
             Self::Atan => x.atan(),

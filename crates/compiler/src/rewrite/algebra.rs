@@ -11,6 +11,7 @@ use crate::{
 pub(super) const RULES: &[Rule] = &[
     ("drop-neutral-operand", drop_neutral_operand),
     ("drop-cast-detour", drop_cast_detour),
+    ("drop-quantized-nan-test", drop_quantized_nan_test),
     ("invert-constant", invert_constant),
     ("expand-power", expand_power),
     ("merge-constants", merge_constants),
@@ -47,6 +48,12 @@ fn drop_cast_detour(g: &mut Graph, value: Value) -> Option<Value> {
     let (from, through) = (g.dtype(x), g.dtype(middle));
     let is_exact = from == DType::Bool || (from.is_float() && through.is_float() && through.size() > from.size());
     is_exact.then(|| g.cast(x, g.dtype(value)).ok())?
+}
+
+/// No step stands for NaN.
+fn drop_quantized_nan_test(g: &mut Graph, value: Value) -> Option<Value> {
+    let Op::Quantize(_) = g.op(g.as_unary(value, Unary::IsNan)?)? else { return None };
+    g.filled(DType::Bool, &g.shape(value), 0.0).ok()
 }
 
 /// `x - c` becomes `x + (-c)` and `x / c` becomes `x * (1 / c)`, which is faster and can be folded.

@@ -36,7 +36,8 @@ fn split_dilated_conv(g: &mut Graph, value: Value) -> Option<Value> {
         return None;
     };
     let (kernel, image, output) = (window.kernel(), g.shape(x), g.shape(value));
-    if !is_worth_splitting(&window, image[image.len() - 1]) {
+    // A model that is already quantized has no encodings for the partial sums.
+    if !is_worth_splitting(&window, image[image.len() - 1]) || g.grid(weights).is_some() {
         return None;
     }
     let mut parts = Vec::new();

@@ -8,6 +8,7 @@ use hexlift_tensor::DType;
 
 use super::Rule;
 use crate::{
+    encoding::Fixed,
     graph::{Graph, Value},
     ops::{Binary, Cast, Margin, Op, Pad, PadMode, Reduce, Reduction, Slice, Softmax, Span, Unary, inverse},
     refusal::Result,
@@ -19,6 +20,7 @@ pub(super) const RULES: &[Rule] = &[
     ("spell-out-function", spell_out_function),
     ("spell-out-pad", spell_out_pad),
     ("spell-out-product", spell_out_product),
+    ("spell-out-steps", spell_out_steps),
     ("compare-with-zero", compare_with_zero),
     ("widen-bool", widen_bool),
 ];
@@ -75,6 +77,20 @@ fn formula(g: &mut Graph, function: Unary, x: Value) -> Result<Option<Value>> {
         }
         _ => return Ok(None),
     }))
+}
+
+/// Quantized integers that the model goes on to use as integers.
+fn spell_out_steps(g: &mut Graph, value: Value) -> Option<Value> {
+    let (&Op::Steps(steps), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
+    let (Fixed { bits, zero_point, .. }, dtype) = (steps.0, steps.1);
+    let mut spelled = || {
+        let centred = g.scale(x, f64::from(steps.0.scale()).recip())?;
+        let centred = g.quantize(centred, Fixed::new(bits, 1.0, zero_point))?;
+        let counts = g.with_scalar(Binary::Add, centred, steps.zero_point() as f64)?;
+        let counts = g.quantize(counts, Fixed::new(bits, 1.0, zero_point - steps.zero_point() as i32))?;
+        g.cast(counts, dtype)
+    };
+    spelled().ok()
 }
 
 /// It casts negative numbers to false.

@@ -43,7 +43,13 @@ fn fold_scale_and_bias(g: &mut Graph, value: Value) -> Option<Value> {
     };
     let bias = g.binary(step, bias, constant).ok().and_then(|folded| fits_fp16(g, folded))?;
     if step == Binary::Mul {
-        weights = g.mul(weights, constant).ok().and_then(|folded| fits_fp16(g, folded))?;
+        // Weights that are already quantized keep their integers, which a change of sign would not allow.
+        let (grid, factors) = (g.grid(weights).cloned(), g.tensor(constant)?.to_f32());
+        if grid.is_some() && !(op.has_weights() && factors.iter().all(|&factor| factor > 0.0)) {
+            return None;
+        }
+        let scaled = g.mul(weights, constant).ok().and_then(|folded| fits_fp16(g, folded))?;
+        weights = g.constant_on(g.tensor(scaled)?.clone(), grid.map(|grid| grid.scaled(&factors)));
     }
     g.current_origin = g.origin(layer).clone();
     g.apply(op, &[x, weights, bias]).ok()

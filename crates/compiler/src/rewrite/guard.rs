@@ -27,10 +27,16 @@ const LOWEST_EXPONENT: f32 = -20.0;
 /// The smallest fp16 number above zero.
 const TINIEST: f32 = 5.960_464_5e-8;
 
+fn may_be_fp16(g: &Graph, value: Value) -> bool {
+    let is_quantized = |&operand: &Value| g.tensor(operand).is_some() || matches!(g.op(operand), Some(Op::Quantize(_)));
+    g.dtype(value).is_float() && !g.is_fixed_point && !g.operands(value).iter().all(is_quantized)
+}
+
 /// Holds an argument where the function works. Beyond these bounds its result no longer changes in fp16.
 fn guard_domain(g: &mut Graph, value: Value) -> Option<Value> {
     let (&Op::Unary(function), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     let domain = match function {
+        _ if !may_be_fp16(g, value) => return None,
         // It gives -131008 below -88.
         Unary::Exp => Unary::clip(LOWEST_EXPONENT, 12.0),
         // It gives -7.6 for zero, which is also what a tiny number becomes in fp16.
@@ -46,7 +52,7 @@ fn guard_domain(g: &mut Graph, value: Value) -> Option<Value> {
 /// It gives zero for any divisor above 16384, whose reciprocal is subnormal. Such a divisor is scaled down first.
 fn guard_division(g: &mut Graph, value: Value) -> Option<Value> {
     const LARGE: f64 = 16_000.0;
-    let [x, divisor] = g.as_binary(value, Binary::Div).filter(|_| g.dtype(value).is_float())?;
+    let [x, divisor] = g.as_binary(value, Binary::Div).filter(|_| may_be_fp16(g, value))?;
     let is_small = matches!(g.op(divisor), Some(Op::Unary(Unary::Sqrt | Unary::Sigmoid | Unary::Tanh)));
     // A constant beyond fp16 is left as it is, to be refused.
     let needs_nothing =
@@ -67,7 +73,7 @@ fn guard_division(g: &mut Graph, value: Value) -> Option<Value> {
 
 /// It gives zero for `0⁰`, and 131008 for a result below `2⁻¹²⁶`. A small constant exponent meets neither.
 fn guard_power(g: &mut Graph, value: Value) -> Option<Value> {
-    let [base, exponent] = g.as_binary(value, Binary::Pow).filter(|_| g.dtype(value).is_float())?;
+    let [base, exponent] = g.as_binary(value, Binary::Pow).filter(|_| may_be_fp16(g, value))?;
     if g.uniform(exponent).is_some_and(|it| it != 0.0 && it.abs() <= 5.0) {
         return None;
     }
@@ -88,7 +94,8 @@ fn guard_power(g: &mut Graph, value: Value) -> Option<Value> {
 /// It may round a float that is cast to an integer, where ONNX truncates.
 fn guard_truncation(g: &mut Graph, value: Value) -> Option<Value> {
     let (&Op::Cast(Cast(to)), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    if !g.dtype(x).is_float() || !to.is_integer() {
+    let is_whole = matches!(g.op(x), Some(Op::Quantize(steps)) if steps.0.scale() == 1.0);
+    if !g.dtype(x).is_float() || !to.is_integer() || is_whole {
         return None;
     }
     let (magnitude, sign) = (g.unary(Unary::Abs, x).ok()?, g.unary(Unary::Sign, x).ok()?);

@@ -23,7 +23,7 @@ fn fold_stride(g: &mut Graph, value: Value) -> Option<Value> {
     else {
         return None;
     };
-    if axis.stride < SHORTEST_STRIDE || axis.dilation > 1 || channels >= CHANNEL_BLOCK {
+    if axis.stride < SHORTEST_STRIDE || axis.dilation > 1 || channels >= CHANNEL_BLOCK || g.grid(weights).is_some() {
         return None;
     }
     let taps = axis.kernel.div_ceil(axis.stride);

@@ -1,15 +1,17 @@
 //! The command line.
 
 mod device;
+mod quantize;
 mod values;
 
 use std::{ffi::OsString, path::PathBuf};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use hexlift::{ExecuTorch, Tolerance};
 
 pub use self::device::{Check, Deploy, Doctor, Remote, RunnerCommand};
-use self::values::{parse_dim, parse_percent, parse_shape};
+use self::quantize::{Images, Quantize};
+use self::values::{parse_decibels, parse_dim, parse_percent, parse_shape};
 
 /// Compile ONNX models for the Snapdragon NPU, and verify them before they reach a device.
 #[derive(Parser)]
@@ -46,8 +48,8 @@ pub struct Global {
 #[derive(Subcommand)]
 pub enum Command {
     /// Compile ONNX models for the NPU, and verify the result on the emulator
-    #[command(after_help = "Example: hexlift compile model.onnx --soc \"8 Gen 3\" --dim batch=1")]
-    Compile(Compile),
+    #[command(after_help = "Examples:\n  hexlift compile model.onnx --soc \"8 Gen 3\" --dim batch=1\n  hexlift compile model.onnx --soc QCS6490 --precision w8a16 --calibration samples/")]
+    Compile(Box<Compile>),
     /// Run an artifact on Qualcomm's emulator, or on a device
     #[command(after_help = "Example: hexlift run model.bin --input input.npz -o output.npz")]
     Run(Run),
@@ -88,7 +90,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Compile {
-    /// The ONNX models. Several become the graphs of one context
+    /// The ONNX models, or .aimet folders. Several become the graphs of one context
     #[arg(required = true, value_name = "MODEL")]
     pub models: Vec<PathBuf>,
     /// The chips, by part number or name: SM8650, "8 Gen 3". Each gets its own artifact
@@ -109,12 +111,9 @@ pub struct Compile {
     /// Put the context binary beside the .onnx file, even if it fits inside
     #[arg(long)]
     pub no_embed: bool,
-    /// The arithmetic
-    #[arg(long, value_enum, default_value_t = Precision::Fp16, ignore_case = true)]
-    pub precision: Precision,
     #[command(flatten)]
     pub sizes: Sizes,
-    /// The inputs to verify on: .npz, .npy, an image, a folder of those, or input_list.txt. Give it once, or once for each model [default: generated]
+    /// The inputs to verify on: .npz, .npy, an image, a folder of those, or input_list.txt. Give it once, or once for each model [default: some of the calibration data, or else generated]
     #[arg(long, value_name = "DATA")]
     pub input: Vec<PathBuf>,
     #[command(flatten)]
@@ -125,11 +124,10 @@ pub struct Compile {
     /// Compile from scratch. At present every compile does
     #[arg(long)]
     pub no_cache: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Precision {
-    Fp16,
+    #[command(flatten)]
+    pub quantize: Quantize,
+    #[command(flatten)]
+    pub images: Images,
 }
 
 #[derive(Args)]
@@ -144,10 +142,13 @@ pub struct Sizes {
 
 #[derive(Args)]
 pub struct Comparison {
-    /// The largest error that passes, as a percentage of the output's largest value [default: 2]
+    /// The largest error that passes, as a percentage of the output's largest value [default: 2 in fp16]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     tolerance: Option<f64>,
-    /// The percentage of an integer or boolean output that may differ [default: 0]
+    /// The least signal-to-noise ratio that passes [default: 18 for w8a16, 12 for w8a8, 6 for w4a16]
+    #[arg(long, value_name = "DB", value_parser = parse_decibels, allow_negative_numbers = true)]
+    min_snr: Option<f64>,
+    /// The percentage of an integer or boolean output that may differ [default: 0 in fp16, 5 to 20 in fixed point]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     allow_mismatches: Option<f64>,
 }
@@ -155,8 +156,7 @@ pub struct Comparison {
 impl Comparison {
     pub fn tolerance(&self) -> Tolerance {
         let mut tolerance = Tolerance::default();
-        tolerance.error = self.tolerance.unwrap_or(tolerance.error);
-        tolerance.mismatches = self.allow_mismatches.unwrap_or(tolerance.mismatches);
+        (tolerance.error, tolerance.snr_db, tolerance.mismatches) = (self.tolerance, self.min_snr, self.allow_mismatches);
         tolerance
     }
 }
@@ -176,6 +176,8 @@ pub struct Run {
     pub graph: Option<String>,
     #[command(flatten)]
     pub remote: Remote,
+    #[command(flatten)]
+    pub images: Images,
 }
 
 #[derive(Args)]
@@ -190,11 +192,19 @@ pub struct Verify {
     pub input: Option<PathBuf>,
     #[command(flatten)]
     pub comparison: Comparison,
+    /// Compare the inner tensors too, and name the first layer that drifts
+    #[arg(long)]
+    pub layers: bool,
+    /// The least signal-to-noise ratio of a layer, by its own error alone [default: 35 in fp16, 10 to 30 in fixed point]
+    #[arg(long, value_name = "DB", value_parser = parse_decibels, requires = "layers")]
+    pub min_layer_snr: Option<f64>,
     /// The graph or method to run, if there are several [default: forward]
     #[arg(long, value_name = "NAME")]
     pub graph: Option<String>,
     #[command(flatten)]
     pub remote: Remote,
+    #[command(flatten)]
+    pub images: Images,
 }
 
 #[derive(Subcommand)]

@@ -1,5 +1,7 @@
 //! Reads the values of flags.
 
+use hexlift::{Precision, RangeMethod, Resize};
+
 fn parse_size(text: &str) -> Result<usize, String> {
     text.trim()
         .parse()
@@ -25,6 +27,42 @@ pub fn parse_percent(text: &str) -> Result<f64, String> {
     let percent =
         text.trim().trim_end_matches('%').trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
     percent.map(|percent| percent / 100.0).ok_or_else(|| "write a percentage, such as 2 or 0.5%".to_owned())
+}
+
+pub fn parse_decibels(text: &str) -> Result<f64, String> {
+    let number = text.to_lowercase().trim().trim_end_matches("db").trim().parse::<f64>().ok().filter(|it| it.is_finite());
+    number.ok_or_else(|| "write a ratio in decibels, such as 25".to_owned())
+}
+
+pub fn parse_layer(text: &str) -> Result<(String, Precision), String> {
+    let (name, precision) = text.rsplit_once('=').ok_or("write it as NAME=PRECISION")?;
+    Ok((name.trim().to_owned(), precision.parse()?))
+}
+
+pub fn parse_ranges(text: &str) -> Result<RangeMethod, String> {
+    let text = text.to_lowercase().replace(['-', '_', ' ', '%'], "");
+    let percentile = || text.strip_prefix("percentile=")?.parse().ok().filter(|it| (50.0..=100.0).contains(it));
+    Ok(match text.as_str() {
+        "auto" => RangeMethod::Auto,
+        "minmax" => RangeMethod::MinMax,
+        "mse" => RangeMethod::LeastError,
+        "percentile" => RangeMethod::Percentile(99.999),
+        _ => RangeMethod::Percentile(percentile().ok_or("write auto, min-max, mse, percentile, or percentile=P with P from 50 to 100")?),
+    })
+}
+
+pub fn parse_resize(text: &str) -> Result<Resize, String> {
+    Ok(match text.trim().to_lowercase().as_str() {
+        "stretch" => Resize::Stretch,
+        "crop" => Resize::Crop,
+        side => Resize::ShorterSide(side.parse().map_err(|_| "write stretch, crop or a number of pixels")?),
+    })
+}
+
+/// Takes lists as people paste them too: `[0.485, 0.456, 0.406]`.
+pub fn parse_numbers(text: &str) -> Result<Box<[f32]>, String> {
+    let numbers = text.split(['[', ']', '(', ')', ',', ' ']).filter(|it| !it.is_empty());
+    numbers.map(|it| it.parse().map_err(|_| format!("`{it}` is not a number"))).collect()
 }
 
 #[cfg(test)]

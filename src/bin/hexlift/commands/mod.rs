@@ -5,7 +5,7 @@ mod sdk;
 use std::{collections::BTreeMap, io, path::Path};
 
 use hexlift::{
-    CompileOptions, Data, DeployOptions, Error, Finding, InputShapes, Result, RunOptions, Session, Soc, Verdict,
+    CompileOptions, DeployOptions, Error, Finding, InputShapes, Result, RunOptions, Session, Soc, Verdict,
     VerifyOptions,
 };
 use serde::Serialize;
@@ -105,7 +105,11 @@ fn compile(session: &Session, args: &args::Compile) -> Result<Report> {
     options.embed = !args.no_embed;
     options.shapes = input_shapes(&args.sizes)?;
     options.verify = !args.no_verify;
-    options.data = args.input.iter().cloned().map(Data::Path).collect();
+    options.data = args.input.iter().map(|path| args.images.data(path)).collect();
+    options.quantize = args.quantize.settings();
+    options.calibration = args.quantize.calibration.iter().map(|path| args.images.data(path)).collect();
+    options.encodings.clone_from(&args.quantize.encodings);
+    options.target_snr_db = args.quantize.target_snr;
     options.tolerance = args.comparison.tolerance();
     let compiled = session.compile(&options)?;
     Ok(Report::new(render::compiled(&compiled), to_json(&compiled)?).with_findings(compiled.findings))
@@ -119,7 +123,7 @@ fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {
     }
     // Emulation can take minutes, so find out first whether its result can be saved.
     hexlift_artifact::PendingFile::create(&args.output)?;
-    let mut options = RunOptions::new(&args.artifact, Data::Path(args.input.clone()));
+    let mut options = RunOptions::new(&args.artifact, args.images.data(&args.input));
     options.graph.clone_from(&args.graph);
     options.device = args.remote.options()?;
     let ran = session.run(&options)?;
@@ -142,8 +146,9 @@ fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {
 
 fn verify(session: &Session, args: &args::Verify) -> Result<Report> {
     let mut options = VerifyOptions::new(&args.artifact, &args.against);
-    options.data = args.input.clone().map(Data::Path);
+    options.data = args.input.as_ref().map(|path| args.images.data(path));
     options.tolerance = args.comparison.tolerance();
+    (options.layers, options.tolerance.layer_snr_db) = (args.layers, args.min_layer_snr);
     options.graph.clone_from(&args.graph);
     options.device = args.remote.options()?;
     let verification = session.verify(&options)?;

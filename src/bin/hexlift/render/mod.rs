@@ -2,13 +2,15 @@
 
 mod device;
 mod inspection;
+mod verification;
 
 use anstyle::{AnsiColor, Style};
-use hexlift::{Compiled, Finding, Metric, Severity, Soc, Verification};
+use hexlift::{Compiled, Finding, Severity, Soc};
 
 pub use self::{
     device::{checked, deployed, device_run, diagnosis, place},
     inspection::inspection,
+    verification::verification,
 };
 
 /// Names come from other people's files, and must not be able to drive the terminal.
@@ -59,48 +61,22 @@ pub fn compiled(compiled: &Compiled) -> String {
     let mut text = String::new();
     for file in &compiled.outputs {
         text += &format!(
-            "Wrote {} ({}): fp16 for {}, by QAIRT {}\n",
+            "Wrote {} ({}): {} for {}, by QAIRT {}\n",
             file.path.display(),
             size(file.bytes),
+            file.precision,
             file.soc,
             compiled.sdk.version
         );
         text.extend(
             file.binary.iter().map(|binary| format!("  It loads {}, which must stay beside it\n", binary.display())),
         );
+        text.extend((!file.raised.is_empty()).then(|| format!("  More bits for {}: {}\n", file.raised.len(), file.raised.join(", "))));
+        text.extend(file.encodings.iter().map(|path| format!("  --encodings {} repeats this build\n", path.display())));
         text.extend((file.graphs.len() > 1).then(|| format!("  Graphs: {}\n", file.graphs.join(", "))));
         text.extend(file.estimated_us.map(|time| format!("Simulated NPU time: {time} µs\n")));
     }
     text + &compiled.verification.as_ref().map_or_else(|| "Not verified\n".to_owned(), verification)
-}
-
-pub fn verification(verification: &Verification) -> String {
-    let samples =
-        count(verification.samples, if verification.generated_inputs { "generated sample" } else { "sample" });
-    let outputs = &verification.outputs;
-    let (has_socs, has_graphs) =
-        (outputs.iter().any(|it| it.soc != outputs[0].soc), outputs.iter().any(|it| it.graph != outputs[0].graph));
-    let rows = outputs.iter().map(|output| {
-        let place =
-            [output.soc.as_deref().filter(|_| has_socs), has_graphs.then_some(&output.graph), Some(&output.name)];
-        let what = if output.metric == Metric::Mismatches { "of the elements differ" } else { "of the largest value" };
-        let error = format!("{:.2}% {what} (limit {}%)", 100.0 * output.error, (1e8 * output.threshold).round() / 1e6);
-        [
-            place.into_iter().flatten().collect::<Vec<_>>().join(" / "),
-            error,
-            if output.passed { "ok" } else { "FAILED" }.to_owned(),
-        ]
-    });
-    let verdict = if verification.passed { "passed" } else { "failed" };
-    let twin = match verification.unshared_twin {
-        true => " on an unshared twin: the emulator cannot load a binary that shares weights",
-        false => "",
-    };
-    let (place, device) = (place(verification.device.as_ref()), device_run(verification.device.as_ref()));
-    format!(
-        "Error of {place} against the CPU, on {samples}:\n{}{device}Verification {verdict}{twin}\n",
-        table("  ", rows)
-    )
 }
 
 pub fn socs() -> String {

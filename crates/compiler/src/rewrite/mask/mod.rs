@@ -28,6 +28,9 @@ const INPUT_FLOOR: f64 = -60_000.0;
 /// scaled into range, bounded there, and scaled back.
 fn floor_input(g: &mut Graph, x: Value) -> Result<Value> {
     const SCALE: f64 = 0.25;
+    if g.is_fixed_point {
+        return Ok(x);
+    }
     let small = g.scale(x, SCALE)?;
     let bounded = g.unary(Unary::clip((SCALE * INPUT_FLOOR) as f32, f32::INFINITY), small)?;
     g.scale(bounded, SCALE.recip())

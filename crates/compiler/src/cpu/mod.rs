@@ -1,0 +1,92 @@
+//! Runs a graph quickly in float32, for calibration and for simulating quantization.
+//!
+//! Only the operators that take real time have a kernel here. Tests hold each to [`Operation::evaluate`].
+//!
+//! [`Operation::evaluate`]: crate::ops::Operation::evaluate
+
+mod elementwise;
+mod layers;
+mod threads;
+
+use hexlift_target::{Error, ErrorKind, Result};
+use hexlift_tensor::Tensor;
+
+pub(crate) use self::threads::{in_parallel, thread_count};
+use crate::{
+    graph::{Graph, Source, Value},
+    ops::Op,
+};
+
+impl Graph {
+    /// Calls `step` for each input and operator, with the tensors of the operands or the input itself, and takes what
+    /// it returns as the value. A tensor is dropped after its last reader.
+    pub fn run_with(
+        &self,
+        inputs: &[Tensor],
+        mut step: impl FnMut(Value, Vec<Tensor>) -> Result<Tensor>,
+    ) -> Result<Vec<Tensor>> {
+        let (mut tensors, mut inputs) = (vec![None; self.size()], inputs.iter());
+        let read = |tensors: &mut Vec<Option<(Tensor, u32)>>, value: &Value| {
+            let (tensor, readers) = tensors[value.index()].take().expect("it was computed, and has a reader left");
+            tensors[value.index()] = (readers > 1).then(|| (tensor.clone(), readers - 1));
+            tensor
+        };
+        for (value, readers) in self.live() {
+            let tensor = match self.source(value) {
+                Source::Input => step(value, Vec::from_iter(inputs.next().cloned()))?,
+                Source::Constant(tensor) => tensor.clone(),
+                Source::Op(_, operands) => step(value, operands.iter().map(|it| read(&mut tensors, it)).collect())?,
+            };
+            tensors[value.index()] = Some((tensor, readers));
+        }
+        Ok(self.outputs().iter().map(|(_, value)| read(&mut tensors, value)).collect())
+    }
+
+    /// One step of [`Self::run_with`], as the graph has it.
+    pub fn compute(&self, value: Value, operands: &[Tensor]) -> Result<Tensor> {
+        let (Some(op), ty) = (self.op(value), self.ty(value)) else { return Ok(operands[0].clone()) };
+        let fast = match op {
+            _ if !ty.dtype.is_float() => None,
+            Op::Binary(binary) => elementwise::binary(*binary, operands, &ty.shape),
+            Op::Unary(unary) => elementwise::unary(*unary, &operands[0]),
+            Op::Softmax(softmax) => elementwise::softmax(*softmax, &operands[0]),
+            Op::Conv(conv) => Some(layers::conv(conv, operands, &ty.shape)),
+            Op::ConvTranspose(conv) => Some(layers::conv_transpose(conv, operands, &ty.shape)),
+            Op::Linear(_) => Some(layers::linear(operands, &ty.shape)),
+            Op::MatMul(_) => Some(layers::matmul(operands, &ty.shape)),
+            Op::Pool(pool) => Some(layers::pool(pool, &operands[0], &ty.shape)),
+            _ => None,
+        };
+        if let Some(values) = fast {
+            return Ok(Tensor::from_vec(&ty.shape, values).cast(ty.dtype));
+        }
+        op.evaluate(&operands.iter().collect::<Vec<_>>(), ty)
+            .map_err(|refusal| Error::new(ErrorKind::BadInput, [refusal.about(self.origin(value))]))
+    }
+
+    /// Lays out the weights for the kernels once, which each run would otherwise do.
+    pub fn pack_weights(&mut self) {
+        let layers = self.live().into_iter().filter(|&(value, _)| self.op(value).is_some_and(Op::has_weights));
+        let mut weights: Vec<Value> = layers.map(|(layer, _)| self.operands(layer)[1]).collect();
+        weights.sort_unstable();
+        weights.dedup();
+        let packed = in_parallel(&weights, |&value| self.tensor(value).map(|it| it.packed().cast(it.dtype())));
+        for (value, tensor) in weights.into_iter().zip(packed) {
+            tensor.into_iter().for_each(|tensor| self.replace_constant(value, tensor));
+        }
+    }
+
+    /// The multiplications of one run.
+    pub fn multiplications(&self) -> u64 {
+        let count = |(value, _): (Value, u32)| {
+            let (op, operands) = (self.op(value)?, self.operands(value));
+            let depth = match op {
+                Op::MatMul(_) => *self.ty(operands[0]).shape.last()?,
+                _ if op.has_weights() => self.ty(operands[1]).elements() / self.ty(operands[2]).elements(),
+                _ => 1,
+            };
+            Some(depth as u64 * self.ty(value).elements() as u64)
+        };
+        self.live().into_iter().filter_map(count).sum()
+    }
+}

@@ -1,0 +1,83 @@
+//! Applies the entries of an encodings file to the model's tensors, as they are defined.
+
+use std::collections::{BTreeSet, HashMap};
+
+use hexlift_onnx::proto;
+use hexlift_target::Result;
+
+use crate::{
+    Encodings,
+    encoding::{Numbers, mismatch},
+    graph::{Graph, Value},
+};
+
+#[derive(Default)]
+pub(super) struct Given<'a> {
+    source: &'a str,
+    entries: HashMap<&'a str, &'a Numbers>,
+    unmatched: BTreeSet<&'a str>,
+    /// The node that reads each tensor as its second input.
+    layers: HashMap<&'a str, &'a proto::Node>,
+}
+
+impl<'a> Given<'a> {
+    pub fn new(encodings: &'a Encodings, graph: &'a proto::Graph) -> Self {
+        let named = || encodings.given.iter().map(|entry| (entry.name.as_str(), &entry.encoding));
+        let mut given = Self {
+            source: &encodings.source,
+            entries: named().filter_map(|(name, numbers)| Some((name, numbers.as_ref()?))).collect(),
+            unmatched: named().map(|(name, _)| name).collect(),
+            layers: HashMap::new(),
+        };
+        if !encodings.given.is_empty() {
+            given.match_names(graph);
+        }
+        given
+    }
+
+    fn match_names(&mut self, graph: &'a proto::Graph) {
+        let defined = graph.inputs.iter().map(|it| &it.name).chain(graph.initializers.iter().map(|it| &it.name));
+        for name in defined.chain(graph.nodes.iter().flat_map(|node| &node.outputs)) {
+            self.unmatched.remove(name.as_str());
+        }
+        self.layers.extend(graph.nodes.iter().filter_map(|node| Some((node.inputs.get(1)?.as_str(), node))));
+        let attributes = graph.nodes.iter().flat_map(|node| &node.attributes);
+        attributes.filter_map(|it| it.graph.as_deref()).for_each(|branch| self.match_names(branch));
+    }
+
+    pub fn unmatched(&self) -> Vec<&'a str> {
+        self.unmatched.iter().copied().collect()
+    }
+
+    /// The value that the name stands for once it is encoded.
+    pub fn apply(&mut self, g: &mut Graph, name: &'a str, value: Value) -> Result<Value> {
+        let Some(numbers) = self.entries.get(name) else { return Ok(value) };
+        let misfit = |why: String| mismatch(format!("`{}` says that `{name}` {why}", self.source));
+        if !g.dtype(value).is_float() {
+            self.unmatched.insert(name);
+            return Ok(value);
+        }
+        let Some(tensor) = g.tensor(value).cloned() else {
+            let fixed = numbers.as_fixed().map_err(misfit)?;
+            return Ok(g.quantize(value, fixed).expect("it is a float"));
+        };
+        let grid = numbers.as_grid(tensor.shape(), self.layer_axes(name, g.rank(value))).ok_or_else(|| {
+            let blocks = if numbers.layout.block_size.is_none() { " (version 0.6.1 cannot describe blocks)" } else { "" };
+            misfit(format!("has {} scales, which do not fit its shape {:?}{blocks}", numbers.scales.len(), tensor.shape()))
+        })?;
+        Ok(g.constant_on(tensor, Some(grid).filter(|grid| grid.bits <= Numbers::MOST_BITS)))
+    }
+
+    /// The axes of the output and the input channels, if this is a layer's weights.
+    fn layer_axes(&self, name: &str, rank: usize) -> Option<[usize; 2]> {
+        let node = self.layers.get(name).filter(|_| rank >= 2)?;
+        let is_transposed = node.attributes.iter().any(|it| it.name == "transB" && it.int.is_some_and(|flag| flag != 0));
+        match node.op_type.as_str() {
+            "Conv" => Some([0, 1]),
+            "Gemm" if is_transposed => Some([0, 1]),
+            "ConvTranspose" => Some([1, 0]),
+            "Gemm" | "MatMul" => Some([rank - 1, rank - 2]),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The encodings that a model or a file prescribes, as nodes. No rewrite folds anything across one.
+
+use hexlift_tensor::{DType, Tensor, TensorType};
+
+use super::{Operation, ensure_floats, not_legalized};
+use crate::{encoding::Fixed, lower::Call, refusal::Result};
+
+/// Rounds floats to the nearest step, and leaves them floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Quantize(pub Fixed);
+
+impl Operation for Quantize {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+        ensure_floats(inputs).map(|()| inputs[0].clone())
+    }
+
+    fn evaluate(&self, inputs: &[&Tensor], _: &TensorType) -> Result<Tensor> {
+        Ok(self.0.round(inputs[0]))
+    }
+
+    fn lower(&self, _: &[&TensorType], _: &TensorType) -> Result<Call> {
+        Err(not_legalized(self))
+    }
+
+    fn axes_mut(&mut self) -> Option<Vec<&mut usize>> {
+        Some(Vec::new())
+    }
+}
+
+/// The integers that stand for floats which are already on these steps. A signed type is centred on zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Steps(pub Fixed, pub DType);
+
+impl Steps {
+    /// The integer that stands for zero.
+    pub fn zero_point(self) -> i64 {
+        i64::from(self.0.zero_point) + self.1.integer_range().map_or(0, |range| *range.start())
+    }
+}
+
+impl Operation for Steps {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+        ensure_floats(inputs).map(|()| TensorType::new(self.1, inputs[0].shape.clone()))
+    }
+
+    fn evaluate(&self, inputs: &[&Tensor], _: &TensorType) -> Result<Tensor> {
+        Ok(hexlift_tensor::Encoding::new(self.0.scale(), self.zero_point()).quantize(inputs[0], self.1))
+    }
+
+    fn lower(&self, _: &[&TensorType], _: &TensorType) -> Result<Call> {
+        Err(not_legalized(self))
+    }
+
+    fn axes_mut(&mut self) -> Option<Vec<&mut usize>> {
+        Some(Vec::new())
+    }
+}

@@ -1,0 +1,118 @@
+//! Chooses how each live tensor is held.
+
+use std::collections::{HashMap, HashSet};
+
+use hexlift_target::{Error, ErrorKind, Finding, Result};
+
+use super::{
+    Choice, Chip, Quantizer, RangeMethod,
+    bounds::{bounds, limits},
+    observe::HIGHEST_MASK,
+    ranges,
+    ties::{keeps_encoding, required_encoding},
+};
+use crate::{
+    encoding::{Fixed, Range},
+    graph::Value,
+    ops::Op,
+};
+
+/// At 16 bits a range is this much wider than what was seen. It costs one bit, and saves unseen data from clipping.
+const HEADROOM: f32 = 2.0;
+
+pub(super) struct Activations {
+    pub held: HashMap<Value, Fixed>,
+    /// The leaders for which there was no encoding and no data.
+    pub derived: Vec<String>,
+}
+
+impl Quantizer {
+    pub(super) fn activations(&self, choice: &Choice, chip: Chip) -> Result<Activations> {
+        let g = &self.program.graph;
+        let reachable = ranges::reachable(g, &self.roles, &self.observations);
+        let needed = ranges::needed(g, &reachable, &self.observations);
+        let outputs: HashSet<_> = g.outputs().iter().filter_map(|(_, output)| self.ties.leader(*output)).collect();
+        let (mut encodings, mut known) = (HashMap::<Value, Fixed>::new(), HashMap::<Value, Range>::new());
+        let mut derived = Vec::new();
+        for (name, value) in self.ties.values() {
+            let bounded = bounds(g, value, |it| known.get(&it).copied());
+            known.extend(bounded.map(|range| (value, range)));
+            if self.ties.leader(value) != Some(value) {
+                continue;
+            }
+            let bits = choice.activations.get(&value).copied().unwrap_or(self.activation_bits(value));
+            let fixed = match (g.op(value), bits) {
+                (Some(Op::Quantize(steps)), _) => Some(steps.0),
+                (_, None) => None,
+                (_, Some(bits)) => {
+                    let held = |it: Value| encodings.get(&self.ties.leader(it)?).copied();
+                    let chosen = self.chosen.get(&value).copied().flatten().map(|it| it.with_bits(bits));
+                    let seen = || {
+                        let extremes = reachable.get(&value)?.within(*needed.get(&value).unwrap_or(&Range::ALL));
+                        let range = self.calibrated_range(value, extremes, bits, outputs.contains(&value));
+                        let is_masked = reachable[&value].low <= HIGHEST_MASK;
+                        // The steps that 16 bits have to spare also keep masks at a distance from unseen scores.
+                        let low = if is_masked && bits > 8 { extremes.low - 16.0 } else if is_masked { extremes.low } else { range.low };
+                        Some(Fixed::covering(Range::new(low, range.high), bits))
+                    };
+                    let found = chosen.or_else(|| self.implied(value, bits, held)).or_else(seen);
+                    derived.extend(found.is_none().then(|| name.to_owned()));
+                    match (found, bounded) {
+                        (Some(fixed), _) => Some(fixed),
+                        _ if chip.has_fp16 => None,
+                        (_, Some(range)) => Some(Fixed::covering(range, 16)),
+                        (_, None) => return Err(self.no_range(value, name)),
+                    }
+                }
+            };
+            if let Some(fixed) = fixed {
+                known.insert(value, bounded.unwrap_or(Range::ALL).within(fixed.range()));
+                encodings.insert(value, fixed);
+            }
+        }
+        let held = self.ties.values().filter_map(|(_, value)| Some((value, *encodings.get(&self.ties.leader(value)?)?)));
+        Ok(Activations { held: held.collect(), derived })
+    }
+
+    /// An encoding that follows from the operator, or from its operands' encodings.
+    fn implied(&self, value: Value, bits: u8, held: impl Fn(Value) -> Option<Fixed>) -> Option<Fixed> {
+        let g = &self.program.graph;
+        let (op, operands, is_calibrated) = (g.op(value)?, g.operands(value), self.observations.samples > 0);
+        if let Some(table) = g.tensor(operands[0]).filter(|_| keeps_encoding(g, value)) {
+            // All of the table counts, not only the rows that calibration met.
+            let given = g.grid(operands[0]).and_then(|grid| grid.as_fixed()).filter(|it| it.bits.is_multiple_of(8));
+            return given.or_else(|| Some(Fixed::covering(Range::of_tensor(table), bits)));
+        }
+        let mut live = operands.iter().filter(|it| g.tensor(**it).is_none() && g.dtype(**it).is_float()).map(|it| held(*it));
+        if is_calibrated {
+            return required_encoding(op, bits);
+        }
+        let first = live.next()??;
+        let fits = |it: &Value| g.tensor(*it).is_none_or(|it| first.range().contains(Range::of_tensor(it)));
+        let only_copies = matches!(op, Op::Concat(_) | Op::Select(_)) || *op == crate::ops::Unary::RELU.into();
+        let copied = only_copies && live.all(|other| other == Some(first)) && operands.iter().all(fits);
+        required_encoding(op, first.bits).or(copied.then_some(first))
+    }
+
+    fn calibrated_range(&self, value: Value, extremes: Range, bits: u8, is_output: bool) -> Range {
+        let g = &self.program.graph;
+        let seen = self.observations.get(value).expect("it has a range");
+        match (self.settings.ranges, &seen.histogram) {
+            (RangeMethod::Auto, _) if bits > 8 => {
+                let possible = if let Some(Op::Unary(function)) = g.op(value) { limits(*function) } else { Range::ALL };
+                extremes.union(extremes.times(HEADROOM)).within(possible)
+            }
+            // The largest outputs are the ones that an app acts on.
+            (RangeMethod::Auto, _) if is_output => extremes,
+            // The histogram knows nothing of what only could have been seen.
+            (method, Some(histogram)) if seen.range.contains(extremes) => histogram.range(extremes, method, bits),
+            _ => extremes,
+        }
+    }
+
+    fn no_range(&self, value: Value, name: &str) -> Error {
+        let message = format!("`{name}` has no encoding, none can be derived, and the chip has no fp16 to hold it in");
+        let finding = Finding::error("calibration-missing", message, super::SUPPLY_DATA);
+        Error::new(ErrorKind::Refused, [self.program.graph.origin(value).blame(finding)])
+    }
+}

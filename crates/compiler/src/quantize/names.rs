@@ -1,0 +1,72 @@
+//! Finds the tensors and layers that a user, or a saved encodings file, names.
+
+use std::collections::HashMap;
+
+use hexlift_target::{Error, Finding, Result};
+use wildmatch::WildMatch;
+
+use super::{Choice, Quantizer, weights_name};
+use crate::{
+    encoding::{Entry, mismatch},
+    graph::Value,
+    ops::Op,
+};
+
+impl Quantizer {
+    pub(super) fn choice_by_name(&self) -> Result<Choice> {
+        let (g, mut choice) = (&self.program.graph, Choice::default());
+        for (pattern, precision) in &self.settings.layers {
+            let usage = |why: &str, fix| Err(Error::bad_input("usage", format!("--layer-precision names `{pattern}`, {why}"), fix));
+            let wildcards = WildMatch::new(pattern);
+            let matches = |(name, value): &&(String, Value)| wildcards.matches(name) || wildcards.matches(&g.origin(*value).name);
+            let values: Vec<Value> = self.ties.names.iter().filter(matches).map(|&(_, value)| value).collect();
+            if values.is_empty() {
+                return usage("which is no layer of the compiled graph", "Use a name that `hexlift verify --layers` shows. `*` matches anything.");
+            }
+            for value in values {
+                let leader = self.ties.leader(value).expect("it has a name");
+                if matches!(g.op(leader), Some(Op::Quantize(_))) {
+                    return usage("whose encoding is given, and is kept", "Change it in the encodings file, or quantize the float model.");
+                }
+                choice.activations.insert(leader, precision.bits().map(|(_, activations)| activations));
+                choice.weights.extend(precision.bits().map(|(weights, _)| (value, weights)));
+            }
+        }
+        Ok(choice)
+    }
+
+    /// Takes over what a file chose for the rewritten graph, and returns a warning about any names that are not in it.
+    pub(super) fn restore(&mut self) -> Result<Option<Finding>> {
+        let (g, encodings) = (&self.program.graph, self.program.encodings.clone());
+        let tensors: HashMap<&str, Value> = self.ties.names.iter().map(|(name, value)| (name.as_str(), *value)).collect();
+        let layers = tensors.iter().filter(|(_, value)| g.op(**value).is_some_and(Op::has_weights));
+        let layers: HashMap<String, Value> = layers.map(|(name, value)| (weights_name(name), *value)).collect();
+        let leader = |name: &str| self.ties.leader(*tensors.get(name)?);
+
+        let floats = encodings.given.iter().filter(|entry| entry.encoding.is_none());
+        self.chosen.extend(floats.filter_map(|entry| Some((leader(&entry.name)?, None))));
+        let mut unmatched = Vec::new();
+        for Entry { name, encoding } in &encodings.chosen {
+            let misfit = |why: String| mismatch(format!("`{}` says that `{name}` {why}", encodings.source));
+            match (leader(name), layers.get(name).zip(encoding.as_ref())) {
+                (Some(leader), _) => {
+                    let fixed = encoding.as_ref().map(|it| it.as_fixed()).transpose().map_err(misfit)?;
+                    if fixed.is_some_and(|it| !it.bits.is_multiple_of(8)) {
+                        return Err(misfit("has neither 8 nor 16 bits".to_owned()));
+                    }
+                    self.chosen.insert(leader, fixed);
+                }
+                (_, Some((&layer, numbers))) => {
+                    let channels = g.ty(g.operands(layer)[2]).elements();
+                    let fits = [1, channels].contains(&numbers.scales.len()) && [0, channels].contains(&numbers.bias_correction.len());
+                    if !fits || ![4, 8, 16].contains(&numbers.bits) || numbers.zero_points != [1 << (numbers.bits - 1)] {
+                        return Err(misfit(format!("is not symmetric in 4, 8 or 16 bits, with scales for {channels} channels")));
+                    }
+                    self.chosen_weights.insert(layer, numbers.clone());
+                }
+                _ => unmatched.push(name.as_str()),
+            }
+        }
+        encodings.report_unmatched(&unmatched, encodings.chosen.len())
+    }
+}

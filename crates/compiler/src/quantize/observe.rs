@@ -1,0 +1,107 @@
+//! What calibration remembers of each tensor. Its size does not depend on the number of samples.
+
+use std::collections::HashSet;
+
+use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_tensor::Tensor;
+
+use super::histogram::Histogram;
+use crate::{
+    encoding::Range,
+    graph::{Graph, Value},
+    ops::Op,
+};
+
+/// Anything lower, such as minus infinity, is a mask and is taken for this.
+pub(super) const LOWEST_MASK: f32 = -131_072.0;
+/// A score at or below this is masked.
+pub(super) const HIGHEST_MASK: f32 = -5_000.0;
+
+#[derive(Clone)]
+pub(super) struct Seen {
+    pub range: Range,
+    pub histogram: Option<Histogram>,
+    /// Of a Softmax: the lowest of the largest scores of the rows that were not wholly masked.
+    pub lowest_peak: f32,
+    /// Of a layer with weights: the sum over all samples of the mean of each input channel.
+    channel_sums: Vec<f64>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Observations {
+    pub samples: usize,
+    seen: Vec<Option<Seen>>,
+}
+
+impl Observations {
+    /// Runs one sample. Only the values in `detailed` get a histogram.
+    pub fn of(g: &Graph, inputs: &[Tensor], detailed: &HashSet<Value>) -> Result<Self> {
+        let mut seen: Vec<Option<Seen>> = vec![None; g.size()];
+        g.run_with(inputs, |value, operands| {
+            let result = g.compute(value, &operands)?;
+            let mut own = Seen { range: Range::EMPTY, histogram: None, lowest_peak: f32::INFINITY, channel_sums: Vec::new() };
+            let width = operands[0].shape().last().copied().unwrap_or(1);
+            match (g.op(value), g.operands(value).first().and_then(|first| seen[first.index()].as_ref())) {
+                // Reading these would spell out every transpose.
+                (Some(Op::Repeat(_) | Op::Reshape(_) | Op::Transpose(_)), Some(source)) => own.range = source.range,
+                _ => {
+                    let numbers = result.floats();
+                    check_finite(g, value, &numbers)?;
+                    own.range = Range::of(&numbers).within(Range::new(LOWEST_MASK, f32::MAX));
+                    own.histogram = detailed.contains(&value).then(|| Histogram::of(&numbers));
+                }
+            }
+            match g.op(value) {
+                Some(Op::Softmax(_)) => own.lowest_peak = lowest_peak(&operands[0].floats(), width),
+                Some(op) if op.has_weights() => own.channel_sums = channel_means(&operands[0].floats(), width),
+                _ => {}
+            }
+            seen[value.index()] = Some(own);
+            Ok(result)
+        })?;
+        Ok(Self { samples: 1, seen })
+    }
+
+    pub fn add(&mut self, other: Self) {
+        if self.samples == 0 {
+            return *self = other;
+        }
+        self.samples += other.samples;
+        for (own, more) in self.seen.iter_mut().flatten().zip(other.seen.iter().flatten()) {
+            own.range = own.range.union(more.range);
+            own.lowest_peak = own.lowest_peak.min(more.lowest_peak);
+            own.histogram.iter_mut().zip(&more.histogram).for_each(|(own, more)| own.add(more));
+            own.channel_sums.iter_mut().zip(&more.channel_sums).for_each(|(sum, more)| *sum += more);
+        }
+    }
+
+    pub fn get(&self, value: Value) -> Option<&Seen> {
+        self.seen.get(value.index())?.as_ref()
+    }
+
+    /// The mean of each input channel of a layer.
+    pub fn input_means(&self, layer: Value) -> Option<Vec<f32>> {
+        Some(self.get(layer)?.channel_sums.iter().map(|sum| (sum / self.samples as f64) as f32).collect())
+    }
+}
+
+fn check_finite(g: &Graph, value: Value, numbers: &[f32]) -> Result<()> {
+    let is_bad = |x: &f32| x.is_nan() | (*x == f32::INFINITY);
+    if !numbers.iter().fold(false, |found, x| found | is_bad(x)) {
+        return Ok(());
+    }
+    let what = if numbers.iter().any(|x| x.is_nan()) { "NaN" } else { "infinity" };
+    let fix = "Remove that sample, or prepare it as the model expects. No range can hold such a value.";
+    let finding = Finding::error("calibration-invalid", format!("it holds {what}"), fix);
+    Err(Error::new(ErrorKind::BadInput, [g.origin(value).blame(finding)]))
+}
+
+fn lowest_peak(scores: &[f32], width: usize) -> f32 {
+    scores.chunks(width).map(|row| Range::of(row).high).filter(|&peak| peak > HIGHEST_MASK).fold(f32::INFINITY, f32::min)
+}
+
+fn channel_means(values: &[f32], width: usize) -> Vec<f64> {
+    let mut sums = vec![0.0; width];
+    values.chunks(width).for_each(|pixel| sums.iter_mut().zip(pixel).for_each(|(sum, x)| *sum += x));
+    sums.into_iter().map(|sum: f32| f64::from(sum) * width as f64 / values.len() as f64).collect()
+}

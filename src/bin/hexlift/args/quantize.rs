@@ -1,0 +1,74 @@
+//! The flags for quantizing, and for preparing images.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use hexlift::{Data, Precision, Preprocessing, QuantizeSettings, RangeMethod, Resize};
+
+use super::values::{parse_decibels, parse_layer, parse_numbers, parse_ranges, parse_resize};
+
+#[derive(Args)]
+#[command(next_help_heading = "Quantization")]
+pub struct Quantize {
+    /// The arithmetic: fp16, w8a8, w8a16 or w4a16; also w4a8, and from V73 on w16a16 [default: fp16, or what the model's encodings say]
+    #[arg(long)]
+    precision: Option<Precision>,
+    /// Typical inputs, on which ranges are measured, in any form that --input takes. Give it once, or once for each model
+    #[arg(long, value_name = "DATA")]
+    pub calibration: Vec<PathBuf>,
+    /// AIMET's encodings, or those that an earlier compile saved. Give it once, or once for each model
+    #[arg(long, value_name = "FILE")]
+    pub encodings: Vec<PathBuf>,
+    /// Give as few layers as possible more bits, to reach this signal-to-noise ratio
+    #[arg(long, value_name = "DB", value_parser = parse_decibels)]
+    pub target_snr: Option<f64>,
+    /// Set the precision of the nodes or tensors with this name, in which * matches anything; may be repeated
+    #[arg(long, value_name = "NAME=PRECISION", value_parser = parse_layer)]
+    layer_precision: Vec<(String, Precision)>,
+    /// How ranges are chosen: auto, min-max, mse, percentile or percentile=99.9
+    #[arg(long, value_name = "METHOD", value_parser = parse_ranges, default_value = "auto")]
+    ranges: RangeMethod,
+    /// Even out the weights of neighbouring layers first (cross-layer equalization)
+    #[arg(long)]
+    equalize: bool,
+    /// Leave the biases as they are, instead of making up for the rounding of the weights
+    #[arg(long)]
+    no_bias_correction: bool,
+    /// Take and return quantized integers instead of floats
+    #[arg(long)]
+    quantized_io: bool,
+}
+
+impl Quantize {
+    pub fn settings(&self) -> QuantizeSettings {
+        let mut settings = QuantizeSettings::default();
+        (settings.precision, settings.layers, settings.ranges) = (self.precision, self.layer_precision.clone(), self.ranges);
+        (settings.equalize, settings.correct_bias, settings.quantized_io) = (self.equalize, !self.no_bias_correction, self.quantized_io);
+        settings
+    }
+}
+
+/// Clap would take a `Vec` for a flag that is repeated.
+type Numbers = Box<[f32]>;
+
+#[derive(Args)]
+#[command(next_help_heading = "Images")]
+pub struct Images {
+    /// stretch; crop, at the centre; or the length that the shorter side gets before such a crop, such as 256
+    #[arg(long, value_name = "HOW", value_parser = parse_resize, default_value = "stretch")]
+    resize: Resize,
+    /// What to subtract from the levels, which go from 0 to 1, or to 255 if this or --std is above 1
+    #[arg(long, value_name = "R,G,B", value_parser = parse_numbers, default_value = "0", allow_hyphen_values = true)]
+    mean: Numbers,
+    /// What to divide them by then
+    #[arg(long, value_name = "R,G,B", value_parser = parse_numbers, default_value = "1", alias = "deviation")]
+    std: Numbers,
+}
+
+impl Images {
+    pub fn data(&self, path: &Path) -> Data {
+        let mut preprocessing = Preprocessing::default();
+        (preprocessing.resize, preprocessing.mean, preprocessing.deviation) = (self.resize, self.mean.to_vec(), self.std.to_vec());
+        Data::Images(path.to_owned(), preprocessing)
+    }
+}

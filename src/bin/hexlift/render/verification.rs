@@ -1,0 +1,55 @@
+//! The tables of outputs and of layers.
+
+use hexlift::{Drift, LayerCheck, Metric, Verification};
+
+use super::{count, device_run, place, table};
+
+pub fn verification(verification: &Verification) -> String {
+    let samples =
+        count(verification.samples, if verification.generated_inputs { "generated sample" } else { "sample" });
+    let outputs = &verification.outputs;
+    let (has_socs, has_graphs) =
+        (outputs.iter().any(|it| it.soc != outputs[0].soc), outputs.iter().any(|it| it.graph != outputs[0].graph));
+    let rows = outputs.iter().map(|output| {
+        let place =
+            [output.soc.as_deref().filter(|_| has_socs), has_graphs.then_some(&output.graph), Some(&output.name)];
+        let what = if output.metric == Metric::Mismatches { "of the elements differ" } else { "of the largest value" };
+        let error = match output.snr_db.filter(|_| output.metric == Metric::Noise) {
+            Some(db) => format!("{db:.1} dB of signal to noise (limit {})", (-2e3 * output.threshold.log10()).round() / 1e2),
+            None => format!("{:.2}% {what} (limit {}%)", 100.0 * output.error, (1e8 * output.threshold).round() / 1e6),
+        };
+        [
+            place.into_iter().flatten().collect::<Vec<_>>().join(" / "),
+            error,
+            if output.passed { "ok" } else { "FAILED" }.to_owned(),
+        ]
+    });
+    let verdict = if verification.passed { "passed" } else { "failed" };
+    let twin = match verification.unshared_twin {
+        true => " on an unshared twin: the emulator cannot load a binary that shares weights",
+        false => "",
+    };
+    let (place, device) = (place(verification.device.as_ref()), device_run(verification.device.as_ref()));
+    format!(
+        "{}Error of {place} against the CPU, on {samples}:\n{}{device}Verification {verdict}{twin}\n",
+        verification.layers.as_deref().map(layers).unwrap_or_default(),
+        table("  ", rows)
+    )
+}
+
+fn layers(layers: &[LayerCheck]) -> String {
+    let row = |layer: &LayerCheck| {
+        let drift = layer.drift.map_or("", |drift| match drift {
+            Drift::Clipping => "DRIFTS: clipping",
+            Drift::CoarseScale => "DRIFTS: too coarse a scale",
+            Drift::CoarseWeights => "DRIFTS: too coarse weights",
+            Drift::Fp16Overflow => "DRIFTS: fp16 overflow",
+            _ => "DRIFTS: the lowering disagrees",
+        });
+        let [total, own] = [layer.snr_db, layer.own_snr_db].map(|db| format!("{db:5.1}"));
+        [layer.name.clone(), format!("{} ({})", layer.node, layer.op_type), layer.precision.to_string(), total, own, drift.to_owned()]
+    };
+    let heads = ["Tensor", "Node", "Precision", "Total", "  Own", ""].map(String::from);
+    let rows = table("  ", [heads].into_iter().chain(layers.iter().map(row)));
+    format!("Signal-to-noise ratio in dB, with all error so far and with only the layer's own:\n{rows}")
+}
