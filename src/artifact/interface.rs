@@ -179,7 +179,8 @@ fn port(value: &Value, position: usize, tensor: Option<&TensorInfo>) -> Result<P
     let in_binary = tensor.map(|tensor| tensor.name.as_str());
     let name = value.name.as_deref().or(in_binary).map_or_else(|| format!("arr_{position}"), str::to_owned);
     let aliases = in_binary.into_iter().chain(in_binary.and_then(argument_name)).map(str::to_owned).collect();
-    let range = encoding.zip(stored.dtype.integer_range()).map(|(it, steps)| [it.real(*steps.start()), it.real(*steps.end())]);
+    let range =
+        encoding.zip(stored.dtype.integer_range()).map(|(it, steps)| [it.real(*steps.start()), it.real(*steps.end())]);
     Ok(Port { name, aliases, ty, stored: stored.dtype, encoding, range })
 }
 

@@ -79,7 +79,8 @@ impl Artifact {
         let stated = self.manifest.as_ref().and_then(|it| it.target.precision.split('+').next()?.parse().ok());
         let tensors = interface.calls.iter().flat_map(|call| call.graph.inputs.iter().chain(&call.graph.outputs));
         let steps = tensors.filter(|it| it.data_type.is_fixed_point()).filter_map(|it| stored_type(it).ok());
-        let lacks_fp16 = |call: &Call| call.context.stated_fp16 == Some(false) || call.soc().is_some_and(|soc| !soc.fp16);
+        let lacks_fp16 =
+            |call: &Call| call.context.stated_fp16 == Some(false) || call.soc().is_some_and(|soc| !soc.fp16);
         stated.unwrap_or(match steps.map(|ty| ty.dtype.size()).min() {
             Some(2..) => Precision::W8A16,
             None if !interface.calls.iter().any(lacks_fp16) => Precision::Fp16,

@@ -74,7 +74,8 @@ impl Graph {
             shape: port.ty.shape.clone(),
             range: None,
         };
-        let inputs = self.plan.inputs.iter().zip(&self.ranges).map(|(input, &range)| Port { range, ..port(input) }).collect();
+        let inputs =
+            self.plan.inputs.iter().zip(&self.ranges).map(|(input, &range)| Port { range, ..port(input) }).collect();
         let outputs = self.plan.outputs.iter().map(port).collect();
         GraphInterface { name: self.name.clone(), inputs, outputs }
     }

@@ -10,7 +10,7 @@ mod prepare;
 mod trace;
 mod trial;
 
-use std::{collections::BTreeMap, thread};
+use std::{collections::BTreeMap, path::PathBuf, thread};
 
 use hexlift_artifact::{FileDigest, GraphRecord};
 use hexlift_onnx::Model;
@@ -19,12 +19,15 @@ pub(crate) use self::lanes::free_memory;
 pub use self::options::{CompileOptions, Compiled, CompiledFile};
 use self::{
     build::{Builder, Built},
-    graph::Graph,
+    graph::{Graph, GraphInterface},
     output::{Destination, Format},
     package::Package,
     prepare::Imported,
 };
-use crate::{Error, ErrorKind, Event, Finding, Precision, Result, Session, Verification, artifact::Artifact, place::Place, source::Source, verify::Expected};
+use crate::{
+    Error, ErrorKind, Event, Finding, Precision, Result, Session, Verification, artifact::Artifact, place::Place,
+    source::Source, verify::Expected,
+};
 
 /// One run of Qualcomm's compiler.
 struct Job<'a> {
@@ -44,11 +47,13 @@ impl Session {
         let sources = options.models.iter().map(|path| Source::of(path)).collect::<Result<Vec<_>>>()?;
         let models = sources.iter().map(|source| Model::load(&source.onnx)).collect::<Result<Vec<_>>>()?;
         let names = output::graph_names(&options.models, format);
-        let files: Vec<_> = models.iter().flat_map(|it| &it.weight_files).chain(sources.iter().map(|it| &it.onnx)).collect();
+        let files: Vec<_> =
+            models.iter().flat_map(|it| &it.weight_files).chain(sources.iter().map(|it| &it.onnx)).collect();
         let destinations = Destination::plan(options, format, &names, &files)?;
         let import = |(index, (model, source)): (usize, (&Model, &Source))| {
             let shapes = options.shapes.part_for(model, &models);
-            Imported::new(self, options, index, source, model, &shapes).map_err(|error| options.blame_model(index, error))
+            Imported::new(self, options, index, source, model, &shapes)
+                .map_err(|error| options.blame_model(index, error))
         };
         let imported = models.iter().zip(&sources).enumerate().map(import).collect::<Result<Vec<_>>>()?;
         drop(models);
@@ -58,7 +63,9 @@ impl Session {
         let mut graphs = vec![Vec::new(); destinations.len()];
         let (mut samples, mut rewrites, mut notes) = (Vec::new(), BTreeMap::new(), Vec::new());
         for (index, (imported, name)) in imported.into_iter().zip(names).enumerate() {
-            let prepared = imported.prepare(self, options, name, format, &destinations).map_err(|error| options.blame_model(index, error))?;
+            let prepared = imported
+                .prepare(self, options, name, format, &destinations)
+                .map_err(|error| options.blame_model(index, error))?;
             graphs.iter_mut().zip(prepared.graphs).for_each(|(of_chip, graph)| of_chip.push(graph));
             prepared.rewrites.into_iter().for_each(|(rewrite, count)| *rewrites.entry(rewrite).or_default() += count);
             notes.extend(options.blame_model(index, Error::new(ErrorKind::Refused, prepared.findings)).findings);
@@ -70,10 +77,25 @@ impl Session {
         let expected = expected.collect::<Result<Vec<_>>>()?;
 
         let lanes = lanes::count(graphs[0].iter().map(Graph::weight_bytes).sum());
-        let precisions: Vec<Vec<_>> = graphs.iter().map(|all| all.iter().map(|it| it.arithmetic.precisions[0]).collect()).collect();
-        let (mut built, records) = self.build_all(options, &sources, destinations.iter().zip(graphs).collect(), first, lanes)?;
+        let precisions: Vec<Vec<_>> =
+            graphs.iter().map(|all| all.iter().map(|it| it.arithmetic.precisions[0]).collect()).collect();
+        let interfaces: Vec<Vec<_>> = graphs.iter().map(|all| all.iter().map(Graph::interface).collect()).collect();
+        let (built, digests) = thread::scope(|scope| {
+            let digests = scope.spawn(|| {
+                sources.iter().map(|it| Ok((FileDigest::of_file(&it.onnx)?, &it.onnx))).collect::<Result<Vec<_>>>()
+            });
+            let built = self.build_all(options, destinations.iter().zip(graphs).collect(), first, lanes);
+            (built, digests.join().expect("hashing does not panic"))
+        });
+        let (mut built, digests) = (built?, digests?);
+        let record = |(interface, (digest, path)): (GraphInterface, &(FileDigest, &PathBuf))| {
+            interface.record(path, digest.clone())
+        };
+        let records: Vec<Vec<_>> =
+            interfaces.into_iter().map(|all| all.into_iter().zip(&digests).map(record).collect()).collect();
         let twins = built.split_off(destinations.len());
-        let package = |((built, destination), records): (_, &Vec<_>)| Package::stage(built, destination, records, sdk, options);
+        let package =
+            |((built, destination), records): (_, &Vec<_>)| Package::stage(built, destination, records, sdk, options);
         let packages = built.into_iter().zip(&destinations).zip(&records).map(package).collect::<Result<Vec<_>>>()?;
         let outputs = packages.into_iter().map(Package::commit).collect::<Result<Vec<_>>>()?.concat();
 
@@ -93,16 +115,16 @@ impl Session {
     fn build_all(
         &self,
         options: &CompileOptions,
-        sources: &[Source],
         chips: Vec<(&Destination, Vec<Graph>)>,
         first: Builder,
         lanes: usize,
-    ) -> Result<(Vec<Built>, Vec<Vec<GraphRecord>>)> {
-        let interfaces: Vec<Vec<_>> = chips.iter().map(|(_, graphs)| graphs.iter().map(Graph::interface).collect()).collect();
+    ) -> Result<Vec<Built>> {
         let twins = if options.share_weights && options.verify { chips.clone() } else { Vec::new() };
-        let wanted = chips.into_iter().map(|it| (it, options.share_weights)).chain(twins.into_iter().map(|it| (it, false)));
+        let wanted =
+            chips.into_iter().map(|it| (it, options.share_weights)).chain(twins.into_iter().map(|it| (it, false)));
         let mut first = Some(first);
-        let job = |((destination, graphs), share_weights)| Job { destination, share_weights, graphs, started: first.take() };
+        let job =
+            |((destination, graphs), share_weights)| Job { destination, share_weights, graphs, started: first.take() };
         let jobs: Vec<Job> = wanted.map(job).collect();
         let build = |Job { destination, share_weights, graphs, started }| {
             let twin = if share_weights == options.share_weights { "" } else { "an unshared twin " };
@@ -112,17 +134,7 @@ impl Session {
                 .build(graphs, &destination.binary, options)
                 .map_err(|error| options.blame_soc(destination.soc, error))
         };
-        let (built, digests) = thread::scope(|scope| {
-            let hash = || sources.iter().map(|it| FileDigest::of_file(&it.onnx)).collect::<Result<Vec<_>, _>>();
-            let digests = scope.spawn(hash);
-            (lanes::run(jobs, lanes, build), digests.join().expect("hashing does not panic"))
-        });
-        let (built, digests) = (built?, digests?);
-        let records = |interfaces: Vec<graph::GraphInterface>| {
-            let with_sources = interfaces.into_iter().zip(sources.iter().zip(&digests));
-            with_sources.map(|(interface, (source, digest))| interface.record(&source.onnx, digest.clone())).collect()
-        };
-        Ok((built, interfaces.into_iter().map(records).collect()))
+        lanes::run(jobs, lanes, build)
     }
 
     /// Runs each graph from the file that was written, so that the wrapping is checked too.
@@ -166,7 +178,11 @@ impl Session {
 fn check_options(options: &CompileOptions) -> Result<()> {
     let usage = |message: &str, fix| Err(Error::bad_input("usage", message, fix));
     let models = options.models.len();
-    let lists = [("--input", options.data.len()), ("--calibration", options.calibration.len()), ("--encodings", options.encodings.len())];
+    let lists = [
+        ("--input", options.data.len()),
+        ("--calibration", options.calibration.len()),
+        ("--encodings", options.encodings.len()),
+    ];
     if let Some((flag, count)) = lists.into_iter().find(|&(_, count)| count > 1 && count != models) {
         let message = format!("{flag} is given {count} times, and the number of models is {models}");
         return usage(&message, "Give it once for all models, or once for each in their order.");

@@ -92,7 +92,12 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 
 impl Destination {
     /// One for each chip, once it is known that every file can be written and that none is part of a model.
-    pub fn plan(options: &CompileOptions, format: Format, graphs: &[String], sources: &[&PathBuf]) -> Result<Vec<Self>> {
+    pub fn plan(
+        options: &CompileOptions,
+        format: Format,
+        graphs: &[String],
+        sources: &[&PathBuf],
+    ) -> Result<Vec<Self>> {
         let (mut socs, mut seen) = (options.socs.clone(), HashSet::new());
         socs.retain(|soc| seen.insert(&soc.part));
         let path = requested_path(options);

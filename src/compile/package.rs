@@ -49,10 +49,13 @@ impl Package {
         }
         let beside = kept.clone().filter(|_| to.format == Format::EpContext);
         let parts = graphs.chunks(graphs_per_file).zip(built.estimates.chunks(graphs_per_file));
-        for ((path, (graphs, estimates)), arithmetic) in to.files.iter().zip(parts).zip(built.arithmetic.chunks(graphs_per_file)) {
+        for ((path, (graphs, estimates)), arithmetic) in
+            to.files.iter().zip(parts).zip(built.arithmetic.chunks(graphs_per_file))
+        {
             let precisions: BTreeSet<_> = arithmetic.iter().flat_map(|it| &it.precisions).collect();
             let precision = precisions.iter().map(ToString::to_string).collect::<Vec<_>>().join("+");
-            let target = TargetRecord { soc: to.soc.part.clone(), htp_arch: to.soc.htp_arch, precision: precision.clone() };
+            let target =
+                TargetRecord { soc: to.soc.part.clone(), htp_arch: to.soc.htp_arch, precision: precision.clone() };
             let mut encodings = Vec::new();
             for (graph, arithmetic) in graphs.iter().zip(arithmetic) {
                 let Some(contents) = &arithmetic.encodings else { continue };
@@ -63,8 +66,10 @@ impl Package {
             let digest = match to.format {
                 Format::Binary => kept.clone().expect("the binary is the artifact").digest,
                 Format::Pte(release) => {
-                    let (shares_weights, uses_fp16, layout) = (options.share_weights, target.uses_fp16(), release.layout());
-                    let program = pte::Program { binary: &binary, graphs, soc: to.soc, shares_weights, uses_fp16, layout };
+                    let (shares_weights, uses_fp16, layout) =
+                        (options.share_weights, target.uses_fp16(), release.layout());
+                    let program =
+                        pte::Program { binary: &binary, graphs, soc: to.soc, shares_weights, uses_fp16, layout };
                     package.write(path, |file| pte::write(file, program))?
                 }
                 Format::EpContext => {

@@ -10,8 +10,8 @@ use super::{
     output::{Destination, Format},
 };
 use crate::{
-    CompileOptions, Data, Encodings, Error, ErrorKind, Event, Finding, InputShapes, NamedTensors, Precision, Result, Session, Soc, Tensor,
-    port::Port, source::Source, verify::Samples,
+    CompileOptions, Data, Encodings, Error, ErrorKind, Event, Finding, InputShapes, NamedTensors, Precision, Result,
+    Session, Soc, Tensor, port::Port, source::Source, verify::Samples,
 };
 
 /// A model that is imported, and of which all that can be checked quickly has been.
@@ -46,29 +46,62 @@ fn tensors(sample: NamedTensors) -> Vec<Tensor> {
 }
 
 impl<'a> Imported<'a> {
-    pub fn new(session: &Session, options: &'a CompileOptions, index: usize, source: &Source, model: &Model, shapes: &InputShapes) -> Result<Self> {
+    pub fn new(
+        session: &Session,
+        options: &'a CompileOptions,
+        index: usize,
+        source: &Source,
+        model: &Model,
+        shapes: &InputShapes,
+    ) -> Result<Self> {
         let usage = |message: &str, fix| Err(Error::bad_input("usage", message, fix));
         let file = for_model(&options.encodings, index).or(source.encodings.as_ref());
-        let program = Program::import_encoded(model, shapes, file.map(|it| Encodings::load(it)).transpose()?.unwrap_or_default())?;
+        let program = Program::import_encoded(
+            model,
+            shapes,
+            file.map(|it| Encodings::load(it)).transpose()?.unwrap_or_default(),
+        )?;
         let (settings, calibration) = (&options.quantize, for_model(&options.calibration, index));
         let has_encodings = file.is_some() || program.has_encodings();
-        let is_quantized = has_encodings || settings.layers.iter().map(|it| it.1).chain(settings.precision).any(|it| it != Precision::Fp16);
+        let is_quantized = has_encodings
+            || settings.layers.iter().map(|it| it.1).chain(settings.precision).any(|it| it != Precision::Fp16);
         if has_encodings && settings.precision == Some(Precision::Fp16) {
-            return usage("the model comes with encodings, so it cannot be compiled in fp16", "Leave out --precision, or pass the float model alone.");
+            return usage(
+                "the model comes with encodings, so it cannot be compiled in fp16",
+                "Leave out --precision, or pass the float model alone.",
+            );
         } else if !is_quantized && (calibration.is_some() || settings.quantized_io || options.target_snr_db.is_some()) {
-            return usage("--calibration, --target-snr and --quantized-io apply only to a quantized model", "Add --precision w8a8, w8a16 or w4a16.");
+            return usage(
+                "--calibration, --target-snr and --quantized-io apply only to a quantized model",
+                "Add --precision w8a8, w8a16 or w4a16.",
+            );
         } else if options.target_snr_db.is_some() && calibration.is_none() {
-            return Err(Error::bad_input("calibration-missing", "--target-snr needs data to measure the ratio on", "Add --calibration."));
+            return Err(Error::bad_input(
+                "calibration-missing",
+                "--target-snr needs data to measure the ratio on",
+                "Add --calibration.",
+            ));
         } else if !is_quantized {
-            options.socs.iter().try_for_each(|soc| check_has_fp16(soc, "Quantize it, with --precision w8a16 and --calibration."))?;
+            options
+                .socs
+                .iter()
+                .try_for_each(|soc| check_has_fp16(soc, "Quantize it, with --precision w8a16 and --calibration."))?;
         }
         let data = for_model(&options.data, index);
-        let wants_samples = options.verify && program.refusals().is_empty() && (data.is_some() || calibration.is_none());
+        let wants_samples =
+            options.verify && program.refusals().is_empty() && (data.is_some() || calibration.is_none());
         let samples = wants_samples.then(|| session.samples_for(&program, data)).transpose()?;
         Ok(Self { program, is_quantized, calibration, samples })
     }
 
-    pub fn prepare(self, session: &Session, options: &CompileOptions, name: String, format: Format, to: &[Destination]) -> Result<Prepared> {
+    pub fn prepare(
+        self,
+        session: &Session,
+        options: &CompileOptions,
+        name: String,
+        format: Format,
+        to: &[Destination],
+    ) -> Result<Prepared> {
         let Self { program, is_quantized, calibration, mut samples } = self;
         if !is_quantized {
             let program = program.optimize();
@@ -86,7 +119,8 @@ impl<'a> Imported<'a> {
         if let Some(dataset) = &dataset {
             session.report(Event::Stage(&format!("Calibrating on {} sample(s)", dataset.count())));
             quantizer.calibrate(dataset.count(), |index| Ok((dataset.name(index), tensors(dataset.get(index)?))))?;
-            judged_on = dataset.spread(affordable(quantizer.program(), if options.target_snr_db.is_some() { 4 } else { 1 }))?;
+            judged_on =
+                dataset.spread(affordable(quantizer.program(), if options.target_snr_db.is_some() { 4 } else { 1 }))?;
         }
         let (mut graphs, mut findings) = (Vec::new(), Vec::new());
         for &Destination { soc, .. } in to {
@@ -96,23 +130,39 @@ impl<'a> Imported<'a> {
             };
             let quantized = quantized.map_err(|error| options.blame_soc(soc, error))?;
             if quantized.precisions.contains(&Precision::Fp16) {
-                check_has_fp16(soc, "Give every layer an encoding or a precision in fixed point, or add --calibration.")?;
+                check_has_fp16(
+                    soc,
+                    "Give every layer an encoding or a precision in fixed point, or add --calibration.",
+                )?;
             }
-            findings.extend(quantized.findings.iter().filter(|it| !findings.contains(*it)).cloned().collect::<Vec<_>>());
+            findings
+                .extend(quantized.findings.iter().filter(|it| !findings.contains(*it)).cloned().collect::<Vec<_>>());
             graphs.push(Graph::lower_quantized(session, quantized, name.clone(), format));
         }
-        samples = samples.map(|it| it.within(graphs[0].ranges.clone())).or_else(|| options.verify.then(|| Samples::given(judged_on)));
+        samples = samples
+            .map(|it| it.within(graphs[0].ranges.clone()))
+            .or_else(|| options.verify.then(|| Samples::given(judged_on)));
         Ok(Prepared { graphs, samples, rewrites: quantizer.program().rewrites().clone(), findings })
     }
 }
 
 fn check_has_fp16(soc: &Soc, fix: &str) -> Result<()> {
-    if soc.fp16 { Ok(()) } else { Err(Error::refused("fp16-unsupported", format!("{soc} has no fp16, and runs only quantized graphs"), fix)) }
+    if soc.fp16 {
+        Ok(())
+    } else {
+        Err(Error::refused("fp16-unsupported", format!("{soc} has no fp16, and runs only quantized graphs"), fix))
+    }
 }
 
 impl Session {
     /// Searches in simulation. Where the emulator then falls short of that, the search aims higher by as much.
-    fn reach_target(&self, quantizer: &Quantizer, soc: &'static Soc, samples: &[NamedTensors], target: f64) -> Result<Quantized> {
+    fn reach_target(
+        &self,
+        quantizer: &Quantizer,
+        soc: &'static Soc,
+        samples: &[NamedTensors],
+        target: f64,
+    ) -> Result<Quantized> {
         const ROUNDS: usize = 4;
         let inputs: Vec<_> = samples.iter().cloned().map(tensors).collect();
         let expected = inputs.iter().map(|it| quantizer.program().simulate(it)).collect::<Result<Vec<_>>>()?;
@@ -122,7 +172,8 @@ impl Session {
             let quantized = quantizer.quantize_to_target(soc, &inputs, aim)?;
             if best.as_ref().is_none_or(|(_, best)| best.raised != quantized.raised) {
                 let actual = self.try_plan(quantized.program.lower(), soc)?.run(self, samples, None)?;
-                let reached = Noise::of_worst_output(&actual.into_iter().map(tensors).collect::<Vec<_>>(), &expected).db();
+                let reached =
+                    Noise::of_worst_output(&actual.into_iter().map(tensors).collect::<Vec<_>>(), &expected).db();
                 if reached >= target {
                     return Ok(quantized);
                 }
@@ -131,7 +182,8 @@ impl Session {
             aim += best.as_ref().map_or(0.0, |(reached, _)| target - reached) + round as f64;
         }
         let (reached, mut quantized) = best.expect("there was a round");
-        let message = format!("the target of {target} dB is out of reach: the best choice gives {reached:.1} dB on the emulator");
+        let message =
+            format!("the target of {target} dB is out of reach: the best choice gives {reached:.1} dB on the emulator");
         let fix = "Lower --target-snr, or find what limits it with `hexlift verify --layers`.";
         quantized.findings.insert(0, Finding::error("verification-failed", message, fix));
         Ok(quantized)

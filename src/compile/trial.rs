@@ -27,7 +27,12 @@ impl Session {
 
 impl Trial {
     /// The plan's outputs for each sample, the quantized ones as floats.
-    pub fn run(&self, session: &Session, samples: &[NamedTensors], device: Option<&OnDevice>) -> Result<Vec<NamedTensors>> {
+    pub fn run(
+        &self,
+        session: &Session,
+        samples: &[NamedTensors],
+        device: Option<&OnDevice>,
+    ) -> Result<Vec<NamedTensors>> {
         let mut place = Place::choose(session, &self.path, device)?;
         let interface = place.interface(&self.artifact, None)?;
         place.execute(&interface, samples)

@@ -64,10 +64,16 @@ impl fmt::Display for Preprocessing {
         match self.resize {
             Resize::Stretch => write!(f, "Images are stretched to the input's size"),
             Resize::Crop => write!(f, "Images are cropped at the centre and resized to the input's size"),
-            Resize::ShorterSide(side) => write!(f, "Images are resized to a shorter side of {side} and cropped at the centre"),
+            Resize::ShorterSide(side) => {
+                write!(f, "Images are resized to a shorter side of {side} and cropped at the centre")
+            }
         }?;
         write!(f, ", in RGB order, and scaled to 0..{} for a float input, with ", self.top_level())?;
-        if self.is_plain() { write!(f, "no mean or deviation") } else { write!(f, "mean {:?} and deviation {:?}", self.mean, self.deviation) }
+        if self.is_plain() {
+            write!(f, "no mean or deviation")
+        } else {
+            write!(f, "mean {:?} and deviation {:?}", self.mean, self.deviation)
+        }
     }
 }
 
@@ -89,14 +95,18 @@ pub(super) fn read(bytes: &[u8], port: &Port, how: &Preprocessing) -> Result<Ten
     let [across, down] = match how.resize {
         Resize::Stretch => [columns / width as f64, rows / height as f64],
         Resize::Crop => [filling; 2],
-        Resize::ShorterSide(side) if side as usize >= width.min(height) => [(columns.min(rows) / f64::from(side)).min(filling); 2],
+        Resize::ShorterSide(side) if side as usize >= width.min(height) => {
+            [(columns.min(rows) / f64::from(side)).min(filling); 2]
+        }
         Resize::ShorterSide(side) => {
             let message = format!("a shorter side of {side} is too small for `{}` ({})", port.name, port.ty);
             return Err(Problem::mismatch(message, "Give --resize at least the input's own size."));
         }
     };
-    let [kept_columns, kept_rows] = [across * width as f64, down * height as f64].map(|size| (size.round() as u32).max(1));
-    let image = image.crop_imm((image.width() - kept_columns) / 2, (image.height() - kept_rows) / 2, kept_columns, kept_rows);
+    let [kept_columns, kept_rows] =
+        [across * width as f64, down * height as f64].map(|size| (size.round() as u32).max(1));
+    let image =
+        image.crop_imm((image.width() - kept_columns) / 2, (image.height() - kept_rows) / 2, kept_columns, kept_rows);
     let image = image.resize_exact(width as u32, height as u32, FilterType::Triangle);
     let pixels = if channels == 1 { image.into_luma8().into_raw() } else { image.into_rgb8().into_raw() };
     let pixels =
@@ -104,12 +114,16 @@ pub(super) fn read(bytes: &[u8], port: &Port, how: &Preprocessing) -> Result<Ten
     let arranged = |pixels: Tensor| pixels.permute(&perm).reshape(&port.ty.shape);
     if !(how.is_plain() || port.ty.dtype.is_float()) || how.mean.len().max(how.deviation.len()) > channels {
         let message = format!("--mean and --std do not fit `{}` ({})", port.name, port.ty);
-        return Err(Problem::mismatch(message, "Leave them out for an integer input, and give one number each for a grey one."));
+        return Err(Problem::mismatch(
+            message,
+            "Leave them out for an integer input, and give one number each for a grey one.",
+        ));
     }
     if !port.ty.dtype.is_float() {
         return super::fit::tensor(&arranged(pixels), port);
     }
     let (statistics, step) = (how.mean.iter().cycle().zip(how.deviation.iter().cycle()), 255.0 / how.top_level());
-    let values = pixels.to_f32().into_iter().zip(statistics).map(|(level, (mean, deviation))| (level / step - mean) / deviation);
+    let values =
+        pixels.to_f32().into_iter().zip(statistics).map(|(level, (mean, deviation))| (level / step - mean) / deviation);
     Ok(arranged(Tensor::from_f32(pixels.shape(), values).cast(port.ty.dtype)))
 }

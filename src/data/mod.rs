@@ -13,7 +13,7 @@ pub use self::{
     image::{Preprocessing, Resize},
     numpy::write_npz,
 };
-use crate::{Error, Event, Result, Session, Tensor, port::Port};
+use crate::{Error, Event, Result, Session, Tensor, TensorType, port::Port};
 
 /// Tensors with their names, in order.
 pub type NamedTensors = Vec<(String, Tensor)>;
@@ -81,7 +81,8 @@ impl Data {
         if locations.is_empty() {
             return Err(Error::bad_input("input-unreadable", format!("{source} holds no samples"), FORMATS));
         }
-        let preprocessing = if let Self::Images(_, preprocessing) = self { preprocessing.clone() } else { Preprocessing::default() };
+        let preprocessing =
+            if let Self::Images(_, preprocessing) = self { preprocessing.clone() } else { Preprocessing::default() };
         preprocessing.check()?;
         if locations.iter().any(|it| matches!(it, Location::File(file) if Format::of(file) == Some(Format::Image))) {
             session.report(Event::Notice(&preprocessing.to_string()));
@@ -89,6 +90,15 @@ impl Data {
             session.report(Event::Notice(&format!("There are no images in {source}, so it is taken as it is")));
         }
         Ok(Dataset { locations, ports, preprocessing })
+    }
+}
+
+impl Session {
+    /// The samples of some data, fitted to inputs of these names and types as every command fits them.
+    pub fn read_data(&self, data: &Data, inputs: &[(String, TensorType)]) -> Result<Vec<NamedTensors>> {
+        let port =
+            |(name, ty): &(String, TensorType)| hexlift_compiler::Port { name: name.clone(), ty: ty.clone() }.into();
+        data.load(self, &inputs.iter().map(port).collect::<Vec<_>>())
     }
 }
 
@@ -109,7 +119,8 @@ fn locate(path: &Path) -> Result<Vec<Location<'_>>> {
     if Format::of(path) != Some(Format::InputList) {
         return Ok(vec![Location::File(path.to_owned())]);
     }
-    let lines = input_list::lines(&map_file(path)?).map_err(|problem| problem.in_source(&format!("`{}`", path.display())))?;
+    let lines =
+        input_list::lines(&map_file(path)?).map_err(|problem| problem.in_source(&format!("`{}`", path.display())))?;
     Ok(lines.into_iter().map(|(number, line)| Location::Line(path, number, line)).collect())
 }
 
@@ -136,7 +147,9 @@ impl Dataset<'_> {
             Location::File(file) => match (map_file(file)?, Format::of(file)) {
                 (bytes, Some(Format::Npz)) => numpy::read_npz(&bytes, ports),
                 (bytes, Some(Format::Npy)) => read_single(ports, |port| numpy::read_npy(&bytes[..], port)),
-                (bytes, Some(Format::Image)) => read_single(ports, |port| image::read(&bytes, port, &self.preprocessing)),
+                (bytes, Some(Format::Image)) => {
+                    read_single(ports, |port| image::read(&bytes, port, &self.preprocessing))
+                }
                 _ => Err(Problem::unreadable("its name does not say what format it has", FORMATS)),
             },
         };
@@ -151,10 +164,7 @@ impl Dataset<'_> {
 }
 
 /// Reads a file that holds one tensor and no name.
-fn read_single(
-    ports: &[Port],
-    read: impl FnOnce(&Port) -> Result<Tensor, Problem>,
-) -> Result<NamedTensors, Problem> {
+fn read_single(ports: &[Port], read: impl FnOnce(&Port) -> Result<Tensor, Problem>) -> Result<NamedTensors, Problem> {
     let [port] = ports else {
         let message = format!("it holds one tensor, and the model takes {}", fit::describe(ports));
         return Err(Problem::mismatch(message, "Save them in one file with numpy.savez, under those names."));

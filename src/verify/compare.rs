@@ -138,7 +138,8 @@ mod tests {
     #[test]
     fn noise_is_taken_over_all_samples() {
         let pair = |actual, expected| (Tensor::from_f32(&[1], [actual]), Tensor::from_f32(&[1], [expected]));
-        let result = OutputCheck::new("y", &[pair(10.0, 10.0), pair(1.0, 0.0)], Limit { metric: Metric::Noise, threshold: 0.2 });
+        let result =
+            OutputCheck::new("y", &[pair(10.0, 10.0), pair(1.0, 0.0)], Limit { metric: Metric::Noise, threshold: 0.2 });
         assert_eq!((result.error, result.snr_db, result.passed), (0.1, Some(20.0), true));
     }
 
@@ -163,7 +164,8 @@ mod tests {
     #[test]
     fn integers_must_be_equal() {
         let ids = |last| Tensor::from_integers(DType::Int64, &[2], [1000, last]);
-        let result = OutputCheck::new("y", &[(ids(1001), ids(1000))], Limit { metric: Metric::Mismatches, threshold: 0.0 });
+        let result =
+            OutputCheck::new("y", &[(ids(1001), ids(1000))], Limit { metric: Metric::Mismatches, threshold: 0.0 });
         assert_eq!((result.metric, result.error, result.passed), (Metric::Mismatches, 0.5, false));
     }
 }

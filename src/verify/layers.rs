@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use super::{Expected, reference::Reference};
 use crate::{
-    Drift, Encodings, Error, Event, Finding, InputShapes, Manifest, Precision, QuantizeSettings, Result, Session, Severity,
-    Soc, Tensor, Verification, VerifyOptions,
+    Drift, Encodings, Error, Event, Finding, InputShapes, Manifest, Precision, QuantizeSettings, Result, Session,
+    Severity, Soc, Tensor, Verification, VerifyOptions,
     artifact::{Artifact, Interface},
 };
 
@@ -47,17 +47,38 @@ pub(super) struct Twin {
 }
 
 impl Twin {
-    pub fn of(artifact: &Artifact, interface: &Interface, path: &Path, model: &Model, shapes: &InputShapes) -> Result<Self> {
+    pub fn of(
+        artifact: &Artifact,
+        interface: &Interface,
+        path: &Path,
+        model: &Model,
+        shapes: &InputShapes,
+    ) -> Result<Self> {
         let (Some(manifest), Some(record)) = (&artifact.manifest, artifact.record_of(interface)) else {
-            let message = format!("`{}` has no manifest, and --layers has to build it again to look inside", interface.path.display());
-            return Err(Error::bad_input("usage", message, "Compile the model with hexlift, and keep the files that it writes together."));
+            let message = format!(
+                "`{}` has no manifest, and --layers has to build it again to look inside",
+                interface.path.display()
+            );
+            return Err(Error::bad_input(
+                "usage",
+                message,
+                "Compile the model with hexlift, and keep the files that it writes together.",
+            ));
         };
         if FileDigest::of_file(path)? != record.source.digest {
-            let message = format!("--layers needs the model that the artifact was compiled from, and `{}` is another", path.display());
-            return Err(Error::refused("model-mismatch", message, format!("Pass `{}` as it was then, or compile again.", record.source.file)));
+            let message = format!(
+                "--layers needs the model that the artifact was compiled from, and `{}` is another",
+                path.display()
+            );
+            return Err(Error::refused(
+                "model-mismatch",
+                message,
+                format!("Pass `{}` as it was then, or compile again.", record.source.file),
+            ));
         }
-        let (soc, saved) = (Soc::find(&manifest.target.soc)?, Manifest::encodings_path(interface.path, &manifest.graphs, record));
-        let program = if manifest.target.precision == "fp16" && !saved.exists() {
+        let (soc, saved) =
+            (Soc::find(&manifest.target.soc)?, Manifest::encodings_path(interface.path, &manifest.graphs, record));
+        let program = if manifest.target.precision == "fp16" {
             Program::import(model, shapes)?.optimize()
         } else {
             let program = Program::import_encoded(model, shapes, Encodings::load(&saved)?)?;
@@ -69,25 +90,36 @@ impl Twin {
 }
 
 impl Session {
-    pub(super) fn compare_layers(&self, twin: Twin, expected: &Expected, options: &VerifyOptions, verification: &mut Verification) -> Result<()> {
+    pub(super) fn compare_layers(
+        &self,
+        twin: Twin,
+        expected: &Expected,
+        options: &VerifyOptions,
+        verification: &mut Verification,
+    ) -> Result<()> {
         let Twin { mut probe, soc, model, outputs } = twin;
         self.report(Event::Stage("Compiling a twin that shows its inner tensors"));
         let (trial, names) = (self.try_plan(probe.plan(), soc)?, probe.names());
-        let mut reference = Reference::start(self, &model, names.iter().filter(|it| !outputs.contains(it)).cloned().collect())?;
+        let mut reference =
+            Reference::start(self, &model, names.iter().filter(|it| !outputs.contains(it)).cloned().collect())?;
         for sample in &expected.samples.inputs {
             let on_cpu: HashMap<String, Tensor> = reference.run(sample)?.into_iter().collect();
             let on_npu = trial.run(self, std::slice::from_ref(sample), options.device.as_ref())?.remove(0);
-            let [inputs, actual] = [&sample[..], &on_npu[outputs.len()..]].map(|named| Vec::from_iter(named.iter().map(|it| it.1.clone())));
+            let [inputs, actual] = [&sample[..], &on_npu[outputs.len()..]]
+                .map(|named| Vec::from_iter(named.iter().map(|it| it.1.clone())));
             probe.add(&inputs, &actual, &Vec::from_iter(names.iter().map(|name| on_cpu[name].clone())))?;
         }
 
         let layers = probe.layers();
         let limit = |layer: &LayerError| options.tolerance.layer_limit(layer.precision);
         let drifts = |layer: &LayerError| layer.own.db() < limit(layer);
-        let noisiest = || layers.iter().min_by(|a, b| a.own.db().total_cmp(&b.own.db())).filter(|_| !verification.passed);
+        let noisiest =
+            || layers.iter().min_by(|a, b| a.own.db().total_cmp(&b.own.db())).filter(|_| !verification.passed);
         let culprit = match layers.iter().find(|layer| drifts(layer)) {
             Some(layer) => Some(finding(layer, "it is the first layer that drifts", limit(layer))),
-            None => noisiest().map(|layer| finding(layer, "no layer drifts by itself, but errors add up, and most come from here", limit(layer))),
+            None => noisiest().map(|layer| {
+                finding(layer, "no layer drifts by itself, but errors add up, and most come from here", limit(layer))
+            }),
         };
         let severity = if verification.passed { Severity::Warning } else { Severity::Error };
         verification.findings.splice(..0, culprit.map(|finding| finding.with_severity(severity)));

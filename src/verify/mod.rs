@@ -126,9 +126,11 @@ impl Session {
         let samples = self.samples_for(&Program::import(&model, &shapes)?, options.data.as_ref())?;
         let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
         let samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
-        let twin = options.layers.then(|| layers::Twin::of(&artifact, &interface, &path, &model, &shapes)).transpose()?;
+        let twin =
+            options.layers.then(|| layers::Twin::of(&artifact, &interface, &path, &model, &shapes)).transpose()?;
         let expected = self.run_reference(&path, samples)?;
-        let mut verification = self.compare(place, &interface, &expected, options.tolerance, artifact.precision(&interface))?;
+        let mut verification =
+            self.compare(place, &interface, &expected, options.tolerance, artifact.precision(&interface))?;
         match twin {
             Some(twin) => self.compare_layers(twin, &expected, options, &mut verification)?,
             None if artifact.manifest.is_some() => verification.point_to_layers(&options.artifact, &options.model),
@@ -173,7 +175,8 @@ impl Session {
             let pair = |(actual, expected): (&NamedTensors, &NamedTensors)| {
                 (actual[port].1.clone(), interface.outputs[port].as_reals(expected[index].1.clone()))
             };
-            let (pairs, name): (Vec<_>, _) = (actual.iter().zip(&expected.outputs).map(pair).collect(), &expected.outputs[0][index].0);
+            let (pairs, name): (Vec<_>, _) =
+                (actual.iter().zip(&expected.outputs).map(pair).collect(), &expected.outputs[0][index].0);
             tolerance.limits(precision, pairs[0].1.dtype().is_float()).into_iter().map(move |limit| {
                 let mut check = OutputCheck::new(name, &pairs, limit);
                 interface.name.clone_into(&mut check.graph);
@@ -201,7 +204,9 @@ impl Verification {
     /// Adds to each failure's fix the command that looks inside.
     pub(crate) fn point_to_layers(&mut self, artifact: &Path, model: &Path) {
         let [artifact, model] = [artifact, model].map(|path| hexlift_device::quote(&path.to_string_lossy()));
-        let advice = format!(" To find the layer at fault, run `hexlift verify {artifact} --against {model} --layers`, with any --input.");
+        let advice = format!(
+            " To find the layer at fault, run `hexlift verify {artifact} --against {model} --layers`, with any --input."
+        );
         self.findings.iter_mut().filter(|it| it.is_error()).for_each(|failure| failure.fix += &advice);
     }
 

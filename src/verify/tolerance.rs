@@ -47,7 +47,10 @@ impl Tolerance {
     pub(super) fn limits(self, precision: Precision, is_float: bool) -> Vec<Limit> {
         let defaults = defaults(precision);
         if !is_float {
-            return vec![Limit { metric: Metric::Mismatches, threshold: self.mismatches.unwrap_or(defaults.mismatches) }];
+            return vec![Limit {
+                metric: Metric::Mismatches,
+                threshold: self.mismatches.unwrap_or(defaults.mismatches),
+            }];
         }
         let snr_db = self.snr_db.or(defaults.snr_db.filter(|_| self.error.is_none()));
         let error = self.error.or(snr_db.is_none().then_some(FP16_ERROR));

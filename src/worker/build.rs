@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use hexlift_compiler::plan::{self, PlanNode, PlanTensor, Role};
-use hexlift_qnn::{Backend, ChannelScales, Quantization, GraphBuilder, GraphOptions, Node, Param, TensorId, TensorInfo, TensorRole};
+use hexlift_qnn::{
+    Backend, ChannelScales, GraphBuilder, GraphOptions, Node, Param, Quantization, TensorId, TensorInfo, TensorRole,
+};
 use hexlift_tensor::TensorType;
 
 use super::{

@@ -24,7 +24,8 @@ pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: 
         builder.commit_from_file(model)?
     } else {
         let folder = std::path::absolute(model)?.with_file_name("");
-        let builder = builder.with_config_entry("session.model_external_initializers_file_folder_path", folder.to_string_lossy());
+        let builder =
+            builder.with_config_entry("session.model_external_initializers_file_folder_path", folder.to_string_lossy());
         let contents = hexlift_onnx::with_outputs(&hexlift_tensor::map_file(model)?, inner);
         builder.map_err(|error| error.to_string())?.commit_from_memory(&contents)?
     };

@@ -8,6 +8,8 @@ use hexlift_onnx::GraphBuilder;
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
+use crate::support::Folder;
+
 /// `image[1, 3, 8, 8]` to `scores[1, 5]`.
 pub fn classifier() -> GraphBuilder {
     let mut g = GraphBuilder::new(20);
@@ -19,6 +21,37 @@ pub fn classifier() -> GraphBuilder {
     let scores = g.op("MatMul", [&x, &weights]);
     g.output("scores", &scores);
     g
+}
+
+/// `image[1, 3, 12, 12]` through the layers `conv0` to `conv3`, whose activations are `act0` to `act3`, to `scores[1, 10]`.
+pub fn tower() -> GraphBuilder {
+    let mut g = GraphBuilder::new(21);
+    let mut x = g.input("image", &[1, 3, 12, 12]);
+    for (layer, inputs) in [3, 8, 8, 8].into_iter().enumerate() {
+        let (kernel, bias) = (g.random_between(&[8, inputs, 3, 3], -0.25, 0.25), g.random(&[8]));
+        let sums =
+            g.node("Conv", [&x, &kernel, &bias]).named(&format!("conv{layer}")).attr("pads", [1, 1, 1, 1]).finish();
+        x = format!("act{layer}");
+        g.node("Relu", [&sums]).finish_as(&[&x]);
+    }
+    let (x, weights) = (g.op("Flatten", [&x]), g.random_between(&[1152, 10], -0.05, 0.05));
+    let scores = g.node("MatMul", [&x, &weights]).named("head").finish();
+    g.output("scores", &scores);
+    g
+}
+
+/// A folder with `model.onnx`, and eight samples for it in `data`.
+pub fn with_data(model: &GraphBuilder) -> Folder {
+    let (folder, mut dice) = (Folder::with_model(model), Seeded::new(0));
+    dice.graph.graph = model.graph.clone();
+    for index in 0..8 {
+        let sample = dice.sample();
+        folder.write_npz(
+            &format!("data/{index}.npz"),
+            &Vec::from_iter(sample.iter().map(|(name, it)| (name.as_str(), it.clone()))),
+        );
+    }
+    folder
 }
 
 /// Inputs and outputs of several types, named so that no sorting gives their order.

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use hexlift::{DType, Tensor};
+use hexlift::{DType, Precision, Tensor};
 use hexlift_onnx::GraphBuilder;
 
-use crate::{models::Seeded, rewrites::assert_rewrites_keep_result, support::assert_agrees};
+use crate::{
+    models::Seeded,
+    rewrites::assert_rewrites_keep_result,
+    support::{assert_agrees, assert_quantizes},
+};
 
 /// Adds some uses of operators, and returns their results.
 type Family = fn(&mut Seeded) -> Vec<String>;
@@ -26,11 +30,14 @@ macro_rules! families {
             let sample = g.sample();
             assert_rewrites_keep_result(&g, &sample);
             ["SM8450", "SM8750"].iter().for_each(|soc| assert_agrees(&g, soc, Some(sample.clone())));
+            assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 20.0);
+            assert_quantizes(&g, "SM8750", Precision::W8A16, &sample, 20.0);
+            assert_quantizes(&g, "QCS6490", Precision::W8A8, &sample, 12.0);
         })*
 
         #[test]
         fn every_operator_has_a_case() {
-            let nodes = [$(model($family)),*].into_iter().flat_map(|g| g.model().graph.nodes);
+            let nodes = [$(model($family),)* crate::qdq::every_operator()].into_iter().flat_map(|g| g.model().graph.nodes);
             let used: BTreeSet<String> = nodes.map(|node| node.op_type).collect();
             assert_eq!(Vec::from_iter(used), hexlift_compiler::supported_operators());
         }

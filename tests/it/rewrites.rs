@@ -3,24 +3,30 @@
 
 use std::f32::consts::SQRT_2;
 
-use hexlift::{DType, NamedTensors, Tensor};
+use hexlift::{DType, NamedTensors, Precision, Tensor};
 
 use crate::{
     models::{Seeded, import, signed},
-    support::{Folder, assert_agrees, session},
+    support::{Folder, assert_agrees, assert_quantizes, session},
 };
 
 /// The graphs for each rewrite. They are the outputs of one model, so that the libraries start only once.
 const CASES: usize = 12;
 
-/// Fails unless the graph gives ONNX Runtime's results, both as it was imported and after all rewrites.
+/// Fails unless the graph gives ONNX Runtime's results, as it was imported, after all rewrites, and in the fast kernels.
 #[track_caller]
 pub fn assert_rewrites_keep_result(g: &Seeded, sample: &NamedTensors) {
     let folder = Folder::with_model(g);
     let expected = session().run_on_cpu(&folder.path("model.onnx"), std::slice::from_ref(sample)).unwrap().remove(0);
     let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
-    for (stage, program) in [("imported", import(g)), ("rewritten", import(g).optimize())] {
-        for ((name, expected), actual) in expected.iter().zip(program.evaluate(&inputs).unwrap()) {
+    let (imported, rewritten) = (import(g), import(g).optimize());
+    let stages = [
+        ("imported", imported.evaluate(&inputs)),
+        ("rewritten", rewritten.evaluate(&inputs)),
+        ("simulated", rewritten.simulate(&inputs)),
+    ];
+    for (stage, outputs) in stages {
+        for ((name, expected), actual) in expected.iter().zip(outputs.unwrap()) {
             assert_eq!(actual.ty(), expected.ty(), "{stage}: {name}");
             // Erf is spelled out to within 0.0004.
             let limit = 5e-4 * f64::from(expected.largest_magnitude()).max(1.0);
@@ -40,6 +46,7 @@ fn check(name: &str, generate: fn(&mut Seeded) -> String) {
     assert!(applied >= CASES / 3, "it was applied {applied} times");
     let sample = g.sample();
     assert_rewrites_keep_result(&g, &sample);
+    assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 20.0);
     assert_agrees(&g, "SM8650", Some(sample));
 }
 
@@ -52,7 +59,9 @@ macro_rules! properties {
 
         #[test]
         fn every_rewrite_has_a_property() {
-            let mut tested = [$(stringify!($name).replace('_', "-")),*];
+            // These apply only in fixed point, and are tested with that.
+            let elsewhere = ["drop-quantized-nan-test", "fold-column-stride", "spell-out-steps"].map(String::from);
+            let mut tested = [&[$(stringify!($name).replace('_', "-")),*][..], &elsewhere].concat();
             tested.sort();
             assert_eq!(hexlift_compiler::rewrite_names(), tested);
         }

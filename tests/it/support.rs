@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hexlift::{CompileOptions, Compiled, Data, NamedTensors, Release, RunOptions, Session, Soc, Tensor};
+use hexlift::{CompileOptions, Compiled, Data, NamedTensors, Precision, Release, RunOptions, Session, Soc, Tensor};
 use hexlift_onnx::GraphBuilder;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -144,6 +144,20 @@ pub fn assert_agrees(model: &GraphBuilder, soc: &str, inputs: Option<NamedTensor
     assert!(failed.is_empty(), "{soc}: {failed:?}\n{}", crate::models::import(model).optimize().lower());
 }
 
+/// Fails unless the model, calibrated on this sample, has at least this signal-to-noise ratio on every float output.
+#[track_caller]
+pub fn assert_quantizes(model: &GraphBuilder, soc: &str, precision: Precision, sample: &NamedTensors, snr_db: f64) {
+    let folder = Folder::with_model(model);
+    let mut options = CompileOptions::new(folder.path("model.onnx"), Soc::find(soc).unwrap());
+    (options.output, options.quantize.precision) = (Some(folder.path("model.bin")), Some(precision));
+    (options.calibration, options.tolerance.snr_db) = (vec![Data::Samples(vec![sample.clone()])], Some(snr_db));
+    let compiled = session().compile(&options).unwrap_or_else(|error| panic!("{soc}, {precision}: {error}"));
+    let checks = compiled.verification.unwrap().outputs;
+    assert_eq!(checks.len(), model.graph.outputs.len());
+    let failed: Vec<_> = checks.iter().filter(|check| !check.passed).map(|it| (&it.name, it.error)).collect();
+    assert!(failed.is_empty(), "{soc}, {precision}: {failed:?}");
+}
+
 /// Waits for something that must come to pass. The limit only keeps a broken test from hanging.
 #[track_caller]
 pub fn wait_for<T>(mut found: impl FnMut() -> Option<T>) -> T {
@@ -174,6 +188,12 @@ impl Outcome {
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self}"))
+    }
+
+    /// The signal-to-noise ratio of the first output that a command with `--json` verified.
+    #[track_caller]
+    pub fn snr_db(&self) -> f64 {
+        self.json()["verification"]["outputs"][0]["snr_db"].as_f64().unwrap_or_else(|| panic!("{self}"))
     }
 
     /// The findings of a command that was given `--json`, each as its severity and code.

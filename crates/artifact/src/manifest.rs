@@ -128,7 +128,11 @@ impl Manifest {
     /// Where the encodings of a quantized graph lie: `model.bin.encodings`, with the graph's name if there are several.
     pub fn encodings_path(artifact: &Path, graphs: &[GraphRecord], graph: &GraphRecord) -> PathBuf {
         let name = graph.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        artifact.with_added_extension(if graphs.len() > 1 { format!("{name}.encodings") } else { "encodings".to_owned() })
+        artifact.with_added_extension(if graphs.len() > 1 {
+            format!("{name}.encodings")
+        } else {
+            "encodings".to_owned()
+        })
     }
 
     /// The manifest beside an artifact, if there is one.

@@ -39,16 +39,16 @@ use hexlift_onnx::Model;
 use hexlift_target::{Error, ErrorKind, Finding, Result};
 use hexlift_tensor::{Tensor, TensorType};
 
-use crate::{graph::Graph, import::Imported, ops::Op, quantize::Scheme};
 pub use crate::{
     encoding::Encodings,
-    quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
     graph::Origin,
     import::{InputShapes, supported_operators, unsupported_nodes},
     plan::Plan,
+    quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
     rewrite::rewrite_names,
     roles::InputRole,
 };
+use crate::{graph::Graph, import::Imported, ops::Op, quantize::Scheme};
 
 /// A named input or output of a model.
 #[derive(Clone, Debug, PartialEq, Eq)]

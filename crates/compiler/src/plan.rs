@@ -116,7 +116,9 @@ impl fmt::Display for Plan {
             PlanTensor { name, .. } => name.clone(),
         };
         let definition = |&index: &usize| match &self.tensors[index] {
-            PlanTensor { name, ty, quantization: Some(it), .. } => format!("{name}: ({ty} - {}) * {:?}", it.zero_point, it.scales[0]),
+            PlanTensor { name, ty, quantization: Some(it), .. } => {
+                format!("{name}: ({ty} - {}) * {:?}", it.zero_point, it.scales[0])
+            }
             PlanTensor { name, ty, .. } => format!("{name}: {ty}"),
         };
         self.inputs.iter().try_for_each(|(_, index)| writeln!(f, "{}", definition(index)))?;

@@ -64,7 +64,8 @@ impl proto::Tensor {
         let mut bytes = self.raw_data.clone().unwrap_or_else(|| self.typed_field(ty.dtype).into());
         let found = bytes.len();
         if four_bit_holder(self.data_type).is_some() {
-            let widen = |high: u8| if self.data_type == INT4 { (high.cast_signed() >> 4).cast_unsigned() } else { high >> 4 };
+            let widen =
+                |high: u8| if self.data_type == INT4 { (high.cast_signed() >> 4).cast_unsigned() } else { high >> 4 };
             let count = if stored_bytes(self) == Some(found) { ty.elements() } else { usize::MAX };
             bytes = bytes.iter().flat_map(|&pair| [widen(pair << 4), widen(pair)]).take(count).collect();
         }

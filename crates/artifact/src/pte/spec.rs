@@ -61,7 +61,13 @@ pub(super) fn read(bytes: &[u8], wrapping: Wrapping) -> Result<Spec, Malformed> 
 }
 
 /// The runtime reads this without checking it, and crashes if a table or string that it expects is absent.
-pub(super) fn write(soc: &Soc, graph_names: Vec<String>, shares_weights: bool, uses_fp16: bool, layout: PteLayout) -> Vec<u8> {
+pub(super) fn write(
+    soc: &Soc,
+    graph_names: Vec<String>,
+    shares_weights: bool,
+    uses_fp16: bool,
+    layout: PteLayout,
+) -> Vec<u8> {
     use Field::{Table, Tables, Text, Texts, U8, U32};
     const HTP: u32 = 2;
     const BURST_MODE: (u16, Field) = (1, U32(2));

@@ -1,7 +1,7 @@
 //! Kernels for matrix products, convolutions and pools.
 
 use hexlift_tensor::Tensor;
-use ndarray::{ArrayBase, Ix2, RawData, ArrayView2, ArrayViewMut2, Axis, Slice, linalg::general_mat_mul};
+use ndarray::{ArrayBase, ArrayView2, ArrayViewMut2, Axis, Ix2, RawData, Slice, linalg::general_mat_mul};
 
 use crate::ops::{Conv, ConvTranspose, Pool, Pooling, Window, WindowAxis};
 
@@ -36,7 +36,8 @@ pub(super) fn linear(operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
 
 pub(super) fn matmul(operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
     let batch = shape.len() - 2;
-    let [a, b] = [0, 1].map(|i| operands[i].broadcast(&[&shape[..batch], &operands[i].shape()[batch..]].concat()).floats());
+    let [a, b] =
+        [0, 1].map(|i| operands[i].broadcast(&[&shape[..batch], &operands[i].shape()[batch..]].concat()).floats());
     let (rows, inner, columns) = (shape[batch], channels(operands[0].shape()), channels(shape));
     let mut sums = vec![0.0; shape.iter().product()];
     for ((a, b), sums) in a.chunks(rows * inner).zip(b.chunks(inner * columns)).zip(sums.chunks_mut(rows * columns)) {
@@ -53,7 +54,8 @@ fn pixels(window: &Window, places: &[usize], image: &[usize]) -> Vec<Option<u32>
         let mut longer = Vec::with_capacity(table.len() * count * axis.kernel);
         for outer in table.chunks(taps) {
             for place in 0..count {
-                let along = |start: Option<u32>, tap| Some(start? * size as u32 + axis.position(place, tap, size)? as u32);
+                let along =
+                    |start: Option<u32>, tap| Some(start? * size as u32 + axis.position(place, tap, size)? as u32);
                 outer.iter().for_each(|&start| longer.extend((0..axis.kernel).map(|tap| along(start, tap))));
             }
         }
@@ -65,7 +67,8 @@ fn pixels(window: &Window, places: &[usize], image: &[usize]) -> Vec<Option<u32>
 pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
     /// The windows of this many places are gathered for one product.
     const PLACES: usize = 512;
-    let (inputs, outputs, taps) = (channels(operands[0].shape()), channels(shape), conv.window.kernel().iter().product());
+    let (inputs, outputs, taps) =
+        (channels(operands[0].shape()), channels(shape), conv.window.kernel().iter().product());
     if conv.groups == 1 && conv.window.0.iter().all(|axis| *axis == WindowAxis::POINT) {
         return linear(operands, shape);
     }
@@ -74,7 +77,9 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32
     let pixel = |index: u32| &image[index as usize * inputs..][..inputs];
     if conv.groups == inputs && inputs == outputs {
         for (sums, seen) in sums.chunks_mut(outputs).zip(table.chunks(taps)) {
-            for (weights, x) in weights.chunks(outputs).zip(seen).filter_map(|(weights, at)| Some((weights, pixel((*at)?)))) {
+            for (weights, x) in
+                weights.chunks(outputs).zip(seen).filter_map(|(weights, at)| Some((weights, pixel((*at)?))))
+            {
                 sums.iter_mut().zip(x.iter().zip(weights)).for_each(|(sum, (x, weight))| *sum += x * weight);
             }
         }
@@ -99,16 +104,20 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32
 }
 
 pub(super) fn conv_transpose(conv: &ConvTranspose, operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
-    let (inputs, outputs, taps) = (channels(operands[0].shape()), channels(shape), conv.window.kernel().iter().product());
+    let (inputs, outputs, taps) =
+        (channels(operands[0].shape()), channels(shape), conv.window.kernel().iter().product());
     let (image, weights, mut sums) = (operands[0].floats(), operands[1].floats(), filled_with(&operands[2], shape));
     let (table, depth) = (pixels(&conv.window, operands[0].shape(), shape), inputs / conv.groups);
     let mut terms = vec![0.0; image.len() / inputs * outputs];
     for (tap, weights) in weights.chunks(depth * outputs).enumerate() {
         for group in 0..conv.groups {
-            let [x, weights] = [matrix(&image, inputs), matrix(weights, outputs)].map(|it| group_of(it, group, conv.groups));
+            let [x, weights] =
+                [matrix(&image, inputs), matrix(weights, outputs)].map(|it| group_of(it, group, conv.groups));
             general_mat_mul(1.0, &x, &weights, 0.0, &mut group_of(matrix_mut(&mut terms, outputs), group, conv.groups));
         }
-        for (terms, at) in terms.chunks(outputs).zip(table.chunks(taps)).filter_map(|(terms, at)| Some((terms, at[tap]?))) {
+        for (terms, at) in
+            terms.chunks(outputs).zip(table.chunks(taps)).filter_map(|(terms, at)| Some((terms, at[tap]?)))
+        {
             sums[at as usize * outputs..].iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
         }
     }

@@ -50,6 +50,7 @@ impl Graph {
             Op::Binary(binary) => elementwise::binary(*binary, operands, &ty.shape),
             Op::Unary(unary) => elementwise::unary(*unary, &operands[0]),
             Op::Softmax(softmax) => elementwise::softmax(*softmax, &operands[0]),
+            Op::Normalize(normalize) => elementwise::normalize(*normalize, operands),
             Op::Conv(conv) => Some(layers::conv(conv, operands, &ty.shape)),
             Op::ConvTranspose(conv) => Some(layers::conv_transpose(conv, operands, &ty.shape)),
             Op::Linear(_) => Some(layers::linear(operands, &ty.shape)),

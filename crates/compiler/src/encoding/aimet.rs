@@ -126,7 +126,8 @@ fn version_2(item: &Value) -> Result<Option<Numbers>> {
         return Ok(None);
     }
     let bits = dtype.trim_start_matches('u').strip_prefix("int").and_then(|bits| bits.parse().ok());
-    let bits: u8 = bits.filter(|bits| (1..=32).contains(bits)).ok_or(format!("has the type {dtype}, which the NPU lacks"))?;
+    let bits: u8 =
+        bits.filter(|bits| (1..=32).contains(bits)).ok_or(format!("has the type {dtype}, which the NPU lacks"))?;
     let lowest = if dtype.starts_with('u') { 0 } else { -(1_i64 << (bits - 1)) };
     let zero_points = Some(integers(item, "y_zero_point")?).filter(|it| !it.is_empty()).unwrap_or(vec![0]);
     let is_lpbq = !item["per_block_int_scale"].is_null();

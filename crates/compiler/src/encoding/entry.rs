@@ -40,7 +40,12 @@ pub(crate) struct Layout {
 
 impl From<Fixed> for Numbers {
     fn from(fixed: Fixed) -> Self {
-        Self { bits: fixed.bits, scales: vec![fixed.scale()], zero_points: vec![fixed.zero_point.into()], ..Self::default() }
+        Self {
+            bits: fixed.bits,
+            scales: vec![fixed.scale()],
+            zero_points: vec![fixed.zero_point.into()],
+            ..Self::default()
+        }
     }
 }
 
@@ -80,13 +85,19 @@ impl Numbers {
     /// The grid of a constant. `layer_axes` are those of its output and input channels, if it is a layer's weights.
     pub fn as_grid(&self, shape: &[usize], layer_axes: Option<[usize; 2]>) -> Option<Grid> {
         let Layout { axis, block_size } = self.layout;
-        let named = axis.map(|axis| usize::try_from(if axis < 0 { axis + shape.len() as i64 } else { axis }).unwrap_or(usize::MAX));
+        let named = axis
+            .map(|axis| usize::try_from(if axis < 0 { axis + shape.len() as i64 } else { axis }).unwrap_or(usize::MAX));
         let lay = |numbers: Vec<f32>, block_size: Option<usize>, named: Option<usize>| {
             let flat = Tensor::from_vec(&[numbers.len()], numbers);
             let Some(block_size) = block_size.filter(|_| flat.shape() != [1]) else {
                 let mut fitting = (0..shape.len()).filter(|&axis| [shape[axis]] == flat.shape());
                 let only_fit = fitting.next().filter(|_| fitting.next().is_none());
-                return spread(&flat, shape, named.or(layer_axes.map(|it| it[0])).or(only_fit).unwrap_or(usize::MAX), None);
+                return spread(
+                    &flat,
+                    shape,
+                    named.or(layer_axes.map(|it| it[0])).or(only_fit).unwrap_or(usize::MAX),
+                    None,
+                );
             };
             let axis = named.or(layer_axes.map(|it| it[1]))?;
             let mut blocks = shape.to_vec();
@@ -98,15 +109,26 @@ impl Numbers {
             let channels = layer_axes?[0];
             let sizes = [*blocks.get(channels)?, blocks[axis]];
             let table = (channels != axis && [sizes[0] * sizes[1]] == flat.shape()).then(|| flat.reshape(&sizes))?;
-            let table = if named.is_some() && axis < channels { flat } else if axis < channels { table.permute(&[1, 0]) } else { table };
-            let kept: Vec<_> = (0..shape.len()).map(|it| if it == channels || it == axis { blocks[it] } else { 1 }).collect();
+            let table = if named.is_some() && axis < channels {
+                flat
+            } else if axis < channels {
+                table.permute(&[1, 0])
+            } else {
+                table
+            };
+            let kept: Vec<_> =
+                (0..shape.len()).map(|it| if it == channels || it == axis { blocks[it] } else { 1 }).collect();
             spread(&table.reshape(&kept), shape, axis, Some(block_size))
         };
         Some(Grid {
             bits: self.bits,
             scales: lay(self.scales.clone(), block_size, named)?,
             zero_points: lay(self.zero_points.iter().map(|&it| it as f32).collect(), block_size, named)?,
-            base_scales: if self.base_scales.is_empty() { None } else { Some(lay(self.base_scales.clone(), None, None)?) },
+            base_scales: if self.base_scales.is_empty() {
+                None
+            } else {
+                Some(lay(self.base_scales.clone(), None, None)?)
+            },
         })
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Entry, aimet};
+use crate::Precision;
 
 /// A large language model with a scale for each block takes about half of this.
 const MAX_FILE_BYTES: usize = 2 << 30;
@@ -17,6 +18,8 @@ const MAX_FILE_BYTES: usize = 2 << 30;
 #[serde(deny_unknown_fields)]
 pub struct Encodings {
     hexlift_encodings_version: u32,
+    /// What was asked for, on which some rewrites depend.
+    pub(crate) precision: Option<Precision>,
     /// Whether weights were moved between layers before the ranges were taken.
     pub(crate) equalized: bool,
     /// Whether the inputs and outputs are quantized too.
@@ -46,7 +49,8 @@ impl Encodings {
             return Err(unreadable("is over the limit of 2 GiB".to_owned()));
         }
         let json = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
-        let file: Value = serde_json::from_slice(json).map_err(|error| unreadable(format!("is not JSON in UTF-8: {error}")))?;
+        let file: Value =
+            serde_json::from_slice(json).map_err(|error| unreadable(format!("is not JSON in UTF-8: {error}")))?;
         let mut encodings = match file["hexlift_encodings_version"].as_u64() {
             None => Self { given: aimet::read(&file).map_err(unreadable)?, ..Self::default() },
             Some(newer) if newer > Self::FORMAT_VERSION.into() => {
@@ -82,14 +86,15 @@ impl Encodings {
             let line = |entry| format!("\n    {}", serde_json::to_string(entry).expect("it has only plain fields"));
             entries.iter().map(line).collect::<Vec<_>>().join(",")
         };
-        format!(
-            "{{\n  \"hexlift_encodings_version\": {},\n  \"equalized\": {},\n  \"quantized_io\": {},\n  \"given\": [{}\n  ],\n  \"chosen\": [{}\n  ]\n}}\n",
-            Self::FORMAT_VERSION,
-            self.equalized,
-            self.quantized_io,
-            list(&self.given),
-            list(&self.chosen)
-        )
+        let fields = [
+            ("hexlift_encodings_version", Self::FORMAT_VERSION.to_string()),
+            ("precision", serde_json::json!(self.precision).to_string()),
+            ("equalized", self.equalized.to_string()),
+            ("quantized_io", self.quantized_io.to_string()),
+            ("given", format!("[{}\n  ]", list(&self.given))),
+            ("chosen", format!("[{}\n  ]", list(&self.chosen))),
+        ];
+        format!("{{\n{}\n}}\n", fields.map(|(key, value)| format!("  \"{key}\": {value}")).join(",\n"))
     }
 
     /// A warning for names that match no tensor, or an error if that is half of them.
@@ -103,12 +108,15 @@ impl Encodings {
             let shown: Vec<_> = evidence.take(5).map(|name| format!("`{name}`")).collect();
             Err(mismatch(format!("{message}, such as {}", shown.join(", "))))
         } else {
-            Ok(Some(Finding::warning("encodings-mismatch", message, MISMATCH_FIX).with_evidence(Vec::from_iter(evidence))))
+            Ok(Some(
+                Finding::warning("encodings-mismatch", message, MISMATCH_FIX).with_evidence(Vec::from_iter(evidence)),
+            ))
         }
     }
 }
 
-const MISMATCH_FIX: &str = "Pass the model that was exported with these encodings, before any tool renamed its tensors.";
+const MISMATCH_FIX: &str =
+    "Pass the model that was exported with these encodings, before any tool renamed its tensors.";
 
 pub(crate) fn mismatch(message: String) -> Error {
     Error::bad_input("encodings-mismatch", message, MISMATCH_FIX)
@@ -121,6 +129,7 @@ mod tests {
     /// Users keep these files. This text must go on parsing, whatever the format becomes.
     const FORMAT_1: &str = r#"{
   "hexlift_encodings_version": 1,
+  "precision": "w8a8",
   "equalized": true,
   "quantized_io": false,
   "given": [

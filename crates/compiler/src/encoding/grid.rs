@@ -53,7 +53,12 @@ fn uniform(numbers: &Tensor) -> Option<f32> {
 impl Grid {
     pub fn try_map<E>(&self, rearrange: impl Fn(&Tensor) -> Result<Tensor, E>) -> Result<Self, E> {
         let base_scales = self.base_scales.as_ref().map(&rearrange).transpose()?;
-        Ok(Self { bits: self.bits, scales: rearrange(&self.scales)?, zero_points: rearrange(&self.zero_points)?, base_scales })
+        Ok(Self {
+            bits: self.bits,
+            scales: rearrange(&self.scales)?,
+            zero_points: rearrange(&self.zero_points)?,
+            base_scales,
+        })
     }
 
     /// The grid of the constant times a positive factor for each position of its last axis.

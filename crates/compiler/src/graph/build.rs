@@ -6,8 +6,8 @@ use super::{Graph, Value, check_size};
 use crate::{
     encoding::Fixed,
     ops::{
-        Binary, Cast, Concat, Gather, Margin, Norm, Normalize, Pad, PadMode, Quantize, Real, Reduce, Reduction, Repeat, Reshape,
-        Select, Slice, Span, Transpose, Unary, inverse,
+        Binary, Cast, Concat, Gather, Margin, Norm, Normalize, Pad, PadMode, Quantize, Real, Reduce, Reduction, Repeat,
+        Reshape, Select, Slice, Span, Transpose, Unary, inverse,
     },
     refusal::{Result, ensure},
 };

@@ -75,8 +75,8 @@ pub(crate) struct Graph {
     outputs: Vec<(String, Value)>,
     /// New nodes are attributed to this ONNX node.
     pub current_origin: Arc<Origin>,
-    /// Whether no value will be held in fp16, so that what only fp16 needs can be left out.
-    pub is_fixed_point: bool,
+    /// The bits that most activations will have, if none will be held in fp16. Some rewrites depend on it.
+    pub fixed_point_bits: Option<u8>,
 }
 
 impl Graph {
@@ -249,7 +249,7 @@ impl Graph {
 
     /// Copies the live part of the graph. `replace` sees each copied value, and returns it or an equal one.
     pub fn rebuild(&self, mut replace: impl FnMut(&mut Self, Value) -> Value) -> Self {
-        let mut new = Self { is_fixed_point: self.is_fixed_point, ..Self::default() };
+        let mut new = Self { fixed_point_bits: self.fixed_point_bits, ..Self::default() };
         let mut copies = vec![Value(0); self.nodes.len()];
         for (name, input) in &self.inputs {
             new.current_origin = self.origin(*input).clone();

@@ -62,8 +62,13 @@ impl<'a> Given<'a> {
             return Ok(g.quantize(value, fixed).expect("it is a float"));
         };
         let grid = numbers.as_grid(tensor.shape(), self.layer_axes(name, g.rank(value))).ok_or_else(|| {
-            let blocks = if numbers.layout.block_size.is_none() { " (version 0.6.1 cannot describe blocks)" } else { "" };
-            misfit(format!("has {} scales, which do not fit its shape {:?}{blocks}", numbers.scales.len(), tensor.shape()))
+            let blocks =
+                if numbers.layout.block_size.is_none() { " (version 0.6.1 cannot describe blocks)" } else { "" };
+            misfit(format!(
+                "has {} scales, which do not fit its shape {:?}{blocks}",
+                numbers.scales.len(),
+                tensor.shape()
+            ))
         })?;
         Ok(g.constant_on(tensor, Some(grid).filter(|grid| grid.bits <= Numbers::MOST_BITS)))
     }
@@ -71,7 +76,8 @@ impl<'a> Given<'a> {
     /// The axes of the output and the input channels, if this is a layer's weights.
     fn layer_axes(&self, name: &str, rank: usize) -> Option<[usize; 2]> {
         let node = self.layers.get(name).filter(|_| rank >= 2)?;
-        let is_transposed = node.attributes.iter().any(|it| it.name == "transB" && it.int.is_some_and(|flag| flag != 0));
+        let is_transposed =
+            node.attributes.iter().any(|it| it.name == "transB" && it.int.is_some_and(|flag| flag != 0));
         match node.op_type.as_str() {
             "Conv" => Some([0, 1]),
             "Gemm" if is_transposed => Some([0, 1]),

@@ -169,7 +169,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn check_all_read(&self) -> Result<()> {
-        let attributes = self.proto.attributes.iter().zip(self.attributes_read.iter()).filter(|(_, is_read)| !is_read.get());
+        let attributes =
+            self.proto.attributes.iter().zip(self.attributes_read.iter()).filter(|(_, is_read)| !is_read.get());
         let inputs = self
             .proto
             .inputs

@@ -36,7 +36,10 @@ impl Call {
     }
 
     pub(super) fn arranged(&self, position: usize, constant: &Tensor) -> Tensor {
-        self.arrange.as_ref().filter(|_| position > 0).map_or_else(|| constant.clone(), |arrange| arrange(position, constant))
+        self.arrange
+            .as_ref()
+            .filter(|_| position > 0)
+            .map_or_else(|| constant.clone(), |arrange| arrange(position, constant))
     }
 
     pub fn flag(self, name: &str, value: bool) -> Self {

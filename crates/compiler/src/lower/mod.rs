@@ -3,6 +3,7 @@
 //! Inside the plan floats are fp16 or fixed point, and integers int32. Conversions at the edges keep the model's own types.
 
 mod call;
+mod cast;
 mod fixed;
 mod ports;
 mod precision;
@@ -20,10 +21,10 @@ use self::precision::{check_constant, check_wrapping, npu_dtype};
 use crate::{
     Origin,
     encoding::{Fixed, Range},
-    quantize::{Operand, Scheme},
     graph::{Graph, Source, Value},
     ops::{Op, Unary},
     plan::{Plan, PlanNode, PlanTensor, Role},
+    quantize::{Operand, Scheme},
     refusal::{MOVE_OUT, Refusal, Result},
 };
 
@@ -103,6 +104,11 @@ impl Lowering<'_> {
         if only_converts {
             return Ok(self.converted(self.tensors[&operands[0]], held));
         }
+        match (op, held, self.held(operands[0])) {
+            (Op::Cast(_), Some(held), _) => return self.cast_to_fixed(self.tensors[&operands[0]], held),
+            (Op::Cast(_), None, Some(held)) => return self.cast_from_fixed(self.tensors[&operands[0]], held),
+            _ => {}
+        }
         let rank = types.iter().map(|it| it.rank()).fold(ty.rank(), usize::max);
         if rank > MAX_RANK && !matches!(op, Op::Reshape(_)) {
             let reason = format!("it needs {rank} axes, and the NPU has {MAX_RANK}");
@@ -115,7 +121,8 @@ impl Lowering<'_> {
             _ => self.operand(operand, position, &call),
         };
         let inputs = operands.iter().enumerate().map(operand).collect::<Result<_>>()?;
-        let (shape, written) = (call.result_shape.clone().unwrap_or_else(|| ty.shape.clone()), kernel.and_then(|it| it.result));
+        let (shape, written) =
+            (call.result_shape.clone().unwrap_or_else(|| ty.shape.clone()), kernel.and_then(|it| it.result));
         let mut result = self.internal(ty.dtype, &shape, written);
         self.node(call, inputs, result);
         if shape != ty.shape {
@@ -133,7 +140,8 @@ impl Lowering<'_> {
             }
             return Ok(self.converted(self.tensors[&value], None));
         };
-        let tensor = call.arranged(position, &self.graph.grid(value).map_or_else(|| tensor.clone(), |it| it.round(tensor)));
+        let tensor =
+            call.arranged(position, &self.graph.grid(value).map_or_else(|| tensor.clone(), |it| it.round(tensor)));
         if let Some(&index) = self.constants.get(&tensor.view_key()) {
             return Ok(index);
         }

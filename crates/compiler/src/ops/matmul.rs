@@ -73,7 +73,9 @@ impl Operation for Linear {
 
     fn lower(&self, _: &[&TensorType], output: &TensorType) -> Result<Call> {
         let features = output.shape[output.rank() - 1];
-        let call = Call::new("FullyConnected").with_channels_first().giving_shape(vec![output.elements() / features, features]);
+        let call = Call::new("FullyConnected")
+            .with_channels_first()
+            .giving_shape(vec![output.elements() / features, features]);
         Ok(call
             .arranging_weights(|operand, tensor| if operand == 1 { tensor.permute(&[1, 0]) } else { tensor.clone() }))
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use hexlift_target::{Error, ErrorKind, Finding, Result};
 
 use super::{
-    Choice, Chip, Quantizer, RangeMethod,
+    Chip, Choice, Quantizer, RangeMethod,
     bounds::{bounds, limits},
     observe::HIGHEST_MASK,
     ranges,
@@ -52,7 +52,13 @@ impl Quantizer {
                         let range = self.calibrated_range(value, extremes, bits, outputs.contains(&value));
                         let is_masked = reachable[&value].low <= HIGHEST_MASK;
                         // The steps that 16 bits have to spare also keep masks at a distance from unseen scores.
-                        let low = if is_masked && bits > 8 { extremes.low - 16.0 } else if is_masked { extremes.low } else { range.low };
+                        let low = if is_masked && bits > 8 {
+                            extremes.low - 16.0
+                        } else if is_masked {
+                            extremes.low
+                        } else {
+                            range.low
+                        };
                         Some(Fixed::covering(Range::new(low, range.high), bits))
                     };
                     let found = chosen.or_else(|| self.implied(value, bits, held)).or_else(seen);
@@ -70,7 +76,8 @@ impl Quantizer {
                 encodings.insert(value, fixed);
             }
         }
-        let held = self.ties.values().filter_map(|(_, value)| Some((value, *encodings.get(&self.ties.leader(value)?)?)));
+        let held =
+            self.ties.values().filter_map(|(_, value)| Some((value, *encodings.get(&self.ties.leader(value)?)?)));
         Ok(Activations { held: held.collect(), derived })
     }
 
@@ -83,7 +90,8 @@ impl Quantizer {
             let given = g.grid(operands[0]).and_then(|grid| grid.as_fixed()).filter(|it| it.bits.is_multiple_of(8));
             return given.or_else(|| Some(Fixed::covering(Range::of_tensor(table), bits)));
         }
-        let mut live = operands.iter().filter(|it| g.tensor(**it).is_none() && g.dtype(**it).is_float()).map(|it| held(*it));
+        let mut live =
+            operands.iter().filter(|it| g.tensor(**it).is_none() && g.dtype(**it).is_float()).map(|it| held(*it));
         if is_calibrated {
             return required_encoding(op, bits);
         }

@@ -12,7 +12,8 @@ use crate::{
 pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option<Range>) -> Option<Range> {
     let (op, operands) = (g.op(value)?, g.operands(value));
     let operand = |index: usize| g.tensor(operands[index]).map(Range::of_tensor).or_else(|| range_of(operands[index]));
-    let union = |from: usize| (from..operands.len()).try_fold(Range::EMPTY, |all, index| Some(all.union(operand(index)?)));
+    let union =
+        |from: usize| (from..operands.len()).try_fold(Range::EMPTY, |all, index| Some(all.union(operand(index)?)));
     let shrinkage = (g.ty(operands[0]).elements() / g.ty(value).elements()) as f32;
     let range = match op {
         Op::Cast(_) if g.dtype(operands[0]) == DType::Bool => Range::new(0.0, 1.0),
@@ -68,6 +69,7 @@ pub(super) fn of_pair(op: Binary, a: Range, b: Range) -> Option<Range> {
         Binary::Pow => a.low < 0.0,
         _ => false,
     };
-    let corners = [a.low, a.high, a.clamp(0.0)].map(|a| [b.low, b.high].map(|b| op.on_floats(a.into(), b.into()) as f32));
+    let corners =
+        [a.low, a.high, a.clamp(0.0)].map(|a| [b.low, b.high].map(|b| op.on_floats(a.into(), b.into()) as f32));
     (!has_pole).then(|| Range::of(corners.as_flattened()))
 }

@@ -51,14 +51,16 @@ pub(super) fn equalize(graph: &Graph) -> Graph {
     let readers = live.iter().copied().collect();
     let mut constants: HashMap<Value, [Tensor; 2]> = HashMap::new();
     let times = |x: &Tensor, factors: &Tensor| {
-        let products = x.floats().iter().zip(factors.broadcast(x.shape()).floats().iter()).map(|(x, it)| x * it).collect();
+        let products =
+            x.floats().iter().zip(factors.broadcast(x.shape()).floats().iter()).map(|(x, it)| x * it).collect();
         Tensor::from_vec(x.shape(), products).cast(x.dtype())
     };
     for &(second, _) in &live {
         let Some(chain) = chain_before(&graph, second, &readers) else { continue };
         let first = chain[chain.len() - 1];
         let [[made, bias], [read, second_bias]] = [first, second].map(|layer| {
-            let own = || [1, 2].map(|index| graph.tensor(graph.operands(layer)[index]).expect("it is a constant").clone());
+            let own =
+                || [1, 2].map(|index| graph.tensor(graph.operands(layer)[index]).expect("it is a constant").clone());
             constants.remove(&layer).unwrap_or_else(own)
         });
         let factors = factors(&made, &read);
@@ -76,8 +78,11 @@ pub(super) fn equalize(graph: &Graph) -> Graph {
     // The copy visits the live values in the same order.
     let mut originals = live.into_iter();
     graph.rebuild(|g, copy| {
-        let Some([weights, bias]) = originals.next().and_then(|(original, _)| constants.remove(&original)) else { return copy };
-        let (op, operands) = (g.op(copy).expect("it is a layer").clone(), [g.operands(copy)[0], g.constant(weights), g.constant(bias)]);
+        let Some([weights, bias]) = originals.next().and_then(|(original, _)| constants.remove(&original)) else {
+            return copy;
+        };
+        let (op, operands) =
+            (g.op(copy).expect("it is a layer").clone(), [g.operands(copy)[0], g.constant(weights), g.constant(bias)]);
         g.apply(op, &operands).expect("the constants kept their types")
     })
 }

@@ -20,12 +20,22 @@ type Side = Vec<(f64, f64, f64)>;
 
 impl Histogram {
     pub fn of(numbers: &[f32]) -> Self {
-        let mut counts = Box::new([0; 2 * BINS]);
-        for bits in numbers.iter().map(|x| x.to_bits()) {
-            let bin = (((bits << 1) >> (SHIFT + 1)).saturating_sub(FIRST) as usize).min(BINS - 1);
-            counts[(bits >> 31) as usize * BINS + bin] += 1;
+        // Neighbours often fall into one bin, and counting them in separate tables lets the increments overlap.
+        const TABLES: usize = 4;
+        let bin = |x: &f32| {
+            let (sign, magnitude) = ((x.to_bits() >> 31) as i16, ((x.to_bits() << 1) >> (SHIFT + 1)) as i16);
+            sign * BINS as i16 + (magnitude - FIRST as i16).clamp(0, BINS as i16 - 1)
+        };
+        let (mut tables, mut bins) = (vec![[0_u32; 2 * BINS]; TABLES], Vec::new());
+        for block in numbers.chunks(1024) {
+            bins.clear();
+            bins.extend(block.iter().map(bin));
+            bins.resize(block.len().next_multiple_of(TABLES), 0);
+            for run in bins.as_chunks::<TABLES>().0 {
+                tables[..TABLES].iter_mut().zip(run).for_each(|(table, &bin)| table[bin as usize % (2 * BINS)] += 1);
+            }
         }
-        Self(counts)
+        Self(Box::new(std::array::from_fn(|bin| tables.iter().map(|table| u64::from(table[bin])).sum())))
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -82,7 +92,9 @@ fn least_error(sides: &[Side; 2], limits: [f64; 2], bits: u8) -> [f64; 2] {
     let count: f64 = sides.iter().flatten().map(|bin| bin.2).sum();
     let rounding = |width: f64| count * (width / f64::from(bits).exp2()).powi(2) / 12.0;
     let (lows, highs) = (candidates(0), candidates(1));
-    let pairs = lows.iter().flat_map(|low| highs.iter().map(|high| ([low.0, high.0], low.1 + high.1 + rounding(low.0 + high.0))));
+    let pairs = lows
+        .iter()
+        .flat_map(|low| highs.iter().map(|high| ([low.0, high.0], low.1 + high.1 + rounding(low.0 + high.0))));
     pairs.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(limits, |(ends, _)| ends)
 }
 

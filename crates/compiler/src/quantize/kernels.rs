@@ -13,14 +13,15 @@ use super::{
 use crate::{
     encoding::{Fixed, Range},
     graph::{Graph, Value},
-    ops::{Binary, Op},
+    ops::{Binary, Op, Unary},
 };
 
 /// The bits in which an operator computes, unless it does so in fp16 or on integers.
 pub(super) fn width(g: &Graph, held: &HashMap<Value, Fixed>, value: Value) -> Option<u8> {
     let is_live_float = |it: &Value| g.dtype(*it).is_float() && g.tensor(*it).is_none();
     let mut widths = Vec::new();
-    for (index, tensor) in [&value].into_iter().chain(g.operands(value)).enumerate().filter(|(_, it)| is_live_float(it)) {
+    for (index, tensor) in [&value].into_iter().chain(g.operands(value)).enumerate().filter(|(_, it)| is_live_float(it))
+    {
         let bits = held.get(tensor)?.bits;
         // A product takes its second factor in any width.
         widths.extend((index != 2 || !matches!(g.op(value), Some(Op::MatMul(_)))).then_some(bits));
@@ -32,8 +33,15 @@ pub(super) fn width(g: &Graph, held: &HashMap<Value, Fixed>, value: Value) -> Op
 pub(super) fn kernel(g: &Graph, held: &HashMap<Value, Fixed>, value: Value, bits: u8, chip: Chip) -> Kernel {
     let (op, operands) = (g.op(value).expect("it has a width"), g.operands(value));
     let at_width = |it: &Value| held.get(it).map(|fixed| fixed.with_bits(bits));
-    let result = at_width(&value).map(|fixed| required_encoding(op, bits).unwrap_or(fixed));
     let range_of = |it: Value| g.tensor(it).map_or_else(|| held[&it].range(), Range::of_tensor);
+    let result = at_width(&value).map(|fixed| match op {
+        // In 16 bits it gives zeros unless the result can hold the logarithm of every step.
+        Op::Unary(Unary::Log) if bits > 8 => {
+            let x = held[&operands[0]].with_bits(bits);
+            Fixed::covering(Range::new(x.scale().ln(), x.range().high.max(1.0).ln()), bits)
+        }
+        _ => required_encoding(op, bits).unwrap_or(fixed),
+    });
     let operand = |(index, &source): (usize, &Value)| {
         if !g.dtype(source).is_float() || (op.has_weights() && index > 0) {
             return Operand::Plain;
@@ -43,8 +51,12 @@ pub(super) fn kernel(g: &Graph, held: &HashMap<Value, Fixed>, value: Value, bits
             given.map_or_else(|| Fixed::covering(range_of(source), bits), |fixed| fixed.with_bits(bits))
         };
         let fixed = match (op, result) {
-            (Op::MatMul(_), _) if index == 1 => second_factor(own(own_bits(held, source).min(bits).min(chip.most_weight_bits))),
-            (Op::Normalize(_) | Op::GroupNorm(_), _) if index == 1 => second_factor(own(bits.min(chip.most_weight_bits))),
+            (Op::MatMul(_), _) if index == 1 => {
+                second_factor(own(own_bits(held, source).min(bits).min(chip.most_weight_bits)))
+            }
+            (Op::Normalize(_) | Op::GroupNorm(_), _) if index == 1 => {
+                second_factor(own(bits.min(chip.most_weight_bits)))
+            }
             (Op::Normalize(_) | Op::GroupNorm(_), _) if index == 2 => return norm_bias(g, source),
             (Op::Binary(Binary::Max | Binary::Min) | Op::Select(_), Some(result)) => result,
             (Op::Concat(_), Some(result)) if g.tensor(source).is_some() => result,
@@ -58,7 +70,8 @@ pub(super) fn kernel(g: &Graph, held: &HashMap<Value, Fixed>, value: Value, bits
                 .unwrap_or_else(|| own(bits)),
             _ => own(bits),
         };
-        rounded(g, source).map_or(Operand::Live(fixed), |constant| Operand::Constant(Arc::new(Stored::whole(&constant, fixed))))
+        rounded(g, source)
+            .map_or(Operand::Live(fixed), |constant| Operand::Constant(Arc::new(Stored::whole(&constant, fixed))))
     };
     Kernel { operands: operands.iter().enumerate().map(operand).collect(), result }
 }

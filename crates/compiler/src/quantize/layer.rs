@@ -29,17 +29,24 @@ impl Quantizer {
     pub(super) fn layer(&self, layer: Value, input: Fixed, bits: Option<u8>, chip: Chip) -> Result<Option<Layer>> {
         let g = &self.program.graph;
         let (op, &[_, weights, bias]) = (g.op(layer), g.operands(layer)) else { return Ok(None) };
-        let (Some(floats), Some(bias), grid) = (g.tensor(weights), rounded(g, bias), g.grid(weights)) else { return Ok(None) };
+        let (Some(floats), Some(bias), grid) = (g.tensor(weights), rounded(g, bias), g.grid(weights)) else {
+            return Ok(None);
+        };
         let (mut bias, most_bits) = (bias.to_f32(), chip.most_weight_bits.min(input.bits));
         // These have no scale for each channel, and no kernel for 4 bits.
         let is_plain = matches!(op, Some(Op::ConvTranspose(conv)) if conv.groups > 1);
         let usable = |stored: &Stored| !is_plain || (stored.scales.len() == 1 && stored.bits >= 8);
 
         let exact = grid.and_then(|grid| Stored::on_grid(floats, grid, most_bits)).filter(usable);
-        let saved = self.chosen_weights.get(&layer).filter(|saved| bits.is_none_or(|bits| bits == saved.bits) && saved.bits <= most_bits);
+        let saved = self
+            .chosen_weights
+            .get(&layer)
+            .filter(|saved| bits.is_none_or(|bits| bits == saved.bits) && saved.bits <= most_bits);
         let (stored, numbers, was_regridded) = match (exact, saved) {
             (Some(stored), _) => (stored, None, false),
-            (None, Some(saved)) if grid.is_none() => (Stored::symmetric(floats, saved.bits, saved.scales.clone()), Some(saved.clone()), false),
+            (None, Some(saved)) if grid.is_none() => {
+                (Stored::symmetric(floats, saved.bits, saved.scales.clone()), Some(saved.clone()), false)
+            }
             (None, _) => {
                 let floats = rounded(g, weights).expect("it is a constant").packed();
                 let bits = if grid.is_some() { 8 } else { bits.unwrap_or(self.default_bits.map_or(8, |it| it.0)) };
@@ -60,7 +67,8 @@ impl Quantizer {
         bias.iter_mut().zip(numbers.iter().flat_map(|it| &it.bias_correction)).for_each(|(bias, more)| *bias += more);
         let Some(bias) = Stored::bias(&bias, stored.scales.iter().map(|scale| scale * input.scale()).collect()) else {
             let message = "its bias does not fit 32 bits with the scales that were given for its input and its weights";
-            let finding = Finding::error("encodings-mismatch", message, "Give the weights a larger scale, or no encoding.");
+            let finding =
+                Finding::error("encodings-mismatch", message, "Give the weights a larger scale, or no encoding.");
             return Err(Error::new(ErrorKind::Refused, [g.origin(layer).blame(finding)]));
         };
         Ok(Some(Layer { weights: Arc::new(stored), bias: Arc::new(bias), numbers, was_regridded }))

@@ -41,7 +41,7 @@ use crate::{
     Encodings, InputRole, Program,
     cpu::{in_parallel, thread_count},
     encoding::{Entry, Fixed, Numbers},
-    graph::Value,
+    graph::{Graph, Value},
     ops::Op,
 };
 
@@ -98,6 +98,11 @@ pub struct Quantized {
     pub findings: Vec<Finding>,
 }
 
+/// How exact a layer's weights are, which is less than how they are stored if they came in blocks.
+fn weight_bits(g: &Graph, layer: Value, stored: &Stored) -> u8 {
+    g.grid(g.operands(layer)[1]).map_or(stored.bits, |grid| grid.bits.min(stored.bits))
+}
+
 fn weights_name(layer: &str) -> String {
     format!("{layer}#weights")
 }
@@ -112,12 +117,24 @@ impl Quantizer {
             _ => None,
         });
         let has_given = given.inspect(|&bits| *counts.entry(bits).or_default() += 1).count() > 0;
-        let chosen = saved.chosen.iter().filter_map(|entry| entry.encoding.as_ref()).filter(|it| it.scales.len() == 1);
-        chosen.for_each(|numbers| *counts.entry(numbers.bits.max(8)).or_default() += 1);
         let usual = counts.iter().max_by_key(|(_, count)| **count).map(|(&bits, _)| (8, bits));
-        let default_bits = settings.precision.and_then(Precision::bits).or(usual);
+        // The names in a saved file are those of the graph as it was rewritten for the precision that was asked then.
+        let precision = saved.precision.or(settings.precision);
+        let default_bits = precision.and_then(Precision::bits).or(usual);
+        if saved.precision.zip(settings.precision).is_some_and(|(saved, asked)| saved != asked) {
+            let message = format!(
+                "`{}` was made for {}, which --precision contradicts",
+                saved.source,
+                precision.unwrap_or(Precision::Fp16)
+            );
+            return Err(Error::bad_input(
+                "usage",
+                message,
+                "Leave out --precision, or calibrate anew without --encodings.",
+            ));
+        }
         let is_asked = default_bits.is_some() || settings.layers.iter().any(|(_, it)| *it != Precision::Fp16);
-        if is_asked && usual.is_none() && !will_calibrate {
+        if is_asked && !has_given && saved.chosen.is_empty() && !will_calibrate {
             let message = "quantizing needs to know the range of each tensor, and there is no data to measure them on";
             return Err(Error::bad_input("calibration-missing", message, SUPPLY_DATA));
         }
@@ -125,15 +142,21 @@ impl Quantizer {
         let keeps_floats = saved.given.iter().chain(&saved.chosen).any(|entry| entry.encoding.is_none())
             || settings.layers.iter().any(|(_, precision)| *precision == Precision::Fp16);
         // With given encodings it is not known yet whether some tensor will be left to fp16.
-        program.graph.is_fixed_point = default_bits.is_some() && !has_given && !keeps_floats;
+        program.graph.fixed_point_bits = default_bits.map(|(_, bits)| bits).filter(|_| !has_given && !keeps_floats);
         let mut program = program.optimize();
         let equalize = if saved.chosen.is_empty() { settings.equalize && will_calibrate } else { saved.equalized };
         if equalize {
             program.graph = equalize::equalize(&program.graph);
         }
-        let settings = QuantizeSettings { equalize, quantized_io: settings.quantized_io || saved.quantized_io, ..settings.clone() };
+        let settings = QuantizeSettings {
+            precision,
+            equalize,
+            quantized_io: settings.quantized_io || saved.quantized_io,
+            ..settings.clone()
+        };
         let (ties, (observations, chosen, chosen_weights, by_name)) = (Ties::of(&program.graph), Default::default());
-        let mut quantizer = Self { program, settings, roles, ties, observations, default_bits, chosen, chosen_weights, by_name };
+        let mut quantizer =
+            Self { program, settings, roles, ties, observations, default_bits, chosen, chosen_weights, by_name };
         if quantizer.program.refusals.is_empty() {
             let warning = quantizer.restore()?;
             quantizer.program.warnings.extend(warning);
@@ -148,7 +171,11 @@ impl Quantizer {
     }
 
     /// Measures the tensors on `count` samples. `load` gives each, with a name for errors; only a few are held at once.
-    pub fn calibrate(&mut self, count: usize, load: impl Fn(usize) -> Result<(String, Vec<Tensor>)> + Sync) -> Result<()> {
+    pub fn calibrate(
+        &mut self,
+        count: usize,
+        load: impl Fn(usize) -> Result<(String, Vec<Tensor>)> + Sync,
+    ) -> Result<()> {
         self.program.graph.pack_weights();
         let has_histogram = |bits: Option<u8>| match self.settings.ranges {
             RangeMethod::MinMax => false,
@@ -156,7 +183,9 @@ impl Quantizer {
             _ => true,
         };
         let bits = |it: &Value| self.by_name.activations.get(it).copied().unwrap_or(self.activation_bits(*it));
-        let detailed = self.ties.leaders().map(|(_, leader)| leader).filter(|it| has_histogram(bits(it))).collect();
+        let is_free = |it: &Value| self.program.graph.op(*it).is_none_or(|op| ties::required_encoding(op, 8).is_none());
+        let detailed =
+            self.ties.leaders().map(|(_, leader)| leader).filter(|it| is_free(it) && has_histogram(bits(it))).collect();
         let observe = |&index: &usize| {
             let (name, inputs) = load(index)?;
             self.program.check_inputs(&inputs)?;
@@ -178,9 +207,15 @@ impl Quantizer {
         let g = &self.program.graph;
         for ((name, input), role) in g.inputs().iter().zip(&self.roles) {
             let is_blank = self.observations.get(*input).is_some_and(|seen| seen.range.magnitude() == 0.0);
-            if is_blank && g.dtype(*input).is_float() && !matches!(role, InputRole::AdditiveMask | InputRole::KeepMask) {
-                let message = format!("input `{name}` is zero throughout the calibration data, so its range is unknown");
-                return Err(Error::bad_input("calibration-invalid", message, "Calibrate on inputs like those that the app will pass."));
+            if is_blank && g.dtype(*input).is_float() && !matches!(role, InputRole::AdditiveMask | InputRole::KeepMask)
+            {
+                let message =
+                    format!("input `{name}` is zero throughout the calibration data, so its range is unknown");
+                return Err(Error::bad_input(
+                    "calibration-invalid",
+                    message,
+                    "Calibrate on inputs like those that the app will pass.",
+                ));
             }
         }
         Ok(())
@@ -211,17 +246,23 @@ impl Quantizer {
             }
             Ok(Some((value, bits, kernel, layer)))
         };
-        let prepared = in_parallel(&live, prepare).into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
+        let prepared =
+            in_parallel(&live, prepare).into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
 
         let names: HashMap<Value, &str> = self.ties.values().map(|(name, value)| (value, name)).collect();
-        let is_ours = |(name, it): &(&str, Value)| !matches!(g.op(*it), Some(Op::Quantize(_))) && !derived.iter().any(|it| it == name);
-        let entry = |(name, leader): (&str, Value)| Entry { name: name.to_owned(), encoding: held.get(&leader).map(|&it| it.into()) };
+        let is_ours = |(name, it): &(&str, Value)| {
+            !matches!(g.op(*it), Some(Op::Quantize(_))) && !derived.iter().any(|it| it == name)
+        };
+        let entry = |(name, leader): (&str, Value)| Entry {
+            name: name.to_owned(),
+            encoding: held.get(&leader).map(|&it| it.into()),
+        };
         let mut chosen: Vec<Entry> = self.ties.leaders().filter(is_ours).map(entry).collect();
         let (mut kernels, mut precisions, mut regridded) = (HashMap::new(), Vec::new(), Vec::new());
         for (value, bits, kernel, layer) in prepared {
             kernels.insert(value, kernel);
             let Some(layer) = layer else { continue };
-            precisions.push(Precision::with_bits(layer.weights.bits, bits));
+            precisions.push(Precision::with_bits(weight_bits(g, value, &layer.weights), bits));
             regridded.extend(layer.was_regridded.then(|| g.origin(value).to_string()));
             chosen.extend(layer.numbers.map(|it| Entry { name: weights_name(names[&value]), encoding: Some(it) }));
         }
@@ -229,13 +270,15 @@ impl Quantizer {
         let widths = |bits| precisions.iter().any(|it| it.bits().is_some_and(|it| it.1 == bits));
         let unseen = [8, 16].into_iter().filter(|&bits| !widths(bits) && held.values().any(|it| it.bits == bits));
         precisions.extend(unseen.map(|bits| Precision::with_bits(8, bits)).collect::<Vec<_>>());
-        precisions.extend((held.len() < names.len() || held.is_empty()).then_some(Precision::Fp16));
+        precisions.extend((held.len() < names.len()).then_some(Precision::Fp16));
+        precisions.extend(precisions.is_empty().then_some(self.settings.precision.unwrap_or(Precision::W8A8)));
         precisions.sort_unstable();
         precisions.dedup();
 
-        let QuantizeSettings { equalize, quantized_io, .. } = self.settings;
+        let QuantizeSettings { precision, equalize, quantized_io, .. } = self.settings;
         let mut encodings = Encodings::clone(&self.program.encodings);
-        (encodings.equalized, encodings.quantized_io, encodings.chosen) = (equalize, quantized_io, chosen);
+        (encodings.precision, encodings.equalized) = (precision, equalize);
+        (encodings.quantized_io, encodings.chosen) = (quantized_io, chosen);
         let findings = [self.program.warnings.clone(), notes(derived, regridded, chip)].concat();
         let program = Program { scheme: Arc::new(Scheme { held, kernels, quantized_io }), ..self.program.clone() };
         Ok(Quantized { program, encodings, precisions, raised: Vec::new(), findings })
@@ -246,10 +289,13 @@ fn notes(derived: Vec<String>, regridded: Vec<String>, chip: Chip) -> Vec<Findin
     const SHOWN: usize = 10;
     let mut notes = Vec::new();
     if !derived.is_empty() {
-        let how = if chip.has_fp16 { "are held in fp16" } else { "have 16 bits over the widest range that they can reach" };
+        let how =
+            if chip.has_fp16 { "are held in fp16" } else { "have 16 bits over the widest range that they can reach" };
         let message = format!("{} tensor(s) have no encoding, and {how}", derived.len());
         let fix = "To quantize them like the rest, add --calibration.";
-        notes.push(Finding::note("calibration-missing", message, fix).with_evidence(&derived[..derived.len().min(SHOWN)]));
+        notes.push(
+            Finding::note("calibration-missing", message, fix).with_evidence(&derived[..derived.len().min(SHOWN)]),
+        );
     }
     if !regridded.is_empty() {
         let message = format!(
@@ -257,7 +303,9 @@ fn notes(derived: Vec<String>, regridded: Vec<String>, chip: Chip) -> Vec<Findin
             regridded.len()
         );
         let fix = "To keep the steps exactly, export the weights as symmetric per channel, or as LPBQ.";
-        notes.push(Finding::warning("encodings-changed", message, fix).with_evidence(&regridded[..regridded.len().min(SHOWN)]));
+        notes.push(
+            Finding::warning("encodings-changed", message, fix).with_evidence(&regridded[..regridded.len().min(SHOWN)]),
+        );
     }
     notes
 }

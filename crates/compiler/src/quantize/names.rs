@@ -16,17 +16,26 @@ impl Quantizer {
     pub(super) fn choice_by_name(&self) -> Result<Choice> {
         let (g, mut choice) = (&self.program.graph, Choice::default());
         for (pattern, precision) in &self.settings.layers {
-            let usage = |why: &str, fix| Err(Error::bad_input("usage", format!("--layer-precision names `{pattern}`, {why}"), fix));
+            let usage = |why: &str, fix| {
+                Err(Error::bad_input("usage", format!("--layer-precision names `{pattern}`, {why}"), fix))
+            };
             let wildcards = WildMatch::new(pattern);
-            let matches = |(name, value): &&(String, Value)| wildcards.matches(name) || wildcards.matches(&g.origin(*value).name);
+            let matches =
+                |(name, value): &&(String, Value)| wildcards.matches(name) || wildcards.matches(&g.origin(*value).name);
             let values: Vec<Value> = self.ties.names.iter().filter(matches).map(|&(_, value)| value).collect();
             if values.is_empty() {
-                return usage("which is no layer of the compiled graph", "Use a name that `hexlift verify --layers` shows. `*` matches anything.");
+                return usage(
+                    "which is no layer of the compiled graph",
+                    "Use a name that `hexlift verify --layers` shows. `*` matches anything.",
+                );
             }
             for value in values {
                 let leader = self.ties.leader(value).expect("it has a name");
                 if matches!(g.op(leader), Some(Op::Quantize(_))) {
-                    return usage("whose encoding is given, and is kept", "Change it in the encodings file, or quantize the float model.");
+                    return usage(
+                        "whose encoding is given, and is kept",
+                        "Change it in the encodings file, or quantize the float model.",
+                    );
                 }
                 choice.activations.insert(leader, precision.bits().map(|(_, activations)| activations));
                 choice.weights.extend(precision.bits().map(|(weights, _)| (value, weights)));
@@ -38,7 +47,8 @@ impl Quantizer {
     /// Takes over what a file chose for the rewritten graph, and returns a warning about any names that are not in it.
     pub(super) fn restore(&mut self) -> Result<Option<Finding>> {
         let (g, encodings) = (&self.program.graph, self.program.encodings.clone());
-        let tensors: HashMap<&str, Value> = self.ties.names.iter().map(|(name, value)| (name.as_str(), *value)).collect();
+        let tensors: HashMap<&str, Value> =
+            self.ties.names.iter().map(|(name, value)| (name.as_str(), *value)).collect();
         let layers = tensors.iter().filter(|(_, value)| g.op(**value).is_some_and(Op::has_weights));
         let layers: HashMap<String, Value> = layers.map(|(name, value)| (weights_name(name), *value)).collect();
         let leader = |name: &str| self.ties.leader(*tensors.get(name)?);
@@ -58,9 +68,13 @@ impl Quantizer {
                 }
                 (_, Some((&layer, numbers))) => {
                     let channels = g.ty(g.operands(layer)[2]).elements();
-                    let fits = [1, channels].contains(&numbers.scales.len()) && [0, channels].contains(&numbers.bias_correction.len());
-                    if !fits || ![4, 8, 16].contains(&numbers.bits) || numbers.zero_points != [1 << (numbers.bits - 1)] {
-                        return Err(misfit(format!("is not symmetric in 4, 8 or 16 bits, with scales for {channels} channels")));
+                    let fits = [1, channels].contains(&numbers.scales.len())
+                        && [0, channels].contains(&numbers.bias_correction.len());
+                    if !fits || ![4, 8, 16].contains(&numbers.bits) || numbers.zero_points != [1 << (numbers.bits - 1)]
+                    {
+                        return Err(misfit(format!(
+                            "is not symmetric in 4, 8 or 16 bits, with scales for {channels} channels"
+                        )));
                     }
                     self.chosen_weights.insert(layer, numbers.clone());
                 }

@@ -41,7 +41,11 @@ impl Noise {
 
     /// The ratio of signal to noise in decibels, within ±[`Self::EXACT_DB`].
     pub fn db(self) -> f64 {
-        if self.noise == 0.0 { Self::EXACT_DB } else { (10.0 * (self.signal / self.noise).log10()).clamp(-Self::EXACT_DB, Self::EXACT_DB) }
+        if self.noise == 0.0 {
+            Self::EXACT_DB
+        } else {
+            (10.0 * (self.signal / self.noise).log10()).clamp(-Self::EXACT_DB, Self::EXACT_DB)
+        }
     }
 
     /// The root of the mean square of the noise, as a fraction of that of the signal.

@@ -39,7 +39,8 @@ impl Observations {
         let mut seen: Vec<Option<Seen>> = vec![None; g.size()];
         g.run_with(inputs, |value, operands| {
             let result = g.compute(value, &operands)?;
-            let mut own = Seen { range: Range::EMPTY, histogram: None, lowest_peak: f32::INFINITY, channel_sums: Vec::new() };
+            let mut own =
+                Seen { range: Range::EMPTY, histogram: None, lowest_peak: f32::INFINITY, channel_sums: Vec::new() };
             let width = operands[0].shape().last().copied().unwrap_or(1);
             match (g.op(value), g.operands(value).first().and_then(|first| seen[first.index()].as_ref())) {
                 // Reading these would spell out every transpose.
@@ -97,7 +98,11 @@ fn check_finite(g: &Graph, value: Value, numbers: &[f32]) -> Result<()> {
 }
 
 fn lowest_peak(scores: &[f32], width: usize) -> f32 {
-    scores.chunks(width).map(|row| Range::of(row).high).filter(|&peak| peak > HIGHEST_MASK).fold(f32::INFINITY, f32::min)
+    scores
+        .chunks(width)
+        .map(|row| Range::of(row).high)
+        .filter(|&peak| peak > HIGHEST_MASK)
+        .fold(f32::INFINITY, f32::min)
 }
 
 fn channel_means(values: &[f32], width: usize) -> Vec<f64> {

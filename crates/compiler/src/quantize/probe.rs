@@ -100,7 +100,17 @@ impl Probe {
         for (value, count) in g.live().into_iter().rev().filter(|(value, _)| !g.labels(*value).is_empty()) {
             if count > 0 && !inner.contains(&value) {
                 let (total, values) = (Noise::default(), Range::EMPTY);
-                taps.push(Tap { value, total, own: total, clipping: total, rounding: total, unexplained: total, rewritten: total, values, overflows: false });
+                taps.push(Tap {
+                    value,
+                    total,
+                    own: total,
+                    clipping: total,
+                    rounding: total,
+                    unexplained: total,
+                    rewritten: total,
+                    values,
+                    overflows: false,
+                });
             }
             let (layer, mut step) = (layer_of(g, value, &readers), value);
             while step != layer {
@@ -126,7 +136,8 @@ impl Probe {
     /// Adds a sample: for each name, the plan's output as floats, and the model's tensor on the CPU.
     pub fn add(&mut self, inputs: &[Tensor], actual: &[Tensor], expected: &[Tensor]) -> Result<()> {
         let (g, scheme) = (&self.program.graph, &self.program.scheme);
-        let places: HashMap<Value, usize> = self.taps.iter().enumerate().map(|(index, tap)| (tap.value, index)).collect();
+        let places: HashMap<Value, usize> =
+            self.taps.iter().enumerate().map(|(index, tap)| (tap.value, index)).collect();
         // Where the model's own values are not finite, nothing is known of what its readers need.
         let seen = Observations::of(g, inputs, &HashSet::new()).unwrap_or_default();
         let needed = ranges::needed(g, &ranges::reachable(g, &[], &seen), &seen);
@@ -141,14 +152,23 @@ impl Probe {
             let result = g.compute(value, &operands)?;
             if let Some(&index) = places.get(&value) {
                 let (tap, label) = (&mut self.taps[index], &g.labels(value)[0]);
-                compare(&mut tap.total, need(value), &label.view_of(&observed(value).expect("it is tapped")), &expected[index]);
+                compare(
+                    &mut tap.total,
+                    need(value),
+                    &label.view_of(&observed(value).expect("it is tapped")),
+                    &expected[index],
+                );
                 compare(&mut tap.rewritten, need(value), &label.view_of(&result), &expected[index]);
             }
             Ok(result)
         })?;
         let mut overflowed = HashSet::new();
         g.run_with(inputs, |value, operands| {
-            let exact = if let Some(Op::Quantize(_)) = g.op(value) { operands[0].clone() } else { g.compute(value, &operands)? };
+            let exact = if let Some(Op::Quantize(_)) = g.op(value) {
+                operands[0].clone()
+            } else {
+                g.compute(value, &operands)?
+            };
             let is_fp16 = g.dtype(value).is_float() && !scheme.held.contains_key(&value);
             let inherits = g.operands(value).iter().any(|it| overflowed.contains(it) && !places.contains_key(it));
             if inherits || (is_fp16 && f64::from(Range::of_tensor(&exact).within(need(value)).magnitude()) > FP16_MAX) {
@@ -156,7 +176,10 @@ impl Probe {
             }
             let Some((&index, actual)) = places.get(&value).zip(observed(value)) else { return Ok(exact) };
             let tap = &mut self.taps[index];
-            (tap.values, tap.overflows) = (tap.values.union(Range::of_tensor(&exact).within(need(value))), tap.overflows || overflowed.contains(&value));
+            (tap.values, tap.overflows) = (
+                tap.values.union(Range::of_tensor(&exact).within(need(value))),
+                tap.overflows || overflowed.contains(&value),
+            );
             compare(&mut tap.own, need(value), &actual, &exact);
             if let Some(fixed) = scheme.held.get(&value) {
                 let clipped = exact.map(|x| fixed.range().clamp(x as f32).into());
@@ -185,8 +208,13 @@ impl Probe {
         let miscompiled = self.taps.iter().position(|tap| is_comparable && tap.rewritten.db() < REWRITES_AGREE_DB);
         let report = |(index, (tap, tensor)): (usize, (&Tap, String))| {
             let (layer, held) = (layer_of(g, tap.value, &readers), scheme.held.get(&tap.value));
-            let weights = scheme.kernels.get(&layer).filter(|_| g.op(layer).is_some_and(Op::has_weights)).map(|it| &it.operands[1]);
-            let weight_bits = if let Some(Operand::Constant(stored)) = weights { stored.bits } else { 8 };
+            let weights = scheme
+                .kernels
+                .get(&layer)
+                .filter(|_| g.op(layer).is_some_and(Op::has_weights))
+                .map(|it| &it.operands[1]);
+            let weight_bits =
+                if let Some(Operand::Constant(stored)) = weights { super::weight_bits(g, layer, stored) } else { 8 };
             let explains = |part: Noise| part.noise >= 0.4 * tap.own.noise;
             let cause = match () {
                 () if miscompiled == Some(index) => Drift::Lowering,

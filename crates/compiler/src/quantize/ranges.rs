@@ -15,22 +15,27 @@ use crate::{
 
 /// What calibration saw, widened to what a mask can be, whether or not a sample had padding.
 pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observations) -> HashMap<Value, Range> {
-    let roles: HashMap<Value, InputRole> = g.inputs().iter().map(|(_, input)| *input).zip(roles.iter().copied()).collect();
+    let roles: HashMap<Value, InputRole> =
+        g.inputs().iter().map(|(_, input)| *input).zip(roles.iter().copied()).collect();
     let (mut ranges, mut flags, mut masked) = (HashMap::<Value, Range>::new(), HashSet::new(), HashSet::new());
     for (value, _) in g.live() {
         let Some(mut range) = observations.get(value).map(|seen| seen.range) else { continue };
         let (operands, bounded) = (g.operands(value), || bounds(g, value, |it| ranges.get(&it).copied()));
-        let is_simple = g.op(value).is_some_and(|op| op.is_elementwise() || op.only_selects() || matches!(op, Op::Concat(_)));
+        let is_simple =
+            g.op(value).is_some_and(|op| op.is_elementwise() || op.only_selects() || matches!(op, Op::Concat(_)));
         let is_table = matches!(g.op(value), Some(Op::Gather(_))) && g.tensor(operands[0]).is_some();
         let is_flag = match roles.get(&value) {
             Some(InputRole::AdditiveMask) => Some(Range::new(2.0 * HIGHEST_MASK, 0.0)),
             Some(InputRole::KeepMask) => Some(Range::new(0.0, 1.0)),
             _ if !g.dtype(value).is_float() => Some(Range::new(0.0, 1.0)),
-            _ if is_simple && !is_table && operands.iter().all(|it| flags.contains(it) || g.tensor(*it).is_some()) => bounded(),
+            _ if is_simple && !is_table && operands.iter().all(|it| flags.contains(it) || g.tensor(*it).is_some()) => {
+                bounded()
+            }
             _ => None,
         };
         let is_mask = |it: &Value| {
-            masked.contains(it) || (is_simple && !is_table && g.tensor(*it).is_some_and(|it| Range::of_tensor(it).low <= HIGHEST_MASK))
+            masked.contains(it)
+                || (is_simple && !is_table && g.tensor(*it).is_some_and(|it| Range::of_tensor(it).low <= HIGHEST_MASK))
         };
         if let Some(possible) = is_flag {
             range = range.union(possible);
@@ -39,7 +44,8 @@ pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observati
             range.low = bounded().map_or(range.low, |it| it.low.min(range.low));
         }
         range.low = range.low.max(LOWEST_MASK);
-        if range.low <= HIGHEST_MASK && g.dtype(value).is_float() && (is_flag.is_some() || operands.iter().any(is_mask)) {
+        if range.low <= HIGHEST_MASK && g.dtype(value).is_float() && (is_flag.is_some() || operands.iter().any(is_mask))
+        {
             masked.insert(value);
         }
         ranges.insert(value, range);
@@ -56,6 +62,9 @@ pub(super) fn needed(g: &Graph, ranges: &HashMap<Value, Range>, observations: &O
         let (Some(op), Some(&asked), operands) = (g.op(value), needs.get(&value), g.operands(value)) else { continue };
         for (index, &operand) in operands.iter().enumerate().filter(|(_, it)| g.tensor(**it).is_none()) {
             let other = || operands[1 - index];
+            let of_other = || {
+                g.tensor(other()).map(Range::of_tensor).or_else(|| ranges.get(&other()).copied()).unwrap_or(Range::ALL)
+            };
             let need = match op {
                 Op::Softmax(softmax) if !softmax.log => {
                     // All the masked scores of a row together must weigh less than a step of the result.
@@ -69,14 +78,15 @@ pub(super) fn needed(g: &Graph, ranges: &HashMap<Value, Range>, observations: &O
                 Op::Unary(Unary::HardSwish) => from(-3.0),
                 Op::Unary(Unary::Sigmoid) => Range::new(-12.0, 12.0),
                 Op::Unary(Unary::Tanh) => Range::new(-6.0, 6.0),
-                Op::Binary(Binary::Add) => {
-                    let added = g.tensor(other()).map(Range::of_tensor).or_else(|| ranges.get(&other()).copied());
-                    added.map_or(Range::ALL, |added| Range::new(asked.low - added.high, asked.high - added.low))
+                Op::Binary(Binary::Add) if asked != Range::ALL => {
+                    Range::new(asked.low - of_other().high, asked.high - of_other().low)
                 }
                 Op::Binary(Binary::Mul) => {
                     g.uniform(other()).filter(|&it| it != 0.0).map_or(Range::ALL, |it| asked.times(it.recip() as f32))
                 }
-                Op::Binary(Binary::Max | Binary::Min) | Op::Concat(_) | Op::Select(_) => asked,
+                Op::Binary(Binary::Max) => asked.within(from(of_other().low)),
+                Op::Binary(Binary::Min) => asked.within(Range::new(f32::NEG_INFINITY, of_other().high)),
+                Op::Concat(_) | Op::Select(_) => asked,
                 _ if op.only_selects() => asked,
                 _ => Range::ALL,
             };

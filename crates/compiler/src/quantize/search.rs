@@ -31,11 +31,15 @@ impl Quantizer {
     pub fn quantize_to_target(&self, soc: &Soc, samples: &[Vec<Tensor>], target_db: f64) -> Result<Quantized> {
         let (g, chip) = (&self.program.graph, Chip::of(soc));
         let run_all = |scheme: &Scheme| -> Result<Vec<_>> {
-            in_parallel(samples, |inputs| g.run_with(inputs, |value, operands| scheme.simulate(g, value, operands))).into_iter().collect()
+            in_parallel(samples, |inputs| g.run_with(inputs, |value, operands| scheme.simulate(g, value, operands)))
+                .into_iter()
+                .collect()
         };
         let expected = run_all(&Scheme::default())?;
         let meets = |raises: &[Raise]| -> Result<bool> {
-            Ok(Noise::of_worst_output(&run_all(&self.apply(&self.raised(raises), chip)?.program.scheme)?, &expected).db() >= target_db)
+            Ok(Noise::of_worst_output(&run_all(&self.apply(&self.raised(raises), chip)?.program.scheme)?, &expected)
+                .db()
+                >= target_db)
         };
         // 16-bit weights are slow, and are only considered when nothing else is left.
         let mut raises = Vec::new();
@@ -86,8 +90,10 @@ impl Quantizer {
     /// What is neither given nor set by name, and can have more bits.
     fn sources(&self, scheme: &Scheme, most_weight_bits: u8) -> Vec<Raise> {
         let g = &self.program.graph;
-        let is_free = |it: &Value| !matches!(g.op(*it), Some(Op::Quantize(_))) && !self.by_name.activations.contains_key(it);
-        let narrow = self.ties.leaders().map(|(_, it)| it).filter(|it| scheme.held.get(it).is_some_and(|it| it.bits == 8));
+        let is_free =
+            |it: &Value| !matches!(g.op(*it), Some(Op::Quantize(_))) && !self.by_name.activations.contains_key(it);
+        let narrow =
+            self.ties.leaders().map(|(_, it)| it).filter(|it| scheme.held.get(it).is_some_and(|it| it.bits == 8));
         let weights = |(_, layer): (&str, Value)| {
             let kernel = scheme.kernels.get(&layer).filter(|_| g.op(layer).is_some_and(Op::has_weights))?;
             let Operand::Constant(stored) = &kernel.operands[1] else { return None };
@@ -103,7 +109,9 @@ impl Quantizer {
         let mut noises = vec![0.0; sources.len()];
         for inputs in samples.iter().take(affordable.max(1) as usize) {
             let mut floats = HashMap::new();
-            let expected = g.run_with(inputs, |value, operands| g.compute(value, &operands).inspect(|it| _ = floats.insert(value, it.clone())))?;
+            let expected = g.run_with(inputs, |value, operands| {
+                g.compute(value, &operands).inspect(|it| _ = floats.insert(value, it.clone()))
+            })?;
             let alone = |source: &Raise| with_one_source(g, scheme, *source, inputs, &floats);
             for (noise, actual) in noises.iter_mut().zip(in_parallel(&sources, alone)) {
                 *noise += Noise::of_worst_output(&[actual?], std::slice::from_ref(&expected)).fraction().powi(2);
@@ -116,7 +124,13 @@ impl Quantizer {
 }
 
 /// The outputs with only one thing rounded. What does not depend on it is taken from `floats`.
-fn with_one_source(g: &Graph, scheme: &Scheme, source: Raise, inputs: &[Tensor], floats: &HashMap<Value, Tensor>) -> Result<Vec<Tensor>> {
+fn with_one_source(
+    g: &Graph,
+    scheme: &Scheme,
+    source: Raise,
+    inputs: &[Tensor],
+    floats: &HashMap<Value, Tensor>,
+) -> Result<Vec<Tensor>> {
     let mut changed = HashSet::new();
     g.run_with(inputs, |value, mut operands| {
         let result = match source {

@@ -2,10 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The bits of weights and of activations. The coarsest sorts first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[expect(missing_docs, reason = "the names say it all")]
 #[non_exhaustive]
@@ -19,8 +19,13 @@ pub enum Precision {
 }
 
 impl Precision {
-    const QUANTIZED: [(Self, (u8, u8)); 5] =
-        [(Self::W4A8, (4, 8)), (Self::W4A16, (4, 16)), (Self::W8A8, (8, 8)), (Self::W8A16, (8, 16)), (Self::W16A16, (16, 16))];
+    const QUANTIZED: [(Self, (u8, u8)); 5] = [
+        (Self::W4A8, (4, 8)),
+        (Self::W4A16, (4, 16)),
+        (Self::W8A8, (8, 8)),
+        (Self::W8A16, (8, 16)),
+        (Self::W16A16, (16, 16)),
+    ];
 
     /// The bits of the weights and of the activations, unless they are floats.
     pub(crate) fn bits(self) -> Option<(u8, u8)> {

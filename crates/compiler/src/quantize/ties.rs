@@ -39,7 +39,8 @@ impl Ties {
         let values: Vec<Value> = live.iter().copied().filter(is_tensor).collect();
 
         // Forwards: what only selects or interpolates has its source's encoding. `None` is a reader that takes no part.
-        let (mut sources, mut readers) = (HashMap::<Value, Value>::new(), HashMap::<Value, HashSet<Option<Value>>>::new());
+        let (mut sources, mut readers) =
+            (HashMap::<Value, Value>::new(), HashMap::<Value, HashSet<Option<Value>>>::new());
         for &value in &live {
             let kept = g.operands(value).first().filter(|first| keeps_encoding(g, value) && is_tensor(first));
             sources.insert(value, kept.map_or(value, |first| sources[first]));

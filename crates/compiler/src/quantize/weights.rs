@@ -20,7 +20,8 @@ pub(crate) struct Stored {
 impl Stored {
     /// With one encoding, in unsigned integers.
     pub fn whole(constant: &Tensor, fixed: Fixed) -> Self {
-        let steps = round(&constant.without_repeats(), &[fixed.scale()], fixed.reach(), fixed.zero_point, fixed.dtype());
+        let steps =
+            round(&constant.without_repeats(), &[fixed.scale()], fixed.reach(), fixed.zero_point, fixed.dtype());
         let (steps, scales) = (steps.broadcast(constant.shape()), vec![fixed.scale()]);
         Self { steps, bits: fixed.bits, scales, zero_point: fixed.zero_point, reals: OnceLock::new() }
     }
@@ -33,7 +34,8 @@ impl Stored {
 
     /// `None` if it does not fit 32 bits.
     pub fn bias(bias: &[f32], scales: Vec<f32>) -> Option<Self> {
-        let step = |(bias, scale): (&f32, &f32)| i32::try_from((f64::from(*bias) / f64::from(*scale)).round() as i64).ok();
+        let step =
+            |(bias, scale): (&f32, &f32)| i32::try_from((f64::from(*bias) / f64::from(*scale)).round() as i64).ok();
         let steps = bias.iter().zip(scales.iter().cycle()).map(step).collect::<Option<Vec<_>>>()?;
         let steps = Tensor::from_integers(DType::Int32, &[bias.len()], steps.into_iter().map(i64::from));
         Some(Self { steps, bits: 32, scales, zero_point: 0, reals: OnceLock::new() })
@@ -50,8 +52,10 @@ impl Stored {
         if let Some(fixed) = grid.as_fixed().filter(|fixed| fixed.bits == 8) {
             return Some(Self::whole(&rounded, fixed));
         }
-        let counts = |(range, scale): (&Range, &f32)| Range::new(nearest(range.low / scale), nearest(range.high / scale));
-        let used = channel_ranges(&rounded).iter().zip(scales.iter().cycle()).map(counts).fold(Range::EMPTY, Range::union);
+        let counts =
+            |(range, scale): (&Range, &f32)| Range::new(nearest(range.low / scale), nearest(range.high / scale));
+        let used =
+            channel_ranges(&rounded).iter().zip(scales.iter().cycle()).map(counts).fold(Range::EMPTY, Range::union);
         let bits = [8, 16].into_iter().find(|&bits| bits <= most_bits && signed_reach(bits).contains(used))?;
         Some(Self::symmetric(&rounded, bits, scales))
     }
@@ -60,13 +64,21 @@ impl Stored {
     pub fn reals(&self) -> &Tensor {
         self.reals.get_or_init(|| {
             let steps = self.steps.to_f32().into_iter().zip(self.scales.iter().cycle());
-            Tensor::from_vec(self.steps.shape(), steps.map(|(step, scale)| (step - self.zero_point as f32) * scale).collect())
+            Tensor::from_vec(
+                self.steps.shape(),
+                steps.map(|(step, scale)| (step - self.zero_point as f32) * scale).collect(),
+            )
         })
     }
 
     /// Of symmetric weights, for an encodings file.
     pub fn numbers(&self) -> Numbers {
-        Numbers { bits: self.bits, scales: self.scales.clone(), zero_points: vec![1 << (self.bits - 1)], ..Numbers::default() }
+        Numbers {
+            bits: self.bits,
+            scales: self.scales.clone(),
+            zero_points: vec![1 << (self.bits - 1)],
+            ..Numbers::default()
+        }
     }
 }
 
@@ -81,7 +93,9 @@ fn round(constant: &Tensor, scales: &[f32], reach: Range, zero_point: i32, dtype
         const ROW: usize = 1024;
         let scales = if let [scale] = scales { &[*scale; ROW][..] } else { scales };
         let mut steps = Vec::with_capacity(values.len());
-        values.chunks(scales.len()).for_each(|row| steps.extend(row.iter().zip(scales).map(|(&x, &scale)| step(x, scale))));
+        values
+            .chunks(scales.len())
+            .for_each(|row| steps.extend(row.iter().zip(scales).map(|(&x, &scale)| step(x, scale))));
         steps.into_flattened()
     }
     // The integer is in the low bits of a float that has no room for a fraction.
@@ -113,18 +127,23 @@ pub(super) fn channel_scales(weights: &Tensor, bits: u8) -> Vec<f32> {
     let ranges = channel_ranges(weights);
     let whole = Fixed::symmetric(ranges.iter().copied().fold(Range::EMPTY, Range::union), bits).scale();
     // A channel of zeros has no scale of its own, and its bias needs one that is not far from the others.
-    let scale = |range: Range| if range.magnitude().is_normal() { Fixed::symmetric(range, bits).scale() } else { whole };
+    let scale =
+        |range: Range| if range.magnitude().is_normal() { Fixed::symmetric(range, bits).scale() } else { whole };
     let (widest, values) = (ranges.into_iter().map(scale).collect::<Vec<_>>(), weights.floats());
     let mut best: Vec<(f32, f32)> = widest.iter().map(|&scale| (f32::INFINITY, scale)).collect();
     for share in (0..12).map(|step| 1.0 - 0.05 * step as f32).filter(|_| bits < 8) {
-        let (scales, mut errors) = (widest.iter().map(|scale| scale * share).collect::<Vec<_>>(), vec![0.0; best.len()]);
+        let (scales, mut errors) =
+            (widest.iter().map(|scale| scale * share).collect::<Vec<_>>(), vec![0.0; best.len()]);
         let reach = signed_reach(bits);
         for row in values.chunks(best.len()) {
             for (error, (x, scale)) in errors.iter_mut().zip(row.iter().zip(&scales)) {
                 *error += (nearest(reach.clamp(x / scale)) * scale - x).powi(2);
             }
         }
-        best.iter_mut().zip(errors.into_iter().zip(scales)).filter(|(best, new)| new.0 < best.0).for_each(|(best, new)| *best = new);
+        best.iter_mut()
+            .zip(errors.into_iter().zip(scales))
+            .filter(|(best, new)| new.0 < best.0)
+            .for_each(|(best, new)| *best = new);
     }
     best.into_iter().map(|(_, scale)| scale).collect()
 }

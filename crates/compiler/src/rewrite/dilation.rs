@@ -36,8 +36,9 @@ fn split_dilated_conv(g: &mut Graph, value: Value) -> Option<Value> {
         return None;
     };
     let (kernel, image, output) = (window.kernel(), g.shape(x), g.shape(value));
-    // A model that is already quantized has no encodings for the partial sums.
-    if !is_worth_splitting(&window, image[image.len() - 1]) || g.grid(weights).is_some() {
+    // A model that is already quantized has no encodings for the partial sums, and in 16 bits those cost too much.
+    let can_sum = g.grid(weights).is_none() && g.fixed_point_bits != Some(16);
+    if !is_worth_splitting(&window, image[image.len() - 1]) || !can_sum {
         return None;
     }
     let mut parts = Vec::new();

@@ -29,7 +29,7 @@ const TINIEST: f32 = 5.960_464_5e-8;
 
 fn may_be_fp16(g: &Graph, value: Value) -> bool {
     let is_quantized = |&operand: &Value| g.tensor(operand).is_some() || matches!(g.op(operand), Some(Op::Quantize(_)));
-    g.dtype(value).is_float() && !g.is_fixed_point && !g.operands(value).iter().all(is_quantized)
+    g.dtype(value).is_float() && g.fixed_point_bits.is_none() && !g.operands(value).iter().all(is_quantized)
 }
 
 /// Holds an argument where the function works. Beyond these bounds its result no longer changes in fp16.

@@ -48,7 +48,9 @@ pub struct Global {
 #[derive(Subcommand)]
 pub enum Command {
     /// Compile ONNX models for the NPU, and verify the result on the emulator
-    #[command(after_help = "Examples:\n  hexlift compile model.onnx --soc \"8 Gen 3\" --dim batch=1\n  hexlift compile model.onnx --soc QCS6490 --precision w8a16 --calibration samples/")]
+    #[command(
+        after_help = "Examples:\n  hexlift compile model.onnx --soc \"8 Gen 3\" --dim batch=1\n  hexlift compile model.onnx --soc QCS6490 --precision w8a16 --calibration samples/"
+    )]
     Compile(Box<Compile>),
     /// Run an artifact on Qualcomm's emulator, or on a device
     #[command(after_help = "Example: hexlift run model.bin --input input.npz -o output.npz")]
@@ -156,7 +158,8 @@ pub struct Comparison {
 impl Comparison {
     pub fn tolerance(&self) -> Tolerance {
         let mut tolerance = Tolerance::default();
-        (tolerance.error, tolerance.snr_db, tolerance.mismatches) = (self.tolerance, self.min_snr, self.allow_mismatches);
+        (tolerance.error, tolerance.snr_db, tolerance.mismatches) =
+            (self.tolerance, self.min_snr, self.allow_mismatches);
         tolerance
     }
 }

@@ -42,8 +42,10 @@ pub struct Quantize {
 impl Quantize {
     pub fn settings(&self) -> QuantizeSettings {
         let mut settings = QuantizeSettings::default();
-        (settings.precision, settings.layers, settings.ranges) = (self.precision, self.layer_precision.clone(), self.ranges);
-        (settings.equalize, settings.correct_bias, settings.quantized_io) = (self.equalize, !self.no_bias_correction, self.quantized_io);
+        (settings.precision, settings.layers, settings.ranges) =
+            (self.precision, self.layer_precision.clone(), self.ranges);
+        (settings.equalize, settings.correct_bias, settings.quantized_io) =
+            (self.equalize, !self.no_bias_correction, self.quantized_io);
         settings
     }
 }
@@ -68,7 +70,8 @@ pub struct Images {
 impl Images {
     pub fn data(&self, path: &Path) -> Data {
         let mut preprocessing = Preprocessing::default();
-        (preprocessing.resize, preprocessing.mean, preprocessing.deviation) = (self.resize, self.mean.to_vec(), self.std.to_vec());
+        (preprocessing.resize, preprocessing.mean, preprocessing.deviation) =
+            (self.resize, self.mean.to_vec(), self.std.to_vec());
         Data::Images(path.to_owned(), preprocessing)
     }
 }

@@ -30,7 +30,8 @@ pub fn parse_percent(text: &str) -> Result<f64, String> {
 }
 
 pub fn parse_decibels(text: &str) -> Result<f64, String> {
-    let number = text.to_lowercase().trim().trim_end_matches("db").trim().parse::<f64>().ok().filter(|it| it.is_finite());
+    let number =
+        text.to_lowercase().trim().trim_end_matches("db").trim().parse::<f64>().ok().filter(|it| it.is_finite());
     number.ok_or_else(|| "write a ratio in decibels, such as 25".to_owned())
 }
 
@@ -47,7 +48,9 @@ pub fn parse_ranges(text: &str) -> Result<RangeMethod, String> {
         "minmax" => RangeMethod::MinMax,
         "mse" => RangeMethod::LeastError,
         "percentile" => RangeMethod::Percentile(99.999),
-        _ => RangeMethod::Percentile(percentile().ok_or("write auto, min-max, mse, percentile, or percentile=P with P from 50 to 100")?),
+        _ => RangeMethod::Percentile(
+            percentile().ok_or("write auto, min-max, mse, percentile, or percentile=P with P from 50 to 100")?,
+        ),
     })
 }
 

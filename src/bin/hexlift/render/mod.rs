@@ -71,7 +71,10 @@ pub fn compiled(compiled: &Compiled) -> String {
         text.extend(
             file.binary.iter().map(|binary| format!("  It loads {}, which must stay beside it\n", binary.display())),
         );
-        text.extend((!file.raised.is_empty()).then(|| format!("  More bits for {}: {}\n", file.raised.len(), file.raised.join(", "))));
+        text.extend(
+            (!file.raised.is_empty())
+                .then(|| format!("  More bits for {}: {}\n", file.raised.len(), file.raised.join(", "))),
+        );
         text.extend(file.encodings.iter().map(|path| format!("  --encodings {} repeats this build\n", path.display())));
         text.extend((file.graphs.len() > 1).then(|| format!("  Graphs: {}\n", file.graphs.join(", "))));
         text.extend(file.estimated_us.map(|time| format!("Simulated NPU time: {time} µs\n")));

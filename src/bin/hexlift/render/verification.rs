@@ -15,7 +15,9 @@ pub fn verification(verification: &Verification) -> String {
             [output.soc.as_deref().filter(|_| has_socs), has_graphs.then_some(&output.graph), Some(&output.name)];
         let what = if output.metric == Metric::Mismatches { "of the elements differ" } else { "of the largest value" };
         let error = match output.snr_db.filter(|_| output.metric == Metric::Noise) {
-            Some(db) => format!("{db:.1} dB of signal to noise (limit {})", (-2e3 * output.threshold.log10()).round() / 1e2),
+            Some(db) => {
+                format!("{db:.1} dB of signal to noise (limit {})", (-2e3 * output.threshold.log10()).round() / 1e2)
+            }
             None => format!("{:.2}% {what} (limit {}%)", 100.0 * output.error, (1e8 * output.threshold).round() / 1e6),
         };
         [
@@ -47,7 +49,14 @@ fn layers(layers: &[LayerCheck]) -> String {
             _ => "DRIFTS: the lowering disagrees",
         });
         let [total, own] = [layer.snr_db, layer.own_snr_db].map(|db| format!("{db:5.1}"));
-        [layer.name.clone(), format!("{} ({})", layer.node, layer.op_type), layer.precision.to_string(), total, own, drift.to_owned()]
+        [
+            layer.name.clone(),
+            format!("{} ({})", layer.node, layer.op_type),
+            layer.precision.to_string(),
+            total,
+            own,
+            drift.to_owned(),
+        ]
     };
     let heads = ["Tensor", "Node", "Precision", "Total", "  Own", ""].map(String::from);
     let rows = table("  ", [heads].into_iter().chain(layers.iter().map(row)));

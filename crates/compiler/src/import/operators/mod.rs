@@ -54,7 +54,8 @@ const FAMILIES: [Family; 13] = [
 
 /// The ONNX operators that hexlift reads, in alphabetical order. It may refuse some uses of them.
 pub fn supported_operators() -> Vec<&'static str> {
-    let mut names: Vec<_> = FAMILIES.into_iter().chain([quantized::MICROSOFT]).flatten().map(|&(name, _)| name).collect();
+    let mut names: Vec<_> =
+        FAMILIES.into_iter().chain([quantized::MICROSOFT]).flatten().map(|&(name, _)| name).collect();
     names.sort_unstable();
     names.dedup();
     names
@@ -75,7 +76,10 @@ pub(super) fn find(node: &proto::Node) -> Result<Import> {
     }
     if !matches!(node.domain.as_str(), "" | "ai.onnx") {
         let advice = "Export the model with standard operators only, before any optimizer has fused them.";
-        return Err(Refusal::unsupported(format!("hexlift does not have this operator of the domain `{}`", node.domain), advice));
+        return Err(Refusal::unsupported(
+            format!("hexlift does not have this operator of the domain `{}`", node.domain),
+            advice,
+        ));
     }
     let found = FAMILIES.into_iter().flatten().find(named);
     found.map(|&(_, import)| import).ok_or_else(|| {

@@ -54,8 +54,10 @@ impl Parameters {
         let (scale, scales) = (node.input(index)?, node.constant(g, index)?);
         ensure!(scales.dtype().is_float() && scales.ty().elements() > 0, "its scale is {}", scales.ty());
         if let Some(scale) = scales.floats().iter().find(|it| !(it.is_finite() && **it > 0.0)) {
-            let reason = format!("its scale `{}` holds {scale}, which is not a positive number", node.input_name(index));
-            let advice = "Quantize the model again. A scale of zero comes from a tensor that was constant in calibration.";
+            let reason =
+                format!("its scale `{}` holds {scale}, which is not a positive number", node.input_name(index));
+            let advice =
+                "Quantize the model again. A scale of zero comes from a tensor that was constant in calibration.";
             return Err(Refusal::new("encodings-unreadable", reason, advice));
         }
         let zero_points = node.optional_constant(g, index + 1)?.unwrap_or_else(|| Tensor::scalar(DType::Uint8, 0.0));
@@ -79,7 +81,12 @@ impl Parameters {
         let zero_points = self.zero_points.cast(DType::Float32).map(|point| point - lowest);
         // In LPBQ the scales are themselves dequantized, from small integers.
         let base_scales = g.grid(self.scale).map(|it| self.spread(&it.scales, shape)).transpose()?;
-        Ok(Grid { bits, scales: self.spread(&self.scales, shape)?, zero_points: self.spread(&zero_points, shape)?, base_scales })
+        Ok(Grid {
+            bits,
+            scales: self.spread(&self.scales, shape)?,
+            zero_points: self.spread(&zero_points, shape)?,
+            base_scales,
+        })
     }
 
     fn fixed(&self, dtype: DType, bits: u8) -> Result<Fixed> {
@@ -89,7 +96,10 @@ impl Parameters {
             return Err(Refusal::unsupported(reason, "Quantize activations per tensor."));
         }
         let zero_point = (f64::from(zero_points.low) - lowest_step(dtype, bits)) as i32;
-        ensure!(bits <= 16 && (0..1 << bits).contains(&zero_point), "it is not defined for {dtype} with that zero point");
+        ensure!(
+            bits <= 16 && (0..1 << bits).contains(&zero_point),
+            "it is not defined for {dtype} with that zero point"
+        );
         Ok(Fixed::new(bits, scales.low, zero_point))
     }
 }
@@ -103,9 +113,12 @@ fn bits_of(dtype: DType, has_four_bits: bool) -> u8 {
 }
 
 fn output_dtype(node: &Node) -> Result<Option<(DType, bool)>> {
-    let Some(code) = node.int("output_dtype")?.filter(|&code| code != 0).map(|code| code as i32) else { return Ok(None) };
+    let Some(code) = node.int("output_dtype")?.filter(|&code| code != 0).map(|code| code as i32) else {
+        return Ok(None);
+    };
     let dtype = four_bit_holder(code).map_or_else(|| dtype_from_code(code), Ok);
-    let dtype = dtype.map_err(|name| Refusal::unsupported(format!("the NPU has no {name}"), "Quantize to integers."))?;
+    let dtype =
+        dtype.map_err(|name| Refusal::unsupported(format!("the NPU has no {name}"), "Quantize to integers."))?;
     Ok(Some((dtype, four_bit_holder(code).is_some())))
 }
 
@@ -145,9 +158,11 @@ fn dequantize(g: &mut Graph, x: Value, parameters: &Parameters, bits: u8) -> Res
     ensure!(dtype.is_integer(), "it cannot dequantize {dtype}");
     if let Some(steps) = g.tensor(x) {
         let shape = steps.shape();
-        let (scales, zeros) = (parameters.spread(&parameters.scales, shape)?, parameters.spread(&parameters.zero_points, shape)?);
+        let (scales, zeros) =
+            (parameters.spread(&parameters.scales, shape)?, parameters.spread(&parameters.zero_points, shape)?);
         let (steps, scales, zeros) = (steps.floats(), scales.floats(), zeros.floats());
-        let reals = steps.iter().zip(scales.iter().zip(zeros.iter())).map(|(step, (scale, zero))| (step - zero) * scale);
+        let reals =
+            steps.iter().zip(scales.iter().zip(zeros.iter())).map(|(step, (scale, zero))| (step - zero) * scale);
         let grid = (bits <= 16).then(|| parameters.grid(g, shape, dtype, bits)).transpose()?;
         return Ok(g.constant_on(Tensor::from_vec(shape, reals.collect()).cast(float), grid));
     }
@@ -160,7 +175,8 @@ fn dequantize(g: &mut Graph, x: Value, parameters: &Parameters, bits: u8) -> Res
         _ => None,
     };
     if let Some((op, count)) = rearranged {
-        let reals = operands[..count].iter().map(|&it| dequantize(g, it, parameters, bits)).collect::<Result<Vec<_>>>()?;
+        let reals =
+            operands[..count].iter().map(|&it| dequantize(g, it, parameters, bits)).collect::<Result<Vec<_>>>()?;
         let result = g.apply(op, &[&reals, &operands[count..]].concat())?;
         return g.quantize(result, fixed);
     }
@@ -219,7 +235,10 @@ fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn pool(g: &mut Graph, node: &Node, op_type: &str) -> Result<Value> {
     if node.flag("channels_last", false)? {
-        return Err(Refusal::unsupported("it was made channels-last for a CPU", "Compile the model as the quantizer wrote it."));
+        return Err(Refusal::unsupported(
+            "it was made channels-last for a CPU",
+            "Compile the model as the quantizer wrote it.",
+        ));
     }
     wrapped(g, node, op_type, &[0], 3)
 }

@@ -28,7 +28,7 @@ const INPUT_FLOOR: f64 = -60_000.0;
 /// scaled into range, bounded there, and scaled back.
 fn floor_input(g: &mut Graph, x: Value) -> Result<Value> {
     const SCALE: f64 = 0.25;
-    if g.is_fixed_point {
+    if g.fixed_point_bits.is_some() {
         return Ok(x);
     }
     let small = g.scale(x, SCALE)?;
