@@ -20,6 +20,13 @@ pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: 
     // The reference is the model as it is written, not as another compiler would rewrite it.
     let builder = Session::builder(&environment)?.with_optimization_level(GraphOptimizationLevel::Disable);
     let mut builder = builder.map_err(|error| error.to_string())?;
+    // Without VNNI its products of 8-bit integers saturate. The cure is one of its optimizations.
+    let multiplies_integers = |op_type: &str| ["QGemm", "QLinearConv", "QLinearMatMul"].contains(&op_type);
+    if hexlift_onnx::Model::load(model)?.graph.nodes.iter().any(|node| multiplies_integers(&node.op_type)) {
+        let optimizing = builder.with_optimization_level(GraphOptimizationLevel::Level2);
+        let exact = optimizing.and_then(|it| it.with_config_entry("session.x64quantprecision", "1"));
+        builder = exact.map_err(|error| error.to_string())?;
+    }
     let mut session = if inner.is_empty() {
         builder.commit_from_file(model)?
     } else {

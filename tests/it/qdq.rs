@@ -50,7 +50,7 @@ pub fn every_operator() -> Seeded {
         microsoft("QLinearWhere", &[&[flags.as_str()], &two[..]].concat(), None),
         microsoft("QGemm", &[&rows, s, z, &matrix, &small, &none, &bias, s, z], None),
         g.op("QLinearConv", [&image, s, z, &kernel, &small, &none, s, z, &bias]),
-        g.op("QLinearMatMul", [&rows, s, z, &matrix, &small, &none, s, z]),
+        g.op("QLinearMatMul", [&other, s, z, &matrix, &small, &none, s, z]),
     ];
     results.push(g.node("MaxPool", [&image]).attr("kernel_shape", [2, 2]).finish());
     results.push(g.live_as(DType::Uint8, &[4, 4]));

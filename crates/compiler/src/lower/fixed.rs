@@ -51,9 +51,7 @@ impl Lowering<'_> {
         let index = self.tensor(None, steps.ty().clone(), Role::Constant);
         let tensor = &mut self.plan.tensors[index];
         let axis = if call.has_channels_first { 0 } else { tensor.ty.rank() - 1 };
-        // Four bits exist only with a scale for each channel.
-        let axis = (stored.scales.len() > 1 || stored.bits < 8).then_some(axis);
-        let scales = stored.scales.iter().copied().cycle().take(axis.map_or(1, |axis| tensor.ty.shape[axis])).collect();
+        let (axis, scales) = ((stored.scales.len() > 1 || stored.bits < 8).then_some(axis), stored.scales.clone());
         tensor.quantization = Some(Quantization { bits: stored.bits, scales, zero_point: stored.zero_point, axis });
         tensor.data = Some(steps);
         index

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     encoding::{Fixed, Range},
-    graph::Value,
+    graph::{Graph, Value},
     ops::Op,
 };
 
@@ -29,7 +29,7 @@ pub(super) struct Activations {
 impl Quantizer {
     pub(super) fn activations(&self, choice: &Choice, chip: Chip) -> Result<Activations> {
         let g = &self.program.graph;
-        let reachable = ranges::reachable(g, &self.roles, &self.observations);
+        let ranges::Reachable { ranges: reachable, flags } = ranges::reachable(g, &self.roles, &self.observations);
         let needed = ranges::needed(g, &reachable, &self.observations);
         let outputs: HashSet<_> = g.outputs().iter().filter_map(|(_, output)| self.ties.leader(*output)).collect();
         let (mut encodings, mut known) = (HashMap::<Value, Fixed>::new(), HashMap::<Value, Range>::new());
@@ -49,6 +49,11 @@ impl Quantizer {
                     let chosen = self.chosen.get(&value).copied().flatten().map(|it| it.with_bits(bits));
                     let seen = || {
                         let extremes = reachable.get(&value)?.within(*needed.get(&value).unwrap_or(&Range::ALL));
+                        if let Some(exact) =
+                            flags.contains(&value).then(|| exact_steps(g, value, extremes, bits)).flatten()
+                        {
+                            return Some(exact);
+                        }
                         let range = self.calibrated_range(value, extremes, bits, outputs.contains(&value));
                         let is_masked = reachable[&value].low <= HIGHEST_MASK;
                         // The steps that 16 bits have to spare also keep masks at a distance from unseen scores.
@@ -123,4 +128,14 @@ impl Quantizer {
         let finding = Finding::error("calibration-missing", message, super::SUPPLY_DATA);
         Error::new(ErrorKind::Refused, [self.program.graph.origin(value).blame(finding)])
     }
+}
+
+/// Steps on which a flag's one, or an integer, lies exactly. A mask that is a step off is no longer equal to zero.
+fn exact_steps(g: &Graph, value: Value, extremes: Range, bits: u8) -> Option<Fixed> {
+    if Range::new(0.0, 1.0).contains(extremes) {
+        return Some(Fixed::covering(extremes, bits));
+    }
+    let scale = Fixed::covering(extremes, bits).scale().log2().ceil().exp2();
+    matches!(g.op(value), Some(Op::Cast(_)))
+        .then(|| Fixed::new(bits, scale, (-extremes.low.min(0.0) / scale).round() as i32))
 }

@@ -26,7 +26,8 @@ pub(super) fn width(g: &Graph, held: &HashMap<Value, Fixed>, value: Value) -> Op
         // A product takes its second factor in any width.
         widths.extend((index != 2 || !matches!(g.op(value), Some(Op::MatMul(_)))).then_some(bits));
     }
-    widths.into_iter().max()
+    // In 8 bits a running sum is wrong along any axis but the last.
+    widths.into_iter().max().map(|bits| if matches!(g.op(value), Some(Op::CumSum(_))) { 16 } else { bits })
 }
 
 /// The weights and the bias of a layer are left for the caller.
@@ -59,6 +60,9 @@ pub(super) fn kernel(g: &Graph, held: &HashMap<Value, Fixed>, value: Value, bits
             }
             (Op::Normalize(_) | Op::GroupNorm(_), _) if index == 2 => return norm_bias(g, source),
             (Op::Binary(Binary::Max | Binary::Min) | Op::Select(_), Some(result)) => result,
+            (Op::Concat(concat), Some(result)) if concat.axis + 1 == g.rank(value) && g.uniform(source).is_some() => {
+                unlike(range_of(source).within(result.range()), result)
+            }
             (Op::Concat(_), Some(result)) if g.tensor(source).is_some() => result,
             (_, Some(result)) if keeps_encoding(g, value) => result,
             (Op::Binary(Binary::Add), Some(result)) => {
@@ -83,6 +87,13 @@ fn own_bits(held: &HashMap<Value, Fixed>, value: Value) -> u8 {
 /// A constant, on the steps that were given for it, if any.
 pub(super) fn rounded(g: &Graph, value: Value) -> Option<Tensor> {
     g.tensor(value).map(|constant| g.grid(value).map_or_else(|| constant.clone(), |grid| grid.round(constant)))
+}
+
+/// A fill in the encoding of the result is taken for padding, and that of the channels is wrong beside any other.
+fn unlike(fill: Range, result: Fixed) -> Fixed {
+    let own = Fixed::covering(fill, result.bits);
+    // Three divides the number of steps, so the fill stays exact.
+    if own == result { Fixed::covering(own.range().times(3.0), result.bits) } else { own }
 }
 
 /// In 16 bits it has to be symmetric.

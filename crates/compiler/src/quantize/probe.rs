@@ -140,7 +140,7 @@ impl Probe {
             self.taps.iter().enumerate().map(|(index, tap)| (tap.value, index)).collect();
         // Where the model's own values are not finite, nothing is known of what its readers need.
         let seen = Observations::of(g, inputs, &HashSet::new()).unwrap_or_default();
-        let needed = ranges::needed(g, &ranges::reachable(g, &[], &seen), &seen);
+        let needed = ranges::needed(g, &ranges::reachable(g, &[], &seen).ranges, &seen);
         let compare = |noise: &mut Noise, need: Range, actual: &Tensor, expected: &Tensor| {
             let held = |x: &f32| if x.is_nan() { *x } else { need.clamp(*x) };
             noise.add_pairs(actual.floats().iter().map(held).zip(expected.floats().iter().map(held)));

@@ -13,8 +13,14 @@ use crate::{
     ops::{Binary, Op, Unary},
 };
 
+pub(super) struct Reachable {
+    pub ranges: HashMap<Value, Range>,
+    /// The values that are made of integers, bools and masks by no more than plain arithmetic.
+    pub flags: HashSet<Value>,
+}
+
 /// What calibration saw, widened to what a mask can be, whether or not a sample had padding.
-pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observations) -> HashMap<Value, Range> {
+pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observations) -> Reachable {
     let roles: HashMap<Value, InputRole> =
         g.inputs().iter().map(|(_, input)| *input).zip(roles.iter().copied()).collect();
     let (mut ranges, mut flags, mut masked) = (HashMap::<Value, Range>::new(), HashSet::new(), HashSet::new());
@@ -50,7 +56,7 @@ pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observati
         }
         ranges.insert(value, range);
     }
-    ranges
+    Reachable { ranges, flags }
 }
 
 /// For each value, a range beyond which it makes no difference to any reader how far it lies. This is what keeps a

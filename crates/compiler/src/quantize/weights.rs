@@ -28,6 +28,8 @@ impl Stored {
 
     /// In signed integers.
     pub fn symmetric(constant: &Tensor, bits: u8, scales: Vec<f32>) -> Self {
+        // Four bits exist only with a scale for each channel, which the bias must then have too.
+        let scales = if bits < 8 { scales.repeat(channel_count(constant) / scales.len()) } else { scales };
         let steps = round(constant, &scales, signed_reach(bits), 0, if bits > 8 { DType::Int16 } else { DType::Int8 });
         Self { steps, bits, scales, zero_point: 0, reals: OnceLock::new() }
     }
