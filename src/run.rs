@@ -51,12 +51,19 @@ impl Session {
         let artifact = Artifact::open(self, &options.artifact)?;
         let interface = place.interface(&artifact, options.graph.as_deref())?;
         let inputs = options.data.load(self, &interface.inputs)?;
-        inputs.iter().flatten().try_for_each(|(name, tensor)| check_fits_npu(name, tensor))?;
+        let mut given = inputs.iter().flat_map(|sample| sample.iter().zip(&interface.inputs));
+        let mut unquantized = given.clone().filter(|(_, port)| port.range.is_none());
+        unquantized.try_for_each(|((name, tensor), _)| check_fits_npu(name, tensor))?;
+        if let Some(((name, _), _)) = given.clone().find(|((_, tensor), _)| tensor.largest_magnitude().is_nan()) {
+            let message = format!("input `{name}` holds NaN, for which a quantized graph has no step");
+            return Err(Error::refused("wrong-output-quantized-io", message, "Clean the data."));
+        }
         let samples = place.execute(&interface, &inputs)?;
         let (device, mut findings) = place.finish();
-        let mut given = inputs.iter().flat_map(|sample| sample.iter().zip(&interface.inputs));
         let clipping = given.find_map(|((_, tensor), port)| clipping_warning(port, tensor));
-        let overflow = samples.iter().flatten().find_map(|(name, tensor)| overflow_warning(name, tensor));
+        let uses_fp16 = artifact.manifest.as_ref().is_none_or(|manifest| manifest.target.uses_fp16());
+        let overflow =
+            samples.iter().flatten().filter(|_| uses_fp16).find_map(|(name, tensor)| overflow_warning(name, tensor));
         findings.extend(clipping.into_iter().chain(overflow));
         Ok(Ran { samples, findings, sdk: self.sdk()?.clone(), device })
     }

@@ -61,6 +61,7 @@ fn fp16(context: &ContextReport, is_fp16: Option<bool>, soc: &Soc) -> Option<Fin
     let stated = (is_fp16 == Some(true)).then(|| "its manifest or its compile settings say fp16".to_owned());
     let (severity, verb, evidence) = match stated.or_else(|| of_type(DType::Float16)) {
         Some(evidence) => (Severity::Error, "computes", evidence),
+        None if is_fp16 == Some(false) => return None,
         // A quantized graph can have float inputs too, and a binary does not tell what lies between.
         None => (Severity::Warning, "may compute", of_type(DType::Float32)?),
     };

@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     CompileOptions, Data, Encodings, Error, ErrorKind, Event, Finding, InputShapes, NamedTensors, Precision, Result,
-    Session, Soc, Tensor, port::Port, source::Source, verify::Samples,
+    Session, Soc, Tensor,
+    port::Port,
+    source::Source,
+    verify::{Samples, encoded_outputs},
 };
 
 /// A model that is imported, and of which all that can be checked quickly has been.
@@ -113,6 +116,7 @@ impl<'a> Imported<'a> {
             return Err(Error::new(ErrorKind::Refused, program.refusals().to_vec()));
         }
         let ports: Vec<Port> = program.inputs().into_iter().map(Port::from).collect();
+        let encoded = encoded_outputs(&program);
         let dataset = calibration.map(|data| data.open(session, &ports)).transpose()?;
         let mut quantizer = Quantizer::new(program, &options.quantize, dataset.is_some())?;
         let mut judged_on = Vec::new();
@@ -141,7 +145,7 @@ impl<'a> Imported<'a> {
         }
         samples = samples
             .map(|it| it.within(graphs[0].ranges.clone()))
-            .or_else(|| options.verify.then(|| Samples::given(judged_on)));
+            .or_else(|| options.verify.then(|| Samples::given(judged_on, encoded)));
         Ok(Prepared { graphs, samples, rewrites: quantizer.program().rewrites().clone(), findings })
     }
 }

@@ -49,8 +49,8 @@ pub(super) fn examine(
     libraries(session, live, diagnosis);
 
     const NAME: &str = "Device's NPU";
-    let Some(soc) = site.soc.filter(|soc| soc.fp16 && can_compile) else {
-        return diagnosis.add(NAME, "not tried: that needs a working SDK and a known chip with fp16", []);
+    let Some(soc) = site.soc.filter(|_| can_compile) else {
+        return diagnosis.add(NAME, "not tried: that needs a working SDK and a known chip", []);
     };
     let place = if probe.is_emulator() { "the emulator that stands in for it" } else { "it" };
     match Trial::new().and_then(|trial| trial.on_npu(session, soc, Some(OnDevice::new(target.clone())))) {

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use hexlift_onnx::GraphBuilder;
 use tempfile::TempDir;
 
-use crate::{CompileOptions, Data, Error, NamedTensors, OnDevice, Result, RunOptions, Session, Soc, Tensor};
+use crate::{CompileOptions, Data, Error, NamedTensors, OnDevice, Precision, Result, RunOptions, Session, Soc, Tensor};
 
 const INPUT: [f32; 4] = [-2.0, 0.5, 1.0, 3.0];
 
-/// `y = relu(x + x)`, which is exact in fp16.
+/// `y = relu(x + x)`, which is exact in fp16, and nearly so in 16-bit fixed point.
 pub(super) struct Trial(TempDir);
 
 impl Trial {
@@ -30,11 +30,13 @@ impl Trial {
 
     pub fn on_npu(&self, session: &Session, soc: &'static Soc, device: Option<OnDevice>) -> Result<()> {
         let binary = self.model().with_extension("bin");
-        session.compile(&CompileOptions {
-            output: Some(binary.clone()),
-            verify: false,
-            ..CompileOptions::new(self.model(), soc)
-        })?;
+        let mut options = CompileOptions::new(self.model(), soc);
+        (options.output, options.verify) = (Some(binary.clone()), false);
+        if !soc.fp16 {
+            (options.quantize.precision, options.calibration) =
+                (Some(Precision::W8A16), vec![Data::Samples(samples())]);
+        }
+        session.compile(&options)?;
         judge(&session.run(&RunOptions { device, ..RunOptions::new(binary, Data::Samples(samples())) })?.samples)
     }
 

@@ -70,7 +70,9 @@ impl ModelReport {
             model.weight_files.iter().map(AsRef::as_ref).chain([path]).map(|it| Ok(fs_err::metadata(it)?.len()));
         let is_small = sizes.sum::<Result<u64>>()? <= MAX_BYTES_READ;
         (self.refusals, self.checked) = match Program::import(&model, shapes) {
-            Ok(program) if is_small => (program.optimize().lower().refusals, Checked::Everything),
+            Ok(program) if is_small && !program.has_encodings() => {
+                (program.optimize().lower().refusals, Checked::Everything)
+            }
             Ok(program) => (program.refusals().to_vec(), Checked::Nodes),
             Err(error) if error.kind == ErrorKind::Refused => (error.findings, Checked::Nodes),
             Err(error) if error.findings[0].code == "dynamic-shape" => {

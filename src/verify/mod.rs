@@ -19,7 +19,7 @@ pub use self::{
     tolerance::Tolerance,
 };
 use crate::{
-    Data, DeviceRun, Event, Finding, NamedTensors, OnDevice, Precision, Result, Session,
+    Data, DeviceRun, Encoding, Event, Finding, NamedTensors, OnDevice, Precision, Result, Session, Tensor,
     artifact::{Artifact, Interface},
     place::Place,
     port::Port,
@@ -88,11 +88,18 @@ pub(crate) struct Samples {
     inputs: Vec<NamedTensors>,
     /// If they were generated, how the model uses each.
     generated: Option<Vec<InputRole>>,
+    /// The outputs that the model quantizes. They are compared as the numbers that they stand for.
+    encoded: Vec<(String, Encoding)>,
+}
+
+pub(crate) fn encoded_outputs(program: &Program) -> Vec<(String, Encoding)> {
+    let outputs = program.outputs().into_iter().zip(program.output_encodings());
+    outputs.filter_map(|(port, encoding)| Some((port.name, encoding?))).collect()
 }
 
 impl Samples {
-    pub fn given(inputs: Vec<NamedTensors>) -> Self {
-        Self { inputs, generated: None }
+    pub fn given(inputs: Vec<NamedTensors>, encoded: Vec<(String, Encoding)>) -> Self {
+        Self { inputs, generated: None, encoded }
     }
 
     /// Keeps generated inputs within the ranges of those that are quantized.
@@ -142,7 +149,11 @@ impl Session {
     pub(crate) fn samples_for(&self, program: &Program, data: Option<&Data>) -> Result<Samples> {
         let ports: Vec<_> = program.inputs().into_iter().map(Port::from).collect();
         let inputs = data.map_or_else(|| Ok(vec![generate::inputs(program)]), |data| data.load(self, &ports))?;
-        Ok(Samples { inputs, generated: data.is_none().then(|| program.input_roles()) })
+        Ok(Samples {
+            inputs,
+            generated: data.is_none().then(|| program.input_roles()),
+            encoded: encoded_outputs(program),
+        })
     }
 
     pub(crate) fn run_reference(&self, model: &Path, samples: Samples) -> Result<Expected> {
@@ -172,8 +183,15 @@ impl Session {
         let actual = place.execute(interface, &inputs.iter().map(in_order).collect::<Vec<_>>())?;
 
         let check_output = |(index, &port): (usize, &usize)| {
+            let encoded = expected.samples.encoded.iter().find(|(name, _)| *name == expected.outputs[0][index].0);
+            let as_reals = |it: Tensor| {
+                encoded.filter(|_| it.dtype().is_integer()).map_or(it.clone(), |(_, encoding)| encoding.dequantize(&it))
+            };
             let pair = |(actual, expected): (&NamedTensors, &NamedTensors)| {
-                (actual[port].1.clone(), interface.outputs[port].as_reals(expected[index].1.clone()))
+                (
+                    as_reals(actual[port].1.clone()),
+                    as_reals(interface.outputs[port].as_reals(expected[index].1.clone())),
+                )
             };
             let (pairs, name): (Vec<_>, _) =
                 (actual.iter().zip(&expected.outputs).map(pair).collect(), &expected.outputs[0][index].0);

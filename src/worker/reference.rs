@@ -23,9 +23,8 @@ pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: 
     // Without VNNI its products of 8-bit integers saturate. The cure is one of its optimizations.
     let multiplies_integers = |op_type: &str| ["QGemm", "QLinearConv", "QLinearMatMul"].contains(&op_type);
     if hexlift_onnx::Model::load(model)?.graph.nodes.iter().any(|node| multiplies_integers(&node.op_type)) {
-        let optimizing = builder.with_optimization_level(GraphOptimizationLevel::Level2);
-        let exact = optimizing.and_then(|it| it.with_config_entry("session.x64quantprecision", "1"));
-        builder = exact.map_err(|error| error.to_string())?;
+        builder = builder.with_optimization_level(GraphOptimizationLevel::Level2).map_err(|error| error.to_string())?;
+        builder = builder.with_config_entry("session.x64quantprecision", "1").map_err(|error| error.to_string())?;
     }
     let mut session = if inner.is_empty() {
         builder.commit_from_file(model)?

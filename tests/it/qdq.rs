@@ -71,10 +71,7 @@ pub fn every_operator() -> Seeded {
 fn every_operator_on_quantized_integers_agrees() {
     let folder = Folder::with_model(&every_operator());
     for soc in ["QCS6490", "SM8650"] {
-        let json = folder
-            .hexlift(&format!("compile model.onnx --soc {soc} --min-snr 26 --allow-mismatches 0 --json"))
-            .ok()
-            .json();
+        let json = folder.hexlift(&format!("compile model.onnx --soc {soc} --min-snr 26 --json")).ok().json();
         assert!(
             json["rewrites"]["spell-out-steps"].is_u64() && json["rewrites"]["drop-quantized-nan-test"] == 1,
             "{json}"

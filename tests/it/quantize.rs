@@ -24,10 +24,8 @@ fn more_bits_give_less_noise_on_chips_with_and_without_fp16() {
     for soc in ["QCS6490", "SM8650"] {
         let [w4a16, w8a8, w8a16] = ["w4a16", "w8a8", "w8a16"].map(|precision| ratio(soc, precision).0);
         assert!(w4a16 > 15.0 && w8a8 > w4a16 + 10.0 && w8a16 > w8a8 + 3.0, "{soc}: {w4a16} {w8a8} {w8a16}");
-        assert_eq!(
-            folder.hexlift("check model.bin --json --soc QCS6490").codes().contains(&"error fp16-unsupported".into()),
-            false
-        );
+        let checked = folder.hexlift("check model.bin --json --soc QCS6490").codes();
+        assert!(!checked.iter().any(|code| code.ends_with("fp16-unsupported")), "{checked:?}");
     }
     assert!(ratio("SM8650", "w16a16").0 > 52.0);
 }
@@ -138,6 +136,34 @@ fn a_large_bias_beside_tiny_weights_and_dead_channels_do_not_overflow() {
     for (precision, least) in [(Precision::W8A8, 35.0), (Precision::W8A16, 50.0)] {
         assert_quantizes(&g, "SM8650", precision, &named(&[("x", ramp(&[4, 3], -1.0, 2.0))]), least);
     }
+}
+
+#[test]
+fn values_beyond_fp16_are_no_trouble() {
+    let mut g = Seeded::new(0);
+    let x = g.input("x", &[4, 8]);
+    let y = g.with("Mul", &x, 3.0);
+    g.output("y", &y);
+    let (folder, sample) = (Folder::with_model(&g), [("x", ramp(&[4, 8], -5e5, 1e5))]);
+    folder.write_npz("data/x.npz", &sample);
+    assert!(folder.hexlift(&format!("{COMPILE} --soc SM8650 --precision w8a16")).ok().snr_db() > 60.0);
+    assert_eq!(folder.hexlift("run model.bin --input data -o y.npz --json").ok().codes(), [""; 0]);
+    folder.write_npz("nan.npz", &[("x", sample[0].1.map(|_| f64::NAN))]);
+    folder.hexlift("run model.bin --input nan.npz -o y.npz --json").fails(1, "wrong-output-quantized-io");
+}
+
+#[test]
+fn padding_on_several_axes_is_right() {
+    let mut g = Seeded::new(0);
+    for case in 0..24 {
+        let (shape, fill) = ([1, g.size(1..=9), g.size(4..=12), g.pick(&[3, 16, 40])], g.pick(&[0.0, 0.5]));
+        let pads = [0; 8].map(|_| g.pick(&[0, 0, 1, 3]));
+        let (x, pads, fill) = (g.live(&shape), g.ints(&pads), g.scalar(fill));
+        let y = g.op("Pad", [&x, &pads, &fill]);
+        g.output(&format!("y{case}"), &y);
+    }
+    let sample = g.sample();
+    assert_quantizes(&g, "QCS6490", Precision::W8A8, &sample, 30.0);
 }
 
 #[test]

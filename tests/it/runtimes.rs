@@ -46,6 +46,16 @@ fn inputs_and_outputs_keep_their_order_and_types() {
 }
 
 #[test]
+fn quantized_graphs_run_with_float_inputs_and_outputs() {
+    let folder = Folder::new();
+    add_model(&folder, "m", &crate::models::tower(), &[("image", ramp(&[1, 3, 12, 12], -1.0, 1.0))]);
+    for file in ["q.pte", "q.onnx"] {
+        folder.hexlift(&format!("compile m.onnx --soc SM8650 --precision w8a16 --calibration m.in.npz -o {file}")).ok();
+    }
+    assert_runs(&folder, &[("q.pte", "m", ""), ("q.onnx", "m", "")], 2);
+}
+
+#[test]
 fn awkward_names_shapes_and_repeats_are_kept() {
     let mut g = GraphBuilder::new(20);
     let mut inputs = vec![("unused", Tensor::from_integers(DType::Int64, &[2], [1, 2]))];

@@ -37,7 +37,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use hexlift_onnx::Model;
 use hexlift_target::{Error, ErrorKind, Finding, Result};
-use hexlift_tensor::{Tensor, TensorType};
+use hexlift_tensor::{Encoding, Tensor, TensorType};
 
 pub use crate::{
     encoding::Encodings,
@@ -154,6 +154,15 @@ impl Program {
     pub fn input_ranges(&self) -> Vec<Option<[f32; 2]>> {
         let range = |(_, input): &(String, graph::Value)| self.scheme.held.get(input).map(|it| it.range());
         self.graph.inputs().iter().map(|input| range(input).map(|it| [it.low, it.high])).collect()
+    }
+
+    /// For each output that the model itself quantizes, what its integers stand for. Ask before optimizing.
+    pub fn output_encodings(&self) -> Vec<Option<Encoding>> {
+        let encoding = |(_, output): &(String, graph::Value)| match self.graph.op(self.graph.selected_from(*output))? {
+            Op::Steps(steps) => Some(steps.encoding()),
+            _ => None,
+        };
+        self.graph.outputs().iter().map(encoding).collect()
     }
 
     fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {

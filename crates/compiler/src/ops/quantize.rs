@@ -1,6 +1,6 @@
 //! The encodings that a model or a file prescribes, as nodes. No rewrite folds anything across one.
 
-use hexlift_tensor::{DType, Tensor, TensorType};
+use hexlift_tensor::{DType, Encoding, Tensor, TensorType};
 
 use super::{Operation, ensure_floats, not_legalized};
 use crate::{encoding::Fixed, lower::Call, refusal::Result};
@@ -32,9 +32,9 @@ impl Operation for Quantize {
 pub(crate) struct Steps(pub Fixed, pub DType);
 
 impl Steps {
-    /// The integer that stands for zero.
-    pub fn zero_point(self) -> i64 {
-        i64::from(self.0.zero_point) + self.1.integer_range().map_or(0, |range| *range.start())
+    pub fn encoding(self) -> Encoding {
+        let lowest = self.1.integer_range().filter(|range| *range.start() < 0).map_or(0, |_| -(1 << (self.0.bits - 1)));
+        Encoding::new(self.0.scale(), i64::from(self.0.zero_point) + lowest)
     }
 }
 
@@ -44,7 +44,7 @@ impl Operation for Steps {
     }
 
     fn evaluate(&self, inputs: &[&Tensor], _: &TensorType) -> Result<Tensor> {
-        Ok(hexlift_tensor::Encoding::new(self.0.scale(), self.zero_point()).quantize(inputs[0], self.1))
+        Ok(self.encoding().quantize(inputs[0], self.1))
     }
 
     fn lower(&self, _: &[&TensorType], _: &TensorType) -> Result<Call> {

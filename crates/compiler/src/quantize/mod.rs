@@ -3,7 +3,9 @@
 //! It works on the rewritten graph, so what hexlift spells out itself is quantized like the rest.
 
 mod activations;
+mod assemble;
 mod bounds;
+mod calibrate;
 mod equalize;
 mod histogram;
 mod kernels;
@@ -19,29 +21,24 @@ mod settings;
 mod ties;
 mod weights;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use hexlift_target::{Error, Finding, Result, Soc};
-use hexlift_tensor::Tensor;
 
-use self::{activations::Activations, observe::Observations, ties::Ties};
 pub use self::{
     noise::Noise,
     probe::{Drift, LayerError, Probe},
     settings::{Precision, QuantizeSettings, RangeMethod},
 };
+use self::{observe::Observations, ties::Ties};
 pub(crate) use self::{
     scheme::{Kernel, Operand, Scheme},
     weights::Stored,
 };
 use crate::{
     Encodings, InputRole, Program,
-    cpu::{in_parallel, thread_count},
-    encoding::{Entry, Fixed, Numbers},
-    graph::{Graph, Value},
+    encoding::{Fixed, Numbers},
+    graph::Value,
     ops::Op,
 };
 
@@ -96,11 +93,6 @@ pub struct Quantized {
     pub raised: Vec<String>,
     /// Warnings and notes.
     pub findings: Vec<Finding>,
-}
-
-/// How exact a layer's weights are, which is less than how they are stored if they came in blocks.
-fn weight_bits(g: &Graph, layer: Value, stored: &Stored) -> u8 {
-    g.grid(g.operands(layer)[1]).map_or(stored.bits, |grid| grid.bits.min(stored.bits))
 }
 
 fn weights_name(layer: &str) -> String {
@@ -170,57 +162,6 @@ impl Quantizer {
         &self.program
     }
 
-    /// Measures the tensors on `count` samples. `load` gives each, with a name for errors; only a few are held at once.
-    pub fn calibrate(
-        &mut self,
-        count: usize,
-        load: impl Fn(usize) -> Result<(String, Vec<Tensor>)> + Sync,
-    ) -> Result<()> {
-        self.program.graph.pack_weights();
-        let has_histogram = |bits: Option<u8>| match self.settings.ranges {
-            RangeMethod::MinMax => false,
-            RangeMethod::Auto => bits == Some(8),
-            _ => true,
-        };
-        let bits = |it: &Value| self.by_name.activations.get(it).copied().unwrap_or(self.activation_bits(*it));
-        let is_free = |it: &Value| self.program.graph.op(*it).is_none_or(|op| ties::required_encoding(op, 8).is_none());
-        let detailed =
-            self.ties.leaders().map(|(_, leader)| leader).filter(|it| is_free(it) && has_histogram(bits(it))).collect();
-        let observe = |&index: &usize| {
-            let (name, inputs) = load(index)?;
-            self.program.check_inputs(&inputs)?;
-            Observations::of(&self.program.graph, &inputs, &detailed).map_err(|mut error| {
-                error.findings.iter_mut().for_each(|it| it.message = format!("{name}: {}", it.message));
-                error
-            })
-        };
-        // They are added up in order, so that the result does not depend on the number of cores.
-        let mut all = Observations::default();
-        for batch in Vec::from_iter(0..count).chunks(2 * thread_count()) {
-            in_parallel(batch, observe).into_iter().try_for_each(|sample| sample.map(|it| all.add(it)))?;
-        }
-        self.observations.add(all);
-        self.check_inputs_vary()
-    }
-
-    fn check_inputs_vary(&self) -> Result<()> {
-        let g = &self.program.graph;
-        for ((name, input), role) in g.inputs().iter().zip(&self.roles) {
-            let is_blank = self.observations.get(*input).is_some_and(|seen| seen.range.magnitude() == 0.0);
-            if is_blank && g.dtype(*input).is_float() && !matches!(role, InputRole::AdditiveMask | InputRole::KeepMask)
-            {
-                let message =
-                    format!("input `{name}` is zero throughout the calibration data, so its range is unknown");
-                return Err(Error::bad_input(
-                    "calibration-invalid",
-                    message,
-                    "Calibrate on inputs like those that the app will pass.",
-                ));
-            }
-        }
-        Ok(())
-    }
-
     /// Quantizes as the settings say.
     pub fn quantize(&self, soc: &Soc) -> Result<Quantized> {
         self.apply(&self.by_name, Chip::of(soc))
@@ -229,83 +170,4 @@ impl Quantizer {
     fn activation_bits(&self, leader: Value) -> Option<u8> {
         self.chosen.get(&leader).map_or(self.default_bits.map(|(_, bits)| bits), |chosen| chosen.map(|it| it.bits))
     }
-
-    fn apply(&self, choice: &Choice, chip: Chip) -> Result<Quantized> {
-        let g = &self.program.graph;
-        let Activations { held, derived } = self.activations(choice, chip)?;
-        let live: Vec<Value> = g.live().into_iter().map(|(value, _)| value).filter(|it| g.op(*it).is_some()).collect();
-        let prepare = |&value: &Value| {
-            let Some(bits) = kernels::width(g, &held, value) else { return Ok(None) };
-            let mut kernel = kernels::kernel(g, &held, value, bits, chip);
-            let layer = match (g.op(value).is_some_and(Op::has_weights), &kernel.operands[0]) {
-                (true, &Operand::Live(input)) => self.layer(value, input, choice.weights.get(&value).copied(), chip)?,
-                _ => None,
-            };
-            if let Some(layer) = &layer {
-                kernel.operands.splice(1.., [&layer.weights, &layer.bias].map(|it| Operand::Constant(it.clone())));
-            }
-            Ok(Some((value, bits, kernel, layer)))
-        };
-        let prepared =
-            in_parallel(&live, prepare).into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
-
-        let names: HashMap<Value, &str> = self.ties.values().map(|(name, value)| (value, name)).collect();
-        let is_ours = |(name, it): &(&str, Value)| {
-            !matches!(g.op(*it), Some(Op::Quantize(_))) && !derived.iter().any(|it| it == name)
-        };
-        let entry = |(name, leader): (&str, Value)| Entry {
-            name: name.to_owned(),
-            encoding: held.get(&leader).map(|&it| it.into()),
-        };
-        let mut chosen: Vec<Entry> = self.ties.leaders().filter(is_ours).map(entry).collect();
-        let (mut kernels, mut precisions, mut regridded) = (HashMap::new(), Vec::new(), Vec::new());
-        for (value, bits, kernel, layer) in prepared {
-            kernels.insert(value, kernel);
-            let Some(layer) = layer else { continue };
-            precisions.push(Precision::with_bits(weight_bits(g, value, &layer.weights), bits));
-            regridded.extend(layer.was_regridded.then(|| g.origin(value).to_string()));
-            chosen.extend(layer.numbers.map(|it| Entry { name: weights_name(names[&value]), encoding: Some(it) }));
-        }
-        // What has no weights counts as if they had 8 bits.
-        let widths = |bits| precisions.iter().any(|it| it.bits().is_some_and(|it| it.1 == bits));
-        let unseen = [8, 16].into_iter().filter(|&bits| !widths(bits) && held.values().any(|it| it.bits == bits));
-        precisions.extend(unseen.map(|bits| Precision::with_bits(8, bits)).collect::<Vec<_>>());
-        precisions.extend((held.len() < names.len()).then_some(Precision::Fp16));
-        precisions.extend(precisions.is_empty().then_some(self.settings.precision.unwrap_or(Precision::W8A8)));
-        precisions.sort_unstable();
-        precisions.dedup();
-
-        let QuantizeSettings { precision, equalize, quantized_io, .. } = self.settings;
-        let mut encodings = Encodings::clone(&self.program.encodings);
-        (encodings.precision, encodings.equalized) = (precision, equalize);
-        (encodings.quantized_io, encodings.chosen) = (quantized_io, chosen);
-        let findings = [self.program.warnings.clone(), notes(derived, regridded, chip)].concat();
-        let program = Program { scheme: Arc::new(Scheme { held, kernels, quantized_io }), ..self.program.clone() };
-        Ok(Quantized { program, encodings, precisions, raised: Vec::new(), findings })
-    }
-}
-
-fn notes(derived: Vec<String>, regridded: Vec<String>, chip: Chip) -> Vec<Finding> {
-    const SHOWN: usize = 10;
-    let mut notes = Vec::new();
-    if !derived.is_empty() {
-        let how =
-            if chip.has_fp16 { "are held in fp16" } else { "have 16 bits over the widest range that they can reach" };
-        let message = format!("{} tensor(s) have no encoding, and {how}", derived.len());
-        let fix = "To quantize them like the rest, add --calibration.";
-        notes.push(
-            Finding::note("calibration-missing", message, fix).with_evidence(&derived[..derived.len().min(SHOWN)]),
-        );
-    }
-    if !regridded.is_empty() {
-        let message = format!(
-            "the weights of {} layer(s) have blocks, offsets or bits that the NPU cannot combine with their activations, and were rounded once more, to 8 bits for each channel",
-            regridded.len()
-        );
-        let fix = "To keep the steps exactly, export the weights as symmetric per channel, or as LPBQ.";
-        notes.push(
-            Finding::warning("encodings-changed", message, fix).with_evidence(&regridded[..regridded.len().min(SHOWN)]),
-        );
-    }
-    notes
 }

@@ -12,10 +12,15 @@ use crate::{
     ops::Op,
 };
 
-/// Anything lower, such as minus infinity, is a mask and is taken for this.
-pub(super) const LOWEST_MASK: f32 = -131_072.0;
 /// A score at or below this is masked.
 pub(super) const HIGHEST_MASK: f32 = -5_000.0;
+
+/// The range with a mask of minus infinity or the lowest float taken for a number that has usable steps.
+pub(super) fn with_moderate_mask(range: Range) -> Range {
+    const ONLY_A_MASK: f32 = -1e9;
+    const MODERATE: f32 = -131_072.0;
+    if range.low <= ONLY_A_MASK { range.within(Range::new(MODERATE, f32::MAX)) } else { range }
+}
 
 #[derive(Clone)]
 pub(super) struct Seen {
@@ -48,7 +53,7 @@ impl Observations {
                 _ => {
                     let numbers = result.floats();
                     check_finite(g, value, &numbers)?;
-                    own.range = Range::of(&numbers).within(Range::new(LOWEST_MASK, f32::MAX));
+                    own.range = with_moderate_mask(Range::of(&numbers));
                     own.histogram = detailed.contains(&value).then(|| Histogram::of(&numbers));
                 }
             }

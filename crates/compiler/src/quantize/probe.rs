@@ -9,7 +9,7 @@ use hexlift_target::Result;
 use hexlift_tensor::{FP16_MAX, Tensor};
 use serde::Serialize;
 
-use super::{Noise, Operand, Precision, observe::Observations, ranges};
+use super::{Noise, Precision, observe::Observations, ranges};
 use crate::{
     Origin, Plan, Program,
     encoding::Range,
@@ -208,13 +208,6 @@ impl Probe {
         let miscompiled = self.taps.iter().position(|tap| is_comparable && tap.rewritten.db() < REWRITES_AGREE_DB);
         let report = |(index, (tap, tensor)): (usize, (&Tap, String))| {
             let (layer, held) = (layer_of(g, tap.value, &readers), scheme.held.get(&tap.value));
-            let weights = scheme
-                .kernels
-                .get(&layer)
-                .filter(|_| g.op(layer).is_some_and(Op::has_weights))
-                .map(|it| &it.operands[1]);
-            let weight_bits =
-                if let Some(Operand::Constant(stored)) = weights { super::weight_bits(g, layer, stored) } else { 8 };
             let explains = |part: Noise| part.noise >= 0.4 * tap.own.noise;
             let cause = match () {
                 () if miscompiled == Some(index) => Drift::Lowering,
@@ -227,7 +220,7 @@ impl Probe {
             LayerError {
                 tensor,
                 origin: Origin::clone(g.origin(layer)),
-                precision: held.map_or(Precision::Fp16, |it| Precision::with_bits(weight_bits, it.bits)),
+                precision: scheme.precision(g, layer).min(scheme.precision(g, tap.value)),
                 total: tap.total,
                 own: if miscompiled == Some(index) { tap.rewritten } else { tap.own },
                 cause,

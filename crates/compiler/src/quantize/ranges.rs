@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     bounds::{bounds, limits},
-    observe::{HIGHEST_MASK, LOWEST_MASK, Observations},
+    observe::{HIGHEST_MASK, Observations, with_moderate_mask},
 };
 use crate::{
     InputRole,
@@ -49,7 +49,7 @@ pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observati
         } else if is_simple && operands.iter().any(is_mask) {
             range.low = bounded().map_or(range.low, |it| it.low.min(range.low));
         }
-        range.low = range.low.max(LOWEST_MASK);
+        range = with_moderate_mask(range);
         if range.low <= HIGHEST_MASK && g.dtype(value).is_float() && (is_flag.is_some() || operands.iter().any(is_mask))
         {
             masked.insert(value);

@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 use hexlift_target::Result;
 use hexlift_tensor::Tensor;
 
-use super::Stored;
+use super::{Precision, Stored};
 use crate::{
     encoding::Fixed,
     graph::{Graph, Value},
@@ -37,6 +37,22 @@ pub(crate) enum Operand {
 }
 
 impl Scheme {
+    /// How exactly a value is computed. Weights that came in blocks count by their own bits, however they are stored,
+    /// and what has no weights counts as if they had 8.
+    pub fn precision(&self, g: &Graph, value: Value) -> Precision {
+        let (kernel, has_weights) = (self.kernels.get(&value), g.op(value).is_some_and(|op| op.has_weights()));
+        let given = has_weights.then(|| g.grid(g.operands(value)[1])).flatten().map(|grid| grid.bits);
+        let stored = match kernel.filter(|_| has_weights).map(|kernel| &kernel.operands[1]) {
+            Some(Operand::Constant(stored)) => Some(stored.bits),
+            _ => None,
+        };
+        let written = kernel.and_then(|it| it.result).filter(|_| has_weights).or(self.held.get(&value).copied());
+        match (given.into_iter().chain(stored).min(), written) {
+            (None, None) => Precision::Fp16,
+            (weights, written) => Precision::with_bits(weights.unwrap_or(8), written.map_or(16, |it| it.bits)),
+        }
+    }
+
     /// One step of [`Graph::run_with`], with the roundings that the NPU makes. Those of fp16 are left out.
     pub fn simulate(&self, g: &Graph, value: Value, mut operands: Vec<Tensor>) -> Result<Tensor> {
         let kernel = self.kernels.get(&value);

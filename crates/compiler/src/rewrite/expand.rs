@@ -86,8 +86,8 @@ fn spell_out_steps(g: &mut Graph, value: Value) -> Option<Value> {
     let mut spelled = || {
         let centred = g.scale(x, f64::from(steps.0.scale()).recip())?;
         let centred = g.quantize(centred, Fixed::new(bits, 1.0, zero_point))?;
-        let counts = g.with_scalar(Binary::Add, centred, steps.zero_point() as f64)?;
-        let counts = g.quantize(counts, Fixed::new(bits, 1.0, zero_point - steps.zero_point() as i32))?;
+        let counts = g.with_scalar(Binary::Add, centred, steps.encoding().zero_point as f64)?;
+        let counts = g.quantize(counts, Fixed::new(bits, 1.0, zero_point - steps.encoding().zero_point as i32))?;
         g.cast(counts, dtype)
     };
     spelled().ok()

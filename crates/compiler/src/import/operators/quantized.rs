@@ -181,6 +181,7 @@ fn dequantize(g: &mut Graph, x: Value, parameters: &Parameters, bits: u8) -> Res
         return g.quantize(result, fixed);
     }
     let counts = g.cast(x, DType::Float32)?;
+    let counts = g.quantize(counts, Fixed::new(bits, 1.0, -lowest_step(dtype, bits) as i32))?;
     let centred = g.with_scalar(Binary::Sub, counts, parameters.zero_points.to_f64()[0])?;
     let whole = g.quantize(centred, Fixed::new(bits, 1.0, fixed.zero_point))?;
     let reals = g.scale(whole, fixed.scale().into())?;
