@@ -84,7 +84,9 @@ def compare(case: Case, emulate: bool) -> list[str]:
         samples = case.samples(NOISE_SAMPLES.get(case.model.stem, USUAL_NOISE_SAMPLES))
         expected = case.on_cpu(samples)
         run_peer: Command = [sys.executable, HERE / "peer_run.py", case.folder / "peer.onnx", samples]
-        ours, peer = (snr_db(case.emulated(it, expected), expected) for it in (case.run_ours("SM8650", samples), run_peer))
+        ours, peer = (
+            snr_db(case.emulated(it, expected), expected) for it in (case.run_ours("SM8650", samples), run_peer)
+        )
         checks, noise = [*checks, ("signal-to-noise ratio", ours >= peer)], f"**{ours:.1f}** / {peer:.1f}"
     name = f"{case.model.stem}, {case.precision}"
     print(f"| {name} | {noise} | {npu.cell(0)} | {wall.cell(1)} |", flush=True)

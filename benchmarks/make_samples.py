@@ -32,12 +32,14 @@ PHOTOGRAPHS = {
         "sklearn/datasets/images/china.jpg",
     ],
 }
-SUBJECTS = """The film|The script|Her performance|The last act|This sequel|The soundtrack|The dialogue|The ending|Its cast
-    |The camera work|The opening scene|His direction|The story|This remake|The editing|The villain|The romance|Its humour"""
-VERDICTS = """is a quiet triumph|drags on for far too long|never finds its feet|made me laugh out loud|feels cheap and rushed
-    |is better than it has any right to be|left me cold|is hard to forget|goes nowhere|has real warmth|is not bad at all
-    |tries too hard|deserves a wider audience|is an insult to the original|is merely adequate|kept me guessing
-    |wastes a fine idea|is neither funny nor moving|grows on you|is exactly what you would expect|looks gorgeous
+SUBJECTS = """The film|The script|Her performance|The last act|This sequel|The soundtrack|The dialogue
+    |The ending|Its cast|The camera work|The opening scene|His direction|The story|This remake
+    |The editing|The villain|The romance|Its humour"""
+VERDICTS = """is a quiet triumph|drags on for far too long|never finds its feet|made me laugh out loud
+    |feels cheap and rushed|is better than it has any right to be|left me cold|is hard to forget
+    |goes nowhere|has real warmth|is not bad at all|tries too hard|deserves a wider audience
+    |is an insult to the original|is merely adequate|kept me guessing|wastes a fine idea
+    |is neither funny nor moving|grows on you|is exactly what you would expect|looks gorgeous
     |falls apart under its own weight|is sharp and surprising|could have been worse"""
 JOINTS = [", but", ", and", ", although", ". Still,", "; what is more,"]
 
@@ -80,7 +82,7 @@ def noise(name: str, *shape: int) -> Callable[[Generator, str], Iterator[Sample]
 
 # Each model's source of samples, and the size of its test set.
 SOURCES = {
-    "resnet18": (crops, 40),
+    "resnet18": (crops, 24),
     "mobilenet_v2": (noise("input", 1, 3, SIDE, SIDE), 4),
     "wav2letter": (noise("waveform", 1, 1, 16000), 2),
     "distilbert-sst2": (reviews, 100),

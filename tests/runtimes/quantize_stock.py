@@ -21,7 +21,10 @@ FORMS = {
     "signed": {},
     "unsigned": {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8},
     "sixteen": {"activation_type": QuantType.QUInt16, "per_channel": True},
-    "contrib": {"activation_type": QuantType.QInt16, "extra_options": {"UseQDQContribOps": True, "AddQDQPairToWeight": True}},
+    "contrib": {
+        "activation_type": QuantType.QInt16,
+        "extra_options": {"UseQDQContribOps": True, "AddQDQPairToWeight": True},
+    },
     "four": {"activation_type": QuantType.QUInt16, "weight_type": QuantType.QInt4, "per_channel": True},
     "operators": {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8, "per_channel": True},
     "partly": {"op_types_to_quantize": ["Conv"], "per_channel": True},
