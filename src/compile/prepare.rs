@@ -78,6 +78,16 @@ impl<'a> Imported<'a> {
                 "--calibration, --target-snr and --quantized-io apply only to a quantized model",
                 "Add --precision w8a8, w8a16 or w4a16.",
             );
+        } else if has_encodings && options.target_snr_db.is_some() {
+            return usage(
+                "--target-snr chooses encodings, and those that are given are kept",
+                "Pass the float model alone, with --precision and --calibration.",
+            );
+        } else if settings.equalize && (has_encodings || calibration.is_none()) {
+            return usage(
+                "--equalize changes weights and ranges, so it needs a float model and --calibration",
+                "Leave it out. A file that hexlift saved repeats it by itself.",
+            );
         } else if options.target_snr_db.is_some() && calibration.is_none() {
             return Err(Error::bad_input(
                 "calibration-missing",

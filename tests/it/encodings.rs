@@ -178,6 +178,10 @@ fn faults_in_a_file_are_named() {
         serde_json::from_str(&per_channel().to_string().replace("\"name\":\"", "\"name\":\"net/")).unwrap();
     assert!(refusal(&another, "encodings-mismatch").starts_with("5 of the 5 names"));
 
+    let as_float = changed("/param_encodings/0/dtype", "FLOAT".into());
+    assert_eq!(compile(&as_float, "--soc SM8650").ok().codes(), ["warning encodings-changed"]);
+    compile(&per_channel(), "--soc SM8650 --calibration data --target-snr 30").fails(2, "usage");
+
     // With one name wrong, `a` has no encoding.
     let typo = changed("/activation_encodings/1/name", "b".into());
     let outcome = compile(&typo, "--soc SM8650").ok();
@@ -188,6 +192,25 @@ fn faults_in_a_file_are_named() {
     );
     compile(&typo, "--soc QCS6490").fails(1, "calibration-missing");
     assert_eq!(compile(&typo, "--soc QCS6490 --calibration data").ok().codes(), ["warning encodings-mismatch"]);
+}
+
+#[test]
+fn a_constant_that_cannot_keep_a_scale_for_each_channel_is_reported() {
+    let mut g = GraphBuilder::new(21);
+    let (x, factors) = (g.input("x", &[2, 2]), g.constant(Tensor::from_f32(&[2], [3.0, 0.1])));
+    let y = g.op("Mul", [&x, &factors]);
+    g.output("y", &y);
+    let activation = |name| json!({"name": name, "output_dtype": "int8", "y_scale": 0.1});
+    let factors = json!({"name": factors, "output_dtype": "int8", "axis": 0, "y_scale": [0.03, 0.001]});
+    let folder = Folder::with_model(&g);
+    folder.write(
+        "e.json",
+        json!({"version": "2.0.0", "encodings": [activation("x"), activation("y"), factors]}).to_string(),
+    );
+    assert_eq!(
+        folder.hexlift("compile model.onnx --soc QCS6490 --encodings e.json --json").ok().codes(),
+        ["warning encodings-changed"]
+    );
 }
 
 #[test]

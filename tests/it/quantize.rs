@@ -96,14 +96,16 @@ fn masks_spoil_no_range_even_if_calibration_had_no_padding() {
         let mask = g.with("Mul", &padding, lowest);
         g.op("Add", [scores, &mask])
     }
-    fn chosen(g: &mut Seeded, scores: &str) -> String {
-        let lowest = g.scalar(f32::NEG_INFINITY);
+    fn chosen(g: &mut Seeded, scores: &str, lowest: f32) -> String {
+        let lowest = g.scalar(lowest);
         g.op("Where", ["mask", scores, &lowest])
     }
     let forms = [
         (attention(DType::Int64, |g, scores| added(g, scores, f32::MIN)), DType::Int64, [1.0, 0.0]),
         (attention(DType::Float32, |g, scores| added(g, scores, -10_000.0)), DType::Float32, [1.0, 0.0]),
-        (attention(DType::Bool, chosen), DType::Bool, [1.0, 0.0]),
+        (attention(DType::Float32, |g, scores| added(g, scores, -100.0)), DType::Float32, [1.0, 0.0]),
+        (attention(DType::Bool, |g, scores| chosen(g, scores, -50.0)), DType::Bool, [1.0, 0.0]),
+        (attention(DType::Bool, |g, scores| chosen(g, scores, f32::NEG_INFINITY)), DType::Bool, [1.0, 0.0]),
         (
             attention(DType::Float32, |g, scores| g.op("Add", [scores, "mask"])),
             DType::Float32,
@@ -150,6 +152,26 @@ fn values_beyond_fp16_are_no_trouble() {
     assert_eq!(folder.hexlift("run model.bin --input data -o y.npz --json").ok().codes(), [""; 0]);
     folder.write_npz("nan.npz", &[("x", sample[0].1.map(|_| f64::NAN))]);
     folder.hexlift("run model.bin --input nan.npz -o y.npz --json").fails(1, "wrong-output-quantized-io");
+}
+
+#[test]
+fn sixteen_bits_leave_room_for_values_that_calibration_did_not_see() {
+    let mut g = Seeded::new(0);
+    let (audio, steps, scores) =
+        (g.input("audio", &[32]), g.typed_input("steps", DType::Int32, &[32]), g.input("scores", &[32]));
+    let (steps, powers) = (g.cast(&steps, DType::Float32), g.op("Exp", [&scores]));
+    for (name, value, factor) in [("a", audio, 1e-4), ("b", steps, 0.5), ("c", powers, 1e8)] {
+        let y = g.with("Mul", &value, factor);
+        g.output(name, &y);
+    }
+    let folder = Folder::with_model(&g);
+    for (file, reach) in [("data/seen.npz", 1.0), ("unseen.npz", 1.8)] {
+        let (audio, steps) =
+            (ramp(&[32], -8000.0 * reach, 8000.0 * reach), ramp(&[32], 0.0, 120.0 * reach).cast(DType::Int32));
+        folder.write_npz(file, &[("audio", audio), ("steps", steps), ("scores", ramp(&[32], -22.0, -19.0))]);
+    }
+    folder.hexlift(&format!("{COMPILE} --soc QCS6490 --precision w8a16 --input unseen.npz --min-snr 40")).ok();
+    folder.hexlift(&format!("{COMPILE} --soc QCS6490 --precision w8a8 --min-snr 20")).ok();
 }
 
 #[test]

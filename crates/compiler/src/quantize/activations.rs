@@ -8,7 +8,7 @@ use super::{
     Chip, Choice, Quantizer, RangeMethod,
     bounds::{bounds, limits},
     observe::HIGHEST_MASK,
-    ranges,
+    ranges::{self, Reachable},
     ties::{keeps_encoding, required_encoding},
 };
 use crate::{
@@ -29,8 +29,8 @@ pub(super) struct Activations {
 impl Quantizer {
     pub(super) fn activations(&self, choice: &Choice, chip: Chip) -> Result<Activations> {
         let g = &self.program.graph;
-        let ranges::Reachable { ranges: reachable, flags } = ranges::reachable(g, &self.roles, &self.observations);
-        let needed = ranges::needed(g, &reachable, &self.observations);
+        let reachable = ranges::reachable(g, &self.roles, &self.observations);
+        let needed = ranges::needed(g, &reachable.ranges, &self.observations);
         let outputs: HashSet<_> = g.outputs().iter().filter_map(|(_, output)| self.ties.leader(*output)).collect();
         let (mut encodings, mut known) = (HashMap::<Value, Fixed>::new(), HashMap::<Value, Range>::new());
         let mut derived = Vec::new();
@@ -47,25 +47,7 @@ impl Quantizer {
                 (_, Some(bits)) => {
                     let held = |it: Value| encodings.get(&self.ties.leader(it)?).copied();
                     let chosen = self.chosen.get(&value).copied().flatten().map(|it| it.with_bits(bits));
-                    let seen = || {
-                        let extremes = reachable.get(&value)?.within(*needed.get(&value).unwrap_or(&Range::ALL));
-                        if let Some(exact) =
-                            flags.contains(&value).then(|| exact_steps(g, value, extremes, bits)).flatten()
-                        {
-                            return Some(exact);
-                        }
-                        let range = self.calibrated_range(value, extremes, bits, outputs.contains(&value));
-                        let is_masked = reachable[&value].low <= HIGHEST_MASK;
-                        // The steps that 16 bits have to spare also keep masks at a distance from unseen scores.
-                        let low = if is_masked && bits > 8 {
-                            extremes.low - 16.0
-                        } else if is_masked {
-                            extremes.low
-                        } else {
-                            range.low
-                        };
-                        Some(Fixed::covering(Range::new(low, range.high), bits))
-                    };
+                    let seen = || self.calibrated(value, bits, &reachable, &needed, outputs.contains(&value));
                     let found = chosen.or_else(|| self.implied(value, bits, held)).or_else(seen);
                     derived.extend(found.is_none().then(|| name.to_owned()));
                     match (found, bounded) {
@@ -107,6 +89,28 @@ impl Quantizer {
         required_encoding(op, first.bits).or(copied.then_some(first))
     }
 
+    fn calibrated(
+        &self,
+        value: Value,
+        bits: u8,
+        reachable: &Reachable,
+        needed: &HashMap<Value, Range>,
+        is_output: bool,
+    ) -> Option<Fixed> {
+        /// The steps that 16 bits have to spare keep a mask this much further from scores that were not seen.
+        const MASK_MARGIN: f32 = 16.0;
+        let whole = *reachable.ranges.get(&value)?;
+        let extremes = whole.within(*needed.get(&value).unwrap_or(&Range::ALL));
+        let exact = reachable.flags.contains(&value).then(|| exact_steps(&self.program.graph, value, extremes, bits));
+        exact.flatten().or_else(|| {
+            let mut range = self.calibrated_range(value, extremes, bits, is_output);
+            if reachable.masked.contains(&value) || (whole.low <= HIGHEST_MASK && whole.low < extremes.low) {
+                range.low = extremes.low - if bits > 8 { MASK_MARGIN } else { 0.0 };
+            }
+            Some(Fixed::covering(range, bits))
+        })
+    }
+
     fn calibrated_range(&self, value: Value, extremes: Range, bits: u8, is_output: bool) -> Range {
         let g = &self.program.graph;
         let seen = self.observations.get(value).expect("it has a range");
@@ -135,6 +139,8 @@ fn exact_steps(g: &Graph, value: Value, extremes: Range, bits: u8) -> Option<Fix
     if Range::new(0.0, 1.0).contains(extremes) {
         return Some(Fixed::covering(extremes, bits));
     }
+    let has_room = bits > 8 && (extremes.high - extremes.low) * HEADROOM <= f32::from(u16::MAX);
+    let extremes = extremes.times(if has_room { HEADROOM } else { 1.0 });
     let scale = Fixed::covering(extremes, bits).scale().log2().ceil().exp2();
     matches!(g.op(value), Some(Op::Cast(_)))
         .then(|| Fixed::new(bits, scale, (-extremes.low.min(0.0) / scale).round() as i32))

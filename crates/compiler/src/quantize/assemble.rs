@@ -37,9 +37,16 @@ impl Quantizer {
         let (mut kernels, mut regridded) = (HashMap::new(), Vec::new());
         for (value, prepared) in live.into_iter().zip(prepared) {
             let Some((kernel, layer)) = prepared? else { continue };
+            let loses_grid = |(source, operand): (&Value, &Operand)| match (g.grid(*source), operand) {
+                (Some(grid), Operand::Constant(stored)) => grid.as_fixed().is_none_or(|it| it.bits > stored.bits),
+                _ => false,
+            };
+            let was_regridded = layer
+                .as_ref()
+                .map_or_else(|| g.operands(value).iter().zip(&kernel.operands).any(loses_grid), |it| it.was_regridded);
+            regridded.extend(was_regridded.then(|| g.origin(value).to_string()));
             kernels.insert(value, kernel);
             let Some(layer) = layer else { continue };
-            regridded.extend(layer.was_regridded.then(|| g.origin(value).to_string()));
             chosen.extend(layer.numbers.map(|it| Entry { name: weights_name(names[&value]), encoding: Some(it) }));
         }
 
@@ -114,10 +121,10 @@ fn notes(derived: &[String], regridded: &[String], chip: Chip) -> Vec<Finding> {
     }
     if !regridded.is_empty() {
         let message = format!(
-            "the weights of {} layer(s) have blocks, offsets or bits that the NPU cannot combine with their activations, and were rounded once more, to 8 bits for each channel",
+            "the constants of {} node(s) have blocks, offsets, scales or bits that the NPU cannot use there, and were rounded once more",
             regridded.len()
         );
-        let fix = "To keep the steps exactly, export the weights as symmetric per channel, or as LPBQ.";
+        let fix = "To keep the steps exactly, export weights as symmetric per channel or as LPBQ, and other constants per tensor.";
         notes.push(
             Finding::warning("encodings-changed", message, fix).with_evidence(&regridded[..regridded.len().min(SHOWN)]),
         );

@@ -54,7 +54,19 @@ impl Quantizer {
         let leader = |name: &str| self.ties.leader(*tensors.get(name)?);
 
         let floats = encodings.given.iter().filter(|entry| entry.encoding.is_none());
-        self.chosen.extend(floats.filter_map(|entry| Some((leader(&entry.name)?, None))));
+        let is_free = |leader: &Value| !matches!(g.op(*leader), Some(Op::Quantize(_)));
+        self.chosen.extend(floats.clone().filter_map(|entry| Some((leader(&entry.name).filter(is_free)?, None))));
+        let unheeded =
+            Vec::from_iter(floats.filter(|it| leader(&it.name).filter(is_free).is_none()).map(|it| it.name.clone()));
+        if !unheeded.is_empty() && self.default_bits.is_some() {
+            let message = format!(
+                "{} tensor(s) that `{}` leaves as floats are constants or lie inside a layer, and have that layer's precision",
+                unheeded.len(),
+                encodings.source
+            );
+            let fix = "To keep a layer in fp16, give its result a float encoding.";
+            self.program.warnings.push(Finding::warning("encodings-changed", message, fix).with_evidence(unheeded));
+        }
         let mut unmatched = Vec::new();
         for Entry { name, encoding } in &encodings.chosen {
             let misfit = |why: String| mismatch(format!("`{}` says that `{name}` {why}", encodings.source));

@@ -17,7 +17,12 @@ pub(super) struct Reachable {
     pub ranges: HashMap<Value, Range>,
     /// The values that are made of integers, bools and masks by no more than plain arithmetic.
     pub flags: HashSet<Value>,
+    /// The values that are very negative where a flag says so.
+    pub masked: HashSet<Value>,
 }
+
+/// What a flag switches on counts as a mask from here down. Models use anything from -50 to minus infinity.
+const WEAKEST_MASK: f32 = -30.0;
 
 /// What calibration saw, widened to what a mask can be, whether or not a sample had padding.
 pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observations) -> Reachable {
@@ -39,10 +44,14 @@ pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observati
             }
             _ => None,
         };
-        let is_mask = |it: &Value| {
-            masked.contains(it)
-                || (is_simple && !is_table && g.tensor(*it).is_some_and(|it| Range::of_tensor(it).low <= HIGHEST_MASK))
+        let is_choice = matches!(g.op(value), Some(Op::Select(_)));
+        let constant = |it: &Value| {
+            g.tensor(*it).filter(|_| is_simple && !is_table && g.dtype(*it).is_float()).map(Range::of_tensor)
         };
+        let limit = if is_choice { WEAKEST_MASK } else { HIGHEST_MASK };
+        let is_mask = |it: &Value| masked.contains(it) || constant(it).is_some_and(|it| it.low <= limit);
+        // No sample need have taken a branch.
+        range = operands.iter().filter(|_| is_choice).filter_map(constant).fold(range, Range::union);
         if let Some(possible) = is_flag {
             range = range.union(possible);
             flags.insert(value);
@@ -50,13 +59,13 @@ pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observati
             range.low = bounded().map_or(range.low, |it| it.low.min(range.low));
         }
         range = with_moderate_mask(range);
-        if range.low <= HIGHEST_MASK && g.dtype(value).is_float() && (is_flag.is_some() || operands.iter().any(is_mask))
-        {
+        let holds_mask = is_flag.is_some() || (is_simple && operands.iter().any(is_mask));
+        if range.low <= WEAKEST_MASK && g.dtype(value).is_float() && holds_mask {
             masked.insert(value);
         }
         ranges.insert(value, range);
     }
-    Reachable { ranges, flags }
+    Reachable { ranges, flags, masked }
 }
 
 /// For each value, a range beyond which it makes no difference to any reader how far it lies. This is what keeps a
@@ -79,7 +88,7 @@ pub(super) fn needed(g: &Graph, ranges: &HashMap<Value, Range>, observations: &O
                     from(peak.unwrap_or(0.0) - DEPTH - (g.ty(value).shape[softmax.axis] as f32).ln())
                 }
                 Op::Unary(clip @ Unary::Clip(..)) => asked.within(limits(*clip)),
-                Op::Unary(Unary::Exp) => from(-16.0),
+                Op::Unary(Unary::Exp) => from(ranges.get(&operand).map_or(0.0, |it| it.high.min(0.0)) - 16.0),
                 Op::Unary(Unary::Gelu | Unary::GeluTanh) => from(-5.0),
                 Op::Unary(Unary::HardSwish) => from(-3.0),
                 Op::Unary(Unary::Sigmoid) => Range::new(-12.0, 12.0),
