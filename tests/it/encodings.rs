@@ -95,7 +95,7 @@ fn per_channel() -> Value {
 fn assert_rounds_as(scale: Scale, files: &[Value], least_db: f64, findings: &[&str]) {
     let (folder, sample) = (
         Folder::with_model(&model(Some(scale))),
-        [("x", ramp(&[1, INPUTS, 2, 2], -2.0, 3.0).map(|x| (5.0 * x).sin()))],
+        [("x", ramp(&[1, INPUTS, 2, 2], -2.0, 3.0).map(|x| 2.9 * (5.0 * x).sin()))],
     );
     folder.write_npz("x.npz", &sample);
     folder.write("m.aimet/any.ONNX", model(None).to_bytes());
@@ -119,14 +119,14 @@ fn per_tensor_and_per_channel_scales_are_read_from_every_version() {
     let whole = json!({"output_dtype": "int4", "y_scale": 0.05});
     let files =
         [version_0(&[0.05]), version_1(&json!({"bw": 4, "scale": [0.05], "offset": [-8]})), version_2(&whole, &whole)];
-    assert_rounds_as(|_, _| 0.05, &files, 40.0, &[]);
+    assert_rounds_as(|_, _| 0.05, &files, 45.0, &[]);
 
     let scales: Vec<f64> = (0..OUTPUTS).map(|output| 4.0 * base(output)).collect();
     let along = |axis: i64| json!({"output_dtype": "int4", "axis": axis, "y_scale": scales});
     assert_rounds_as(
         |output, _| 4.0 * base(output),
         &[version_0(&scales), per_channel(), version_2(&along(0), &along(-1))],
-        40.0,
+        45.0,
         &[],
     );
 }
@@ -140,7 +140,7 @@ fn lpbq_is_kept_exactly_and_other_blocks_are_rounded_again_with_a_warning() {
         &second(1, json!(bases.chunks(1).collect::<Vec<_>>()), json!(multiples)),
         &second(0, json!([bases]), json!(transposed(&multiples))),
     );
-    assert_rounds_as(|output, block| base(output) * multiple(output, block), &[version_1(&first), second], 40.0, &[]);
+    assert_rounds_as(|output, block| base(output) * multiple(output, block), &[version_1(&first), second], 45.0, &[]);
 
     let scale: Scale = |output, block| 0.05 + 0.013 * (output + 3 * block) as f64;
     let first = json!({"bw": 4, "enc_type": "PER_BLOCK", "block_size": BLOCK, "scale": table(scale).as_flattened(), "offset": vec![-8; 8]});

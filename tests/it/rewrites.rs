@@ -60,7 +60,7 @@ macro_rules! properties {
         #[test]
         fn every_rewrite_has_a_property() {
             // These apply only in fixed point, and are tested with that.
-            let elsewhere = ["drop-quantized-nan-test", "fold-column-stride", "spell-out-steps"].map(String::from);
+            let elsewhere = ["drop-quantized-nan-test", "fold-column-stride", "guard-choice", "spell-out-steps"].map(String::from);
             let mut tested = [&[$(stringify!($name).replace('_', "-")),*][..], &elsewhere].concat();
             tested.sort();
             assert_eq!(hexlift_compiler::rewrite_names(), tested);

@@ -7,7 +7,7 @@ use super::Rule;
 use crate::{
     graph::{Graph, Value},
     lower::MAX_RANK,
-    ops::{Binary, Cast, Concat, FP16_MAX, MatMul, Op, Unary},
+    ops::{Binary, Cast, Concat, FP16_MAX, MatMul, Op, Select, Unary},
 };
 
 pub(super) const RULES: &[Rule] = &[
@@ -20,7 +20,7 @@ pub(super) const RULES: &[Rule] = &[
 
 /// These look at reshapes, so they come after the last rule that makes one.
 pub(super) const FINAL_RULES: &[Rule] =
-    &[("guard-reshaped-sum", guard_reshaped_sum), ("guard-batch-product", guard_batch_product)];
+    &[("guard-reshaped-sum", guard_reshaped_sum), ("guard-batch-product", guard_batch_product), ("guard-choice", guard_choice)];
 
 /// Below this, `exp` is zero in fp16.
 const LOWEST_EXPONENT: f32 = -20.0;
@@ -138,4 +138,19 @@ fn guard_batch_product(g: &mut Graph, value: Value) -> Option<Value> {
     };
     let [a, b] = [a, b].map(|x| g.broadcast(x, &[&[batch], &g.shape(x)[1..]].concat()));
     g.apply(MatMul, &[a.ok()?, b.ok()?]).ok()
+}
+
+/// In 16-bit fixed point a choice broadcasts only single numbers, and otherwise fails when it is run.
+fn guard_choice(g: &mut Graph, value: Value) -> Option<Value> {
+    let (Op::Select(_), operands, shape) = (g.op(value)?, g.operands(value).to_vec(), g.shape(value)) else { return None };
+    let follows_rounding = |it: &Value| matches!(g.op(g.selected_from(*it)), Some(Op::Quantize(_)));
+    if !g.dtype(value).is_float() || (g.fixed_point_bits.is_none() && !operands.iter().any(follows_rounding)) {
+        return None;
+    }
+    let whole = |(index, &it): (usize, &Value)| match g.ty(it).elements() {
+        1 if index > 0 => Some(it),
+        _ => g.broadcast(it, &shape).ok(),
+    };
+    let operands = operands.iter().enumerate().map(whole).collect::<Option<Vec<_>>>()?;
+    g.apply(Select, &operands).ok()
 }
