@@ -42,7 +42,7 @@ use hexlift_tensor::{Encoding, Tensor, TensorType};
 pub use crate::{
     encoding::Encodings,
     graph::Origin,
-    import::{InputShapes, supported_operators, unsupported_nodes},
+    import::{InputShapes, Operator, supported_operators, unsupported_nodes},
     plan::Plan,
     quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
     rewrite::rewrite_names,

@@ -30,6 +30,11 @@ impl Refusal {
         Self::new("node-invalid", reason, advice)
     }
 
+    /// The same refusal, for the node whose subgraph holds this one.
+    pub fn inside(self, origin: &Origin) -> Self {
+        Self { reason: format!("within it, {origin}: {}", self.reason), ..self }
+    }
+
     pub fn about(self, origin: &Origin) -> Finding {
         origin.blame(Finding::error(self.code, self.reason, self.advice))
     }
@@ -37,12 +42,12 @@ impl Refusal {
 
 /// Returns [`Refusal::invalid`] unless the condition holds.
 macro_rules! ensure {
-    ($condition:expr, $($reason:tt)+) => {
+    ($condition:expr, $($reason:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
             return Err($crate::refusal::Refusal::invalid(format!($($reason)+)));
         }
-    };
+    }};
 }
 pub(crate) use ensure;
 

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use hexlift_tensor::{DType, Tensor};
-use prost::Message;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -57,7 +56,7 @@ impl GraphBuilder {
         };
         let shape = proto::Shape { dims: shape.iter().map(|it| dim(it.to_string())).collect() };
         let tensor = proto::TensorType { data_type: dtype_to_code(dtype), shape: Some(shape) };
-        proto::ValueInfo { name: name.to_owned(), ty: Some(proto::Type { tensor: Some(tensor) }) }
+        proto::ValueInfo { name: name.to_owned(), ty: Some(proto::Type { tensor: Some(tensor), ..Default::default() }) }
     }
 
     /// Makes `value` an output under `name`, leaving its type to be inferred.
@@ -113,16 +112,16 @@ impl GraphBuilder {
 
     /// The model, as if it had been loaded from a file.
     pub fn model(&self) -> Model {
-        Model { graph: self.graph.clone(), opset: Some(self.opset), weight_files: Vec::new() }
-    }
-
-    /// The contents of a `.onnx` file.
-    pub fn to_bytes(&self) -> Vec<u8> {
         let domains: BTreeSet<&str> = self.graph.nodes.iter().map(|node| node.domain.as_str()).chain([""]).collect();
         let version = |domain: &str| if domain.is_empty() { self.opset } else { 1 };
         let opsets =
             domains.into_iter().map(|it| proto::Opset { domain: it.to_owned(), version: version(it) }).collect();
-        proto::Model { ir_version: 10, graph: Some(self.graph.clone()), opsets }.encode_to_vec()
+        Model::new(self.graph.clone(), opsets, 10)
+    }
+
+    /// The contents of a `.onnx` file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.model().to_bytes()
     }
 }
 
@@ -186,6 +185,8 @@ attribute_from! {
     value: &str => STRING, string: Some(Bytes::copy_from_slice(value.as_bytes()));
     value: Bytes => STRING, string: Some(value);
     value: Vec<i64> => INTS, ints: value;
+    value: Vec<f32> => FLOATS, floats: value;
+    value: Vec<&str> => STRINGS, strings: value.iter().map(|it| Bytes::copy_from_slice(it.as_bytes())).collect();
     value: Tensor => TENSOR, tensor: Some(Box::new(proto::Tensor::from_elements("", &value)));
     value: proto::Graph => GRAPH, graph: Some(Box::new(value));
 }

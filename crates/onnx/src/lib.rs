@@ -6,6 +6,7 @@
 
 mod beside;
 mod builder;
+mod inline;
 mod model;
 pub mod proto;
 mod sniff;

@@ -1,7 +1,7 @@
 //! Opening a model file, with its external weights.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -10,12 +10,12 @@ use hexlift_target::{Error, Result};
 use hexlift_tensor::map_file;
 use prost::Message;
 
-use crate::{Unreachable, find_beside, proto, sniff};
+use crate::{Unreachable, find_beside, inline::inline_functions, proto, sniff};
 
 /// Protobuf's own limit. Larger models keep their weights in external files.
 const MAX_FILE_BYTES: usize = 2 << 30;
 
-/// A decoded ONNX model. All its weights are in `raw_data` or the typed fields, wherever they were stored.
+/// A decoded ONNX model, with its functions expanded. All its weights are in `raw_data` or the typed fields, wherever they were stored.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Model {
@@ -25,9 +25,32 @@ pub struct Model {
     pub opset: Option<i64>,
     /// The files that hold its external weights.
     pub weight_files: Vec<PathBuf>,
+    /// The values that come from inside its functions. The file has no such names.
+    pub inlined_values: HashSet<String>,
+    /// Every operator set that it or its functions import.
+    pub opsets: Vec<proto::Opset>,
+    /// The version of the file format.
+    pub ir_version: i64,
 }
 
 impl Model {
+    pub(crate) fn new(graph: proto::Graph, opsets: Vec<proto::Opset>, ir_version: i64) -> Self {
+        let opset = opsets.iter().find(|it| matches!(it.domain.as_str(), "" | "ai.onnx")).map(|it| it.version);
+        Self { graph, opset, weight_files: Vec::new(), inlined_values: HashSet::new(), opsets, ir_version }
+    }
+
+    /// Another graph, of the same operator sets.
+    #[must_use]
+    pub fn with_graph(&self, graph: proto::Graph) -> Self {
+        Self::new(graph, self.opsets.clone(), self.ir_version)
+    }
+
+    /// The contents of a `.onnx` file.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let (ir_version, opsets) = (self.ir_version, self.opsets.clone());
+        proto::Model { ir_version, graph: Some(self.graph.clone()), opsets, functions: Vec::new() }.encode_to_vec()
+    }
+
     /// Maps and decodes a model. The weights are not read until they are used.
     pub fn load(path: &Path) -> Result<Self> {
         let mut model = Self::decode(map_file(path)?, &path.display().to_string())?;
@@ -49,9 +72,13 @@ impl Model {
         // Exporters write the IR version, field 1, first.
         let begins_like_onnx = bytes[0] == 0x08;
         match proto::Model::decode(bytes) {
-            Ok(proto::Model { graph: Some(graph), opsets, .. }) if !opsets.is_empty() => {
-                let standard = opsets.iter().find(|opset| matches!(opset.domain.as_str(), "" | "ai.onnx"));
-                Ok(Self { graph, opset: standard.map(|opset| opset.version), weight_files: Vec::new() })
+            Ok(proto::Model { ir_version, graph: Some(mut graph), mut opsets, functions }) if !opsets.is_empty() => {
+                let inlined_values = inline_functions(&mut graph, &functions)
+                    .map_err(|why| unreadable(&format!("a model with {why}"), "Export it again, without functions."))?;
+                for opset in functions.into_iter().flat_map(|function| function.opsets) {
+                    opsets.extend(opsets.iter().all(|known| known.domain != opset.domain).then_some(opset));
+                }
+                Ok(Self { inlined_values, ..Self::new(graph, opsets, ir_version) })
             }
             Err(error) if error.to_string().contains("recursion limit") => Err(unreadable(
                 "nested too deeply: the limit is 100 levels of messages, or about 30 of subgraphs",
@@ -117,7 +144,7 @@ impl WeightFiles<'_> {
             let message = format!("the weight `{}` is not in `{location}`, which is {what}", tensor.name);
             Error::bad_input("weights-unreadable", message, fix)
         })?;
-        tensor.raw_data = Some(file.slice(range));
+        (tensor.raw_data, tensor.external_data, tensor.is_external) = (Some(file.slice(range)), Vec::new(), false);
         Ok(())
     }
 

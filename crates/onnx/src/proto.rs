@@ -2,6 +2,8 @@
 
 #![expect(missing_docs, reason = "the ONNX specification describes these fields")]
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use prost::Message;
 
@@ -13,6 +15,31 @@ pub struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = "25")]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Function {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub inputs: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub outputs: Vec<String>,
+    /// Those that have no default.
+    #[prost(string, repeated, tag = "6")]
+    pub attribute_names: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub nodes: Vec<Node>,
+    #[prost(message, repeated, tag = "9")]
+    pub opsets: Vec<Opset>,
+    #[prost(string, tag = "10")]
+    pub domain: String,
+    #[prost(message, repeated, tag = "11")]
+    pub default_attributes: Vec<Attribute>,
+    #[prost(string, tag = "13")]
+    pub overload: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -56,6 +83,8 @@ pub struct Node {
     pub attributes: Vec<Attribute>,
     #[prost(string, tag = "7")]
     pub domain: String,
+    #[prost(string, tag = "8")]
+    pub overload: String,
 }
 
 /// The values of [`Attribute::kind`].
@@ -67,6 +96,7 @@ pub mod attribute_kind {
     pub const GRAPH: i32 = 5;
     pub const FLOATS: i32 = 6;
     pub const INTS: i32 = 7;
+    pub const STRINGS: i32 = 8;
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -87,8 +117,18 @@ pub struct Attribute {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    pub strings: Vec<Bytes>,
+    /// Left encoded, like the sparse tensor: they are only copied.
+    #[prost(bytes = "bytes", optional, tag = "14")]
+    pub value_type: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "22")]
+    pub sparse_tensor: Option<Bytes>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
+    /// In a function: the attribute of the call that this one stands for.
+    #[prost(string, tag = "21")]
+    pub refers_to: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -101,6 +141,8 @@ pub struct Tensor {
     pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub string_data: Vec<Bytes>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -135,10 +177,34 @@ pub struct ValueInfo {
 }
 
 impl Graph {
+    /// The names of its inputs, weights and nodes' results.
+    pub fn defined_names(&self) -> impl Iterator<Item = &str> {
+        let declared = self.inputs.iter().map(|it| &it.name).chain(self.initializers.iter().map(|it| &it.name));
+        declared.chain(self.nodes.iter().flat_map(|it| &it.outputs)).map(String::as_str)
+    }
+
     /// The inputs that are not weights.
     pub fn fed_inputs(&self) -> Vec<&ValueInfo> {
-        let weights: std::collections::HashSet<_> = self.initializers.iter().map(|weight| &weight.name).collect();
+        let weights: HashSet<_> = self.initializers.iter().map(|weight| &weight.name).collect();
         self.inputs.iter().filter(|input| !weights.contains(&input.name)).collect()
+    }
+}
+
+impl Node {
+    /// Its name or, if it has none, that of its first output.
+    pub fn label(&self) -> &str {
+        [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).map_or("", String::as_str)
+    }
+
+    /// The names that it reads, including those that its subgraphs take from outside themselves.
+    pub fn reads(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
+        for graph in self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
+            let own: HashSet<&str> = graph.defined_names().collect();
+            let read = graph.nodes.iter().flat_map(Self::reads).chain(graph.outputs.iter().map(|it| it.name.as_str()));
+            names.extend(read.filter(|name| !own.contains(name)));
+        }
+        names
     }
 }
 
@@ -163,6 +229,13 @@ impl ValueInfo {
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
+    /// Left encoded, like the other two: they are only copied.
+    #[prost(bytes = "bytes", optional, tag = "4")]
+    pub sequence: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "5")]
+    pub map: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "9")]
+    pub optional: Option<Bytes>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -57,6 +57,15 @@ fn declared_type(tensor: &proto::Tensor) -> Result<TensorType, String> {
     Ok(TensorType::new(dtype, shape.map_err(|_| format!("has the shape {:?}", tensor.dims))?))
 }
 
+impl proto::ValueInfo {
+    /// Its type, if it declares a tensor of fixed shape with elements that hexlift has.
+    pub fn fixed_type(&self) -> Option<TensorType> {
+        let shape: Option<Vec<_>> = self.dims()?.iter().map(proto::Dim::fixed).collect();
+        Some(TensorType::new(dtype_from_code(self.tensor_type()?.data_type).ok()?, shape?))
+            .filter(|ty| ty.bytes().is_some())
+    }
+}
+
 impl proto::Tensor {
     /// The tensor's elements, with a byte for each 4-bit one. The error completes a sentence that begins with the tensor's name.
     pub fn decode_elements(&self) -> Result<Tensor, String> {

@@ -22,7 +22,9 @@ impl Graph {
         let x = inputs[0];
         let keeps_type = self.ty(x) == ty;
         let does_nothing = match op {
-            Op::Cast(_) | Op::Reshape(_) | Op::Repeat(_) | Op::Concat(_) | Op::Pad(_) | Op::Reduce(_) => keeps_type,
+            Op::Cast(_) | Op::Fit(_) | Op::Reshape(_) | Op::Repeat(_) | Op::Concat(_) | Op::Pad(_) | Op::Reduce(_) => {
+                keeps_type
+            }
             Op::Slice(slice) => keeps_type && slice.spans.iter().all(|span| span.step > 0 || span.len == 1),
             Op::Transpose(Transpose(perm)) => perm.is_sorted(),
             Op::Quantize(_) => self.op(self.selected_from(x)) == Some(op),

@@ -6,6 +6,7 @@
 mod build;
 mod canonical;
 mod evaluate;
+mod formulas;
 mod label;
 mod origin;
 mod text;
@@ -118,8 +119,8 @@ impl Graph {
             return Ok(self.constant(Tensor::from_integers(ty.dtype, &ty.shape, [])));
         }
         if let Some(constants) = inputs.iter().map(|&input| self.tensor(input)).collect::<Option<Vec<_>>>() {
-            if ty.elements() > MAX_FOLDED_ELEMENTS && !op.only_moves_data() {
-                return Err(too_large(&ty, "a computed constant", MAX_FOLDED_ELEMENTS));
+            if !op.only_moves_data() {
+                check_computed_size(&ty)?;
             }
             let folded = op.evaluate(&constants, &ty)?;
             let moved = |part: &Tensor| {
@@ -283,6 +284,15 @@ pub(crate) fn check_size(ty: &TensorType) -> Result<()> {
     }
     let bound = ty.shape.iter().fold(1_usize, |product, &size| product.saturating_mul(size.max(1)));
     if bound > MAX_ELEMENTS { Err(too_large(ty, "a tensor", MAX_ELEMENTS)) } else { Ok(()) }
+}
+
+fn check_computed_size(ty: &TensorType) -> Result<()> {
+    check_size(ty)?;
+    if ty.elements() > MAX_FOLDED_ELEMENTS {
+        Err(too_large(ty, "a computed constant", MAX_FOLDED_ELEMENTS))
+    } else {
+        Ok(())
+    }
 }
 
 fn too_large(ty: &TensorType, what: &str, limit: usize) -> Refusal {

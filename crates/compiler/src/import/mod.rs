@@ -1,26 +1,32 @@
 //! From ONNX nodes to core operators.
 
+mod control;
 mod given;
 mod node;
 mod operators;
 mod order;
 mod signature;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use hexlift_onnx::{Model, dtype_from_code, four_bit_holder, proto};
 use hexlift_target::{Error, Finding};
-use hexlift_tensor::TensorType;
 
-use self::{given::Given, node::Node};
-pub use self::{operators::supported_operators, signature::InputShapes};
+use self::{given::Given, node::Node, operators::Import};
+pub use self::{
+    operators::{Operator, supported_operators},
+    signature::InputShapes,
+};
 use crate::{
     Encodings, Origin,
     graph::{Graph, Value, check_size},
-    refusal::{MOVE_OUT, Refusal, Result, ensure},
+    refusal::{MOVE_OUT, Refusal},
 };
 
-const OLDEST_OPSET: i64 = 11;
+const OLDEST_OPSET: i64 = 7;
 
 pub(crate) struct Imported {
     pub graph: Graph,
@@ -39,7 +45,13 @@ pub(crate) fn import(model: &Model, shapes: &InputShapes, encodings: &Encodings)
     if model.graph.outputs.is_empty() {
         return Err(malformed("it has no outputs"));
     }
-    let mut importer = Importer { opset, given: Given::new(encodings, &model.graph), ..Importer::default() };
+    let mut importer = Importer {
+        opset,
+        given: Given::new(encodings, &model.graph),
+        declared: model.graph.value_infos.iter().chain(&model.graph.outputs).map(|it| (it.name.as_str(), it)).collect(),
+        inlined: model.inlined_values.iter().map(String::as_str).collect(),
+        ..Importer::default()
+    };
     let unmatched = |given: &Given| encodings.report_unmatched(&given.unmatched(), encodings.given.len());
     // Encodings of another model are better told by their names than by the first shape that does not fit.
     unmatched(&importer.given)?;
@@ -48,9 +60,11 @@ pub(crate) fn import(model: &Model, shapes: &InputShapes, encodings: &Encodings)
         let input = importer.graph.add_input(name, ty).map_err(|refusal| importer.fatal(refusal))?;
         importer.bind(name, Binding::Value(input))?;
     }
-    for (output, value) in model.graph.outputs.iter().zip(importer.subgraph(&model.graph)?) {
-        value.inspect(|&value| importer.graph.add_output(&output.name, value));
+    // In the main graph a refusal is recorded, and halts nothing.
+    if let Err(Halt::Fatal(error)) = importer.subgraph(&model.graph) {
+        return Err(error);
     }
+    model.graph.outputs.iter().for_each(|output| importer.output(&output.name));
     if importer.unchecked > 0 {
         let message = format!("{} more node(s) depend on these, and could not be checked", importer.unchecked);
         let fix = "Run onnx.shape_inference.infer_shapes on the model first to have them checked as well.";
@@ -62,9 +76,8 @@ pub(crate) fn import(model: &Model, shapes: &InputShapes, encodings: &Encodings)
 
 /// The nodes of the main graph whose operators hexlift lacks. Unlike an import, it needs no shapes and no weights.
 pub fn unsupported_nodes(model: &Model) -> Vec<Finding> {
-    let refusal = |node: &proto::Node| {
-        Some(operators::find(node).err()?.about(&Origin::new(order::node_name(node), &node.op_type)))
-    };
+    let refusal =
+        |node: &proto::Node| Some(operators::find(node).err()?.about(&Origin::new(node.label(), &node.op_type)));
     model.graph.nodes.iter().filter_map(refusal).collect()
 }
 
@@ -79,10 +92,45 @@ enum Binding {
     Value(Value),
     /// Integers of 4 bits, held in 8. Only the operators that quantize and dequantize may read them.
     FourBit(Value),
+    Sequence(Vec<Value>),
     /// Something that hexlift does not have. Only a node that reads it is refused.
     Unsupported(String),
     /// The result of a node that was refused, or of one that depends on such a node.
     Lost,
+}
+
+impl Binding {
+    fn value(&self) -> Result<Value, Halt> {
+        let reason = match self {
+            Self::Value(value) => return Ok(*value),
+            Self::Lost => return Err(Halt::Unchecked),
+            Self::FourBit(_) => "it reads a tensor of 4 bits, which can only be dequantized",
+            Self::Sequence(_) => "it is or reads a sequence, and the NPU has only tensors",
+            Self::Unsupported(reason) => reason,
+        };
+        Err(Refusal::unsupported(reason, MOVE_OUT).into())
+    }
+}
+
+/// Why a node has no results.
+enum Halt {
+    Refused(Refusal),
+    /// An operand was lost.
+    Unchecked,
+    /// The whole model is unusable.
+    Fatal(Error),
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
 }
 
 #[derive(Default)]
@@ -92,24 +140,23 @@ struct Importer<'a> {
     given: Given<'a>,
     bindings: HashMap<&'a str, Binding>,
     declared: HashMap<&'a str, &'a proto::ValueInfo>,
+    /// The names that the CPU reference does not know.
+    inlined: HashSet<&'a str>,
     refusals: Vec<Finding>,
     unchecked: usize,
-    /// How many branches the current node lies in.
+    /// How many subgraphs the current node lies in.
     depth: usize,
+    /// How many nodes of subgraphs were imported.
+    unrolled: usize,
 }
 
 impl<'a> Importer<'a> {
-    /// Imports the main graph or a branch, and returns its outputs.
-    fn subgraph(&mut self, graph: &'a proto::Graph) -> hexlift_target::Result<Vec<Option<Value>>> {
+    /// Binds the names of a graph's weights and of the results that its outputs need.
+    fn subgraph(&mut self, graph: &'a proto::Graph) -> Result<(), Halt> {
         if !graph.sparse_initializers.is_empty() {
-            let fix = "Save the model with dense weights.";
-            return Err(Error::refused(
-                "op-unsupported",
-                "the model has sparse weights, which hexlift does not read",
-                fix,
-            ));
+            let message = "the model has sparse weights, which hexlift does not read";
+            return Err(Error::refused("op-unsupported", message, "Save the model with dense weights.").into());
         }
-        self.declared.extend(graph.value_infos.iter().chain(&graph.outputs).map(|info| (info.name.as_str(), info)));
         for weight in &graph.initializers {
             let holder = four_bit_holder(weight.data_type);
             let bound = if holder.is_some() { Binding::FourBit } else { Binding::Value };
@@ -126,21 +173,15 @@ impl<'a> Importer<'a> {
             };
             self.bind(&weight.name, binding)?;
         }
-        for node in order::needed_nodes(graph, |name| self.bindings.contains_key(name)).map_err(malformed)? {
-            self.node(node)?;
-        }
-        let outputs = graph.outputs.iter().map(|output| {
-            self.graph.current_origin = Arc::new(Origin::new(&output.name, "output"));
-            self.lookup(&output.name).map_err(|refusal| self.refuse(refusal)).ok().flatten()
-        });
-        Ok(outputs.collect())
+        let nodes = order::needed_nodes(graph, |name| self.bindings.contains_key(name)).map_err(malformed)?;
+        nodes.into_iter().try_for_each(|node| self.node(node))
     }
 
     fn bind(&mut self, name: &'a str, mut binding: Binding) -> hexlift_target::Result<()> {
         if let Binding::Value(value) = &mut binding {
             *value = self.given.apply(&mut self.graph, name, *value)?;
-            // A branch's tensors cannot be asked of the CPU reference.
-            if self.depth == 0 {
+            // The tensors of subgraphs and functions cannot be asked of the CPU reference.
+            if self.depth == 0 && !self.inlined.contains(name) {
                 self.graph.label(*value, name);
             }
         }
@@ -148,119 +189,99 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    /// The value with this name, or `None` if it was lost.
-    fn lookup(&self, name: &str) -> Result<Option<Value>> {
-        match &self.bindings[name] {
-            Binding::Value(value) => Ok(Some(*value)),
-            Binding::FourBit(_) => {
-                Err(Refusal::unsupported(format!("`{name}` has 4 bits, and can only be dequantized"), MOVE_OUT))
-            }
-            Binding::Unsupported(reason) => Err(Refusal::unsupported(reason, MOVE_OUT)),
-            Binding::Lost => Ok(None),
-        }
-    }
-
-    fn node(&mut self, proto: &'a proto::Node) -> hexlift_target::Result<()> {
-        let origin = Arc::new(Origin::new(order::node_name(proto), &proto.op_type));
+    fn node(&mut self, proto: &'a proto::Node) -> Result<(), Halt> {
+        let origin = Arc::new(Origin::new(proto.label(), &proto.op_type));
         self.graph.current_origin = origin.clone();
-        let mut bound: fn(Value) -> Binding = Binding::Value;
         let results = match self.results(proto) {
-            Ok(Outcome::Values(values)) => values.into_iter().map(Some).collect(),
-            Ok(Outcome::FourBit(value)) => {
-                bound = Binding::FourBit;
-                vec![Some(value)]
+            Ok(results) => results,
+            Err(Halt::Refused(refusal)) if self.depth > 0 => return Err(refusal.inside(&origin).into()),
+            Err(Halt::Refused(refusal)) => {
+                self.refusals.push(refusal.about(&origin));
+                self.cut_out(proto)
             }
-            Ok(Outcome::Branch(branch)) => {
-                self.depth += 1;
-                let results = self.subgraph(branch)?;
-                self.depth -= 1;
-                results
-            }
-            Ok(Outcome::Unchecked) => {
+            Err(Halt::Unchecked) if self.depth == 0 => {
                 self.unchecked += 1;
                 self.cut_out(proto)
             }
-            Err(refusal) => {
-                self.refuse(refusal);
-                self.cut_out(proto)
-            }
+            Err(halt) => return Err(halt),
         };
+        let mut results = results.into_iter();
         for (index, name) in proto.outputs.iter().enumerate() {
-            let binding = match results.get(index) {
-                Some(result) => result.map_or(Binding::Lost, bound),
-                None => Binding::Unsupported(format!(
-                    "`{name}` is output {index} of {origin}, which hexlift does not compute"
-                )),
-            };
-            self.bind(name, binding)?;
+            let missing = || format!("`{name}` is output {index} of {origin}, which hexlift does not compute");
+            self.bind(name, results.next().unwrap_or_else(|| Binding::Unsupported(missing())))?;
         }
         Ok(())
     }
 
-    fn results(&mut self, proto: &'a proto::Node) -> Result<Outcome<'a>> {
+    fn results(&mut self, proto: &'a proto::Node) -> Result<Vec<Binding>, Halt> {
         let import = operators::find(proto)?;
-        let (mut inputs, mut has_four_bits) = (Vec::new(), false);
-        for name in &proto.inputs {
-            inputs.push(match (name.as_str(), self.bindings.get(name.as_str()), import) {
-                ("", ..) => None,
-                (_, Some(Binding::FourBit(value)), operators::Import::Steps(_)) => {
+        let bound = |name: &String| self.bindings.get(name.as_str()).filter(|_| !name.is_empty());
+        let (mut inputs, mut has_four_bits, mut list) = (Vec::new(), false, Vec::new());
+        for (index, binding) in proto.inputs.iter().map(bound).enumerate() {
+            inputs.push(match (binding, import) {
+                (None, _) | (Some(Binding::Sequence(_) | Binding::FourBit(_)), Import::Control(_)) => None,
+                (Some(Binding::FourBit(value)), Import::Steps(_)) => {
                     has_four_bits = true;
                     Some(*value)
                 }
-                (name, ..) => match self.lookup(name)? {
-                    None => return Ok(Outcome::Unchecked),
-                    value => value,
-                },
+                (Some(Binding::Sequence(values)), Import::OnSequence(_)) if index == 0 => {
+                    list.clone_from(values);
+                    None
+                }
+                (Some(binding), _) => Some(binding.value()?),
             });
         }
-        ensure!(!proto.outputs.is_empty(), "it has no output");
-        let node = Node::new(proto, inputs, self.opset);
-        let outcome = match import {
-            operators::Import::One(import) => Outcome::Values(vec![import(&mut self.graph, &node)?]),
-            operators::Import::Many(import) => Outcome::Values(import(&mut self.graph, &node)?),
-            operators::Import::Steps(import) => match import(&mut self.graph, &node, has_four_bits)? {
-                (value, true) => Outcome::FourBit(value),
-                (value, false) => Outcome::Values(vec![value]),
+        if proto.outputs.is_empty() {
+            return Err(Refusal::invalid("it has no output").into());
+        }
+        let (node, g) = (Node::new(proto, inputs, self.opset), &mut self.graph);
+        let results = match import {
+            Import::One(import) => vec![Binding::Value(import(g, &node)?)],
+            Import::Many(import) => import(g, &node)?.into_iter().map(Binding::Value).collect(),
+            Import::Steps(import) => match import(g, &node, has_four_bits)? {
+                (value, true) => vec![Binding::FourBit(value)],
+                (value, false) => vec![Binding::Value(value)],
             },
-            operators::Import::Branch(choose) => Outcome::Branch(choose(&self.graph, &node)?),
+            Import::OnSequence(import) => vec![import(g, &node, list)?],
+            Import::Control(import) => {
+                let absent = || Binding::Unsupported("one of its inputs is missing".to_owned());
+                let inputs = proto.inputs.iter().map(|name| bound(name).cloned().unwrap_or_else(absent)).collect();
+                (0..proto.inputs.len()).for_each(|index| _ = node.optional(index));
+                import(self, &node, inputs)?
+            }
         };
-        node.check_all_read().map(|()| outcome)
+        node.check_all_read()?;
+        Ok(results)
     }
 
     /// Makes the node's operands outputs and, where their types are declared, its results inputs. The rest of the
     /// model is then still checked, and the user hears of all refusals at once.
-    fn cut_out(&mut self, proto: &proto::Node) -> Vec<Option<Value>> {
+    fn cut_out(&mut self, proto: &proto::Node) -> Vec<Binding> {
         let mut is_live = false;
-        for name in proto.inputs.iter().filter(|name| !name.is_empty()) {
-            match self.lookup(name) {
-                Ok(Some(value)) if self.graph.tensor(value).is_some() => continue,
-                Ok(Some(value)) if self.graph.op(value).is_some() => self.graph.add_output(name, value),
+        for name in proto.reads() {
+            match self.bindings[name] {
+                Binding::Value(value) if self.graph.tensor(value).is_some() => continue,
+                Binding::Value(value) if self.graph.op(value).is_some() => self.graph.add_output(name, value),
                 _ => {}
             }
             is_live = true;
         }
         let stand_in = |name: &String| {
-            let declared = self.declared.get(name.as_str()).filter(|_| is_live)?.tensor_type()?;
-            let shape: Option<Vec<_>> = declared.shape.as_ref()?.dims.iter().map(proto::Dim::fixed).collect();
-            self.graph.add_input(name, TensorType::new(dtype_from_code(declared.data_type).ok()?, shape?)).ok()
+            let ty = self.declared.get(name.as_str()).filter(|_| is_live)?.fixed_type()?;
+            self.graph.add_input(name, ty).ok()
         };
-        proto.outputs.iter().map(stand_in).collect()
+        proto.outputs.iter().map(stand_in).map(|value| value.map_or(Binding::Lost, Binding::Value)).collect()
     }
 
-    fn refuse(&mut self, refusal: Refusal) {
-        self.refusals.push(refusal.about(&self.graph.current_origin));
+    fn output(&mut self, name: &str) {
+        match self.bindings[name].value() {
+            Ok(value) => self.graph.add_output(name, value),
+            Err(Halt::Refused(refusal)) => self.refusals.push(refusal.about(&Origin::new(name, "output"))),
+            Err(_) => {}
+        }
     }
 
     fn fatal(&self, refusal: Refusal) -> Error {
         Error::new(hexlift_target::ErrorKind::Refused, [refusal.about(&self.graph.current_origin)])
     }
-}
-
-enum Outcome<'a> {
-    Values(Vec<Value>),
-    FourBit(Value),
-    /// The results are those of this subgraph.
-    Branch(&'a proto::Graph),
-    /// An operand was lost.
-    Unchecked,
 }

@@ -2,12 +2,15 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use hexlift_onnx::proto::{self, attribute_kind};
-use hexlift_tensor::Tensor;
+use hexlift_onnx::{
+    dtype_from_code,
+    proto::{self, attribute_kind},
+};
+use hexlift_tensor::{DType, Tensor};
 
 use crate::{
     graph::{Graph, Value},
-    refusal::{Refusal, Result, ensure},
+    refusal::{MOVE_OUT, Refusal, Result, ensure},
 };
 
 pub(super) struct Node<'a> {
@@ -39,6 +42,10 @@ impl<'a> Node<'a> {
 
     pub fn output_count(&self) -> usize {
         self.proto.outputs.len()
+    }
+
+    pub fn wants_output(&self, index: usize) -> bool {
+        self.proto.outputs.get(index).is_some_and(|name| !name.is_empty())
     }
 
     pub fn optional(&self, index: usize) -> Option<Value> {
@@ -119,6 +126,33 @@ impl<'a> Node<'a> {
         Ok(self.int(name)?.map_or(default, |value| value != 0))
     }
 
+    /// An attribute that has to be there, and at least 1.
+    pub fn count(&self, name: &str) -> Result<usize> {
+        size(name, required(name, self.int(name)?)?, 1)
+    }
+
+    /// Refuses an attribute that is there and not 0.
+    pub fn unset(&self, name: &str) -> Result<()> {
+        let refusal =
+            || Refusal::unsupported(format!("hexlift does not implement `{name}`"), "Export the model without it.");
+        if self.flag(name, false)? { Err(refusal()) } else { Ok(()) }
+    }
+
+    pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
+        let dtype = self.int(name)?.map(|code| dtype_from_code(code as i32)).transpose();
+        dtype.map_err(|name| Refusal::unsupported(format!("the NPU has no {name}"), MOVE_OUT))
+    }
+
+    pub fn string(&self, name: &str) -> Result<Option<String>> {
+        let bytes = self.attribute(name, attribute_kind::STRING)?.map(|it| it.string.as_deref().unwrap_or_default());
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+    }
+
+    pub fn strings(&self, name: &str) -> Result<Option<Vec<String>>> {
+        let list = self.attribute(name, attribute_kind::STRINGS)?.map(|attribute| attribute.strings.iter());
+        Ok(list.map(|list| list.map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect()))
+    }
+
     pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {
         Ok(self.attribute(name, attribute_kind::INTS)?.map(|attribute| attribute.ints.clone()))
     }
@@ -137,8 +171,7 @@ impl<'a> Node<'a> {
 
     /// A string attribute, as the meaning that `options` gives it. The first option is the default.
     pub fn choice<T: Copy>(&self, name: &str, options: &[(&str, T)]) -> Result<T> {
-        let Some(attribute) = self.attribute(name, attribute_kind::STRING)? else { return Ok(options[0].1) };
-        let text = String::from_utf8_lossy(attribute.string.as_deref().unwrap_or_default());
+        let Some(text) = self.string(name)? else { return Ok(options[0].1) };
         options.iter().find(|(option, _)| *option == text).map(|&(_, meaning)| meaning).ok_or_else(|| {
             let known = options.iter().map(|&(option, _)| option).collect::<Vec<_>>().join(", ");
             Refusal::unsupported(

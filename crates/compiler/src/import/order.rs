@@ -4,23 +4,6 @@ use std::collections::{HashMap, HashSet};
 
 use hexlift_onnx::proto;
 
-pub(super) fn node_name(node: &proto::Node) -> &str {
-    [&node.name].into_iter().chain(&node.outputs).find(|name| !name.is_empty()).map_or("", String::as_str)
-}
-
-/// The names that a node reads, including those that its subgraphs take from outside themselves.
-fn reads(node: &proto::Node) -> Vec<&str> {
-    let mut names: Vec<&str> = node.inputs.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
-    for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
-        let declared = graph.inputs.iter().map(|it| &it.name).chain(graph.initializers.iter().map(|it| &it.name));
-        let own: HashSet<&str> =
-            declared.chain(graph.nodes.iter().flat_map(|it| &it.outputs)).map(String::as_str).collect();
-        let read = graph.nodes.iter().flat_map(reads).chain(graph.outputs.iter().map(|output| output.name.as_str()));
-        names.extend(read.filter(|name| !own.contains(name)));
-    }
-    names
-}
-
 /// The nodes that the outputs depend on, in the file's order where that is valid. The error says what is malformed.
 pub(super) fn needed_nodes(
     graph: &proto::Graph,
@@ -39,9 +22,9 @@ pub(super) fn needed_nodes(
         undefined.map_or(Ok(()), |name| Err(format!("nothing produces `{name}`")))?;
         Ok::<Vec<usize>, String>(names.iter().filter_map(|name| producers.get(name).copied()).collect())
     };
-    let needs = graph.nodes.iter().map(|node| producers_of(reads(node))).collect::<Result<Vec<_>, _>>()?;
+    let needs = graph.nodes.iter().map(|node| producers_of(node.reads())).collect::<Result<Vec<_>, _>>()?;
     let sorted =
-        sort(&needs).map_err(|index| format!("it has a cycle through node `{}`", node_name(&graph.nodes[index])))?;
+        sort(&needs).map_err(|index| format!("it has a cycle through node `{}`", graph.nodes[index].label()))?;
 
     let mut needed: HashSet<usize> =
         producers_of(graph.outputs.iter().map(|it| it.name.as_str()).collect())?.into_iter().collect();

@@ -13,11 +13,19 @@ pub(crate) struct Call {
     pub(super) arrange: Option<Arrange>,
     pub(super) result_shape: Option<Vec<usize>>,
     pub(super) has_channels_first: bool,
+    pub(super) gives_positions: bool,
 }
 
 impl Call {
     pub fn new(op_type: &'static str) -> Self {
-        Self { op_type, params: Vec::new(), arrange: None, result_shape: None, has_channels_first: false }
+        Self {
+            op_type,
+            params: Vec::new(),
+            arrange: None,
+            result_shape: None,
+            has_channels_first: false,
+            gives_positions: false,
+        }
     }
 
     /// Lays out the constant operands after the first as QNN wants them. `arrange` gets each with its position.
@@ -33,6 +41,11 @@ impl Call {
     /// For an operator that gives its result another shape than the node has.
     pub fn giving_shape(self, shape: Vec<usize>) -> Self {
         Self { result_shape: Some(shape), ..self }
+    }
+
+    /// For an operator with a second result, of integers, that nothing reads.
+    pub fn also_giving_positions(self) -> Self {
+        Self { gives_positions: true, ..self }
     }
 
     pub(super) fn arranged(&self, position: usize, constant: &Tensor) -> Tensor {

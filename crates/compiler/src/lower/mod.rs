@@ -16,8 +16,8 @@ use std::{
 use hexlift_target::Finding;
 use hexlift_tensor::{DType, TensorType, ViewKey};
 
-pub(crate) use self::call::Call;
 use self::precision::{check_constant, check_wrapping, npu_dtype};
+pub(crate) use self::{call::Call, precision::can_wrap};
 use crate::{
     Origin,
     encoding::{Fixed, Range},
@@ -97,7 +97,7 @@ impl Lowering<'_> {
         check_wrapping(op, &types, ty)?;
         let only_converts = match (op, held) {
             (Op::Cast(_), _) => npu_dtype(types[0].dtype) == npu_dtype(ty.dtype),
-            (Op::Quantize(_), Some(_)) => true,
+            (Op::Fit(_), _) | (Op::Quantize(_), Some(_)) => true,
             (Op::Unary(Unary::Clip(low, high)), Some(fixed)) => fixed.saturates_within(Range::new(low.0, high.0)),
             _ => false,
         };
@@ -180,12 +180,15 @@ impl Lowering<'_> {
         let plain: Vec<char> =
             self.origin.name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
         let tail: String = plain[plain.len().saturating_sub(NAME_TAIL)..].iter().collect();
+        let positions = call
+            .gives_positions
+            .then(|| self.internal(DType::Int32, &self.plan.tensors[output].ty.shape.clone(), None));
         self.plan.nodes.push(PlanNode {
             name: format!("n{}_{tail}", self.plan.nodes.len()),
             op_type: call.op_type.to_owned(),
             params: call.params,
             inputs,
-            outputs: vec![output],
+            outputs: [output].into_iter().chain(positions).collect(),
             origin: self.origin.clone(),
         });
     }

@@ -44,22 +44,24 @@ pub(super) fn check_constant(tensor: &Tensor) -> Result<()> {
     Ok(())
 }
 
-/// Refuses what relies on an integer type wrapping around, since int32 would wrap elsewhere.
-pub(super) fn check_wrapping(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Result<()> {
-    let Some(range) = output.dtype.integer_range().filter(|range| *range.start() > i32::MIN.into()) else {
-        return Ok(());
+/// Whether a result can leave the range of its integer type, which int32 would not show.
+pub(crate) fn can_wrap(op: &Op, input: DType, output: DType) -> bool {
+    let Some(range) = output.integer_range().filter(|range| *range.start() > i32::MIN.into() && output != DType::Bool)
+    else {
+        return false;
     };
-    let can_wrap = match op {
-        Op::Cast(_) => {
-            inputs[0].dtype.integer_range().is_some_and(|it| it.start() < range.start() || it.end() > range.end())
-        }
+    match op {
+        Op::Cast(_) => input.integer_range().is_some_and(|it| it.start() < range.start() || it.end() > range.end()),
         Op::Binary(binary) => matches!(binary, Binary::Add | Binary::Mul | Binary::Pow | Binary::PRelu | Binary::Sub),
         Op::Reduce(reduce) => !matches!(reduce.kind, Reduction::Max | Reduction::Min),
-        Op::Unary(_) => output.dtype != DType::Bool,
-        Op::CumSum(_) | Op::MatMul(_) => true,
+        Op::CumSum(_) | Op::MatMul(_) | Op::Unary(_) => true,
         _ => false,
-    };
-    if can_wrap && output.dtype != DType::Bool {
+    }
+}
+
+/// Refuses the wrapping that no rewrite has spelled out.
+pub(super) fn check_wrapping(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Result<()> {
+    if can_wrap(op, inputs[0].dtype, output.dtype) {
         let reason =
             format!("its result would wrap around in {}, and the NPU computes integers in 32 bits", output.dtype);
         return Err(Refusal::unsupported(reason, "Cast to int32 or float first, in the model."));
@@ -73,7 +75,16 @@ pub(super) fn check_port(ty: &TensorType) -> Result<()> {
         _ if ty.elements() == 0 => {
             Err(Refusal::unsupported("the NPU has no empty tensors", "Remove it from the model."))
         }
-        DType::Bool | DType::Uint8 | DType::Int32 | DType::Int64 | DType::Float16 | DType::Float32 => Ok(()),
+        DType::Int8
+        | DType::Int16
+        | DType::Uint16
+        | DType::Uint32
+        | DType::Bool
+        | DType::Uint8
+        | DType::Int32
+        | DType::Int64
+        | DType::Float16
+        | DType::Float32 => Ok(()),
         other => Err(Refusal::unsupported(
             format!("the NPU cannot take or return {other}"),
             "Export it as float32 or int32.",

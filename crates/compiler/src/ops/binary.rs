@@ -2,7 +2,7 @@
 
 use hexlift_tensor::{DType, Tensor, TensorType};
 
-use super::{Operation, ensure_same_dtype};
+use super::{Operation, ensure_same_dtype, not_legalized};
 use crate::{
     lower::Call,
     refusal::{MOVE_OUT, Refusal, Result, ensure},
@@ -12,6 +12,9 @@ use crate::{
 pub(crate) enum Binary {
     Add,
     And,
+    BitAnd,
+    BitOr,
+    BitXor,
     /// Integers are truncated.
     Div,
     Equal,
@@ -31,6 +34,9 @@ pub(crate) enum Binary {
     PRelu,
     /// The remainder with the sign of the dividend.
     Rem,
+    /// A shift by a negative amount or by all the bits leaves only the sign.
+    ShiftLeft,
+    ShiftRight,
     Sub,
 }
 
@@ -40,6 +46,10 @@ impl Binary {
             self,
             Self::Add | Self::And | Self::Equal | Self::Max | Self::Min | Self::Mul | Self::NotEqual | Self::Or
         )
+    }
+
+    pub fn works_on_bits(self) -> bool {
+        matches!(self, Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight)
     }
 
     pub fn compares(self) -> bool {
@@ -80,7 +90,8 @@ impl Binary {
     fn on_integers(self, a: i64, b: i64) -> Option<i64> {
         Some(match self {
             Self::Add => a.wrapping_add(b),
-            Self::And => a & b,
+            Self::And | Self::BitAnd => a & b,
+            Self::BitXor => a ^ b,
             Self::Div => a.checked_div(b)?,
             Self::Max => a.max(b),
             Self::Min => a.min(b),
@@ -88,11 +99,13 @@ impl Binary {
                 a.checked_rem(b).map(|rest| if rest != 0 && (rest < 0) != (b < 0) { rest + b } else { rest })?
             }
             Self::Mul => a.wrapping_mul(b),
-            Self::Or => a | b,
+            Self::Or | Self::BitOr => a | b,
             Self::Pow => u32::try_from(b).map_or_else(|_| (a as f64).powf(b as f64) as i64, |b| a.wrapping_pow(b)),
             Self::PRelu if a < 0 => a.wrapping_mul(b),
             Self::PRelu => a,
             Self::Rem => a.checked_rem(b)?,
+            Self::ShiftLeft => a.unbounded_shl(u32::try_from(b).unwrap_or(u32::MAX)),
+            Self::ShiftRight => a.unbounded_shr(u32::try_from(b).unwrap_or(u32::MAX)),
             Self::Sub => a.wrapping_sub(b),
             _ => self.compare(a, b)?.into(),
         })
@@ -115,7 +128,8 @@ impl Operation for Binary {
         ensure_same_dtype(inputs)?;
         let dtype = inputs[0].dtype;
         let is_logic = matches!(self, Self::And | Self::Or);
-        ensure!(self.compares() || is_logic == (dtype == DType::Bool), "it is not defined for {dtype}");
+        let fits = if self.works_on_bits() { dtype.is_integer() } else { is_logic == (dtype == DType::Bool) };
+        ensure!(self.compares() || fits, "it is not defined for {dtype}");
         let shape = broadcast_shapes(&[&inputs[0].shape, &inputs[1].shape])?;
         Ok(TensorType::new(if self.compares() { DType::Bool } else { dtype }, shape))
     }
@@ -153,7 +167,10 @@ impl Operation for Binary {
             Self::Pow => "ElementWisePower",
             Self::PRelu => "Prelu",
             Self::Sub => "ElementWiseSubtract",
-            Self::Mod | Self::Rem => return Err(Refusal::unsupported("the NPU has no exact remainder", MOVE_OUT)),
+            Self::ShiftLeft | Self::ShiftRight => {
+                return Err(Refusal::unsupported("it shifts by computed amounts, or into the top bit of 32", MOVE_OUT));
+            }
+            Self::BitAnd | Self::BitOr | Self::BitXor | Self::Mod | Self::Rem => return Err(not_legalized(self)),
         }))
     }
 

@@ -2,7 +2,7 @@
 
 use hexlift_tensor::{DType, Tensor, TensorType};
 
-use super::Operation;
+use super::{Operation, not_legalized};
 use crate::{lower::Call, refusal::Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,6 +19,28 @@ impl Operation for Cast {
 
     fn lower(&self, _: &[&TensorType], _: &TensorType) -> Result<Call> {
         Ok(Call::new("Cast"))
+    }
+
+    fn axes_mut(&mut self) -> Option<Vec<&mut usize>> {
+        Some(Vec::new())
+    }
+}
+
+/// A cast of numbers that are known to fit the type, so that nothing wraps around.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Fit(pub DType);
+
+impl Operation for Fit {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+        Cast(self.0).infer(inputs)
+    }
+
+    fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
+        Cast(self.0).evaluate(inputs, output)
+    }
+
+    fn lower(&self, _: &[&TensorType], _: &TensorType) -> Result<Call> {
+        Err(not_legalized(self))
     }
 
     fn axes_mut(&mut self) -> Option<Vec<&mut usize>> {

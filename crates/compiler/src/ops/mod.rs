@@ -30,7 +30,7 @@ use hexlift_tensor::{Tensor, TensorType};
 pub(crate) use self::{
     binary::{Binary, Select, broadcast_shapes},
     conv::{Conv, ConvTranspose},
-    convert::Cast,
+    convert::{Cast, Fit},
     gather::Gather,
     matmul::{Linear, MatMul},
     movement::{Concat, Repeat, Reshape, Slice, Span, Transpose, inverse},
@@ -38,8 +38,8 @@ pub(crate) use self::{
     pad::{Margin, Pad, PadMode},
     pool::{Pool, Pooling},
     quantize::{Quantize, Steps},
-    reduce::{ArgExtreme, CumSum, Reduce, Reduction},
-    resize::{Resize, Sampling, Taps, linear_taps},
+    reduce::{ArgExtreme, CumSum, Largest, Reduce, Reduction},
+    resize::{Resize, Sampling, Taps},
     unary::Unary,
     window::{Window, WindowAxis},
 };
@@ -102,8 +102,10 @@ operators!(
     Conv,
     ConvTranspose,
     CumSum,
+    Fit,
     Gather,
     GroupNorm,
+    Largest,
     Linear,
     MatMul,
     Normalize,
@@ -131,6 +133,7 @@ impl Op {
     /// The same, if which element it is may depend on their order by size.
     pub fn only_selects(&self) -> bool {
         match self {
+            Self::Largest(_) => true,
             Self::Pool(pool) => pool.kind == Pooling::Max,
             Self::Reduce(reduce) => matches!(reduce.kind, Reduction::Max | Reduction::Min),
             Self::Resize(resize) => resize.sampling == Sampling::Repeat,

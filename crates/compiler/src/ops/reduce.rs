@@ -97,6 +97,30 @@ impl Operation for ArgExtreme {
     }
 }
 
+/// The largest elements of each row of a matrix, in falling order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Largest {
+    pub count: usize,
+}
+
+impl Operation for Largest {
+    fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+        Ok(TensorType::new(inputs[0].dtype, [inputs[0].shape[0], self.count]))
+    }
+
+    fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
+        Ok(map_lines(inputs[0], 1, output, |line| {
+            let mut sorted = line.to_vec();
+            sorted.sort_by(|a, b| b.total_cmp(a));
+            sorted[..self.count].to_vec()
+        }))
+    }
+
+    fn lower(&self, _: &[&TensorType], _: &TensorType) -> Result<Call> {
+        Ok(Call::new("TopK").uint("k", self.count).also_giving_positions())
+    }
+}
+
 /// Each element plus all those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct CumSum {

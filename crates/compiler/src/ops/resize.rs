@@ -9,7 +9,7 @@ use crate::{lower::Call, refusal::Result};
 pub(crate) type Taps = Vec<(usize, f64)>;
 
 /// Linear interpolation at a coordinate, which is held inside an axis of this size.
-pub(crate) fn linear_taps(coordinate: f64, size: usize) -> Taps {
+fn linear_taps(coordinate: f64, size: usize) -> Taps {
     let coordinate = coordinate.clamp(0.0, (size - 1) as f64);
     vec![(coordinate as usize, 1.0 - coordinate.fract()), ((coordinate as usize + 1).min(size - 1), coordinate.fract())]
 }

@@ -37,7 +37,7 @@ pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option
             let reach = (g.ty(value).shape[normalize.axis] as f32).sqrt() * operand(1)?.magnitude();
             of_pair(Binary::Add, Range::new(-reach, reach), operand(2)?)?
         }
-        Op::Cast(_) | Op::Pool(_) | Op::Reduce(_) | Op::Resize(_) => operand(0)?,
+        Op::Cast(_) | Op::Largest(_) | Op::Pool(_) | Op::Reduce(_) | Op::Resize(_) => operand(0)?,
         _ if op.only_moves_data() => operand(0)?,
         _ => return None,
     };

@@ -6,7 +6,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 
 use hexlift_tensor::DType;
 
-use super::Rule;
+use super::{Rule, guard::may_be_fp16};
 use crate::{
     encoding::Fixed,
     graph::{Graph, Value},
@@ -20,6 +20,7 @@ pub(super) const RULES: &[Rule] = &[
     ("spell-out-function", spell_out_function),
     ("spell-out-pad", spell_out_pad),
     ("spell-out-product", spell_out_product),
+    ("spell-out-running-sum", spell_out_running_sum),
     ("spell-out-steps", spell_out_steps),
     ("compare-with-zero", compare_with_zero),
     ("widen-bool", widen_bool),
@@ -120,21 +121,19 @@ fn spell_out_pad(g: &mut Graph, value: Value) -> Option<Value> {
     margins.into_iter().try_fold(x, pad_axis).ok()
 }
 
-/// It has no product. This multiplies one half of an axis by the other until one element is left.
+/// It has no product.
 fn spell_out_product(g: &mut Graph, value: Value) -> Option<Value> {
-    let (Op::Reduce(Reduce { kind: Reduction::Prod, axes }), &[mut x]) = (g.op(value)?.clone(), g.operands(value))
-    else {
+    let (Op::Reduce(Reduce { kind: Reduction::Prod, axes }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
-    for axis in axes {
-        while let size @ 2.. = g.ty(x).shape[axis] {
-            let [low, high, odd] = [(0, size / 2), (size / 2, size / 2), (size - 1, size % 2)]
-                .map(|(start, len)| g.narrow(x, axis, start, len).ok());
-            let product = g.mul(low?, high?).ok()?;
-            x = g.concat(&[product, odd?], axis).ok()?;
-        }
-    }
-    Some(x)
+    g.halve(Binary::Mul, x, &axes).ok()
+}
+
+/// Its running sum is itself held in fp16, so a long one drifts, and stops growing at 2048 times its terms.
+fn spell_out_running_sum(g: &mut Graph, value: Value) -> Option<Value> {
+    const LONGEST: usize = 16;
+    let (&Op::CumSum(sum), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
+    (may_be_fp16(g, value) && g.ty(x).shape[sum.axis] > LONGEST).then(|| g.scan(Binary::Add, x, sum.axis).ok())?
 }
 
 /// Few of its operators take bools. The others get them as numbers.

@@ -3,6 +3,8 @@
 //! Each comment says what Qualcomm's emulator was seen to do, with QAIRT 2.51. A guard keeps the operator that it
 //! guards, so these rules run once.
 
+use std::f64::consts::TAU;
+
 use super::Rule;
 use crate::{
     graph::{Graph, Value},
@@ -12,6 +14,8 @@ use crate::{
 
 pub(super) const RULES: &[Rule] = &[
     ("guard-domain", guard_domain),
+    ("guard-angle", guard_angle),
+    ("guard-fused-activation", guard_fused_activation),
     ("guard-division", guard_division),
     ("guard-power", guard_power),
     ("guard-truncation", guard_truncation),
@@ -19,15 +23,18 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 /// These look at reshapes, so they come after the last rule that makes one.
-pub(super) const FINAL_RULES: &[Rule] =
-    &[("guard-reshaped-sum", guard_reshaped_sum), ("guard-batch-product", guard_batch_product), ("guard-choice", guard_choice)];
+pub(super) const FINAL_RULES: &[Rule] = &[
+    ("guard-reshaped-sum", guard_reshaped_sum),
+    ("guard-batch-product", guard_batch_product),
+    ("guard-choice", guard_choice),
+];
 
 /// Below this, `exp` is zero in fp16.
 const LOWEST_EXPONENT: f32 = -20.0;
 /// The smallest fp16 number above zero.
 const TINIEST: f32 = 5.960_464_5e-8;
 
-fn may_be_fp16(g: &Graph, value: Value) -> bool {
+pub(super) fn may_be_fp16(g: &Graph, value: Value) -> bool {
     let is_quantized = |&operand: &Value| g.tensor(operand).is_some() || matches!(g.op(operand), Some(Op::Quantize(_)));
     g.dtype(value).is_float() && g.fixed_point_bits.is_none() && !g.operands(value).iter().all(is_quantized)
 }
@@ -47,6 +54,28 @@ fn guard_domain(g: &mut Graph, value: Value) -> Option<Value> {
     };
     let held = g.unary(domain, x).ok()?;
     g.unary(function, held).ok()
+}
+
+/// Its error grows with the angle, to 20% at 100. So whole turns are taken off first, in parts whose multiples are exact.
+fn guard_angle(g: &mut Graph, value: Value) -> Option<Value> {
+    const PARTS: [f64; 4] = [6.0, 0.25, 0.031_25, TAU - 6.281_25];
+    let (&Op::Unary(function @ (Unary::Cos | Unary::Sin)), &[x]) = (g.op(value)?, g.operands(value)) else {
+        return None;
+    };
+    if !may_be_fp16(g, value) {
+        return None;
+    }
+    let turns = g.scale(x, TAU.recip()).and_then(|turns| g.unary(Unary::Round, turns)).ok()?;
+    let rest = PARTS.into_iter().try_fold(x, |rest, part| g.scale(turns, -part).and_then(|whole| g.add(rest, whole)));
+    g.unary(function, rest.ok()?).ok()
+}
+
+/// Straight after a product it takes Tanh from a coarse table, and is up to 3.5% low. A clip that changes nothing parts them.
+fn guard_fused_activation(g: &mut Graph, value: Value) -> Option<Value> {
+    const SATURATED: f32 = 10.0;
+    let x = g.as_unary(value, Unary::Tanh).filter(|_| may_be_fp16(g, value))?;
+    g.op(g.selected_from(x)).filter(|op| op.has_weights() || matches!(op, Op::MatMul(_)))?;
+    g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|held| g.unary(Unary::Tanh, held)).ok()
 }
 
 /// It gives zero for any divisor above 16384, whose reciprocal is subnormal. Such a divisor is scaled down first.
@@ -142,7 +171,9 @@ fn guard_batch_product(g: &mut Graph, value: Value) -> Option<Value> {
 
 /// In 16-bit fixed point a choice broadcasts only single numbers, and otherwise fails when it is run.
 fn guard_choice(g: &mut Graph, value: Value) -> Option<Value> {
-    let (Op::Select(_), operands, shape) = (g.op(value)?, g.operands(value).to_vec(), g.shape(value)) else { return None };
+    let (Op::Select(_), operands, shape) = (g.op(value)?, g.operands(value).to_vec(), g.shape(value)) else {
+        return None;
+    };
     let follows_rounding = |it: &Value| matches!(g.op(g.selected_from(*it)), Some(Op::Quantize(_)));
     if !g.dtype(value).is_float() || (g.fixed_point_bits.is_none() && !operands.iter().any(follows_rounding)) {
         return None;

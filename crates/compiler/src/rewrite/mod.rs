@@ -10,6 +10,7 @@ mod fold;
 mod formula;
 mod fuse;
 mod guard;
+mod integer;
 mod layout;
 mod mask;
 mod rank;
@@ -39,6 +40,8 @@ pub fn rewrite_names() -> Vec<&'static str> {
         fuse::RULES,
         guard::RULES,
         guard::FINAL_RULES,
+        integer::GUARDS,
+        integer::RULES,
         layout::RULES,
         rank::RULES,
         stride::RULES,
@@ -54,7 +57,8 @@ pub(crate) fn optimize(graph: Graph, tally: &mut Tally) -> Graph {
     let graph = settle(graph, &[algebra::RULES, fuse::RULES], tally);
     let graph = mask::make_safe(&graph, tally);
     let graph = settle(graph, &[algebra::RULES, layout::RULES, fold::RULES], tally);
-    let graph = settle(graph, &[dilation::RULES, stride::RULES, window::RULES, expand::RULES], tally);
+    let graph = settle(graph, &[dilation::RULES, stride::RULES, window::RULES, integer::RULES, expand::RULES], tally);
+    let graph = settle(sweep(&graph, integer::GUARDS, tally), &[expand::RULES], tally);
     let graph = sweep(&graph, guard::RULES, tally);
     let graph = settle(graph, &[layout::RULES], tally);
     let graph = settle(graph, &[rank::RULES, layout::RESHAPE_RULES], tally);

@@ -5,16 +5,81 @@
 use super::Rule;
 use crate::{
     graph::{Graph, Value},
-    ops::{Conv, ConvTranspose, Margin, Op, PadMode, Pool, Pooling, Slice, Span, WindowAxis},
+    ops::{Binary, Conv, ConvTranspose, Margin, Op, PadMode, Pool, Pooling, Slice, Span, Window, WindowAxis},
     refusal::Result,
 };
 
 pub(super) const RULES: &[Rule] = &[
+    ("separate-pool", separate_pool),
+    ("pool-as-gathers", pool_as_gathers),
+    ("stack-conv", stack_conv),
     ("pool-as-conv", pool_as_conv),
     ("unfold-padding", unfold_padding),
     ("unfold-stride", unfold_stride),
+    ("stride-afterwards", stride_afterwards),
     ("spell-out-conv-transpose", spell_out_conv_transpose),
 ];
+
+/// It pools in two dimensions at most. A box can be pooled along one axis after another.
+fn separate_pool(g: &mut Graph, value: Value) -> Option<Value> {
+    let (Op::Pool(Pool { kind, window }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
+    for (axis, sliding) in (1..).zip(&window.0).filter(|_| window.0.len() > 2) {
+        let mut shape = g.shape(x);
+        let lines =
+            g.reshape(x, &[shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()]).ok()?;
+        shape[axis] = g.ty(value).shape[axis];
+        x = g
+            .apply(Pool { kind, window: Window(vec![*sliding]) }, &[lines])
+            .and_then(|it| g.reshape(it, &shape))
+            .ok()?;
+    }
+    (window.0.len() > 2).then_some(x)
+}
+
+/// Its maximum has no dilation, and takes no integers. A tap in the padding is replaced by one of the same window.
+fn pool_as_gathers(g: &mut Graph, value: Value) -> Option<Value> {
+    let (Op::Pool(Pool { kind: Pooling::Max, window }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else {
+        return None;
+    };
+    if g.dtype(x).is_float() && window.0.iter().all(|axis| axis.dilation == 1) {
+        return None;
+    }
+    for (axis, sliding) in (1..).zip(&window.0) {
+        let (size, places) = (g.ty(x).shape[axis], g.ty(value).shape[axis]);
+        let seen = |tap: usize| {
+            let inside = |place| (tap..sliding.kernel).chain(0..tap).find_map(|tap| sliding.position(place, tap, size));
+            g.take(x, axis, &(0..places).map(inside).collect::<Option<Vec<_>>>()?).ok()
+        };
+        let taps = (0..sliding.kernel).map(seen).collect::<Option<Vec<_>>>()?;
+        x = g.combine(Binary::Max, &taps).ok()?;
+    }
+    Some(x)
+}
+
+/// In three dimensions it has no dilation or groups. That is a sum of convolutions in one dimension fewer, of the planes
+/// that each tap of the first axis sees.
+fn stack_conv(g: &mut Graph, value: Value) -> Option<Value> {
+    let (Op::Conv(Conv { window, groups }), &[x, weights, bias]) = (g.op(value)?.clone(), g.operands(value)) else {
+        return None;
+    };
+    let is_plain = groups == 1 && window.0.iter().all(|axis| axis.dilation == 1);
+    let (&depth, rest) = window.0.split_first().filter(|(_, rest)| rest.len() > 1 + usize::from(is_plain))?;
+    let (shape, places) = (g.shape(x), g.ty(value).shape[1]);
+    let mut stacked = || {
+        let padded = g.pad(x, [Margin { axis: 1, before: depth.before, after: depth.after }], PadMode::ZEROS)?;
+        let (zeros, mut terms) = (g.filled(g.dtype(bias), &g.shape(bias), 0.0)?, Vec::new());
+        for tap in 0..depth.kernel {
+            let seen = Span { axis: 1, start: tap * depth.dilation, step: depth.stride as isize, len: places };
+            let planes = g.apply(Slice { spans: vec![seen] }, &[padded])?;
+            let (planes, own) =
+                (g.reshape(planes, &[&[shape[0] * places], &shape[2..]].concat())?, g.at(weights, 0, tap)?);
+            let conv = Conv { window: Window(rest.to_vec()), groups };
+            terms.push(g.apply(conv, &[planes, own, if tap == 0 { bias } else { zeros }])?);
+        }
+        g.combine(Binary::Add, &terms).and_then(|sum| g.reshape(sum, &g.shape(value)))
+    };
+    stacked().ok()
+}
 
 /// Its mean gives zeros for some paddings, and has no dilation. A depthwise convolution computes the same.
 fn pool_as_conv(g: &mut Graph, value: Value) -> Option<Value> {
@@ -62,6 +127,23 @@ fn unfold_stride(g: &mut Graph, value: Value) -> Option<Value> {
     let kept = Span { axis, start: 0, step, len: g.ty(value).shape[axis] };
     let x = g.apply(Slice { spans: vec![kept] }, &[x]).ok()?;
     g.apply(pool, &[x]).ok()
+}
+
+/// A depthwise convolution cannot have both a dilation and a stride. A slice takes the strides afterwards.
+fn stride_afterwards(g: &mut Graph, value: Value) -> Option<Value> {
+    let (Op::Conv(mut conv), operands) = (g.op(value)?.clone(), g.operands(value).to_vec()) else { return None };
+    let has = |property: fn(&WindowAxis) -> usize| conv.window.0.iter().any(|axis| property(axis) > 1);
+    if conv.groups == 1 || !has(|axis| axis.dilation) || !has(|axis| axis.stride) {
+        return None;
+    }
+    let span = |(axis, sliding): (usize, &mut WindowAxis)| Span {
+        axis,
+        start: 0,
+        step: std::mem::replace(&mut sliding.stride, 1) as isize,
+        len: g.ty(value).shape[axis],
+    };
+    let spans = (1..).zip(&mut conv.window.0).map(span).collect();
+    g.apply(conv, &operands).and_then(|dense| g.apply(Slice { spans }, &[dense])).ok()
 }
 
 /// Its own has no dilation, and is wrong with output padding or in three dimensions. The same is an ordinary

@@ -1,10 +1,12 @@
 //! Activation functions.
 
+use hexlift_tensor::DType;
+
 use super::{Family, Import::One};
 use crate::{
     graph::{Graph, Value},
     import::node::Node,
-    ops::{Binary, Real, Softmax, Unary},
+    ops::{ArgExtreme, Binary, Real, Softmax, Unary},
     refusal::{Result, ensure},
 };
 
@@ -16,6 +18,7 @@ pub(super) const OPERATORS: Family = &[
         "Gelu",
         One(|g, n| g.unary(n.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluTanh)])?, n.input(0)?)),
     ),
+    ("Hardmax", One(|g, n| along_rows(g, n, hardmax))),
     ("HardSigmoid", One(hard_sigmoid)),
     ("HardSwish", One(|g, n| g.unary(Unary::HardSwish, n.input(0)?))),
     ("LeakyRelu", One(|g, n| g.with_scalar(Binary::PRelu, n.input(0)?, n.float("alpha", 0.01)?.into()))),
@@ -24,12 +27,15 @@ pub(super) const OPERATORS: Family = &[
     ("PRelu", One(prelu)),
     ("Relu", One(relu)),
     ("Selu", One(selu)),
+    ("Shrink", One(shrink)),
     ("Sigmoid", One(|g, n| g.unary(Unary::Sigmoid, n.input(0)?))),
     ("Softmax", One(|g, n| softmax(g, n, false))),
     ("Softplus", One(|g, n| g.unary(Unary::Softplus, n.input(0)?))),
     ("Softsign", One(softsign)),
+    ("SwiGLU", One(|g, n| swish(g, n).and_then(|gate| g.mul(gate, n.input(1)?)))),
     ("Swish", One(swish)),
     ("Tanh", One(|g, n| g.unary(Unary::Tanh, n.input(0)?))),
+    ("ThresholdedRelu", One(thresholded_relu)),
 ];
 
 fn relu(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -39,11 +45,13 @@ fn relu(g: &mut Graph, node: &Node) -> Result<Value> {
 
 /// Constant bounds are made one operator again by a rewrite.
 fn clip(g: &mut Graph, node: &Node) -> Result<Value> {
-    [(1, Binary::Max), (2, Binary::Min)].into_iter().try_fold(node.input(0)?, |x, (index, op)| {
-        match node.optional(index) {
-            Some(bound) => g.binary(op, x, bound),
-            None => Ok(x),
-        }
+    [(1, "min", Binary::Max), (2, "max", Binary::Min)].into_iter().try_fold(node.input(0)?, |x, (index, name, op)| {
+        let bound = if node.opset < 11 {
+            node.optional_float(name)?.map(|it| g.scalar(x, it.into()))
+        } else {
+            node.optional(index)
+        };
+        bound.map_or(Ok(x), |bound| g.binary(op, x, bound))
     })
 }
 
@@ -55,8 +63,7 @@ fn prelu(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn hard_sigmoid(g: &mut Graph, node: &Node) -> Result<Value> {
-    let scaled = g.scale(node.input(0)?, node.float("alpha", 0.2)?.into())?;
-    let line = g.with_scalar(Binary::Add, scaled, node.float("beta", 0.5)?.into())?;
+    let line = g.line(node.input(0)?, node.float("alpha", 0.2)?.into(), node.float("beta", 0.5)?.into())?;
     g.unary(Unary::clip(0.0, 1.0), line)
 }
 
@@ -86,17 +93,43 @@ fn softsign(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn swish(g: &mut Graph, node: &Node) -> Result<Value> {
-    let scaled = g.scale(node.input(0)?, node.float("alpha", 1.0)?.into())?;
-    let gate = g.unary(Unary::Sigmoid, scaled)?;
-    g.mul(node.input(0)?, gate)
+    g.swish(node.input(0)?, node.float("alpha", 1.0)?.into())
+}
+
+fn thresholded_relu(g: &mut Graph, node: &Node) -> Result<Value> {
+    let passes = g.with_scalar(Binary::Greater, node.input(0)?, node.float("alpha", 1.0)?.into())?;
+    g.keep_where(passes, node.input(0)?, 0.0)
+}
+
+fn shrink(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, bias, threshold) = (node.input(0)?, f64::from(node.float("bias", 0.0)?), node.float("lambd", 0.5)?);
+    ensure!(g.dtype(x).is_float() && threshold >= 0.0, "it needs floats, and a lambd that is not negative");
+    let passes = g.unary(Unary::Abs, x).and_then(|size| g.with_scalar(Binary::Greater, size, threshold.into()))?;
+    let shift = g.unary(Unary::Sign, x).and_then(|sign| g.scale(sign, -bias))?;
+    g.add(x, shift).and_then(|shrunk| g.keep_where(passes, shrunk, 0.0))
 }
 
 fn softmax(g: &mut Graph, node: &Node, log: bool) -> Result<Value> {
+    along_rows(g, node, |g, x, axis| g.apply(Softmax { axis, log }, &[x]))
+}
+
+fn hardmax(g: &mut Graph, x: Value, axis: usize) -> Result<Value> {
+    let first = g.apply(ArgExtreme { largest: true, axis }, &[x])?;
+    let positions = g.counting(DType::Int64, g.ty(x).shape[axis], axis, g.rank(x))?;
+    g.binary(Binary::Equal, first, positions).and_then(|is_first| g.cast(is_first, g.dtype(x)))
+}
+
+fn along_rows(
+    g: &mut Graph,
+    node: &Node,
+    build: impl FnOnce(&mut Graph, Value, usize) -> Result<Value>,
+) -> Result<Value> {
     let x = node.input(0)?;
     if node.opset >= 13 {
-        return g.apply(Softmax { axis: node.axis(-1, g.rank(x))?, log }, &[x]);
+        let axis = node.axis(-1, g.rank(x))?;
+        return build(g, x, axis);
     }
-    // Until opset 13 it took all the axes from `axis` on together.
+    // Until opset 13 a row was all the axes from `axis` on together.
     let axis = node.axis(1, g.rank(x))?;
-    g.with_trailing_axes_merged(x, axis, |g, rows| g.apply(Softmax { axis, log }, &[rows]))
+    g.with_trailing_axes_merged(x, axis, |g, rows| build(g, rows, axis))
 }

@@ -1,7 +1,6 @@
 //! Elementwise arithmetic, comparison, logic and conversion.
 
-use hexlift_onnx::dtype_from_code;
-use hexlift_tensor::DType;
+use hexlift_tensor::{DType, Tensor};
 
 use super::{Family, Import::One};
 use crate::{
@@ -16,7 +15,12 @@ pub(super) const OPERATORS: Family = &[
     ("Add", One(|g, n| binary(g, n, Binary::Add))),
     ("And", One(|g, n| binary(g, n, Binary::And))),
     ("Atan", One(|g, n| g.unary(Unary::Atan, n.input(0)?))),
-    ("Cast", One(cast)),
+    ("BitShift", One(shift)),
+    ("BitwiseAnd", One(|g, n| binary(g, n, Binary::BitAnd))),
+    ("BitwiseNot", One(bitwise_not)),
+    ("BitwiseOr", One(|g, n| binary(g, n, Binary::BitOr))),
+    ("BitwiseXor", One(|g, n| binary(g, n, Binary::BitXor))),
+    ("Cast", One(|g, n| convert(g, n, required("to", n.dtype("to")?)?))),
     ("CastLike", One(|g, n| convert(g, n, g.dtype(n.input(1)?)))),
     ("Ceil", One(|g, n| g.unary(Unary::Ceil, n.input(0)?))),
     ("Cos", One(|g, n| g.unary(Unary::Cos, n.input(0)?))),
@@ -27,6 +31,7 @@ pub(super) const OPERATORS: Family = &[
     ("Floor", One(|g, n| g.unary(Unary::Floor, n.input(0)?))),
     ("Greater", One(|g, n| binary(g, n, Binary::Greater))),
     ("GreaterOrEqual", One(|g, n| binary(g, n, Binary::GreaterOrEqual))),
+    ("IsInf", One(is_infinite)),
     ("IsNaN", One(|g, n| g.unary(Unary::IsNan, n.input(0)?))),
     ("Less", One(|g, n| binary(g, n, Binary::Less))),
     ("LessOrEqual", One(|g, n| binary(g, n, Binary::LessOrEqual))),
@@ -56,8 +61,25 @@ fn binary(g: &mut Graph, node: &Node, op: Binary) -> Result<Value> {
 }
 
 fn variadic(g: &mut Graph, node: &Node, op: Binary) -> Result<Value> {
-    let inputs = node.all_inputs()?;
-    inputs[1..].iter().try_fold(inputs[0], |result, &next| g.binary(op, result, next))
+    g.combine(op, &node.all_inputs()?)
+}
+
+fn shift(g: &mut Graph, node: &Node) -> Result<Value> {
+    required("direction", node.string("direction")?)?;
+    binary(g, node, node.choice("direction", &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)])?)
+}
+
+fn bitwise_not(g: &mut Graph, node: &Node) -> Result<Value> {
+    let all_ones = g.constant(Tensor::from_integers(g.dtype(node.input(0)?), &[], [-1]));
+    g.binary(Binary::Sub, all_ones, node.input(0)?)
+}
+
+fn is_infinite(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (negative, positive) = (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?);
+    let reason = "the NPU cannot tell an infinity from a large number";
+    let x = g.tensor(node.input(0)?).ok_or_else(|| Refusal::unsupported(reason, MOVE_OUT))?;
+    let flags = x.map(|x| (x.is_infinite() && if x < 0.0 { negative } else { positive }).into());
+    Ok(g.constant(flags.cast(DType::Bool)))
 }
 
 fn mean(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -74,15 +96,18 @@ fn reciprocal(g: &mut Graph, node: &Node) -> Result<Value> {
 fn pow(g: &mut Graph, node: &Node) -> Result<Value> {
     let (base, exponent) = (node.input(0)?, node.input(1)?);
     let dtype = g.dtype(base);
-    let common = if dtype.is_integer() && g.dtype(exponent).is_float() { DType::Float64 } else { dtype };
+    let is_whole = g.dtype(exponent).is_integer()
+        || g.tensor(exponent).is_some_and(|it| it.to_f64().iter().all(|x| x.fract() == 0.0));
+    if dtype.is_integer() && !is_whole && g.tensor(base).and(g.tensor(exponent)).is_none() {
+        return Err(Refusal::unsupported(
+            "in fp16 a fractional power of an integer can be cut to the wrong one",
+            "Cast it to float first.",
+        ));
+    }
+    let common = if dtype.is_integer() && !is_whole { DType::Float64 } else { dtype };
     let (base, exponent) = (g.cast(base, common)?, g.cast(exponent, common)?);
     let power = g.binary(Binary::Pow, base, exponent)?;
     g.cast(power, dtype)
-}
-
-fn cast(g: &mut Graph, node: &Node) -> Result<Value> {
-    let dtype = dtype_from_code(required("to", node.int("to")?)? as i32);
-    convert(g, node, dtype.map_err(|name| Refusal::unsupported(format!("the NPU has no {name}"), MOVE_OUT))?)
 }
 
 fn convert(g: &mut Graph, node: &Node, dtype: DType) -> Result<Value> {

@@ -1,11 +1,10 @@
 //! Operators that are settled at compile time.
 
-use hexlift_onnx::proto;
 use hexlift_tensor::{DType, Tensor, TensorType};
 
 use super::{
     Family,
-    Import::{Branch, One},
+    Import::{Many, One},
 };
 use crate::{
     graph::{Graph, Value, check_size},
@@ -16,9 +15,8 @@ use crate::{
 pub(super) const OPERATORS: Family = &[
     ("Constant", One(constant)),
     ("ConstantOfShape", One(constant_of_shape)),
-    ("Dropout", One(dropout)),
-    ("Identity", One(|_, n| n.input(0))),
-    ("If", Branch(branch)),
+    ("Dropout", Many(dropout)),
+    ("EyeLike", One(eye_like)),
     ("Range", One(range)),
     ("Shape", One(shape)),
     ("Size", One(|g, n| Ok(g.indices(&[], [g.ty(n.input(0)?).elements()])))),
@@ -43,7 +41,7 @@ fn constant_of_shape(g: &mut Graph, node: &Node) -> Result<Value> {
     g.broadcast(element, &sizes("size", &node.list(g, 0)?, 0)?)
 }
 
-fn dropout(g: &mut Graph, node: &Node) -> Result<Value> {
+fn dropout(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     if node.optional_number(g, 2)?.is_some_and(|training| training != 0.0) {
         return Err(Refusal::unsupported("it is in training mode", "Call model.eval() before exporting."));
     }
@@ -51,12 +49,14 @@ fn dropout(g: &mut Graph, node: &Node) -> Result<Value> {
     node.optional(1);
     node.ignore("ratio");
     node.ignore("seed");
-    node.input(0)
+    let x = node.input(0)?;
+    Ok(vec![x, g.filled(if node.opset < 10 { g.dtype(x) } else { DType::Bool }, &g.shape(x), 1.0)?])
 }
 
-fn branch<'a>(g: &Graph, node: &Node<'a>) -> Result<&'a proto::Graph> {
-    let (then, otherwise) = (node.subgraph("then_branch")?, node.subgraph("else_branch")?);
-    Ok(if node.number(g, 0)? != 0.0 { then } else { otherwise })
+fn eye_like(g: &mut Graph, node: &Node) -> Result<Value> {
+    let ([rows, columns], diagonal) = (g.dims(node.input(0)?)?, node.int("k")?.unwrap_or(0));
+    let is_on_it = |index: usize| (index % columns) as i64 - (index / columns) as i64 == diagonal;
+    g.table(node.dtype("dtype")?.unwrap_or(g.dtype(node.input(0)?)), &[rows, columns], |index| is_on_it(index).into())
 }
 
 fn range(g: &mut Graph, node: &Node) -> Result<Value> {

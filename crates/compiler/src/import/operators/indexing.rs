@@ -1,29 +1,36 @@
-//! Gathers and scatters. Each becomes the one core gather, on positions in the flattened data.
+//! Operators that read at indices. Each becomes the one core gather, on positions in the flattened data.
 
-use hexlift_tensor::{DType, for_each_index, row_major_strides};
+use hexlift_tensor::{DType, for_each_index};
 
 use super::{Family, Import::One};
 use crate::{
     graph::{Graph, Value},
-    import::node::{Node, size},
+    import::node::{Node, resolve_axis, size},
     ops::{Binary, Gather},
     refusal::{Result, ensure},
 };
 
 pub(super) const OPERATORS: Family = &[
+    ("Compress", One(compress)),
     ("Gather", One(gather)),
     ("GatherElements", One(gather_elements)),
     ("GatherND", One(gather_nd)),
-    ("ScatterND", One(scatter_nd)),
+    ("NonZero", One(non_zero)),
+    ("OneHot", One(one_hot)),
+    ("ReverseSequence", One(reverse_sequence)),
 ];
 
 /// Indices into an axis of this size, with those that count from its end resolved.
-fn from_start(g: &mut Graph, indices: Value, size: usize) -> Result<Value> {
+pub(super) fn from_start(g: &mut Graph, indices: Value, size: usize) -> Result<Value> {
     ensure!(g.dtype(indices).is_integer(), "the indices are {}, not integers", g.dtype(indices));
     let indices = g.cast(indices, DType::Int64)?;
     for index in g.tensor(indices).map(|tensor| tensor.without_repeats().to_i64()).unwrap_or_default() {
         ensure!((-(size as i64)..size as i64).contains(&index), "the index {index} is outside an axis of size {size}");
     }
+    wrapped(g, indices, size)
+}
+
+fn wrapped(g: &mut Graph, indices: Value, size: usize) -> Result<Value> {
     let (is_negative, wrapped) =
         (g.with_scalar(Binary::Less, indices, 0.0)?, g.with_scalar(Binary::Add, indices, size as f64)?);
     g.select(is_negative, wrapped, indices)
@@ -37,23 +44,18 @@ fn gather(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn gather_elements(g: &mut Graph, node: &Node) -> Result<Value> {
-    let (data, indices) = (node.input(0)?, node.input(1)?);
-    let (shape, picked, axis) = (g.shape(data), g.shape(indices), node.axis(0, g.rank(data))?);
-    let fits =
-        shape.len() == picked.len() && (0..shape.len()).all(|other| other == axis || picked[other] <= shape[other]);
-    ensure!(fits, "indices of shape {picked:?} do not fit data of shape {shape:?}");
-    let mut strides = row_major_strides(&shape);
-    let (stride, mut line_starts) = (std::mem::take(&mut strides[axis]), Vec::new());
-    for_each_index(&picked, |index| line_starts.push(index.iter().zip(&strides).map(|(i, stride)| i * stride).sum()));
-
-    let (indices, line_starts) = (from_start(g, indices, shape[axis])?, g.indices(&picked, line_starts));
-    let along_line = g.scale(indices, stride as f64)?;
-    let (positions, flat) = (g.add(along_line, line_starts)?, g.reshape(data, &[shape.iter().product()])?);
-    g.apply(Gather { axis: 0 }, &[flat, positions])
+    let data = node.input(0)?;
+    let axis = node.axis(0, g.rank(data))?;
+    from_start(g, node.input(1)?, g.ty(data).shape[axis]).and_then(|indices| g.pick(data, indices, axis))
 }
 
 /// Views `data` as rows, one for each index tuple there could be, and gives the row that each of `tuples` names.
-fn rows_and_positions(g: &mut Graph, data: Value, tuples: Value, batch_axes: usize) -> Result<(Value, Value)> {
+pub(super) fn rows_and_positions(
+    g: &mut Graph,
+    data: Value,
+    tuples: Value,
+    batch_axes: usize,
+) -> Result<(Value, Value)> {
     let (shape, mut listed) = (g.shape(data), g.shape(tuples));
     let indexed_axes = batch_axes + listed.pop().unwrap_or(0);
     let fits = indexed_axes > batch_axes && indexed_axes <= shape.len() && listed.starts_with(&shape[..batch_axes]);
@@ -77,18 +79,46 @@ fn gather_nd(g: &mut Graph, node: &Node) -> Result<Value> {
     g.apply(Gather { axis: 0 }, &[rows, positions])
 }
 
-/// With constant indices, each row of the result is known to come from the data or from the updates.
-fn scatter_nd(g: &mut Graph, node: &Node) -> Result<Value> {
-    node.choice("reduction", &[("none", ())])?;
-    node.constant(g, 1)?;
-    let (rows, positions) = rows_and_positions(g, node.input(0)?, node.input(1)?, 0)?;
-    let (positions, mut shape) = (g.tensor(positions).expect("the indices are constant").to_i64(), g.shape(rows));
-    let row_count = std::mem::replace(&mut shape[0], positions.len());
-    let mut sources: Vec<usize> = (0..row_count).collect();
-    positions.iter().enumerate().for_each(|(update, &position)| sources[position as usize] = row_count + update);
+fn one_hot(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (indices, depth, values) =
+        (g.cast(node.input(0)?, DType::Int64)?, size("depth", node.number(g, 1)? as i64, 1)?, node.input(2)?);
+    let axis = node.axis(-1, g.rank(indices) + 1)?;
+    // An index outside the axis switches nothing on.
+    let indices = wrapped(g, indices, depth).and_then(|indices| g.unsqueeze(indices, axis))?;
+    let is_on =
+        g.counting(DType::Int64, depth, axis, g.rank(indices)).and_then(|it| g.binary(Binary::Equal, indices, it))?;
+    let (off, on) = (g.at(values, 0, 0)?, g.at(values, 0, 1)?);
+    g.select(is_on, on, off)
+}
 
-    let updates = g.reshape(node.input(2)?, &shape)?;
-    let both = g.concat(&[rows, updates], 0)?;
-    let result = g.take(both, 0, &sources)?;
-    g.reshape(result, &g.shape(node.input(0)?))
+fn reverse_sequence(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, batch_axis) = (node.input(0)?, usize::from(node.flag("batch_axis", true)?));
+    ensure!(g.rank(x) >= 2 && node.int("time_axis")?.unwrap_or(0) == 1 - batch_axis as i64, "its axes are not 0 and 1");
+    let (shape, time_axis) = (g.shape(x), 1 - batch_axis);
+    let (lengths, times) =
+        (g.along_axis(node.input(1)?, batch_axis, 2)?, g.counting(DType::Int64, shape[time_axis], time_axis, 2)?);
+    let (is_within, mirrored) =
+        (g.binary(Binary::Less, times, lengths)?, g.sub(lengths, times).and_then(|it| g.plus(it, -1.0))?);
+    let positions = g.select(is_within, mirrored, times).and_then(|it| g.flat_positions(&shape[..2], it, time_axis))?;
+    let rows = g.reshape(x, &[&[shape[0] * shape[1]], &shape[2..]].concat())?;
+    g.apply(Gather { axis: 0 }, &[rows, positions])
+}
+
+/// With a constant condition, the size of the result is known.
+fn compress(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, flags) = (node.input(0)?, node.constant(g, 1)?.to_i64());
+    let (x, axis) = match node.int("axis")? {
+        Some(axis) => (x, resolve_axis(axis, g.rank(x))?),
+        None => (g.reshape(x, &[g.ty(x).elements()])?, 0),
+    };
+    g.take(x, axis, &Vec::from_iter((0..flags.len().min(g.ty(x).shape[axis])).filter(|&at| flags[at] != 0)))
+}
+
+fn non_zero(g: &mut Graph, node: &Node) -> Result<Value> {
+    let x = node.constant(g, 0)?;
+    ensure!(x.ty().rank() > 0, "hexlift does not know it for a scalar");
+    let (mut elements, mut found) = (x.to_f64().into_iter(), Vec::new());
+    for_each_index(x.shape(), |index| found.extend_from_slice(if elements.next() == Some(0.0) { &[] } else { index }));
+    let rows = g.indices(&[found.len() / x.ty().rank(), x.ty().rank()], found);
+    g.swap_axes(rows, 0, 1)
 }

@@ -5,10 +5,10 @@ use crate::{
     graph::{Graph, Value},
     import::node::Node,
     ops::MatMul,
-    refusal::{Result, ensure},
+    refusal::{MOVE_OUT, Refusal, Result, ensure},
 };
 
-pub(super) const OPERATORS: Family = &[("Gemm", One(gemm)), ("MatMul", One(matmul))];
+pub(super) const OPERATORS: Family = &[("Gemm", One(gemm)), ("MatMul", One(matmul)), ("Det", One(determinant))];
 
 fn matmul(g: &mut Graph, node: &Node) -> Result<Value> {
     let (a, b) = (node.input(0)?, node.input(1)?);
@@ -16,8 +16,7 @@ fn matmul(g: &mut Graph, node: &Node) -> Result<Value> {
     ensure!(a_rank > 0 && b_rank > 0, "it cannot multiply a scalar");
     // A vector is a row on the left and a column on the right, and that axis is dropped again.
     let b = if b_rank == 1 { g.along_axis(b, 0, 2)? } else { b };
-    let operands = g.same_rank([a, b])?;
-    let product = g.apply(MatMul, &operands)?;
+    let product = g.matmul(a, b)?;
     let mut shape = g.shape(product);
     let (columns, rows) = (shape.pop().filter(|_| b_rank > 1), shape.pop().filter(|_| a_rank > 1));
     shape.extend(rows.into_iter().chain(columns));
@@ -36,4 +35,28 @@ fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
     let sum = g.add(product, bias)?;
     ensure!(g.ty(sum) == g.ty(product), "its bias does not broadcast to {}", g.ty(product));
     Ok(sum)
+}
+
+fn determinant(g: &mut Graph, node: &Node) -> Result<Value> {
+    let shape = g.shape(node.input(0)?);
+    let [ref batch @ .., rows @ 1..=3, columns] = shape[..] else {
+        return Err(Refusal::unsupported("only matrices up to 3 by 3 are supported", MOVE_OUT));
+    };
+    ensure!(rows == columns, "its matrices are not square");
+    let elements = g.reshape(node.input(0)?, &[batch.iter().product(), rows * rows])?;
+    minor(g, elements, rows, &Vec::from_iter(0..rows)).and_then(|result| g.reshape(result, batch))
+}
+
+/// The determinant of these columns of as many last rows, expanded along the first of them.
+fn minor(g: &mut Graph, elements: Value, size: usize, columns: &[usize]) -> Result<Value> {
+    let mut sum = None;
+    for (place, &column) in columns.iter().enumerate() {
+        let mut term = g.at(elements, 1, (size - columns.len()) * size + column)?;
+        if columns.len() > 1 {
+            let rest = minor(g, elements, size, &[&columns[..place], &columns[place + 1..]].concat())?;
+            term = g.mul(term, rest)?;
+        }
+        sum = Some(sum.map_or(Ok(term), |sum| if place % 2 == 0 { g.add(sum, term) } else { g.sub(sum, term) })?);
+    }
+    Ok(sum.expect("there is a column"))
 }

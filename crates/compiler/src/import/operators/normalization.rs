@@ -2,24 +2,29 @@
 
 use hexlift_tensor::{DType, FP16_SMALLEST_NORMAL};
 
-use super::{Family, Import::One, window::image_size};
+use super::{
+    Family,
+    Import::{Many, One},
+    window::image_size,
+};
 use crate::{
     graph::{Graph, Value},
-    import::node::{Node, required, size},
+    import::node::{Node, resolve_axes},
     ops::{Binary, GroupNorm, Norm, Real, Reduction, Unary},
     refusal::{Refusal, Result, ensure},
 };
 
 pub(super) const OPERATORS: Family = &[
     ("BatchNormalization", One(batch_norm)),
-    (
-        "GroupNormalization",
-        One(|g, n| group_norm(g, n, Some(size("group count", required("num_groups", n.int("num_groups")?)?, 1)?))),
-    ),
+    ("GroupNormalization", One(|g, n| group_norm(g, n, Some(n.count("num_groups")?)))),
     ("InstanceNormalization", One(|g, n| group_norm(g, n, None))),
-    ("LayerNormalization", One(|g, n| layer_norm(g, n, Norm::Layer))),
+    ("LayerNormalization", Many(|g, n| layer_norm(g, n, Norm::Layer))),
+    ("LRN", One(local_response_norm)),
     ("LpNormalization", One(lp_norm)),
-    ("RMSNormalization", One(|g, n| layer_norm(g, n, Norm::Rms))),
+    ("MeanVarianceNormalization", One(mean_variance_norm)),
+    ("RMSNormalization", Many(|g, n| layer_norm(g, n, Norm::Rms))),
+    // ONNX Runtime writes its own name for it into the standard domain.
+    ("SimplifiedLayerNormalization", Many(|g, n| layer_norm(g, n, Norm::Rms))),
 ];
 
 /// `x * scale + bias`, which must not grow `x`. Constant ones are folded into what comes before by a rewrite.
@@ -40,6 +45,7 @@ fn batch_norm(g: &mut Graph, node: &Node) -> Result<Value> {
     }
     // It only updates the statistics in training.
     node.ignore("momentum");
+    ensure!(node.flag("spatial", true)?, "hexlift knows it only with statistics for each channel");
     let x = node.input(0)?;
     ensure!(g.rank(x) >= 2, "the input {} has no channels", g.ty(x));
     let mut per_channel = |index: usize| {
@@ -55,13 +61,61 @@ fn batch_norm(g: &mut Graph, node: &Node) -> Result<Value> {
     affine(g, x, scale, Some(bias))
 }
 
-fn layer_norm(g: &mut Graph, node: &Node, norm: Norm) -> Result<Value> {
+fn layer_norm(g: &mut Graph, node: &Node, norm: Norm) -> Result<Vec<Value>> {
     // The NPU chooses the precision of the statistics itself.
     node.ignore("stash_type");
     let (x, epsilon) = (node.input(0)?, node.float("epsilon", 1e-5)?);
     let axis = node.axis(-1, g.rank(x))?;
+    let bias = if norm == Norm::Layer { node.optional(2) } else { None };
+    let [y, mean, inverse] = normalized(g, norm, x, axis, epsilon, (node.input(1)?, bias))?;
+    Ok(if norm == Norm::Layer { vec![y, mean, inverse] } else { vec![y, inverse] })
+}
+
+/// The result over the axes from `axis` on, and in float32 the mean and the inverse of the deviation.
+pub(super) fn normalized(
+    g: &mut Graph,
+    norm: Norm,
+    x: Value,
+    axis: usize,
+    epsilon: f32,
+    (scale, bias): (Value, Option<Value>),
+) -> Result<[Value; 3]> {
     let standard = g.with_trailing_axes_merged(x, axis, |g, rows| g.normalize(norm, rows, axis, epsilon))?;
-    affine(g, standard, node.input(1)?, if norm == Norm::Layer { node.optional(2) } else { None })
+    let y = affine(g, standard, scale, bias)?;
+    let (x, axes) = (g.cast(x, DType::Float32)?, Vec::from_iter(axis..g.rank(x)));
+    let mean = g.reduce(Reduction::Mean, x, &axes)?;
+    let centred = if norm == Norm::Layer { g.sub(x, mean)? } else { x };
+    let (deviation, one) = (deviation(g, centred, &axes, epsilon.into())?, g.scalar(x, 1.0));
+    Ok([y, mean, g.div(one, deviation)?])
+}
+
+fn deviation(g: &mut Graph, centred: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
+    let variance = g.mul(centred, centred).and_then(|squares| g.reduce(Reduction::Mean, squares, axes))?;
+    g.plus(variance, epsilon).and_then(|variance| g.unary(Unary::Sqrt, variance))
+}
+
+fn mean_variance_norm(g: &mut Graph, node: &Node) -> Result<Value> {
+    let x = node.input(0)?;
+    let axes = resolve_axes(&node.ints("axes")?.unwrap_or_else(|| vec![0, 2, 3]), g.rank(x))?;
+    let centred = g.reduce(Reduction::Mean, x, &axes).and_then(|mean| g.sub(x, mean))?;
+    // The smallest fp16 number stands in for an epsilon that would vanish there.
+    let epsilon = f64::from(node.float("epsilon", 1e-9)?).max(6e-8);
+    let divisor = deviation(g, centred, &axes, 0.0).and_then(|deviation| g.plus(deviation, epsilon))?;
+    g.div(centred, divisor)
+}
+
+fn local_response_norm(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, span, bias) = (node.input(0)?, node.count("size")?, f64::from(node.float("bias", 1.0)?));
+    let (share, power) = (f64::from(node.float("alpha", 1e-4)?) / span as f64, node.float("beta", 0.75)?);
+    g.with_axis_last(x, 1, |g, x| {
+        // The share is applied before the square, which would overflow fp16 in the networks that have this layer.
+        let squares = g.scale(x, share.sqrt()).and_then(|small| g.mul(small, small))?;
+        let channels = g.ty(x).shape[g.rank(x) - 1];
+        let is_near = |from: usize, to: usize| from + (span - 1) / 2 >= to && from <= to + span / 2;
+        let band = g.table(g.dtype(x), &[channels, channels], |at| is_near(at / channels, at % channels).into())?;
+        let base = g.matmul(squares, band).and_then(|sums| g.plus(sums, bias))?;
+        g.with_scalar(Binary::Pow, base, (-power).into()).and_then(|factor| g.mul(x, factor))
+    })
 }
 
 /// Without `groups`, each channel is its own group.

@@ -1,24 +1,26 @@
 //! Pooling.
 
-use hexlift_tensor::{Tensor, for_each_index};
+use hexlift_tensor::{DType, Tensor, for_each_index, row_major_strides};
 
 use super::{
     Family,
-    Import::One,
+    Import::{Many, One},
     window::{image_size, per_axis, sliding_window},
 };
 use crate::{
     graph::{Graph, Value},
-    import::node::{Node, required},
-    ops::{Pool, Pooling, Reduction, Window, WindowAxis},
+    import::node::{Node, required, size},
+    ops::{Binary, Pool, Pooling, Reduction, Unary, Window, WindowAxis},
     refusal::{Result, ensure},
 };
 
 pub(super) const OPERATORS: Family = &[
     ("AveragePool", One(average_pool)),
     ("GlobalAveragePool", One(|g, n| global_pool(g, n, Reduction::Mean))),
+    ("GlobalLpPool", One(global_lp_pool)),
     ("GlobalMaxPool", One(|g, n| global_pool(g, n, Reduction::Max))),
-    ("MaxPool", One(max_pool)),
+    ("LpPool", One(lp_pool)),
+    ("MaxPool", Many(max_pool)),
 ];
 
 fn global_pool(g: &mut Graph, node: &Node, kind: Reduction) -> Result<Value> {
@@ -44,12 +46,68 @@ fn windows(node: &Node, image: &[usize]) -> Result<(Window, Window)> {
     Ok((declared, extended))
 }
 
-fn max_pool(g: &mut Graph, node: &Node) -> Result<Value> {
-    // It orders the indices, an output that is refused if anything reads it.
-    node.ignore("storage_order");
-    let x = node.input(0)?;
+fn max_pool(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
+    let (x, counts_by_columns) = (node.input(0)?, node.flag("storage_order", false)?);
     let (_, window) = windows(node, &image_size(g, x)?)?;
-    g.with_axis_last(x, 1, |g, image| g.apply(Pool { kind: Pooling::Max, window }, &[image]))
+    let pool = Pool { kind: Pooling::Max, window: window.clone() };
+    let largest = g.with_axis_last(x, 1, |g, image| g.apply(pool, &[image]))?;
+    let positions = node.wants_output(1).then(|| first_positions(g, x, largest, &window, counts_by_columns));
+    [Ok(largest)].into_iter().chain(positions).collect()
+}
+
+/// Where in the flattened image each window first has its largest value.
+fn first_positions(g: &mut Graph, x: Value, largest: Value, window: &Window, by_columns: bool) -> Result<Value> {
+    const MAX_TAPS: usize = 1024;
+    let (shape, places, rank) = (g.shape(x), g.shape(largest), g.rank(x));
+    let count = window.kernel().into_iter().fold(1, usize::saturating_mul);
+    ensure!(count <= MAX_TAPS, "hexlift finds indices only in windows of up to {MAX_TAPS} elements");
+    let mut strides = row_major_strides(&shape[2..]);
+    if by_columns {
+        strides = (2..rank).map(|axis| shape[2..axis].iter().product()).collect();
+    }
+    let (mut taps, mut found) = (Vec::new(), g.indices(&[], [0]));
+    for_each_index(&window.kernel(), |tap| taps.push(tap.to_vec()));
+    for tap in taps.iter().rev() {
+        let (mut seen, mut position, mut conditions) = (x, g.indices(&[], [0]), Vec::new());
+        for (i, sliding) in window.0.iter().enumerate() {
+            let at = Vec::from_iter((0..places[i + 2]).map(|place| sliding.position(place, tap[i], shape[i + 2])));
+            seen = g.take(seen, i + 2, &Vec::from_iter(at.iter().map(|it| it.unwrap_or(0))))?;
+            let offsets =
+                g.table(DType::Int64, &[at.len()], |place| at[place].map_or(-1.0, |it| (it * strides[i]) as f64))?;
+            let offsets = g.along_axis(offsets, i + 2, rank)?;
+            conditions.push(g.with_scalar(Binary::GreaterOrEqual, offsets, 0.0)?);
+            position = g.add(position, offsets)?;
+        }
+        conditions.push(g.binary(Binary::GreaterOrEqual, seen, largest)?);
+        found = g.combine(Binary::And, &conditions).and_then(|is_it| g.select(is_it, position, found))?;
+    }
+    let pixels: usize = shape[2..].iter().product();
+    let planes = g.table(DType::Int64, &[&shape[..2], &vec![1; rank - 2]].concat(), |plane| (plane * pixels) as f64)?;
+    g.add(found, planes)
+}
+
+/// The `p`-norm, given how to take the mean over `count` elements.
+fn lp_norm(
+    g: &mut Graph,
+    node: &Node,
+    count: usize,
+    mean: impl FnOnce(&mut Graph, Value) -> Result<Value>,
+) -> Result<Value> {
+    let (x, p) = (node.input(0)?, size("p", node.int("p")?.unwrap_or(2), 1)? as f64);
+    let base = if p == 2.0 { x } else { g.unary(Unary::Abs, x)? };
+    let mean = g.with_scalar(Binary::Pow, base, p).and_then(|powers| g.with_axis_last(powers, 1, mean))?;
+    g.with_scalar(Binary::Pow, mean, p.recip()).and_then(|root| g.scale(root, (count as f64).powf(p.recip())))
+}
+
+fn lp_pool(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (_, window) = windows(node, &image_size(g, node.input(0)?)?)?;
+    let count = window.kernel().into_iter().fold(1, usize::saturating_mul);
+    lp_norm(g, node, count, |g, image| g.apply(Pool { kind: Pooling::Mean, window }, &[image]))
+}
+
+fn global_lp_pool(g: &mut Graph, node: &Node) -> Result<Value> {
+    let image = image_size(g, node.input(0)?)?;
+    lp_norm(g, node, image.iter().product(), |g, x| g.reduce(Reduction::Mean, x, &Vec::from_iter(1..=image.len())))
 }
 
 /// The core pool divides by the whole window. Where ONNX counts fewer taps, a constant makes up for it.

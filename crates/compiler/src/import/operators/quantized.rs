@@ -36,8 +36,6 @@ pub(super) const MICROSOFT: Family = &[
     ("QLinearSoftmax", One(softmax)),
     ("QLinearWhere", One(select)),
     QUANTIZE,
-    // Its preprocessing writes this for models older than opset 20.
-    ("Gelu", One(|g, n| import_as("Gelu", g, n))),
 ];
 
 /// A scale and a zero point, as two inputs of a node give them.

@@ -1,17 +1,23 @@
-//! Reductions and running sums.
+//! Reductions, running sums and rankings.
 
-use super::{Family, Import::One};
+use hexlift_tensor::DType;
+
+use super::{
+    Family,
+    Import::{Many, One},
+};
 use crate::{
     graph::{Graph, Value},
-    import::node::{Node, resolve_axes, resolve_axis},
-    ops::{ArgExtreme, Binary, CumSum, Margin, PadMode, Reduction, Slice, Span, Unary},
-    refusal::Result,
+    import::node::{Node, resolve_axes, resolve_axis, size},
+    ops::{ArgExtreme, Binary, CumSum, Largest, Margin, PadMode, Real, Reduction, Unary},
+    refusal::{Result, ensure},
 };
 
 pub(super) const OPERATORS: Family = &[
     ("ArgMax", One(|g, n| arg_extreme(g, n, true))),
     ("ArgMin", One(|g, n| arg_extreme(g, n, false))),
-    ("CumSum", One(cum_sum)),
+    ("CumProd", One(|g, n| running(g, n, 1.0, |g, x, axis| g.scan(Binary::Mul, x, axis)))),
+    ("CumSum", One(|g, n| running(g, n, 0.0, |g, x, axis| g.apply(CumSum { axis }, &[x])))),
     ("ReduceL1", One(|g, n| reduce(g, n, 18, sum_of_magnitudes))),
     (
         "ReduceL2",
@@ -25,6 +31,7 @@ pub(super) const OPERATORS: Family = &[
     ("ReduceProd", One(|g, n| reduce(g, n, 18, |g, x, axes| g.reduce(Reduction::Prod, x, axes)))),
     ("ReduceSum", One(|g, n| reduce(g, n, 13, |g, x, axes| g.reduce(Reduction::Sum, x, axes)))),
     ("ReduceSumSquare", One(|g, n| reduce(g, n, 18, sum_of_squares))),
+    ("TopK", Many(top_k)),
 ];
 
 /// The axes have been an input since opset `since`.
@@ -69,12 +76,7 @@ fn log_sum_exp(g: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {
 }
 
 fn reverse_if(g: &mut Graph, wanted: bool, x: Value, axis: usize) -> Result<Value> {
-    let len = g.ty(x).shape[axis];
-    if wanted {
-        g.apply(Slice { spans: vec![Span { axis, start: len.saturating_sub(1), step: -1, len }] }, &[x])
-    } else {
-        Ok(x)
-    }
+    if wanted { g.reverse(x, axis) } else { Ok(x) }
 }
 
 fn arg_extreme(g: &mut Graph, node: &Node, largest: bool) -> Result<Value> {
@@ -89,14 +91,51 @@ fn arg_extreme(g: &mut Graph, node: &Node, largest: bool) -> Result<Value> {
     drop_axes_unless_kept(g, node, position, &[axis])
 }
 
-fn cum_sum(g: &mut Graph, node: &Node) -> Result<Value> {
+fn running(
+    g: &mut Graph,
+    node: &Node,
+    neutral: f32,
+    build: fn(&mut Graph, Value, usize) -> Result<Value>,
+) -> Result<Value> {
     let (x, runs_backwards) = (node.input(0)?, node.flag("reverse", false)?);
     let axis = resolve_axis(node.number(g, 1)? as i64, g.rank(x))?;
     let mut terms = reverse_if(g, runs_backwards, x, axis)?;
     if node.flag("exclusive", false)? {
-        let shifted = g.pad(terms, [Margin { axis, before: 1, after: 0 }], PadMode::ZEROS)?;
+        let shifted = g.pad(terms, [Margin { axis, before: 1, after: 0 }], PadMode::Constant(Real(neutral)))?;
         terms = g.narrow(shifted, axis, 0, g.ty(x).shape[axis])?;
     }
-    let sums = g.apply(CumSum { axis }, &[terms])?;
+    let sums = build(g, terms, axis)?;
     reverse_if(g, runs_backwards, sums, axis)
+}
+
+fn top_k(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
+    // Unsorted results may come in any order.
+    node.ignore("sorted");
+    let (x, is_largest) = (node.input(0)?, node.flag("largest", true)?);
+    let count = if node.opset < 10 { node.count("k")? } else { size("k", node.number(g, 1)? as i64, 1)? };
+    let (axis, dtype) = (node.axis(-1, g.rank(x))?, g.dtype(x));
+    ensure!(count <= g.ty(x).shape[axis], "it takes {count} of {} elements", g.ty(x).shape[axis]);
+    let moved = g.swap_axes(x, axis, g.rank(x) - 1)?;
+    let (mut shape, signed) = (g.shape(moved), if dtype.is_float() { dtype } else { DType::Int64 });
+    let length = std::mem::replace(&mut shape[g.rank(x) - 1], count);
+    let flip = |g: &mut Graph, x: Value| g.scale(x, if is_largest { 1.0 } else { -1.0 });
+    let rows = g.reshape(moved, &[g.ty(x).elements() / length, length]).and_then(|rows| g.cast(rows, signed))?;
+    let rows = flip(g, rows)?;
+    let best = g.apply(Largest { count }, &[rows])?;
+    let results = [flip(g, best).and_then(|best| g.cast(best, dtype))?, stable_positions(g, rows, best)?];
+    results.into_iter().map(|it| g.reshape(it, &shape).and_then(|it| g.swap_axes(it, axis, shape.len() - 1))).collect()
+}
+
+/// Where each of the sorted values `best` lies in its row. The NPU's own positions put equal values in any order, so
+/// the n-th of several equal values is looked up as the place where they have occurred n times.
+fn stable_positions(g: &mut Graph, rows: Value, best: Value) -> Result<Value> {
+    let ([_, count], wanted) = (g.dims(best)?, g.unsqueeze(best, 2)?);
+    let mut is_equal = |among: Value| g.unsqueeze(among, 1).and_then(|among| g.binary(Binary::Equal, among, wanted));
+    let (in_row, in_best) = (is_equal(rows)?, is_equal(best)?);
+    let is_earlier = g.table(DType::Bool, &[count, count], |at| (at % count < at / count).into())?;
+    let earlier = g.binary(Binary::And, in_best, is_earlier).and_then(|flags| g.cast(flags, DType::Int32))?;
+    let skipped = g.reduce(Reduction::Sum, earlier, &[2])?;
+    let occurred = g.cast(in_row, DType::Int32).and_then(|flags| g.apply(CumSum { axis: 2 }, &[flags]))?;
+    let is_before = g.binary(Binary::LessOrEqual, occurred, skipped).and_then(|flags| g.cast(flags, DType::Int64))?;
+    g.reduce(Reduction::Sum, is_before, &[2])
 }

@@ -1,17 +1,17 @@
 //! Resize. ONNX has many more sampling rules than the NPU, so the taps are worked out here: the NPU's own operator is
 //! used only where it has the very same taps, and gathers spell out the rest.
 
-use hexlift_tensor::{Tensor, TensorType};
+use hexlift_tensor::{DType, Tensor, TensorType};
 
 use super::{Family, Import::One};
 use crate::{
     graph::{Graph, Value, check_size},
     import::node::{Node, resolve_axes, sizes},
-    ops::{Resize, Sampling, Taps, linear_taps},
+    ops::{Resize, Sampling, Taps},
     refusal::{MOVE_OUT, Refusal, Result, ensure},
 };
 
-pub(super) const OPERATORS: Family = &[("Resize", One(resize))];
+pub(super) const OPERATORS: Family = &[("Resize", One(resize)), ("Upsample", One(resize))];
 
 /// The taps are listed for each position of an axis.
 const MAX_AXIS_SIZE: usize = 1 << 22;
@@ -22,19 +22,35 @@ struct AxisChange {
     to: usize,
     /// Not always `to / from`: a scale that the model gives is used as it is.
     scale: f32,
+    /// The part of the input that `tf_crop_and_resize` takes, as fractions.
+    crop: [f32; 2],
+}
+
+const WHOLE: [f32; 2] = [0.0, 1.0];
+
+impl AxisChange {
+    fn is_kept(self) -> bool {
+        self.scale == 1.0 && self.crop == WHOLE
+    }
 }
 
 /// Where in the input an output position lies. In `f32`, so that ties round as in ONNX Runtime.
 type Transform = fn(f32, AxisChange) -> f32;
 
-const TRANSFORMS: [(&str, Transform); 6] = [
+const TRANSFORMS: [(&str, Transform); 7] = [
     ("half_pixel", half_pixel),
     ("pytorch_half_pixel", |x, axis| if axis.to > 1 { half_pixel(x, axis) } else { 0.0 }),
     ("align_corners", |x, axis| if axis.to > 1 { x * (axis.from - 1) as f32 / (axis.to - 1) as f32 } else { 0.0 }),
     ("asymmetric", |x, axis| x / axis.scale),
     ("tf_half_pixel_for_nn", |x, axis| (x + 0.5) / axis.scale),
     ("half_pixel_symmetric", |x, axis| half_pixel(x, axis) + (axis.from as f32 - axis.to as f32 / axis.scale) / 2.0),
+    (CROPPING, |x, AxisChange { from, to, crop: [start, end], .. }| {
+        let (last, length) = ((from - 1) as f32, end - start);
+        start * last + if to > 1 { x * length * last / (to - 1) as f32 } else { length * last / 2.0 }
+    }),
 ];
+
+const CROPPING: &str = "tf_crop_and_resize";
 
 fn half_pixel(x: f32, axis: AxisChange) -> f32 {
     (x + 0.5) / axis.scale - 0.5
@@ -50,68 +66,95 @@ const ROUNDINGS: [(&str, Rounding); 4] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Filter {
+enum Kernel {
     Nearest(Rounding),
     Linear,
-    Cubic { coefficient: f64, excludes_outside: bool },
+    Cubic(f64),
+}
+
+struct Filter {
+    kernel: Kernel,
+    excludes_outside: bool,
+    /// Whether the kernel widens as much as the image shrinks.
+    antialias: bool,
 }
 
 impl Filter {
-    fn taps(self, coordinate: f32, size: usize) -> Taps {
-        match self {
-            Self::Nearest(round) => vec![((round(coordinate) as usize).min(size - 1), 1.0)],
-            Self::Linear => linear_taps(coordinate.into(), size),
-            Self::Cubic { coefficient: a, excludes_outside } => {
-                let tap = |position: i64| {
-                    let d = (position as f64 - f64::from(coordinate)).abs();
-                    let weight = if d <= 1.0 {
-                        ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0
-                    } else {
-                        a * (((d - 5.0) * d + 8.0) * d - 4.0)
-                    };
-                    let inside = position.clamp(0, size as i64 - 1);
-                    (inside as usize, if excludes_outside && inside != position { 0.0 } else { weight })
-                };
-                let taps: Taps =
-                    (-1..=2).map(|offset| tap((coordinate.floor() as i64).saturating_add(offset))).collect();
-                let total: f64 = taps.iter().map(|&(_, weight)| weight).sum();
-                taps.into_iter().map(|(position, weight)| (position, weight / total)).collect()
-            }
-        }
+    fn taps(&self, coordinate: f32, AxisChange { from: size, scale, .. }: AxisChange) -> Taps {
+        let (radius, a) = match self.kernel {
+            Kernel::Nearest(round) => return vec![((round(coordinate) as usize).min(size - 1), 1.0)],
+            Kernel::Linear => (1.0, None),
+            Kernel::Cubic(coefficient) => (2.0, Some(coefficient)),
+        };
+        let narrowing = if self.antialias { f64::from(scale).clamp((size as f64).recip(), 1.0) } else { 1.0 };
+        let tap = |position: i64| {
+            let d = (position as f64 - f64::from(coordinate)).abs() * narrowing;
+            let weight = match a {
+                _ if d >= radius => 0.0,
+                None => 1.0 - d,
+                Some(a) if d <= 1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
+                Some(a) => a * (((d - 5.0) * d + 8.0) * d - 4.0),
+            };
+            let inside = position.clamp(0, size as i64 - 1);
+            (inside as usize, if self.excludes_outside && inside != position { 0.0 } else { weight })
+        };
+        let reach = (radius / narrowing).ceil() as i64;
+        let taps: Taps =
+            (1 - reach..=reach).map(|offset| tap((coordinate.floor() as i64).saturating_add(offset))).collect();
+        let total: f64 = taps.iter().map(|&(_, weight)| weight).sum();
+        taps.into_iter().map(|(position, weight)| (position, if total == 0.0 { 0.0 } else { weight / total })).collect()
     }
 }
 
 fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
-    let x = node.input(0)?;
-    let transform = node.choice("coordinate_transformation_mode", &TRANSFORMS)?;
-    // These belong to tf_crop_and_resize, which was refused above.
-    node.optional(1);
-    node.ignore("extrapolation_value");
-    let cubic = Filter::Cubic {
-        coefficient: node.float("cubic_coeff_a", -0.75)?.into(),
+    let (x, crops) = (node.input(0)?, node.string("coordinate_transformation_mode")?.is_some_and(|it| it == CROPPING));
+    let (changes, is_old) = (axis_changes(g, node, crops)?, node.opset < 11);
+    // Until opset 11 there was one way: asymmetric, and to the pixel below unless the image shrinks.
+    let transform = if is_old { TRANSFORMS[3].1 } else { node.choice("coordinate_transformation_mode", &TRANSFORMS)? };
+    let rounding =
+        match (is_old, changes.iter().all(|axis| axis.scale <= 1.0), changes.iter().all(|axis| axis.scale >= 1.0)) {
+            (false, ..) => node.choice("nearest_mode", &ROUNDINGS)?,
+            (true, _, true) => f32::floor,
+            (true, true, _) => f32::ceil,
+            _ => {
+                return Err(Refusal::unsupported(
+                    "it both grows and shrinks",
+                    "Export the model with opset 11 or later.",
+                ));
+            }
+        };
+    let cubic = Kernel::Cubic(node.float("cubic_coeff_a", -0.75)?.into());
+    let filter = Filter {
+        kernel: node
+            .choice("mode", &[("nearest", Kernel::Nearest(rounding)), ("linear", Kernel::Linear), ("cubic", cubic)])?,
         excludes_outside: node.flag("exclude_outside", false)?,
+        antialias: node.flag("antialias", false)?,
     };
-    let nearest = Filter::Nearest(node.choice("nearest_mode", &ROUNDINGS)?);
-    let filter = node.choice("mode", &[("nearest", nearest), ("linear", Filter::Linear), ("cubic", cubic)])?;
-    if node.flag("antialias", false)? {
-        return Err(Refusal::unsupported("antialiasing is not supported", "Export the model with antialias=False."));
-    }
-    if !g.dtype(x).is_float() && !matches!(filter, Filter::Nearest(_)) {
+    if !g.dtype(x).is_float() && !matches!(filter.kernel, Kernel::Nearest(_)) {
         return Err(Refusal::unsupported("it interpolates integers", MOVE_OUT));
     }
-    let changes = axis_changes(g, node)?;
-    let taps_of = |axis: AxisChange| match axis.scale {
-        1.0 => (0..axis.to).map(|position| vec![(position, 1.0)]).collect(),
-        _ => (0..axis.to).map(|position| filter.taps(transform(position as f32, axis), axis.from)).collect(),
+    let taps_of = |axis: AxisChange| match axis.is_kept() {
+        true => (0..axis.to).map(|position| vec![(position, 1.0)]).collect(),
+        false => (0..axis.to).map(|position| filter.taps(transform(position as f32, axis), axis)).collect(),
     };
     let taps: Vec<Vec<Taps>> = changes.iter().map(|&axis| taps_of(axis)).collect();
+    let (mut y, beyond) = (sample(g, x, &changes, &taps)?, node.float("extrapolation_value", 0.0)?);
+    for (axis, &change) in changes.iter().enumerate().filter(|(_, change)| crops && !change.is_kept()) {
+        let is_inside =
+            |position: usize| (0.0..=(change.from - 1) as f32).contains(&transform(position as f32, change));
+        let flags = g.table(DType::Bool, &[change.to], |position| is_inside(position).into())?;
+        y = g.along_axis(flags, axis, changes.len()).and_then(|flags| g.keep_where(flags, y, beyond.into()))?;
+    }
+    Ok(y)
+}
 
-    if changes.iter().all(|axis| axis.scale == 1.0 || axis.from == 1) {
+fn sample(g: &mut Graph, x: Value, changes: &[AxisChange], taps: &[Vec<Taps>]) -> Result<Value> {
+    if changes.iter().all(|axis| axis.is_kept() || axis.from == 1) {
         return g.broadcast(x, &changes.iter().map(|axis| axis.to).collect::<Vec<_>>());
     }
     if let [batch, channels, height, width] = changes[..]
-        && batch.scale == 1.0
-        && channels.scale == 1.0
+        && batch.is_kept()
+        && channels.is_kept()
         && g.dtype(x).is_float()
     {
         let agrees = |sampling: Sampling, axis: usize| {
@@ -124,14 +167,24 @@ fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
         }
     }
     (0..changes.len())
-        .filter(|&axis| changes[axis].scale != 1.0)
+        .filter(|&axis| !changes[axis].is_kept())
         .try_fold(x, |x, axis| weighted_gather(g, x, axis, &taps[axis]))
 }
 
-fn axis_changes(g: &Graph, node: &Node) -> Result<Vec<AxisChange>> {
+fn axis_changes(g: &Graph, node: &Node, crops: bool) -> Result<Vec<AxisChange>> {
     let ty = g.ty(node.input(0)?);
     let axes = node.ints("axes")?.map_or(Ok((0..ty.rank()).collect()), |axes| resolve_axes(&axes, ty.rank()))?;
-    let scales = node.optional_constant(g, 2)?.filter(|it| it.ty().elements() == axes.len()).map(|it| it.to_f32());
+    let (scales, region) = match node.opset {
+        ..9 => (node.floats("scales")?, None),
+        9 | 10 => (Some(node.constant(g, 1)?.to_f32()), None),
+        // The region is there for any way of sampling, and counts only for one.
+        _ => (node.optional_constant(g, 2)?.map(|it| it.to_f32()), node.optional(1).filter(|_| crops)),
+    };
+    let (scales, region) = (
+        scales.filter(|it| it.len() == axes.len()),
+        region.map(|_| node.constant(g, 1)).transpose()?.map(|it| it.to_f32()),
+    );
+    ensure!(!crops || region.as_ref().is_some_and(|it| it.len() == 2 * axes.len()), "its roi does not fit its axes");
     let wanted = sizes("size", &node.optional_list(g, 3)?.unwrap_or_default(), 1)?;
     ensure!(scales.is_some() != (wanted.len() == axes.len()), "it needs either a scale or a size for each axis");
 
@@ -142,7 +195,8 @@ fn axis_changes(g: &Graph, node: &Node) -> Result<Vec<AxisChange>> {
     let common =
         node.choice("keep_aspect_ratio_policy", &policies)?.and_then(|pick| ratios.iter().copied().reduce(pick));
 
-    let mut changes: Vec<_> = ty.shape.iter().map(|&size| AxisChange { from: size, to: size, scale: 1.0 }).collect();
+    let mut changes: Vec<_> =
+        ty.shape.iter().map(|&size| AxisChange { from: size, to: size, scale: 1.0, crop: WHOLE }).collect();
     for (i, &axis) in axes.iter().enumerate() {
         let from = ty.shape[axis];
         let (to, scale) = match (&scales, common) {
@@ -150,7 +204,8 @@ fn axis_changes(g: &Graph, node: &Node) -> Result<Vec<AxisChange>> {
             (None, Some(scale)) => ((from as f32 * scale).round() as usize, scale),
             (None, None) => (wanted[i], ratios[i]),
         };
-        changes[axis] = AxisChange { from, to, scale };
+        let crop = region.as_ref().map_or(WHOLE, |region| [region[i], region[axes.len() + i]]);
+        changes[axis] = AxisChange { from, to, scale, crop };
     }
     for &AxisChange { from, to, .. } in &changes {
         ensure!(from > 0 && (1..=MAX_AXIS_SIZE).contains(&to), "it cannot resize an axis from {from} to {to}");
@@ -159,14 +214,29 @@ fn axis_changes(g: &Graph, node: &Node) -> Result<Vec<AxisChange>> {
     Ok(changes)
 }
 
+fn weight_at(taps: &Taps, position: usize) -> f64 {
+    taps.iter().filter(|tap| tap.0 == position).map(|tap| tap.1).sum()
+}
+
 fn same_taps(a: &[Taps], b: &[Taps]) -> bool {
     /// Covers the rounding of `f32` coordinates, and is below that of fp16.
     const TOLERANCE: f64 = 2e-4;
-    let weight = |taps: &Taps, at: usize| taps.iter().filter(|tap| tap.0 == at).map(|tap| tap.1).sum::<f64>();
-    a.iter().zip(b).all(|(a, b)| a.iter().chain(b).all(|&(at, _)| (weight(a, at) - weight(b, at)).abs() < TOLERANCE))
+    a.iter()
+        .zip(b)
+        .all(|(a, b)| a.iter().chain(b).all(|&(at, _)| (weight_at(a, at) - weight_at(b, at)).abs() < TOLERANCE))
 }
 
 fn weighted_gather(g: &mut Graph, x: Value, axis: usize, taps: &[Taps]) -> Result<Value> {
+    const MOST_GATHERS: usize = 4;
+    let size = g.ty(x).shape[axis];
+    if taps[0].len() > MOST_GATHERS {
+        let matrix =
+            g.table(g.dtype(x), &[size, taps.len()], |at| weight_at(&taps[at % taps.len()], at / taps.len()))?;
+        return g.with_axis_last(x, axis, |g, rows| {
+            g.matmul(rows, matrix)
+                .and_then(|it| g.reshape(it, &[&g.shape(rows)[..g.rank(rows) - 1], &[taps.len()]].concat()))
+        });
+    }
     let mut sum = None;
     for tap in 0..taps[0].len() {
         let (positions, weights): (Vec<usize>, Vec<f64>) = taps.iter().map(|taps| taps[tap]).unzip();

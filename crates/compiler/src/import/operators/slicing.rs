@@ -9,12 +9,18 @@ use super::{
 use crate::{
     graph::{Graph, Value},
     import::node::{Node, required, resolve_axes, resolve_axis, size, sizes},
-    ops::{Margin, PadMode, Real, Slice, Span},
+    ops::{Gather, Margin, PadMode, Real, Slice, Span},
     refusal::{Result, ensure},
 };
 
-pub(super) const OPERATORS: Family =
-    &[("Concat", One(concat)), ("Pad", One(pad)), ("Slice", One(slice)), ("Split", Many(split)), ("Trilu", One(trilu))];
+pub(super) const OPERATORS: Family = &[
+    ("CenterCropPad", One(center_crop_pad)),
+    ("Concat", One(concat)),
+    ("Pad", One(pad)),
+    ("Slice", One(slice)),
+    ("Split", Many(split)),
+    ("Trilu", One(trilu)),
+];
 
 fn concat(g: &mut Graph, node: &Node) -> Result<Value> {
     let parts = node.all_inputs()?;
@@ -42,14 +48,16 @@ fn split(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     starts.zip(&lengths).map(|(start, &len)| g.narrow(x, axis, start, len)).collect()
 }
 
-/// The optional `axes` input, or the first `count` axes.
-fn axes_input(g: &Graph, node: &Node, index: usize, count: usize, rank: usize) -> Result<Vec<usize>> {
-    resolve_axes(&node.optional_list(g, index)?.unwrap_or_else(|| (0..count as i64).collect()), rank)
+/// The given axes, or the first `count`.
+fn axes_or_first(given: Option<Vec<i64>>, count: usize, rank: usize) -> Result<Vec<usize>> {
+    resolve_axes(&given.unwrap_or_else(|| (0..count as i64).collect()), rank)
 }
 
 fn slice(g: &mut Graph, node: &Node) -> Result<Value> {
-    let (x, starts, ends) = (node.input(0)?, node.list(g, 1)?, node.list(g, 2)?);
-    let axes = axes_input(g, node, 3, starts.len(), g.rank(x))?;
+    let list = |name: &str, index: usize| node.moved_list(g, name, index, 10);
+    let (x, starts, ends) =
+        (node.input(0)?, required("starts", list("starts", 1)?)?, required("ends", list("ends", 2)?)?);
+    let axes = axes_or_first(list("axes", 3)?, starts.len(), g.rank(x))?;
     let steps = node.optional_list(g, 4)?.unwrap_or_else(|| vec![1; axes.len()]);
     ensure!([&starts, &ends, &steps].iter().all(|list| list.len() == axes.len()), "its lists differ in length");
     ensure!(!steps.contains(&0), "it has a step of 0");
@@ -67,39 +75,78 @@ fn slice(g: &mut Graph, node: &Node) -> Result<Value> {
     g.apply(Slice { spans: spans.collect() }, &[x])
 }
 
-fn pad(g: &mut Graph, node: &Node) -> Result<Value> {
-    let (mut x, amounts) = (node.input(0)?, node.list(g, 1)?);
-    let axes = axes_input(g, node, 3, g.rank(x), g.rank(x))?;
-    ensure!(amounts.len() == 2 * axes.len(), "it has {} pads for {} axes", amounts.len(), axes.len());
-    let constant = PadMode::Constant(Real(node.optional_number(g, 2)?.unwrap_or(0.0) as f32));
-    let modes = [
-        ("constant", Some(constant)),
-        ("reflect", Some(PadMode::Reflect)),
-        ("edge", Some(PadMode::Edge)),
-        ("wrap", None),
-    ];
-    let mode = node.choice("mode", &modes)?;
+#[derive(Clone, Copy)]
+enum Filling {
+    Value(Value),
+    Reflect,
+    Edge,
+    Wrap,
+}
 
+fn pad(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, amounts) = (node.input(0)?, required("pads", node.moved_list(g, "pads", 1, 11)?)?);
+    let axes = axes_or_first(node.optional_list(g, 3)?, g.rank(x), g.rank(x))?;
+    ensure!(amounts.len() == 2 * axes.len(), "it has {} pads for {} axes", amounts.len(), axes.len());
+    let number = if node.opset < 11 { node.float("value", 0.0)? } else { 0.0 };
+    let value = Filling::Value(node.optional(2).unwrap_or_else(|| g.scalar(x, number.into())));
+    let modes = [("constant", value), ("reflect", Filling::Reflect), ("edge", Filling::Edge), ("wrap", Filling::Wrap)];
+    let ends = axes.iter().enumerate().map(|(i, &axis)| (axis, [amounts[i], amounts[axes.len() + i]]));
+    crop_and_pad(g, x, ends.collect(), node.choice("mode", &modes)?)
+}
+
+fn center_crop_pad(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, wanted) = (node.input(0)?, sizes("size", &node.list(g, 1)?, 1)?);
+    let axes = axes_or_first(node.ints("axes")?, g.rank(x), g.rank(x))?;
+    ensure!(axes.len() == wanted.len(), "it has {} sizes for {} axes", wanted.len(), axes.len());
+    let growth = axes.iter().zip(wanted).map(|(&axis, size)| (axis, size as i64 - g.ty(x).shape[axis] as i64));
+    let ends = growth.map(|(axis, growth)| (axis, [growth / 2, growth - growth / 2])).collect();
+    let zero = g.scalar(x, 0.0);
+    crop_and_pad(g, x, ends, Filling::Value(zero))
+}
+
+/// Each axis has an amount for either end. A negative one crops.
+fn crop_and_pad(g: &mut Graph, mut x: Value, amounts: Vec<(usize, [i64; 2])>, filling: Filling) -> Result<Value> {
     let mut margins = Vec::new();
-    for (i, &axis) in axes.iter().enumerate() {
-        let ends = [amounts[i], amounts[axes.len() + i]];
-        // A negative amount crops.
+    for (axis, ends) in amounts {
         let [cut_before, cut_after] = ends.map(|amount| amount.min(0).unsigned_abs() as usize);
         let kept = g.ty(x).shape[axis].saturating_sub(cut_before).saturating_sub(cut_after);
         ensure!(kept > 0 || cut_before.max(cut_after) == 0, "it crops the whole of axis {axis}");
         x = g.narrow(x, axis, cut_before, kept)?;
         margins.push(Margin { axis, before: size("pad", ends[0].max(0), 0)?, after: size("pad", ends[1].max(0), 0)? });
     }
+    let is_narrow = |margin: &Margin| margin.before.max(margin.after) < g.ty(x).shape[margin.axis];
+    let mode = match filling {
+        Filling::Value(value) => {
+            ensure!(g.ty(value).elements() == 1, "its value is {}, not one number", g.ty(value));
+            let is_exact = |number: &f64| g.dtype(x).is_float() || f64::from(*number as f32) == *number;
+            g.uniform(value).filter(is_exact).map(|number| PadMode::Constant(Real(number as f32)))
+        }
+        Filling::Reflect => margins.iter().all(is_narrow).then_some(PadMode::Reflect),
+        Filling::Edge => Some(PadMode::Edge),
+        Filling::Wrap => None,
+    };
     match mode {
         Some(mode) => g.pad(x, margins, mode),
-        None => margins.into_iter().try_fold(x, |x, margin| wrap_around(g, x, margin)),
+        None => margins.into_iter().try_fold(x, |x, margin| join_margins(g, x, margin, filling)),
     }
 }
 
-fn wrap_around(g: &mut Graph, x: Value, Margin { axis, before, after }: Margin) -> Result<Value> {
-    let size = g.ty(x).shape[axis];
-    ensure!(before.max(after) <= size, "axis {axis} of {} is too short for its padding", g.ty(x));
-    let parts = [g.narrow(x, axis, size - before, before)?, x, g.narrow(x, axis, 0, after)?];
+/// For a value that is computed, and for margins that go around or back and forth.
+fn join_margins(g: &mut Graph, x: Value, Margin { axis, before, after }: Margin, filling: Filling) -> Result<Value> {
+    let (mut shape, size) = (g.shape(x), g.ty(x).shape[axis] as i64);
+    let mut margin = |start: i64, len: usize| {
+        shape[axis] = len;
+        let period = match filling {
+            Filling::Value(value) => return g.reshape(value, &[]).and_then(|value| g.broadcast(value, &shape)),
+            Filling::Reflect => (2 * size - 2).max(1),
+            _ => size.max(1),
+        };
+        let source = |phase: i64| if phase < size { phase } else { period - phase } as f64;
+        let sources = g.table(DType::Int64, &[len], |at| source((start + at as i64).rem_euclid(period)))?;
+        ensure!(size > 0 || len == 0, "it has nothing to fill axis {axis} with");
+        g.apply(Gather { axis }, &[x, sources])
+    };
+    let parts = [margin(-(before as i64), before)?, x, margin(size, after)?];
     g.concat(&parts, axis)
 }
 

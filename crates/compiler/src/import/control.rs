@@ -1,0 +1,143 @@
+//! Control flow. The NPU has none, so branches are chosen or merged, and loops unrolled.
+
+use hexlift_onnx::proto;
+use hexlift_tensor::DType;
+
+use super::{
+    Binding, Halt, Importer,
+    node::{Node, resolve_axis},
+    operators::{Family, Import::Control, check_steps},
+};
+use crate::{
+    graph::Value,
+    refusal::{MOVE_OUT, Refusal},
+};
+
+/// It gets the node's inputs as they are bound, for they need not be tensors.
+pub(super) type Import = for<'a> fn(&mut Importer<'a>, &Node<'a>, Vec<Binding>) -> Result<Vec<Binding>, Halt>;
+
+pub(super) const OPERATORS: Family = &[
+    ("Identity", Control(|_, _, inputs| Ok(inputs))),
+    ("If", Control(branch)),
+    ("Loop", Control(repeat)),
+    ("Scan", Control(scan)),
+];
+
+fn invalid<T>(reason: &str) -> Result<T, Halt> {
+    Err(Refusal::invalid(reason).into())
+}
+
+fn tensors(bindings: &[Binding]) -> Result<Vec<Value>, Halt> {
+    bindings.iter().map(Binding::value).collect()
+}
+
+impl<'a> Importer<'a> {
+    /// Imports one run of a subgraph. Its names end with it, and a refusal inside is that of the node that holds it.
+    fn call(&mut self, body: &'a proto::Graph, arguments: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
+        /// Loops within loops could otherwise take any time.
+        const MAX_NODES: usize = 1_000_000;
+        self.unrolled += body.nodes.len() + 1;
+        if self.unrolled > MAX_NODES {
+            return Err(Refusal::unsupported(format!("unrolling makes over {MAX_NODES} nodes"), MOVE_OUT).into());
+        } else if arguments.len() != body.inputs.len() {
+            return invalid("its body does not take as many inputs as it is given");
+        }
+        let hidden = Vec::from_iter(body.defined_names().map(|name| (name, self.bindings.remove(name))));
+        let origin = self.graph.current_origin.clone();
+        self.bindings.extend(body.inputs.iter().map(|input| input.name.as_str()).zip(arguments));
+        self.depth += 1;
+        let outputs =
+            self.subgraph(body).map(|()| body.outputs.iter().map(|it| self.bindings[&*it.name].clone()).collect());
+        (self.depth, self.graph.current_origin) = (self.depth - 1, origin);
+        for (name, outer) in hidden.into_iter().rev() {
+            self.bindings.remove(name);
+            self.bindings.extend(outer.map(|outer| (name, outer)));
+        }
+        outputs
+    }
+}
+
+fn branch<'a>(importer: &mut Importer<'a>, node: &Node<'a>, _: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
+    let (then, otherwise) = (node.subgraph("then_branch")?, node.subgraph("else_branch")?);
+    let condition = importer.graph.reshape(node.input(0)?, &[])?;
+    if let Some(flag) = importer.graph.uniform(condition) {
+        return importer.call(if flag == 0.0 { otherwise } else { then }, Vec::new());
+    }
+    let (then, otherwise) = (importer.call(then, Vec::new())?, importer.call(otherwise, Vec::new())?);
+    let g = &mut importer.graph;
+    let merge = |(then, otherwise): (Value, Value)| {
+        if g.ty(then) != g.ty(otherwise) {
+            let reason =
+                format!("its condition depends on the data, and it gives {} or {}", g.ty(then), g.ty(otherwise));
+            return Err(Refusal::new("dynamic-shape", reason, "Give both branches the same shapes.").into());
+        }
+        Ok(Binding::Value(g.select(condition, then, otherwise)?))
+    };
+    tensors(&then)?.into_iter().zip(tensors(&otherwise)?).map(merge).collect()
+}
+
+/// Takes the next states from the front of a body's outputs, and adds the rest to `collected`.
+fn advance(mut outputs: Vec<Binding>, states: usize, collected: &mut Vec<Vec<Value>>) -> Result<Vec<Binding>, Halt> {
+    if outputs.len() < states {
+        return invalid("its body has too few outputs");
+    }
+    let steps = tensors(&outputs.split_off(states))?;
+    collected.resize(steps.len(), Vec::new());
+    collected.iter_mut().zip(steps).for_each(|(all, step)| all.push(step));
+    Ok(outputs)
+}
+
+fn repeat<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
+    let (body, most) = (node.subgraph("body")?, node.optional_number(&importer.graph, 0)?);
+    let first_condition = node.optional(1).map_or_else(|| importer.graph.filled(DType::Bool, &[], 1.0), Ok)?;
+    let mut states = [&[Binding::Value(first_condition)], inputs.get(2..).unwrap_or_default()].concat();
+    let mut collected = Vec::new();
+    for step in (0..).take_while(|&step| most.is_none_or(|most| (step as f64) < most)) {
+        let reason = "the number of its steps depends on the data";
+        let unknown = || Refusal::new("dynamic-shape", reason, "Export one step of it, and loop in the app.");
+        if importer.graph.uniform(states[0].value()?).ok_or_else(unknown)? == 0.0 {
+            break;
+        }
+        check_steps(step + 1)?;
+        let (count, number) = (states.len(), Binding::Value(importer.graph.indices(&[], [step])));
+        states = advance(importer.call(body, [vec![number], states].concat())?, count, &mut collected)?;
+    }
+    let stacked = collected.iter().map(|steps| Ok(Binding::Value(importer.graph.stack(steps, 0)?)));
+    states.into_iter().skip(1).map(Ok).chain(stacked).collect()
+}
+
+fn scan<'a>(importer: &mut Importer<'a>, node: &Node<'a>, mut states: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
+    let (body, g) = (node.subgraph("body")?, &mut importer.graph);
+    let Some(count) = states.len().checked_sub(node.count("num_scan_inputs")?).filter(|_| node.opset >= 9) else {
+        return invalid("hexlift knows it from opset 9 on, with as many inputs as it scans");
+    };
+    let [input_axes, input_ways, output_axes, output_ways] =
+        ["scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"]
+            .map(|name| node.ints(name));
+    let [input_axes, input_ways, output_axes, output_ways] = [input_axes?, input_ways?, output_axes?, output_ways?];
+    let entry = |list: &Option<Vec<i64>>, index: usize| list.iter().flatten().nth(index).copied().unwrap_or(0);
+    let mut scanned = Vec::new();
+    for (index, x) in tensors(&states.split_off(count))?.into_iter().enumerate() {
+        scanned.push((x, resolve_axis(entry(&input_axes, index), g.rank(x))?, entry(&input_ways, index) != 0));
+    }
+    let (steps, mut collected) = (g.ty(scanned[0].0).shape[scanned[0].1], Vec::new());
+    check_steps(steps)?;
+    for step in 0..steps {
+        for &(x, axis, is_reversed) in &scanned {
+            states.push(Binding::Value(importer.graph.at(
+                x,
+                axis,
+                if is_reversed { steps - 1 - step } else { step },
+            )?));
+        }
+        states = advance(importer.call(body, states)?, count, &mut collected)?;
+    }
+    for (index, mut steps) in collected.into_iter().enumerate() {
+        if entry(&output_ways, index) != 0 {
+            steps.reverse();
+        }
+        let axis = resolve_axis(entry(&output_axes, index), importer.graph.rank(steps[0]) + 1)?;
+        states.push(Binding::Value(importer.graph.stack(&steps, axis)?));
+    }
+    Ok(states)
+}
