@@ -35,6 +35,7 @@ mod remote;
 mod run;
 mod runner;
 mod sdk;
+mod selftest;
 mod session;
 mod site;
 mod source;
@@ -42,7 +43,9 @@ mod verify;
 mod worker;
 
 pub use hexlift_artifact::{GenieConfig, Library, Manifest, Platform, Role};
-pub use hexlift_compiler::{Drift, Encodings, InputShapes, Precision, QuantizeSettings, RangeMethod};
+pub use hexlift_compiler::{
+    CpuNode, Drift, Encodings, ExactForm, InputShapes, Precision, QuantizeSettings, RangeMethod,
+};
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
 pub use hexlift_target::{
     Error, ErrorKind, ExecuTorch, Finding, Os, PteLayout, Release, Result, SdkVersion, Severity, Soc,
@@ -63,6 +66,7 @@ pub use crate::{
     remote::{DeviceRun, Latency, OnDevice},
     run::{Ran, RunOptions},
     sdk::{Added, DeviceLibraries, Sdk, SdkReason},
+    selftest::{CaseReport, CaseStatus, Selftest, SelftestOptions},
     session::{Event, Session, SessionBuilder},
     site::{Target, TargetReport},
     verify::{LayerCheck, Metric, OutputCheck, Tolerance, Verification, VerifyOptions},

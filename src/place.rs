@@ -28,7 +28,7 @@ impl<'a> Place<'a> {
     /// The method, if it can be run here.
     pub fn interface<'b>(&self, artifact: &'b Artifact, graph: Option<&str>) -> Result<Interface<'b>> {
         match self {
-            Self::Emulator(_) => artifact.interface_for(graph, None)?.unless_shared(),
+            Self::Emulator(_) => artifact.interface_with_cpu(graph)?.unless_shared(),
             Self::Device(remote) => remote.interface(artifact, graph),
         }
     }
@@ -36,9 +36,15 @@ impl<'a> Place<'a> {
     /// Each sample has a tensor for each input, in order, with its number of elements.
     pub fn execute(&mut self, interface: &Interface, samples: &[NamedTensors]) -> Result<Vec<NamedTensors>> {
         match self {
-            Self::Emulator(session) => interface.execute(samples, |index, call, inputs| {
-                session.emulate(call, &inputs, &which("partition", index, interface.calls.len()))
-            }),
+            Self::Emulator(session) => {
+                let run = |index, call: &Call, inputs: Vec<_>| {
+                    session.emulate(call, &inputs, &which("partition", index, interface.calls.len()))
+                };
+                match &interface.frame {
+                    Some(frame) => interface.execute_in(frame, session, samples, run),
+                    None => interface.execute(samples, run),
+                }
+            }
             Self::Device(remote) => remote.execute(interface, samples),
         }
     }

@@ -16,11 +16,13 @@ pub(crate) struct Port {
     pub encoding: Option<Encoding>,
     /// The values that it keeps, if it is quantized here or inside the graph.
     pub range: Option<[f32; 2]>,
+    /// It is an output whose shape depends on the data, so that `ty` says nothing.
+    pub is_open: bool,
 }
 
 impl From<hexlift_compiler::Port> for Port {
     fn from(hexlift_compiler::Port { name, ty }: hexlift_compiler::Port) -> Self {
-        Self { name, aliases: Vec::new(), stored: ty.dtype, ty, encoding: None, range: None }
+        Self { name, aliases: Vec::new(), stored: ty.dtype, ty, encoding: None, range: None, is_open: false }
     }
 }
 

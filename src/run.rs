@@ -74,7 +74,7 @@ fn check_fits_npu(name: &str, tensor: &Tensor) -> Result<()> {
     /// At and below this, a value is taken for a mask, which keeps its meaning when it is made smaller.
     const MASK: f64 = -1e9;
     let (fits, limit): (fn(f64) -> bool, _) = match tensor.dtype() {
-        DType::Int64 => (|x| f64::from(x as i32) == x, "32-bit integers"),
+        DType::Int64 | DType::Uint32 => (|x| f64::from(x as i32) == x, "32-bit integers"),
         DType::Float32 | DType::Float16 => (|x| x.abs() <= FP16_MAX || x <= MASK, "fp16, up to ±65504"),
         _ => return Ok(()),
     };

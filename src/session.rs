@@ -21,9 +21,9 @@ pub enum Event<'a> {
     Stage(&'a str),
     /// How far the current step is.
     Progress {
-        /// The bytes handled so far.
+        /// The bytes or cases handled so far.
         done: u64,
-        /// The bytes in all.
+        /// How many there are in all.
         total: u64,
     },
     /// A line of detail, from hexlift or from a library that it runs.
@@ -120,6 +120,17 @@ impl Session {
 
     pub(crate) fn silenced(self) -> Self {
         Self { listener: Arc::new(|_| {}), ..self }
+    }
+
+    /// The same SDK, for a job inside a job: only its log is passed on.
+    pub(crate) fn without_progress(&self) -> Result<Self> {
+        let (outer, chosen_sdk) = (self.listener.clone(), self.sdk()?.clone().into());
+        let listener = Arc::new(move |event: Event<'_>| {
+            if let Event::Log(_) = event {
+                outer(event);
+            }
+        });
+        Ok(Self { listener, chosen_sdk, ..self.with_sdk(self.requested_sdk.clone()) })
     }
 
     pub(crate) fn report(&self, event: Event<'_>) {

@@ -19,6 +19,8 @@ pub(crate) struct Interface<'a> {
     pub input_ids: Vec<&'a str>,
     pub output_ids: Vec<&'a str>,
     pub calls: Vec<Call<'a>>,
+    /// The model, if it has nodes for the CPU between the calls.
+    pub frame: Option<hexlift_onnx::Model>,
 }
 
 /// One run of one graph.
@@ -61,7 +63,7 @@ impl<'a> Interface<'a> {
         let inputs = ports(&method.inputs, wired.as_ref().map(|it| &it.inputs))?;
         let outputs = ports(&method.outputs, wired.as_ref().map(|it| &it.outputs))?;
         let (input_ids, output_ids, calls) = Default::default();
-        Ok(Self { path, index, name: &method.name, inputs, outputs, input_ids, output_ids, calls })
+        Ok(Self { path, index, name: &method.name, inputs, outputs, input_ids, output_ids, calls, frame: None })
     }
 
     /// Refuses what only a device can load.
@@ -119,6 +121,7 @@ impl<'a> Interface<'a> {
             input_ids: ids(&method.inputs),
             output_ids: ids(&method.outputs),
             calls,
+            frame: None,
         })
     }
 }
@@ -133,7 +136,7 @@ impl<'a> Call<'a> {
         self.graph.outputs.iter().map(|tensor| stored_type(tensor).map(|ty| ty.elements() * ty.dtype.size())).collect()
     }
 
-    fn of(artifact: &'a Artifact, partition: &'a Partition, soc: Option<&Soc>) -> Result<Self> {
+    pub(super) fn of(artifact: &'a Artifact, partition: &'a Partition, soc: Option<&Soc>) -> Result<Self> {
         if partition.backend != QNN {
             return Err(needs_runtime(format!("it has a partition for {}", partition.backend)));
         }
@@ -155,7 +158,7 @@ impl<'a> Call<'a> {
 }
 
 /// Runtimes hand their memory to QNN as it is, so another type gives wrong numbers and no error.
-fn check_agrees(declared: Option<&TensorType>, tensor: &TensorInfo) -> Result<()> {
+pub(super) fn check_agrees(declared: Option<&TensorType>, tensor: &TensorInfo) -> Result<()> {
     let stored = stored_type(tensor)?;
     let kind = |ty: &TensorType| (ty.elements(), ty.dtype.size(), ty.dtype.is_float().then_some(ty.dtype));
     match declared.filter(|declared| kind(declared) != kind(&stored)) {
@@ -181,7 +184,7 @@ fn port(value: &Value, position: usize, tensor: Option<&TensorInfo>) -> Result<P
     let aliases = in_binary.into_iter().chain(in_binary.and_then(argument_name)).map(str::to_owned).collect();
     let range =
         encoding.zip(stored.dtype.integer_range()).map(|(it, steps)| [it.real(*steps.start()), it.real(*steps.end())]);
-    Ok(Port { name, aliases, ty, stored: stored.dtype, encoding, range })
+    Ok(Port { name, aliases, ty, stored: stored.dtype, encoding, range, is_open: false })
 }
 
 /// ExecuTorch calls the argument `x` of a module `input_0_x`, or `input_0_x@0`.
@@ -190,12 +193,12 @@ fn argument_name(tensor: &str) -> Option<&str> {
     position.parse::<usize>().ok().and(name.split('@').next())
 }
 
-fn cannot_run(method: &str, path: &Path, mut error: Error) -> Error {
+pub(super) fn cannot_run(method: &str, path: &Path, mut error: Error) -> Error {
     error.findings[0].message.insert_str(0, &format!("`{method}` of `{}` cannot be run here: ", path.display()));
     error
 }
 
-fn needs_runtime(message: String) -> Error {
+pub(super) fn needs_runtime(message: String) -> Error {
     let fix = "Run it in the runtime that it was made for, or compile its ONNX model whole with `hexlift compile`.";
     Error::refused("artifact-needs-runtime", message, fix)
 }

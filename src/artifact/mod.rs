@@ -2,6 +2,7 @@
 
 mod describe;
 mod execute;
+mod frame;
 mod interface;
 mod types;
 

@@ -12,7 +12,7 @@ use sysinfo::System;
 use crate::Result;
 
 /// How many compiles of graphs with this many bytes of weights can run at once.
-pub(super) fn count(weight_bytes: u64) -> usize {
+pub(crate) fn count(weight_bytes: u64) -> usize {
     fitting(weight_bytes, free_memory()).min(thread::available_parallelism().map_or(1, NonZero::get))
 }
 
@@ -31,7 +31,7 @@ fn fitting(weight_bytes: u64, free_bytes: u64) -> usize {
 }
 
 /// The results are in the jobs' order. After a failure no other job is begun.
-pub(super) fn run<J: Send, R: Send>(
+pub(crate) fn run<J: Send, R: Send>(
     jobs: Vec<J>,
     lanes: usize,
     work: impl Fn(J) -> Result<R> + Sync,

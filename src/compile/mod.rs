@@ -1,8 +1,10 @@
 //! `compile`: from ONNX files to verified artifacts.
 
 mod build;
+mod cure;
 mod graph;
-mod lanes;
+mod hybrid;
+pub(crate) mod lanes;
 mod options;
 mod output;
 mod package;
@@ -10,12 +12,15 @@ mod prepare;
 mod trace;
 mod trial;
 
-use std::{collections::BTreeMap, path::PathBuf, thread};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    thread,
+};
 
 use hexlift_artifact::{FileDigest, GraphRecord};
 use hexlift_onnx::Model;
 
-pub(crate) use self::lanes::free_memory;
 pub use self::options::{CompileOptions, Compiled, CompiledFile};
 use self::{
     build::{Builder, Built},
@@ -43,6 +48,18 @@ impl Session {
     /// Whatever can be checked is checked before the slow steps. No output is replaced until all are built.
     pub fn compile(&self, options: &CompileOptions) -> Result<Compiled> {
         check_options(options)?;
+        let compiled = self.compile_as_asked(options)?;
+        if compiled.passed() || options.exact.is_some() { Ok(compiled) } else { self.cure(options, compiled) }
+    }
+
+    fn compile_as_asked(&self, options: &CompileOptions) -> Result<Compiled> {
+        match self.compile_whole(options) {
+            Err(error) if options.allow_cpu && hybrid::may_help(&error) => self.compile_hybrid(options),
+            outcome => outcome,
+        }
+    }
+
+    fn compile_whole(&self, options: &CompileOptions) -> Result<Compiled> {
         let format = Format::of(options)?;
         let sources = options.models.iter().map(|path| Source::of(path)).collect::<Result<Vec<_>>>()?;
         let models = sources.iter().map(|source| Model::load(&source.onnx)).collect::<Result<Vec<_>>>()?;
@@ -62,6 +79,7 @@ impl Session {
         let (sdk, first) = (self.sdk()?, Builder::start(self, destinations[0].soc, options.share_weights)?);
         let mut graphs = vec![Vec::new(); destinations.len()];
         let (mut samples, mut rewrites, mut notes) = (Vec::new(), BTreeMap::new(), Vec::new());
+        let mut approximated = BTreeSet::new();
         for (index, (imported, name)) in imported.into_iter().zip(names).enumerate() {
             let prepared = imported
                 .prepare(self, options, name, format, &destinations)
@@ -70,6 +88,7 @@ impl Session {
             prepared.rewrites.into_iter().for_each(|(rewrite, count)| *rewrites.entry(rewrite).or_default() += count);
             notes.extend(options.blame_model(index, Error::new(ErrorKind::Refused, prepared.findings)).findings);
             samples.push(prepared.samples);
+            approximated.extend(prepared.approximated);
         }
         let is_whole = graphs.iter().flatten().all(|graph: &Graph| graph.plan.refusals.is_empty());
         let reference = |(samples, source): (Option<_>, &Source)| Some(self.run_reference(&source.onnx, samples?));
@@ -108,7 +127,8 @@ impl Session {
         let mut findings = verification.as_ref().map(|it| it.findings.clone()).unwrap_or_default();
         findings.extend(notes.into_iter().chain(self.older_runtime_warning(format)?));
         findings.sort_by_key(|finding| finding.severity);
-        Ok(Compiled { outputs, verification, sdk: sdk.clone(), rewrites, findings })
+        let (sdk, exact) = (sdk.clone(), options.exact.clone().unwrap_or_default());
+        Ok(Compiled { outputs, verification, sdk, rewrites, exact, cpu_nodes: Vec::new(), findings, approximated })
     }
 
     /// A binary for each destination, followed by an unshared twin of each if verification needs those.
@@ -194,6 +214,10 @@ fn check_options(options: &CompileOptions) -> Result<()> {
         () if options.share_weights && models == 1 => {
             usage("--share-weights needs two or more models", "Name the models together, or leave it out.")
         }
+        () if options.allow_cpu && (models > 1 || Format::of(options)? != Format::EpContext) => usage(
+            "--allow-cpu applies only to one model that is compiled for ONNX Runtime",
+            "Name one model, and the output as in -o model_npu.onnx.",
+        ),
         () => Ok(()),
     }
 }

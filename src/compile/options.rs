@@ -1,10 +1,16 @@
 //! What a compile is asked for, and what it reports.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use serde::Serialize;
 
-use crate::{Data, Error, ExecuTorch, Finding, InputShapes, QuantizeSettings, Sdk, Soc, Tolerance, Verification};
+use crate::{
+    CpuNode, Data, Error, ExactForm, ExecuTorch, Finding, InputShapes, QuantizeSettings, Sdk, Soc, Tolerance,
+    Verification,
+};
 
 /// What to compile, and for which chips.
 #[derive(Clone, Debug)]
@@ -32,6 +38,10 @@ pub struct CompileOptions {
     pub encodings: Vec<PathBuf>,
     /// A signal-to-noise ratio in decibels, to reach which as few layers as possible get more bits.
     pub target_snr_db: Option<f64>,
+    /// The functions to compute in their exact form. By default, those that verification turns out to need.
+    pub exact: Option<Vec<ExactForm>>,
+    /// Whether an EPContext model may leave to the CPU what the NPU cannot do.
+    pub allow_cpu: bool,
     /// Whether to compare the result with the CPU's.
     pub verify: bool,
     /// The inputs to compare on. There may be one entry for all models, or one for each. By default they are some of the
@@ -57,6 +67,8 @@ impl CompileOptions {
             calibration: Vec::new(),
             encodings: Vec::new(),
             target_snr_db: None,
+            exact: None,
+            allow_cpu: false,
             verify: true,
             data: Vec::new(),
             tolerance,
@@ -76,8 +88,15 @@ pub struct Compiled {
     pub sdk: Sdk,
     /// How often each rewrite was applied. The names may change between releases.
     pub rewrites: BTreeMap<&'static str, usize>,
+    /// The functions that were compiled in their exact form.
+    pub exact: Vec<ExactForm>,
+    /// The nodes that were left to the CPU.
+    pub cpu_nodes: Vec<CpuNode>,
     /// An error for each output that failed verification, then warnings.
     pub findings: Vec<Finding>,
+    /// The functions that an exact form could still replace.
+    #[serde(skip)]
+    pub(super) approximated: BTreeSet<ExactForm>,
 }
 
 /// One artifact.

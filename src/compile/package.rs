@@ -22,10 +22,10 @@ use crate::{CompileOptions, CompiledFile, Manifest, Result, Sdk};
 
 /// One chip's files, whole but not yet in place.
 pub(super) struct Package {
-    files: Vec<PendingFile>,
+    pub files: Vec<PendingFile>,
     /// The encodings, and last the manifests.
-    manifests: Vec<PendingFile>,
-    reports: Vec<CompiledFile>,
+    pub manifests: Vec<PendingFile>,
+    pub reports: Vec<CompiledFile>,
 }
 
 impl Package {
@@ -85,6 +85,7 @@ impl Package {
                 graphs.to_vec(),
             );
             manifest.binary.clone_from(&beside);
+            manifest.exact.extend(options.exact.iter().flatten().map(ToString::to_string));
             package.manifests.push(manifest.stage_beside(path)?);
             let total = |figure: fn(Estimate) -> u64| estimates.iter().map(|estimate| estimate.map(figure)).sum();
             package.reports.push(CompiledFile {

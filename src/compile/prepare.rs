@@ -1,6 +1,6 @@
 //! Takes one model from its import to a graph for each chip, through quantization if it is to have any.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hexlift_compiler::{Noise, Program, Quantized, Quantizer};
 use hexlift_onnx::Model;
@@ -10,8 +10,8 @@ use super::{
     output::{Destination, Format},
 };
 use crate::{
-    CompileOptions, Data, Encodings, Error, ErrorKind, Event, Finding, InputShapes, NamedTensors, Precision, Result,
-    Session, Soc, Tensor,
+    CompileOptions, Data, Encodings, Error, ErrorKind, Event, ExactForm, Finding, InputShapes, NamedTensors, Precision,
+    Result, Session, Soc, Tensor,
     port::Port,
     source::Source,
     verify::{Samples, encoded_outputs},
@@ -32,6 +32,7 @@ pub(super) struct Prepared {
     pub samples: Option<Samples>,
     pub rewrites: BTreeMap<&'static str, usize>,
     pub findings: Vec<Finding>,
+    pub approximated: BTreeSet<ExactForm>,
 }
 
 /// The entry for one model, of a list that has one for each or one for all.
@@ -78,6 +79,8 @@ impl<'a> Imported<'a> {
                 "--calibration, --target-snr and --quantized-io apply only to a quantized model",
                 "Add --precision w8a8, w8a16 or w4a16.",
             );
+        } else if is_quantized && options.exact.as_ref().is_some_and(|forms| !forms.is_empty()) {
+            return usage("--exact applies only in fp16", "Leave it out. In fixed point, --target-snr adds bits.");
         } else if has_encodings && options.target_snr_db.is_some() {
             return usage(
                 "--target-snr chooses encodings, and those that are given are kept",
@@ -117,9 +120,10 @@ impl<'a> Imported<'a> {
     ) -> Result<Prepared> {
         let Self { program, is_quantized, calibration, mut samples } = self;
         if !is_quantized {
-            let program = program.optimize();
+            let program = program.optimize_with(options.exact.as_deref().unwrap_or_default());
             let graphs = vec![Graph::lower(session, &program, name, format); to.len()];
-            return Ok(Prepared { graphs, samples, rewrites: program.rewrites().clone(), findings: Vec::new() });
+            let (rewrites, approximated) = (program.rewrites().clone(), program.approximations());
+            return Ok(Prepared { graphs, samples, rewrites, findings: Vec::new(), approximated });
         }
         // A graph with holes cannot be calibrated.
         if !program.refusals().is_empty() {
@@ -156,7 +160,13 @@ impl<'a> Imported<'a> {
         samples = samples
             .map(|it| it.within(graphs[0].ranges.clone()))
             .or_else(|| options.verify.then(|| Samples::given(judged_on, encoded)));
-        Ok(Prepared { graphs, samples, rewrites: quantizer.program().rewrites().clone(), findings })
+        Ok(Prepared {
+            graphs,
+            samples,
+            rewrites: quantizer.program().rewrites().clone(),
+            findings,
+            approximated: BTreeSet::new(),
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 use super::{NamedTensors, Problem, fit};
-use crate::{DType, Result, Tensor, TensorType, port::Port};
+use crate::{DType, Error, Result, Tensor, TensorType, port::Port};
 
 /// NumPy's code for each type, without the byte order.
 const CODES: [(&str, DType); 12] = [
@@ -85,6 +85,10 @@ pub fn write_npz(path: &Path, samples: &[NamedTensors]) -> Result<()> {
     for (index, (name, _)) in
         first.iter().enumerate().filter(|&(index, (name, _))| first[..index].iter().all(|it| it.0 != *name))
     {
+        if samples.iter().any(|sample| sample[index].1.ty() != first[index].1.ty()) {
+            let message = format!("`{name}` has different shapes in these samples, so they cannot be stacked");
+            return Err(Error::bad_input("usage", message, "Run one sample at a time."));
+        }
         archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
         write_npy(BufWriter::new(&mut archive), &samples.iter().map(|sample| &sample[index].1).collect::<Vec<_>>())?;
     }

@@ -46,7 +46,7 @@ pub(super) fn examine(session: &Session, diagnosis: &mut Diagnosis) -> bool {
 fn resources(session: &Session, diagnosis: &mut Diagnosis) {
     const LITTLE: u64 = 1_000_000_000;
     let gigabytes = |bytes: u64| format!("{:.1} GB free", bytes as f64 / 1e9);
-    let free = crate::compile::free_memory();
+    let free = crate::compile::lanes::free_memory();
     let warning =
         Cause::warning("host-oom", "little memory is free; compiling takes about four times the fp16 weights");
     diagnosis.add("Memory", gigabytes(free), (free < LITTLE).then_some(warning));

@@ -8,6 +8,7 @@ mod trial;
 use serde::Serialize;
 
 use self::privacy::Secrets;
+pub(crate) use self::trial::Trial;
 use crate::{Error, Finding, Session, Severity, Target};
 
 /// The state of the host, and of a device. It holds no serial number, host name or home folder.

@@ -9,8 +9,8 @@ use crate::{CompileOptions, Data, Error, NamedTensors, OnDevice, Precision, Resu
 
 const INPUT: [f32; 4] = [-2.0, 0.5, 1.0, 3.0];
 
-/// `y = relu(x + x)`, which is exact in fp16, and nearly so in 16-bit fixed point.
-pub(super) struct Trial(TempDir);
+/// `y = relu(x + x)`, which is exact in fp16, and nearly so in fixed point.
+pub(crate) struct Trial(TempDir);
 
 impl Trial {
     pub fn new() -> Result<Self> {
@@ -29,12 +29,21 @@ impl Trial {
     }
 
     pub fn on_npu(&self, session: &Session, soc: &'static Soc, device: Option<OnDevice>) -> Result<()> {
+        self.on_npu_in(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 }, session, soc, device)
+    }
+
+    pub fn on_npu_in(
+        &self,
+        precision: Precision,
+        session: &Session,
+        soc: &'static Soc,
+        device: Option<OnDevice>,
+    ) -> Result<()> {
         let binary = self.model().with_extension("bin");
         let mut options = CompileOptions::new(self.model(), soc);
         (options.output, options.verify) = (Some(binary.clone()), false);
-        if !soc.fp16 {
-            (options.quantize.precision, options.calibration) =
-                (Some(Precision::W8A16), vec![Data::Samples(samples())]);
+        if precision != Precision::Fp16 {
+            (options.quantize.precision, options.calibration) = (Some(precision), vec![Data::Samples(samples())]);
         }
         session.compile(&options)?;
         judge(&session.run(&RunOptions { device, ..RunOptions::new(binary, Data::Samples(samples())) })?.samples)
@@ -51,7 +60,7 @@ fn samples() -> Vec<NamedTensors> {
 
 fn judge(outputs: &[NamedTensors]) -> Result<()> {
     let (found, expected) = (outputs[0][0].1.to_f32(), INPUT.map(|x| (x + x).max(0.0)));
-    if found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 0.01) {
+    if found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 0.05) {
         return Ok(());
     }
     let message = format!("a tiny graph gave {found:?}, not {expected:?}");

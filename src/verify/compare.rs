@@ -4,7 +4,7 @@ use hexlift_compiler::Noise;
 use hexlift_tensor::{FP16_MAX, FP16_SMALLEST_NORMAL};
 use serde::Serialize;
 
-use super::tolerance::Limit;
+use super::{pairing::same_extent, tolerance::Limit};
 use crate::{Finding, Tensor};
 
 /// What the error of an output measures.
@@ -49,6 +49,7 @@ pub struct OutputCheck {
 enum Cause {
     ReferenceNotFinite,
     Overflow,
+    OtherShape,
     Unknown,
 }
 
@@ -72,11 +73,15 @@ fn measure(metric: Metric, actual: &[f64], expected: &[f64]) -> (f64, Cause) {
 impl OutputCheck {
     /// Each pair is a sample's actual and expected tensor. The noise is that of all; the others are of the worst.
     pub(super) fn new(name: &str, pairs: &[(Tensor, Tensor)], Limit { metric, threshold }: Limit) -> Self {
+        let is_comparable = |(actual, expected): &&(Tensor, Tensor)| same_extent(actual.shape(), expected.shape());
         let mut noise = Noise::default();
-        pairs.iter().for_each(|(actual, expected)| noise.add(actual, expected));
-        let measured = pairs.iter().map(|(actual, expected)| measure(metric, &actual.to_f64(), &expected.to_f64()));
+        pairs.iter().filter(is_comparable).for_each(|(actual, expected)| noise.add(actual, expected));
+        let measured = pairs.iter().map(|pair| match is_comparable(&pair) {
+            true => measure(metric, &pair.0.to_f64(), &pair.1.to_f64()),
+            false => (f64::INFINITY, Cause::OtherShape),
+        });
         let (worst, cause) = measured.max_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a sample");
-        let error = if metric == Metric::Noise { noise.fraction() } else { worst };
+        let error = if metric == Metric::Noise && cause != Cause::OtherShape { noise.fraction() } else { worst };
         let (graph, soc, snr_db) = (String::new(), None, (metric != Metric::Mismatches).then(|| noise.db()));
         Self { name: name.to_owned(), graph, soc, metric, error, threshold, snr_db, passed: error <= threshold, cause }
     }
@@ -85,6 +90,11 @@ impl OutputCheck {
         let (name, error, threshold) = (&self.name, 100.0 * self.error, 100.0 * self.threshold);
         let (code, message, fix) = match (self.metric, self.cause) {
             _ if self.passed => return None,
+            (_, Cause::OtherShape) => (
+                "verification-failed",
+                format!("output `{name}` has another shape than on the CPU"),
+                "Its size depends on the data, and rounding moved a value across a threshold. Try data with clearer margins.",
+            ),
             (Metric::Mismatches, _) => (
                 "verification-failed",
                 format!(

@@ -54,6 +54,10 @@ impl Twin {
         model: &Model,
         shapes: &InputShapes,
     ) -> Result<Self> {
+        if interface.frame.is_some() {
+            let message = "--layers cannot look inside an artifact that leaves nodes to the CPU";
+            return Err(Error::bad_input("usage", message, "Cut the model before those nodes, and compile that part."));
+        }
         let (Some(manifest), Some(record)) = (&artifact.manifest, artifact.record_of(interface)) else {
             let message = format!(
                 "`{}` has no manifest, and --layers has to build it again to look inside",
@@ -79,7 +83,8 @@ impl Twin {
         let (soc, saved) =
             (Soc::find(&manifest.target.soc)?, Manifest::encodings_path(interface.path, &manifest.graphs, record));
         let program = if manifest.target.precision == "fp16" {
-            Program::import(model, shapes)?.optimize()
+            let exact: Vec<_> = manifest.exact.iter().filter_map(|form| form.parse().ok()).collect();
+            Program::import(model, shapes)?.optimize_with(&exact)
         } else {
             let program = Program::import_encoded(model, shapes, Encodings::load(&saved)?)?;
             Quantizer::new(program, &QuantizeSettings::default(), false)?.quantize(soc)?.program

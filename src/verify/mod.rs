@@ -13,6 +13,7 @@ use hexlift_compiler::{InputRole, Program};
 use hexlift_onnx::Model;
 use serde::Serialize;
 
+pub(crate) use self::reference::Reference;
 pub use self::{
     compare::{Metric, OutputCheck},
     layers::LayerCheck,
@@ -140,7 +141,9 @@ impl Session {
             self.compare(place, &interface, &expected, options.tolerance, artifact.precision(&interface))?;
         match twin {
             Some(twin) => self.compare_layers(twin, &expected, options, &mut verification)?,
-            None if artifact.manifest.is_some() => verification.point_to_layers(&options.artifact, &options.model),
+            None if artifact.manifest.is_some() && interface.frame.is_none() => {
+                verification.point_to_layers(&options.artifact, &options.model)
+            }
             None => {}
         }
         Ok(verification)

@@ -37,13 +37,15 @@ pub(super) fn outputs(sample: &NamedTensors, ports: &[Port]) -> Result<Pairing> 
 
 fn fitting(sample: &NamedTensors, ports: &[Port]) -> Option<Pairing> {
     let pairing = pair(&sample.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>(), ports)?;
-    let fits =
-        sample.iter().zip(&pairing.ports).all(|((_, tensor), &at)| same_extent(tensor.shape(), &ports[at].ty.shape));
+    let fits = sample
+        .iter()
+        .zip(&pairing.ports)
+        .all(|((_, tensor), &at)| ports[at].is_open || same_extent(tensor.shape(), &ports[at].ty.shape));
     fits.then_some(pairing)
 }
 
 /// Whether a shape in a binary can stand for one in a model. Binaries have only ranks 1 to 5.
-fn same_extent(a: &[usize], b: &[usize]) -> bool {
+pub(super) fn same_extent(a: &[usize], b: &[usize]) -> bool {
     let is_in_range = |shape: &[usize]| (1..=5).contains(&shape.len());
     a == b || (!(is_in_range(a) && is_in_range(b)) && a.iter().product::<usize>() == b.iter().product::<usize>())
 }

@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-pub(super) struct Reference(Worker);
+pub(crate) struct Reference(Worker);
 
 impl Reference {
     /// Its results are the model's outputs and the `inner` tensors.

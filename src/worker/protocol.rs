@@ -12,7 +12,10 @@ use hexlift_compiler::plan::{PlanNode, PlanTensor};
 use hexlift_qnn::{BinaryInfo, Estimate, GraphInfo};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::NamedTensors;
+use crate::{DType, NamedTensors};
+
+/// A name, an element type and, if the rank is known, the sizes that are.
+pub(crate) type Inferred = (String, DType, Option<Vec<Option<usize>>>);
 
 /// Makes a program a worker. The protocol belongs to one version of hexlift, so that is part of it.
 pub(super) const ARGUMENT: &str = concat!("__worker-", env!("CARGO_PKG_VERSION"));
@@ -29,6 +32,8 @@ pub(crate) enum Job {
     /// Followed by any number of samples, each a set of named tensors and answered by `Tensors`: the model's outputs,
     /// and the `inner` tensors.
     Reference { library: OsString, model: OsString, inner: Vec<String> },
+    /// Followed by any number of models, each the bytes of a file and answered by `Types`.
+    Infer { library: OsString },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +59,8 @@ pub(crate) enum Reply {
     Described(BinaryInfo),
     Buffers(Vec<bytes::Bytes>),
     Tensors(NamedTensors),
+    /// Of the outputs that are tensors, unless the model cannot be loaded.
+    Types(Option<Vec<Inferred>>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use half::f16;
+use hexlift_onnx::proto;
 use ort::{
     session::{Session, builder::GraphOptimizationLevel},
     value::{DynValue, TensorElementType},
 };
 
 use super::{
-    protocol::{Reply, Stage},
+    protocol::{Inferred, Reply, Stage},
     serve::{Channel, Outcome},
 };
 use crate::{DType, NamedTensors, Tensor};
@@ -47,9 +48,43 @@ pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: 
     }
 }
 
+pub(super) fn infer(channel: &mut Channel, library: &Path) -> Outcome {
+    let environment = ort::init_from(library)?.with_telemetry(false).build()?;
+    channel.reach(Stage::LoadModel)?;
+    loop {
+        let mut model = hexlift_onnx::Model::decode(channel.read()?, "a node")?;
+        // A scalar and a tensor of unknown rank both get no sizes. The length of the shape tells them apart.
+        for output in model.graph.outputs.clone() {
+            let (inputs, outputs) = (vec![output.name.clone()], vec![format!("{}#shape", output.name)]);
+            model.graph.outputs.push(proto::ValueInfo::untyped(&outputs[0]));
+            model.graph.nodes.push(proto::Node { op_type: "Shape".to_owned(), inputs, outputs, ..Default::default() });
+        }
+        let builder = Session::builder(&environment)?.with_optimization_level(GraphOptimizationLevel::Disable);
+        let session = builder.map_err(|error| error.to_string())?.commit_from_memory(&model.to_bytes());
+        channel.reply(&Reply::Types(session.ok().map(|session| output_types(&session))))?;
+    }
+}
+
+fn output_types(session: &Session) -> Vec<Inferred> {
+    let (outputs, shapes) = session.outputs().split_at(session.outputs().len() / 2);
+    let inferred = outputs.iter().zip(shapes).filter_map(|(output, shape)| {
+        let sizes: Vec<_> = output.dtype().tensor_shape()?.iter().map(|&size| usize::try_from(size).ok()).collect();
+        let has_rank = shape.dtype().tensor_shape()?[..] == [sizes.len() as i64];
+        Some((output.name().to_owned(), our_dtype(output.dtype().tensor_type()?)?, has_rank.then_some(sizes)))
+    });
+    inferred.collect()
+}
+
 /// Defines both conversions from one list of our type, ONNX Runtime's, Rust's, and how Rust's is read and written.
 macro_rules! conversions {
     ($($ours:ident $theirs:ident $rust:ty: $read:expr, $write:expr;)*) => {
+        fn our_dtype(theirs: TensorElementType) -> Option<DType> {
+            match theirs {
+                $(TensorElementType::$theirs => Some(DType::$ours),)*
+                _ => None,
+            }
+        }
+
         fn to_ort(tensor: &Tensor) -> Outcome<DynValue> {
             let (shape, bytes) = (tensor.shape().to_vec(), tensor.to_bytes());
             match tensor.dtype() {

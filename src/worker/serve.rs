@@ -99,6 +99,7 @@ fn serve(channel: &mut Channel) -> Outcome {
             execute(channel, &backend, &binary, &graph)
         }
         Job::Reference { library, model, inner } => reference::serve(channel, library.as_ref(), model.as_ref(), &inner),
+        Job::Infer { library } => reference::infer(channel, library.as_ref()),
     }
 }
 

@@ -29,6 +29,9 @@ pub struct Manifest {
     pub target: TargetRecord,
     /// The graphs in it.
     pub graphs: Vec<GraphRecord>,
+    /// The functions that were compiled in their exact form.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exact: Vec<String>,
 }
 
 /// The SDK that compiled an artifact.
@@ -117,7 +120,16 @@ impl Manifest {
     /// A manifest in the current format.
     pub fn new(artifact: FileDigest, sdk: SdkRecord, target: TargetRecord, graphs: Vec<GraphRecord>) -> Self {
         let hexlift_version = env!("CARGO_PKG_VERSION").to_owned();
-        Self { format_version: Self::FORMAT_VERSION, hexlift_version, artifact, binary: None, sdk, target, graphs }
+        Self {
+            format_version: Self::FORMAT_VERSION,
+            hexlift_version,
+            artifact,
+            binary: None,
+            sdk,
+            target,
+            graphs,
+            exact: Vec::new(),
+        }
     }
 
     /// Where an artifact's manifest lies: `model.bin.manifest.json` for `model.bin`.

@@ -33,7 +33,11 @@ mod refusal;
 mod rewrite;
 mod roles;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use hexlift_onnx::Model;
 use hexlift_target::{Error, ErrorKind, Finding, Result};
@@ -42,10 +46,10 @@ use hexlift_tensor::{Encoding, Tensor, TensorType};
 pub use crate::{
     encoding::Encodings,
     graph::Origin,
-    import::{InputShapes, Operator, supported_operators, unsupported_nodes},
+    import::{CpuNode, InputShapes, Operator, Split, supported_operators, unsupported_nodes},
     plan::Plan,
     quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
-    rewrite::rewrite_names,
+    rewrite::{ExactForm, rewrite_names},
     roles::InputRole,
 };
 use crate::{graph::Graph, import::Imported, ops::Op, quantize::Scheme};
@@ -94,9 +98,20 @@ impl Program {
 
     /// Rewrites the graph into the form that the NPU accepts and runs fastest.
     #[must_use]
-    pub fn optimize(mut self) -> Self {
-        self.graph = rewrite::optimize(self.graph, &mut self.rewrites);
+    pub fn optimize(self) -> Self {
+        self.optimize_with(&[])
+    }
+
+    /// The same, with the exact forms of these functions.
+    #[must_use]
+    pub fn optimize_with(mut self, exact: &[ExactForm]) -> Self {
+        self.graph = rewrite::optimize(self.graph, exact, &mut self.rewrites);
         self
+    }
+
+    /// The functions that an optimized program leaves to the NPU's approximation.
+    pub fn approximations(&self) -> BTreeSet<ExactForm> {
+        self.graph.live().into_iter().filter_map(|(value, _)| ExactForm::replacing(self.graph.op(value)?)).collect()
     }
 
     /// Makes the plan of an optimized or a quantized program. It may be compiled only if [`Plan::refusals`] is empty.

@@ -35,6 +35,10 @@ impl Refusal {
         Self { reason: format!("within it, {origin}: {}", self.reason), ..self }
     }
 
+    pub fn into_reason(self) -> String {
+        self.reason
+    }
+
     pub fn about(self, origin: &Origin) -> Finding {
         origin.blame(Finding::error(self.code, self.reason, self.advice))
     }

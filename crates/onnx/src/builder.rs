@@ -62,7 +62,7 @@ impl GraphBuilder {
     /// Makes `value` an output under `name`, leaving its type to be inferred.
     pub fn output(&mut self, name: &str, value: &str) {
         self.node("Identity", [value]).finish_as(&[name]);
-        self.graph.outputs.push(proto::ValueInfo { name: name.to_owned(), ty: None });
+        self.graph.outputs.push(proto::ValueInfo::untyped(name));
     }
 
     /// Adds an initializer.

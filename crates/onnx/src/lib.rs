@@ -8,6 +8,7 @@ mod beside;
 mod builder;
 mod inline;
 mod model;
+mod part;
 pub mod proto;
 mod sniff;
 mod tensor;

@@ -95,7 +95,7 @@ impl Model {
 
 /// The contents of a model file, with these tensors as further outputs. All else is kept, known to us or not.
 pub fn with_outputs(file: &[u8], names: &[String]) -> Vec<u8> {
-    let outputs = names.iter().map(|name| proto::ValueInfo { name: name.clone(), ty: None }).collect();
+    let outputs = names.iter().map(|name| proto::ValueInfo::untyped(name)).collect();
     let addition = proto::Model { graph: Some(proto::Graph { outputs, ..Default::default() }), ..Default::default() };
     // Protobuf merges messages that follow one another.
     [file, &addition.encode_to_vec()].concat()

@@ -58,6 +58,24 @@ fn declared_type(tensor: &proto::Tensor) -> Result<TensorType, String> {
 }
 
 impl proto::ValueInfo {
+    /// A value whose type is left to be inferred.
+    pub fn untyped(name: &str) -> Self {
+        Self { name: name.to_owned(), ty: None }
+    }
+
+    /// A tensor of this element type, with as much of its shape as is known.
+    pub fn tensor(name: &str, dtype: DType, shape: Option<Vec<Option<usize>>>) -> Self {
+        let dim = |size: Option<usize>| proto::Dim { size: size.map(|size| size as i64), symbol: None };
+        let shape = shape.map(|sizes| proto::Shape { dims: sizes.into_iter().map(dim).collect() });
+        let tensor = Some(proto::TensorType { data_type: dtype_to_code(dtype), shape });
+        Self { name: name.to_owned(), ty: Some(proto::Type { tensor, ..Default::default() }) }
+    }
+
+    /// A tensor of this type.
+    pub fn fixed(name: &str, ty: &TensorType) -> Self {
+        Self::tensor(name, ty.dtype, Some(ty.shape.iter().copied().map(Some).collect()))
+    }
+
     /// Its type, if it declares a tensor of fixed shape with elements that hexlift has.
     pub fn fixed_type(&self) -> Option<TensorType> {
         let shape: Option<Vec<_>> = self.dims()?.iter().map(proto::Dim::fixed).collect();

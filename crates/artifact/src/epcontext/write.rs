@@ -1,12 +1,14 @@
-//! Writes a model that is one call of one graph.
+//! Writes the nodes that call compiled graphs.
 
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use hexlift_onnx::GraphBuilder;
+use hexlift_onnx::{GraphBuilder, proto};
 
 use super::{CONTENTS, DOMAIN, EMBED_MODE, MAIN_CONTEXT, OP_TYPE, PROVIDER, SOURCE};
 use crate::GraphRecord;
+
+const OPSET: i64 = 17;
 
 /// Protobuf's limit of 2 GiB, less room for the rest of the model.
 pub const MAX_EMBEDDED_BYTES: u64 = (2 << 30) - (16 << 20);
@@ -22,7 +24,6 @@ pub enum Binary {
 
 /// The contents of an `.onnx` file with the inputs and outputs of the graph's model.
 pub fn write(graph: &GraphRecord, binary: Binary, build_id: &str) -> Vec<u8> {
-    const OPSET: i64 = 17;
     let mut model = GraphBuilder::new(OPSET);
     model.graph.name.clone_from(&graph.name);
     let describe = |port: &crate::Port| GraphBuilder::value_info(&port.name, port.dtype, &port.shape);
@@ -33,21 +34,31 @@ pub fn write(graph: &GraphRecord, binary: Binary, build_id: &str) -> Vec<u8> {
     let computed: Vec<_> =
         graph.outputs.iter().filter(|port| named.insert(&port.name)).map(|it| it.name.as_str()).collect();
 
-    let (is_embedded, contents) = match binary {
-        Binary::Embedded(bytes) => (true, bytes),
-        Binary::Beside(name) => (false, name.into()),
-    };
-    model
-        .node(OP_TYPE, graph.inputs.iter().map(|port| &port.name))
+    let inputs: Vec<_> = graph.inputs.iter().map(|port| port.name.as_str()).collect();
+    model.graph.nodes.push(node(&graph.name, [&inputs, &computed], Some(binary), build_id));
+    model.to_bytes()
+}
+
+/// A call of a graph with these inputs and outputs. Of several that share a context, only the first has its binary.
+pub fn node(graph: &str, [inputs, outputs]: [&[&str]; 2], binary: Option<Binary>, build_id: &str) -> proto::Node {
+    let mut model = GraphBuilder::new(OPSET);
+    let mut node = model
+        .node(OP_TYPE, inputs)
         // The runtime finds the graph by the node's name.
-        .named(&graph.name)
+        .named(graph)
         .in_domain(DOMAIN)
         .attr(SOURCE, PROVIDER)
-        .attr(MAIN_CONTEXT, 1)
-        .attr(EMBED_MODE, i64::from(is_embedded))
+        .attr(MAIN_CONTEXT, i64::from(binary.is_some()))
+        .attr(EMBED_MODE, i64::from(matches!(binary, Some(Binary::Embedded(_)))))
         .attr("ep_sdk_version", build_id)
-        .attr("partition_name", graph.name.as_str())
-        .attr(CONTENTS, contents)
-        .finish_as(&computed);
-    model.to_bytes()
+        .attr("partition_name", graph);
+    if let Some(binary) = binary {
+        let contents = match binary {
+            Binary::Embedded(bytes) => bytes,
+            Binary::Beside(name) => name.into(),
+        };
+        node = node.attr(CONTENTS, contents);
+    }
+    node.finish_as(outputs);
+    model.graph.nodes.remove(0)
 }

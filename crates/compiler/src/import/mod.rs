@@ -5,7 +5,9 @@ mod given;
 mod node;
 mod operators;
 mod order;
+mod place;
 mod signature;
+mod split;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,6 +21,7 @@ use self::{given::Given, node::Node, operators::Import};
 pub use self::{
     operators::{Operator, supported_operators},
     signature::InputShapes,
+    split::{CpuNode, Split},
 };
 use crate::{
     Encodings, Origin,
@@ -36,30 +39,7 @@ pub(crate) struct Imported {
 }
 
 pub(crate) fn import(model: &Model, shapes: &InputShapes, encodings: &Encodings) -> hexlift_target::Result<Imported> {
-    let opset = model.opset.unwrap_or(OLDEST_OPSET);
-    if opset < OLDEST_OPSET {
-        let message = format!("the model uses opset {opset}, and hexlift reads {OLDEST_OPSET} and later");
-        let fix = "Export it with a newer opset, or convert it with onnx.version_converter.convert_version(model, 17).";
-        return Err(Error::refused("opset-unsupported", message, fix));
-    }
-    if model.graph.outputs.is_empty() {
-        return Err(malformed("it has no outputs"));
-    }
-    let mut importer = Importer {
-        opset,
-        given: Given::new(encodings, &model.graph),
-        declared: model.graph.value_infos.iter().chain(&model.graph.outputs).map(|it| (it.name.as_str(), it)).collect(),
-        inlined: model.inlined_values.iter().map(String::as_str).collect(),
-        ..Importer::default()
-    };
-    let unmatched = |given: &Given| encodings.report_unmatched(&given.unmatched(), encodings.given.len());
-    // Encodings of another model are better told by their names than by the first shape that does not fit.
-    unmatched(&importer.given)?;
-    for (name, ty) in signature::fix_input_types(&model.graph, shapes)? {
-        importer.graph.current_origin = Arc::new(Origin::new(name, "input"));
-        let input = importer.graph.add_input(name, ty).map_err(|refusal| importer.fatal(refusal))?;
-        importer.bind(name, Binding::Value(input))?;
-    }
+    let mut importer = Importer::with_inputs(model, shapes, encodings)?;
     // In the main graph a refusal is recorded, and halts nothing.
     if let Err(Halt::Fatal(error)) = importer.subgraph(&model.graph) {
         return Err(error);
@@ -70,7 +50,7 @@ pub(crate) fn import(model: &Model, shapes: &InputShapes, encodings: &Encodings)
         let fix = "Run onnx.shape_inference.infer_shapes on the model first to have them checked as well.";
         importer.refusals.push(Finding::note("nodes-unchecked", message, fix));
     }
-    let warnings = Vec::from_iter(unmatched(&importer.given)?);
+    let warnings = Vec::from_iter(encodings.report_unmatched(&importer.given.unmatched(), encodings.given.len())?);
     Ok(Imported { graph: importer.graph, refusals: importer.refusals, warnings })
 }
 
@@ -151,11 +131,51 @@ struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
+    fn with_inputs(model: &'a Model, shapes: &InputShapes, encodings: &'a Encodings) -> hexlift_target::Result<Self> {
+        let opset = model.opset.unwrap_or(OLDEST_OPSET);
+        if opset < OLDEST_OPSET {
+            let message = format!("the model uses opset {opset}, and hexlift reads {OLDEST_OPSET} and later");
+            let fix =
+                "Export it with a newer opset, or convert it with onnx.version_converter.convert_version(model, 17).";
+            return Err(Error::refused("opset-unsupported", message, fix));
+        }
+        if model.graph.outputs.is_empty() {
+            return Err(malformed("it has no outputs"));
+        }
+        let mut importer = Self {
+            opset,
+            given: Given::new(encodings, &model.graph),
+            declared: model
+                .graph
+                .value_infos
+                .iter()
+                .chain(&model.graph.outputs)
+                .map(|it| (it.name.as_str(), it))
+                .collect(),
+            inlined: model.inlined_values.iter().map(String::as_str).collect(),
+            ..Self::default()
+        };
+        // Encodings of another model are better told by their names than by the first shape that does not fit.
+        encodings.report_unmatched(&importer.given.unmatched(), encodings.given.len())?;
+        for (name, ty) in signature::fix_input_types(&model.graph, shapes)? {
+            importer.graph.current_origin = Arc::new(Origin::new(name, "input"));
+            let input = importer.graph.add_input(name, ty).map_err(|refusal| importer.fatal(refusal))?;
+            importer.bind(name, Binding::Value(input))?;
+        }
+        Ok(importer)
+    }
+
     /// Binds the names of a graph's weights and of the results that its outputs need.
     fn subgraph(&mut self, graph: &'a proto::Graph) -> Result<(), Halt> {
+        self.weights(graph)?;
+        let nodes = order::needed_nodes(graph, |name| self.bindings.contains_key(name)).map_err(malformed)?;
+        nodes.into_iter().try_for_each(|node| self.node(node))
+    }
+
+    fn weights(&mut self, graph: &'a proto::Graph) -> hexlift_target::Result<()> {
         if !graph.sparse_initializers.is_empty() {
             let message = "the model has sparse weights, which hexlift does not read";
-            return Err(Error::refused("op-unsupported", message, "Save the model with dense weights.").into());
+            return Err(Error::refused("op-unsupported", message, "Save the model with dense weights."));
         }
         for weight in &graph.initializers {
             let holder = four_bit_holder(weight.data_type);
@@ -173,8 +193,7 @@ impl<'a> Importer<'a> {
             };
             self.bind(&weight.name, binding)?;
         }
-        let nodes = order::needed_nodes(graph, |name| self.bindings.contains_key(name)).map_err(malformed)?;
-        nodes.into_iter().try_for_each(|node| self.node(node))
+        Ok(())
     }
 
     fn bind(&mut self, name: &'a str, mut binding: Binding) -> hexlift_target::Result<()> {

@@ -5,6 +5,7 @@
 
 mod algebra;
 mod dilation;
+mod exact;
 mod expand;
 mod fold;
 mod formula;
@@ -19,6 +20,7 @@ mod window;
 
 use std::collections::BTreeMap;
 
+pub use self::exact::ExactForm;
 use crate::graph::{Graph, Value};
 
 /// A named rule.
@@ -35,6 +37,7 @@ pub fn rewrite_names() -> Vec<&'static str> {
     let sets = [
         algebra::RULES,
         dilation::RULES,
+        exact::RULES,
         expand::RULES,
         fold::RULES,
         fuse::RULES,
@@ -52,13 +55,14 @@ pub fn rewrite_names() -> Vec<&'static str> {
     names
 }
 
-pub(crate) fn optimize(graph: Graph, tally: &mut Tally) -> Graph {
+pub(crate) fn optimize(graph: Graph, exact: &[ExactForm], tally: &mut Tally) -> Graph {
     // Formulas are recognized first, while they still read as the exporter wrote them.
     let graph = settle(graph, &[algebra::RULES, fuse::RULES], tally);
     let graph = mask::make_safe(&graph, tally);
     let graph = settle(graph, &[algebra::RULES, layout::RULES, fold::RULES], tally);
     let graph = settle(graph, &[dilation::RULES, stride::RULES, window::RULES, integer::RULES, expand::RULES], tally);
     let graph = settle(sweep(&graph, integer::GUARDS, tally), &[expand::RULES], tally);
+    let graph = sweep(&graph, &Vec::from_iter(exact.iter().map(|form| form.rule())), tally);
     let graph = sweep(&graph, guard::RULES, tally);
     let graph = settle(graph, &[layout::RULES], tally);
     let graph = settle(graph, &[rank::RULES, layout::RESHAPE_RULES], tally);

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
-use hexlift::{ExecuTorch, OnDevice, Os, Result, Soc, Target};
+use hexlift::{ExecuTorch, OnDevice, Os, Precision, Result, Soc, Target};
 
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
@@ -105,6 +105,23 @@ impl Remote {
         options.timeout = self.timeout.map_or(options.timeout, |seconds| Duration::from_secs(seconds.into()));
         Ok(options.target.device.is_some().then_some(options))
     }
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("on_device").args(["libs", "runner"]).multiple(true).requires("device"))]
+#[command(group = clap::ArgGroup::new("chip").args(["soc", "device"]).multiple(true).required(true))]
+pub struct Selftest {
+    /// Run only the cases that have one of these in their name, such as conv or Resize/cubic
+    #[arg(value_name = "FILTER")]
+    pub filters: Vec<String>,
+    /// The arithmetic [default: fp16, or w8a16 on a chip that has none]
+    #[arg(long)]
+    pub precision: Option<Precision>,
+    /// Write the results to this file too, as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    #[command(flatten)]
+    pub place: Where,
 }
 
 #[derive(Subcommand)]

@@ -7,11 +7,11 @@ mod values;
 use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
-use hexlift::{ExecuTorch, Tolerance};
+use hexlift::{ExactForm, ExecuTorch, Tolerance};
 
-pub use self::device::{Check, Deploy, Doctor, Remote, RunnerCommand};
+pub use self::device::{Check, Deploy, Doctor, Remote, RunnerCommand, Selftest};
 use self::quantize::{Images, Quantize};
-use self::values::{parse_decibels, parse_dim, parse_percent, parse_shape};
+use self::values::{parse_decibels, parse_dim, parse_exact, parse_percent, parse_shape};
 
 /// Compile ONNX models for the Snapdragon NPU, and verify them before they reach a device.
 #[derive(Parser)]
@@ -80,6 +80,9 @@ pub enum Command {
     },
     /// Test this computer, and a device, by using them
     Doctor(Doctor),
+    /// Test every operator for a chip, to tell a broken setup from a bug
+    #[command(after_help = "Example: hexlift selftest conv pool --soc SM8750 --junit results.xml")]
+    Selftest(Selftest),
     /// Build the program that runs graphs on a device
     #[command(subcommand)]
     Runner(RunnerCommand),
@@ -120,6 +123,12 @@ pub struct Compile {
     pub input: Vec<PathBuf>,
     #[command(flatten)]
     pub comparison: Comparison,
+    /// Compute these more exactly and slowly: any of gelu,softmax,sigmoid; all; or none [default: those that verification needs]
+    #[arg(long, value_name = "FUNCTIONS", value_parser = parse_exact)]
+    pub exact: Option<Box<[ExactForm]>>,
+    /// In an .onnx output, leave to the CPU the nodes that the NPU cannot run
+    #[arg(long)]
+    pub allow_cpu: bool,
     /// Do not compare the result with the CPU's
     #[arg(long)]
     pub no_verify: bool,

@@ -1,6 +1,8 @@
 //! Reads the values of flags.
 
-use hexlift::{Precision, RangeMethod, Resize};
+use std::collections::BTreeSet;
+
+use hexlift::{ExactForm, Precision, RangeMethod, Resize};
 
 fn parse_size(text: &str) -> Result<usize, String> {
     text.trim()
@@ -38,6 +40,15 @@ pub fn parse_decibels(text: &str) -> Result<f64, String> {
 pub fn parse_layer(text: &str) -> Result<(String, Precision), String> {
     let (name, precision) = text.rsplit_once('=').ok_or("write it as NAME=PRECISION")?;
     Ok((name.trim().to_owned(), precision.parse()?))
+}
+
+pub fn parse_exact(text: &str) -> Result<Box<[ExactForm]>, String> {
+    let forms: BTreeSet<ExactForm> = match text.trim().to_lowercase().as_str() {
+        "all" => ExactForm::ALL.into(),
+        "none" => BTreeSet::new(),
+        list => list.split_terminator(',').map(str::parse).collect::<Result<_, _>>()?,
+    };
+    Ok(forms.into_iter().collect())
 }
 
 pub fn parse_ranges(text: &str) -> Result<RangeMethod, String> {

@@ -5,8 +5,8 @@ mod sdk;
 use std::{collections::BTreeMap, io, path::Path};
 
 use hexlift::{
-    CompileOptions, DeployOptions, Error, Finding, InputShapes, Result, RunOptions, Session, Soc, Verdict,
-    VerifyOptions,
+    CompileOptions, DeployOptions, Error, Finding, InputShapes, OnDevice, Result, RunOptions, SelftestOptions, Session,
+    Soc, Verdict, VerifyOptions,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -68,6 +68,7 @@ pub fn run(session: &Session, command: &Command) -> Result<Report> {
             let diagnosis = session.doctor(&args.place.target()?);
             Ok(Report::new(render::diagnosis(&diagnosis), to_json(&diagnosis)?).answered_by(diagnosis.findings))
         }
+        Command::Selftest(args) => selftest(session, args),
         Command::Runner(RunnerCommand::Build { system }) => {
             let path = session.build_runner((*system).into())?;
             Ok(Report::new(format!("The runner is ready at {}\n", path.display()), json!({ "path": to_json(&path)? })))
@@ -104,6 +105,8 @@ fn compile(session: &Session, args: &args::Compile) -> Result<Report> {
     options.share_weights = args.share_weights;
     options.embed = !args.no_embed;
     options.shapes = input_shapes(&args.sizes)?;
+    options.exact = args.exact.as_deref().map(<[_]>::to_vec);
+    options.allow_cpu = args.allow_cpu;
     options.verify = !args.no_verify;
     options.data = args.input.iter().map(|path| args.images.data(path)).collect();
     options.quantize = args.quantize.settings();
@@ -154,6 +157,19 @@ fn verify(session: &Session, args: &args::Verify) -> Result<Report> {
     let verification = session.verify(&options)?;
     let json = json!({ "verification": verification, "sdk": to_json(session.sdk()?)? });
     Ok(Report::new(render::verification(&verification), json).with_findings(verification.findings))
+}
+
+fn selftest(session: &Session, args: &args::Selftest) -> Result<Report> {
+    args.junit.as_deref().map(hexlift_artifact::PendingFile::create).transpose()?;
+    let target = args.place.target()?;
+    let soc = target.soc.map_or_else(|| session.soc_of_device(target.device.as_deref().unwrap_or_default()), Ok)?;
+    let mut options = SelftestOptions::new(soc);
+    (options.precision, options.filters) = (args.precision, args.filters.clone());
+    options.device = target.device.is_some().then(|| OnDevice::new(target));
+    options.device.iter_mut().for_each(|device| (device.warmup, device.repeats) = (Some(0), Some(1)));
+    let results = session.selftest(&options)?;
+    args.junit.iter().try_for_each(|path| results.write_junit(path))?;
+    Ok(Report::new(render::selftest(&results), to_json(&results)?).with_findings(results.findings))
 }
 
 fn explain(argument: Option<&Path>) -> Result<Report> {

@@ -5,7 +5,7 @@ mod inspection;
 mod verification;
 
 use anstyle::{AnsiColor, Style};
-use hexlift::{Compiled, Finding, Severity, Soc};
+use hexlift::{CaseStatus, Compiled, Finding, Selftest, Severity, Soc};
 
 pub use self::{
     device::{checked, deployed, device_run, diagnosis, place},
@@ -79,7 +79,30 @@ pub fn compiled(compiled: &Compiled) -> String {
         text.extend((file.graphs.len() > 1).then(|| format!("  Graphs: {}\n", file.graphs.join(", "))));
         text.extend(file.estimated_us.map(|time| format!("Simulated NPU time: {time} µs\n")));
     }
+    if !compiled.cpu_nodes.is_empty() {
+        let rows = compiled.cpu_nodes.iter().map(|node| [node.name.clone(), node.op_type.clone(), node.reason.clone()]);
+        let (nodes, partitions) = (compiled.cpu_nodes.len(), compiled.outputs[0].graphs.len());
+        text += &format!("Left to the CPU, around {}: {}\n", count(partitions, "partition"), count(nodes, "node"));
+        text += &table("  ", rows);
+    }
     text + &compiled.verification.as_ref().map_or_else(|| "Not verified\n".to_owned(), verification)
+}
+
+pub fn selftest(results: &Selftest) -> String {
+    let row = |case: &hexlift::CaseReport| {
+        let status = if case.status == CaseStatus::Failed { "FAILED" } else { "not supported" };
+        Some([case.name.clone(), status.to_owned(), case.finding.as_ref()?.message.clone()])
+    };
+    let [passed, unsupported, failed] =
+        [CaseStatus::Passed, CaseStatus::Unsupported, CaseStatus::Failed].map(|it| results.count(it));
+    format!(
+        "{}{} in {} for {}, on {}: {passed} passed, {unsupported} not supported, {failed} failed\n",
+        table("  ", results.cases.iter().filter_map(row)),
+        count(results.cases.len(), "case"),
+        results.precision,
+        results.soc,
+        results.device.as_deref().unwrap_or("the emulator")
+    )
 }
 
 pub fn socs() -> String {

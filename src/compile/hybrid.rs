@@ -1,0 +1,261 @@
+//! `--allow-cpu`: compiles the partitions of a model into one context, and writes the rest around them.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use hexlift_artifact::{
+    FileDigest, PendingFile, SourceRecord,
+    epcontext::{self, Binary},
+};
+use hexlift_compiler::Split;
+use hexlift_onnx::{Model, proto};
+use hexlift_tensor::map_file;
+
+use super::{
+    output::{Destination, Format, file_name},
+    package::Package,
+};
+use crate::{
+    CompileOptions, Compiled, CompiledFile, Data, Error, ErrorKind, Event, InputShapes, Manifest, Result, Session,
+    VerifyOptions,
+    port::Port,
+    source::Source,
+    verify::Reference,
+    worker::{
+        Worker,
+        protocol::{Job, Reply},
+    },
+};
+
+/// Whether an error is about nodes, which the CPU could take.
+pub(super) fn may_help(error: &Error) -> bool {
+    error.kind == ErrorKind::Refused && error.findings.iter().any(|finding| finding.node.is_some())
+}
+
+/// The nodes that an error is about, with the reason. For an input or output, those that read or write it.
+fn blamed(error: &Error, split: &Split) -> Vec<(String, String)> {
+    let nodes = || split.partitions.iter().flat_map(|partition| &partition.graph.nodes);
+    let mut blamed = Vec::new();
+    for finding in error.findings.iter().filter(|_| may_help(error)) {
+        let Some(name) = &finding.node else { continue };
+        let reason = finding.message.split_once(&format!("`{name}`")).and_then(|it| it.1.split_once(": "));
+        let is_node = nodes().any(|node| node.label() == name);
+        let touches = |node: &proto::Node| node.reads().contains(&&**name) || node.outputs.contains(name);
+        let at_fault = nodes().filter(|node| if is_node { node.label() == name } else { touches(node) });
+        blamed.extend(
+            at_fault.map(|node| (node.label().to_owned(), reason.map_or(&*finding.message, |it| it.1).to_owned())),
+        );
+    }
+    blamed
+}
+
+fn check_settings(options: &CompileOptions, source: &Source) -> Result<()> {
+    let settings = &options.quantize;
+    let names_layers = source.encodings.is_some() || !options.encodings.is_empty() || !settings.layers.is_empty();
+    if names_layers || settings.quantized_io || options.target_snr_db.is_some() {
+        return Err(Error::bad_input(
+            "usage",
+            "a model that needs the CPU cannot take encodings, --layer-precision, --target-snr or --quantized-io",
+            "Quantize it with --precision and --calibration alone, or cut it before the nodes that need the CPU.",
+        ));
+    }
+    Ok(())
+}
+
+impl Session {
+    pub(super) fn compile_hybrid(&self, options: &CompileOptions) -> Result<Compiled> {
+        let source = Source::of(&options.models[0])?;
+        check_settings(options, &source)?;
+        let model = Model::load(&source.onnx)?;
+        let files: Vec<_> = model.weight_files.iter().chain([&source.onnx]).collect();
+        let destinations = Destination::plan(options, Format::EpContext, &[String::new()], &files)?;
+
+        // What lowering or Qualcomm's compiler refuses is only found out by trying.
+        let (mut forced, scratch) = (HashMap::new(), tempfile::tempdir()?);
+        let (split, mut compiled) = loop {
+            let split = self.split(&model, &options.shapes, &forced)?;
+            let counts = (split.partitions.len(), split.cpu_nodes.len());
+            self.report(Event::Stage(&format!(
+                "Compiling {} partition(s), with {} node(s) on the CPU",
+                counts.0, counts.1
+            )));
+            match self.compile_partitions(&split, &source.onnx, options, scratch.path()) {
+                Ok(compiled) => break (split, compiled),
+                Err(error) => {
+                    let before = forced.len();
+                    forced.extend(blamed(&error, &split));
+                    if forced.len() == before {
+                        return Err(error);
+                    }
+                }
+            }
+        };
+
+        let whole = SourceRecord { file: file_name(&source.onnx), digest: FileDigest::of_file(&source.onnx)? };
+        let wrap = |(context, to)| package(&split.frame, context, to, &whole, options.embed);
+        let packages = compiled.outputs.drain(..).zip(&destinations).map(wrap).collect::<Result<Vec<_>>>()?;
+        compiled.outputs = packages.into_iter().map(Package::commit).collect::<Result<Vec<_>>>()?.concat();
+        compiled.cpu_nodes = split.cpu_nodes;
+
+        let data = self.hybrid_samples(&split.frame, options)?;
+        for (file, to) in compiled.outputs.iter().zip(&destinations).filter(|_| options.verify) {
+            let asked = VerifyOptions::new(&file.path, &source.onnx);
+            let verification =
+                self.verify(&VerifyOptions { data: data.clone(), tolerance: options.tolerance, ..asked })?;
+            let failed = Error::new(ErrorKind::Refused, verification.findings.clone());
+            compiled.findings.extend(options.blame_soc(to.soc, failed).findings);
+            compiled.verification = compiled
+                .verification
+                .take()
+                .into_iter()
+                .chain([verification])
+                .reduce(|all, chip| all.merge(chip, true));
+        }
+        compiled.findings.sort_by_key(|finding| finding.severity);
+        Ok(compiled)
+    }
+
+    fn split(&self, model: &Model, shapes: &InputShapes, forced: &HashMap<String, String>) -> Result<Split> {
+        let mut worker = Worker::start(self, &Job::Infer { library: self.reference_library()?.into() })?;
+        let split = Split::of(model, shapes, forced, |alone| {
+            worker.send(&bytes::Bytes::from(alone.to_bytes()));
+            match worker.receive()? {
+                Reply::Types(types) => Ok(types.map(|all| {
+                    all.into_iter().map(|(name, dtype, shape)| proto::ValueInfo::tensor(&name, dtype, shape)).collect()
+                })),
+                other => Err(other.unexpected()),
+            }
+        })?;
+        if split.partitions.is_empty() {
+            let reasons = split.cpu_nodes.iter().map(|it| format!("`{}` ({}): {}", it.name, it.op_type, it.reason));
+            let mut error = Error::refused(
+                "op-unsupported",
+                "no part of the model can run on the NPU",
+                "Run it on the CPU as it is.",
+            );
+            error.findings[0].evidence.extend(reasons.take(10));
+            return Err(error);
+        }
+        Ok(split)
+    }
+
+    fn compile_partitions(
+        &self,
+        split: &Split,
+        whole: &Path,
+        options: &CompileOptions,
+        scratch: &Path,
+    ) -> Result<Compiled> {
+        // ONNX Runtime wants the names of the graphs in one process to differ.
+        let stem = whole.file_stem().unwrap_or_default().to_string_lossy();
+        let models: Vec<_> =
+            (1..=split.partitions.len()).map(|at| scratch.join(format!("{stem}_part{at}.onnx"))).collect();
+        models
+            .iter()
+            .zip(&split.partitions)
+            .try_for_each(|(path, partition)| fs_err::write(path, partition.to_bytes()))?;
+        let calibration = options.calibration.first().map(|data| self.partition_data(split, whole, data, scratch));
+        let inner = CompileOptions {
+            models,
+            output: Some(scratch.join("context.bin")),
+            embed: true,
+            shapes: InputShapes::default(),
+            calibration: calibration.transpose()?.unwrap_or_default(),
+            verify: false,
+            ..options.clone()
+        };
+        self.without_progress()?.compile_whole(&inner)
+    }
+
+    /// For each partition, a folder with the inputs that it gets when the CPU runs the whole model on `data`.
+    fn partition_data(&self, split: &Split, whole: &Path, data: &Data, scratch: &Path) -> Result<Vec<Data>> {
+        let (frame, ports) = (&split.frame.graph, inputs_of(&split.frame));
+        let dataset = data.open(self, &ports)?;
+        let is_inner = |name: &&String| frame.inputs.iter().chain(&frame.outputs).all(|it| it.name != **name);
+        let inner = frame.value_infos.iter().map(|it| &it.name).filter(is_inner).cloned().collect();
+        let mut reference = Reference::start(self, whole, inner)?;
+        let folder = |_| Ok(tempfile::tempdir_in(scratch)?.keep());
+        let folders = split.partitions.iter().map(folder).collect::<Result<Vec<PathBuf>>>()?;
+        for index in 0..dataset.count() {
+            let sample = dataset.get(index)?;
+            let values: HashMap<_, _> = reference.run(&sample)?.into_iter().chain(sample).collect();
+            for (partition, folder) in split.partitions.iter().zip(&folders) {
+                let inputs = partition.graph.inputs.iter().map(|it| (it.name.clone(), values[&it.name].clone()));
+                crate::write_npz(&folder.join(format!("sample {index}.npz")), &[inputs.collect()])?;
+            }
+        }
+        Ok(folders.into_iter().map(Data::Path).collect())
+    }
+
+    /// What to verify on, unless that is to be generated.
+    fn hybrid_samples(&self, frame: &Model, options: &CompileOptions) -> Result<Option<Data>> {
+        const CALIBRATION_SAMPLES: usize = 4;
+        match (options.data.first(), options.calibration.first()) {
+            (None, Some(data)) => {
+                Ok(Some(Data::Samples(data.open(self, &inputs_of(frame))?.spread(CALIBRATION_SAMPLES)?)))
+            }
+            (given, _) => Ok(given.cloned()),
+        }
+    }
+}
+
+fn inputs_of(frame: &Model) -> Vec<Port> {
+    let port =
+        |it: &proto::ValueInfo| Some(hexlift_compiler::Port { name: it.name.clone(), ty: it.fixed_type()? }.into());
+    frame.graph.inputs.iter().filter_map(port).collect()
+}
+
+/// Puts calls of a context's graphs in the places of the frame's partitions.
+fn package(
+    frame: &Model,
+    context: CompiledFile,
+    to: &Destination,
+    whole: &SourceRecord,
+    embed: bool,
+) -> Result<Package> {
+    let mut manifest =
+        Manifest::read_beside(&context.path)?.ok_or_else(|| Error::internal("a context has no manifest"))?;
+    let (binary, own_bytes) = (map_file(&context.path)?, frame.to_bytes().len() as u64);
+    if own_bytes > epcontext::MAX_EMBEDDED_BYTES {
+        let message = "the weights that stay on the CPU are over ONNX's limit of 2 GiB";
+        return Err(Error::refused("tensor-too-large", message, "Cut the model before the nodes that read them."));
+    }
+    let mut files = Vec::new();
+    let mut binary = Some(if embed && own_bytes + context.bytes <= epcontext::MAX_EMBEDDED_BYTES {
+        Binary::Embedded(binary)
+    } else {
+        files.push(PendingFile::with_contents(&to.binary, &binary)?);
+        manifest.binary = Some(SourceRecord { file: file_name(&to.binary), digest: manifest.artifact.clone() });
+        Binary::Beside(file_name(&to.binary))
+    });
+
+    let mut model = frame.clone();
+    let calls = model.graph.nodes.iter_mut().filter(|node| node.op_type == Split::PARTITION);
+    for (call, graph) in calls.zip(&mut manifest.graphs) {
+        let [inputs, outputs] =
+            [&call.inputs, &call.outputs].map(|names| Vec::from_iter(names.iter().map(String::as_str)));
+        *call = epcontext::node(&graph.name, [&inputs, &outputs], binary.take(), &manifest.sdk.build_id);
+        graph.source = whole.clone();
+        if model.opsets.iter().all(|opset| opset.domain != call.domain) {
+            model.opsets.push(proto::Opset { domain: call.domain.clone(), version: 1 });
+        }
+    }
+    // Before version 4, weights had to be listed as inputs too.
+    model.ir_version = model.ir_version.max(4);
+    let (path, file) = (to.files[0].clone(), PendingFile::with_contents(&to.files[0], &model.to_bytes())?);
+    manifest.artifact = FileDigest::of_file(file.temporary_path())?;
+    files.push(file);
+    let manifests = vec![manifest.stage_beside(&path)?];
+    let report = CompiledFile {
+        binary: manifest.binary.map(|_| to.binary.clone()),
+        manifest: Manifest::path_for(&path),
+        path,
+        encodings: Vec::new(),
+        bytes: manifest.artifact.bytes,
+        sha256: manifest.artifact.sha256,
+        ..context
+    };
+    Ok(Package { files, manifests, reports: vec![report] })
+}

@@ -1,0 +1,34 @@
+//! A self-test's results as JUnit XML.
+
+use std::{path::Path, time::Duration};
+
+use hexlift_artifact::PendingFile;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use super::{CaseReport, CaseStatus, Selftest};
+use crate::{Error, Result};
+
+fn test_case(case: &CaseReport, suite: &str) -> TestCase {
+    let mut status = match case.status {
+        CaseStatus::Passed => TestCaseStatus::success(),
+        CaseStatus::Unsupported => TestCaseStatus::skipped(),
+        CaseStatus::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
+    };
+    if let Some(finding) = &case.finding {
+        status.set_type(&finding.code).set_message(&finding.message).set_description(&case.command);
+    }
+    let mut test = TestCase::new(&case.name, status);
+    test.set_classname(suite).set_time(Duration::from_secs_f64(case.seconds));
+    test
+}
+
+impl Selftest {
+    /// Writes the results as JUnit XML, in which an unsupported case is a skipped one.
+    pub fn write_junit(&self, path: &Path) -> Result<()> {
+        let name = format!("{}.{}", self.soc, self.precision);
+        let (mut report, mut suite) = (Report::new("hexlift selftest"), TestSuite::new(&name));
+        suite.add_test_cases(self.cases.iter().map(|case| test_case(case, &name)));
+        let text = report.add_test_suite(suite).to_string().map_err(|error| Error::internal(error.to_string()))?;
+        Ok(PendingFile::with_contents(path, text.as_bytes())?.commit()?)
+    }
+}

@@ -1,0 +1,199 @@
+//! `selftest`: a small model for every operator, compiled and run as a user's would be.
+
+mod case;
+mod junit;
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Instant,
+};
+
+use hexlift_device::quote;
+use serde::Serialize;
+
+use self::case::Case;
+use crate::{
+    CompileOptions, Data, Error, ErrorKind, Event, Finding, OnDevice, Precision, Result, Session, Soc, Verification,
+    VerifyOptions, compile::lanes, doctor::Trial,
+};
+
+/// One operator alone has to do better than a whole model.
+const FP16_ERROR: f64 = 0.01;
+
+/// Which cases to run, and for what.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SelftestOptions {
+    /// The chip.
+    pub soc: &'static Soc,
+    /// By default fp16, or w8a16 on a chip that has none.
+    pub precision: Option<Precision>,
+    /// Whole names of cases, or else parts of names, in any letter case. With none, all cases run.
+    pub filters: Vec<String>,
+    /// The device to run on, in place of the emulator.
+    pub device: Option<OnDevice>,
+}
+
+impl SelftestOptions {
+    /// Every case, on the emulator.
+    pub fn new(soc: &'static Soc) -> Self {
+        Self { soc, precision: None, filters: Vec::new(), device: None }
+    }
+}
+
+/// How a case ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CaseStatus {
+    /// It gave the CPU's result.
+    Passed,
+    /// It was refused for this chip and precision, as a model with it would be.
+    Unsupported,
+    /// It gave another result, or something crashed.
+    Failed,
+}
+
+/// One case.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CaseReport {
+    /// The operator and a variant, as in `Conv/depthwise`. `ms.` marks those of `com.microsoft`.
+    pub name: String,
+    /// How it ended.
+    pub status: CaseStatus,
+    /// Why it did not pass.
+    pub finding: Option<Finding>,
+    /// The command that runs it alone.
+    pub command: String,
+    /// How long it took.
+    pub seconds: f64,
+}
+
+/// The results of a self-test whose setup worked.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Selftest {
+    /// Whether no case failed.
+    pub passed: bool,
+    /// The chip's part number.
+    pub soc: String,
+    /// The arithmetic.
+    pub precision: Precision,
+    /// The device that ran the cases, unless the emulator did.
+    pub device: Option<String>,
+    /// In order of name.
+    pub cases: Vec<CaseReport>,
+    /// An error for each case that failed.
+    pub findings: Vec<Finding>,
+}
+
+impl Selftest {
+    /// How many cases ended this way.
+    pub fn count(&self, status: CaseStatus) -> usize {
+        self.cases.iter().filter(|case| case.status == status).count()
+    }
+}
+
+fn chosen(filters: &[String]) -> Result<Vec<Case>> {
+    let mut cases = case::all();
+    let names: Vec<String> = cases.iter().map(|case| case.name.to_lowercase()).collect();
+    let filters: Vec<String> = filters.iter().map(|filter| filter.trim().to_lowercase()).collect();
+    let takes =
+        |filter: &String, name: &String| if names.contains(filter) { name == filter } else { name.contains(filter) };
+    if let Some(filter) = filters.iter().find(|filter| !names.iter().any(|name| takes(filter, name))) {
+        let fix = "Name an ONNX operator that docs/operators.md lists, or a part of one, such as conv.";
+        return Err(Error::bad_input("usage", format!("no case has `{filter}` in its name"), fix));
+    }
+    cases.retain(|case| filters.is_empty() || filters.iter().any(|filter| takes(filter, &case.name.to_lowercase())));
+    Ok(cases)
+}
+
+impl Session {
+    /// Checks the setup with a tiny graph, and then runs each case. A broken setup is an error with one finding.
+    pub fn selftest(&self, options: &SelftestOptions) -> Result<Selftest> {
+        let (cases, soc) = (chosen(&options.filters)?, options.soc);
+        let precision = options.precision.unwrap_or(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 });
+        self.check_setup(options, precision).map_err(|mut error| {
+            error.findings.truncate(1);
+            error.findings[0].message.insert_str(0, "no case was run, because the setup does not work: ");
+            error
+        })?;
+
+        self.report(Event::Stage(&format!("Running {} case(s) in {precision} for {}", cases.len(), soc.part)));
+        let (quiet, done, total) = (self.without_progress()?, AtomicU64::new(0), cases.len() as u64);
+        let repeat = self.repeat_command(options, precision);
+        let run = |case: Case| {
+            let began = Instant::now();
+            let (status, finding) = quiet.judge(&case, options, precision);
+            self.report(Event::Progress { done: done.fetch_add(1, Ordering::Relaxed) + 1, total });
+            let (command, seconds) =
+                (format!("hexlift selftest {} {repeat}", case.name), began.elapsed().as_secs_f64());
+            Ok(CaseReport { name: case.name, status, finding, command, seconds })
+        };
+        let cases = lanes::run(cases, if options.device.is_some() { 1 } else { lanes::count(0) }, run)?;
+
+        let failure = |case: &CaseReport| {
+            let cause = case.finding.as_ref().filter(|_| case.status == CaseStatus::Failed)?;
+            let fix =
+                format!("The setup works, so this is a fault in hexlift or QNN. Please report `{} -v`.", case.command);
+            let finding = Finding::error("selftest-failed", format!("{}: {}", case.name, cause.message), fix);
+            Some(finding.with_evidence(cause.evidence.clone()))
+        };
+        let findings: Vec<_> = cases.iter().filter_map(failure).collect();
+        let device = options.device.as_ref().and_then(|it| it.target.device.clone());
+        Ok(Selftest { passed: findings.is_empty(), soc: soc.part.clone(), precision, device, cases, findings })
+    }
+
+    fn check_setup(&self, options: &SelftestOptions, precision: Precision) -> Result<()> {
+        self.sdk()?;
+        self.reference_library()?;
+        self.report(Event::Stage("Checking the setup"));
+        let (trial, quiet) = (Trial::new()?, self.without_progress()?);
+        trial.on_cpu(&quiet)?;
+        trial.on_npu_in(precision, &quiet, options.soc, options.device.clone())
+    }
+
+    /// The flags that give the same setup again.
+    fn repeat_command(&self, options: &SelftestOptions, precision: Precision) -> String {
+        let target = options.device.as_ref().map(|it| it.target.clone()).unwrap_or_default();
+        let flags = [
+            ("--device", target.device),
+            ("--libs", target.libs.map(|path| path.display().to_string())),
+            ("--runner", target.runner.map(|path| path.display().to_string())),
+            ("--device-dir", target.folder),
+            ("--sdk", self.requested_sdk.as_ref().map(|sdk| sdk.display().to_string())),
+        ];
+        let given = flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(&value?))));
+        format!("--soc {} --precision {precision}{}", options.soc.part, given.collect::<String>())
+    }
+
+    fn judge(&self, case: &Case, options: &SelftestOptions, precision: Precision) -> (CaseStatus, Option<Finding>) {
+        const REFUSALS: [&str; 3] = ["op-unsupported", "op-validation-failed", "fp16-unsupported"];
+        match self.run_case(case, options, precision) {
+            Ok(verification) if verification.passed => (CaseStatus::Passed, None),
+            Ok(verification) => (CaseStatus::Failed, verification.findings.into_iter().next()),
+            Err(Error { kind, findings, .. }) => {
+                let is_refusal = kind == ErrorKind::Refused && REFUSALS.contains(&findings[0].code.as_str());
+                (if is_refusal { CaseStatus::Unsupported } else { CaseStatus::Failed }, findings.into_iter().next())
+            }
+        }
+    }
+
+    fn run_case(&self, case: &Case, options: &SelftestOptions, precision: Precision) -> Result<Verification> {
+        let (folder, (model, inputs)) = (tempfile::tempdir()?, case.build());
+        let [source, binary] = ["selftest.onnx", "selftest.bin"].map(|name| folder.path().join(name));
+        fs_err::write(&source, model.to_bytes())?;
+        let data = Data::Samples(vec![inputs]);
+        let mut compile = CompileOptions::new(&source, options.soc);
+        (compile.output, compile.verify) = (Some(binary.clone()), false);
+        if precision != Precision::Fp16 {
+            (compile.quantize.precision, compile.calibration) = (Some(precision), vec![data.clone()]);
+        }
+        let compiled = self.compile(&compile)?;
+        let mut verify =
+            VerifyOptions { data: Some(data), device: options.device.clone(), ..VerifyOptions::new(binary, source) };
+        verify.tolerance.error = (compiled.outputs[0].precision == "fp16").then_some(FP16_ERROR);
+        self.verify(&verify)
+    }
+}
