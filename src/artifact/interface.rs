@@ -6,7 +6,7 @@ use hexlift_artifact::{Context, Partition, QNN, Value};
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
 
 use super::{Artifact, encoding_of, stored_type};
-use crate::{DType, Error, Result, Soc, TensorType, port::Port};
+use crate::{DType, Encoding, Error, Result, Soc, TensorType, port::Port};
 
 /// A method that can be run. Values are known by their ids.
 pub(crate) struct Interface<'a> {
@@ -174,6 +174,9 @@ fn port(value: &Value, position: usize, tensor: Option<&TensorInfo>) -> Result<P
     if encoding.is_none() && tensor.is_some_and(|tensor| tensor.data_type.is_fixed_point()) {
         return Err(needs_runtime("it has a quantized input or output with no single scale".to_owned()));
     }
+    // Some integers can cross only as fixed point with a scale of one.
+    let is_declared_whole = value.ty.as_ref().is_some_and(|ty| ty.dtype.is_integer());
+    let encoding = encoding.filter(|&it| !is_declared_whole || it != Encoding::new(1.0, 0));
     let shape = value.ty.as_ref().unwrap_or(&stored).shape.clone();
     let ty = TensorType::new(if encoding.is_some() { DType::Float32 } else { stored.dtype }, shape);
     if ty.elements() != stored.elements() {

@@ -59,14 +59,20 @@ struct Builder {
 
 impl Case {
     pub fn build(&self) -> (GraphBuilder, NamedTensors) {
-        let opset = self.nodes.split(' ').find_map(|word| word.strip_prefix('v')?.parse().ok()).unwrap_or(OPSET);
+        self.model_of(self.nodes.split_once(" == ").map_or(self.nodes, |it| it.0))
+    }
+
+    /// The model that the CPU runs.
+    pub fn reference(&self) -> GraphBuilder {
+        self.model_of(self.nodes.split_once(" == ").map_or(self.nodes, |it| it.1)).0
+    }
+
+    fn model_of(&self, nodes: &str) -> (GraphBuilder, NamedTensors) {
+        let opset = nodes.split(' ').find_map(|word| word.strip_prefix('v')?.parse().ok()).unwrap_or(OPSET);
         let mut builder =
             Builder { model: GraphBuilder::new(opset), inputs: Vec::new(), rng: ChaCha8Rng::seed_from_u64(0) };
-        let results = self
-            .nodes
-            .split(" | ")
-            .zip(1..)
-            .map(|(node, number)| builder.node(&node.replace('@', self.operator), number));
+        let results =
+            nodes.split(" | ").zip(1..).map(|(node, number)| builder.node(&node.replace('@', self.operator), number));
         let outputs = results.fold(Vec::new(), |_, results| results);
         builder.model.graph.outputs.extend(outputs.iter().map(|name| proto::ValueInfo::untyped(name)));
         (builder.model, builder.inputs)

@@ -191,6 +191,7 @@ impl Session {
             (compile.quantize.precision, compile.calibration) = (Some(precision), vec![data.clone()]);
         }
         let compiled = self.compile(&compile)?;
+        fs_err::write(&source, case.reference().to_bytes())?;
         let mut verify =
             VerifyOptions { data: Some(data), device: options.device.clone(), ..VerifyOptions::new(binary, source) };
         verify.tolerance.error = (compiled.outputs[0].precision == "fp16").then_some(FP16_ERROR);

@@ -1,6 +1,7 @@
 //! Matches a model's inputs and outputs with an artifact's. Other tools rename them.
 
 use hexlift_onnx::Model;
+use hexlift_tensor::port_shape;
 
 use crate::{Error, InputShapes, NamedTensors, Result, port::Port};
 
@@ -47,7 +48,8 @@ fn fitting(sample: &NamedTensors, ports: &[Port]) -> Option<Pairing> {
 /// Whether a shape in a binary can stand for one in a model. Binaries have only ranks 1 to 5.
 pub(super) fn same_extent(a: &[usize], b: &[usize]) -> bool {
     let is_in_range = |shape: &[usize]| (1..=5).contains(&shape.len());
-    a == b || (!(is_in_range(a) && is_in_range(b)) && a.iter().product::<usize>() == b.iter().product::<usize>())
+    port_shape(a) == port_shape(b)
+        || (!(is_in_range(a) && is_in_range(b)) && a.iter().product::<usize>() == b.iter().product::<usize>())
 }
 
 /// The artifact's shapes, for those of the model's inputs that are open.

@@ -24,8 +24,19 @@ fn the_list_of_operators_is_current() {
     const MARK: &str = "<!-- generated -->\n";
     let page = include_str!("../../docs/operators.md");
     let [before, _, after] = page.split(MARK).collect::<Vec<_>>()[..] else { panic!("the page lost its marks") };
-    let lines: Vec<_> = hexlift_compiler::supported_operators().chunks(7).map(|names| names.join(", ")).collect();
-    assert_current("docs/operators.md", [before, &(lines.join(",\n") + "\n"), after].join(MARK).as_bytes());
+    let mut rows: Vec<(Option<&str>, Vec<String>)> = Vec::new();
+    for operator in hexlift_compiler::supported_operators() {
+        let name = format!("{}{}", if operator.domain.is_empty() { "" } else { "ms." }, operator.name);
+        match rows.iter_mut().find(|(limit, _)| *limit == operator.limit) {
+            Some((_, names)) => names.push(name),
+            None => rows.push((operator.limit, vec![name])),
+        }
+    }
+    let rows = rows
+        .iter()
+        .map(|(limit, names)| format!("| {} | {} |\n", names.join(", "), limit.unwrap_or("None of their own")));
+    let table = format!("| Operators | Limits |\n|---|---|\n{}", rows.collect::<String>());
+    assert_current("docs/operators.md", [before, &table, after].join(MARK).as_bytes());
 }
 
 #[test]

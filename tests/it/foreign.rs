@@ -52,7 +52,7 @@ fn floats_are_converted_to_and_from_quantized_inputs_and_outputs() {
 }
 
 #[test]
-fn an_artifact_that_needs_the_cpu_is_refused() {
+fn the_nodes_that_were_left_to_the_cpu_run_there() {
     let mut g = GraphBuilder::new(20);
     let x = g.input("x", &[2, 3, 3]);
     let x = g.op("Tanh", [&x]);
@@ -62,8 +62,7 @@ fn an_artifact_that_needs_the_cpu_is_refused() {
     let folder = compiled_by_peer(&g);
     let method = session().inspect(&folder.path("ctx.onnx")).unwrap().methods.remove(0);
     assert_eq!((method.partitions.len(), method.cpu_operators.get("Det")), (2, Some(&1)));
-    let finding = folder.hexlift("verify ctx.onnx --against model.onnx --json").fails(1, "artifact-needs-runtime");
-    assert!(finding["message"].to_string().contains("Det"), "{finding}");
+    folder.hexlift("verify ctx.onnx --against model.onnx").ok();
 }
 
 #[test]

@@ -1,6 +1,4 @@
-//! Every ONNX operator that hexlift reads, on the emulator against ONNX Runtime.
-
-use std::collections::BTreeSet;
+//! Families of operators with their attributes, on the emulator against ONNX Runtime. `selftest` has every operator.
 
 use hexlift::{DType, Precision, Tensor};
 use hexlift_onnx::GraphBuilder;
@@ -34,13 +32,6 @@ macro_rules! families {
             assert_quantizes(&g, "SM8750", Precision::W8A16, &sample, 20.0);
             assert_quantizes(&g, "QCS6490", Precision::W8A8, &sample, 12.0);
         })*
-
-        #[test]
-        fn every_operator_has_a_case() {
-            let nodes = [$(model($family),)* crate::qdq::every_operator()].into_iter().flat_map(|g| g.model().graph.nodes);
-            let used: BTreeSet<String> = nodes.map(|node| node.op_type).collect();
-            assert_eq!(Vec::from_iter(used), hexlift_compiler::supported_operators());
-        }
     };
 }
 

@@ -11,7 +11,7 @@ use crate::{
 const SCALE: f32 = 1.0 / 32.0;
 
 /// One use of each operator on quantized integers.
-pub fn every_operator() -> Seeded {
+fn every_operator() -> Seeded {
     let mut g = Seeded::new(0);
     let (scale, zero) = (g.scalar(SCALE), g.constant(Tensor::scalar(DType::Uint8, 120.0)));
     let mut steps = |shape: &[usize]| {

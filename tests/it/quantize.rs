@@ -297,3 +297,14 @@ fn images_are_prepared_as_the_flags_say_and_that_is_printed() {
     );
     folder.hexlift(&format!("{COMPILE} --soc SM8650 --precision w8a8 --std 0")).fails(2, "usage");
 }
+
+#[test]
+fn a_dead_channel_does_not_come_out_as_noise() {
+    let mut g = Seeded::new(0);
+    let weights = (0..64 * 8).map(|at| (at * 37 % 101 - 50) as f32 * if at % 8 == 1 { 1e-12 } else { 0.01 });
+    let (x, weights) = (g.live(&[4, 64]), g.constant(Tensor::from_f32(&[64, 8], weights)));
+    let y = g.op("MatMul", [&x, &weights]);
+    g.output("y", &y);
+    let sample = g.sample();
+    crate::support::assert_quantizes(&g, "QCS6490", hexlift::Precision::W8A16, &sample, 35.0);
+}

@@ -59,8 +59,10 @@ macro_rules! properties {
 
         #[test]
         fn every_rewrite_has_a_property() {
-            // These apply only in fixed point, and are tested with that.
-            let elsewhere = ["drop-quantized-nan-test", "fold-column-stride", "guard-choice", "spell-out-steps"].map(String::from);
+            // These apply only in fixed point, on request or to huge tensors, and are tested with that.
+            let elsewhere = "drop-quantized-nan-test fold-column-stride guard-choice spell-out-steps exact-gelu exact-sigmoid \
+                exact-softmax fold-wide-row spell-out-wide-norm spell-out-wide-position split-long-window split-wide-linear";
+            let elsewhere = Vec::from_iter(elsewhere.split(' ').map(String::from));
             let mut tested = [&[$(stringify!($name).replace('_', "-")),*][..], &elsewhere].concat();
             tested.sort();
             assert_eq!(hexlift_compiler::rewrite_names(), tested);
@@ -92,6 +94,30 @@ fn conv(g: &mut Seeded, x: &str, channels: usize, axes: usize) -> (String, usize
 fn positive(g: &mut Seeded, x: &str) -> String {
     let magnitude = g.op("Abs", [x]);
     g.with("Add", &magnitude, 0.5)
+}
+
+/// Integers of this type that reach about this far from zero.
+fn integers(g: &mut Seeded, dtype: DType, shape: &[usize], reach: i64) -> String {
+    let (x, wide) = (g.live_as(DType::Int32, shape), DType::Int32);
+    let factors = Vec::from_iter((0..shape.iter().product()).map(|_| g.size(1..=reach as usize / 2) as i64));
+    let factors = g.constant(Tensor::from_integers(wide, shape, factors));
+    let product = g.op("Mul", [&x, &factors]);
+    g.cast(&product, dtype)
+}
+
+/// Two blocks of a transformer whose running sum leaves fp16's range.
+fn huge_residual(g: &mut Seeded) -> String {
+    let (mut sum, shape) = rows(g);
+    let width = shape[shape.len() - 1];
+    let mut normalized = sum.clone();
+    for _ in 0..2 {
+        let (weights, gain) =
+            (g.random_between(&[width, width], -30_000.0, 30_000.0), g.random_between(&[width], 0.5, 1.5));
+        let term = g.op("MatMul", [&normalized, &weights]);
+        sum = g.either("Add", &sum, &term);
+        normalized = g.op("LayerNormalization", [&sum, &gain]);
+    }
+    normalized
 }
 
 /// Attention scores, masked in one of the ways that exporters write. Short rows are often wholly masked.
@@ -433,6 +459,89 @@ properties! {
         let (flat, heads) = (g.live(&[96]), g.size(1..=2));
         let (x, other) = (g.reshape(&flat, &[2, 2, 3, 8]), g.live(&[1, heads, 8, 3]));
         g.op("MatMul", [&x, &other])
+    };
+    guard_angle: |g| {
+        let ((x, _), op, reach) = (rows(g), g.pick(&["Sin", "Cos"]), g.pick(&[1.0, 16.0, 128.0]));
+        let angle = g.with("Mul", &x, reach);
+        g.op(op, [&angle])
+    };
+    guard_fused_activation: |g| {
+        let (x, shape) = rows(g);
+        let weights = g.random_between(&[shape[shape.len() - 1]; 2], -0.01, 0.01);
+        let (mut sum, small) = (g.op("MatMul", [&x, &weights]), g.with("Mul", &x, 0.01));
+        if g.coin() {
+            sum = g.op("Add", [&sum, &small]);
+        }
+        g.op("Tanh", [&sum])
+    };
+    guard_length: |g| {
+        let ((x, _), scale) = (rows(g), g.pick(&[0.001, 1.0, 1000.0]));
+        let x = g.with("Mul", &x, scale);
+        let (axes, keeps) = (g.ints(&[-1]), g.coin());
+        g.node("ReduceL2", [&x, &axes]).attr("keepdims", i64::from(keeps)).finish()
+    };
+    guard_reshaped_linear: |g| {
+        let (batch, rows, columns, width) = (g.size(1..=3), g.size(2..=6), g.size(1..=4), g.size(2..=4));
+        let (x, weights) = (g.live(&[batch, rows, columns]), g.random(&[rows * columns, rows * width]));
+        let flat = g.op("Flatten", [&x]);
+        let product = g.op("MatMul", [&flat, &weights]);
+        g.reshape(&product, &[batch, rows, width])
+    };
+    guard_shift: |g| {
+        let (x, divisor) = (integers(g, DType::Int32, &[3, 8], 1000), g.pick(&[2.0, -4.0, 64.0]));
+        let divisor = g.constant(Tensor::scalar(DType::Int32, divisor));
+        g.op("Div", [&x, &divisor])
+    };
+    normalize_shrunk: huge_residual;
+    pool_as_gathers: |g| {
+        let ((x, _), stride, pad) = (image(g, 2), g.size(1..=2) as i64, g.size(0..=1) as i64);
+        let pool = g.node("MaxPool", [&x]).attr("kernel_shape", [2, 3]).attr("dilations", [2, 2]);
+        pool.attr("strides", [stride, 1]).attr("pads", [pad; 4]).finish()
+    };
+    separate_pool: |g| {
+        let ((x, _), op, stride) = (image(g, 3), g.pick(&["MaxPool", "AveragePool"]), g.size(1..=2) as i64);
+        g.node(op, [&x]).attr("kernel_shape", [2, 3, 3]).attr("strides", [stride; 3]).attr("pads", [0, 1, 1, 1, 1, 0]).finish()
+    };
+    shrink_residual: huge_residual;
+    spell_out_bits: |g| {
+        let (dtype, op) = (g.pick(&[DType::Int32, DType::Uint8]), g.pick(&["BitwiseAnd", "BitwiseOr", "BitwiseXor"]));
+        let [a, b] = [(); 2].map(|()| integers(g, dtype, &[2, 5], 1 << 30));
+        g.op(op, [&a, &b])
+    };
+    spell_out_integer_power: |g| {
+        let (x, exponents) = (integers(g, DType::Int64, &[3, 4], 20), g.ints(&[0, 2, 5, 7]));
+        g.op("Pow", [&x, &exponents])
+    };
+    spell_out_integer_sums: |g| {
+        let (x, axis) = (integers(g, DType::Int32, &[3, 7], 1 << 27), g.constant(Tensor::scalar(DType::Int64, 1.0)));
+        if g.coin() { g.op("CumSum", [&x, &axis]) } else { g.with_lists("ReduceSum", &x, &[&[1]]) }
+    };
+    spell_out_remainder: |g| {
+        let (x, divisors, truncates) = (integers(g, DType::Int64, &[3, 4], 100_000), g.ints(&[3, -7, 16, -2]), g.coin());
+        g.node("Mod", [&x, &divisors]).attr("fmod", i64::from(truncates)).finish()
+    };
+    spell_out_running_sum: |g| {
+        let length = g.size(17..=3000);
+        let (x, axis) = (g.live(&[2, length]), g.constant(Tensor::scalar(DType::Int64, 1.0)));
+        let terms = positive(g, &x);
+        g.op("CumSum", [&terms, &axis])
+    };
+    stack_conv: |g| {
+        let ((x, channels), dilation) = (image(g, 3), g.size(1..=2) as i64);
+        let weights = g.random(&[channels, 1, 2, 3, 2]);
+        g.node("Conv", [&x, &weights]).attr("group", channels as i64).attr("dilations", [dilation; 3]).attr("pads", [1; 6]).finish()
+    };
+    stride_afterwards: |g| {
+        let ((x, channels), stride) = (image(g, 2), g.size(2..=3) as i64);
+        let weights = g.random(&[channels, 1, 2, 3]);
+        let conv = g.node("Conv", [&x, &weights]).attr("group", channels as i64).attr("dilations", [2, 2]);
+        conv.attr("strides", [stride; 2]).attr("pads", [1; 4]).finish()
+    };
+    wrap_around: |g| {
+        let (dtype, op) = (g.pick(&[DType::Uint8, DType::Int8, DType::Int16]), g.pick(&["Add", "Sub", "Mul"]));
+        let [a, b] = [(); 2].map(|()| integers(g, dtype, &[2, 5], 100_000));
+        let result = g.op(op, [&a, &b]);
+        g.cast(&result, DType::Int32)
     };
     widen_bool: |g| {
         let shape = [g.shape(0..=2), vec![5]].concat();

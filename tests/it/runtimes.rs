@@ -104,3 +104,29 @@ fn a_binary_beside_its_model_is_found() {
     folder.hexlift("compile up.onnx --soc SM8650 --no-embed -o out/v1..2.onnx").ok();
     assert_runs(&folder, &[("out/v1..2.onnx", "up", "")], 1);
 }
+
+#[test]
+fn partitions_run_between_the_nodes_that_were_left_to_the_cpu() {
+    let folder = Folder::new();
+    add_model(&folder, "m", &crate::hybrid::model(), &[("x", ramp(&[3, 4, 4], -1.0, 2.0))]);
+    for (file, flag) in [("inside.onnx", ""), ("beside.onnx", "--no-embed")] {
+        folder.hexlift(&format!("compile m.onnx --soc SM8650 --allow-cpu -o {file} {flag}")).ok();
+        assert_runs(&folder, &[(file, "m", "cpu")], 2);
+    }
+}
+
+#[test]
+fn folded_rows_and_narrow_integers_keep_their_types() {
+    let mut g = GraphBuilder::new(20);
+    let (x, bytes) = (g.input("x", &[1, 1_200_000]), g.typed_input("bytes", DType::Int8, &[4]));
+    let (y, words) = (g.op("Relu", [&x]), g.node("Cast", [&bytes]).attr("to", 5).finish());
+    g.output("y", &y);
+    g.output("words", &words);
+    g.output("same", &bytes);
+    let (folder, bytes) = (Folder::new(), Tensor::from_integers(DType::Int8, &[4], [-128, -1, 0, 127]));
+    add_model(&folder, "m", &g, &[("x", ramp(&[1, 1_200_000], -1.0, 1.0)), ("bytes", bytes)]);
+    for file in ["npu.pte", "npu.onnx"] {
+        folder.hexlift(&format!("compile m.onnx --soc SM8650 --no-verify -o {file}")).ok();
+        assert_runs(&folder, &[(file, "m", "")], 3);
+    }
+}

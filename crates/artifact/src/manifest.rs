@@ -106,10 +106,9 @@ impl Port {
         TensorType::new(self.dtype, self.shape.clone())
     }
 
-    /// The shape in the binary, which has only ranks 1 to 5.
+    /// The shape in the binary.
     pub fn shape_in_binary(&self) -> Vec<usize> {
-        let (merged, kept) = self.shape.split_at(self.shape.len().saturating_sub(4).max(1).min(self.shape.len()));
-        [&[merged.iter().product()], kept].concat()
+        hexlift_tensor::port_shape(&self.shape)
     }
 }
 

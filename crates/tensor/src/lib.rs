@@ -22,5 +22,5 @@ pub use dtype::{DType, FP16_MAX, FP16_SMALLEST_NORMAL};
 pub use encoding::Encoding;
 pub use floats::Floats;
 pub use map::map_file;
-pub use shape::{TensorType, for_each_index, row_major_strides};
+pub use shape::{TensorType, folded_row, for_each_index, port_shape, row_major_strides};
 pub use view::{Tensor, ViewKey};

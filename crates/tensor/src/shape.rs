@@ -63,3 +63,19 @@ pub fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
         }
     }
 }
+
+/// Two axes for a long one, if its size has a factor that makes that pay.
+pub fn folded_row(size: usize) -> Option<[usize; 2]> {
+    (16..=4096).rev().find(|&width| size.is_multiple_of(width)).map(|width| [size / width, width])
+}
+
+/// The shape in which an input or output crosses to the NPU, which takes ranks 1 to 5 and reads whole rows.
+pub fn port_shape(shape: &[usize]) -> Vec<usize> {
+    const WIDEST_ROW: usize = 1 << 20;
+    let mut shape = shape.to_vec();
+    if let Some(row) = shape.last().filter(|&&size| size > WIDEST_ROW).and_then(|&size| folded_row(size)) {
+        shape.splice(shape.len() - 1.., row);
+    }
+    let (merged, kept) = shape.split_at(shape.len().saturating_sub(4).max(1).min(shape.len()));
+    [&[merged.iter().product()], kept].concat()
+}

@@ -4,6 +4,7 @@ use hexlift_tensor::{DType, Tensor, TensorType};
 
 use crate::{
     ops::{Binary, FP16_MAX, Op, Reduction},
+    plan::Role,
     refusal::{Refusal, Result},
 };
 
@@ -70,8 +71,11 @@ pub(super) fn check_wrapping(op: &Op, inputs: &[&TensorType], output: &TensorTyp
 }
 
 /// Refuses an element type that cannot be an input or output of the graph.
-pub(super) fn check_port(ty: &TensorType) -> Result<()> {
+pub(super) fn check_port(ty: &TensorType, role: Role) -> Result<()> {
     match ty.dtype {
+        DType::Uint16 if role == Role::Input => {
+            Err(Refusal::unsupported("the NPU cannot take uint16", "Export it as int32."))
+        }
         _ if ty.elements() == 0 => {
             Err(Refusal::unsupported("the NPU has no empty tensors", "Remove it from the model."))
         }

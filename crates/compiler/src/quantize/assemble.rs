@@ -77,7 +77,7 @@ impl Quantizer {
         let mut kernel = kernels::kernel(g, held, value, bits, chip);
         let layer = match kernel.operands[0] {
             Operand::Live(input) if op.has_weights() => {
-                self.layer(value, input, choice.weights.get(&value).copied(), chip)?
+                self.layer(value, (input, kernel.result.unwrap_or(input)), choice.weights.get(&value).copied(), chip)?
             }
             _ => None,
         };

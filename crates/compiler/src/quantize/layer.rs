@@ -26,7 +26,13 @@ pub(super) struct Layer {
 
 impl Quantizer {
     /// `None` if its weights are not constant, which lowering refuses.
-    pub(super) fn layer(&self, layer: Value, input: Fixed, bits: Option<u8>, chip: Chip) -> Result<Option<Layer>> {
+    pub(super) fn layer(
+        &self,
+        layer: Value,
+        (input, output): (Fixed, Fixed),
+        bits: Option<u8>,
+        chip: Chip,
+    ) -> Result<Option<Layer>> {
         let g = &self.program.graph;
         let (op, &[_, weights, bias]) = (g.op(layer), g.operands(layer)) else { return Ok(None) };
         let (Some(floats), Some(bias), grid) = (g.tensor(weights), rounded(g, bias), g.grid(weights)) else {
@@ -35,13 +41,20 @@ impl Quantizer {
         let (mut bias, most_bits) = (bias.to_f32(), chip.most_weight_bits.min(input.bits));
         // These have no scale for each channel, and no kernel for 4 bits.
         let is_plain = matches!(op, Some(Op::ConvTranspose(conv)) if conv.groups > 1);
-        let usable = |stored: &Stored| !is_plain || (stored.scales.len() == 1 && stored.bits >= 8);
+        let usable = |stored: &Stored| {
+            let is_scalable =
+                stored.scales.iter().all(|&scale| scale >= least_rescalable(stored.bits, input, output) / 2.0);
+            is_scalable && (!is_plain || (stored.scales.len() == 1 && stored.bits >= 8))
+        };
 
         let exact = grid.and_then(|grid| Stored::on_grid(floats, grid, most_bits)).filter(usable);
         let saved = self
             .chosen_weights
             .get(&layer)
-            .filter(|saved| bits.is_none_or(|bits| bits == saved.bits) && saved.bits <= most_bits);
+            .filter(|saved| bits.is_none_or(|bits| bits == saved.bits) && saved.bits <= most_bits)
+            .filter(|saved| {
+                saved.scales.iter().all(|&scale| scale >= least_rescalable(saved.bits, input, output) / 2.0)
+            });
         let (stored, numbers, was_regridded) = match (exact, saved) {
             (Some(stored), _) => (stored, None, false),
             (None, Some(saved)) if grid.is_none() => {
@@ -52,7 +65,8 @@ impl Quantizer {
                 let bits = if grid.is_some() { 8 } else { bits.unwrap_or(self.default_bits.map_or(8, |it| it.0)) };
                 let bits = bits.clamp(if is_plain { 8 } else { 4 }, most_bits);
                 let mut scales = channel_scales(&floats, bits);
-                scales.iter_mut().zip(&bias).for_each(|(scale, bias)| *scale = scale.max(least_scale(*bias, input)));
+                let least = |bias: &f32| least_scale(*bias, input).max(least_rescalable(bits, input, output));
+                scales.iter_mut().zip(&bias).for_each(|(scale, bias)| *scale = scale.max(least(bias)));
                 if is_plain {
                     scales = vec![scales.into_iter().fold(0.0, f32::max)];
                 }
@@ -78,4 +92,11 @@ impl Quantizer {
 /// The scale of the weights at which a bias takes up a quarter of its 32 bits, which leaves room for the sum.
 fn least_scale(bias: f32, input: Fixed) -> f32 {
     bias.abs() / input.scale() / (1 << 29) as f32
+}
+
+/// In 16 bits a channel comes out as noise if its sums have to be scaled by less than 2⁻²⁴, as a dead one's are. This
+/// scale of the weights is twice what that takes, and far too fine to matter to the result.
+fn least_rescalable(weight_bits: u8, input: Fixed, output: Fixed) -> f32 {
+    let exponent = if weight_bits > 8 { -31.0_f32 } else { -23.0 };
+    if input.bits > 8 { exponent.exp2() * output.scale() / input.scale() } else { 0.0 }
 }

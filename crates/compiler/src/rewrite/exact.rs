@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Rule;
 use crate::{
     graph::{Graph, Value},
-    ops::{FP16_MAX, Op, Reduction, Softmax, Unary},
+    ops::{Op, Reduction, Softmax, Unary},
     refusal::Result,
 };
 
@@ -92,14 +92,16 @@ fn exact_gelu(g: &mut Graph, value: Value) -> Option<Value> {
 
 fn exact_softmax(g: &mut Graph, value: Value) -> Option<Value> {
     let (&Op::Softmax(Softmax { axis, log: false }), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    // The sum of a longer row could overflow.
-    if g.ty(x).shape[axis] as f64 > FP16_MAX {
-        return None;
-    }
-    let mut spelled = || {
-        let powers = g.less_largest(x, &[axis]).and_then(|(shifted, _)| g.unary(Unary::Exp, shifted))?;
-        let (sum, one) = (g.reduce(Reduction::Sum, powers, &[axis])?, g.scalar(x, 1.0));
-        g.div(one, sum).and_then(|share| g.mul(powers, share))
-    };
-    spelled().ok()
+    spelled_softmax(g, x, axis).ok()
+}
+
+pub(super) fn spelled_softmax(g: &mut Graph, x: Value, axis: usize) -> Result<Value> {
+    /// The terms of a long row are scaled so that their sum stays below this.
+    const LARGEST_SUM: usize = 1 << 13;
+    let shrink = g.ty(x).shape[axis].div_ceil(LARGEST_SUM).next_power_of_two() as f64;
+    let powers = g.less_largest(x, &[axis]).and_then(|(shifted, _)| g.unary(Unary::Exp, shifted))?;
+    let sum = g.scale(powers, shrink.recip()).and_then(|terms| g.reduce(Reduction::Sum, terms, &[axis]))?;
+    let one = g.scalar(x, 1.0);
+    let shares = g.div(one, sum).and_then(|share| g.mul(powers, share))?;
+    g.scale(shares, shrink.recip())
 }

@@ -9,13 +9,14 @@ use super::Rule;
 use crate::{
     graph::{Graph, Value},
     lower::MAX_RANK,
-    ops::{Binary, Cast, Concat, FP16_MAX, MatMul, Op, Select, Unary},
+    ops::{Binary, Cast, Concat, Conv, FP16_MAX, MatMul, Op, Reduction, Select, Unary, Window, WindowAxis},
 };
 
 pub(super) const RULES: &[Rule] = &[
     ("guard-domain", guard_domain),
     ("guard-angle", guard_angle),
     ("guard-fused-activation", guard_fused_activation),
+    ("guard-length", guard_length),
     ("guard-division", guard_division),
     ("guard-power", guard_power),
     ("guard-truncation", guard_truncation),
@@ -25,6 +26,7 @@ pub(super) const RULES: &[Rule] = &[
 /// These look at reshapes, so they come after the last rule that makes one.
 pub(super) const FINAL_RULES: &[Rule] = &[
     ("guard-reshaped-sum", guard_reshaped_sum),
+    ("guard-reshaped-linear", guard_reshaped_linear),
     ("guard-batch-product", guard_batch_product),
     ("guard-choice", guard_choice),
 ];
@@ -70,12 +72,41 @@ fn guard_angle(g: &mut Graph, value: Value) -> Option<Value> {
     g.unary(function, rest.ok()?).ok()
 }
 
-/// Straight after a product it takes Tanh from a coarse table, and is up to 3.5% low. A clip that changes nothing parts them.
+/// After a layer, or a sum or scaling that it can make one of, it takes Tanh from a coarse table and is up to 3.5% low.
+/// A clip that changes nothing parts them.
 fn guard_fused_activation(g: &mut Graph, value: Value) -> Option<Value> {
     const SATURATED: f32 = 10.0;
     let x = g.as_unary(value, Unary::Tanh).filter(|_| may_be_fp16(g, value))?;
-    g.op(g.selected_from(x)).filter(|op| op.has_weights() || matches!(op, Op::MatMul(_)))?;
+    let source = g.selected_from(x);
+    let multiplies_live = g.as_binary(source, Binary::Mul).is_some_and(|[_, factor]| g.tensor(factor).is_none());
+    g.op(source).filter(|op| !multiplies_live && !matches!(op, Op::Unary(Unary::Clip(..))))?;
     g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|held| g.unary(Unary::Tanh, held)).ok()
+}
+
+/// A square overflows from 256 on and vanishes below 0.0002, where the root of their sum is still far within range. So
+/// the terms are measured against the largest.
+fn guard_length(g: &mut Graph, value: Value) -> Option<Value> {
+    /// Its reciprocal is a normal fp16 number, and so is that of the largest divisor that works.
+    const UNITS: Unary = Unary::clip(1e-4, 16_000.0);
+    let sum = g.as_unary(value, Unary::Sqrt).filter(|_| may_be_fp16(g, value))?;
+    let total = g.selected_from(sum);
+    let (Op::Reduce(reduce), &[squares]) = (g.op(total)?.clone(), g.operands(total)) else { return None };
+    let [x, _] = g.as_binary(squares, Binary::Mul).filter(|[a, b]| a == b)?;
+    let is_same_order = sum == total || (matches!(g.op(sum)?, Op::Reshape(_)) && g.operands(sum) == [total]);
+    if !is_same_order || !matches!(reduce.kind, Reduction::Mean | Reduction::Sum) {
+        return None;
+    }
+    let mut guarded = || {
+        let largest = g.unary(Unary::Abs, x).and_then(|sizes| g.reduce(Reduction::Max, sizes, &reduce.axes))?;
+        let unit = g.unary(UNITS, largest)?;
+        let shares = g.div(x, unit)?;
+        // Unlike their sum, their mean cannot overflow.
+        let mean = g.mul(shares, shares).and_then(|squares| g.reduce(Reduction::Mean, squares, &reduce.axes))?;
+        let count = if reduce.kind == Reduction::Sum { g.ty(x).elements() / g.ty(total).elements() } else { 1 };
+        let root = g.unary(Unary::Sqrt, mean).and_then(|root| g.scale(root, (count as f64).sqrt()))?;
+        g.mul(root, unit).and_then(|length| g.reshape(length, &g.shape(value)))
+    };
+    guarded().ok()
 }
 
 /// It gives zero for any divisor above 16384, whose reciprocal is subnormal. Such a divisor is scaled down first.
@@ -120,11 +151,24 @@ fn guard_power(g: &mut Graph, value: Value) -> Option<Value> {
     guarded().ok()
 }
 
+/// Whether a float is known, within this many steps back, to hold whole numbers. In fixed point they are only nearly
+/// whole, and must be rounded to the nearest.
+fn is_whole(g: &Graph, x: Value, steps: usize) -> bool {
+    let all = |operands: &[Value]| steps > 0 && operands.iter().all(|&it| is_whole(g, it, steps - 1));
+    match (g.op(x), g.operands(x)) {
+        (None, _) => g.uniform(x).is_some_and(|number| number.fract() == 0.0),
+        (Some(Op::Quantize(steps)), _) => steps.0.scale() == 1.0,
+        (Some(Op::Unary(Unary::Ceil | Unary::Floor | Unary::Round)), _) => true,
+        (Some(Op::Unary(Unary::Clip(low, high))), x) => [low, high].iter().all(|it| it.0.floor() == it.0) && all(x),
+        (Some(Op::Binary(Binary::Add | Binary::Mul | Binary::Sub) | Op::Unary(Unary::Abs)), operands) => all(operands),
+        (Some(op), operands) => op.only_selects() && all(&operands[..1]),
+    }
+}
+
 /// It may round a float that is cast to an integer, where ONNX truncates.
 fn guard_truncation(g: &mut Graph, value: Value) -> Option<Value> {
     let (&Op::Cast(Cast(to)), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    let is_whole = matches!(g.op(x), Some(Op::Quantize(steps)) if steps.0.scale() == 1.0);
-    if !g.dtype(x).is_float() || !to.is_integer() || is_whole {
+    if !g.dtype(x).is_float() || !to.is_integer() || is_whole(g, x, 8) {
         return None;
     }
     let (magnitude, sign) = (g.unary(Unary::Abs, x).ok()?, g.unary(Unary::Sign, x).ok()?);
@@ -144,10 +188,13 @@ fn guard_framed_concat(g: &mut Graph, value: Value) -> Option<Value> {
     g.concat(&[first, rest], axis).ok()
 }
 
+fn unreshaped(g: &Graph, value: Value) -> Option<Value> {
+    matches!(g.op(value)?, Op::Reshape(_)).then(|| g.operands(value)[0])
+}
+
 /// A constant that is added between two reshapes can scramble the data, if the first changes the last axis. So it is
 /// added before both.
 fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Value> {
-    let unreshaped = |g: &Graph, value: Value| matches!(g.op(value)?, Op::Reshape(_)).then(|| g.operands(value)[0]);
     let sum = unreshaped(g, value)?;
     let [middle, constant] = g.as_binary(sum, Binary::Add)?;
     let (x, addend) = (unreshaped(g, middle)?, g.tensor(constant)?.broadcast(&g.shape(sum)));
@@ -158,6 +205,22 @@ fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Value> {
     let (x, addend) = (g.reshape(x, &shape).ok()?, g.constant(addend.reshape(&shape).without_repeats()));
     let sum = g.add(x, addend).ok()?;
     g.reshape(sum, &g.shape(value)).ok()
+}
+
+/// The compiler drops the reshapes around a fully connected layer if they restore the leading axes, even where the
+/// first changes the last axis. It leaves a convolution alone.
+fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Value> {
+    let linear = unreshaped(g, value)?;
+    let (Op::Linear(_), &[rows, weights, bias]) = (g.op(linear)?, g.operands(linear)) else { return None };
+    let ([depth, width], before, after) = (g.dims(weights).ok()?, g.shape(unreshaped(g, rows)?), g.shape(value));
+    let (&last, leading) = before.split_last()?;
+    if last == depth || leading != after.split_last()?.1 {
+        return None;
+    }
+    let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth]).ok()?;
+    let kernel = g.reshape(weights, &[1, 1, depth, width]).ok()?;
+    let conv = Conv { window: Window(vec![WindowAxis::POINT; 2]), groups: 1 };
+    g.apply(conv, &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
 }
 
 /// A product of rank 4 can lose all but the first of a batch that only one operand has. So the other is repeated.

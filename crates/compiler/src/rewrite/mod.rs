@@ -15,7 +15,9 @@ mod integer;
 mod layout;
 mod mask;
 mod rank;
+mod residual;
 mod stride;
+mod wide;
 mod window;
 
 use std::collections::BTreeMap;
@@ -47,7 +49,10 @@ pub fn rewrite_names() -> Vec<&'static str> {
         integer::RULES,
         layout::RULES,
         rank::RULES,
+        residual::RULES,
         stride::RULES,
+        wide::RULES,
+        wide::FINAL_RULES,
         window::RULES,
     ];
     let mut names: Vec<_> = sets.into_iter().flatten().map(|&(name, _)| name).chain(mask::NAMES).collect();
@@ -60,13 +65,17 @@ pub(crate) fn optimize(graph: Graph, exact: &[ExactForm], tally: &mut Tally) -> 
     let graph = settle(graph, &[algebra::RULES, fuse::RULES], tally);
     let graph = mask::make_safe(&graph, tally);
     let graph = settle(graph, &[algebra::RULES, layout::RULES, fold::RULES], tally);
-    let graph = settle(graph, &[dilation::RULES, stride::RULES, window::RULES, integer::RULES, expand::RULES], tally);
+    let graph = settle(
+        graph,
+        &[dilation::RULES, stride::RULES, window::RULES, integer::RULES, expand::RULES, wide::RULES],
+        tally,
+    );
     let graph = settle(sweep(&graph, integer::GUARDS, tally), &[expand::RULES], tally);
     let graph = sweep(&graph, &Vec::from_iter(exact.iter().map(|form| form.rule())), tally);
-    let graph = sweep(&graph, guard::RULES, tally);
+    let graph = sweep(&graph, &[guard::RULES, residual::RULES].concat(), tally);
     let graph = settle(graph, &[layout::RULES], tally);
     let graph = settle(graph, &[rank::RULES, layout::RESHAPE_RULES], tally);
-    sweep(&graph, guard::FINAL_RULES, tally)
+    sweep(&sweep(&graph, guard::FINAL_RULES, tally), wide::FINAL_RULES, tally)
 }
 
 /// Applies the first rule that fits to each value.

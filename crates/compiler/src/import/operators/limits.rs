@@ -4,6 +4,7 @@
 const LIMITS: &[(&str, &str)] = &[
     ("Add Sub", "Not in uint32 or uint64, which would wrap around elsewhere"),
     ("Attention", "Its fourth output cannot hold a mask's minus infinity"),
+    ("AveragePool", "Not with dilation, `count_include_pad` and a window that `ceil_mode` adds, all at once"),
     ("BatchNormalization Dropout", "Not in training mode"),
     ("BitShift", "Constant amounts; not to the left in uint32 or uint64"),
     ("BlackmanWindow HammingWindow HannWindow MelWeightMatrix Range ConstantOfShape", "Constant inputs"),

@@ -11,7 +11,7 @@ use crate::{
     graph::{Graph, Value},
     import::node::{Node, required, size},
     ops::{Binary, Pool, Pooling, Reduction, Unary, Window, WindowAxis},
-    refusal::{Result, ensure},
+    refusal::{Refusal, Result, ensure},
 };
 
 pub(super) const OPERATORS: Family = &[
@@ -115,6 +115,11 @@ fn average_pool(g: &mut Graph, node: &Node) -> Result<Value> {
     let (x, counts_padding) = (node.input(0)?, node.flag("count_include_pad", false)?);
     let size = image_size(g, x)?;
     let (declared, window) = windows(node, &size)?;
+    let overhangs = |(declared, axis): (&WindowAxis, &WindowAxis)| axis.dilation > 1 && axis.after > declared.after;
+    if counts_padding && declared.0.iter().zip(&window.0).any(overhangs) {
+        let reason = "its last dilated window overhangs the padding, and ONNX and ONNX Runtime count that differently";
+        return Err(Refusal::unsupported(reason, "Export it with ceil_mode=0 or count_include_pad=0."));
+    }
     g.with_axis_last(x, 1, |g, image| {
         let mean = g.apply(Pool { kind: Pooling::Mean, window }, &[image])?;
         let places = g.shape(mean)[1..=size.len()].to_vec();

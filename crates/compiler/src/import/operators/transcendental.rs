@@ -31,8 +31,13 @@ fn asin(g: &mut Graph, x: Value) -> Result<Value> {
     g.unary(Unary::Atan, tangent).and_then(|half| g.scale(half, 2.0))
 }
 
+/// Near a pole the cosine has to be small and exact, so it is the sine of what is left of a right angle.
 fn tan(g: &mut Graph, x: Value) -> Result<Value> {
-    let (sine, cosine) = (g.unary(Unary::Sin, x)?, g.unary(Unary::Cos, x)?);
+    /// As much of π/2 as fp16 holds.
+    const RIGHT_ANGLE: f64 = 1.570_312_5;
+    let beyond = g.unary(Unary::Abs, x).and_then(|size| g.plus(size, -RIGHT_ANGLE))?;
+    let rest = g.line(beyond, -1.0, std::f64::consts::FRAC_PI_2 - RIGHT_ANGLE)?;
+    let (sine, cosine) = (g.unary(Unary::Sin, x)?, g.unary(Unary::Sin, rest)?);
     g.div(sine, cosine)
 }
 

@@ -1,0 +1,155 @@
+//! Splits what is too long along one axis for the NPU, which keeps a whole row in its on-chip memory.
+//!
+//! Each comment says what Qualcomm's emulator was seen to do, with QAIRT 2.51.
+
+use hexlift_tensor::{DType, folded_row};
+
+use super::{Rule, exact::spelled_softmax, rank::PREFERRED_RANK};
+use crate::{
+    graph::{Graph, Value},
+    ops::{ArgExtreme, Binary, Conv, GroupNorm, Linear, Norm, Op, Pool, Real, Reduction, Softmax, Unary, WindowAxis},
+    refusal::Result,
+};
+
+pub(super) const RULES: &[Rule] = &[
+    ("split-long-window", split_long_window),
+    ("split-wide-linear", split_wide_linear),
+    ("spell-out-wide-norm", spell_out_wide_norm),
+    ("spell-out-wide-position", spell_out_wide_position),
+];
+
+/// The rules that move reshapes would undo this.
+pub(super) const FINAL_RULES: &[Rule] = &[("fold-wide-row", fold_wide_row)];
+
+/// Some of its kernels count positions in 16 bits.
+const LONGEST: usize = 1 << 15;
+/// Its on-chip memory holds a few rows of this many elements, even on the chips that have only 2 MB.
+const WIDEST_ROW: usize = 1 << 17;
+
+/// The starts and lengths of the fewest equal pieces of at most this length.
+fn pieces(total: usize, most: usize) -> impl Iterator<Item = (usize, usize)> {
+    let length = total.div_ceil(total.div_ceil(most));
+    (0..total).step_by(length).map(move |start| (start, length.min(total - start)))
+}
+
+/// A strided convolution is wrong beyond 65536 positions, and any takes minutes to compile well before that.
+fn split_long_window(g: &mut Graph, value: Value) -> Option<Value> {
+    const PIECE: usize = 4096;
+    let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
+    let (Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. })) = &op else { return None };
+    let (axis, &sliding) = (1..).zip(&window.0).find(|&(axis, _)| g.ty(operands[0]).shape[axis] > LONGEST)?;
+    let (size, places) = (g.ty(operands[0]).shape[axis], g.ty(value).shape[axis]);
+    let piece = |(first, count): (usize, usize)| {
+        // In the padded axis.
+        let (from, to) = (first * sliding.stride, (first + count - 1) * sliding.stride + sliding.reach());
+        let (start, end) = (from.saturating_sub(sliding.before), to.checked_sub(sliding.before)?.min(size));
+        let (before, after) = (sliding.before.saturating_sub(from), to.saturating_sub(sliding.before + size));
+        let (mut op, length) = (op.clone(), end.checked_sub(start).filter(|&length| length <= LONGEST)?);
+        if let Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. }) = &mut op {
+            window.0[axis - 1] = WindowAxis { before, after, ..sliding };
+        }
+        let part = g.narrow(operands[0], axis, start, length).ok()?;
+        g.apply(op, &[&[part], &operands[1..]].concat()).ok()
+    };
+    let most = PIECE.min((LONGEST.checked_sub(sliding.reach())? / sliding.stride) + 1);
+    let parts = pieces(places, most).map(piece).collect::<Option<Vec<_>>>()?;
+    g.concat(&parts, axis).ok()
+}
+
+/// With more features than this on either side it runs out of on-chip memory, or takes minutes to compile.
+fn split_wide_linear(g: &mut Graph, value: Value) -> Option<Value> {
+    const MOST_FEATURES: usize = 60_000;
+    let (Op::Linear(_), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else { return None };
+    let ([inputs, outputs], last) = (g.dims(weights).ok()?, g.rank(x) - 1);
+    let mut split = || {
+        let mut parts = Vec::new();
+        if outputs > MOST_FEATURES {
+            for (start, len) in pieces(outputs, LONGEST) {
+                let operands = [x, g.narrow(weights, 1, start, len)?, g.narrow(bias, 0, start, len)?];
+                parts.push(g.apply(Linear, &operands)?);
+            }
+            return g.concat(&parts, last);
+        }
+        let zeros = g.filled(g.dtype(bias), &[outputs], 0.0)?;
+        for (start, len) in pieces(inputs, LONGEST) {
+            let (part, rows) = (g.narrow(x, last, start, len)?, g.narrow(weights, 0, start, len)?);
+            parts.push(g.apply(Linear, &[part, rows, if start == 0 { bias } else { zeros }])?);
+        }
+        g.combine(Binary::Add, &parts)
+    };
+    (inputs.max(outputs) > MOST_FEATURES).then(|| split().ok())?
+}
+
+/// These need all that they normalize at once. Reductions and elementwise operators can be tiled.
+fn spell_out_wide_norm(g: &mut Graph, value: Value) -> Option<Value> {
+    let (op, operands, shape) = (g.op(value)?.clone(), g.operands(value).to_vec(), g.shape(value));
+    let standard = match op {
+        Op::Softmax(Softmax { axis, log: false }) if shape[axis] > WIDEST_ROW => {
+            return spelled_softmax(g, operands[0], axis).ok();
+        }
+        Op::Normalize(it) if shape[it.axis] > WIDEST_ROW => {
+            standardized(g, operands[0], &[it.axis], it.norm, it.epsilon)
+        }
+        Op::GroupNorm(GroupNorm { groups, epsilon })
+            if shape[1..shape.len() - 1].iter().any(|&size| size > LONGEST) =>
+        {
+            let (channels, pixels) = (shape[shape.len() - 1], shape[1..shape.len() - 1].iter().product());
+            let (grouped, axes): (&[usize], &[usize]) = match channels / groups {
+                1 => (&[shape[0], pixels, channels], &[1]),
+                width => (&[shape[0], pixels, groups, width], &[1, 3]),
+            };
+            let standard = g.reshape(operands[0], grouped).and_then(|x| standardized(g, x, axes, Norm::Layer, epsilon));
+            standard.and_then(|standard| g.reshape(standard, &shape))
+        }
+        _ => return None,
+    };
+    standard.and_then(|standard| g.mul(standard, operands[1])).and_then(|scaled| g.add(scaled, operands[2])).ok()
+}
+
+/// Both roots have the form that is guarded against overflow.
+fn standardized(g: &mut Graph, mut x: Value, axes: &[usize], norm: Norm, epsilon: Real) -> Result<Value> {
+    let root = |g: &mut Graph, kind: Reduction, x: Value, axes: &[usize]| {
+        g.mul(x, x).and_then(|squares| g.reduce(kind, squares, axes)).and_then(|it| g.unary(Unary::Sqrt, it))
+    };
+    if norm == Norm::Layer {
+        x = g.reduce(Reduction::Mean, x, axes).and_then(|mean| g.sub(x, mean))?;
+    }
+    let deviation = root(g, Reduction::Mean, x, axes)?;
+    let least = g.filled(g.dtype(x), &g.shape(deviation), f64::from(epsilon.0).sqrt())?;
+    let divisor = g.concat(&[deviation, least], axes[0]).and_then(|both| root(g, Reduction::Sum, both, &axes[..1]))?;
+    g.div(x, divisor)
+}
+
+/// In a longer row it does not give the first of several equal elements.
+fn spell_out_wide_position(g: &mut Graph, value: Value) -> Option<Value> {
+    /// Its reductions of integers go through float32.
+    const EXACT: usize = 1 << 24;
+    let (&Op::ArgExtreme(ArgExtreme { largest, axis }), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
+    let size = Some(g.ty(x).shape[axis]).filter(|size| (LONGEST + 1..=EXACT).contains(size))?;
+    let mut spelled = || {
+        let extreme = g.reduce(if largest { Reduction::Max } else { Reduction::Min }, x, &[axis])?;
+        let is_it = g.binary(if largest { Binary::GreaterOrEqual } else { Binary::LessOrEqual }, x, extreme)?;
+        let positions = g.counting(DType::Int64, size, axis, g.rank(x))?;
+        g.keep_where(is_it, positions, (size - 1) as f64).and_then(|found| g.reduce(Reduction::Min, found, &[axis]))
+    };
+    spelled().ok()
+}
+
+/// A last axis becomes two, in an operator that does not mind.
+fn fold_wide_row(g: &mut Graph, value: Value) -> Option<Value> {
+    let mut op = g.op(value).filter(|op| op.is_elementwise() || matches!(op, Op::Reduce(_)))?.clone();
+    let (operands, last) = (g.operands(value).to_vec(), g.rank(value).checked_sub(1)?);
+    let row = folded_row(operands.iter().map(|&it| g.ty(it).shape[last]).max().filter(|&size| size > WIDEST_ROW)?)?;
+    // To make room, a leading axis of size 1 goes.
+    let dropped = usize::from(last + 1 >= PREFERRED_RANK && operands.iter().all(|&it| g.ty(it).shape[0] == 1));
+    if let Op::Reduce(reduce) = &mut op {
+        reduce.axes.extend(reduce.axes.contains(&last).then_some(last + 1));
+        reduce.axes = reduce.axes.iter().filter_map(|axis| axis.checked_sub(dropped)).collect();
+    }
+    let fold = |&operand: &Value| {
+        let shape = g.shape(operand);
+        g.reshape(operand, &[&shape[dropped..last], if shape[last] > 1 { &row } else { &[1, 1] }].concat()).ok()
+    };
+    let folded = operands.iter().map(fold).collect::<Option<Vec<_>>>().filter(|_| last - dropped < PREFERRED_RANK)?;
+    g.apply(op, &folded).and_then(|result| g.reshape(result, &g.shape(value))).ok()
+}
