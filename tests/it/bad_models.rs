@@ -57,7 +57,7 @@ fn malformed_graphs_are_explained() {
         nested.node("If", ["x"]).attr("then_branch", inner).finish();
     }
 
-    let mut ancient = GraphBuilder::new(9);
+    let mut ancient = GraphBuilder::new(6);
     ancient.graph = classifier().graph;
     assert_snapshot!([cycle, dangling, nested, ancient].map(|model| failure_of(model.to_bytes())).join("\n"));
 }
@@ -118,10 +118,10 @@ fn one_refusal_lists_every_node_at_fault() {
         g.node("Relu", [&x]).attr("slope", 0.5).finish(),
         g.op("Reshape", [&x, &shape]),
         g.op("Add", [&x, &pair]),
-        g.op("Mod", [&counts, &counts]),
+        g.op("IsNaN", [&x]),
         g.op("Mul", [&x, &huge]),
         // Only Qualcomm's validation refuses this one.
-        g.op("MatMul", [&counts, &counts]),
+        g.op("PRelu", [&counts, &counts]),
     ];
     results.iter().enumerate().for_each(|(index, value)| g.output(&format!("y{index}"), value));
     assert_snapshot!(failure_of(g.to_bytes()));

@@ -109,10 +109,11 @@ fn each_chip_with_fp16_gets_its_architecture_and_its_whole_vtcm() {
 #[test]
 fn a_failure_in_finalize_names_its_node() {
     let mut g = GraphBuilder::new(20);
-    let (small, wide) = (g.input("small", &[1, 8]), g.input("wide", &[1, 3_000_000]));
-    let (fine, too_wide) = (g.op("Softmax", [&small]), g.op("Softmax", [&wide]));
+    // A prime length cannot be folded.
+    let (small, wide) = (g.input("small", &[1, 8]), g.input("wide", &[1, 3_000_017]));
+    let (fine, too_wide) = (g.op("Tanh", [&small]), g.op("Tanh", [&wide]));
     g.output("fine", &fine);
     g.output("too_wide", &too_wide);
     let outcome = Folder::with_model(&g).hexlift("compile model.onnx --soc SM8650 --no-verify --json");
-    assert_eq!(outcome.fails(1, "op-exceeds-tcm")["node"], "Softmax_1");
+    assert_eq!(outcome.fails(1, "op-exceeds-tcm")["node"], "Tanh_1");
 }

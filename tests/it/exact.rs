@@ -44,7 +44,7 @@ fn each_exact_form_is_closer() {
 fn a_failed_verification_takes_only_the_form_that_cures_it() {
     let folder = Folder::with_model(&model(true));
     let compile =
-        |flags: &str| folder.hexlift(&format!("compile model.onnx --soc SM8650 --tolerance 1 --json {flags}"));
+        |flags: &str| folder.hexlift(&format!("compile model.onnx --soc SM8650 --tolerance 0.5 --json {flags}"));
     compile("--exact none").fails(1, "verification-failed");
     let cured = compile("").ok();
     assert_eq!(

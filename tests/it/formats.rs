@@ -67,7 +67,7 @@ fn shared_weights_are_stored_once_and_verified_on_a_twin() {
 fn a_refusal_names_its_model_and_nothing_is_written() {
     let mut g = GraphBuilder::new(20);
     let x = g.input("x", &[4]);
-    let y = g.op("NonZero", [&x]);
+    let y = g.op("Unique", [&x]);
     g.output("y", &y);
     let folder = Folder::with_model(&product(0.5));
     folder.write("bad.onnx", g.to_bytes());

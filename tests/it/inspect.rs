@@ -74,7 +74,7 @@ fn the_sdks_own_libraries_are_identified() {
 fn an_onnx_model_shows_its_open_dimensions_and_what_would_be_refused() {
     let mut g = GraphBuilder::new(20);
     let x = g.typed_input("x", DType::Float32, &["batch", "4"]);
-    let (found, odd) = (g.op("NonZero", [&x]), g.node("Relu", [&x]).attr("slope", 2).finish());
+    let (found, odd) = (g.op("Unique", [&x]), g.node("Relu", [&x]).attr("slope", 2).finish());
     g.output("found", &found);
     g.output("odd", &odd);
     let folder = Folder::with_model(&g);

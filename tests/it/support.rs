@@ -155,7 +155,13 @@ pub fn assert_quantizes(model: &GraphBuilder, soc: &str, precision: Precision, s
     let checks = compiled.verification.unwrap().outputs;
     assert_eq!(checks.len(), model.graph.outputs.len());
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).map(|it| (&it.name, it.error)).collect();
-    assert!(failed.is_empty(), "{soc}, {precision}: {failed:?}");
+    if !failed.is_empty() {
+        folder.write_npz("x.npz", &Vec::from_iter(sample.iter().map(|(name, it)| (name.as_str(), it.clone()))));
+        let plan = folder.hexlift(&format!(
+            "compile model.onnx --soc {soc} --precision {precision} --calibration x.npz --no-verify -v"
+        ));
+        panic!("{soc}, {precision}: {failed:?}\n{plan}");
+    }
 }
 
 /// Waits for something that must come to pass. The limit only keeps a broken test from hanging.

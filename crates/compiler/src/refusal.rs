@@ -56,4 +56,5 @@ macro_rules! ensure {
 pub(crate) use ensure;
 
 /// Advice for a step that the NPU cannot take in any form.
-pub(crate) const MOVE_OUT: &str = "Express this step with other operators, or move it out of the model into the app.";
+pub(crate) const MOVE_OUT: &str =
+    "Express this step with other operators, move it into the app, or leave it to the CPU with --allow-cpu.";

@@ -60,7 +60,9 @@ pub(super) fn kernel(g: &Graph, held: &HashMap<Value, Fixed>, value: Value, bits
             }
             (Op::Normalize(_) | Op::GroupNorm(_), _) if index == 2 => return norm_bias(g, source),
             (Op::Binary(Binary::Max | Binary::Min) | Op::Select(_), Some(result)) => result,
-            (Op::Concat(concat), Some(result)) if concat.axis + 1 == g.rank(value) && g.uniform(source).is_some() => {
+            (Op::Concat(concat), Some(result))
+                if is_batch_or_channels(concat.axis, g.rank(value)) && g.uniform(source).is_some() =>
+            {
                 unlike(range_of(source).within(result.range()), result)
             }
             (Op::Concat(_), Some(result)) if g.tensor(source).is_some() => result,
@@ -89,7 +91,12 @@ pub(super) fn rounded(g: &Graph, value: Value) -> Option<Tensor> {
     g.tensor(value).map(|constant| g.grid(value).map_or_else(|| constant.clone(), |grid| grid.round(constant)))
 }
 
-/// A fill in the encoding of the result is taken for padding, and that of the channels is wrong beside any other.
+fn is_batch_or_channels(axis: usize, rank: usize) -> bool {
+    axis + 1 == rank || axis + 4 <= rank
+}
+
+/// A fill in the encoding of the result is taken for padding. That of the channels is wrong beside any other, and that
+/// of the batch before a slice.
 fn unlike(fill: Range, result: Fixed) -> Fixed {
     let own = Fixed::covering(fill, result.bits);
     // Three divides the number of steps, so the fill stays exact.

@@ -91,7 +91,8 @@ fn guard_length(g: &mut Graph, value: Value) -> Option<Value> {
     let sum = g.as_unary(value, Unary::Sqrt).filter(|_| may_be_fp16(g, value))?;
     let total = g.selected_from(sum);
     let (Op::Reduce(reduce), &[squares]) = (g.op(total)?.clone(), g.operands(total)) else { return None };
-    let [x, _] = g.as_binary(squares, Binary::Mul).filter(|[a, b]| a == b)?;
+    let [x, _] = g.as_binary(unreshaped(g, squares).unwrap_or(squares), Binary::Mul).filter(|[a, b]| a == b)?;
+    let x = g.reshape(x, &g.shape(squares)).ok()?;
     let is_same_order = sum == total || (matches!(g.op(sum)?, Op::Reshape(_)) && g.operands(sum) == [total]);
     if !is_same_order || !matches!(reduce.kind, Reduction::Mean | Reduction::Sum) {
         return None;
@@ -234,6 +235,7 @@ fn guard_batch_product(g: &mut Graph, value: Value) -> Option<Value> {
 
 /// In 16-bit fixed point a choice broadcasts only single numbers, and otherwise fails when it is run.
 fn guard_choice(g: &mut Graph, value: Value) -> Option<Value> {
+    const SMALL_MATRIX: usize = 4096;
     let (Op::Select(_), operands, shape) = (g.op(value)?, g.operands(value).to_vec(), g.shape(value)) else {
         return None;
     };
@@ -245,6 +247,11 @@ fn guard_choice(g: &mut Graph, value: Value) -> Option<Value> {
         1 if index > 0 => Some(it),
         _ => g.broadcast(it, &shape).ok(),
     };
-    let operands = operands.iter().enumerate().map(whole).collect::<Option<Vec<_>>>()?;
-    g.apply(Select, &operands).ok()
+    let mut operands = operands.iter().enumerate().map(whole).collect::<Option<Vec<_>>>()?;
+    // The compiler folds one small matrix of flags and one of numbers into different shapes, but leaves a row alone.
+    let count = g.ty(value).elements();
+    if count <= SMALL_MATRIX && shape.iter().rev().take(2).product::<usize>() == count {
+        operands = operands.into_iter().map(|it| g.reshape(it, &[g.ty(it).elements()]).ok()).collect::<Option<_>>()?;
+    }
+    g.apply(Select, &operands).and_then(|chosen| g.reshape(chosen, &shape)).ok()
 }

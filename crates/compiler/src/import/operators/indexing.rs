@@ -7,7 +7,7 @@ use crate::{
     graph::{Graph, Value},
     import::node::{Node, resolve_axis, size},
     ops::{Binary, Gather},
-    refusal::{Result, ensure},
+    refusal::{Refusal, Result, ensure},
 };
 
 pub(super) const OPERATORS: Family = &[
@@ -115,7 +115,9 @@ fn compress(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn non_zero(g: &mut Graph, node: &Node) -> Result<Value> {
-    let x = node.constant(g, 0)?;
+    let advice = "End the model before it, or leave it to the CPU with --allow-cpu.";
+    let unknown = || Refusal::new("dynamic-shape", "the size of its result depends on the data", advice);
+    let x = g.tensor(node.input(0)?).cloned().ok_or_else(unknown)?;
     ensure!(x.ty().rank() > 0, "hexlift does not know it for a scalar");
     let (mut elements, mut found) = (x.to_f64().into_iter(), Vec::new());
     for_each_index(x.shape(), |index| found.extend_from_slice(if elements.next() == Some(0.0) { &[] } else { index }));

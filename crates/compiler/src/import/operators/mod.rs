@@ -133,7 +133,7 @@ pub(super) fn find(node: &proto::Node) -> Result<Import> {
             }
             name if name.starts_with("Random") => "Export the model in eval mode, or pass the noise in as an input.",
             "NonMaxSuppression" | "Unique" => {
-                "The size of its result depends on the data. End the model before it, and do this step in the app."
+                "The size of its result depends on the data. End the model before it, or leave it to the CPU with --allow-cpu."
             }
             _ => MOVE_OUT,
         };
