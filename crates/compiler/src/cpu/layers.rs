@@ -1,15 +1,18 @@
 //! Kernels for matrix products, convolutions and pools.
 
-use hexlift_tensor::Tensor;
-use ndarray::{ArrayBase, ArrayView2, ArrayViewMut2, Axis, Ix2, RawData, Slice, linalg::general_mat_mul};
+use std::ops::AddAssign;
 
+use hexlift_tensor::Tensor;
+use ndarray::{ArrayBase, ArrayView2, ArrayViewMut2, Axis, Ix2, RawData, Slice, aview_mut1, linalg::general_mat_mul};
+
+use super::winograd;
 use crate::ops::{Conv, ConvTranspose, Pool, Pooling, Window, WindowAxis};
 
-fn matrix(values: &[f32], columns: usize) -> ArrayView2<'_, f32> {
+pub(super) fn matrix(values: &[f32], columns: usize) -> ArrayView2<'_, f32> {
     ArrayView2::from_shape((values.len() / columns, columns), values).expect("the rows are whole")
 }
 
-fn matrix_mut(values: &mut [f32], columns: usize) -> ArrayViewMut2<'_, f32> {
+pub(super) fn matrix_mut(values: &mut [f32], columns: usize) -> ArrayViewMut2<'_, f32> {
     ArrayViewMut2::from_shape((values.len() / columns, columns), values).expect("the rows are whole")
 }
 
@@ -67,6 +70,8 @@ fn pixels(window: &Window, places: &[usize], image: &[usize]) -> Vec<Option<u32>
 pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
     /// The windows of this many places are gathered for one product.
     const PLACES: usize = 512;
+    /// With fewer, moving the numbers about costs more than the multiplications that it saves.
+    const MANY_CHANNELS: usize = 64;
     let (inputs, outputs, taps) =
         (channels(operands[0].shape()), channels(shape), conv.window.kernel().iter().product());
     if conv.groups == 1 && conv.window.0.iter().all(|axis| *axis == WindowAxis::POINT) {
@@ -86,6 +91,24 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32
         return sums;
     }
     let (depth, mut windows) = (inputs / conv.groups, Vec::new());
+    if conv.groups == 1 && inputs.min(outputs) >= MANY_CHANNELS {
+        // A wide dilation puts most taps in the padding.
+        if 3 * table.iter().flatten().count() < 2 * table.len() {
+            for (tap, weights) in weights.chunks(inputs * outputs).enumerate() {
+                let seen = || table.iter().skip(tap).step_by(taps);
+                windows.clear();
+                seen().flatten().for_each(|&at| windows.extend_from_slice(pixel(at)));
+                let terms = matrix(&windows, inputs).dot(&matrix(weights, outputs));
+                let reached = sums.chunks_mut(outputs).zip(seen()).filter(|(_, at)| at.is_some());
+                reached.zip(terms.rows()).for_each(|((sums, _), terms)| aview_mut1(sums).add_assign(&terms));
+            }
+            return sums;
+        }
+        if winograd::takes(&conv.window) {
+            winograd::add_conv(&conv.window, (&image, operands[0].shape()), &weights, (&mut sums, shape));
+            return sums;
+        }
+    }
     for (sums, seen) in sums.chunks_mut(PLACES * outputs).zip(table.chunks(PLACES * taps)) {
         for group in 0..conv.groups {
             windows.clear();

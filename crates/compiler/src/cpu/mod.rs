@@ -7,6 +7,7 @@
 mod elementwise;
 mod layers;
 mod threads;
+mod winograd;
 
 use hexlift_target::{Error, ErrorKind, Result};
 use hexlift_tensor::Tensor;

@@ -5,11 +5,10 @@
 
 use std::f64::consts::TAU;
 
-use super::Rule;
+use super::{Rule, guard_shapes::unreshaped};
 use crate::{
     graph::{Graph, Value},
-    lower::MAX_RANK,
-    ops::{Binary, Cast, Concat, Conv, FP16_MAX, MatMul, Op, Reduction, Select, Unary, Window, WindowAxis},
+    ops::{Binary, Cast, Concat, FP16_MAX, Op, Reduction, Unary},
 };
 
 pub(super) const RULES: &[Rule] = &[
@@ -21,14 +20,6 @@ pub(super) const RULES: &[Rule] = &[
     ("guard-power", guard_power),
     ("guard-truncation", guard_truncation),
     ("guard-framed-concat", guard_framed_concat),
-];
-
-/// These look at reshapes, so they come after the last rule that makes one.
-pub(super) const FINAL_RULES: &[Rule] = &[
-    ("guard-reshaped-sum", guard_reshaped_sum),
-    ("guard-reshaped-linear", guard_reshaped_linear),
-    ("guard-batch-product", guard_batch_product),
-    ("guard-choice", guard_choice),
 ];
 
 /// Below this, `exp` is zero in fp16.
@@ -187,71 +178,4 @@ fn guard_framed_concat(g: &mut Graph, value: Value) -> Option<Value> {
     }
     let rest = g.concat(&[middle, &[last]].concat(), axis).ok()?;
     g.concat(&[first, rest], axis).ok()
-}
-
-fn unreshaped(g: &Graph, value: Value) -> Option<Value> {
-    matches!(g.op(value)?, Op::Reshape(_)).then(|| g.operands(value)[0])
-}
-
-/// A constant that is added between two reshapes can scramble the data, if the first changes the last axis. So it is
-/// added before both.
-fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Value> {
-    let sum = unreshaped(g, value)?;
-    let [middle, constant] = g.as_binary(sum, Binary::Add)?;
-    let (x, addend) = (unreshaped(g, middle)?, g.tensor(constant)?.broadcast(&g.shape(sum)));
-    if g.ty(middle) != g.ty(sum) || g.shape(x).last() == g.shape(middle).last() {
-        return None;
-    }
-    let shape = if g.rank(x) <= MAX_RANK { g.shape(x) } else { vec![g.ty(x).elements()] };
-    let (x, addend) = (g.reshape(x, &shape).ok()?, g.constant(addend.reshape(&shape).without_repeats()));
-    let sum = g.add(x, addend).ok()?;
-    g.reshape(sum, &g.shape(value)).ok()
-}
-
-/// The compiler drops the reshapes around a fully connected layer if they restore the leading axes, even where the
-/// first changes the last axis. It leaves a convolution alone.
-fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Value> {
-    let linear = unreshaped(g, value)?;
-    let (Op::Linear(_), &[rows, weights, bias]) = (g.op(linear)?, g.operands(linear)) else { return None };
-    let ([depth, width], before, after) = (g.dims(weights).ok()?, g.shape(unreshaped(g, rows)?), g.shape(value));
-    let (&last, leading) = before.split_last()?;
-    if last == depth || leading != after.split_last()?.1 {
-        return None;
-    }
-    let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth]).ok()?;
-    let kernel = g.reshape(weights, &[1, 1, depth, width]).ok()?;
-    let conv = Conv { window: Window(vec![WindowAxis::POINT; 2]), groups: 1 };
-    g.apply(conv, &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
-}
-
-/// A product of rank 4 can lose all but the first of a batch that only one operand has. So the other is repeated.
-fn guard_batch_product(g: &mut Graph, value: Value) -> Option<Value> {
-    let (Op::MatMul(_), &[a, b], &[batch, _, _, _]) = (g.op(value)?, g.operands(value), &g.shape(value)[..]) else {
-        return None;
-    };
-    let [a, b] = [a, b].map(|x| g.broadcast(x, &[&[batch], &g.shape(x)[1..]].concat()));
-    g.apply(MatMul, &[a.ok()?, b.ok()?]).ok()
-}
-
-/// In 16-bit fixed point a choice broadcasts only single numbers, and otherwise fails when it is run.
-fn guard_choice(g: &mut Graph, value: Value) -> Option<Value> {
-    const SMALL_MATRIX: usize = 4096;
-    let (Op::Select(_), operands, shape) = (g.op(value)?, g.operands(value).to_vec(), g.shape(value)) else {
-        return None;
-    };
-    let follows_rounding = |it: &Value| matches!(g.op(g.selected_from(*it)), Some(Op::Quantize(_)));
-    if !g.dtype(value).is_float() || (g.fixed_point_bits.is_none() && !operands.iter().any(follows_rounding)) {
-        return None;
-    }
-    let whole = |(index, &it): (usize, &Value)| match g.ty(it).elements() {
-        1 if index > 0 => Some(it),
-        _ => g.broadcast(it, &shape).ok(),
-    };
-    let mut operands = operands.iter().enumerate().map(whole).collect::<Option<Vec<_>>>()?;
-    // The compiler folds one small matrix of flags and one of numbers into different shapes, but leaves a row alone.
-    let count = g.ty(value).elements();
-    if count <= SMALL_MATRIX && shape.iter().rev().take(2).product::<usize>() == count {
-        operands = operands.into_iter().map(|it| g.reshape(it, &[g.ty(it).elements()]).ok()).collect::<Option<_>>()?;
-    }
-    g.apply(Select, &operands).and_then(|chosen| g.reshape(chosen, &shape)).ok()
 }

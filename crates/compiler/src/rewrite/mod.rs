@@ -11,6 +11,7 @@ mod fold;
 mod formula;
 mod fuse;
 mod guard;
+mod guard_shapes;
 mod integer;
 mod layout;
 mod mask;
@@ -44,7 +45,7 @@ pub fn rewrite_names() -> Vec<&'static str> {
         fold::RULES,
         fuse::RULES,
         guard::RULES,
-        guard::FINAL_RULES,
+        guard_shapes::RULES,
         integer::GUARDS,
         integer::RULES,
         layout::RULES,
@@ -75,7 +76,7 @@ pub(crate) fn optimize(graph: Graph, exact: &[ExactForm], tally: &mut Tally) -> 
     let graph = sweep(&graph, &[guard::RULES, residual::RULES].concat(), tally);
     let graph = settle(graph, &[layout::RULES], tally);
     let graph = settle(graph, &[rank::RULES, layout::RESHAPE_RULES], tally);
-    sweep(&sweep(&graph, guard::FINAL_RULES, tally), wide::FINAL_RULES, tally)
+    sweep(&sweep(&graph, guard_shapes::RULES, tally), wide::FINAL_RULES, tally)
 }
 
 /// Applies the first rule that fits to each value.

@@ -1,141 +1,11 @@
-//! Each rewrite has a generator of graphs that it applies to. The rewritten graph must give ONNX Runtime's result for
-//! the original: closely on the CPU, and within fp16's error on the emulator.
+//! For each rewrite, random graphs that it applies to.
 
 use std::f32::consts::SQRT_2;
 
-use hexlift::{DType, NamedTensors, Precision, Tensor};
+use hexlift::{DType, Tensor};
 
-use crate::{
-    models::{Seeded, import, signed},
-    support::{Folder, assert_agrees, assert_quantizes, session},
-};
-
-/// The graphs for each rewrite. They are the outputs of one model, so that the libraries start only once.
-const CASES: usize = 12;
-
-/// Fails unless the graph gives ONNX Runtime's results, as it was imported, after all rewrites, and in the fast kernels.
-#[track_caller]
-pub fn assert_rewrites_keep_result(g: &Seeded, sample: &NamedTensors) {
-    let folder = Folder::with_model(g);
-    let expected = session().run_on_cpu(&folder.path("model.onnx"), std::slice::from_ref(sample)).unwrap().remove(0);
-    let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
-    let (imported, rewritten) = (import(g), import(g).optimize());
-    let stages = [
-        ("imported", imported.evaluate(&inputs)),
-        ("rewritten", rewritten.evaluate(&inputs)),
-        ("simulated", rewritten.simulate(&inputs)),
-    ];
-    for (stage, outputs) in stages {
-        for ((name, expected), actual) in expected.iter().zip(outputs.unwrap()) {
-            assert_eq!(actual.ty(), expected.ty(), "{stage}: {name}");
-            // Erf is spelled out to within 0.0004.
-            let limit = 5e-4 * f64::from(expected.largest_magnitude()).max(1.0);
-            let close = actual.to_f64().into_iter().zip(expected.to_f64()).all(|(a, b)| (a - b).abs() <= limit);
-            assert!(close, "{stage}: {name}\n{:?}\n{:?}", actual.to_f32(), expected.to_f32());
-        }
-    }
-}
-
-fn check(name: &str, generate: fn(&mut Seeded) -> String) {
-    let mut g = Seeded::new(1);
-    for case in 0..CASES {
-        let value = generate(&mut g);
-        g.output(&format!("y{case}"), &value);
-    }
-    let applied = import(&g).optimize().rewrites().get(name.replace('_', "-").as_str()).copied().unwrap_or(0);
-    assert!(applied >= CASES / 3, "it was applied {applied} times");
-    let sample = g.sample();
-    assert_rewrites_keep_result(&g, &sample);
-    assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 20.0);
-    assert_agrees(&g, "SM8650", Some(sample));
-}
-
-macro_rules! properties {
-    ($($name:ident: $generate:expr;)*) => {
-        $(#[test]
-        fn $name() {
-            check(stringify!($name), $generate);
-        })*
-
-        #[test]
-        fn every_rewrite_has_a_property() {
-            // These apply only in fixed point, on request or to huge tensors, and are tested with that.
-            let elsewhere = "drop-quantized-nan-test fold-column-stride guard-choice spell-out-steps exact-gelu exact-sigmoid \
-                exact-softmax fold-wide-row spell-out-wide-norm spell-out-wide-position split-long-window split-wide-linear";
-            let elsewhere = Vec::from_iter(elsewhere.split(' ').map(String::from));
-            let mut tested = [&[$(stringify!($name).replace('_', "-")),*][..], &elsewhere].concat();
-            tested.sort();
-            assert_eq!(hexlift_compiler::rewrite_names(), tested);
-        }
-    };
-}
-
-/// An input whose last axis is long enough to be normalized, and its shape.
-fn rows(g: &mut Seeded) -> (String, Vec<usize>) {
-    let shape = [g.shape(1..=3), vec![g.size(6..=12)]].concat();
-    (g.live(&shape), shape)
-}
-
-/// An input with this many spatial axes, and its number of channels.
-fn image(g: &mut Seeded, axes: usize) -> (String, usize) {
-    let shape = [vec![g.size(1..=2), g.size(2..=6)], (0..axes).map(|_| g.size(5..=9)).collect()].concat();
-    (g.live(&shape), shape[1])
-}
-
-/// A convolution, and its number of output channels.
-fn conv(g: &mut Seeded, x: &str, channels: usize, axes: usize) -> (String, usize) {
-    let (outputs, kernel, stride) = (g.size(2..=6), g.size(1..=3), g.size(1..=2));
-    let weights = g.random(&[vec![outputs, channels], vec![kernel; axes]].concat());
-    let pads: Vec<_> = (0..2 * axes).map(|_| g.size(0..=kernel / 2)).collect();
-    let node = g.node("Conv", [x, &weights]).attr("strides", signed(&vec![stride; axes])).attr("pads", signed(&pads));
-    (node.finish(), outputs)
-}
-
-fn positive(g: &mut Seeded, x: &str) -> String {
-    let magnitude = g.op("Abs", [x]);
-    g.with("Add", &magnitude, 0.5)
-}
-
-/// Integers of this type that reach about this far from zero.
-fn integers(g: &mut Seeded, dtype: DType, shape: &[usize], reach: i64) -> String {
-    let (x, wide) = (g.live_as(DType::Int32, shape), DType::Int32);
-    let factors = Vec::from_iter((0..shape.iter().product()).map(|_| g.size(1..=reach as usize / 2) as i64));
-    let factors = g.constant(Tensor::from_integers(wide, shape, factors));
-    let product = g.op("Mul", [&x, &factors]);
-    g.cast(&product, dtype)
-}
-
-/// Two blocks of a transformer whose running sum leaves fp16's range.
-fn huge_residual(g: &mut Seeded) -> String {
-    let (mut sum, shape) = rows(g);
-    let width = shape[shape.len() - 1];
-    let mut normalized = sum.clone();
-    for _ in 0..2 {
-        let (weights, gain) =
-            (g.random_between(&[width, width], -30_000.0, 30_000.0), g.random_between(&[width], 0.5, 1.5));
-        let term = g.op("MatMul", [&normalized, &weights]);
-        sum = g.either("Add", &sum, &term);
-        normalized = g.op("LayerNormalization", [&sum, &gain]);
-    }
-    normalized
-}
-
-/// Attention scores, masked in one of the ways that exporters write. Short rows are often wholly masked.
-fn masked_scores(g: &mut Seeded, mask: f32) -> String {
-    let (queries, keys) = (g.size(2..=5), g.size(2..=3));
-    let (scores, keep) = (g.live(&[1, 2, queries, keys]), g.live_as(DType::Bool, &[1, 1, queries, keys]));
-    let (zero, masked) = (g.scalar(0.0), g.scalar(mask));
-    let term = match g.size(0..=2) {
-        0 => return g.op("Where", [&keep, &scores, &masked]),
-        1 if mask.is_finite() => {
-            let (flags, one) = (g.cast(&keep, DType::Float32), g.scalar(1.0));
-            let padding = g.op("Sub", [&one, &flags]);
-            g.either("Mul", &padding, &masked)
-        }
-        _ => g.op("Where", [&keep, &zero, &masked]),
-    };
-    g.either("Add", &scores, &term)
-}
+use super::parts::{conv, huge_residual, image, integers, masked_scores, positive, rows};
+use crate::models::signed;
 
 properties! {
     broadcast_late: |g| {
@@ -558,19 +428,4 @@ properties! {
         let (x, axis) = (g.live(&shape), g.size(0..=shape.len() - 2));
         g.node("Softmax", [&x]).attr("axis", axis as i64).finish()
     };
-}
-
-#[test]
-fn the_zero_paddings_that_the_npu_gets_wrong_come_out_right() {
-    let mut g = Seeded::new(0);
-    let shapes: [&[usize]; 3] = [&[8, 8], &[1, 16, 16, 256], &[1, 16, 28, 256]];
-    let pads: [&[i64]; 3] = [&[0, 0, 4, 4], &[0, 12, 12, 0, 0, 0, 0, 0], &[0, 12, 0, 0, 0, 0, 0, 0]];
-    let [trailing, corner, top] = [0, 1, 2].map(|case| {
-        let x = g.live(shapes[case]);
-        g.with_lists("Pad", &x, &[pads[case]])
-    });
-    let sum = g.op("Add", [&corner, &top]);
-    g.output("trailing", &trailing);
-    g.output("sum", &sum);
-    assert_agrees(&g, "SM8650", None);
 }

@@ -1,0 +1,105 @@
+//! Each rewrite has a generator of graphs that it applies to. The rewritten graph must give ONNX Runtime's result for
+//! the original: closely on the CPU, and within fp16's error on the emulator.
+
+use hexlift::{NamedTensors, Precision};
+
+use crate::{
+    models::{Seeded, import, signed},
+    support::{Folder, assert_agrees, assert_quantizes, session},
+};
+
+/// The graphs for each rewrite. They are the outputs of one model, so that the libraries start only once.
+const CASES: usize = 12;
+
+/// Fails unless the graph gives ONNX Runtime's results, as it was imported, after all rewrites, and in the fast kernels.
+#[track_caller]
+pub fn assert_rewrites_keep_result(g: &Seeded, sample: &NamedTensors) {
+    let folder = Folder::with_model(g);
+    let expected = session().run_on_cpu(&folder.path("model.onnx"), std::slice::from_ref(sample)).unwrap().remove(0);
+    let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
+    let (imported, rewritten) = (import(g), import(g).optimize());
+    let stages = [
+        ("imported", imported.evaluate(&inputs)),
+        ("rewritten", rewritten.evaluate(&inputs)),
+        ("simulated", rewritten.simulate(&inputs)),
+    ];
+    for (stage, outputs) in stages {
+        for ((name, expected), actual) in expected.iter().zip(outputs.unwrap()) {
+            assert_eq!(actual.ty(), expected.ty(), "{stage}: {name}");
+            // Erf is spelled out to within 0.0004.
+            let limit = 5e-4 * f64::from(expected.largest_magnitude()).max(1.0);
+            let close = actual.to_f64().into_iter().zip(expected.to_f64()).all(|(a, b)| (a - b).abs() <= limit);
+            assert!(close, "{stage}: {name}\n{:?}\n{:?}", actual.to_f32(), expected.to_f32());
+        }
+    }
+}
+
+fn check(name: &str, generate: fn(&mut Seeded) -> String) {
+    let mut g = Seeded::new(1);
+    for case in 0..CASES {
+        let value = generate(&mut g);
+        g.output(&format!("y{case}"), &value);
+    }
+    let applied = import(&g).optimize().rewrites().get(name.replace('_', "-").as_str()).copied().unwrap_or(0);
+    assert!(applied >= CASES / 3, "it was applied {applied} times");
+    let sample = g.sample();
+    assert_rewrites_keep_result(&g, &sample);
+    assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 20.0);
+    assert_agrees(&g, "SM8650", Some(sample));
+}
+
+macro_rules! properties {
+    ($($name:ident: $generate:expr;)*) => {
+        $(#[test]
+        fn $name() {
+            super::check(stringify!($name), $generate);
+        })*
+
+        #[test]
+        fn every_rewrite_has_a_property() {
+            // These apply only in fixed point, on request or to huge tensors, and are tested with that.
+            let elsewhere = "drop-quantized-nan-test fold-column-stride guard-choice spell-out-steps exact-gelu exact-sigmoid \
+                exact-softmax fold-wide-row spell-out-wide-norm spell-out-wide-position split-long-window split-wide-linear";
+            let elsewhere = Vec::from_iter(elsewhere.split(' ').map(String::from));
+            let mut tested = [&[$(stringify!($name).replace('_', "-")),*][..], &elsewhere].concat();
+            tested.sort();
+            assert_eq!(hexlift_compiler::rewrite_names(), tested);
+        }
+    };
+}
+
+// After the macro, which the generators use.
+mod generators;
+mod parts;
+
+#[test]
+fn the_zero_paddings_that_the_npu_gets_wrong_come_out_right() {
+    let mut g = Seeded::new(0);
+    let shapes: [&[usize]; 3] = [&[8, 8], &[1, 16, 16, 256], &[1, 16, 28, 256]];
+    let pads: [&[i64]; 3] = [&[0, 0, 4, 4], &[0, 12, 12, 0, 0, 0, 0, 0], &[0, 12, 0, 0, 0, 0, 0, 0]];
+    let [trailing, corner, top] = [0, 1, 2].map(|case| {
+        let x = g.live(shapes[case]);
+        g.with_lists("Pad", &x, &[pads[case]])
+    });
+    let sum = g.op("Add", [&corner, &top]);
+    g.output("trailing", &trailing);
+    g.output("sum", &sum);
+    assert_agrees(&g, "SM8650", None);
+}
+
+#[test]
+fn the_kernels_for_wide_convolutions_are_right() {
+    let mut g = Seeded::new(0);
+    for case in 0..CASES {
+        let (dilations, pads) = ([g.size(1..=3), g.size(1..=3)], [0; 4].map(|_| g.size(0..=3)));
+        // The last cases have more taps in the padding than on the image.
+        let (dilations, pads) = if case < 9 { (dilations, pads) } else { ([case - 3; 2], [case - 3; 4]) };
+        let shape = [g.size(1..=2), 64, g.size(7..=9), g.size(7..=9)];
+        let (x, weights, bias) = (g.live(&shape), g.random(&[65, 64, 3, 3]), g.random(&[65]));
+        let conv = g.node("Conv", [&x, &weights, &bias]).attr("dilations", signed(&dilations));
+        let y = conv.attr("pads", signed(&pads)).finish();
+        g.output(&format!("y{case}"), &y);
+    }
+    let sample = g.sample();
+    assert_rewrites_keep_result(&g, &sample);
+}

@@ -1,0 +1,72 @@
+//! Pieces of graphs that several generators use.
+
+use hexlift::{DType, Tensor};
+
+use crate::models::{Seeded, signed};
+
+/// An input whose last axis is long enough to be normalized, and its shape.
+pub fn rows(g: &mut Seeded) -> (String, Vec<usize>) {
+    let shape = [g.shape(1..=3), vec![g.size(6..=12)]].concat();
+    (g.live(&shape), shape)
+}
+
+/// An input with this many spatial axes, and its number of channels.
+pub fn image(g: &mut Seeded, axes: usize) -> (String, usize) {
+    let shape = [vec![g.size(1..=2), g.size(2..=6)], (0..axes).map(|_| g.size(5..=9)).collect()].concat();
+    (g.live(&shape), shape[1])
+}
+
+/// A convolution, and its number of output channels.
+pub fn conv(g: &mut Seeded, x: &str, channels: usize, axes: usize) -> (String, usize) {
+    let (outputs, kernel, stride) = (g.size(2..=6), g.size(1..=3), g.size(1..=2));
+    let weights = g.random(&[vec![outputs, channels], vec![kernel; axes]].concat());
+    let pads: Vec<_> = (0..2 * axes).map(|_| g.size(0..=kernel / 2)).collect();
+    let node = g.node("Conv", [x, &weights]).attr("strides", signed(&vec![stride; axes])).attr("pads", signed(&pads));
+    (node.finish(), outputs)
+}
+
+pub fn positive(g: &mut Seeded, x: &str) -> String {
+    let magnitude = g.op("Abs", [x]);
+    g.with("Add", &magnitude, 0.5)
+}
+
+/// Integers of this type that reach about this far from zero.
+pub fn integers(g: &mut Seeded, dtype: DType, shape: &[usize], reach: i64) -> String {
+    let (x, wide) = (g.live_as(DType::Int32, shape), DType::Int32);
+    let factors = Vec::from_iter((0..shape.iter().product()).map(|_| g.size(1..=reach as usize / 2) as i64));
+    let factors = g.constant(Tensor::from_integers(wide, shape, factors));
+    let product = g.op("Mul", [&x, &factors]);
+    g.cast(&product, dtype)
+}
+
+/// Two blocks of a transformer whose running sum leaves fp16's range.
+pub fn huge_residual(g: &mut Seeded) -> String {
+    let (mut sum, shape) = rows(g);
+    let width = shape[shape.len() - 1];
+    let mut normalized = sum.clone();
+    for _ in 0..2 {
+        let (weights, gain) =
+            (g.random_between(&[width, width], -30_000.0, 30_000.0), g.random_between(&[width], 0.5, 1.5));
+        let term = g.op("MatMul", [&normalized, &weights]);
+        sum = g.either("Add", &sum, &term);
+        normalized = g.op("LayerNormalization", [&sum, &gain]);
+    }
+    normalized
+}
+
+/// Attention scores, masked in one of the ways that exporters write. Short rows are often wholly masked.
+pub fn masked_scores(g: &mut Seeded, mask: f32) -> String {
+    let (queries, keys) = (g.size(2..=5), g.size(2..=3));
+    let (scores, keep) = (g.live(&[1, 2, queries, keys]), g.live_as(DType::Bool, &[1, 1, queries, keys]));
+    let (zero, masked) = (g.scalar(0.0), g.scalar(mask));
+    let term = match g.size(0..=2) {
+        0 => return g.op("Where", [&keep, &scores, &masked]),
+        1 if mask.is_finite() => {
+            let (flags, one) = (g.cast(&keep, DType::Float32), g.scalar(1.0));
+            let padding = g.op("Sub", [&one, &flags]);
+            g.either("Mul", &padding, &masked)
+        }
+        _ => g.op("Where", [&keep, &zero, &masked]),
+    };
+    g.either("Add", &scores, &term)
+}
