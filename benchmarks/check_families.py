@@ -42,7 +42,9 @@ def main() -> None:
     args = parser.parse_args()
     passed = True
     for name in args.names or sorted({path.name.split(".")[0] for path in args.folder.glob("*.onnx")}):
-        results = {path.suffixes[0][1:]: check(path, args.program) for path in sorted(args.folder.glob(f"{name}.*.onnx"))}
+        results = {
+            path.suffixes[0][1:]: check(path, args.program) for path in sorted(args.folder.glob(f"{name}.*.onnx"))
+        }
         print(f"| {name} |", *(f"{exporter}: {cell} |" for exporter, (cell, _) in results.items()), flush=True)
         passed &= all(is_close for _, is_close in results.values())
     sys.exit(not passed)

@@ -38,7 +38,9 @@ def model(count: int) -> onnx.ModelProto:
     weights = {f"w{index}": rng.normal(size=(WIDTH, WIDTH)) for index in range(blocks)}
     weights |= {"gain": rng.normal(size=WIDTH), "mask": np.triu(np.full((WIDTH, WIDTH), -np.inf), 1)}
     nodes = [node for index in range(blocks) for node in block(f"b{index - 1}.9", "mask", index)]
-    first, last = (helper.make_tensor_value_info(f"b{at}.9", onnx.TensorProto.FLOAT, [WIDTH] * 2) for at in (-1, blocks - 1))
+    first, last = (
+        helper.make_tensor_value_info(f"b{at}.9", onnx.TensorProto.FLOAT, [WIDTH] * 2) for at in (-1, blocks - 1)
+    )
     constants = [numpy_helper.from_array(value.astype(np.float32), name) for name, value in weights.items()]
     graph = helper.make_graph(nodes, "chain", [first], [last], constants)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])

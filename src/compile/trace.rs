@@ -43,7 +43,7 @@ pub(super) fn trace_failure(failure: Failure, plan: &Plan) -> Error {
 
 /// The node at fault, and the line that points to it.
 fn culprit<'a>(log: &[String], plan: &'a Plan) -> Option<(&'a PlanNode, String)> {
-    let clues = [by_name, by_kernel, by_size];
+    let clues = [by_name, by_kernel, by_size, by_row];
     clues.into_iter().find_map(|clue| log.iter().find_map(|line| Some((clue(line, plan)?, line.clone()))))
 }
 
@@ -73,6 +73,17 @@ fn by_size<'a>(line: &str, plan: &'a Plan) -> Option<&'a PlanNode> {
     let sizes = line.split_once("unable to tile")?.1.rsplit_once('[')?.1.trim_end_matches(']').split(',');
     let elements: usize = sizes.map(|size| size.trim().parse::<usize>().ok()).product::<Option<_>>()?;
     let reads_it = |node: &&PlanNode| node.inputs.iter().any(|&input| plan.tensors[input].ty.elements() == elements);
+    plan.nodes.iter().filter(|node| node.op_type != "Cast").find(reads_it)
+}
+
+/// As in `not sufficiently tiled to fit in TCM. Requires 12001280 bytes`: the first node, casts aside, that reads a row
+/// which takes that much in 16 or 32 bits.
+fn by_row<'a>(line: &str, plan: &'a Plan) -> Option<&'a PlanNode> {
+    const BLOCK: usize = 2048;
+    let bytes: usize = line.split_once("TCM. Requires ")?.1.split_once(' ')?.0.parse().ok()?;
+    let fills_it = |row: &usize| [2, 4].iter().any(|size| (row * size).next_multiple_of(BLOCK) == bytes);
+    let reads_it =
+        |node: &&PlanNode| node.inputs.iter().any(|&it| plan.tensors[it].ty.shape.last().is_some_and(fills_it));
     plan.nodes.iter().filter(|node| node.op_type != "Cast").find(reads_it)
 }
 

@@ -26,14 +26,21 @@ NEWEST_OPSET = 28
 
 def is_plain(value):
     is_array = isinstance(value, np.ndarray | np.generic) and value.size > 0
-    return is_array and value.dtype.kind in "biuf" and value.dtype.name not in ("float64", "uint64") and value.dtype.isbuiltin == 1
+    return (
+        is_array
+        and value.dtype.kind in "biuf"
+        and value.dtype.name not in ("float64", "uint64")
+        and value.dtype.isbuiltin == 1
+    )
 
 
 def applies(case):
     """Whether it is one repeatable standard operator for inference, on tensors that could cross to an NPU."""
     inputs, outputs = case.data_sets[0]
     is_standard = all(it.domain == "" and it.version <= NEWEST_OPSET for it in case.model.opset_import)
-    draws = any(word in node.op_type for node in case.model.graph.node for word in ("Random", "Bernoulli", "Multinomial"))
+    draws = any(
+        word in node.op_type for node in case.model.graph.node for word in ("Random", "Bernoulli", "Multinomial")
+    )
     is_variant = any(word in case.name for word in ("_expanded", "training"))
     return is_standard and not draws and not is_variant and len(inputs) > 0 and all(map(is_plain, [*inputs, *outputs]))
 
@@ -42,7 +49,9 @@ def write(case, folder):
     """As in a real model, only the first input is live."""
     (live, *constants), model = case.data_sets[0][0], onnx.ModelProto.FromString(case.model.SerializeToString())
     for constant in constants:
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(constant), model.graph.input.pop(1).name))
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(np.asarray(constant), model.graph.input.pop(1).name)
+        )
     model.ir_version = int(np.clip(model.ir_version, 4, 11))
     onnx.save(model, folder / "case.onnx")
     np.save(folder / "input.npy", live)
@@ -61,13 +70,19 @@ def outcome(program, case):
         write(case, folder)
 
         def hexlift(arguments):
-            return subprocess.run([program, *arguments.split()], cwd=folder, capture_output=True, check=False).returncode
+            return subprocess.run(
+                [program, *arguments.split()], cwd=folder, capture_output=True, check=False
+            ).returncode
 
-        status = hexlift("compile case.onnx --soc SM8650 --no-verify") or hexlift("run case.bin --input input.npy -o out.npz")
+        status = hexlift("compile case.onnx --soc SM8650 --no-verify") or hexlift(
+            "run case.bin --input input.npy -o out.npz"
+        )
         if status:
             return "refused" if status in (1, 2) else "crash"
         found, names = np.load(folder / "out.npz"), [output.name for output in case.model.graph.output]
-        if all(agrees(found[name], np.asarray(wanted)) for name, wanted in zip(names, case.data_sets[0][1], strict=True)):
+        if all(
+            agrees(found[name], np.asarray(wanted)) for name, wanted in zip(names, case.data_sets[0][1], strict=True)
+        ):
             return "pass"
         is_caught = hexlift("verify case.bin --against case.onnx --input input.npy") == 1
         return "wrong, and caught" if is_caught else "wrong"
@@ -98,7 +113,11 @@ def main():
     problems = [f"{name} is listed, and is now: {outcomes.get(name, 'missing')}" for name in sorted(listed - passing)]
     problems += [f"{name} was dropped from the list" for name in sorted(listed_before() - listed)]
     problems += [f"{name}: {result}" for name, result in outcomes.items() if result in ("wrong", "crash")]
-    print(*problems, f"{len(cases)} cases: {dict(Counter(outcomes.values()))}; {len(passing - listed)} not listed", sep="\n")
+    print(
+        *problems,
+        f"{len(cases)} cases: {dict(Counter(outcomes.values()))}; {len(passing - listed)} not listed",
+        sep="\n",
+    )
     sys.exit(bool(problems))
 
 
