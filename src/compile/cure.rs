@@ -1,6 +1,6 @@
 //! After a failed verification, looks for the fewest and cheapest exact forms that pass.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use super::lanes;
 use crate::{CompileOptions, Compiled, Event, ExactForm, Finding, Result, Session, Soc};
@@ -17,9 +17,10 @@ fn worst(compiled: &Compiled) -> (f64, f64) {
     errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
 }
 
-fn subsets(forms: &[ExactForm], size: usize) -> Vec<Vec<ExactForm>> {
+/// Every choice of one or more, but not all.
+fn subsets(forms: &[ExactForm]) -> Vec<Vec<ExactForm>> {
     let subset = |bits: usize| (0..forms.len()).filter(|at| bits >> at & 1 == 1).map(|at| forms[at]).collect();
-    (0..1_usize << forms.len()).filter(|bits| bits.count_ones() as usize == size).map(subset).collect()
+    (1..(1_usize << forms.len()) - 1).map(subset).collect()
 }
 
 fn listed(forms: &[ExactForm]) -> String {
@@ -35,39 +36,34 @@ struct Trials<'a> {
 
 impl Trials<'_> {
     /// A compile that fails is no cure, and must not hide the result that there already is.
-    fn each(
-        &self,
-        choices: &[Vec<ExactForm>],
-        adjust: impl Fn(&mut CompileOptions) + Sync,
-    ) -> Result<Vec<Option<Compiled>>> {
-        lanes::run(choices.to_vec(), self.lanes, |exact| {
-            let folder = tempfile::tempdir()?;
-            let name = self.options.output.as_deref().and_then(Path::file_name).unwrap_or("trial.bin".as_ref());
-            let mut options =
-                CompileOptions { exact: Some(exact), output: Some(folder.path().join(name)), ..self.options.clone() };
-            adjust(&mut options);
-            Ok(self.session.compile_as_asked(&options).ok())
-        })
+    fn compile(&self, exact: &[ExactForm], adjust: impl Fn(&mut CompileOptions)) -> Result<Option<Compiled>> {
+        let folder = tempfile::tempdir()?;
+        let name = self.options.output.as_deref().and_then(Path::file_name).unwrap_or("trial.bin".as_ref());
+        let (exact, output) = (Some(exact.to_vec()), Some(folder.path().join(name)));
+        let mut options = CompileOptions { exact, output, ..self.options.clone() };
+        adjust(&mut options);
+        Ok(self.session.compile_as_asked(&options).ok())
     }
 
-    fn microseconds(&self, choices: &[Vec<ExactForm>]) -> Result<Vec<Option<u64>>> {
+    fn microseconds(&self, choices: Vec<Vec<ExactForm>>) -> Result<Times> {
         let soc = Soc::find(TIMED_CHIP)?;
-        let timed = self.each(choices, |options| (options.socs, options.verify) = (vec![soc], false))?;
-        Ok(timed.into_iter().map(|compiled| compiled?.outputs.iter().map(|file| file.estimated_us).sum()).collect())
+        let time = |exact: Vec<ExactForm>| {
+            let timed = self.compile(&exact, |options| (options.socs, options.verify) = (vec![soc], false))?;
+            Ok((exact, timed.and_then(|it| it.outputs.iter().map(|file| file.estimated_us).sum())))
+        };
+        Ok(lanes::run(choices, self.lanes, time)?.into_iter().collect())
     }
+}
 
-    /// The smallest sets that pass, given that the whole does.
-    fn fewest(&self, all: Vec<ExactForm>) -> Result<Vec<Vec<ExactForm>>> {
-        for size in 1..all.len() {
-            let mut choices = subsets(&all, size);
-            let mut results = self.each(&choices, |_| {})?.into_iter();
-            choices.retain(|_| results.next().flatten().is_some_and(|compiled| compiled.passed()));
-            if !choices.is_empty() {
-                return Ok(choices);
-            }
-        }
-        Ok(vec![all])
-    }
+/// The simulated time of each choice.
+type Times = BTreeMap<Vec<ExactForm>, Option<u64>>;
+
+fn cost(times: &Times, exact: &[ExactForm]) -> String {
+    let (Some(before), Some(after)) = (times[&Vec::new()], times[exact]) else {
+        return "Their cost could not be simulated".to_owned();
+    };
+    let ratio = after as f64 / before.max(1) as f64;
+    format!("The simulated NPU time on {TIMED_CHIP} goes from {before} to {after} µs ({ratio:.2} times)")
 }
 
 impl Session {
@@ -79,34 +75,48 @@ impl Session {
         // The CPU reference holds the weights too, in float32.
         let lanes = lanes::count(2 * failed.outputs.iter().map(|file| file.bytes).sum::<u64>());
         let trials = Trials { session: self.without_progress()?, options, lanes };
-        self.report(Event::Stage(&format!("Verification failed; trying the exact forms of {}", listed(&all))));
-        let choices = match trials.each(std::slice::from_ref(&all), |_| {})?.remove(0) {
-            Some(best) if best.passed() => {
-                self.report(Event::Stage("Looking for the fewest exact forms that pass"));
-                trials.fewest(all)?
-            }
-            Some(best) if worst(&best).0 < WORTHWHILE * worst(&failed).0 => vec![all],
-            _ => return Ok(failed),
-        };
+        self.report(Event::Stage(&format!("Verification failed; timing the exact forms of {}", listed(&all))));
+        let mut fewer = subsets(&all);
+        let times = trials.microseconds([&fewer[..], &[all.clone(), Vec::new()]].concat())?;
+        fewer.sort_by_key(|exact| (exact.len(), times[exact].unwrap_or(u64::MAX)));
+        let Some(best) = self.cheapest_cure(&trials, &fewer, &all)? else { return Ok(failed) };
+        if !best.passed() && worst(&best).0 >= WORTHWHILE * worst(&failed).0 {
+            return Ok(failed);
+        }
 
-        self.report(Event::Stage("Measuring what they cost"));
-        let mut times = trials.microseconds(&[&choices[..], &[Vec::new()]].concat())?;
-        let before = times.pop().flatten();
-        let (exact, after) = choices.into_iter().zip(times).min_by_key(|&(_, time)| time).expect("there is a choice");
-        let cost = before.zip(after).map_or_else(
-            || "Their cost could not be simulated".to_owned(),
-            |(before, after)| {
-                let ratio = after as f64 / before.max(1) as f64;
-                format!("The simulated NPU time on {TIMED_CHIP} goes from {before} to {after} µs ({ratio:.2} times)")
-            },
-        );
-        let forms = listed(&exact);
-        let mut compiled = self.compile_as_asked(&CompileOptions { exact: Some(exact), ..options.clone() })?;
-        let [from, to] = [&failed, &compiled].map(|it| 100.0 * worst(it).1);
+        // The same build gives the same bytes. A failure is verified again, since its advice names the file.
+        let (verify, forms) = (!best.passed(), listed(&best.exact));
+        let mut compiled =
+            self.compile_as_asked(&CompileOptions { exact: Some(best.exact), verify, ..options.clone() })?;
+        if !verify {
+            (compiled.verification, compiled.findings) = (best.verification, best.findings);
+        }
+        let ([from, to], cost) = ([&failed, &compiled].map(|it| 100.0 * worst(it).1), cost(&times, &compiled.exact));
         let message =
             format!("this model needs exact forms ({forms}): they take its error from {from:.2}% to {to:.2}%. {cost}");
         let fix = format!("Pass --exact {forms} to skip this search, or --exact none to keep the faster forms.");
         compiled.findings.push(Finding::note("exact-forms-used", message, fix));
         Ok(compiled)
+    }
+
+    /// The first of `fewer` that passes, or else the trial of `all`. Emulation is slow, so after the cheapest choice
+    /// comes the test of whether any can pass.
+    fn cheapest_cure(&self, trials: &Trials, fewer: &[Vec<ExactForm>], all: &[ExactForm]) -> Result<Option<Compiled>> {
+        let verified = |exact: &[ExactForm]| {
+            self.report(Event::Stage(&format!("Verifying with --exact {}", listed(exact))));
+            trials.compile(exact, |_| {})
+        };
+        let first_passing = |choices: &[Vec<ExactForm>]| {
+            let passing = |exact: &Vec<_>| verified(exact).map(|it| it.filter(Compiled::passed)).transpose();
+            choices.iter().find_map(passing).transpose()
+        };
+        let (cheapest, others) = fewer.split_at(fewer.len().min(1));
+        if let Some(cure) = first_passing(cheapest)? {
+            return Ok(Some(cure));
+        }
+        match verified(all)? {
+            Some(whole) if whole.passed() => Ok(first_passing(others)?.or(Some(whole))),
+            whole => Ok(whole),
+        }
     }
 }

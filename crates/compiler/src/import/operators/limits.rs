@@ -32,6 +32,7 @@ const LIMITS: &[(&str, &str)] = &[
     ("Resize Upsample", "Constant scales, sizes and region. Integers only by `nearest`"),
     ("RoiAlign", "A `sampling_ratio` of 0 needs constant regions"),
     ("SequenceAt SequenceErase SequenceInsert", "A constant position. No sequence is an input or output of the model"),
+    ("Tan", "A constant input, or one that is clipped to within ±1.5"),
     ("TopK", "A constant k. Its indices take k times the input's size in work"),
     ("ms:Attention ms:MultiHeadAttention", "No rotary encoding inside it, and no shared cache buffer"),
     ("ms:FusedMatMul", "No transposed batch"),

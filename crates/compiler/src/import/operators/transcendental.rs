@@ -5,8 +5,8 @@ use std::f64::consts::FRAC_PI_2;
 use super::{Family, Import::One};
 use crate::{
     graph::{Graph, Value},
-    ops::{Binary, Unary},
-    refusal::Result,
+    ops::{Binary, Op, Unary},
+    refusal::{Refusal, Result},
 };
 
 pub(super) const OPERATORS: Family = &[
@@ -35,6 +35,14 @@ fn asin(g: &mut Graph, x: Value) -> Result<Value> {
 fn tan(g: &mut Graph, x: Value) -> Result<Value> {
     /// As much of π/2 as fp16 holds.
     const RIGHT_ANGLE: f64 = 1.570_312_5;
+    /// Up to here, rounding the angle to fp16 changes the result by under 0.7%. Towards a pole that has no bound.
+    const STEEPEST: f32 = 1.5;
+    let is_held =
+        matches!(g.op(x), Some(Op::Unary(Unary::Clip(low, high))) if low.0 >= -STEEPEST && high.0 <= STEEPEST);
+    if !is_held && g.tensor(x).is_none() {
+        let advice = "Clip the angle to within ±1.5 just before it, or leave it to the CPU with --allow-cpu.";
+        return Err(Refusal::unsupported("near a pole, 16 bits cannot hold the angle closely enough", advice));
+    }
     let beyond = g.unary(Unary::Abs, x).and_then(|size| g.plus(size, -RIGHT_ANGLE))?;
     let rest = g.line(beyond, -1.0, std::f64::consts::FRAC_PI_2 - RIGHT_ANGLE)?;
     let (sine, cosine) = (g.unary(Unary::Sin, x)?, g.unary(Unary::Sin, rest)?);
