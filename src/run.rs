@@ -70,7 +70,7 @@ impl Session {
 }
 
 /// Refuses values that the NPU would silently turn into others.
-fn check_fits_npu(name: &str, tensor: &Tensor) -> Result<()> {
+pub(crate) fn check_fits_npu(name: &str, tensor: &Tensor) -> Result<()> {
     /// At and below this, a value is taken for a mask, which keeps its meaning when it is made smaller.
     const MASK: f64 = -1e9;
     let (fits, limit): (fn(f64) -> bool, _) = match tensor.dtype() {

@@ -191,10 +191,10 @@ impl Session {
 
     /// What to verify on, unless that is to be generated.
     fn hybrid_samples(&self, frame: &Model, options: &CompileOptions) -> Result<Option<Data>> {
-        const CALIBRATION_SAMPLES: usize = 4;
+        const VERIFIED: usize = 4;
         match (options.data.first(), options.calibration.first()) {
             (None, Some(data)) => {
-                Ok(Some(Data::Samples(data.open(self, &inputs_of(frame))?.spread(CALIBRATION_SAMPLES)?)))
+                Ok(Some(Data::Samples(data.open(self, &inputs_of(frame))?.spread(VERIFIED)?)))
             }
             (given, _) => Ok(given.cloned()),
         }

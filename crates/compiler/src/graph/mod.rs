@@ -78,6 +78,8 @@ pub(crate) struct Graph {
     pub current_origin: Arc<Origin>,
     /// The bits that most activations will have, if none will be held in fp16. Some rewrites depend on it.
     pub fixed_point_bits: Option<u8>,
+    /// Whether the nodes that are being added run even when the model would skip them.
+    pub is_speculative: bool,
 }
 
 impl Graph {

@@ -63,8 +63,10 @@ fn branch<'a>(importer: &mut Importer<'a>, node: &Node<'a>, _: Vec<Binding>) -> 
     if let Some(flag) = importer.graph.uniform(condition) {
         return importer.call(if flag == 0.0 { otherwise } else { then }, Vec::new());
     }
-    let (then, otherwise) = (importer.call(then, Vec::new())?, importer.call(otherwise, Vec::new())?);
-    let g = &mut importer.graph;
+    let was_speculative = std::mem::replace(&mut importer.graph.is_speculative, true);
+    let branches = importer.call(then, Vec::new()).and_then(|then| Ok((then, importer.call(otherwise, Vec::new())?)));
+    importer.graph.is_speculative = was_speculative;
+    let ((then, otherwise), g) = (branches?, &mut importer.graph);
     let merge = |(then, otherwise): (Value, Value)| {
         if g.ty(then) != g.ty(otherwise) {
             let reason =
@@ -91,6 +93,7 @@ fn repeat<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>
     let (body, most) = (node.subgraph("body")?, node.optional_number(&importer.graph, 0)?);
     let first_condition = node.optional(1).map_or_else(|| importer.graph.filled(DType::Bool, &[], 1.0), Ok)?;
     let mut states = [&[Binding::Value(first_condition)], inputs.get(2..).unwrap_or_default()].concat();
+    let step_shape = body.inputs.first().and_then(|it| it.fixed_type()).map(|ty| vec![1; ty.rank()]).unwrap_or_default();
     let mut collected = Vec::new();
     for step in (0..).take_while(|&step| most.is_none_or(|most| (step as f64) < most)) {
         let reason = "the number of its steps depends on the data";
@@ -99,7 +102,7 @@ fn repeat<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>
             break;
         }
         check_steps(step + 1)?;
-        let (count, number) = (states.len(), Binding::Value(importer.graph.indices(&[], [step])));
+        let (count, number) = (states.len(), Binding::Value(importer.graph.indices(&step_shape, [step])));
         states = advance(importer.call(body, [vec![number], states].concat())?, count, &mut collected)?;
     }
     let stacked = collected.iter().map(|steps| Ok(Binding::Value(importer.graph.stack(steps, 0)?)));
@@ -121,6 +124,9 @@ fn scan<'a>(importer: &mut Importer<'a>, node: &Node<'a>, mut states: Vec<Bindin
         scanned.push((x, resolve_axis(entry(&input_axes, index), g.rank(x))?, entry(&input_ways, index) != 0));
     }
     let (steps, mut collected) = (g.ty(scanned[0].0).shape[scanned[0].1], Vec::new());
+    if scanned.iter().any(|&(x, axis, _)| g.ty(x).shape[axis] != steps) {
+        return invalid("the inputs that it scans differ in length");
+    }
     check_steps(steps)?;
     for step in 0..steps {
         for &(x, axis, is_reversed) in &scanned {

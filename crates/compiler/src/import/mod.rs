@@ -2,6 +2,7 @@
 
 mod control;
 mod given;
+mod misplaced;
 mod node;
 mod operators;
 mod order;

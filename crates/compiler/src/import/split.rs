@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{
     Importer, InputShapes,
+    misplaced::misplaced,
     place::{Place, Placer},
 };
 use crate::Encodings;
@@ -36,10 +37,7 @@ pub struct Split {
     pub cpu_nodes: Vec<CpuNode>,
 }
 
-/// A call to the NPU costs more than these do anywhere.
-const TRIFLES: [&str; 7] = ["Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"];
-
-type Placed<'a> = (&'a proto::Node, Place);
+pub(super) type Placed<'a> = (&'a proto::Node, Place);
 
 impl Split {
     /// The operator of the nodes that stand for partitions.
@@ -87,13 +85,13 @@ fn rounds(nodes: &[Placed]) -> Vec<usize> {
 
 /// The values that one partition takes and gives.
 #[derive(Default)]
-struct Ports<'a> {
+pub(super) struct Ports<'a> {
     inputs: BTreeSet<&'a str>,
-    outputs: BTreeSet<&'a str>,
+    pub outputs: BTreeSet<&'a str>,
 }
 
 /// The ports of each round's partition.
-struct Crossings<'a>(BTreeMap<usize, Ports<'a>>);
+pub(super) struct Crossings<'a>(pub BTreeMap<usize, Ports<'a>>);
 
 impl<'a> Crossings<'a> {
     fn of(model: &'a Model, nodes: &[Placed<'a>], rounds: &[usize]) -> Self {
@@ -116,26 +114,6 @@ impl<'a> Crossings<'a> {
         ports.retain(|_, ports| !ports.outputs.is_empty());
         Self(ports)
     }
-}
-
-/// The NPU's nodes that have to move to the CPU after all, with the reason.
-fn misplaced(placer: &Placer, nodes: &[Placed], rounds: &[usize], crossings: &Crossings) -> Vec<(String, String)> {
-    let on_npu =
-        || nodes.iter().zip(rounds).filter(|((_, place), _)| *place == Place::Npu).map(|(it, round)| (it.0, round));
-    let busy: HashSet<_> = on_npu().filter(|(node, _)| !TRIFLES.contains(&&*node.op_type)).map(|it| it.1).collect();
-    let reason = |(node, round): (&proto::Node, &usize)| {
-        let ports = crossings.0.get(round)?;
-        let is_stuck = |name: &String| ports.outputs.contains(&**name) && placer.typed(name).is_none();
-        let reason = match () {
-            () if node.outputs.iter().any(is_stuck) => {
-                "its result would have to leave the NPU, and is not a plain tensor"
-            }
-            () if !busy.contains(round) => "it is not worth a partition of its own",
-            () => return None,
-        };
-        Some((node.label().to_owned(), reason.to_owned()))
-    };
-    on_npu().filter_map(reason).collect()
 }
 
 fn assemble(placer: &Placer, nodes: &[Placed], rounds: &[usize], crossings: &Crossings) -> Split {

@@ -77,24 +77,32 @@ fn guard_fused_activation(g: &mut Graph, value: Value) -> Option<Value> {
 /// A square overflows from 256 on and vanishes below 0.0002, where the root of their sum is still far within range. So
 /// the terms are measured against the largest.
 fn guard_length(g: &mut Graph, value: Value) -> Option<Value> {
-    /// Its reciprocal is a normal fp16 number, and so is that of the largest divisor that works.
-    const UNITS: Unary = Unary::clip(1e-4, 16_000.0);
-    let sum = g.as_unary(value, Unary::Sqrt).filter(|_| may_be_fp16(g, value))?;
+    /// The reciprocals of both are normal fp16 numbers.
+    const UNITS: [f32; 2] = [1e-4, 16_000.0];
+    let radicand = g.as_unary(value, Unary::Sqrt).filter(|_| may_be_fp16(g, value))?;
+    let with_epsilon = g.as_with_scalar(radicand, Binary::Add).filter(|(_, it)| (0.0..=1.0).contains(it));
+    let (sum, epsilon) = with_epsilon.unwrap_or((radicand, 0.0));
     let total = g.selected_from(sum);
     let (Op::Reduce(reduce), &[squares]) = (g.op(total)?.clone(), g.operands(total)) else { return None };
     let [x, _] = g.as_binary(unreshaped(g, squares).unwrap_or(squares), Binary::Mul).filter(|[a, b]| a == b)?;
     let x = g.reshape(x, &g.shape(squares)).ok()?;
     let is_same_order = sum == total || (matches!(g.op(sum)?, Op::Reshape(_)) && g.operands(sum) == [total]);
-    if !is_same_order || !matches!(reduce.kind, Reduction::Mean | Reduction::Sum) {
+    if !is_same_order || g.ty(sum) != g.ty(value) || !matches!(reduce.kind, Reduction::Mean | Reduction::Sum) {
         return None;
     }
     let mut guarded = || {
         let largest = g.unary(Unary::Abs, x).and_then(|sizes| g.reduce(Reduction::Max, sizes, &reduce.axes))?;
-        let unit = g.unary(UNITS, largest)?;
+        let count = if reduce.kind == Reduction::Sum { g.ty(x).elements() / g.ty(total).elements() } else { 1 };
+        let floor = (epsilon / count as f64).sqrt();
+        let unit = g.unary(Unary::clip(UNITS[0].max(floor as f32), UNITS[1]), largest)?;
         let shares = g.div(x, unit)?;
         // Unlike their sum, their mean cannot overflow.
-        let mean = g.mul(shares, shares).and_then(|squares| g.reduce(Reduction::Mean, squares, &reduce.axes))?;
-        let count = if reduce.kind == Reduction::Sum { g.ty(x).elements() / g.ty(total).elements() } else { 1 };
+        let mut mean = g.mul(shares, shares).and_then(|squares| g.reduce(Reduction::Mean, squares, &reduce.axes))?;
+        if epsilon > 0.0 {
+            let floor = g.scalar(unit, floor);
+            let share = g.div(floor, unit)?;
+            mean = g.mul(share, share).and_then(|square| g.add(mean, square))?;
+        }
         let root = g.unary(Unary::Sqrt, mean).and_then(|root| g.scale(root, (count as f64).sqrt()))?;
         g.mul(root, unit).and_then(|length| g.reshape(length, &g.shape(value)))
     };

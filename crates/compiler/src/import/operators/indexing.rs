@@ -27,7 +27,9 @@ pub(super) fn from_start(g: &mut Graph, indices: Value, size: usize) -> Result<V
     for index in g.tensor(indices).map(|tensor| tensor.without_repeats().to_i64()).unwrap_or_default() {
         ensure!((-(size as i64)..size as i64).contains(&index), "the index {index} is outside an axis of size {size}");
     }
-    wrapped(g, indices, size)
+    // The condition of a branch may be what keeps its indices in range.
+    let held = if g.is_speculative { g.clamp(indices, -(size as f64), size as f64 - 1.0)? } else { indices };
+    wrapped(g, held, size)
 }
 
 fn wrapped(g: &mut Graph, indices: Value, size: usize) -> Result<Value> {

@@ -4,7 +4,7 @@ use super::{Family, Import::One};
 use crate::{
     graph::{Graph, Value},
     import::node::Node,
-    ops::MatMul,
+    ops::{MatMul, Op},
     refusal::{MOVE_OUT, Refusal, Result, ensure},
 };
 
@@ -23,13 +23,27 @@ fn matmul(g: &mut Graph, node: &Node) -> Result<Value> {
     g.reshape(product, &shape)
 }
 
+/// A small `alpha` comes before a product of two live tensors, which could overflow fp16 otherwise.
+pub(super) fn with_alpha(
+    g: &mut Graph,
+    node: &Node,
+    [a, b]: [Value; 2],
+    product: impl FnOnce(&mut Graph, [Value; 2]) -> Result<Value>,
+) -> Result<Value> {
+    let alpha = f64::from(node.float("alpha", 1.0)?);
+    let is_plain = |x: Value| g.grid(x).is_none() && !matches!(g.op(g.selected_from(x)), Some(Op::Quantize(_)));
+    if alpha.abs() < 1.0 && g.tensor(b).is_none() && is_plain(a) {
+        return g.scale(a, alpha).and_then(|a| product(g, [a, b]));
+    }
+    product(g, [a, b]).and_then(|product| g.scale(product, alpha))
+}
+
 fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
     let mut matrix = |index: usize, transposed: &str| {
         g.transpose(node.input(index)?, if node.flag(transposed, false)? { &[1, 0] } else { &[0, 1] })
     };
     let (a, b) = (matrix(0, "transA")?, matrix(1, "transB")?);
-    let product = g.apply(MatMul, &[a, b])?;
-    let (product, beta) = (g.scale(product, node.float("alpha", 1.0)?.into())?, node.float("beta", 1.0)?);
+    let (product, beta) = (with_alpha(g, node, [a, b], |g, both| g.apply(MatMul, &both))?, node.float("beta", 1.0)?);
     let Some(bias) = node.optional(2) else { return Ok(product) };
     let bias = g.scale(bias, beta.into())?;
     let sum = g.add(product, bias)?;

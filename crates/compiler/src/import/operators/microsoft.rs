@@ -41,8 +41,7 @@ fn fused_matmul(g: &mut Graph, node: &Node) -> Result<Value> {
         if is_transposed && g.rank(x) >= 2 { g.swap_axes(x, g.rank(x) - 2, g.rank(x) - 1) } else { Ok(x) }
     };
     let operands = [operand(0, "A")?, operand(1, "B")?];
-    let product = import_as("MatMul", g, &node.with_inputs(operands))?;
-    g.scale(product, node.float("alpha", 1.0)?.into())
+    super::matmul::with_alpha(g, node, operands, |g, both| import_as("MatMul", g, &node.with_inputs(both)))
 }
 
 fn skip_layer_norm(g: &mut Graph, node: &Node, norm: Norm) -> Result<Vec<Value>> {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     graph::{Graph, Value},
     import::node::{Node, sizes},
-    ops::{Binary, Softmax},
+    ops::{Binary, FP16_MAX, Reduction, Softmax},
     refusal::{Result, ensure},
 };
 
@@ -82,14 +82,22 @@ fn attend(
 ) -> Result<Value> {
     let scores = heads::scores(g, queries, keys, node.optional_float("scale")?.filter(|&scale| scale != 0.0))?;
     let (scores, penalty) = (heads::biased(g, scores, bias)?, node.float("mask_filter_value", -10_000.0)?);
-    let conditions = padding.map(|padding| not_padding(g, padding, scores)).transpose()?.unwrap_or_default();
-    let mut scores = heads::masked(g, scores, &conditions, penalty.into())?;
+    let mut conditions = padding.map(|padding| not_padding(g, padding, scores)).transpose()?.unwrap_or_default();
+    let mut is_past = Vec::new();
     if node.flag("unidirectional", false)? && g.ty(scores).shape[2] > 1 {
         let offset = g.indices(&[], [g.ty(scores).shape[3] - new_keys]);
-        let is_past =
-            heads::key_distances(g, scores, offset).and_then(|it| g.with_scalar(Binary::LessOrEqual, it, 0.0))?;
-        scores = heads::masked(g, scores, &[is_past], f32::MIN.into())?;
+        let distances = heads::key_distances(g, scores, offset)?;
+        is_past.push(g.with_scalar(Binary::LessOrEqual, distances, 0.0)?);
     }
+    if !conditions.is_empty() && f64::from(penalty) > -FP16_MAX {
+        // A penalty on a whole row changes no share, and in fp16 it would swallow the scores.
+        let (is_real, is_seen) = (g.combine(Binary::And, &conditions)?, g.combine(Binary::And, &[&conditions[..], &is_past].concat())?);
+        let most = g.cast(is_seen, g.dtype(scores)).and_then(|seen| g.reduce(Reduction::Max, seen, &[3]))?;
+        let sees_none = g.with_scalar(Binary::Less, most, 0.5)?;
+        conditions = vec![g.binary(Binary::Or, is_real, sees_none)?];
+    }
+    let scores = heads::masked(g, scores, &conditions, penalty.into())?;
+    let scores = heads::masked(g, scores, &is_past, f32::MIN.into())?;
     let shares = g.apply(Softmax { axis: 3, log: false }, &[scores])?;
     heads::grouped_product(g, shares, values).and_then(|mixed| merge_heads(g, mixed))
 }
@@ -98,8 +106,8 @@ fn attend(
 fn not_padding(g: &mut Graph, padding: Value, scores: Value) -> Result<Vec<Value>> {
     let ([batch, _, _, keys], shape) = (g.dims(scores)?, g.shape(padding));
     if let [_, ref queries @ .., width] = shape[..] {
-        ensure!(queries.len() < 2 && width == keys, "its mask {shape:?} does not fit {keys} keys");
-        let flags = g.reshape(padding, &[shape[0], 1, queries.iter().product(), keys])?;
+        ensure!(queries.len() < 2 && [1, keys].contains(&width), "its mask {shape:?} does not fit {keys} keys");
+        let flags = g.reshape(padding, &[shape[0], 1, queries.iter().product(), width])?;
         return Ok(vec![g.with_scalar(Binary::Greater, flags, 0.0)?]);
     }
     ensure!(

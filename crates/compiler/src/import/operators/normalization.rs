@@ -47,10 +47,10 @@ fn batch_norm(g: &mut Graph, node: &Node) -> Result<Value> {
     node.ignore("momentum");
     ensure!(node.flag("spatial", true)?, "hexlift knows it only with statistics for each channel");
     let x = node.input(0)?;
-    ensure!(g.rank(x) >= 2, "the input {} has no channels", g.ty(x));
+    ensure!(g.rank(x) >= 1, "its input is a scalar");
     let mut per_channel = |index: usize| {
         let vector = g.cast(node.input(index)?, DType::Float32)?;
-        g.along_axis(vector, 1, g.rank(x))
+        g.along_axis(vector, 1.min(g.rank(x) - 1), g.rank(x))
     };
     let (gain, shift, mean, variance) = (per_channel(1)?, per_channel(2)?, per_channel(3)?, per_channel(4)?);
     let variance = g.with_scalar(Binary::Add, variance, node.float("epsilon", 1e-5)?.into())?;
@@ -123,6 +123,11 @@ fn group_norm(g: &mut Graph, node: &Node, groups: Option<usize>) -> Result<Value
     // As for `layer_norm`.
     node.ignore("stash_type");
     let (x, epsilon) = (node.input(0)?, Real(node.float("epsilon", 1e-5)?));
+    if g.rank(x) == 2 && groups.is_some() {
+        let pixel = g.unsqueeze(x, 2)?;
+        let y = group_norm(g, &node.with_inputs([pixel, node.input(1)?, node.input(2)?]), groups)?;
+        return g.reshape(y, &g.shape(x));
+    }
     image_size(g, x)?;
     let (dtype, channels) = (g.dtype(x), g.ty(x).shape[1]);
     let (ones, zeros) = (g.filled(dtype, &[channels], 1.0)?, g.filled(dtype, &[channels], 0.0)?);
@@ -145,9 +150,11 @@ fn lp_norm(g: &mut Graph, node: &Node) -> Result<Value> {
     ensure!(p == 1 || p == 2, "its p is {p}, not 1 or 2");
     let axes = [node.axis(-1, g.rank(x))?];
     let terms = if p == 1 { g.unary(Unary::Abs, x)? } else { g.mul(x, x)? };
-    let sum = g.reduce(Reduction::Sum, terms, &axes)?;
-    let norm = if p == 1 { sum } else { g.unary(Unary::Sqrt, sum)? };
+    // Unlike a sum of magnitudes, their mean cannot overflow.
+    let (kind, count) = if p == 1 { (Reduction::Mean, g.ty(x).shape[axes[0]]) } else { (Reduction::Sum, 1) };
+    let total = g.reduce(kind, terms, &axes)?;
+    let norm = if p == 1 { total } else { g.unary(Unary::Sqrt, total)? };
     // A line of zeros must not be divided by zero.
     let divisor = g.with_scalar(Binary::Max, norm, FP16_SMALLEST_NORMAL)?;
-    g.binary(Binary::Div, x, divisor)
+    g.div(x, divisor).and_then(|shares| g.scale(shares, (count as f64).recip()))
 }

@@ -94,9 +94,13 @@ fn lp_norm(
     mean: impl FnOnce(&mut Graph, Value) -> Result<Value>,
 ) -> Result<Value> {
     let (x, p) = (node.input(0)?, size("p", node.int("p")?.unwrap_or(2), 1)? as f64);
-    let base = if p == 2.0 { x } else { g.unary(Unary::Abs, x)? };
-    let mean = g.with_scalar(Binary::Pow, base, p).and_then(|powers| g.with_axis_last(powers, 1, mean))?;
-    g.with_scalar(Binary::Pow, mean, p.recip()).and_then(|root| g.scale(root, (count as f64).powf(p.recip())))
+    // Measured against the largest of its plane, no power overflows.
+    let sizes = g.unary(Unary::Abs, x)?;
+    let largest = g.reduce(Reduction::Max, sizes, &Vec::from_iter(2..g.rank(x)))?;
+    let unit = g.with_scalar(Binary::Max, largest, 1.0)?;
+    let powers = g.div(sizes, unit).and_then(|shares| g.with_scalar(Binary::Pow, shares, p))?;
+    let root = g.with_axis_last(powers, 1, mean).and_then(|mean| g.with_scalar(Binary::Pow, mean, p.recip()))?;
+    g.mul(root, unit).and_then(|root| g.scale(root, (count as f64).powf(p.recip())))
 }
 
 fn lp_pool(g: &mut Graph, node: &Node) -> Result<Value> {

@@ -188,6 +188,11 @@ fn unroll(g: &mut Graph, node: &Node, cell: &Cell) -> Result<Vec<Value>> {
             let next = (cell.step)(g, &layer, input, &states)?;
             (outputs[step], states) = within_lengths(g, node.optional(4), step, next, &states)?;
         }
+        // An empty sequence leaves zeros, as in ONNX Runtime.
+        if node.optional(5).or(node.optional(6)).is_some() {
+            let zeros = vec![g.filled(dtype, &[batch, hidden], 0.0)?; cell.states];
+            (_, states) = within_lengths(g, node.optional(4), 0, states, &zeros)?;
+        }
         let outputs = g.concat(&outputs, 0).and_then(|rows| g.reshape(rows, &[steps, batch, hidden]))?;
         let found = [g.swap_axes(outputs, batch_axis, 1)?].into_iter().chain(states);
         results.iter_mut().zip(found).for_each(|(of_ways, value)| of_ways.push(value));

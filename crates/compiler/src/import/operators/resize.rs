@@ -34,14 +34,14 @@ impl AxisChange {
     }
 }
 
-/// Where in the input an output position lies. In `f32`, so that ties round as in ONNX Runtime.
+/// Where in the input an output position lies. In `f32`, so that it is floored as in ONNX Runtime.
 type Transform = fn(f32, AxisChange) -> f32;
 
 const TRANSFORMS: [(&str, Transform); 7] = [
     ("half_pixel", half_pixel),
     ("pytorch_half_pixel", |x, axis| if axis.to > 1 { half_pixel(x, axis) } else { 0.0 }),
     ("align_corners", |x, axis| if axis.to > 1 { x * (axis.from - 1) as f32 / (axis.to - 1) as f32 } else { 0.0 }),
-    ("asymmetric", |x, axis| x / axis.scale),
+    ("asymmetric", asymmetric),
     ("tf_half_pixel_for_nn", |x, axis| (x + 0.5) / axis.scale),
     ("half_pixel_symmetric", |x, axis| half_pixel(x, axis) + (axis.from as f32 - axis.to as f32 / axis.scale) / 2.0),
     (CROPPING, |x, AxisChange { from, to, crop: [start, end], .. }| {
@@ -56,11 +56,20 @@ fn half_pixel(x: f32, axis: AxisChange) -> f32 {
     (x + 0.5) / axis.scale - 0.5
 }
 
+fn asymmetric(x: f32, axis: AxisChange) -> f32 {
+    x / axis.scale
+}
+
+/// How far `f32` can put a coordinate from the tie that it is.
+fn slack(coordinate: f32) -> f32 {
+    1.5 * f32::EPSILON * (coordinate.abs() + 1.0)
+}
+
 type Rounding = fn(f32) -> f32;
 
 const ROUNDINGS: [(&str, Rounding); 4] = [
-    ("round_prefer_floor", |x| (x - 0.5).ceil()),
-    ("round_prefer_ceil", |x| (x + 0.5).floor()),
+    ("round_prefer_floor", |x| (x - 0.5 - slack(x)).ceil()),
+    ("round_prefer_ceil", |x| (x + 0.5 + slack(x)).floor()),
     ("floor", f32::floor),
     ("ceil", f32::ceil),
 ];
@@ -110,19 +119,11 @@ fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
     let (x, crops) = (node.input(0)?, node.string("coordinate_transformation_mode")?.is_some_and(|it| it == CROPPING));
     let (changes, is_old) = (axis_changes(g, node, crops)?, node.opset < 11);
     // Until opset 11 there was one way: asymmetric, and to the pixel below unless the image shrinks.
-    let transform = if is_old { TRANSFORMS[3].1 } else { node.choice("coordinate_transformation_mode", &TRANSFORMS)? };
-    let rounding =
-        match (is_old, changes.iter().all(|axis| axis.scale <= 1.0), changes.iter().all(|axis| axis.scale >= 1.0)) {
-            (false, ..) => node.choice("nearest_mode", &ROUNDINGS)?,
-            (true, _, true) => f32::floor,
-            (true, true, _) => f32::ceil,
-            _ => {
-                return Err(Refusal::unsupported(
-                    "it both grows and shrinks",
-                    "Export the model with opset 11 or later.",
-                ));
-            }
-        };
+    let (grows, shrinks) = (changes.iter().any(|it| it.scale > 1.0), changes.iter().any(|it| it.scale < 1.0));
+    let (transform, rounding): (Transform, Rounding) = match is_old {
+        true => (asymmetric, if shrinks { f32::ceil } else { f32::floor }),
+        false => (node.choice("coordinate_transformation_mode", &TRANSFORMS)?, node.choice("nearest_mode", &ROUNDINGS)?),
+    };
     let cubic = Kernel::Cubic(node.float("cubic_coeff_a", -0.75)?.into());
     let filter = Filter {
         kernel: node
@@ -130,7 +131,10 @@ fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
         excludes_outside: node.flag("exclude_outside", false)?,
         antialias: node.flag("antialias", false)?,
     };
-    if !g.dtype(x).is_float() && !matches!(filter.kernel, Kernel::Nearest(_)) {
+    let is_nearest = matches!(filter.kernel, Kernel::Nearest(_));
+    if is_old && is_nearest && grows && shrinks {
+        return Err(Refusal::unsupported("it both grows and shrinks", "Export the model with opset 11 or later."));
+    } else if !g.dtype(x).is_float() && !is_nearest {
         return Err(Refusal::unsupported("it interpolates integers", MOVE_OUT));
     }
     let taps_of = |axis: AxisChange| match axis.is_kept() {

@@ -137,12 +137,16 @@ fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
     for (axis, &size) in image.iter().enumerate() {
         let [low, high] = [-margin, size as f64 - 1.0 + margin];
         let coordinate = g.at(grid, 2, image.len() - 1 - axis)?;
-        let coordinate = g.line(coordinate, (high - low) / 2.0, low.midpoint(high))?;
-        let placed = filter(g, coordinate)?.into_iter().map(|tap| match outside {
+        // It is measured from the centre, to keep a bit of its fraction. An even shift keeps the way that ties round.
+        let shift = 2.0 * (low.midpoint(high) / 2.0).round();
+        let coordinate = g.line(coordinate, (high - low) / 2.0, low.midpoint(high) - shift)?;
+        let placed = filter(g, coordinate)?.into_iter().map(|tap| {
+            let tap = Tap { position: g.plus(tap.position, shift)?, ..tap };
+            match outside {
             Outside::Zeros => tap.with_zeros_outside(g, size),
             Outside::Border => Ok(tap),
             Outside::Reflection => tap.reflected(g, [low, high]),
-        });
+        }});
         taps.push(placed.collect::<Result<_>>()?);
     }
     let samples = g.counting(DType::Int64, shape[0], 0, 2)?;

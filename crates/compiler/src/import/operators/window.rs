@@ -23,6 +23,9 @@ impl AutoPad {
             ("SAME_UPPER", Self::SameUpper),
             ("SAME_LOWER", Self::SameLower),
         ];
+        let has_pads = node.ints("pads")?.is_some_and(|pads| pads.iter().any(|&pad| pad != 0));
+        let is_valid = node.string("auto_pad")?.is_some_and(|it| it == "VALID");
+        ensure!(!(has_pads && is_valid), "it has pads, and an auto_pad that says there are none");
         node.choice("auto_pad", &options)
     }
 

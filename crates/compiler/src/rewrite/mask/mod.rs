@@ -91,7 +91,8 @@ impl Pass {
             return None;
         }
         let join = |&operand: &Value| match (self.splitter.get(operand), &op) {
-            (None, _) => Ok(operand),
+            (None, Op::Softmax(softmax)) => self.centred(g, operand, softmax.axis),
+ (None, _) => Ok(operand),
             (Some(split), Op::Softmax(softmax)) => split.join_for_softmax(g, operand, softmax.axis),
             (Some(split), _) => split.join(g, operand),
         };
@@ -102,6 +103,15 @@ impl Pass {
         let rebuilt = g.apply(op, &joined).ok().filter(|&rebuilt| rebuilt != value)?;
         self.scores.insert(rebuilt, operands[0]);
         Some(rebuilt)
+    }
+
+    /// A mask like -10000 on a whole row changes no share, but in fp16 it would swallow the scores. So each row's
+    /// largest is taken out of the mask, which is small and shared by all layers.
+    fn centred(&self, g: &mut Graph, scores: Value, axis: usize) -> Result<Value> {
+        let terms = g.as_binary(scores, Binary::Add).filter(|_| g.fixed_point_bits.is_none());
+        let masked = terms.into_iter().flat_map(|[a, b]| [[a, b], [b, a]]).find(|[_, it]| self.splitter.is_moderate(*it));
+        let Some([values, mask]) = masked else { return Ok(scores) };
+        g.less_largest(mask, &[axis]).and_then(|(centred, _)| g.add(values, centred))
     }
 
     /// `where(isnan(p), fill, p)` after a Softmax. It can only matter for a row that is minus infinity throughout,

@@ -15,6 +15,9 @@ pub(super) const MASKED: f64 = -16_000.0;
 /// The mark for minus infinity. In float32, too, the lowest float added to itself is minus infinity.
 pub(super) const INFINITE: f64 = 2.0 * MASKED;
 
+/// From here on, fp16 keeps too little of a score that a mask is added to.
+const MODERATE: f64 = 32.0;
+
 /// A tensor that holds a mask. Both parts have its rank, and broadcast to its shape.
 #[derive(Clone, Copy)]
 pub(super) struct Split {
@@ -96,6 +99,8 @@ pub(super) struct Splitter {
     splits: HashMap<Value, Split>,
     /// Values made from flags by no more than plain arithmetic, as `1 - attention_mask` is.
     flags: HashSet<Value>,
+    /// Those of them that hold a mask which fits fp16.
+    moderate: HashSet<Value>,
 }
 
 impl Splitter {
@@ -103,7 +108,11 @@ impl Splitter {
         self.splits.get(&value).copied()
     }
 
-    /// Splits `value` if it holds a mask. Its operands must have been visited.
+    pub fn is_moderate(&self, value: Value) -> bool {
+ self.moderate.contains(&value)
+}
+
+/// Splits `value` if it holds a mask. Its operands must have been visited.
     pub fn visit(&mut self, g: &mut Graph, value: Value) {
         let (op, operands) = match g.source(value).clone() {
             Source::Op(op, operands) if g.dtype(value).is_float() => (op, operands),
@@ -116,6 +125,10 @@ impl Splitter {
         }
         if operands.iter().all(|it| self.flags.contains(it) || g.tensor(*it).is_some()) {
             self.flags.insert(value);
+            let is_large = |it: &Value| g.uniform(*it).is_some_and(|it| (MODERATE..FP16_MAX).contains(&it.abs()));
+            if operands.iter().any(|it| is_large(it) || self.moderate.contains(it)) {
+                self.moderate.insert(value);
+            }
         }
         for &operand in &operands {
             let split = g.tensor(operand).cloned().and_then(|constant| split_constant(g, &constant));
