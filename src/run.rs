@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use hexlift_tensor::FP16_MAX;
 
 use crate::{
-    DType, Data, DeviceRun, Error, Finding, NamedTensors, OnDevice, Result, Sdk, Session, Tensor, artifact::Artifact,
-    place::Place, port::Port,
+    Data, DeviceRun, Error, Finding, NamedTensors, OnDevice, Result, Sdk, Session, Tensor,
+    artifact::Artifact,
+    place::Place,
+    port::{Port, npu_limit, values_beyond_npu},
 };
 
 /// What to run, and on what.
@@ -60,31 +62,22 @@ impl Session {
         }
         let samples = place.execute(&interface, &inputs)?;
         let (device, mut findings) = place.finish();
+        let steps = given.clone().find_map(|((_, tensor), port)| steps_note(port, tensor));
         let clipping = given.find_map(|((_, tensor), port)| clipping_warning(port, tensor));
         let uses_fp16 = artifact.manifest.as_ref().is_none_or(|manifest| manifest.target.uses_fp16());
         let overflow =
             samples.iter().flatten().filter(|_| uses_fp16).find_map(|(name, tensor)| overflow_warning(name, tensor));
-        findings.extend(clipping.into_iter().chain(overflow));
+        findings.extend(clipping.into_iter().chain(overflow).chain(steps));
         Ok(Ran { samples, findings, sdk: self.sdk()?.clone(), device })
     }
 }
 
 /// Refuses values that the NPU would silently turn into others.
-pub(crate) fn check_fits_npu(name: &str, tensor: &Tensor) -> Result<()> {
-    /// At and below this, a value is taken for a mask, which keeps its meaning when it is made smaller.
-    const MASK: f64 = -1e9;
-    let (fits, limit): (fn(f64) -> bool, _) = match tensor.dtype() {
-        DType::Int64 | DType::Uint32 => (|x| f64::from(x as i32) == x, "32-bit integers"),
-        DType::Float32 | DType::Float16 => (|x| x.abs() <= FP16_MAX || x <= MASK, "fp16, up to ±65504"),
-        _ => return Ok(()),
-    };
-    tensor.to_f64().into_iter().find(|&x| !fits(x)).map_or(Ok(()), |x| {
-        let message = format!("input `{name}` holds {x}, and the NPU computes in {limit}");
-        Err(Error::refused(
-            "wrong-output-fp16-overflow",
-            message,
-            "Scale or clean the data. A mask may be -inf or the lowest float.",
-        ))
+fn check_fits_npu(name: &str, tensor: &Tensor) -> Result<()> {
+    values_beyond_npu(tensor).next().map_or(Ok(()), |x| {
+        let message = format!("input `{name}` holds {x}, and {}", npu_limit(tensor));
+        let fix = "Scale or clean the data. A mask may be -inf or the lowest float.";
+        Err(Error::refused("wrong-output-fp16-overflow", message, fix))
     })
 }
 
@@ -93,7 +86,8 @@ fn clipping_warning(port: &Port, tensor: &Tensor) -> Option<Finding> {
     const MASK: f32 = -5000.0;
     let [low, high] = port.range.filter(|_| tensor.dtype().is_float())?;
     let step = (high - low) / 255.0;
-    let clipped = tensor.floats().iter().filter(|&&x| (MASK..low - step).contains(&x) || x > high + step).count();
+    let lowest = if high <= step || port.name.to_lowercase().contains("mask") { MASK } else { f32::NEG_INFINITY };
+    let clipped = tensor.floats().iter().filter(|&&x| (lowest..low - step).contains(&x) || x > high + step).count();
     (clipped > 0).then(|| {
         let message = format!(
             "{clipped} of the {} values of `{}` were clipped to its quantized range, {low} to {high}",
@@ -102,6 +96,13 @@ fn clipping_warning(port: &Port, tensor: &Tensor) -> Option<Finding> {
         );
         let fix = "Prepare the data as it was for calibration.";
         Finding::warning("wrong-output-quantized-io", message, fix)
+    })
+}
+
+fn steps_note(port: &Port, tensor: &Tensor) -> Option<Finding> {
+    port.takes_as_steps(tensor.dtype()).then(|| {
+        let message = format!("`{}` is given as {}, so it is taken as quantized already", port.name, port.stored);
+        Finding::note("wrong-output-quantized-io", message, "If those are real values, save them as float32.")
     })
 }
 

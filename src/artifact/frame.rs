@@ -11,9 +11,34 @@ use super::{
     interface::{cannot_run, check_agrees, needs_runtime},
     stored_type,
 };
-use crate::{DType, Error, NamedTensors, Result, Session, Tensor, TensorType, port::Port};
+use crate::{
+    DType, Error, NamedTensors, Result, Session, Tensor, TensorType,
+    port::{Port, npu_limit, values_beyond_npu},
+};
 
 type Memory = HashMap<String, Tensor>;
+
+/// A model with nodes for the CPU between its partitions.
+pub(crate) struct Frame {
+    model: Model,
+    uses_fp16: bool,
+}
+
+impl Frame {
+    /// A NaN or an infinity passes, since the CPU's own test of it may tell the partition to leave it out.
+    fn check_handed_over(&self, name: &str, tensor: &Tensor) -> Result<()> {
+        let beyond =
+            values_beyond_npu(tensor).find(|x| x.is_finite() && (self.uses_fp16 || !tensor.dtype().is_float()));
+        beyond.map_or(Ok(()), |x| {
+            let message = format!("the CPU hands `{name}` to the NPU with a value of {x}, and {}", npu_limit(tensor));
+            Err(Error::refused(
+                "wrong-output-fp16-overflow",
+                message,
+                "Scale it down in the model, or end the model there.",
+            ))
+        })
+    }
+}
 
 impl Artifact {
     /// As [`Self::interface_for`], where there is a CPU to run other nodes on.
@@ -50,7 +75,10 @@ impl Artifact {
             input_ids,
             output_ids,
             calls,
-            frame: Some(frame),
+            frame: Some(Frame {
+                model: frame,
+                uses_fp16: self.manifest.as_ref().is_none_or(|it| it.target.uses_fp16()),
+            }),
         })
     }
 }
@@ -59,7 +87,7 @@ impl Interface<'_> {
     /// As [`Self::execute`].
     pub fn execute_in(
         &self,
-        frame: &Model,
+        frame: &Frame,
         session: &Session,
         samples: &[NamedTensors],
         mut run: impl FnMut(usize, &Call, Vec<Vec<Bytes>>) -> Result<Vec<Vec<Bytes>>>,
@@ -73,8 +101,9 @@ impl Interface<'_> {
         };
         let mut memories: Vec<Memory> = samples.iter().map(by_name).collect();
         for (index, call) in self.calls.iter().enumerate() {
-            compute(session, frame, call.inputs.iter().map(|value| value.id.as_str()), &mut memories)?;
+            compute(session, &frame.model, call.inputs.iter().map(|value| value.id.as_str()), &mut memories)?;
             let read = |memory: &Memory| {
+                call.inputs.iter().try_for_each(|value| frame.check_handed_over(&value.id, &memory[&value.id]))?;
                 let given = call.inputs.iter().map(|value| &memory[&value.id]).zip(&call.graph.inputs);
                 given.map(|(it, tensor)| check_agrees(Some(it.ty()), tensor).map(|()| it.to_bytes())).collect()
             };
@@ -91,7 +120,7 @@ impl Interface<'_> {
                 }
             }
         }
-        compute(session, frame, self.outputs.iter().map(|port| port.name.as_str()), &mut memories)?;
+        compute(session, &frame.model, self.outputs.iter().map(|port| port.name.as_str()), &mut memories)?;
         let outputs =
             |memory: &Memory| self.outputs.iter().map(|it| (it.name.clone(), memory[&it.name].clone())).collect();
         Ok(memories.iter().map(outputs).collect())

@@ -20,7 +20,7 @@ pub(crate) struct Interface<'a> {
     pub output_ids: Vec<&'a str>,
     pub calls: Vec<Call<'a>>,
     /// The model, if it has nodes for the CPU between the calls.
-    pub frame: Option<hexlift_onnx::Model>,
+    pub frame: Option<super::frame::Frame>,
 }
 
 /// One run of one graph.

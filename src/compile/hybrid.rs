@@ -193,9 +193,7 @@ impl Session {
     fn hybrid_samples(&self, frame: &Model, options: &CompileOptions) -> Result<Option<Data>> {
         const VERIFIED: usize = 4;
         match (options.data.first(), options.calibration.first()) {
-            (None, Some(data)) => {
-                Ok(Some(Data::Samples(data.open(self, &inputs_of(frame))?.spread(VERIFIED)?)))
-            }
+            (None, Some(data)) => Ok(Some(Data::Samples(data.open(self, &inputs_of(frame))?.spread(VERIFIED)?))),
             (given, _) => Ok(given.cloned()),
         }
     }
@@ -217,6 +215,7 @@ fn package(
 ) -> Result<Package> {
     let mut manifest =
         Manifest::read_beside(&context.path)?.ok_or_else(|| Error::internal("a context has no manifest"))?;
+    manifest.encodings.clear();
     let (binary, own_bytes) = (map_file(&context.path)?, frame.to_bytes().len() as u64);
     if own_bytes > epcontext::MAX_EMBEDDED_BYTES {
         let message = "the weights that stay on the CPU are over ONNX's limit of 2 GiB";

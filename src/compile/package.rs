@@ -56,11 +56,16 @@ impl Package {
             let precision = precisions.iter().map(ToString::to_string).collect::<Vec<_>>().join("+");
             let target =
                 TargetRecord { soc: to.soc.part.clone(), htp_arch: to.soc.htp_arch, precision: precision.clone() };
-            let mut encodings = Vec::new();
+            let (mut encodings, mut recorded) = (Vec::new(), Vec::new());
             for (graph, arithmetic) in graphs.iter().zip(arithmetic) {
                 let Some(contents) = &arithmetic.encodings else { continue };
                 let beside = Manifest::encodings_path(path, graphs, graph);
-                package.manifests.insert(0, PendingFile::with_contents(&beside, contents.to_json().as_bytes())?);
+                let file = PendingFile::with_contents(&beside, contents.to_json().as_bytes())?;
+                recorded.push(SourceRecord {
+                    file: file_name(&beside),
+                    digest: FileDigest::of_file(file.temporary_path())?,
+                });
+                package.manifests.insert(0, file);
                 encodings.push(beside);
             }
             let digest = match to.format {
@@ -84,7 +89,7 @@ impl Package {
                 target,
                 graphs.to_vec(),
             );
-            manifest.binary.clone_from(&beside);
+            (manifest.binary, manifest.encodings) = (beside.clone(), recorded);
             manifest.exact.extend(options.exact.iter().flatten().map(ToString::to_string));
             package.manifests.push(manifest.stage_beside(path)?);
             let total = |figure: fn(Estimate) -> u64| estimates.iter().map(|estimate| estimate.map(figure)).sum();

@@ -1,8 +1,8 @@
 //! PNG and JPEG files as inputs.
 
-use std::fmt;
+use std::{fmt, io::Cursor};
 
-use image::imageops::FilterType;
+use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, imageops::FilterType};
 
 use super::Problem;
 use crate::{DType, Error, Tensor, TensorType, port::Port};
@@ -77,6 +77,15 @@ impl fmt::Display for Preprocessing {
     }
 }
 
+/// A phone stores a photograph as its sensor lies, and notes how to turn it.
+fn upright(bytes: &[u8]) -> ImageResult<DynamicImage> {
+    let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
+    let orientation = decoder.orientation()?;
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    image.apply_orientation(orientation);
+    Ok(image)
+}
+
 pub(super) fn read(bytes: &[u8], port: &Port, how: &Preprocessing) -> Result<Tensor, Problem> {
     let unbatched = port.ty.shape.strip_prefix(&[1]).filter(|rest| rest.len() == 3).unwrap_or(&port.ty.shape);
     let (height, width, channels, perm) = match *unbatched {
@@ -87,8 +96,7 @@ pub(super) fn read(bytes: &[u8], port: &Port, how: &Preprocessing) -> Result<Ten
             return Err(Problem::mismatch(message, "Prepare the input yourself, and save it with numpy.save."));
         }
     };
-    let image =
-        image::load_from_memory(bytes).map_err(|error| Problem::unreadable(error, "Save it again as PNG or JPEG."))?;
+    let image = upright(bytes).map_err(|error| Problem::unreadable(error, "Save it again as PNG or JPEG."))?;
     let (columns, rows) = (f64::from(image.width()), f64::from(image.height()));
     let filling = (columns / width as f64).min(rows / height as f64);
     // How many of the image's pixels make one of the input's, along each side.

@@ -76,7 +76,7 @@ impl Data {
     pub(crate) fn open<'a>(&'a self, session: &Session, ports: &'a [Port]) -> Result<Dataset<'a>> {
         let (locations, source) = match self {
             Self::Samples(samples) => (samples.iter().map(Location::Memory).collect(), "the data".to_owned()),
-            Self::Path(path) | Self::Images(path, _) => (locate(path)?, format!("`{}`", path.display())),
+            Self::Path(path) | Self::Images(path, _) => (locate(session, path)?, format!("`{}`", path.display())),
         };
         if locations.is_empty() {
             return Err(Error::bad_input("input-unreadable", format!("{source} holds no samples"), FORMATS));
@@ -105,16 +105,36 @@ impl Session {
 const FORMATS: &str =
     "Pass an .npz keyed by input name, an .npy, a PNG or JPEG image, a folder of those, or a QNN input_list.txt.";
 
-fn locate(path: &Path) -> Result<Vec<Location<'_>>> {
+fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut entries: Vec<_> = fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    entries.retain(|entry| entry.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
+    entries.sort();
+    Ok(entries)
+}
+
+/// A folder with no samples of its own may have a subfolder for each class.
+fn samples_in(session: &Session, folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_sample = |file: &PathBuf| file.is_file() && Format::of(file).is_some_and(|it| it != Format::InputList);
+    let mut entries = visible_entries(folder)?;
+    if !entries.iter().any(is_sample) {
+        let inner =
+            entries.iter().filter(|it| it.is_dir()).map(|it| visible_entries(it)).collect::<Result<Vec<_>>>()?;
+        entries.extend(inner.concat());
+    }
+    let (samples, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_sample);
+    let pictures = others.iter().filter(|it| ::image::ImageFormat::from_path(it).is_ok()).count();
+    if pictures > 0 {
+        session.report(Event::Notice(&format!(
+            "{pictures} image(s) in `{}` are left out: only PNG and JPEG are read",
+            folder.display()
+        )));
+    }
+    Ok(samples)
+}
+
+fn locate<'a>(session: &Session, path: &'a Path) -> Result<Vec<Location<'a>>> {
     if fs_err::metadata(path)?.is_dir() {
-        // Hidden files, notes and subfolders are not samples.
-        let is_hidden = |file: &PathBuf| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let mut files: Vec<_> = fs_err::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-        files.retain(|file| {
-            file.is_file() && !is_hidden(file) && Format::of(file).is_some_and(|it| it != Format::InputList)
-        });
-        files.sort();
-        return Ok(files.into_iter().map(Location::File).collect());
+        return Ok(samples_in(session, path)?.into_iter().map(Location::File).collect());
     }
     if Format::of(path) != Some(Format::InputList) {
         return Ok(vec![Location::File(path.to_owned())]);

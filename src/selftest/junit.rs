@@ -26,9 +26,22 @@ impl Selftest {
     /// Writes the results as JUnit XML, in which an unsupported case is a skipped one.
     pub fn write_junit(&self, path: &Path) -> Result<()> {
         let name = format!("{}.{}", self.soc, self.precision);
-        let (mut report, mut suite) = (Report::new("hexlift selftest"), TestSuite::new(&name));
-        suite.add_test_cases(self.cases.iter().map(|case| test_case(case, &name)));
-        let text = report.add_test_suite(suite).to_string().map_err(|error| Error::internal(error.to_string()))?;
-        Ok(PendingFile::with_contents(path, text.as_bytes())?.commit()?)
+        write(path, &name, self.cases.iter().map(|case| test_case(case, &name)))
     }
+
+    /// Writes JUnit XML with one case, for the error that kept the others from running.
+    pub fn write_junit_error(path: &Path, error: &Error) -> Result<()> {
+        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        if let Some(finding) = error.findings.first() {
+            status.set_type(&finding.code).set_message(&finding.message).set_description(&finding.fix);
+        }
+        write(path, "setup", [TestCase::new("setup", status)])
+    }
+}
+
+fn write(path: &Path, name: &str, cases: impl IntoIterator<Item = TestCase>) -> Result<()> {
+    let (mut report, mut suite) = (Report::new("hexlift selftest"), TestSuite::new(name));
+    suite.add_test_cases(cases);
+    let text = report.add_test_suite(suite).to_string().map_err(|error| Error::internal(error.to_string()))?;
+    Ok(PendingFile::with_contents(path, text.as_bytes())?.commit()?)
 }

@@ -73,6 +73,7 @@ fn measure(metric: Metric, actual: &[f64], expected: &[f64]) -> (f64, Cause) {
 impl OutputCheck {
     /// Each pair is a sample's actual and expected tensor. The noise is that of all; the others are of the worst.
     pub(super) fn new(name: &str, pairs: &[(Tensor, Tensor)], Limit { metric, threshold }: Limit) -> Self {
+        let pairs = Vec::from_iter(pairs.iter().map(|(actual, expected)| Noise::without_mask(actual, expected)));
         let is_comparable = |(actual, expected): &&(Tensor, Tensor)| same_extent(actual.shape(), expected.shape());
         let mut noise = Noise::default();
         pairs.iter().filter(is_comparable).for_each(|(actual, expected)| noise.add(actual, expected));
@@ -169,6 +170,14 @@ mod tests {
         assert!(!check([1.0, f32::INFINITY], [1.0, f32::NEG_INFINITY]).passed);
         assert!(!check([5.0, f32::INFINITY], [1.0, f32::INFINITY]).passed);
         assert!(check([f32::NAN, f32::INFINITY], [f32::NAN, f32::INFINITY]).passed);
+    }
+
+    #[test]
+    fn a_mask_hides_no_error() {
+        assert!(!check([0.0, -10_000.0], [3.0, -10_000.0]).passed);
+        assert!(check([3.0, -9_000.0], [3.0, -10_000.0]).passed);
+        assert!(!check([3.0, -30.0], [3.0, -10_000.0]).passed);
+        assert!(!check([-6_000.0, -9_000.0], [-6_000.0, -10_000.0]).passed);
     }
 
     #[test]

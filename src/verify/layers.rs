@@ -86,6 +86,19 @@ impl Twin {
             let exact: Vec<_> = manifest.exact.iter().filter_map(|form| form.parse().ok()).collect();
             Program::import(model, shapes)?.optimize_with(&exact)
         } else {
+            let digest = saved.exists().then(|| FileDigest::of_file(&saved)).transpose()?;
+            if !manifest.encodings.iter().any(|it| Some(&it.digest) == digest.as_ref()) {
+                let state = if digest.is_some() { "has changed since" } else { "is missing" };
+                let message = format!(
+                    "--layers needs the encodings that the artifact was compiled with, and `{}` {state}",
+                    saved.display()
+                );
+                return Err(Error::refused(
+                    "encodings-mismatch",
+                    message,
+                    "Compile again, with --encodings if you edited the file.",
+                ));
+            }
             let program = Program::import_encoded(model, shapes, Encodings::load(&saved)?)?;
             Quantizer::new(program, &QuantizeSettings::default(), false)?.quantize(soc)?.program
         };
@@ -156,7 +169,7 @@ fn finding(layer: &LayerError, verdict: &str, limit: f64) -> Finding {
             "Correct its encoding, or give it more bits with --layer-precision or --target-snr.",
         ),
         Drift::CoarseWeights => (
-            "too coarse a scale for its weights, or for a step inside it".to_owned(),
+            "a scale that clips its weights, or is too coarse for them or for a step inside it".to_owned(),
             "Correct their encoding, or give it more bits with --layer-precision or --target-snr.",
         ),
         Drift::Fp16Overflow => (

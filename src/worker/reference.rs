@@ -1,6 +1,6 @@
 //! In a worker: runs a model on the CPU with ONNX Runtime.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use half::f16;
 use hexlift_onnx::proto;
@@ -22,8 +22,7 @@ pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: 
     let builder = Session::builder(&environment)?.with_optimization_level(GraphOptimizationLevel::Disable);
     let mut builder = builder.map_err(|error| error.to_string())?;
     // Without VNNI its products of 8-bit integers saturate. The cure is one of its optimizations.
-    let multiplies_integers = |op_type: &str| ["QGemm", "QLinearConv", "QLinearMatMul"].contains(&op_type);
-    if hexlift_onnx::Model::load(model)?.graph.nodes.iter().any(|node| multiplies_integers(&node.op_type)) {
+    if multiplies_unsigned(&hexlift_onnx::Model::load(model)?.graph) {
         builder = builder.with_optimization_level(GraphOptimizationLevel::Level2).map_err(|error| error.to_string())?;
         builder = builder.with_config_entry("session.x64quantprecision", "1").map_err(|error| error.to_string())?;
     }
@@ -46,6 +45,15 @@ pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: 
         let outputs = outputs.iter().map(|(name, value)| Ok((name.to_owned(), from_ort(&value)?)));
         channel.reply(&Reply::Tensors(outputs.collect::<Outcome<_>>()?))?;
     }
+}
+
+/// Whether a product of integers takes uint8 activations. With int8 ones the cure leaves ONNX Runtime without a kernel.
+fn multiplies_unsigned(graph: &proto::Graph) -> bool {
+    let signed = graph.initializers.iter().filter(|it| it.data_type == hexlift_onnx::dtype_to_code(DType::Int8));
+    let signed: HashSet<_> = signed.map(|it| &it.name).collect();
+    let mut products =
+        graph.nodes.iter().filter(|it| ["QGemm", "QLinearConv", "QLinearMatMul"].contains(&&*it.op_type));
+    products.any(|node| node.inputs.get(2).is_some_and(|zero_point| !signed.contains(zero_point)))
 }
 
 pub(super) fn infer(channel: &mut Channel, library: &Path) -> Outcome {

@@ -85,6 +85,20 @@ fn an_image_is_resized_and_scaled_and_that_is_said() {
 }
 
 #[test]
+fn photographs_are_found_in_class_folders_and_turned_upright() {
+    use image::ImageEncoder;
+    const UPSIDE_DOWN: &[u8] = b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x03\0\0\0\0\0\0";
+    let (folder, mut png) = (negation(&[1, 1, 1, 2]), Vec::new());
+    let mut encoder = image::codecs::png::PngEncoder::new(&mut png);
+    encoder.set_exif_metadata(UPSIDE_DOWN.to_vec()).unwrap();
+    encoder.write_image(&[255, 0], 2, 1, image::ExtendedColorType::L8).unwrap();
+    folder.write("photos/cats/1.png", png);
+    folder.write("photos/dogs/2.webp", "");
+    assert_eq!(result(&folder, "photos"), [0.0, -1.0]);
+    assert!(folder.hexlift("run model.bin --input photos -o out.npz").ok().stderr.contains("1 image(s)"));
+}
+
+#[test]
 fn data_that_does_not_fit_is_explained() {
     let folder = Folder::with_binary(&classifier());
     folder.write_npz("name.npz", &[("input", ramp(&[1, 3, 8, 8], 0.0, 1.0))]);

@@ -178,6 +178,9 @@ fn faults_in_a_file_are_named() {
         serde_json::from_str(&per_channel().to_string().replace("\"name\":\"", "\"name\":\"net/")).unwrap();
     assert!(refusal(&another, "encodings-mismatch").starts_with("5 of the 5 names"));
 
+    let misspelt = serde_json::from_str(&per_channel().to_string().replace("param_encodings", "param_encoding"));
+    assert!(refusal(&misspelt.unwrap(), "encodings-unreadable").contains("`param_encoding`"));
+
     let as_float = changed("/param_encodings/0/dtype", "FLOAT".into());
     assert_eq!(compile(&as_float, "--soc SM8650").ok().codes(), ["warning encodings-changed"]);
     compile(&per_channel(), "--soc SM8650 --calibration data --target-snr 30").fails(2, "usage");
@@ -223,4 +226,19 @@ fn a_bad_encoding_in_a_folder_is_traced_to_its_layer() {
     folder.hexlift("compile m.aimet --soc SM8650 --json").fails(1, "verification-failed");
     let finding = folder.hexlift("verify m.bin --against m.aimet --layers --json").fails(1, "layer-drift");
     assert!(finding["node"] == "Conv_0" && finding["message"].as_str().unwrap().contains("`a`"), "{finding}");
+}
+
+#[test]
+fn the_channels_of_a_square_weight_are_found_through_a_transpose() {
+    let mut g = GraphBuilder::new(21);
+    let (x, stored) = (g.input("x", &[4, 2]), g.constant(Tensor::from_f32(&[2, 2], [1.0, -1.0, 0.01, 0.005])));
+    let weights = g.op("Transpose", [&stored]);
+    let y = g.op("MatMul", [&x, &weights]);
+    g.output("y", &y);
+    let entry = json!({"name": stored, "bw": 8, "dtype": "INT", "enc_type": "PER_CHANNEL", "is_sym": true,
+        "scale": [0.01, 0.0001], "offset": [-128, -128]});
+    let folder = with_data(&g);
+    folder.write("e.json", json!({"version": "1.0.0", "param_encodings": [entry]}).to_string());
+    let flags = "--soc QCS6490 --encodings e.json --precision w8a16 --calibration data --min-snr 50";
+    folder.hexlift(&format!("compile model.onnx {flags}")).ok();
 }

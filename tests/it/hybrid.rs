@@ -59,14 +59,47 @@ fn a_model_that_compiles_whole_is_not_split() {
 #[test]
 fn what_only_lowering_refuses_moves_too() {
     let mut g = Seeded::new(0);
-    let x = g.input("x", &[2, 8]);
-    let y = g.op("Tanh", [&x]);
+    let (x, weights) = (g.input("x", &[2, 8]), g.random(&[8, 8]));
+    let y = g.op("MatMul", [&x, &weights]);
     let (is_nan, wide) = (g.op("IsNaN", [&y]), g.cast(&y, DType::Float64));
     g.output("is_nan", &is_nan);
     g.output("wide", &wide);
     let report =
         Folder::with_model(&g).hexlift("compile model.onnx --soc SM8650 -o npu.onnx --allow-cpu --json").ok().json();
     assert_eq!(cpu_operators(&report), ["IsNaN", "Cast", "Identity", "Identity"]);
+}
+
+#[test]
+fn what_is_tested_for_nan_is_computed_on_the_cpu() {
+    let mut g = Seeded::new(0);
+    let (x, weights, fill) = (g.input("x", &[2, 8]), g.random(&[8, 8]), g.scalar(7.0));
+    let sums = g.op("MatMul", [&x, &weights]);
+    let positive = g.op("Relu", [&sums]);
+    let ratio = g.op("Div", [&positive, &positive]);
+    let is_nan = g.op("IsNaN", [&ratio]);
+    let y = g.op("Where", [&is_nan, &fill, &ratio]);
+    g.output("y", &y);
+    let report = with_data(&g)
+        .hexlift("compile model.onnx --soc SM8650 -o npu.onnx --allow-cpu --input data --json")
+        .ok()
+        .json();
+    assert_eq!(cpu_operators(&report), ["Div", "IsNaN"]);
+}
+
+#[test]
+fn what_the_cpu_hands_over_must_fit_fp16() {
+    let mut g = Seeded::new(0);
+    let x = g.input("x", &[4, 4]);
+    let determinant = g.op("Det", [&x]);
+    let y = g.with("Mul", &determinant, 0.001);
+    g.output("y", &y);
+    let folder = Folder::with_model(&g);
+    folder.hexlift("compile model.onnx --soc SM8650 -o npu.onnx --allow-cpu --no-verify").ok();
+    folder.write_npz(
+        "x.npz",
+        &[("x", Tensor::from_f32(&[4, 4], (0..16).map(|at| if at % 5 == 0 { 30.0 } else { 0.0 })))],
+    );
+    folder.hexlift("run npu.onnx --input x.npz -o out.npz --json").fails(1, "wrong-output-fp16-overflow");
 }
 
 #[test]

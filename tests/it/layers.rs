@@ -75,6 +75,8 @@ fn a_planted_encoding_is_named_with_its_cause() {
             "{name}: {next}"
         );
     }
+    folder.write("model.bin.encodings", sound.to_string());
+    folder.hexlift(VERIFY).fails(1, "encodings-mismatch");
 }
 
 #[test]

@@ -47,6 +47,11 @@ fn a_row_of_the_lowest_float_gives_equal_shares() {
 }
 
 #[test]
+fn a_row_of_a_moderate_mask_keeps_its_scores() {
+    check_built_mask(-10_000.0, false);
+}
+
+#[test]
 fn the_app_may_pass_minus_infinity_in() {
     let mut g = Seeded::new(0);
     let mask = g.live(&[1, 1, 3, 4]);

@@ -109,6 +109,7 @@ fn what_onnx_runtimes_quantizer_writes_keeps_its_scales() {
         ("signed", "QCS6490", "w8a8", 30.0),
         ("unsigned", "QCS6490", "w8a8", 30.0),
         ("operators", "QCS6490", "w8a8", 30.0),
+        ("signed_operators", "QCS6490", "w8a8", 30.0),
         ("sixteen", "QCS6490", "w8a16", 55.0),
         ("contrib", "SM8650", "w8a16", 55.0),
         ("four", "SM8650", "w4a16", 55.0),
@@ -133,6 +134,8 @@ fn what_onnx_runtimes_quantizer_writes_keeps_its_scales() {
         ["x_scale", "x_zero_point"].map(number)
     );
     folder.hexlift("compile signed.onnx --soc SM8650 --precision fp16 --json").fails(2, "usage");
+    let overruled = folder.hexlift("compile signed.onnx --soc SM8650 --precision w8a16 --no-verify --json").ok();
+    assert_eq!(overruled.codes(), ["warning usage"]);
     folder.hexlift("verify signed.bin --against signed.onnx --input data --layers").ok();
 }
 

@@ -308,3 +308,52 @@ fn a_dead_channel_does_not_come_out_as_noise() {
     let sample = g.sample();
     crate::support::assert_quantizes(&g, "QCS6490", hexlift::Precision::W8A16, &sample, 35.0);
 }
+
+#[test]
+fn an_outlier_channel_does_not_shift_the_others() {
+    let mut g = Seeded::new(0);
+    let weights = (0..32 * 8).map(|at| (at * 37 % 101 - 50) as f32 * if at % 8 == 0 { 1.0 } else { 0.003 });
+    let (x, weights) = (g.live(&[64, 32]), g.constant(Tensor::from_f32(&[32, 8], weights)));
+    let sums = g.op("MatMul", [&x, &weights]);
+    let ordinary = g.with_lists("Slice", &sums, &[&[1], &[8], &[1]]);
+    g.output("all", &sums);
+    g.output("ordinary", &ordinary);
+    let sample = g.sample();
+    assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 30.0);
+}
+
+#[test]
+fn scores_keep_their_steps_beside_boxes_or_that_is_said() {
+    let mut g = Seeded::new(0);
+    let x = g.input("x", &[8, 4]);
+    let (boxes, scores) = (g.with("Mul", &x, 100.0), g.op("Sigmoid", [&x]));
+    let y = g.node("Concat", [&boxes, &scores]).attr("axis", 1).finish();
+    g.output("y", &y);
+    let (folder, compile) = (with_data(&g), format!("{COMPILE} --soc QCS6490 --precision w8a8"));
+    let outcome = folder.hexlift(&compile).ok();
+    assert_eq!((outcome.codes(), &outcome.json()["outputs"][0]["precision"]), (Vec::new(), &"w8a8+w8a16".into()));
+    assert_eq!(folder.hexlift(&format!("{compile} --quantized-io")).ok().codes(), ["warning layer-drift"]);
+}
+
+#[test]
+fn one_layer_can_have_fewer_bits_than_the_rest() {
+    let outcome = with_data(&tower()).hexlift(&format!("{COMPILE} --soc SM8650 --layer-precision conv2=w4a8")).ok();
+    assert_eq!(outcome.json()["outputs"][0]["precision"], "w4a8+fp16");
+}
+
+#[test]
+fn a_file_that_was_saved_for_other_weights_is_noticed() {
+    let product = |factor: f32| {
+        let mut g = GraphBuilder::new(21);
+        let (x, weights) = (g.input("x", &[4, 8]), g.constant(ramp(&[8, 8], -factor, factor)));
+        let y = g.op("MatMul", [&x, &weights]);
+        g.output("y", &y);
+        g
+    };
+    let folder = with_data(&product(1.0));
+    folder.hexlift(&format!("{COMPILE} --soc SM8650 --precision w8a16")).ok();
+    let again = "compile model.onnx --soc SM8650 --encodings model.bin.encodings -o again.bin --no-verify --json";
+    assert_eq!(folder.hexlift(again).ok().codes(), [""; 0]);
+    folder.write("model.onnx", product(1.3).to_bytes());
+    assert_eq!(folder.hexlift(again).ok().codes(), ["warning encodings-mismatch"]);
+}

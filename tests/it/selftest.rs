@@ -39,7 +39,8 @@ fn a_broken_setup_is_one_finding() {
     let folder = Folder::new();
     folder.write("sdk/libQnnHtp.so", "not a library");
     for flags in ["--soc SM8650 --sdk sdk", "--soc QCS6490 --precision fp16"] {
-        let outcome = folder.hexlift(&format!("selftest {flags} --json"));
+        let outcome = folder.hexlift(&format!("selftest {flags} --json --junit out.xml"));
+        assert!(String::from_utf8(folder.read("out.xml")).unwrap().contains(r#"errors="1""#));
         assert_eq!((outcome.codes().len(), outcome.json().get("cases")), (1, None), "{outcome}");
         assert!(outcome.status != Some(0) && outcome.stdout.contains("the setup does not work"), "{outcome}");
     }

@@ -27,6 +27,7 @@ FORMS = {
     },
     "four": {"activation_type": QuantType.QUInt16, "weight_type": QuantType.QInt4, "per_channel": True},
     "operators": {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8, "per_channel": True},
+    "signed_operators": {"quant_format": QuantFormat.QOperator, "per_channel": True},
     "partly": {"op_types_to_quantize": ["Conv"], "per_channel": True},
 }
 

@@ -32,6 +32,9 @@ pub struct Manifest {
     /// The functions that were compiled in their exact form.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exact: Vec<String>,
+    /// The encodings files that were written with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub encodings: Vec<SourceRecord>,
 }
 
 /// The SDK that compiled an artifact.
@@ -128,6 +131,7 @@ impl Manifest {
             target,
             graphs,
             exact: Vec::new(),
+            encodings: Vec::new(),
         }
     }
 

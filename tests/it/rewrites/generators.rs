@@ -348,6 +348,12 @@ properties! {
         let ((x, _), scale) = (rows(g), g.pick(&[0.001, 1.0, 1000.0]));
         let x = g.with("Mul", &x, scale);
         let (axes, keeps) = (g.ints(&[-1]), g.coin());
+        if g.coin() {
+            let squares = g.op("Mul", [&x, &x]);
+            let mean = g.op("ReduceMean", [&squares, &axes]);
+            let variance = g.with("Add", &mean, 1e-5);
+            return g.op("Sqrt", [&variance]);
+        }
         g.node("ReduceL2", [&x, &axes]).attr("keepdims", i64::from(keeps)).finish()
     };
     guard_reshaped_linear: |g| {

@@ -17,6 +17,14 @@ pub(super) fn read(file: &Value) -> Result<Vec<Entry>> {
         ["2", "0", ..] => version_2,
         _ => return Err(format!("has version {version}, and hexlift reads 0.6.1, 1.0.0 and 2.0.0")),
     };
+    let is_stray = |(key, items): &(&String, &Value)| {
+        let has_entries =
+            items.as_array().is_some_and(|it| !it.is_empty()) || items.as_object().is_some_and(|it| !it.is_empty());
+        has_entries && key.to_lowercase().contains("encoding") && !SECTIONS.contains(&key.as_str())
+    };
+    if let Some((key, _)) = file.as_object().into_iter().flatten().find(is_stray) {
+        return Err(format!("has entries under `{key}`, which is none of {}", SECTIONS.join(", ")));
+    }
     let mut entries = Vec::new();
     for section in SECTIONS {
         let items: Vec<(Option<&str>, &Value)> = match &file[section] {

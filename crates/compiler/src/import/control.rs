@@ -93,7 +93,8 @@ fn repeat<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>
     let (body, most) = (node.subgraph("body")?, node.optional_number(&importer.graph, 0)?);
     let first_condition = node.optional(1).map_or_else(|| importer.graph.filled(DType::Bool, &[], 1.0), Ok)?;
     let mut states = [&[Binding::Value(first_condition)], inputs.get(2..).unwrap_or_default()].concat();
-    let step_shape = body.inputs.first().and_then(|it| it.fixed_type()).map(|ty| vec![1; ty.rank()]).unwrap_or_default();
+    let step_shape =
+        body.inputs.first().and_then(|it| it.fixed_type()).map(|ty| vec![1; ty.rank()]).unwrap_or_default();
     let mut collected = Vec::new();
     for step in (0..).take_while(|&step| most.is_none_or(|most| (step as f64) < most)) {
         let reason = "the number of its steps depends on the data";

@@ -18,6 +18,8 @@ pub(super) struct Given<'a> {
     unmatched: BTreeSet<&'a str>,
     /// The node that reads each tensor as its second input.
     layers: HashMap<&'a str, &'a proto::Node>,
+    /// The Identity or Transpose that reads a tensor. Exporters that fold no constants leave those before a layer.
+    moves: HashMap<&'a str, &'a proto::Node>,
 }
 
 impl<'a> Given<'a> {
@@ -28,6 +30,7 @@ impl<'a> Given<'a> {
             entries: named().filter_map(|(name, numbers)| Some((name, numbers.as_ref()?))).collect(),
             unmatched: named().map(|(name, _)| name).collect(),
             layers: HashMap::new(),
+            moves: HashMap::new(),
         };
         if !encodings.given.is_empty() {
             given.match_names(graph);
@@ -41,6 +44,8 @@ impl<'a> Given<'a> {
             self.unmatched.remove(name.as_str());
         }
         self.layers.extend(graph.nodes.iter().filter_map(|node| Some((node.inputs.get(1)?.as_str(), node))));
+        let moves = graph.nodes.iter().filter(|node| ["Identity", "Transpose"].contains(&&*node.op_type));
+        self.moves.extend(moves.filter_map(|node| Some((node.inputs.first()?.as_str(), node))));
         let attributes = graph.nodes.iter().flat_map(|node| &node.attributes);
         attributes.filter_map(|it| it.graph.as_deref()).for_each(|branch| self.match_names(branch));
     }
@@ -62,19 +67,33 @@ impl<'a> Given<'a> {
             return Ok(g.quantize(value, fixed).expect("it is a float"));
         };
         let grid = numbers.as_grid(tensor.shape(), self.layer_axes(name, g.rank(value))).ok_or_else(|| {
-            let blocks =
-                if numbers.layout.block_size.is_none() { " (version 0.6.1 cannot describe blocks)" } else { "" };
-            misfit(format!(
-                "has {} scales, which do not fit its shape {:?}{blocks}",
-                numbers.scales.len(),
-                tensor.shape()
-            ))
+            let (count, shape) = (numbers.scales.len(), tensor.shape());
+            misfit(match numbers.layout.block_size {
+                None if shape.iter().filter(|&&size| size == count).count() > 1 => {
+                    format!(
+                        "has {count} scales, which fit several axes of its shape {shape:?}; version 2.0.0 says which"
+                    )
+                }
+                None => format!(
+                    "has {count} scales, which do not fit its shape {shape:?} (version 0.6.1 cannot describe blocks)"
+                ),
+                Some(_) => format!("has {count} scales, which do not fit its shape {shape:?}"),
+            })
         })?;
         Ok(g.constant_on(tensor, Some(grid).filter(|grid| grid.bits <= Numbers::MOST_BITS)))
     }
 
     /// The axes of the output and the input channels, if this is a layer's weights.
     fn layer_axes(&self, name: &str, rank: usize) -> Option<[usize; 2]> {
+        let mover = self.moves.get(name).filter(|_| rank == 2 && !self.layers.contains_key(name));
+        let swaps =
+            |node: &&proto::Node| node.op_type == "Transpose" && node.attributes.iter().all(|it| it.ints != [0, 1]);
+        let [outputs, inputs] =
+            self.direct_axes(mover.map_or(Some(name), |it| it.outputs.first().map(String::as_str))?, rank)?;
+        Some(if mover.is_some_and(swaps) { [inputs, outputs] } else { [outputs, inputs] })
+    }
+
+    fn direct_axes(&self, name: &str, rank: usize) -> Option<[usize; 2]> {
         let node = self.layers.get(name).filter(|_| rank >= 2)?;
         let is_transposed =
             node.attributes.iter().any(|it| it.name == "transB" && it.int.is_some_and(|flag| flag != 0));

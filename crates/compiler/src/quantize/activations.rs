@@ -12,6 +12,7 @@ use super::{
     ties::{keeps_encoding, required_encoding},
 };
 use crate::{
+    InputRole,
     encoding::{Fixed, Range},
     graph::{Graph, Value},
     ops::Op,
@@ -20,10 +21,15 @@ use crate::{
 /// At 16 bits a range is this much wider than what was seen. It costs one bit, and saves unseen data from clipping.
 const HEADROOM: f32 = 2.0;
 
+/// A part of an output is too coarse with fewer steps than this.
+const FEWEST_STEPS: f32 = 32.0;
+
 pub(super) struct Activations {
     pub held: HashMap<Value, Fixed>,
     /// The leaders for which there was no encoding and no data.
     pub derived: Vec<String>,
+    /// The outputs that join parts of so different sizes that one has few steps.
+    pub drowned: Vec<String>,
 }
 
 impl Quantizer {
@@ -33,14 +39,23 @@ impl Quantizer {
         let needed = ranges::needed(g, &reachable.ranges, &self.observations);
         let outputs: HashSet<_> = g.outputs().iter().filter_map(|(_, output)| self.ties.leader(*output)).collect();
         let (mut encodings, mut known) = (HashMap::<Value, Fixed>::new(), HashMap::<Value, Range>::new());
-        let mut derived = Vec::new();
+        let inputs = g.inputs().iter().zip(&self.roles);
+        let keep_masks =
+            Vec::from_iter(inputs.filter(|(_, role)| matches!(role, InputRole::KeepMask)).map(|(it, _)| it.1));
+        let (mut derived, mut drowned) = (Vec::new(), Vec::new());
         for (name, value) in self.ties.values() {
-            let bounded = bounds(g, value, |it| known.get(&it).copied());
+            let casts_mask =
+                matches!(g.op(value), Some(Op::Cast(_))) && keep_masks.contains(&g.selected_from(g.operands(value)[0]));
+            let bounded =
+                if casts_mask { Some(Range::new(0.0, 1.0)) } else { bounds(g, value, |it| known.get(&it).copied()) };
             known.extend(bounded.map(|range| (value, range)));
             if self.ties.leader(value) != Some(value) {
                 continue;
             }
-            let bits = choice.activations.get(&value).copied().unwrap_or(self.activation_bits(value));
+            let is_free = !self.chosen.contains_key(&value) && !self.settings.quantized_io;
+            let is_crowded = is_free && outputs.contains(&value) && drowns_a_part(g, value, &reachable.ranges);
+            let usual = self.activation_bits(value).map(|bits| if is_crowded { 16 } else { bits });
+            let bits = choice.activations.get(&value).copied().unwrap_or(usual);
             let fixed = match (g.op(value), bits) {
                 (Some(Op::Quantize(steps)), _) => Some(steps.0),
                 (_, None) => None,
@@ -59,13 +74,17 @@ impl Quantizer {
                 }
             };
             if let Some(fixed) = fixed {
+                let narrowest = narrowest_part(g, value, |it| Some(encodings.get(&self.ties.leader(it)?)?.range()));
+                let is_drowned =
+                    outputs.contains(&value) && narrowest.is_some_and(|it| it < FEWEST_STEPS * fixed.scale());
+                drowned.extend(is_drowned.then(|| name.to_owned()));
                 known.insert(value, bounded.unwrap_or(Range::ALL).within(fixed.range()));
                 encodings.insert(value, fixed);
             }
         }
         let held =
             self.ties.values().filter_map(|(_, value)| Some((value, *encodings.get(&self.ties.leader(value)?)?)));
-        Ok(Activations { held: held.collect(), derived })
+        Ok(Activations { held: held.collect(), derived, drowned })
     }
 
     /// An encoding that follows from the operator, or from its operands' encodings.
@@ -132,6 +151,24 @@ impl Quantizer {
         let finding = Finding::error("calibration-missing", message, super::SUPPLY_DATA);
         Error::new(ErrorKind::Refused, [self.program.graph.origin(value).blame(finding)])
     }
+}
+
+/// The width of the narrowest range that a concatenation joins.
+fn narrowest_part(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option<Range>) -> Option<f32> {
+    let parts = g.operands(value).iter().filter(|_| matches!(g.op(value), Some(Op::Concat(_))));
+    parts
+        .filter_map(|&it| range_of(it))
+        .map(|it| it.high.max(0.0) - it.low.min(0.0))
+        .filter(|&it| it > 0.0)
+        .reduce(f32::min)
+}
+
+/// Whether 8 bits leave too few steps to a part, as they do to a detector's scores beside its boxes.
+fn drowns_a_part(g: &Graph, value: Value, ranges: &HashMap<Value, Range>) -> bool {
+    let narrowest = narrowest_part(g, value, |it| ranges.get(&it).copied());
+    narrowest
+        .zip(ranges.get(&value))
+        .is_some_and(|(part, whole)| part < FEWEST_STEPS * Fixed::covering(*whole, 8).scale())
 }
 
 /// Steps on which a flag's one, or an integer, lies exactly. A mask that is a step off is no longer equal to zero.

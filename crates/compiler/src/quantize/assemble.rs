@@ -22,7 +22,7 @@ use crate::{
 impl Quantizer {
     pub(super) fn apply(&self, choice: &Choice, chip: Chip) -> Result<Quantized> {
         let g = &self.program.graph;
-        let Activations { held, derived } = self.activations(choice, chip)?;
+        let Activations { held, derived, drowned } = self.activations(choice, chip)?;
         let live: Vec<Value> = g.live().into_iter().map(|(value, _)| value).collect();
         let prepared = in_parallel(&live, |&value| self.kernel(value, &held, choice, chip));
 
@@ -54,7 +54,7 @@ impl Quantizer {
         let mut encodings = Encodings::clone(&self.program.encodings);
         (encodings.precision, encodings.equalized) = (precision, equalize);
         (encodings.quantized_io, encodings.chosen) = (quantized_io, chosen);
-        let (scheme, findings) = (Scheme { held, kernels, quantized_io }, notes(&derived, &regridded, chip));
+        let (scheme, findings) = (Scheme { held, kernels, quantized_io }, notes(&derived, &regridded, &drowned, chip));
         Ok(Quantized {
             precisions: self.precisions(&scheme),
             program: Program { scheme: Arc::new(scheme), ..self.program.clone() },
@@ -107,7 +107,7 @@ impl Quantizer {
     }
 }
 
-fn notes(derived: &[String], regridded: &[String], chip: Chip) -> Vec<Finding> {
+fn notes(derived: &[String], regridded: &[String], drowned: &[String], chip: Chip) -> Vec<Finding> {
     const SHOWN: usize = 10;
     let mut notes = Vec::new();
     if !derived.is_empty() {
@@ -128,6 +128,12 @@ fn notes(derived: &[String], regridded: &[String], chip: Chip) -> Vec<Finding> {
         notes.push(
             Finding::warning("encodings-changed", message, fix).with_evidence(&regridded[..regridded.len().min(SHOWN)]),
         );
+    }
+    for name in drowned {
+        let message =
+            format!("the output's `{name}` joins parts of very different sizes, and the smallest keeps few steps");
+        let fix = "Make each part an output of its own, or give it more bits with --layer-precision.";
+        notes.push(Finding::warning("layer-drift", message, fix));
     }
     notes
 }

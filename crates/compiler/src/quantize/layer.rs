@@ -41,20 +41,17 @@ impl Quantizer {
         let (mut bias, most_bits) = (bias.to_f32(), chip.most_weight_bits.min(input.bits));
         // These have no scale for each channel, and no kernel for 4 bits.
         let is_plain = matches!(op, Some(Op::ConvTranspose(conv)) if conv.groups > 1);
-        let usable = |stored: &Stored| {
-            let is_scalable =
-                stored.scales.iter().all(|&scale| scale >= least_rescalable(stored.bits, input, output) / 2.0);
-            is_scalable && (!is_plain || (stored.scales.len() == 1 && stored.bits >= 8))
-        };
+        let is_scalable =
+            |scales: &[f32], bits| scales.iter().all(|&it| it >= least_rescalable(bits, input, output) / 2.0);
+        let usable =
+            |it: &Stored| is_scalable(&it.scales, it.bits) && (!is_plain || (it.scales.len() == 1 && it.bits >= 8));
 
         let exact = grid.and_then(|grid| Stored::on_grid(floats, grid, most_bits)).filter(usable);
         let saved = self
             .chosen_weights
             .get(&layer)
             .filter(|saved| bits.is_none_or(|bits| bits == saved.bits) && saved.bits <= most_bits)
-            .filter(|saved| {
-                saved.scales.iter().all(|&scale| scale >= least_rescalable(saved.bits, input, output) / 2.0)
-            });
+            .filter(|saved| is_scalable(&saved.scales, saved.bits));
         let (stored, numbers, was_regridded) = match (exact, saved) {
             (Some(stored), _) => (stored, None, false),
             (None, Some(saved)) if grid.is_none() => {
@@ -69,6 +66,9 @@ impl Quantizer {
                 scales.iter_mut().zip(&bias).for_each(|(scale, bias)| *scale = scale.max(least(bias)));
                 if is_plain {
                     scales = vec![scales.into_iter().fold(0.0, f32::max)];
+                }
+                if chip.rescales_coarsely && input.bits > 8 {
+                    scales.iter_mut().for_each(|scale| *scale = exactly_rescalable(*scale, input, output));
                 }
                 let stored = Stored::symmetric(&floats, bits, scales);
                 let is_corrected = self.settings.correct_bias && !matches!(op, Some(Op::ConvTranspose(_)));
@@ -99,4 +99,12 @@ fn least_scale(bias: f32, input: Fixed) -> f32 {
 fn least_rescalable(weight_bits: u8, input: Fixed, output: Fixed) -> f32 {
     let exponent = if weight_bits > 8 { -31.0_f32 } else { -23.0 };
     if input.bits > 8 { exponent.exp2() * output.scale() / input.scale() } else { 0.0 }
+}
+
+/// The next scale of the weights at which sums become steps by a factor of 11 significant bits. The NPU rounds that
+/// factor so, and applies it to the result's zero point too, which would shift a channel by up to 16 steps.
+fn exactly_rescalable(scale: f32, input: Fixed, output: Fixed) -> f32 {
+    const SPARE_BITS: u32 = f32::MANTISSA_DIGITS - 11;
+    let ratio = input.scale() / output.scale();
+    f32::from_bits((scale * ratio).to_bits().next_multiple_of(1 << SPARE_BITS)) / ratio
 }

@@ -71,11 +71,13 @@ struct Chip {
     has_fp16: bool,
     /// Also of the second factor of a matrix product.
     most_weight_bits: u8,
+    rescales_coarsely: bool,
 }
 
 impl Chip {
     fn of(soc: &Soc) -> Self {
-        Self { has_fp16: soc.fp16, most_weight_bits: if soc.htp_arch >= 73 { 16 } else { 8 } }
+        let is_old = soc.htp_arch < 73;
+        Self { has_fp16: soc.fp16, most_weight_bits: if is_old { 8 } else { 16 }, rescales_coarsely: is_old }
     }
 }
 
@@ -104,11 +106,12 @@ impl Quantizer {
     pub fn new(mut program: Program, settings: &QuantizeSettings, will_calibrate: bool) -> Result<Self> {
         let (roles, saved) = (program.input_roles(), program.encodings.clone());
         let mut counts = BTreeMap::<u8, usize>::new();
-        let given = program.graph.live().into_iter().filter_map(|(value, _)| match program.graph.op(value)? {
-            Op::Quantize(steps) => Some(steps.0.bits),
-            _ => None,
-        });
-        let has_given = given.inspect(|&bits| *counts.entry(bits).or_default() += 1).count() > 0;
+        for (value, _) in program.graph.live() {
+            if let Some(Op::Quantize(steps)) = program.graph.op(value) {
+                *counts.entry(steps.0.bits).or_default() += 1;
+            }
+        }
+        let has_given = !counts.is_empty();
         let usual = counts.iter().max_by_key(|(_, count)| **count).map(|(&bits, _)| (8, bits));
         // The names in a saved file are those of the graph as it was rewritten for the precision that was asked then.
         let precision = saved.precision.or(settings.precision);
@@ -123,6 +126,18 @@ impl Quantizer {
                 "usage",
                 message,
                 "Leave out --precision, or calibrate anew without --encodings.",
+            ));
+        }
+        if let Some(((_, asked), (_, given))) = settings.precision.and_then(Precision::bits).zip(usual)
+            && !counts.contains_key(&asked)
+        {
+            let message = format!(
+                "the given encodings have {given} bits and are kept, so --precision applies only to tensors that have none"
+            );
+            program.warnings.push(Finding::warning(
+                "usage",
+                message,
+                "To choose the precision, quantize the float model.",
             ));
         }
         let is_asked = default_bits.is_some() || settings.layers.iter().any(|(_, it)| *it != Precision::Fp16);

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use hexlift_target::{Error, Finding, Result};
+use hexlift_tensor::Tensor;
 use wildmatch::WildMatch;
 
-use super::{Choice, Quantizer, weights_name};
+use super::{Choice, Quantizer, weights::channel_scales, weights_name};
 use crate::{
-    encoding::{Entry, mismatch},
+    encoding::{Entry, Numbers, mismatch},
     graph::Value,
     ops::Op,
 };
@@ -39,6 +40,14 @@ impl Quantizer {
                 }
                 choice.activations.insert(leader, precision.bits().map(|(_, activations)| activations));
                 choice.weights.extend(precision.bits().map(|(weights, _)| (value, weights)));
+                // A layer computes in the most bits that it reads or writes, so with fewer its input has to follow.
+                let input =
+                    g.op(value).filter(|op| op.has_weights()).and_then(|_| self.ties.leader(g.operands(value)[0]));
+                if let Some((input, (_, bits))) = input.zip(precision.bits())
+                    && self.activation_bits(input).is_none_or(|usual| usual > bits)
+                {
+                    choice.activations.entry(input).or_insert(Some(bits));
+                }
             }
         }
         Ok(choice)
@@ -67,7 +76,7 @@ impl Quantizer {
             let fix = "To keep a layer in fp16, give its result a float encoding.";
             self.program.warnings.push(Finding::warning("encodings-changed", message, fix).with_evidence(unheeded));
         }
-        let mut unmatched = Vec::new();
+        let (mut unmatched, mut clipped) = (Vec::new(), Vec::new());
         for Entry { name, encoding } in &encodings.chosen {
             let misfit = |why: String| mismatch(format!("`{}` says that `{name}` {why}", encodings.source));
             match (leader(name), layers.get(name).zip(encoding.as_ref())) {
@@ -88,11 +97,32 @@ impl Quantizer {
                             "is not symmetric in 4, 8 or 16 bits, with scales for {channels} channels"
                         )));
                     }
+                    let weights = g.tensor(g.operands(layer)[1]).filter(|_| g.grid(g.operands(layer)[1]).is_none());
+                    clipped.extend(weights.filter(|it| outgrows(it, numbers)).map(|_| g.origin(layer).to_string()));
                     self.chosen_weights.insert(layer, numbers.clone());
                 }
                 _ => unmatched.push(name.as_str()),
             }
         }
+        if !clipped.is_empty() {
+            let message = format!(
+                "`{}` clips the weights of {} layer(s), so it was probably made for other weights",
+                encodings.source,
+                clipped.len()
+            );
+            let fix = "If the model was trained again, calibrate it again, without --encodings.";
+            self.program.warnings.push(
+                Finding::warning("encodings-mismatch", message, fix).with_evidence(&clipped[..clipped.len().min(10)]),
+            );
+        }
         encodings.report_unmatched(&unmatched, encodings.chosen.len())
     }
+}
+
+/// Whether some channel would now be given a larger scale than the one that was saved for it.
+fn outgrows(weights: &Tensor, saved: &Numbers) -> bool {
+    channel_scales(&weights.packed(), saved.bits)
+        .iter()
+        .zip(saved.scales.iter().cycle())
+        .any(|(now, then)| *now > 1.02 * then)
 }

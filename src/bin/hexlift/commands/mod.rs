@@ -167,8 +167,12 @@ fn selftest(session: &Session, args: &args::Selftest) -> Result<Report> {
     (options.precision, options.filters) = (args.precision, args.filters.clone());
     options.device = target.device.is_some().then(|| OnDevice::new(target));
     options.device.iter_mut().for_each(|device| (device.warmup, device.repeats) = (Some(0), Some(1)));
-    let results = session.selftest(&options)?;
-    args.junit.iter().try_for_each(|path| results.write_junit(path))?;
+    let results = session.selftest(&options);
+    args.junit.iter().try_for_each(|path| match &results {
+        Ok(results) => results.write_junit(path),
+        Err(error) => hexlift::Selftest::write_junit_error(path, error),
+    })?;
+    let results = results?;
     Ok(Report::new(render::selftest(&results), to_json(&results)?).with_findings(results.findings))
 }
 

@@ -17,7 +17,10 @@ const LIMITS: &[(&str, &str)] = &[
     ),
     ("Det", "Up to 3 by 3"),
     ("GRU LSTM RNN", "Up to 10,000 steps; Sigmoid, Tanh, Relu, HardSigmoid or LeakyRelu"),
-    ("GridSample", "Floats. Unless the grid is constant, up to 2048 pixels along an axis, and fp16 places a point only to 1/4000 of that axis"),
+    (
+        "GridSample",
+        "Floats. Unless the grid is constant, up to 2048 pixels along an axis, and fp16 places a point only to 1/4000 of that axis",
+    ),
     ("If", "If the condition depends on the data, both branches run, and must give the same shapes"),
     ("IsInf NonZero", "A constant input"),
     ("IsNaN", "A constant input, or as the guard after a Softmax"),

@@ -91,7 +91,8 @@ fn attend(
     }
     if !conditions.is_empty() && f64::from(penalty) > -FP16_MAX {
         // A penalty on a whole row changes no share, and in fp16 it would swallow the scores.
-        let (is_real, is_seen) = (g.combine(Binary::And, &conditions)?, g.combine(Binary::And, &[&conditions[..], &is_past].concat())?);
+        let (is_real, is_seen) =
+            (g.combine(Binary::And, &conditions)?, g.combine(Binary::And, &[&conditions[..], &is_past].concat())?);
         let most = g.cast(is_seen, g.dtype(scores)).and_then(|seen| g.reduce(Reduction::Max, seen, &[3]))?;
         let sees_none = g.with_scalar(Binary::Less, most, 0.5)?;
         conditions = vec![g.binary(Binary::Or, is_real, sees_none)?];

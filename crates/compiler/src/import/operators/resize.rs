@@ -122,7 +122,9 @@ fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
     let (grows, shrinks) = (changes.iter().any(|it| it.scale > 1.0), changes.iter().any(|it| it.scale < 1.0));
     let (transform, rounding): (Transform, Rounding) = match is_old {
         true => (asymmetric, if shrinks { f32::ceil } else { f32::floor }),
-        false => (node.choice("coordinate_transformation_mode", &TRANSFORMS)?, node.choice("nearest_mode", &ROUNDINGS)?),
+        false => {
+            (node.choice("coordinate_transformation_mode", &TRANSFORMS)?, node.choice("nearest_mode", &ROUNDINGS)?)
+        }
     };
     let cubic = Kernel::Cubic(node.float("cubic_coeff_a", -0.75)?.into());
     let filter = Filter {

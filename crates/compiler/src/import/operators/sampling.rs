@@ -143,10 +143,11 @@ fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
         let placed = filter(g, coordinate)?.into_iter().map(|tap| {
             let tap = Tap { position: g.plus(tap.position, shift)?, ..tap };
             match outside {
-            Outside::Zeros => tap.with_zeros_outside(g, size),
-            Outside::Border => Ok(tap),
-            Outside::Reflection => tap.reflected(g, [low, high]),
-        }});
+                Outside::Zeros => tap.with_zeros_outside(g, size),
+                Outside::Border => Ok(tap),
+                Outside::Reflection => tap.reflected(g, [low, high]),
+            }
+        });
         taps.push(placed.collect::<Result<_>>()?);
     }
     let samples = g.counting(DType::Int64, shape[0], 0, 2)?;

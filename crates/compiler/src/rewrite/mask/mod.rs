@@ -92,7 +92,7 @@ impl Pass {
         }
         let join = |&operand: &Value| match (self.splitter.get(operand), &op) {
             (None, Op::Softmax(softmax)) => self.centred(g, operand, softmax.axis),
- (None, _) => Ok(operand),
+            (None, _) => Ok(operand),
             (Some(split), Op::Softmax(softmax)) => split.join_for_softmax(g, operand, softmax.axis),
             (Some(split), _) => split.join(g, operand),
         };
@@ -109,7 +109,8 @@ impl Pass {
     /// largest is taken out of the mask, which is small and shared by all layers.
     fn centred(&self, g: &mut Graph, scores: Value, axis: usize) -> Result<Value> {
         let terms = g.as_binary(scores, Binary::Add).filter(|_| g.fixed_point_bits.is_none());
-        let masked = terms.into_iter().flat_map(|[a, b]| [[a, b], [b, a]]).find(|[_, it]| self.splitter.is_moderate(*it));
+        let masked =
+            terms.into_iter().flat_map(|[a, b]| [[a, b], [b, a]]).find(|[_, it]| self.splitter.is_moderate(*it));
         let Some([values, mask]) = masked else { return Ok(scores) };
         g.less_largest(mask, &[axis]).and_then(|(centred, _)| g.add(values, centred))
     }

@@ -109,10 +109,10 @@ impl Splitter {
     }
 
     pub fn is_moderate(&self, value: Value) -> bool {
- self.moderate.contains(&value)
-}
+        self.moderate.contains(&value)
+    }
 
-/// Splits `value` if it holds a mask. Its operands must have been visited.
+    /// Splits `value` if it holds a mask. Its operands must have been visited.
     pub fn visit(&mut self, g: &mut Graph, value: Value) {
         let (op, operands) = match g.source(value).clone() {
             Source::Op(op, operands) if g.dtype(value).is_float() => (op, operands),
