@@ -22,7 +22,7 @@ Floats = NDArray[np.float32]
 
 WALL_TARGET = 0.5
 # The emulator is slow, so the noise is measured on the first few test samples.
-NOISE_SAMPLES = {"resnet18": 6}
+NOISE_SAMPLES = {"resnet18": 6, "deeplabv3": 1}
 USUAL_NOISE_SAMPLES = 4
 # The chips, and the share of the test samples that must get the float model's label at w8a16.
 TASKS = {"resnet18": (["QCS6490", "SM8650"], 0.9), "distilbert-sst2": (["SM8650"], 0.98)}

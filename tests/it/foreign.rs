@@ -42,12 +42,12 @@ fn floats_are_converted_to_and_from_quantized_inputs_and_outputs() {
         let run = |x| {
             let data = Data::Samples(vec![named(&[("arr_0", x)])]);
             let ran = session().run(&RunOptions::new(folder.path(file), data)).unwrap();
-            (ran.samples[0][0].1.to_f32(), Vec::from_iter(ran.findings.into_iter().map(|it| it.code)))
+            (ran.samples[0][0].1.to_f32(), Vec::from_iter(ran.findings.into_iter().map(|it| it.severity)))
         };
-        let doubled = (vec![-2.0, -1.0, 0.0, 1.0, 2.0], vec![]);
-        assert_eq!(run(ramp(&[1, 5], -1.0, 1.0)), doubled);
-        assert_eq!(run(Tensor::from_integers(DType::Uint8, &[1, 5], [68, 84, 100, 116, 132])), doubled);
-        assert_eq!(run(ramp(&[1, 5], 0.0, 255.0)).1, ["wrong-output-quantized-io"]);
+        let (doubled, steps) = (vec![-2.0, -1.0, 0.0, 1.0, 2.0], [68, 84, 100, 116, 132]);
+        assert_eq!(run(ramp(&[1, 5], -1.0, 1.0)), (doubled.clone(), vec![]));
+        assert_eq!(run(Tensor::from_integers(DType::Uint8, &[1, 5], steps)), (doubled, vec![hexlift::Severity::Note]));
+        assert_eq!(run(ramp(&[1, 5], 0.0, 255.0)).1, [hexlift::Severity::Warning]);
     }
 }
 

@@ -1,6 +1,6 @@
 //! `--allow-cpu`.
 
-use hexlift::DType;
+use hexlift::{DType, Tensor};
 use serde_json::Value;
 
 use crate::{

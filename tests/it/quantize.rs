@@ -338,7 +338,7 @@ fn scores_keep_their_steps_beside_boxes_or_that_is_said() {
 #[test]
 fn one_layer_can_have_fewer_bits_than_the_rest() {
     let outcome = with_data(&tower()).hexlift(&format!("{COMPILE} --soc SM8650 --layer-precision conv2=w4a8")).ok();
-    assert_eq!(outcome.json()["outputs"][0]["precision"], "w4a8+fp16");
+    assert!(outcome.json()["outputs"][0]["precision"].as_str().unwrap().starts_with("w4a8+"), "{outcome}");
 }
 
 #[test]

@@ -85,6 +85,10 @@ fn attend(
     let mut conditions = padding.map(|padding| not_padding(g, padding, scores)).transpose()?.unwrap_or_default();
     let mut is_past = Vec::new();
     if node.flag("unidirectional", false)? && g.ty(scores).shape[2] > 1 {
+        ensure!(
+            g.ty(scores).shape[2] == new_keys,
+            "hexlift knows it as unidirectional only with a new key for each query"
+        );
         let offset = g.indices(&[], [g.ty(scores).shape[3] - new_keys]);
         let distances = heads::key_distances(g, scores, offset)?;
         is_past.push(g.with_scalar(Binary::LessOrEqual, distances, 0.0)?);
@@ -129,6 +133,11 @@ fn rotary(g: &mut Graph, node: &Node) -> Result<Value> {
     ensure!(node.float("scale", 1.0)? == 1.0, "hexlift knows it only with a scale of 1");
     let (x, mut positions) = (node.input(0)?, g.cast(node.input(1)?, DType::Int64)?);
     ensure!(g.rank(x) >= 3, "the input {} has no positions", g.ty(x));
+    let (turned, cache) = (node.int("rotary_embedding_dim")?.unwrap_or(0), g.shape(node.input(2)?));
+    ensure!(
+        turned == 0 || cache.last() == Some(&(turned as usize / 2)),
+        "its cache {cache:?} does not fit {turned} features"
+    );
     if g.rank(positions) < 2 {
         positions =
             g.counting(DType::Int64, g.ty(x).shape[g.rank(x) - 2], 1, 2).and_then(|run| g.add(positions, run))?;

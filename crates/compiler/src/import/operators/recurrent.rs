@@ -23,12 +23,14 @@ pub(in crate::import) fn check_steps(steps: usize) -> Result<()> {
     (1..=MAX_STEPS).contains(&steps).then_some(()).ok_or(refusal)
 }
 
+type Step = fn(&mut Graph, &Direction, Value, &[Value]) -> Result<Vec<Value>>;
+
 struct Cell {
     gates: usize,
     states: usize,
     activations: &'static [&'static str],
     /// The next states, from the input's share of the gates and the states before.
-    step: fn(&mut Graph, &Direction, Value, &[Value]) -> Result<Vec<Value>>,
+    step: Step,
 }
 
 const RNN: Cell = Cell { gates: 1, states: 1, activations: &["Tanh"], step: rnn_step };

@@ -5,7 +5,7 @@ use std::f64::consts::FRAC_PI_2;
 use super::{Family, Import::One};
 use crate::{
     graph::{Graph, Value},
-    ops::{Binary, Op, Unary},
+    ops::{Binary, Unary},
     refusal::{Refusal, Result},
 };
 
@@ -36,9 +36,14 @@ fn tan(g: &mut Graph, x: Value) -> Result<Value> {
     /// As much of π/2 as fp16 holds.
     const RIGHT_ANGLE: f64 = 1.570_312_5;
     /// Up to here, rounding the angle to fp16 changes the result by under 0.7%. Towards a pole that has no bound.
-    const STEEPEST: f32 = 1.5;
-    let is_held =
-        matches!(g.op(x), Some(Op::Unary(Unary::Clip(low, high))) if low.0 >= -STEEPEST && high.0 <= STEEPEST);
+    const STEEPEST: f64 = 1.5;
+    let bounded = |x: Value, bound: Binary| match (g.op(x), g.operands(x)) {
+        (Some(op), &[x, limit]) if *op == bound.into() && g.uniform(limit).is_some_and(|it| it.abs() <= STEEPEST) => {
+            Some(x)
+        }
+        _ => None,
+    };
+    let is_held = bounded(x, Binary::Min).and_then(|raised| bounded(raised, Binary::Max)).is_some();
     if !is_held && g.tensor(x).is_none() {
         let advice = "Clip the angle to within ±1.5 just before it, or leave it to the CPU with --allow-cpu.";
         return Err(Refusal::unsupported("near a pole, 16 bits cannot hold the angle closely enough", advice));
