@@ -4,7 +4,6 @@ It writes NAME.dynamo.onnx, NAME.legacy.onnx, NAME.input.npz and NAME.expected.n
 published weights; torchvision's and the two defined here have seeded ones.
 """
 
-import argparse
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 import torchvision
 import transformers
-from export_models import IMAGE, Example, measure_batch_norms, seed_batch_norms
+from export_models import IMAGE, Example, main, measure_batch_norms, seed_batch_norms
 from make_samples import crops
 from torch import Tensor, nn
 
@@ -152,17 +151,5 @@ def export(name: str, folder: Path) -> None:
     torch.onnx.export(model, inputs, folder / f"{name}.legacy.onnx", dynamo=False, opset_version=17, **names)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=list(MODELS), help=f"of {', '.join(MODELS)}")
-    args = parser.parse_args()
-    torch.set_num_threads(1)
-    args.folder.mkdir(parents=True, exist_ok=True)
-    for name in args.names:
-        export(name, args.folder)
-        print(name, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, list(MODELS), export)

@@ -158,10 +158,10 @@ def export(name: str, folder: Path) -> None:
     torch.onnx.export(model, inputs, folder / f"{name}.onnx", external_data=False, verbose=False, **names)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(description: str | None, names: list[str], export: Callable[[str, Path], None]) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=list(MODELS), help=f"of {', '.join(MODELS)}")
+    parser.add_argument("names", nargs="*", default=names, help=f"of {', '.join(names)}")
     args = parser.parse_args()
     # With one thread the sums, and so the seeded statistics, are the same on every machine.
     torch.set_num_threads(1)
@@ -172,4 +172,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, list(MODELS), export)

@@ -123,3 +123,15 @@ fn the_doctor_runs_a_graph_there_and_names_nobody() {
         );
     }
 }
+
+#[test]
+fn the_selftest_runs_its_cases_there() {
+    for transport in TRANSPORTS {
+        let report = Bench::new(transport, SM8750).on_device("selftest Tile Softsign --json").ok().json();
+        let cases = report["cases"].as_array().unwrap();
+        assert_eq!((&report["soc"], cases.len()), (&"SM8750".into(), 2));
+        assert!(
+            cases.iter().all(|it| it["status"] == "passed" && it["command"].as_str().unwrap().contains("--device"))
+        );
+    }
+}
