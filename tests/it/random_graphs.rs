@@ -211,6 +211,10 @@ fn random_chains_give_the_cpus_result() {
         let (flat, one) = (g.with_lists("Reshape", &x, &[&[-1]]), g.constant(Tensor::from_f32(&[1], [1.0])));
         let y = g.node("Concat", [&flat, &one]).attr("axis", 0).finish();
         g.output("y", &y);
+        // A chain can end in a constant, and a graph that has only constants is refused.
+        let spare = g.live(&[2]);
+        let negated = g.op("Neg", [&spare]);
+        g.output("negated", &negated);
         let (sample, soc) = (g.sample(), g.pick(&["SM8450", "SM8550", "SM8650", "SM8750", "SM8850"]));
         assert_rewrites_keep_result(&g, &sample);
         let findings = match Folder::with_model(&g).compile(soc, Some(sample)) {

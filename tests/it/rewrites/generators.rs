@@ -207,8 +207,9 @@ properties! {
     merge_batch_axes: |g| {
         let batch: Vec<_> = (0..g.size(3..=4)).map(|_| g.size(2..=3)).collect();
         let (other, inner) = (g.broadcastable(&batch), g.size(2..=5));
-        let (a, b) = (g.live(&[batch, vec![3, inner]].concat()), g.live(&[other, vec![inner, 4]].concat()));
-        g.op("MatMul", [&a, &b])
+        let (op, last) = g.pick(&[("MatMul", [inner, 4]), ("Max", [1, inner]), ("PRelu", [3, 1])]);
+        let (a, b) = (g.live(&[batch, vec![3, inner]].concat()), g.live(&[&other[..], &last].concat()));
+        g.op(op, [&a, &b])
     };
     merge_bounds: |g| {
         let (mut x, _) = rows(g);
@@ -324,6 +325,11 @@ properties! {
     unfold_stride: |g| {
         let ((x, _), stride) = (image(g, 2), g.pick(&[2, 3]));
         g.node("MaxPool", [&x]).attr("kernel_shape", [3, 1]).attr("strides", [2, stride]).finish()
+    };
+    guard_reshaped_sigmoid: |g| {
+        let shape = g.shape(5..=5);
+        let x = g.live(&shape);
+        g.op("Sigmoid", [&x])
     };
     guard_batch_product: |g| {
         let (flat, heads) = (g.live(&[96]), g.size(1..=2));

@@ -103,3 +103,15 @@ fn the_kernels_for_wide_convolutions_are_right() {
     let sample = g.sample();
     assert_rewrites_keep_result(&g, &sample);
 }
+
+#[test]
+fn the_reshapes_that_the_compiler_misreads_come_out_right() {
+    let mut g = Seeded::new(0);
+    let (column, row, weights) = (g.live(&[2, 3, 1, 4, 1]), g.live(&[1, 1, 8]), g.random(&[1, 9]));
+    let (squeezed, rows) = (g.reshape(&column, &[2, 3, 4, 1]), g.reshape(&row, &[8, 1, 1]));
+    let product = g.op("MatMul", [&rows, &weights]);
+    let flat = g.reshape(&product, &[72]);
+    g.output("squeezed", &squeezed);
+    g.output("flat", &flat);
+    assert_agrees(&g, "SM8650", None);
+}

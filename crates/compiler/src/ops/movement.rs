@@ -24,8 +24,15 @@ impl Operation for Reshape {
         Ok(inputs[0].reshape(&self.0))
     }
 
-    fn lower(&self, _: &[&TensorType], _: &TensorType) -> Result<Call> {
-        Ok(Call::new("Reshape"))
+    fn lower(&self, inputs: &[&TensorType], output: &TensorType) -> Result<Call> {
+        // The compiler takes a swap of these two axes for a transpose that it has no kernel for.
+        let swaps = match inputs[0].shape[..] {
+            [_, _, 1, width, depth] if width > 1 => {
+                output.shape.ends_with(&[width, 1, depth]) || (depth == 1 && output.shape.ends_with(&[width, 1]))
+            }
+            _ => false,
+        };
+        Ok(if swaps { Call::new("Reshape").giving_shape(vec![output.elements()]) } else { Call::new("Reshape") })
     }
 }
 

@@ -1,16 +1,17 @@
 //! Guards against arrangements of shapes that Qualcomm's compiler silently gets wrong, as seen with QAIRT 2.51.
 
-use super::Rule;
+use super::{Rule, guard::may_be_fp16};
 use crate::{
     graph::{Graph, Value},
     lower::MAX_RANK,
-    ops::{Binary, Conv, MatMul, Op, Select, Window, WindowAxis},
+    ops::{Binary, Conv, MatMul, Op, Select, Unary, Window, WindowAxis},
 };
 
 /// These look at reshapes, so they come after the last rule that makes one.
 pub(super) const RULES: &[Rule] = &[
     ("guard-reshaped-sum", guard_reshaped_sum),
     ("guard-reshaped-linear", guard_reshaped_linear),
+    ("guard-reshaped-sigmoid", guard_reshaped_sigmoid),
     ("guard-batch-product", guard_batch_product),
     ("guard-choice", guard_choice),
 ];
@@ -34,20 +35,29 @@ fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Value> {
     g.reshape(sum, &g.shape(value)).ok()
 }
 
-/// The compiler drops the reshapes around a fully connected layer if they restore the leading axes, even where the
+/// The compiler drops the reshapes around a fully connected layer if they restore the number of rows, even where the
 /// first changes the last axis. It leaves a convolution alone.
 fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Value> {
     let linear = unreshaped(g, value)?;
     let (Op::Linear(_), &[rows, weights, bias]) = (g.op(linear)?, g.operands(linear)) else { return None };
     let ([depth, width], before, after) = (g.dims(weights).ok()?, g.shape(unreshaped(g, rows)?), g.shape(value));
     let (&last, leading) = before.split_last()?;
-    if last == depth || leading != after.split_last()?.1 {
+    if last == depth || leading.iter().product::<usize>() != after.split_last()?.1.iter().product::<usize>() {
         return None;
     }
     let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth]).ok()?;
     let kernel = g.reshape(weights, &[1, 1, depth, width]).ok()?;
     let conv = Conv { window: Window(vec![WindowAxis::POINT; 2]), groups: 1 };
     g.apply(conv, &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
+}
+
+/// The compiler moves a Sigmoid before a reshape, to rank 5, where it has no kernel for a batch. A clip that changes
+/// nothing holds it in place.
+fn guard_reshaped_sigmoid(g: &mut Graph, value: Value) -> Option<Value> {
+    const SATURATED: f32 = 20.0;
+    let x = g.as_unary(value, Unary::Sigmoid).filter(|_| may_be_fp16(g, value))?;
+    unreshaped(g, x).filter(|&source| g.rank(source) >= MAX_RANK)?;
+    g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|held| g.unary(Unary::Sigmoid, held)).ok()
 }
 
 /// A product of rank 4 can lose all but the first of a batch that only one operand has. So the other is repeated.

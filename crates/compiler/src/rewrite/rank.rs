@@ -6,7 +6,7 @@ use super::{Rule, layout::moves_nothing};
 use crate::{
     graph::{Graph, Value},
     lower::MAX_RANK,
-    ops::{Gather, MatMul, Op, Transpose, WindowAxis, inverse},
+    ops::{Binary, Gather, MatMul, Op, Transpose, WindowAxis, inverse},
 };
 
 pub(super) const PREFERRED_RANK: usize = 4;
@@ -114,6 +114,7 @@ fn merge_batch_axes(g: &mut Graph, value: Value) -> Option<Value> {
     let batched = match op {
         Op::Linear(_) => 1,
         Op::MatMul(MatMul) => 2,
+        Op::Binary(Binary::And | Binary::Max | Binary::Min | Binary::Or | Binary::PRelu) => 2,
         Op::Binary(_) if shape.len() > MAX_RANK => 2,
         // The compiler crashes on a rank-5 choice that broadcasts.
         Op::Select(_) => 3,
