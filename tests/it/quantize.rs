@@ -357,3 +357,14 @@ fn a_file_that_was_saved_for_other_weights_is_noticed() {
     folder.write("model.onnx", product(1.3).to_bytes());
     assert_eq!(folder.hexlift(again).ok().codes(), ["warning encodings-mismatch"]);
 }
+
+#[test]
+fn slopes_may_lie_along_any_axis() {
+    let mut g = Seeded::new(0);
+    let (x, slopes) = (g.live(&[2, 3, 4, 5]), g.random(&[3, 1, 1]));
+    let y = g.op("PRelu", [&x, &slopes]);
+    g.output("y", &y);
+    let sample = g.sample();
+    assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 60.0);
+    assert_quantizes(&g, "SM8650", Precision::W8A8, &sample, 28.0);
+}

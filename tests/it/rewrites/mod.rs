@@ -58,8 +58,8 @@ macro_rules! properties {
         #[test]
         fn every_rewrite_has_a_property() {
             // These apply only in fixed point, on request or to huge tensors, and are tested with that.
-            let elsewhere = "drop-quantized-nan-test fold-column-stride guard-choice spell-out-steps exact-gelu exact-sigmoid \
-                exact-softmax fold-wide-row spell-out-wide-norm spell-out-wide-position split-long-window split-wide-linear";
+            let elsewhere = "drop-quantized-nan-test fold-column-stride guard-choice guard-slopes spell-out-steps exact-gelu \
+                exact-sigmoid exact-softmax fold-wide-row spell-out-wide-norm spell-out-wide-position split-long-window split-wide-linear";
             let elsewhere = Vec::from_iter(elsewhere.split(' ').map(String::from));
             let mut tested = [&[$(stringify!($name).replace('_', "-")),*][..], &elsewhere].concat();
             tested.sort();

@@ -14,6 +14,7 @@ pub(super) const RULES: &[Rule] = &[
     ("guard-reshaped-sigmoid", guard_reshaped_sigmoid),
     ("guard-batch-product", guard_batch_product),
     ("guard-choice", guard_choice),
+    ("guard-slopes", guard_slopes),
 ];
 
 pub(super) fn unreshaped(g: &Graph, value: Value) -> Option<Value> {
@@ -90,4 +91,14 @@ fn guard_choice(g: &mut Graph, value: Value) -> Option<Value> {
         operands = operands.into_iter().map(|it| g.reshape(it, &[g.ty(it).elements()]).ok()).collect::<Option<_>>()?;
     }
     g.apply(Select, &operands).and_then(|chosen| g.reshape(chosen, &shape)).ok()
+}
+
+/// In fixed point PRelu has slopes only along the last axis.
+fn guard_slopes(g: &mut Graph, value: Value) -> Option<Value> {
+    let [x, slopes] = g.as_binary(value, Binary::PRelu).filter(|_| g.dtype(value).is_float())?;
+    if may_be_fp16(g, value) || g.ty(slopes).shape.last().is_none_or(|&last| last == g.ty(slopes).elements()) {
+        return None;
+    }
+    let (positive, negative) = (g.unary(Unary::RELU, x).ok()?, g.unary(Unary::clip(f32::NEG_INFINITY, 0.0), x).ok()?);
+    g.mul(negative, slopes).and_then(|sloped| g.add(positive, sloped)).ok()
 }
