@@ -27,7 +27,7 @@ impl Operation for Reshape {
     fn lower(&self, inputs: &[&TensorType], output: &TensorType) -> Result<Call> {
         // The compiler takes a swap of these two axes for a transpose that it has no kernel for.
         let swaps = match inputs[0].shape[..] {
-            [_, _, 1, width, depth] if width > 1 => {
+            [_, _, .., 1, width, depth] if width > 1 => {
                 output.shape.ends_with(&[width, 1, depth]) || (depth == 1 && output.shape.ends_with(&[width, 1]))
             }
             _ => false,

@@ -52,12 +52,13 @@ fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Value> {
     g.apply(conv, &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
 }
 
-/// The compiler moves a Sigmoid before a reshape, to rank 5, where it has no kernel for a batch. A clip that changes
-/// nothing holds it in place.
+/// The compiler moves a Sigmoid before a Concat and a reshape, to rank 5, where it has no kernel for a batch. A clip
+/// that changes nothing holds it in place.
 fn guard_reshaped_sigmoid(g: &mut Graph, value: Value) -> Option<Value> {
     const SATURATED: f32 = 20.0;
     let x = g.as_unary(value, Unary::Sigmoid).filter(|_| may_be_fp16(g, value))?;
-    unreshaped(g, x).filter(|&source| g.rank(source) >= MAX_RANK)?;
+    let parts = if let Some(Op::Concat(_)) = g.op(x) { g.operands(x) } else { &[x] };
+    parts.iter().filter_map(|&part| unreshaped(g, part)).find(|&source| g.rank(source) >= MAX_RANK)?;
     g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|held| g.unary(Unary::Sigmoid, held)).ok()
 }
 
