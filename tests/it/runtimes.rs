@@ -51,8 +51,8 @@ fn quantized_graphs_run_with_float_inputs_and_outputs() {
     add_model(&folder, "m", &crate::models::tower(), &[("image", ramp(&[1, 3, 12, 12], -1.0, 1.0))]);
     for file in ["q.pte", "q.onnx"] {
         folder.hexlift(&format!("compile m.onnx --soc SM8650 --precision w8a16 --calibration m.in.npz -o {file}")).ok();
+        assert_runs(&folder, &[(file, "m", "")], 1);
     }
-    assert_runs(&folder, &[("q.pte", "m", ""), ("q.onnx", "m", "")], 2);
 }
 
 #[test]
