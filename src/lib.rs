@@ -29,6 +29,7 @@ mod deploy;
 mod doctor;
 mod inspect;
 mod libraries;
+mod llm;
 mod place;
 mod port;
 mod remote;
@@ -42,11 +43,12 @@ mod source;
 mod verify;
 mod worker;
 
-pub use hexlift_artifact::{GenieConfig, Library, Manifest, Platform, Role};
+pub use hexlift_artifact::{BundleManifest, GenieConfig, Library, Manifest, Platform, Role};
 pub use hexlift_compiler::{
     CpuNode, Drift, Encodings, ExactForm, InputShapes, Precision, QuantizeSettings, RangeMethod,
 };
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
+pub use hexlift_llm::Turn;
 pub use hexlift_target::{
     Error, ErrorKind, ExecuTorch, Finding, Os, PteLayout, Release, Result, SdkVersion, Severity, Soc,
 };
@@ -63,6 +65,7 @@ pub use crate::{
         PartitionReport, TensorReport, ValueReport,
     },
     libraries::LibraryFile,
+    llm::{Answer, BuiltBundle, Chat, ChatOptions, Forecast, GenieCheck, LlmOptions, LlmVerification, SimulationCheck},
     remote::{DeviceRun, Latency, OnDevice},
     run::{Ran, RunOptions},
     sdk::{Added, DeviceLibraries, Sdk, SdkReason},

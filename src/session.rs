@@ -26,6 +26,10 @@ pub enum Event<'a> {
         /// How many there are in all.
         total: u64,
     },
+    /// The next piece of a language model's answer.
+    Text(&'a str),
+    /// That answer has ended.
+    TextEnd,
     /// A line of detail, from hexlift or from a library that it runs.
     Log(&'a str),
 }

@@ -1,10 +1,10 @@
 //! Checks each context binary of an artifact.
 
-use hexlift_artifact::Context;
+use hexlift_artifact::{Content, Context};
 use hexlift_explain::Cause;
 
-use super::{Runtime, Subject, chip};
-use crate::{ContextReport, Finding, Manifest, Result, Session, Severity, artifact::Description};
+use super::{Runtime, Subject, chip, genie};
+use crate::{BundleManifest, ContextReport, Finding, Manifest, Result, Session, Severity, artifact::Description};
 
 struct Checked {
     report: ContextReport,
@@ -19,7 +19,12 @@ impl Session {
             // The artifact's own hash was checked as it was opened.
             let damage = manifest.iter().filter(|_| index > 0).filter_map(|it| it.check(&item.path).err());
             findings.extend(damage.flat_map(|error| error.findings));
-            let stated_fp16 = manifest.map(|manifest| manifest.target.uses_fp16());
+            let mut stated_fp16 = manifest.map(|manifest| manifest.target.uses_fp16());
+            if matches!(item.content, Content::GenieBundle(_)) {
+                findings.extend(genie::damage(genie::folder_of(item))?);
+                stated_fp16 = BundleManifest::read_in(genie::folder_of(item))?.map(|it| it.target.uses_fp16());
+            }
+            let first = all.len();
             for (context, description) in item.contexts.iter().zip(self.describe(&item.contexts)?) {
                 let Some(report) = read(context, description, &mut findings)? else { continue };
                 findings.extend(version_misfit(&report, runtime));
@@ -28,6 +33,7 @@ impl Session {
                     subject.site.soc.map(|soc| chip::misfits(&report, is_fp16, soc)).unwrap_or_default();
                 all.push(Checked { report, chip_findings });
             }
+            findings.extend(genie::misfits(item, &Vec::from_iter(all[first..].iter().map(|it| it.report.clone()))));
         }
         // An app or a DLC may hold the same graphs for several chips, and loads those that fit.
         let used = all.iter().filter(|context| !all.iter().any(|other| other.is_better_variant_of(context)));

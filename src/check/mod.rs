@@ -3,6 +3,7 @@
 mod chip;
 mod contexts;
 mod device;
+pub(crate) mod genie;
 mod libraries;
 mod package;
 

@@ -11,7 +11,7 @@ use super::{
     trace::{explain_refusal, trace_failure},
 };
 use crate::{
-    CompileOptions, DType, Error, ErrorKind, Finding, Result, Session, Soc, Tensor,
+    DType, Error, ErrorKind, Finding, Result, Session, Soc, Tensor,
     worker::{
         Worker,
         protocol::{GraphSpec, Job, RefusedNode, Reply},
@@ -37,18 +37,24 @@ impl Builder {
     }
 
     /// Once a node is refused the rest are only validated, so that the user hears of all refusals at once.
-    pub fn build(mut self, graphs: Vec<Graph>, destination: &Path, options: &CompileOptions) -> Result<Built> {
+    /// `blame` says which graph an error is about.
+    pub fn build(
+        mut self,
+        graphs: Vec<Graph>,
+        destination: &Path,
+        blame: impl Fn(usize, Error) -> Error,
+    ) -> Result<Built> {
         let mut validate_only = graphs.iter().any(|graph| !graph.plan.refusals.is_empty());
         let (mut estimates, mut refusals) = (Vec::new(), Vec::new());
         let arithmetic = graphs.iter().map(|graph| graph.arithmetic.clone()).collect();
         for (index, Graph { name, mut plan, .. }) in graphs.into_iter().enumerate() {
             self.submit(name, &mut plan, validate_only);
-            match self.0.receive().map_err(|failure| options.blame_model(index, trace_failure(failure, &plan)))? {
+            match self.0.receive().map_err(|failure| blame(index, trace_failure(failure, &plan)))? {
                 Reply::Finalized(estimate) => estimates.push(estimate),
                 Reply::Refused(nodes) => {
                     validate_only = true;
                     let refused = Error::new(ErrorKind::Refused, all_refusals(&nodes, &plan));
-                    refusals.extend(options.blame_model(index, refused).findings);
+                    refusals.extend(blame(index, refused).findings);
                 }
                 other => return Err(other.unexpected()),
             }
@@ -74,6 +80,20 @@ impl Builder {
                 break;
             }
         }
+    }
+}
+
+impl Session {
+    /// Compiles named plans into one context binary.
+    pub(crate) fn build_context(
+        &self,
+        soc: &Soc,
+        share_weights: bool,
+        plans: Vec<(String, Plan)>,
+        destination: &Path,
+    ) -> Result<()> {
+        let graphs = plans.into_iter().map(|(name, plan)| Graph::of_plan(name, plan)).collect();
+        Ok(Builder::start(self, soc, share_weights)?.build(graphs, destination, |_, error| error)?.file.commit()?)
     }
 }
 

@@ -21,6 +21,7 @@ use std::{
 use hexlift_artifact::{FileDigest, GraphRecord};
 use hexlift_onnx::Model;
 
+pub(crate) use self::options::prefixed;
 pub use self::options::{CompileOptions, Compiled, CompiledFile};
 use self::{
     build::{Builder, Built},
@@ -151,7 +152,7 @@ impl Session {
             self.report(Event::Stage(&format!("Compiling {twin}for {}", destination.soc.part)));
             let builder = started.map_or_else(|| Builder::start(self, destination.soc, share_weights), Ok)?;
             builder
-                .build(graphs, &destination.binary, options)
+                .build(graphs, &destination.binary, |index, error| options.blame_model(index, error))
                 .map_err(|error| options.blame_soc(destination.soc, error))
         };
         lanes::run(jobs, lanes, build)

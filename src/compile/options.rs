@@ -141,7 +141,7 @@ impl CompileOptions {
     }
 }
 
-fn prefixed(mut error: Error, place: &str) -> Error {
+pub(crate) fn prefixed(mut error: Error, place: &str) -> Error {
     error.findings.iter_mut().for_each(|finding| finding.message = format!("{place}: {}", finding.message));
     error
 }

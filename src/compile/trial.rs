@@ -7,7 +7,7 @@ use hexlift_compiler::Plan;
 use tempfile::TempDir;
 
 use super::{build::Builder, graph::Graph};
-use crate::{CompileOptions, NamedTensors, OnDevice, Result, Session, Soc, artifact::Artifact, place::Place};
+use crate::{NamedTensors, OnDevice, Result, Session, Soc, artifact::Artifact, place::Place};
 
 pub(crate) struct Trial {
     _folder: TempDir,
@@ -20,7 +20,7 @@ impl Session {
         let (folder, graph) = (tempfile::tempdir()?, Graph::of_plan("trial".to_owned(), plan));
         let path = folder.path().join("trial.bin");
         let record: GraphRecord = graph.interface().record(&path, Hasher::new(std::io::sink()).finish());
-        Builder::start(self, soc, false)?.build(vec![graph], &path, &CompileOptions::new(&path, soc))?.file.commit()?;
+        Builder::start(self, soc, false)?.build(vec![graph], &path, |_, error| error)?.file.commit()?;
         Ok(Trial { artifact: Artifact::read(self, &path, Some(&[record]))?, path, _folder: folder })
     }
 }

@@ -15,8 +15,8 @@ pub use self::{
     model::{Checked, ModelReport},
 };
 use crate::{
-    Error, ErrorKind, Finding, GenieConfig, InputShapes, Library, Manifest, PteLayout, Result, Session, Severity,
-    artifact::Description,
+    BundleManifest, Error, ErrorKind, Finding, GenieConfig, InputShapes, Library, Manifest, PteLayout, Result, Session,
+    Severity, artifact::Description, check::genie,
 };
 
 /// What a file or folder holds.
@@ -39,6 +39,8 @@ pub struct Inspection {
     pub dlc: Option<DlcReport>,
     /// For a Genie bundle.
     pub genie: Option<GenieConfig>,
+    /// For a Genie bundle that hexlift built.
+    pub bundle_manifest: Option<BundleManifest>,
     /// For an ONNX model that is not compiled.
     pub model: Option<ModelReport>,
     /// For one of Qualcomm's libraries.
@@ -132,7 +134,12 @@ impl Inspection {
             Content::Dlc { has_graph, converter_version } => {
                 report.dlc = Some(DlcReport { has_graph, converter_version })
             }
-            Content::GenieBundle(config) => report.genie = Some(config),
+            Content::GenieBundle(config) => {
+                report.findings.extend(genie::misfits(item, &report.contexts));
+                // A manifest that cannot be read is among the findings.
+                (report.genie, report.bundle_manifest) =
+                    (Some(config), BundleManifest::read_in(genie::folder_of(item)).unwrap_or(None));
+            }
             Content::Onnx(model) => report.model = Some(ModelReport::new(&model)),
             Content::Library(library) => report.library = Some(library),
             _ => {}

@@ -1,5 +1,6 @@
 //! Runs graphs on a device.
 
+mod dialog;
 mod failure;
 mod own;
 mod vendor;

@@ -58,6 +58,11 @@ impl Tolerance {
         error.map(|threshold| Limit { metric: Metric::RelativeError, threshold }).into_iter().chain(noise).collect()
     }
 
+    /// The least signal-to-noise ratio of a quantized output.
+    pub(crate) fn least_snr_db(precision: Precision) -> f64 {
+        defaults(precision).snr_db.unwrap_or(-20.0 * FP16_ERROR.log10())
+    }
+
     pub(super) fn layer_limit(self, precision: Precision) -> f64 {
         self.layer_snr_db.unwrap_or(defaults(precision).layer_snr_db)
     }

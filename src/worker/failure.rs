@@ -111,6 +111,13 @@ fn meaning(stage: Stage) -> (ErrorKind, &'static str, &'static str, &'static str
             "the graph failed on the emulator",
             "Check that indices in the input, such as token ids, are in range.",
         ),
+        Stage::LoadBundle => (
+            Refused,
+            "genie-config-invalid",
+            "Genie cannot load the bundle",
+            "Run `hexlift check` on it, or run again with -v for Genie's whole log.",
+        ),
+        Stage::Generate => (Refused, "graph-execute-failed", "Genie failed", "Run again with -v for its whole log."),
         Stage::LoadModel => (
             Refused,
             "reference-failed",

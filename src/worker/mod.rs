@@ -2,6 +2,7 @@
 
 mod build;
 mod client;
+mod dialog;
 mod failure;
 pub(crate) mod protocol;
 mod reference;

@@ -34,6 +34,16 @@ pub(crate) enum Job {
     Reference { library: OsString, model: OsString, inner: Vec<String> },
     /// Followed by any number of models, each the bytes of a file and answered by `Types`.
     Infer { library: OsString },
+    /// Answered by a `Token` for each that Genie generates, and then by `Answered`.
+    Dialog { libraries: OsString, folder: OsString, config: String, query: Query },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Query {
+    pub prompt: Vec<u32>,
+    pub most_tokens: u32,
+    /// The tokens to feed back in place of the model's own, if the configuration names hexlift's sampler.
+    pub forced: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,6 +71,9 @@ pub(crate) enum Reply {
     Tensors(NamedTensors),
     /// Of the outputs that are tensors, unless the model cannot be loaded.
     Types(Option<Vec<Inferred>>),
+    Token(u32),
+    /// With the logits of each step that was forced.
+    Answered(Vec<Vec<f32>>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,6 +97,8 @@ pub(crate) enum Stage {
     Execute,
     LoadModel,
     RunModel,
+    LoadBundle,
+    Generate,
 }
 
 impl Stage {
@@ -99,6 +114,8 @@ impl Stage {
             Self::Execute => "running the graph on the emulator",
             Self::LoadModel => "loading the model into ONNX Runtime",
             Self::RunModel => "running the model in ONNX Runtime",
+            Self::LoadBundle => "loading the bundle into Genie",
+            Self::Generate => "generating tokens with Genie",
         }
     }
 }

@@ -16,7 +16,7 @@ use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, set_parent_p
 use serde::de::DeserializeOwned;
 
 use super::{
-    build,
+    build, dialog,
     protocol::{self, Job, Reply, Stage},
     reference,
 };
@@ -100,6 +100,9 @@ fn serve(channel: &mut Channel) -> Outcome {
         }
         Job::Reference { library, model, inner } => reference::serve(channel, library.as_ref(), model.as_ref(), &inner),
         Job::Infer { library } => reference::infer(channel, library.as_ref()),
+        Job::Dialog { libraries, folder, config, query } => {
+            dialog::serve(channel, libraries.as_ref(), folder.as_ref(), &config, query)
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hexlift_target::{Error, Finding, Result};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Blob, Content, Context, Item, tree::Entry};
 
@@ -26,6 +26,25 @@ pub struct GenieConfig {
     pub context_size: Option<u64>,
     /// The number of different tokens.
     pub vocabulary: Option<u64>,
+    /// The size of a head of keys.
+    pub head_size: Option<u64>,
+    /// The token that Genie puts before every prompt.
+    pub start_token: Option<u32>,
+    /// Its `positional-encoding`, also where the file has the older form of that.
+    pub positions: Value,
+    /// How many models it names. The other fields are those of the first.
+    pub models: usize,
+    /// The whole file.
+    #[serde(skip)]
+    pub json: Value,
+}
+
+impl GenieConfig {
+    /// Where the tokenizer lies in the bundle, even if it is named by its path on a device.
+    pub fn tokenizer_name(&self) -> &str {
+        let path = self.tokenizer.as_deref().unwrap_or("tokenizer.json");
+        if path.starts_with('/') { path.rsplit('/').next().unwrap_or(path) } else { path }
+    }
 }
 
 /// `None` for any other JSON.
@@ -48,6 +67,13 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
         tokenizer: setting("tokenizer", "path").and_then(Value::as_str).map(str::to_owned),
         context_size: setting("context", "size").and_then(Value::as_u64),
         vocabulary: setting("context", "n-vocab").and_then(Value::as_u64),
+        head_size: setting("QnnHtp", "kv-dim").and_then(Value::as_u64),
+        start_token: setting("context", "bos-token").and_then(|it| it.as_u64()?.try_into().ok()),
+        positions: setting("model", "positional-encoding").cloned().unwrap_or_else(
+            || json!({"rope-dim": setting("QnnHtp", "pos-id-dim"), "rope-theta": setting("QnnHtp", "rope-theta")}),
+        ),
+        models: binaries.len(),
+        json: json.clone(),
     };
     if config.binaries.is_empty() {
         return Err(invalid(format!("`{BINARIES}` is empty")));

@@ -7,6 +7,7 @@
 
 mod archive;
 mod blob;
+mod bundle_manifest;
 mod collection;
 mod context;
 mod digest;
@@ -24,6 +25,7 @@ mod signature;
 mod tree;
 
 pub use blob::{Blob, Extent};
+pub use bundle_manifest::{BundleManifest, ModelRecord};
 pub use context::Context;
 pub use digest::{FileDigest, Hasher};
 pub use genie::GenieConfig;

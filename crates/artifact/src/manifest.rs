@@ -7,7 +7,7 @@ use std::{
 
 use hexlift_target::{Error, Result, SdkVersion};
 use hexlift_tensor::{DType, TensorType, map_file};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{FileDigest, PendingFile};
 
@@ -160,21 +160,7 @@ impl Manifest {
     }
 
     fn parse(contents: &[u8], path: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            format_version: u32,
-        }
-        let unreadable = |reason: String, fix: &str| {
-            Error::bad_input("manifest-unreadable", format!("the manifest `{}` {reason}", path.display()), fix)
-        };
-        let damaged = |error: serde_json::Error| {
-            unreadable(format!("is damaged: {error}"), "Compile again, or delete it: the artifact runs without one.")
-        };
-        let json = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
-        match serde_json::from_slice::<Header>(json).map_err(damaged)?.format_version {
-            ..=Self::FORMAT_VERSION => serde_json::from_slice(json).map_err(damaged),
-            newer => Err(unreadable(format!("has format {newer}, from a newer hexlift"), "Upgrade hexlift.")),
-        }
+        parse_versioned(contents, path, Self::FORMAT_VERSION)
     }
 
     /// Writes the manifest beside an artifact, to be committed with it.
@@ -199,6 +185,25 @@ impl Manifest {
             return Err(Error::refused("artifact-damaged", message, fix));
         }
         Ok(())
+    }
+}
+
+/// Reads any manifest of a format up to `newest`.
+pub(crate) fn parse_versioned<T: DeserializeOwned>(contents: &[u8], path: &Path, newest: u32) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Header {
+        format_version: u32,
+    }
+    let unreadable = |reason: String, fix: &str| {
+        Error::bad_input("manifest-unreadable", format!("the manifest `{}` {reason}", path.display()), fix)
+    };
+    let damaged = |error: serde_json::Error| {
+        unreadable(format!("is damaged: {error}"), "Compile again, or delete it: the artifact runs without one.")
+    };
+    let json = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
+    match serde_json::from_slice::<Header>(json).map_err(damaged)?.format_version {
+        known if known <= newest => serde_json::from_slice(json).map_err(damaged),
+        newer => Err(unreadable(format!("has format {newer}, from a newer hexlift"), "Upgrade hexlift.")),
     }
 }
 

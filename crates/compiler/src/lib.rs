@@ -26,6 +26,7 @@ mod encoding;
 mod graph;
 mod import;
 mod lower;
+mod network;
 mod ops;
 pub mod plan;
 mod quantize;
@@ -44,9 +45,11 @@ use hexlift_target::{Error, ErrorKind, Finding, Result};
 use hexlift_tensor::{Encoding, Tensor, TensorType};
 
 pub use crate::{
+    cpu::in_parallel,
     encoding::Encodings,
     graph::Origin,
     import::{CpuNode, InputShapes, Operator, Split, supported_operators, unsupported_nodes},
+    network::{Flow, Network, Parameters, Scale},
     plan::Plan,
     quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
     rewrite::{ExactForm, rewrite_names},
@@ -88,6 +91,11 @@ impl Program {
         let Imported { graph, refusals, warnings } = import::import(model, shapes, &encodings)?;
         let (scheme, rewrites) = Default::default();
         Ok(Self { graph, refusals, warnings, encodings: Arc::new(encodings), scheme, rewrites })
+    }
+
+    fn of_graph(graph: Graph) -> Self {
+        let (refusals, warnings, encodings, scheme, rewrites) = Default::default();
+        Self { graph, refusals, warnings, encodings, scheme, rewrites }
     }
 
     /// Whether the model or a file gives encodings for activations. Only a [`Quantizer`] makes a plan of those.

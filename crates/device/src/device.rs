@@ -66,9 +66,21 @@ impl Device {
 
     /// Runs a script on `input`. It fails if the link is lost, or if no input or output passes for `patience`.
     pub fn execute(&self, script: &str, input: &[u8], patience: Duration, progress: &dyn Fn(u64)) -> Result<Output> {
+        self.execute_heard(script, input, patience, progress, &mut |_| {})
+    }
+
+    /// The same, with each piece of the shell's output given to `hear` as it comes. That includes what a login prints.
+    pub fn execute_heard(
+        &self,
+        script: &str,
+        input: &[u8],
+        patience: Duration,
+        progress: &dyn Fn(u64),
+        hear: &mut (dyn FnMut(&[u8]) + Send),
+    ) -> Result<Output> {
         // adb exits with 0 when the link dies, and ssh with a status that a script can have too. Login scripts may print.
         let script = format!("printf {BEGIN}; (\n{script}\n); printf '{END}%03d' $?");
-        let mut finished = process::run(&mut self.transport.shell(&script), input, patience, progress)?;
+        let mut finished = process::run_heard(&mut self.transport.shell(&script), input, patience, progress, hear)?;
         if let Some((stdout, status)) = between_marks(&finished.stdout) {
             finished.stdout.truncate(stdout.end);
             finished.stdout.drain(..stdout.start);

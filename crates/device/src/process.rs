@@ -33,6 +33,17 @@ pub(crate) fn last_lines(log: &str) -> Vec<String> {
 
 /// Kills it once no input or output has passed for `patience`. `progress` gets the bytes of `input` sent so far.
 pub(crate) fn run(command: &mut Command, input: &[u8], patience: Duration, progress: &dyn Fn(u64)) -> Result<Finished> {
+    run_heard(command, input, patience, progress, &mut |_| {})
+}
+
+/// The same, with each piece of the output given to `hear` as it comes.
+pub(crate) fn run_heard(
+    command: &mut Command,
+    input: &[u8],
+    patience: Duration,
+    progress: &dyn Fn(u64),
+    hear: &mut (dyn FnMut(&[u8]) + Send),
+) -> Result<Finished> {
     const PIECE: usize = 1 << 16;
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| cannot_start(command, &error))?;
@@ -50,8 +61,10 @@ pub(crate) fn run(command: &mut Command, input: &[u8], patience: Duration, progr
         };
         scope.spawn(move || input.chunks(PIECE).try_for_each(&mut send));
         let output = scope.spawn(move || {
-            let mut bytes = Vec::new();
-            while (&mut stdout).take(PIECE as u64).read_to_end(&mut bytes)? > 0 {
+            let (mut bytes, mut piece) = (Vec::new(), vec![0; PIECE]);
+            while let count @ 1.. = stdout.read(&mut piece)? {
+                hear(&piece[..count]);
+                bytes.extend_from_slice(&piece[..count]);
                 received.store(bytes.len() as u64, Relaxed);
             }
             io::Result::Ok(bytes)

@@ -304,15 +304,9 @@ function_table!(SystemApi {
 /// Loads a library for good, and returns the first provider that `symbol` lists.
 pub fn first_provider<Provider>(library: &Path, symbol: &'static str) -> Result<*const Provider> {
     type List<P> = unsafe extern "C" fn(*mut *const *const P, *mut u32) -> Status;
-    let failed = |error: libloading::Error| {
-        let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-        Error::Load(cause)
-    };
-    // SAFETY: loading runs the library's initializers; the caller chose it as a QNN library. It is never unloaded,
-    // because it leaves threads behind, and so everything it hands out stays valid.
+    // SAFETY: that is the type of both symbols for it, and the list has as many entries as it says.
     unsafe {
-        let library = Box::leak(Box::new(libloading::Library::new(library).map_err(failed)?));
-        let list = library.get::<List<Provider>>(symbol).map_err(failed)?;
+        let list = *load(library)?.get::<List<Provider>>(symbol)?;
         let (mut providers, mut count) = (ptr::null(), 0);
         Error::check(symbol, list(&mut providers, &mut count))?;
         slice(providers, count).first().copied().ok_or(Error::Missing("a provider"))
@@ -331,4 +325,10 @@ pub unsafe fn slice<'a, T>(items: *const T, count: u32) -> &'a [T] {
 pub unsafe fn string(text: *const c_char) -> String {
     // SAFETY: the caller's promise.
     if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned() }
+}
+
+/// It is never unloaded, because it leaves threads behind, and so everything it hands out stays valid.
+pub fn load(library: &Path) -> Result<&'static libloading::Library> {
+    // SAFETY: loading runs the library's initializers; the caller chose it as one of Qualcomm's.
+    Ok(Box::leak(Box::new(unsafe { libloading::Library::new(library) }?)))
 }

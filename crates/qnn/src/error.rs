@@ -23,6 +23,14 @@ pub enum Error {
         /// QNN's error code.
         code: u16,
     },
+    /// Genie returned an error.
+    #[error("{call} failed with status {status}")]
+    Genie {
+        /// The function.
+        call: &'static str,
+        /// Genie's status, which is negative.
+        status: i32,
+    },
     /// An argument that the library would not have checked.
     #[error("{0}")]
     Argument(String),
@@ -41,5 +49,11 @@ impl Error {
 impl From<NulError> for Error {
     fn from(_: NulError) -> Self {
         Self::Argument("a name contains a NUL character".to_owned())
+    }
+}
+
+impl From<libloading::Error> for Error {
+    fn from(error: libloading::Error) -> Self {
+        Self::Load(std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string))
     }
 }

@@ -11,7 +11,7 @@ use hexlift_qnn::{Backend, GraphInfo, LogLevel, System, TensorInfo};
 
 use crate::{Arguments, Report, loaded};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+pub(crate) type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 pub(crate) fn run(arguments: &Arguments, report: &mut Report) -> Result<()> {
     let (libraries, binary) = (Path::new(&arguments.libs), read_binary(arguments)?);

@@ -1,9 +1,11 @@
-//! Runs one graph of a QNN context binary on the machine's NPU, or on x86-64 on Qualcomm's emulator.
+//! Runs one graph of a QNN context binary on the machine's NPU, or on x86-64 on Qualcomm's emulator. With
+//! `--generate` it puts a query to Genie instead.
 //!
 //! It prints Qualcomm's log to standard error, and a [`Report`] as a line of JSON to standard output.
 
 #![forbid(unsafe_code)]
 
+mod dialog;
 mod job;
 mod loaded;
 
@@ -22,6 +24,9 @@ use serde::{Deserialize, Serialize};
 pub const NAME: &str = "hexlift-runner";
 /// The exit status when the time is up, as that of `timeout`.
 pub const TIMED_OUT: i32 = 124;
+
+/// What each line that gives a generated token begins with.
+pub const TOKEN_MARK: &str = "hexlift-token:";
 
 /// Run one graph of a QNN context binary, and time it.
 #[derive(Parser)]
@@ -53,6 +58,9 @@ struct Arguments {
     /// The runs of the first sample that are timed
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
+    /// Take CONTEXT for a Genie configuration in the current folder, and continue the token ids on standard input by at most N
+    #[arg(long, value_name = "N")]
+    generate: Option<u32>,
     /// The seconds after which it gives up
     #[arg(long, default_value_t = 600)]
     timeout: u64,
@@ -86,7 +94,11 @@ pub fn main() -> u8 {
         process::exit(TIMED_OUT)
     });
     let mut report = Report::default();
-    report.error = job::run(&arguments, &mut report).err().map(|error| error.to_string());
+    let outcome = match arguments.generate {
+        Some(most) => dialog::run(&arguments, most),
+        None => job::run(&arguments, &mut report),
+    };
+    report.error = outcome.err().map(|error| error.to_string());
     let failed = report.error.is_some();
     print(report);
     failed.into()

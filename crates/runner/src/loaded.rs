@@ -12,6 +12,10 @@ pub(crate) fn note_libraries() -> Vec<String> {
     let maps = fs_err::read_to_string("/proc/self/maps").unwrap_or_default();
     let paths = maps.lines().filter_map(|line| line.get(line.find('/')?..));
     let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
-    seen.extend(paths.filter(|path| path.contains("/libQnn") || path.contains("/libcdsprpc")).map(str::to_owned));
+    seen.extend(
+        paths
+            .filter(|path| ["/libQnn", "/libGenie", "/libcdsprpc"].iter().any(|it| path.contains(it)))
+            .map(str::to_owned),
+    );
     seen.iter().cloned().collect()
 }

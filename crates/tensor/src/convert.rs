@@ -97,6 +97,7 @@ impl Tensor {
         }
         self.in_memory_order(|tensor| match (tensor.dtype(), dtype) {
             (DType::Float32, DType::Float16) => filled(dtype, tensor.shape(), f32_to_f16(&tensor.to_bytes())),
+            (_, DType::Float32) => Self::from_vec(tensor.shape(), tensor.to_f32()),
             (from, _) if from.is_float() => Self::from_reals(dtype, tensor.shape(), tensor.to_f64()),
             _ => Self::from_integers(dtype, tensor.shape(), tensor.to_i64()),
         })

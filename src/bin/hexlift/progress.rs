@@ -19,6 +19,8 @@ enum Update {
     Line(String),
     Stage(String),
     Percent(u64),
+    /// A piece of an answer, which goes to standard output.
+    Text(String),
     End,
 }
 
@@ -28,19 +30,24 @@ pub struct Progress {
     painter: Option<JoinHandle<()>>,
     verbose: bool,
     quiet: bool,
+    json: bool,
 }
 
 impl Progress {
     pub fn new(options: &Global) -> Self {
         let (updates, received) = mpsc::channel();
         let painter = Some(thread::spawn(move || paint(&received)));
-        Self { updates, painter, verbose: options.verbose, quiet: options.quiet }
+        Self { updates, painter, verbose: options.verbose, quiet: options.quiet, json: options.json }
     }
 
     pub fn listener(&self) -> impl Fn(Event<'_>) + use<> {
-        let (updates, verbose, quiet) = (self.updates.clone(), self.verbose, self.quiet);
+        let (updates, verbose, quiet, json) = (self.updates.clone(), self.verbose, self.quiet, self.json);
         move |event| {
             let update = match event {
+                Event::Text(piece) if !json => {
+                    Update::Text(piece.split('\t').map(printable).collect::<Vec<_>>().join("\t"))
+                }
+                Event::TextEnd if !json => Update::Text("\n".to_owned()),
                 _ if quiet => return,
                 Event::Notice(line) => Update::Line(printable(line)),
                 Event::Log(line) if verbose => Update::Line(printable(line.trim_end())),
@@ -73,11 +80,15 @@ fn paint(updates: &Receiver<Update>) {
             Ok(Update::End) | Err(RecvTimeoutError::Disconnected) => break,
             Ok(Update::Line(line)) => print(&line),
             Ok(Update::Percent(done)) => percent = format!(" {done}%"),
+            Ok(Update::Text(piece)) => {
+                // Nothing may be drawn over it.
+                spinner.iter().filter(|_| !stage.is_empty()).for_each(ProgressBar::finish_and_clear);
+                stage.clear();
+                let _ = write!(io::stdout(), "{piece}").and_then(|()| io::stdout().flush());
+            }
             Ok(Update::Stage(name)) => {
                 (stage, percent, began, reminders) = (name, String::new(), Instant::now(), 0);
-                if spinner.is_none() {
-                    print(&stage);
-                }
+                spinner.as_ref().map_or_else(|| print(&stage), ProgressBar::reset);
             }
             Err(RecvTimeoutError::Timeout) => {}
         }

@@ -8,7 +8,7 @@ use ndarray::{ArrayBase, ArrayView2, ArrayViewMut2, Axis, Ix2, RawData, Slice, a
 use super::winograd;
 use crate::ops::{Conv, ConvTranspose, Pool, Pooling, Window, WindowAxis};
 
-pub(super) fn matrix(values: &[f32], columns: usize) -> ArrayView2<'_, f32> {
+pub(crate) fn matrix(values: &[f32], columns: usize) -> ArrayView2<'_, f32> {
     ArrayView2::from_shape((values.len() / columns, columns), values).expect("the rows are whole")
 }
 

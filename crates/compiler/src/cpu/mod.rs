@@ -12,7 +12,8 @@ mod winograd;
 use hexlift_target::{Error, ErrorKind, Result};
 use hexlift_tensor::Tensor;
 
-pub(crate) use self::threads::{in_parallel, thread_count};
+pub use self::threads::in_parallel;
+pub(crate) use self::{layers::matrix, threads::thread_count};
 use crate::{
     graph::{Graph, Source, Value},
     ops::Op,

@@ -12,8 +12,8 @@ pub(crate) fn thread_count() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get).min(8)
 }
 
-/// The results are in the items' order.
-pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+/// Does `work` for each item, on up to eight cores. The results are in the items' order.
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
     let lane = || {
         let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));

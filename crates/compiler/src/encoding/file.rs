@@ -80,6 +80,18 @@ impl Encodings {
         Ok(())
     }
 
+    /// The bits that one of the model's tensors is given.
+    pub fn bits_of(&self, name: &str) -> Option<u8> {
+        Some(self.given.iter().find(|entry| entry.name == name)?.encoding.as_ref()?.bits)
+    }
+
+    /// Those of some of the model's tensors.
+    #[must_use]
+    pub fn restricted_to(&self, keeps: impl Fn(&str) -> bool) -> Self {
+        let given = self.given.iter().filter(|entry| keeps(&entry.name)).cloned().collect();
+        Self { given, source: self.source.clone(), ..Self::default() }
+    }
+
     /// The text of a file in hexlift's format, with a line for each tensor.
     pub fn to_json(&self) -> String {
         let list = |entries: &[Entry]| {

@@ -103,6 +103,13 @@ impl Graph {
         self.intern(key, Source::Constant(tensor), ty)
     }
 
+    /// A float constant whose elements are kept elsewhere, and which is equal to no other.
+    pub fn stand_in(&mut self, shape: &[usize]) -> Value {
+        let zeros = Tensor::scalar(DType::Float32, 0.0).broadcast(shape);
+        let ty = zeros.ty().clone();
+        self.push(Source::Constant(zeros), ty)
+    }
+
     /// A constant that is to be rounded to a grid of its shape.
     pub fn constant_on(&mut self, tensor: Tensor, grid: Option<impl Into<Arc<Grid>>>) -> Value {
         let value = self.constant(tensor);

@@ -75,6 +75,9 @@ impl Quantizer {
         let g = &self.program.graph;
         let Some((op, bits)) = g.op(value).zip(kernels::width(g, held, value)) else { return Ok(None) };
         let mut kernel = kernels::kernel(g, held, value, bits, chip);
+        if let Some(table) = self.rounded.get(&g.operands(value)[0]) {
+            kernel.operands[0] = Operand::Constant(Arc::new(table.clone()));
+        }
         let layer = match kernel.operands[0] {
             Operand::Live(input) if op.has_weights() => {
                 self.layer(value, (input, kernel.result.unwrap_or(input)), choice.weights.get(&value).copied(), chip)?

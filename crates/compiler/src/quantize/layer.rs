@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_tensor::Tensor;
 
 use super::{
     Chip, Quantizer, Stored,
@@ -46,7 +47,8 @@ impl Quantizer {
         let usable =
             |it: &Stored| is_scalable(&it.scales, it.bits) && (!is_plain || (it.scales.len() == 1 && it.bits >= 8));
 
-        let exact = grid.and_then(|grid| Stored::on_grid(floats, grid, most_bits)).filter(usable);
+        let given = || grid.and_then(|grid| Stored::on_grid(floats, grid, most_bits)).filter(usable);
+        let exact = self.rounded.get(&weights).cloned().or_else(given);
         let saved = self
             .chosen_weights
             .get(&layer)
@@ -61,9 +63,7 @@ impl Quantizer {
                 let floats = rounded(g, weights).expect("it is a constant").packed();
                 let bits = if grid.is_some() { 8 } else { bits.unwrap_or(self.default_bits.map_or(8, |it| it.0)) };
                 let bits = bits.clamp(if is_plain { 8 } else { 4 }, most_bits);
-                let mut scales = channel_scales(&floats, bits);
-                let least = |bias: &f32| least_scale(*bias, input).max(least_rescalable(bits, input, output));
-                scales.iter_mut().zip(&bias).for_each(|(scale, bias)| *scale = scale.max(least(bias)));
+                let mut scales = scales_for(&floats, &bias, bits, (input, output));
                 if is_plain {
                     scales = vec![scales.into_iter().fold(0.0, f32::max)];
                 }
@@ -87,6 +87,12 @@ impl Quantizer {
         };
         Ok(Some(Layer { weights: Arc::new(stored), bias: Arc::new(bias), numbers, was_regridded }))
     }
+}
+
+/// A scale for each channel, with which the NPU can hold the bias and rescale the sums.
+pub(super) fn scales_for(weights: &Tensor, bias: &[f32], bits: u8, (input, output): (Fixed, Fixed)) -> Vec<f32> {
+    let least = |bias: f32| least_scale(bias, input).max(least_rescalable(bits, input, output));
+    channel_scales(weights, bits).into_iter().zip(bias).map(|(scale, &bias)| scale.max(least(bias))).collect()
 }
 
 /// The scale of the weights at which a bias takes up a quarter of its 32 bits, which leaves room for the sum.

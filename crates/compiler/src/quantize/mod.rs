@@ -6,11 +6,13 @@ mod activations;
 mod assemble;
 mod bounds;
 mod calibrate;
+mod compensate;
 mod equalize;
 mod histogram;
 mod kernels;
 mod layer;
 mod names;
+mod network;
 mod noise;
 mod observe;
 mod probe;
@@ -56,6 +58,8 @@ pub struct Quantizer {
     /// What a file chose for leaders; `None` is fp16.
     chosen: HashMap<Value, Option<Fixed>>,
     chosen_weights: HashMap<Value, Numbers>,
+    /// The integers of the constants that were rounded beforehand.
+    rounded: HashMap<Value, Stored>,
     by_name: Choice,
 }
 
@@ -161,9 +165,20 @@ impl Quantizer {
             quantized_io: settings.quantized_io || saved.quantized_io,
             ..settings.clone()
         };
-        let (ties, (observations, chosen, chosen_weights, by_name)) = (Ties::of(&program.graph), Default::default());
-        let mut quantizer =
-            Self { program, settings, roles, ties, observations, default_bits, chosen, chosen_weights, by_name };
+        let (ties, (observations, chosen, chosen_weights, rounded, by_name)) =
+            (Ties::of(&program.graph), Default::default());
+        let mut quantizer = Self {
+            program,
+            settings,
+            roles,
+            ties,
+            observations,
+            default_bits,
+            chosen,
+            chosen_weights,
+            rounded,
+            by_name,
+        };
         if quantizer.program.refusals.is_empty() {
             let warning = quantizer.restore()?;
             quantizer.program.warnings.extend(warning);

@@ -41,8 +41,18 @@ pub(super) struct Observations {
 impl Observations {
     /// Runs one sample. Only the values in `detailed` get a histogram.
     pub fn of(g: &Graph, inputs: &[Tensor], detailed: &HashSet<Value>) -> Result<Self> {
-        let mut seen: Vec<Option<Seen>> = vec![None; g.size()];
-        g.run_with(inputs, |value, operands| {
+        Ok(Self::watching(g, inputs, detailed, &[])?.0)
+    }
+
+    /// The same, with the tensors of the `watched` values, which are in order, followed by the outputs.
+    pub fn watching(
+        g: &Graph,
+        inputs: &[Tensor],
+        detailed: &HashSet<Value>,
+        watched: &[Value],
+    ) -> Result<(Self, Vec<Tensor>)> {
+        let (mut seen, mut tensors) = (vec![None::<Seen>; g.size()], Vec::new());
+        let outputs = g.run_with(inputs, |value, operands| {
             let result = g.compute(value, &operands)?;
             let mut own =
                 Seen { range: Range::EMPTY, histogram: None, lowest_peak: f32::INFINITY, channel_sums: Vec::new() };
@@ -63,9 +73,10 @@ impl Observations {
                 _ => {}
             }
             seen[value.index()] = Some(own);
+            tensors.extend(watched.contains(&value).then(|| result.clone()));
             Ok(result)
         })?;
-        Ok(Self { samples: 1, seen })
+        Ok((Self { samples: 1, seen }, [tensors, outputs].concat()))
     }
 
     pub fn add(&mut self, other: Self) {

@@ -7,6 +7,7 @@ use hexlift_tensor::{DType, Tensor, TensorType};
 use crate::encoding::{Fixed, Grid, Numbers, Range, nearest};
 
 /// A constant as integers.
+#[derive(Clone)]
 pub(crate) struct Stored {
     pub steps: Tensor,
     pub bits: u8,
@@ -18,6 +19,10 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
+    pub fn of_steps(steps: Tensor, bits: u8, scales: Vec<f32>, zero_point: i32) -> Self {
+        Self { steps, bits, scales, zero_point, reals: OnceLock::new() }
+    }
+
     /// With one encoding, in unsigned integers.
     pub fn whole(constant: &Tensor, fixed: Fixed) -> Self {
         let steps =
@@ -65,11 +70,11 @@ impl Stored {
     /// The floats that the integers stand for.
     pub fn reals(&self) -> &Tensor {
         self.reals.get_or_init(|| {
-            let steps = self.steps.to_f32().into_iter().zip(self.scales.iter().cycle());
-            Tensor::from_vec(
-                self.steps.shape(),
-                steps.map(|(step, scale)| (step - self.zero_point as f32) * scale).collect(),
-            )
+            let (mut values, zero) = (self.steps.to_f32(), self.zero_point as f32);
+            for row in values.chunks_mut(self.scales.len()) {
+                row.iter_mut().zip(&self.scales).for_each(|(step, scale)| *step = (*step - zero) * scale);
+            }
+            Tensor::from_vec(self.steps.shape(), values)
         })
     }
 
@@ -84,7 +89,7 @@ impl Stored {
     }
 }
 
-fn signed_reach(bits: u8) -> Range {
+pub(super) fn signed_reach(bits: u8) -> Range {
     let half = f32::from(bits - 1).exp2();
     Range::new(-half, half - 1.0)
 }

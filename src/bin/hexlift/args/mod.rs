@@ -1,6 +1,7 @@
 //! The command line.
 
 mod device;
+mod llm;
 mod quantize;
 mod values;
 
@@ -10,6 +11,7 @@ use clap::{Args, Parser, Subcommand};
 use hexlift::{ExactForm, ExecuTorch, Tolerance};
 
 pub use self::device::{Check, Deploy, Doctor, Remote, RunnerCommand, Selftest};
+pub use self::llm::{Chat, LlmCommand};
 use self::quantize::{Images, Quantize};
 use self::values::{parse_decibels, parse_dim, parse_exact, parse_percent, parse_shape};
 
@@ -71,6 +73,9 @@ pub enum Command {
     /// Check an artifact, and put it on a device or in a folder with its libraries and a runner
     #[command(after_help = "Example: hexlift deploy model.bin --device ssh:board")]
     Deploy(Deploy),
+    /// Build a language model for Genie, and talk to it
+    #[command(subcommand)]
+    Llm(LlmCommand),
     /// Find the cause of a failure in any tool's log, or look up a code
     #[command(after_help = "Examples: adb logcat -d | hexlift explain; hexlift explain 30010")]
     Explain {

@@ -37,6 +37,20 @@ pub fn parse_decibels(text: &str) -> Result<f64, String> {
     number.ok_or_else(|| "write a ratio in decibels, such as 25".to_owned())
 }
 
+pub fn parse_bytes(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = match unit {
+        "m" | "mb" => Some(1e6),
+        "g" | "gb" => Some(1e9),
+        "mib" => Some(f64::from(1 << 20)),
+        "gib" => Some(f64::from(1 << 30)),
+        _ => None,
+    };
+    let bytes = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit).filter(|&it| it >= 1.0);
+    bytes.map(|bytes| bytes as u64).ok_or_else(|| "write a size with its unit, such as 6GB, 1.5GiB or 800MB".to_owned())
+}
+
 pub fn parse_layer(text: &str) -> Result<(String, Precision), String> {
     let (name, precision) = text.rsplit_once('=').ok_or("write it as NAME=PRECISION")?;
     Ok((name.trim().to_owned(), precision.parse()?))
@@ -82,6 +96,12 @@ pub fn parse_numbers(text: &str) -> Result<Box<[f32]>, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sizes_need_a_unit_in_any_case() {
+        assert_eq!([" 6 GB", "1.5g", "2MiB"].map(parse_bytes), [Ok(6_000_000_000), Ok(1_500_000_000), Ok(2 << 20)]);
+        assert!(["6", "-1G", "GB", "6 bits"].map(parse_bytes).iter().all(Result::is_err));
+    }
 
     #[test]
     fn shapes_may_be_typed_or_pasted() {

@@ -1,5 +1,6 @@
 //! Runs each command through the library, and gives its result both forms.
 
+mod llm;
 mod sdk;
 
 use std::{collections::BTreeMap, io, path::Path};
@@ -63,6 +64,7 @@ pub fn run(session: &Session, command: &Command) -> Result<Report> {
             let deployed = session.deploy(&options)?;
             Ok(Report::new(render::deployed(&deployed), to_json(&deployed)?).with_findings(deployed.findings))
         }
+        Command::Llm(command) => llm::run(session, command),
         Command::Explain { log } => explain(log.as_deref()),
         Command::Doctor(args) => {
             let diagnosis = session.doctor(&args.place.target()?);

@@ -79,6 +79,9 @@ fn own_facts(item: &Inspection) -> Vec<Fact> {
         facts.extend(genie.context_size.map(|tokens| ("Context size", format!("{tokens} tokens"))));
         facts.extend(genie.vocabulary.map(|tokens| ("Vocabulary", format!("{tokens} tokens"))));
     }
+    facts.extend(
+        item.bundle_manifest.as_ref().map(|it| ("Model", format!("{} in {}", it.model.family, it.target.precision))),
+    );
     if let Some(model) = &item.model {
         facts.extend(model.opset.map(|opset| ("Opset", opset.to_string())));
         facts.push(("Operators", counted(&model.operators)));

@@ -2,6 +2,7 @@
 
 mod device;
 mod inspection;
+mod llm;
 mod verification;
 
 use anstyle::{AnsiColor, Style};
@@ -10,6 +11,7 @@ use hexlift::{CaseStatus, Compiled, Finding, Selftest, Severity, Soc};
 pub use self::{
     device::{checked, deployed, device_run, diagnosis, place},
     inspection::inspection,
+    llm::bundle,
     verification::verification,
 };
 

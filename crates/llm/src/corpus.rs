@@ -1,0 +1,95 @@
+//! The text that calibrates a model, and the text on which the result is tried.
+
+use std::path::Path;
+
+use hexlift_target::{Error, Result};
+
+use crate::{Language, Turn, files::read_text};
+
+const PROSE: &str = include_str!("../data/prose.txt");
+/// An empty line parts conversations. Each other line is a turn, the user's first, with `\n` for a line break.
+const CONVERSATIONS: &str = include_str!("../data/conversations.txt");
+const HELD_OUT: &str = include_str!("../data/held_out.txt");
+const LONGEST_WINDOW: usize = 256;
+const SHORTEST_WINDOW: usize = 16;
+/// The activations of every token are held in memory.
+const MOST_TRIAL_TOKENS: usize = 32_768;
+
+/// Windows of tokens. Those of each list have one length.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Corpus {
+    /// For ranges and for rounding.
+    pub calibration: Vec<Vec<u32>>,
+    /// For comparing the quantized model with the float one.
+    pub trial: Vec<Vec<u32>>,
+}
+
+impl Corpus {
+    fn window(context: usize) -> usize {
+        context.min(LONGEST_WINDOW)
+    }
+
+    /// About `tokens` tokens of conversations and of the file's text or our own, in turns.
+    pub fn calibration(
+        language: &Language,
+        context: usize,
+        file: Option<&Path>,
+        tokens: usize,
+    ) -> Result<Vec<Vec<u32>>> {
+        let length = Self::window(context);
+        let mut prose = windows(language, file, PROSE, length, tokens)?.into_iter();
+        let length = prose.as_slice()[0].len();
+        let mut chats = chat_windows(language, length)?.into_iter();
+        // The user's own text is what the model will meet, so conversations only see to it that their tokens are known.
+        let chat_every = if file.is_some() { 8 } else { 2 };
+        let next = |at: usize| {
+            let chat = at.is_multiple_of(chat_every).then(|| chats.next()).flatten();
+            chat.or_else(|| prose.next())
+        };
+        let mut all: Vec<_> = (0..(tokens / length).max(3) - 1).map_while(next).collect();
+        // Rare tokens give activations that no ordinary text does.
+        let size = language.size();
+        let spread = (0..length).map(|at| (at * 7919 % length * size / length) as u32);
+        all.push(language.start_token().into_iter().chain(spread).take(length).collect());
+        Ok(all)
+    }
+
+    /// The file's text, or one window of our own that calibration never sees.
+    pub fn trial(language: &Language, context: usize, file: Option<&Path>) -> Result<Vec<Vec<u32>>> {
+        let length = Self::window(context);
+        windows(language, file, HELD_OUT, length, if file.is_some() { MOST_TRIAL_TOKENS } else { length })
+    }
+}
+
+/// At least one. It is shorter than `length` only if the whole text is.
+fn windows(language: &Language, file: Option<&Path>, own: &str, length: usize, most: usize) -> Result<Vec<Vec<u32>>> {
+    /// Hardly a token is longer, so the rest of a large file need not be tokenized.
+    const BYTES_PER_TOKEN: usize = 16;
+    let text = file.map_or_else(|| Ok(own.to_owned()), read_text)?;
+    let text = text.trim();
+    let tokens =
+        language.encode(&text[..text.floor_char_boundary(most.max(length).saturating_mul(BYTES_PER_TOKEN))])?;
+    if tokens.len() < SHORTEST_WINDOW {
+        let name = file.map_or("hexlift's own text".to_owned(), |file| format!("`{}`", file.display()));
+        let message = format!("{name} has {} tokens, and at least {SHORTEST_WINDOW} are needed", tokens.len());
+        return Err(Error::bad_input("calibration-invalid", message, "Pass some pages of typical text."));
+    }
+    let start = language.start_token();
+    let pieces = tokens.chunks_exact(tokens.len().min(length - start.iter().len())).take((most / length).max(1));
+    Ok(pieces.map(|piece| start.iter().chain(piece).copied().collect()).collect())
+}
+
+/// Each begins as a conversation does, since a model's first token is unlike all others.
+fn chat_windows(language: &Language, length: usize) -> Result<Vec<Vec<u32>>> {
+    let (mut all, start) = (Vec::new(), language.token_to_prepend()?);
+    for conversation in CONVERSATIONS.replace('\r', "").split("\n\n") {
+        let turn = |(line, role): (&str, &&str)| Turn::new(role, &line.replace("\\n", "\n"));
+        let turns: Vec<_> = conversation.lines().zip(["user", "assistant"].iter().cycle()).map(turn).collect();
+        let plain = || language.encode(&Vec::from_iter(turns.iter().map(|it| &*it.content)).join("\n\n"));
+        let tokens = language.chat(&turns, false)?.map_or_else(plain, Ok)?;
+        all.push(Vec::from_iter(start.into_iter().chain(tokens)));
+    }
+    let from = |first: usize| all.iter().cycle().skip(first).take(all.len()).flatten().copied().take(length).collect();
+    Ok((0..all.len()).map(from).filter(|window: &Vec<u32>| window.len() == length).collect())
+}

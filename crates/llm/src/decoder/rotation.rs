@@ -1,0 +1,67 @@
+//! A fixed rotation that spreads each channel over all the others.
+//!
+//! A few channels of a language model are far larger than the rest, and would take up all the steps. A norm without
+//! gains commutes with a rotation, so one can be folded into the weights on either side, and costs nothing at run time.
+
+use std::{f64::consts::TAU, sync::Mutex};
+
+use hexlift_compiler::in_parallel;
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, linalg::general_mat_mul};
+
+/// Flips signs, and then takes the Hartley transform along both axes of the vector laid out as a near square.
+pub(super) struct Rotation {
+    signs: Vec<f32>,
+    outer: Array2<f32>,
+    inner: Array2<f32>,
+}
+
+fn hartley(size: usize) -> Array2<f32> {
+    Array2::from_shape_fn((size, size), |(row, column)| {
+        let (sin, cos) = (TAU * (row * column % size) as f64 / size as f64).sin_cos();
+        ((sin + cos) / (size as f64).sqrt()) as f32
+    })
+}
+
+impl Rotation {
+    pub fn new(size: usize) -> Self {
+        const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
+        let sign = |at: u64| if at.wrapping_mul(SCRAMBLE).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+        // A small matrix is quicker whole.
+        let outer = (1..=size.isqrt()).rev().find(|&it| size.is_multiple_of(it) && size > 128).unwrap_or(1);
+        Self { signs: (0..size as u64).map(sign).collect(), outer: hartley(outer), inner: hartley(size / outer) }
+    }
+
+    /// Rotates each of the vectors that lie end to end in `values`.
+    pub fn apply(&self, values: &mut [f32]) {
+        const BATCH: usize = 1 << 16;
+        let (size, width) = (self.signs.len(), self.inner.nrows());
+        in_parallel(&Vec::from_iter(values.chunks_mut(BATCH.next_multiple_of(size)).map(Mutex::new)), |batch| {
+            let mut batch = batch.lock().expect("one job has it");
+            batch.chunks_mut(size).for_each(|it| it.iter_mut().zip(&self.signs).for_each(|(x, sign)| *x *= sign));
+            let rows = ArrayView2::from_shape((batch.len() / width, width), &batch).expect("the vectors are whole");
+            let halfway = rows.dot(&self.inner);
+            if size == width {
+                return batch.iter_mut().zip(&halfway).for_each(|(x, rotated)| *x = *rotated);
+            }
+            for (vector, square) in batch.chunks_mut(size).zip(halfway.exact_chunks((size / width, width))) {
+                let mut vector = ArrayViewMut2::from_shape(square.dim(), vector).expect("it is as long");
+                general_mat_mul(1.0, &self.outer, &square, 0.0, &mut vector);
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_keeps_angles_and_leaves_no_channel_standing_out() {
+        for size in [6, 64, 131, 576] {
+            let mut basis = Array2::<f32>::eye(size);
+            Rotation::new(size).apply(basis.as_slice_mut().unwrap());
+            assert!((basis.dot(&basis.t()) - Array2::<f32>::eye(size)).iter().all(|x| x.abs() < 1e-5));
+            assert!(basis.iter().all(|x| x.abs() <= 2.001 / (size as f32).sqrt()));
+        }
+    }
+}

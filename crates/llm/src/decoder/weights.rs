@@ -1,0 +1,98 @@
+//! A linear layer of the checkpoint, while it is being rearranged.
+
+use hexlift_compiler::Parameters;
+use hexlift_target::Result;
+use hexlift_tensor::Tensor;
+use ndarray::{Array1, Array2, Axis, aview1};
+
+use super::{Decoder, rotation::Rotation};
+
+pub(super) struct Linear {
+    /// A row for each output, in row-major order.
+    pub weights: Array2<f32>,
+    pub bias: Array1<f32>,
+}
+
+/// The names and shapes of a layer's tensors.
+pub(super) fn tensors(name: String, outputs: usize, inputs: usize, has_bias: bool) -> Vec<(String, Vec<usize>)> {
+    let bias = has_bias.then(|| (format!("{name}.bias"), vec![outputs]));
+    [(format!("{name}.weight"), vec![outputs, inputs])].into_iter().chain(bias).collect()
+}
+
+impl Decoder {
+    pub(super) fn linear(&self, name: &str) -> Result<Linear> {
+        self.linear_rows(name, 0, self.checkpoint.shape(&format!("{name}.weight"))[0])
+    }
+
+    pub(super) fn linear_rows(&self, name: &str, first: usize, count: usize) -> Result<Linear> {
+        let (values, bias) = (self.checkpoint.rows(&format!("{name}.weight"), first, count)?, format!("{name}.bias"));
+        let bias =
+            if self.checkpoint.contains(&bias) { self.checkpoint.rows(&bias, first, count)? } else { vec![0.0; count] };
+        let weights = Array2::from_shape_vec((count, values.len() / count), values).expect("the rows are whole");
+        Ok(Linear { weights, bias: bias.into() })
+    }
+
+    /// Makes a layer read the hidden state after a norm without its gains, rotated if it is tuned.
+    pub(super) fn reading(&self, mut layer: Linear, gains: &str, is_tuned: bool) -> Result<Linear> {
+        layer.weights *= &aview1(&self.checkpoint.floats(gains)?);
+        if is_tuned {
+            layer.rotate_inputs(&self.rotation);
+        }
+        Ok(layer)
+    }
+
+    /// The first `most` tokens of a window as a norm without gains leaves them.
+    pub(super) fn normalized_rows(&self, window: &Tensor, most: usize) -> Array2<f32> {
+        let rows = window.slice(1, 0, 1, most.min(window.shape()[1]));
+        let mut rows =
+            Array2::from_shape_vec((rows.shape()[1], rows.shape()[2]), rows.to_f32()).expect("it is one window");
+        rows.rows_mut()
+            .into_iter()
+            .for_each(|row| normalize(row.into_slice().expect("it is packed"), self.config.epsilon));
+        rows
+    }
+}
+
+pub(super) fn normalize(values: &mut [f32], epsilon: f32) {
+    let factor = (aview1(values).dot(&aview1(values)) / values.len() as f32 + epsilon).sqrt().recip();
+    values.iter_mut().for_each(|x| *x *= factor);
+}
+
+impl Linear {
+    pub fn apply(&self, rows: &Array2<f32>) -> Array2<f32> {
+        rows.dot(&self.weights.t()) + &self.bias
+    }
+
+    pub fn scale_outputs(&mut self, factors: &[f32]) {
+        self.weights *= &aview1(factors).insert_axis(Axis(1));
+        self.bias *= &aview1(factors);
+    }
+
+    /// With a rotation of fewer channels, each group of that many is rotated alone.
+    pub fn rotate_inputs(&mut self, rotation: &Rotation) {
+        rotation.apply(self.weights.as_slice_mut().expect("it is in row-major order"));
+    }
+
+    pub fn rotate_outputs(&mut self, rotation: &Rotation) {
+        let mut columns = transposed(std::mem::take(&mut self.weights));
+        rotation.apply(columns.as_slice_mut().expect("it is in row-major order"));
+        self.weights = transposed(columns);
+        rotation.apply(self.bias.as_slice_mut().expect("it is packed"));
+    }
+
+    pub fn store(self, parameters: &mut Parameters, name: &str, bits: u8) {
+        parameters.add_layer(name, &into_tensor(self.weights).permute(&[1, 0]), Some(self.bias.to_vec()), bits);
+    }
+}
+
+fn into_tensor(matrix: Array2<f32>) -> Tensor {
+    let shape = matrix.shape().to_vec();
+    let packed = if matrix.is_standard_layout() { matrix } else { matrix.as_standard_layout().into_owned() };
+    Tensor::from_vec(&shape, packed.into_raw_vec_and_offset().0)
+}
+
+/// A tensor transposes within the cache, which makes it several times faster at that than an array.
+fn transposed(matrix: Array2<f32>) -> Array2<f32> {
+    let shape = (matrix.ncols(), matrix.nrows());
+    Array2::from_shape_vec(shape, into_tensor(matrix).permute(&[1, 0]).to_f32()).expect("the size is kept")
+}

@@ -1,0 +1,122 @@
+//! A model's folder, whatever form its weights have.
+
+use std::path::{Path, PathBuf};
+
+use hexlift_compiler::{Precision, Program};
+use hexlift_target::{Error, Finding, Result, Soc};
+
+use crate::{
+    Config, Corpus, Cut, Language, Probe, Shape, Streams, checkpoint::Checkpoint, config::already_quantized,
+    decoder::Decoder, export::Export, streams::Passage,
+};
+
+/// A Hugging Face folder, or an AIMET export with the same `config.json` and tokenizer. It has been checked.
+#[non_exhaustive]
+pub struct Model {
+    /// The architecture.
+    pub config: Config,
+    /// The tokenizer.
+    pub language: Language,
+    /// The tokens that end an answer.
+    pub end_tokens: Vec<u32>,
+    weights: Weights,
+}
+
+enum Weights {
+    Checkpoint(Decoder),
+    Export(Export),
+}
+
+/// How to make the parts.
+pub struct Recipe<'a> {
+    /// The chip.
+    pub soc: &'a Soc,
+    /// Of the weights of the layers: 4 or 8. An export has its own.
+    pub bits: u8,
+    /// The graphs of each part, the one with the fewest rows last.
+    pub shapes: &'a [Shape],
+    /// The text.
+    pub corpus: &'a Corpus,
+}
+
+/// A part that is ready to be compiled.
+#[non_exhaustive]
+pub struct Part {
+    /// One for each shape.
+    pub graphs: Vec<Program>,
+    /// For the next part.
+    pub streams: Streams,
+    /// If there is a trial text.
+    pub probe: Option<Probe>,
+    /// Those of its layers.
+    pub precisions: Vec<Precision>,
+    /// Warnings and notes.
+    pub findings: Vec<Finding>,
+}
+
+impl Part {
+    pub(crate) fn new(
+        config: &Config,
+        recipe: &Recipe,
+        graphs: Vec<Program>,
+        streams: Streams,
+        passage: Option<Passage>,
+    ) -> Result<Self> {
+        let last = graphs.len() - 1;
+        let probe = passage.map(|passage| passage.probe(config, recipe.shapes[last], &graphs[last])).transpose()?;
+        Ok(Self { graphs, streams, probe, precisions: Vec::new(), findings: Vec::new() })
+    }
+}
+
+impl Model {
+    /// Reads no more of the weights than their names and shapes.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let is_gguf = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf"));
+        let fix = "Pass the model's folder, with config.json, tokenizer.json and the safetensors files.";
+        let entries = fs_err::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let files: Vec<PathBuf> = entries.chain([folder.to_owned()]).collect();
+        let has_checkpoint = files.iter().any(|file| file.extension().is_some_and(|it| it == "safetensors"));
+        if let Some(file) = files.iter().find(|file| is_gguf(file) && !has_checkpoint) {
+            return Err(already_quantized(&format!("`{}` is a GGUF file", file.display())));
+        }
+        if !folder.join("config.json").exists() {
+            let what = if folder.is_dir() { "has no config.json" } else { "is not a folder" };
+            return Err(Error::bad_input("model-unreadable", format!("`{}` {what}", folder.display()), fix));
+        }
+        let (config, language) = (Config::load(folder)?, Language::load(folder)?);
+        let weights = match Export::find(folder, &config)? {
+            Some(export) => Weights::Export(export),
+            None => Weights::Checkpoint(Decoder::new(config.clone(), Checkpoint::open(folder)?)?),
+        };
+        Ok(Self { end_tokens: language.end_tokens(&config)?, config, language, weights })
+    }
+
+    /// The files that hold the weights.
+    pub fn files(&self) -> Vec<PathBuf> {
+        match &self.weights {
+            Weights::Checkpoint(decoder) => decoder.checkpoint.files.clone(),
+            Weights::Export(export) => export.files(),
+        }
+    }
+
+    /// The graphs of an export, whose shapes and encodings are settled. Any other model has to be calibrated.
+    pub fn exported_shapes(&self) -> Option<Vec<Shape>> {
+        if let Weights::Export(export) = &self.weights { Some(export.shapes()) } else { None }
+    }
+
+    /// The pieces between which the model can be cut.
+    pub fn blocks(&self, bits: u8) -> Vec<Cut> {
+        match &self.weights {
+            Weights::Checkpoint(decoder) => decoder.cuts(bits),
+            Weights::Export(export) => export.cuts(),
+        }
+    }
+
+    /// Quantizes some blocks. `on_block` hears of each that is done.
+    pub fn make_part(&self, cut: &Cut, recipe: &Recipe, streams: Streams, on_block: &dyn Fn(usize)) -> Result<Part> {
+        match &self.weights {
+            Weights::Checkpoint(decoder) => decoder.make_part(cut, recipe, streams, on_block),
+            Weights::Export(export) => export.make_part(&self.config, cut, recipe, streams),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The tokenizer, the special tokens and the chat template.
+
+use std::path::{Path, PathBuf};
+
+use hexlift_target::{Error, Result};
+use minijinja::{Environment, ErrorKind, syntax::SyntaxConfig};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use tokenizers::Tokenizer;
+
+use crate::{
+    Config,
+    files::{not_json, read_optional_json, read_text},
+};
+
+pub(crate) const TOKENIZER: &str = "tokenizer.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+const TEMPLATE: &str = "chat_template.jinja";
+const SPECIAL_TOKENS: [&str; 4] = ["bos_token", "eos_token", "pad_token", "unk_token"];
+
+/// One message of a conversation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Turn {
+    /// `system`, `user` or `assistant`.
+    pub role: String,
+    /// What is said.
+    pub content: String,
+}
+
+impl Turn {
+    /// A message from its parts.
+    pub fn new(role: &str, content: &str) -> Self {
+        Self { role: role.to_owned(), content: content.to_owned() }
+    }
+}
+
+/// How a model's text becomes tokens.
+pub struct Language {
+    folder: PathBuf,
+    tokenizer: Tokenizer,
+    tokenizer_text: String,
+    template: Option<String>,
+    /// The text of those that templates use, by name.
+    special: Map<String, Value>,
+}
+
+fn mismatch(why: String) -> Error {
+    let fix = "Take the tokenizer's files, config.json and the weights from the same model.";
+    Error::bad_input("tokenizer-mismatch", format!("the tokenizer does not fit the model: {why}"), fix)
+}
+
+impl Language {
+    /// Reads the `tokenizer.json` of a model's folder, and the files beside it.
+    pub fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join(TOKENIZER);
+        if !path.exists() {
+            let fix = "Download it too, or make it with AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER).";
+            return Err(Error::bad_input("model-unreadable", format!("`{}` is missing", path.display()), fix));
+        }
+        Self::with_tokenizer(&path)
+    }
+
+    /// The same for a tokenizer of any name.
+    pub fn with_tokenizer(path: &Path) -> Result<Self> {
+        let (folder, tokenizer_text) = (path.with_file_name(""), read_text(path)?);
+        let damaged = |error: tokenizers::Error| not_json(path, &tokenizer_text, &error.to_string());
+        let mut tokenizer: Tokenizer = tokenizer_text.parse().map_err(damaged)?;
+        tokenizer.with_padding(None).with_truncation(None).map_err(damaged)?;
+        let settings = read_optional_json(&folder.join(TOKENIZER_CONFIG))?;
+        let token = |name: &str| {
+            let given = settings.get(name)?;
+            Some((name.to_owned(), given.get("content").unwrap_or(given).as_str()?.into()))
+        };
+        let template = match settings.get("chat_template") {
+            _ if folder.join(TEMPLATE).exists() => Some(read_text(&folder.join(TEMPLATE))?),
+            Some(Value::Array(all)) => {
+                all.iter().find(|it| it["name"] == "default").and_then(|it| text(&it["template"]))
+            }
+            other => other.and_then(text),
+        };
+        let special = SPECIAL_TOKENS.into_iter().filter_map(token).collect();
+        Ok(Self { folder, tokenizer, tokenizer_text, template, special })
+    }
+
+    /// One more than the highest token.
+    pub fn size(&self) -> usize {
+        self.tokenizer.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1)
+    }
+
+    /// Fails unless it suits a model with this many logits. Models round their number up, by some hundreds.
+    pub fn check_size(&self, logits: usize) -> Result<()> {
+        let size = self.size();
+        let fits = size <= logits && logits - size <= (logits / 20).max(128);
+        if fits { Ok(()) } else { Err(mismatch(format!("it has {size} tokens, and the model {logits}"))) }
+    }
+
+    /// The tokens that end an answer. It fails if the tokenizer is another model's.
+    pub(crate) fn end_tokens(&self, config: &Config) -> Result<Vec<u32>> {
+        self.check_size(config.vocabulary)?;
+        let size = self.size();
+        let mut ends = Vec::new();
+        for file in ["generation_config.json", "config.json"] {
+            let given = read_optional_json(&self.folder.join(file))?.shift_remove("eos_token_id").unwrap_or_default();
+            let all = given.as_array().map_or(std::slice::from_ref(&given), Vec::as_slice);
+            for id in all.iter().filter(|it| !it.is_null()) {
+                let known = id.as_u64().filter(|&id| id < size as u64);
+                ends.push(known.ok_or_else(|| mismatch(format!("{file} ends texts with {id}, which it lacks")))? as u32);
+            }
+        }
+        let added = self.tokenizer.get_added_tokens_decoder();
+        if let Some(id) = ends.first().filter(|_| !added.is_empty() && ends.iter().all(|id| !added.contains_key(id))) {
+            let word = self.tokenizer.id_to_token(*id).unwrap_or_default();
+            return Err(mismatch(format!(
+                "the model ends texts with token {id}, which it has as the ordinary `{word}`"
+            )));
+        }
+        if let Some(word) = self.special.get("eos_token").and_then(Value::as_str) {
+            let lacks = || mismatch(format!("it lacks `{word}`, with which {TOKENIZER_CONFIG} ends texts"));
+            ends.push(self.tokenizer.token_to_id(word).ok_or_else(lacks)?);
+        }
+        ends.sort_unstable();
+        ends.dedup();
+        if ends.is_empty() { Err(mismatch("no file names a token that ends a text".into())) } else { Ok(ends) }
+    }
+
+    /// The token that the tokenizer puts before a plain text.
+    pub fn start_token(&self) -> Option<u32> {
+        let encoded = self.tokenizer.encode("a", true).ok()?;
+        (*encoded.get_special_tokens_mask().first()? == 1).then(|| encoded.get_ids()[0])
+    }
+
+    /// The token that Genie has to put before a prompt, because the model wants it and no template supplies it.
+    pub fn token_to_prepend(&self) -> Result<Option<u32>> {
+        let opening = self.chat(&[Turn::new("user", "Hello")], true)?.unwrap_or_default();
+        Ok(self.start_token().filter(|start| opening.first() != Some(start)))
+    }
+
+    /// The tokens of just this text.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let encoded = self.tokenizer.encode_fast(text, false);
+        Ok(encoded.map_err(|error| mismatch(format!("it cannot read the text: {error}")))?.get_ids().to_vec())
+    }
+
+    /// Without special tokens.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.tokenizer.decode(tokens, true).map_err(|error| mismatch(format!("it cannot write the text: {error}")))
+    }
+
+    /// The tokens of a conversation, if there is a chat template. `prompts` adds the beginning of an answer.
+    pub fn chat(&self, turns: &[Turn], prompts: bool) -> Result<Option<Vec<u32>>> {
+        /// Real templates take some hundred steps for a turn.
+        const MOST_STEPS: u64 = 5_000_000;
+        let Some(template) = &self.template else { return Ok(None) };
+        let mut jinja = Environment::new();
+        jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().expect("it is valid"));
+        jinja.set_fuel(Some(MOST_STEPS));
+        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        jinja.add_function("raise_exception", |why: String| {
+            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, why))
+        });
+        let mut variables = json!({"messages": turns, "add_generation_prompt": prompts, "tools": null});
+        self.special.iter().for_each(|(name, word)| variables[name] = word.clone());
+        let text = jinja.render_str(template, minijinja::value::Serde(&variables)).map_err(|error| {
+            let fix = format!("Put a working template in {TEMPLATE}, beside the tokenizer.");
+            Error::bad_input("chat-template-invalid", format!("the chat template fails: {error}"), fix)
+        })?;
+        self.encode(&text).map(Some)
+    }
+
+    /// The names and contents of the files from which all this can be loaded again.
+    pub fn files(&self) -> Vec<(&'static str, String)> {
+        let special = (TOKENIZER_CONFIG, format!("{:#}\n", Value::Object(self.special.clone())));
+        let template = self.template.clone().map(|template| (TEMPLATE, template));
+        [(TOKENIZER, self.tokenizer_text.clone()), special].into_iter().chain(template).collect()
+    }
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(str::to_owned)
+}

@@ -1,0 +1,111 @@
+//! The flags of `llm`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Subcommand, value_parser};
+use hexlift::{ChatOptions, LlmOptions, OnDevice, Precision, Result, Soc};
+
+use super::{
+    device::Where,
+    values::{parse_bytes, parse_decibels},
+};
+
+#[derive(Subcommand)]
+pub enum LlmCommand {
+    /// Quantize and compile a language model into a bundle for Genie
+    #[command(after_help = "Example: hexlift llm build Llama-3.2-1B-Instruct --soc SM8750 -o llama")]
+    Build(Build),
+    /// Talk to a bundle through Genie, on the emulator or a device
+    #[command(after_help = "Example: hexlift llm chat llama --device adb --prompt \"Why is the sea salty?\"")]
+    Chat(Chat),
+}
+
+#[derive(Args)]
+pub struct Build {
+    /// A Hugging Face folder with safetensors, or an AIMET export with the same config.json and tokenizer
+    #[arg(value_name = "MODEL_DIR")]
+    model: PathBuf,
+    /// The chip, by part number or name: SM8750, "8 Elite"
+    #[arg(long)]
+    soc: String,
+    /// The folder to write. An interrupted build goes on from BUNDLE.partial
+    #[arg(short, long, value_name = "BUNDLE")]
+    output: PathBuf,
+    /// w8a16 or w4a16 [default: w8a16 up to two billion weights, and else w4a16]
+    #[arg(long)]
+    precision: Option<Precision>,
+    /// The most tokens of a conversation [default: 4096, or the model's limit]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
+    /// Cut the parts so that the build takes no more than this, as in 6GB [default: three quarters of the computer's memory]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    max_memory: Option<u64>,
+    /// The text to calibrate on [default: hexlift's own]
+    #[arg(long, value_name = "TEXT_FILE")]
+    calibration: Option<PathBuf>,
+    /// The most tokens to calibrate on [default: 4096]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(64..=1 << 20))]
+    calibration_tokens: Option<u32>,
+    /// Store the weights once for each graph. That doubles the size, and lets the emulator run the bundle
+    #[arg(long)]
+    no_share: bool,
+    /// Do not compare the result with the float model
+    #[arg(long, conflicts_with_all = ["verify_by_part", "evaluate", "min_snr"])]
+    no_verify: bool,
+    /// Run each part alone on the emulator, as for a large model, in place of the whole in Genie
+    #[arg(long)]
+    verify_by_part: bool,
+    /// The text on which logits and perplexity are compared, up to 32,768 tokens [default: a paragraph of hexlift's own]
+    #[arg(long, value_name = "TEXT_FILE")]
+    evaluate: Option<PathBuf>,
+    /// The least signal-to-noise ratio of the logits, in decibels [default: 18 for w8a16, 6 for w4a16]
+    #[arg(long, value_name = "DB", value_parser = parse_decibels)]
+    min_snr: Option<f64>,
+}
+
+impl Build {
+    pub fn options(&self) -> Result<LlmOptions> {
+        let mut options = LlmOptions::new(&self.model, Soc::find(&self.soc)?, &self.output);
+        (options.precision, options.context, options.max_memory) = (self.precision, self.context, self.max_memory);
+        (options.calibration, options.evaluate) = (self.calibration.clone(), self.evaluate.clone());
+        options.calibration_tokens = self.calibration_tokens.map(|tokens| tokens as usize);
+        (options.share_weights, options.verify) = (!self.no_share, !self.no_verify);
+        (options.verify_by_part, options.min_snr_db) = (self.verify_by_part, self.min_snr);
+        Ok(options)
+    }
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("on_device")
+    .args(["soc", "libs", "runner", "timeout", "no_check"]).multiple(true).requires("device"))]
+pub struct Chat {
+    /// The bundle's folder, made by any tool
+    bundle: PathBuf,
+    /// What to say [default: each line of standard input in turn]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub prompt: Option<String>,
+    /// A system message to put first
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub system: Option<String>,
+    /// The most tokens of an answer [default: what the context has room for]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub max_tokens: Option<u32>,
+    #[command(flatten)]
+    place: Where,
+    /// How long an answer may take on a device [default: 600]
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
+    timeout: Option<u32>,
+    /// Run even if `check` finds an error
+    #[arg(long)]
+    no_check: bool,
+}
+
+impl Chat {
+    pub fn options(&self) -> Result<ChatOptions> {
+        let (mut options, mut device) = (ChatOptions::new(&self.bundle), OnDevice::new(self.place.target()?));
+        device.check = !self.no_check;
+        device.timeout = self.timeout.map_or(device.timeout, |seconds| Duration::from_secs(seconds.into()));
+        options.device = device.target.device.is_some().then_some(device);
+        Ok(options)
+    }
+}

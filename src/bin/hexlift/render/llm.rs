@@ -1,0 +1,45 @@
+//! The result of `llm build`.
+
+use hexlift::{BuiltBundle, LlmVerification, SimulationCheck};
+
+use super::{count, size};
+
+pub fn bundle(built: &BuiltBundle) -> String {
+    let manifest = &built.manifest;
+    let text = format!(
+        "Wrote {} ({} in {}): {} for {}, with a context of {}, by QAIRT {}\n",
+        built.path.display(),
+        size(manifest.parts.iter().map(|part| part.digest.bytes).sum()),
+        count(manifest.parts.len(), "part"),
+        manifest.target.precision,
+        manifest.target.soc,
+        built.context,
+        built.sdk.version
+    );
+    text + &built.verification.as_ref().map_or_else(|| "Not verified\n".to_owned(), verification)
+}
+
+fn verification(all: &LlmVerification) -> String {
+    let SimulationCheck { tokens, same_top, snr_db, perplexity, float_perplexity, .. } = all.simulation;
+    let mut text = format!(
+        "{}, with a limit of {} dB against the float model:\n  Simulated on the CPU, {tokens} tokens: {snr_db:.1} dB, the same top token for {same_top}, perplexity {perplexity:.2} against {float_perplexity:.2} ({:+.1}%)\n",
+        if all.passed { "Verified" } else { "Verification FAILED" },
+        all.min_snr_db,
+        100.0 * (perplexity / float_perplexity - 1.0)
+    );
+    if let Some(genie) = &all.genie {
+        text += &format!(
+            "  Genie on the emulator{}, {} steps after a prompt of {}: {:.1} dB, and {:.1} dB against the simulation\n",
+            if genie.unshared_twin { " with an unshared twin" } else { "" },
+            genie.steps,
+            genie.prompt_tokens,
+            genie.snr_db,
+            genie.simulation_snr_db
+        );
+    }
+    if !all.parts_snr_db.is_empty() {
+        let ratios = Vec::from_iter(all.parts_snr_db.iter().map(|db| format!("{db:.1}"))).join(", ");
+        text += &format!("  One call of each part on the emulator, against the simulation: {ratios} dB\n");
+    }
+    text + &format!("  Not checked: {}\n", all.not_checked.join("; "))
+}

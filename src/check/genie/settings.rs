@@ -1,0 +1,87 @@
+//! Checks a bundle's configuration against its graphs, and against what is known of its model.
+
+use std::{fmt::Display, path::Path};
+
+use hexlift_llm::{COS, Config, LOGITS, Language, MASK};
+use serde_json::Value;
+
+use super::graphs::Graphs;
+use crate::{BundleManifest, Finding, GenieConfig, Severity};
+
+fn wrong(config: &GenieConfig, key: &str, given: impl Display, right: impl Display, source: &str) -> Finding {
+    let message = format!("`{}` sets `{key}` to {given}, but by {source} it is {right}", config.config);
+    Finding::error("genie-config-invalid", message, format!("Set `{key}` to {right}."))
+}
+
+pub(super) fn misfits(folder: &Path, config: &GenieConfig, graphs: &Graphs) -> Vec<Finding> {
+    let longest = graphs.width_of(MASK);
+    // No harm has been seen from the last two.
+    let sizes = [
+        ("size", config.context_size.filter(|&size| Some(size) > longest), longest, Severity::Error),
+        ("rope-dim", config.positions["rope-dim"].as_u64(), graphs.width_of(COS), Severity::Error),
+        ("kv-dim", config.head_size, graphs.width_of("past_value_"), Severity::Warning),
+        ("n-vocab", config.vocabulary, graphs.width_of(LOGITS), Severity::Warning),
+    ];
+    let differing = |(key, given, right, severity): (_, Option<u64>, Option<u64>, _)| {
+        (given? != right?).then_some(wrong(config, key, given?, right?, "the graphs").with_severity(severity))
+    };
+    let mut findings: Vec<_> = sizes.into_iter().filter_map(differing).collect();
+    // A bundle inside an archive has no folder to look in.
+    if folder.is_dir() || folder.as_os_str().is_empty() {
+        let manifest = BundleManifest::read_in(folder).map_err(|error| findings.extend(error.findings)).ok().flatten();
+        findings.extend(positions(folder, config, manifest.as_ref()));
+        findings.extend(tokenizer(folder, config, graphs, manifest.as_ref()));
+    }
+    findings
+}
+
+fn positions(folder: &Path, config: &GenieConfig, manifest: Option<&BundleManifest>) -> Option<Finding> {
+    let published = || Config::load(folder).ok().map(|it| (it.rope.to_genie(it.head_size), "config.json"));
+    let Some((right, source)) = manifest.map(|it| (it.model.positions.clone(), "the manifest")).or_else(published)
+    else {
+        let message = "`rope-theta` and `rope-scaling` were not checked, because no binary holds them";
+        return Some(Finding::note("not-checked", message, "Put the model's config.json in the bundle."));
+    };
+    let differs = |key: &&str| !is_same(&config.positions[key], &right[key]);
+    let key = ["rope-theta", "rope-scaling"].into_iter().find(differs)?;
+    Some(wrong(config, key, &config.positions[key], &right[key], source))
+}
+
+/// Whether a number is written as 8 or as 8.0 makes no difference.
+fn is_same(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Object(a), Value::Object(b)) => {
+            b.iter().all(|(key, it)| a.get(key).is_some_and(|own| is_same(own, it)))
+        }
+        (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
+        _ => a == b,
+    }
+}
+
+fn tokenizer(
+    folder: &Path,
+    config: &GenieConfig,
+    graphs: &Graphs,
+    manifest: Option<&BundleManifest>,
+) -> Option<Finding> {
+    let path = folder.join(config.tokenizer_name());
+    if !path.exists() {
+        let message = format!("`{}` needs `{}`, which is not beside it", config.config, config.tokenizer_name());
+        return Some(Finding::error("artifact-incomplete", message, "Copy that file there too."));
+    }
+    let language = match Language::with_tokenizer(&path) {
+        Ok(language) => language,
+        Err(error) => return error.findings.into_iter().next(),
+    };
+    if let Some(Err(error)) = graphs.width_of(LOGITS).map(|logits| language.check_size(logits as usize)) {
+        return error.findings.into_iter().next();
+    }
+    let number = |token: Option<u32>| token.map_or(-1, i64::from);
+    let (right, source, severity) = match manifest {
+        Some(manifest) => (manifest.model.start_token, "the manifest", Severity::Error),
+        // An app may have a template of its own.
+        None => (language.token_to_prepend().ok()?, "the tokenizer and any chat template", Severity::Warning),
+    };
+    let finding = wrong(config, "bos-token", number(config.start_token), number(right), source);
+    (config.start_token != right).then_some(finding.with_severity(severity))
+}

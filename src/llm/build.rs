@@ -1,0 +1,189 @@
+//! `llm build`: makes a bundle a part at a time.
+
+use std::{collections::BTreeSet, path::Path};
+
+use hexlift_artifact::{FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
+use hexlift_compiler::{Plan, in_parallel};
+use hexlift_llm::{Model, Part, Recipe, Streams, settings_files};
+
+use super::{
+    outline::{Outline, Trial},
+    workspace::{Finished, State, Workspace},
+};
+use crate::{
+    BuiltBundle, BundleManifest, Error, ErrorKind, Event, LlmOptions, Precision, Result, Session, compile::prefixed,
+};
+
+/// A build in progress.
+pub(super) struct Build<'a> {
+    pub session: &'a Session,
+    pub options: &'a LlmOptions,
+    pub model: Model,
+    pub outline: Outline,
+    pub workspace: Workspace,
+}
+
+impl Session {
+    /// Quantizes and compiles a language model into a folder that Genie runs, and by default verifies it.
+    ///
+    /// If it is interrupted, the same call goes on after the last part that was finished.
+    pub fn build_llm(&self, options: &LlmOptions) -> Result<BuiltBundle> {
+        let model = Model::open(&options.model)?;
+        let (outline, forecast) = Outline::new(&model, options)?;
+        let build = Build { session: self, options, model, outline, workspace: Workspace::open(&options.output)? };
+        self.report(Event::Notice(&format!("{}\n{forecast}", build.summary())));
+        forecast.check_room(build.workspace.root())?;
+        let sdk = self.sdk()?.clone();
+
+        self.report(Event::Stage("Reading the model"));
+        let sources = in_parallel(&build.model.files(), |path| record(path)).into_iter().collect::<Result<Vec<_>>>()?;
+        let key = build.key(&sources)?;
+        let fresh = || State { parts: Vec::new(), streams: Streams::of(&build.outline.corpus) };
+        let mut state = build.workspace.resume(&key)?.unwrap_or_else(fresh);
+        let resumed_parts = state.parts.len();
+        if resumed_parts > 0 {
+            self.report(Event::Notice(&format!("Resuming after part {resumed_parts} of {}", forecast.parts)));
+        }
+        for index in resumed_parts..forecast.parts {
+            let (finished, streams) =
+                build.make_part(index, state.streams).map_err(|error| build.blame(index, error))?;
+            state = State { parts: [state.parts, vec![finished]].concat(), streams };
+            build.workspace.save(&key, &state)?;
+        }
+
+        let manifest = build.package(&state, sources)?;
+        let mut findings = self.inspect(&build.workspace.bundle())?.findings;
+        if findings.iter().any(crate::Finding::is_error) {
+            return Err(Error::new(ErrorKind::Refused, findings));
+        }
+        let verification = build.verify(&state)?;
+        findings.extend(verification.iter().flat_map(|it| it.findings()));
+        findings.extend(state.parts.into_iter().flat_map(|part| part.findings));
+        findings.sort_by_key(|finding| finding.severity);
+        let (path, context, shares_weights) =
+            (options.output.clone(), build.outline.context(), build.outline.shares_weights);
+        build.workspace.commit()?;
+        Ok(BuiltBundle {
+            path,
+            manifest,
+            context,
+            shares_weights,
+            resumed_parts,
+            forecast,
+            verification,
+            sdk,
+            findings,
+        })
+    }
+}
+
+fn record(path: &Path) -> Result<SourceRecord> {
+    let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    Ok(SourceRecord { file, digest: FileDigest::of_file(path)? })
+}
+
+pub(super) fn precisions(state: &State) -> BTreeSet<Precision> {
+    state.parts.iter().flat_map(|part| part.precisions.clone()).collect()
+}
+
+impl Build<'_> {
+    fn summary(&self) -> String {
+        let Self { model, outline, .. } = self;
+        let how = match outline.calibration_tokens() {
+            0 => "with the export's encodings".to_owned(),
+            tokens => format!("in w{}a16, calibrated on {tokens} tokens", outline.bits),
+        };
+        let (family, layers, parts) = (&model.config.family, model.config.layers, outline.cuts.len());
+        format!("Building {family} with {layers} layers {how}: {parts} part(s), for a context of {}", outline.context())
+    }
+
+    /// Covers all that a part depends on, so that none is taken over from another build.
+    fn key(&self, sources: &[SourceRecord]) -> Result<FileDigest> {
+        let Outline { bits, shapes, corpus, trial, shares_weights, cuts } = &self.outline;
+        let makers = (env!("CARGO_PKG_VERSION"), &self.session.sdk()?.build_id, self.options.soc);
+        let all = (makers, sources, &self.model.config, bits, shapes, corpus, trial, shares_weights, cuts);
+        Ok(FileDigest::of_bytes(format!("{all:?}").as_bytes()))
+    }
+
+    pub fn stage(&self, index: usize, step: &str) {
+        self.session.report(Event::Stage(&format!("Part {} of {}: {step}", index + 1, self.outline.cuts.len())));
+    }
+
+    fn blame(&self, index: usize, error: Error) -> Error {
+        let mut error = prefixed(error, &format!("part {} of {}", index + 1, self.outline.cuts.len()));
+        for finding in error.findings.iter_mut().filter(|finding| finding.code == "host-oom") {
+            "Free some memory, and run the same command again: it goes on with this part. A lower --max-memory makes smaller parts, and starts anew."
+                .clone_into(&mut finding.fix);
+        }
+        error
+    }
+
+    fn make_part(&self, index: usize, before: Streams) -> Result<(Finished, Streams)> {
+        let Self { session, options, outline, workspace, .. } = self;
+        let (cut, file) = (&outline.cuts[index], outline.part_names().swap_remove(index));
+        self.stage(index, "quantizing");
+        let recipe = Recipe { soc: options.soc, bits: outline.bits, shapes: &outline.shapes, corpus: &outline.corpus };
+        let on_block = |done| session.report(Event::Progress { done: done as u64, total: cut.blocks.len() as u64 });
+        let Part { graphs, streams, probe, precisions, findings, .. } =
+            self.model.make_part(cut, &recipe, before, &on_block)?;
+        let names = outline.shapes.iter().map(|shape| shape.graph_name(index, outline.cuts.len()));
+        let plans: Vec<(String, Plan)> = names.zip(graphs.into_iter().map(|graph| graph.lower())).collect();
+        let (binary, twin) = (workspace.bundle().join(&file), workspace.twin().join(&file));
+
+        let twin_plans = match outline.trial {
+            Trial::InGenie if outline.shares_weights => &plans[..],
+            Trial::ByPart if outline.shares_weights => &plans[plans.len() - 1..],
+            _ => &[],
+        };
+        let has_twin = !twin_plans.is_empty();
+        if has_twin {
+            self.stage(index, "compiling an unshared twin");
+            session.build_context(options.soc, false, twin_plans.to_vec(), &twin)?;
+        }
+        self.stage(index, "compiling");
+        session.build_context(options.soc, outline.shares_weights, plans, &binary)?;
+        let probe = probe.filter(|_| outline.trial == Trial::ByPart);
+        let snr_db =
+            probe.map(|probe| self.run_alone(index, if has_twin { &twin } else { &binary }, probe)).transpose()?;
+        if has_twin && snr_db.is_some() {
+            fs_err::remove_file(&twin)?;
+        }
+        let twin = twin.exists().then(|| FileDigest::of_file(&twin)).transpose()?;
+        Ok((Finished { file, digest: FileDigest::of_file(&binary)?, twin, precisions, snr_db, findings }, streams))
+    }
+
+    /// Writes all files but the parts into a folder.
+    pub fn write_settings(&self, folder: &Path, shares_weights: bool) -> Result<Vec<SourceRecord>> {
+        let Self { model, options, outline, .. } = self;
+        let write = |(name, contents): (&str, String)| {
+            PendingFile::with_contents(&folder.join(name), contents.as_bytes())?.commit()?;
+            record(&folder.join(name))
+        };
+        settings_files(model, options.soc, outline.context(), &outline.part_names(), shares_weights)?
+            .into_iter()
+            .map(write)
+            .collect()
+    }
+
+    fn package(&self, state: &State, sources: Vec<SourceRecord>) -> Result<BundleManifest> {
+        let (folder, sdk, soc, config) =
+            (self.workspace.bundle(), self.session.sdk()?, self.options.soc, &self.model.config);
+        let precision = Vec::from_iter(precisions(state).iter().map(Precision::to_string)).join("+");
+        let manifest = BundleManifest::new(
+            SdkRecord { version: sdk.version, build_id: sdk.build_id.clone() },
+            TargetRecord { soc: soc.part.clone(), htp_arch: soc.htp_arch, precision },
+            ModelRecord {
+                family: config.family.clone(),
+                sources,
+                calibration_tokens: self.outline.calibration_tokens(),
+                start_token: self.model.language.token_to_prepend()?,
+                positions: config.rope.to_genie(config.head_size),
+            },
+            state.parts.iter().map(Finished::record).collect(),
+            self.write_settings(&folder, self.outline.shares_weights)?,
+        );
+        let text = serde_json::to_string_pretty(&manifest).map_err(std::io::Error::from)? + "\n";
+        PendingFile::with_contents(&folder.join(BundleManifest::FILE_NAME), text.as_bytes())?.commit()?;
+        Ok(manifest)
+    }
+}

@@ -1,0 +1,147 @@
+//! `llm chat`: a conversation with a bundle.
+
+use std::path::{Path, PathBuf};
+
+use hexlift_artifact::{Content, Item};
+use hexlift_llm::Language;
+use serde::Serialize;
+
+use crate::{
+    Error, ErrorKind, Event, Finding, GenieConfig, OnDevice, Result, Session, Turn, check::genie::damage,
+    remote::Remote, worker::protocol::Query,
+};
+
+/// Which bundle to talk to, and where.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ChatOptions {
+    /// Its folder, made by any tool.
+    pub bundle: PathBuf,
+    /// The device to run on, in place of the emulator.
+    pub device: Option<OnDevice>,
+}
+
+impl ChatOptions {
+    /// On the emulator.
+    pub fn new(bundle: impl Into<PathBuf>) -> Self {
+        Self { bundle: bundle.into(), device: None }
+    }
+}
+
+/// A bundle that has been checked, and is ready for questions.
+pub struct Chat<'a> {
+    session: &'a Session,
+    folder: PathBuf,
+    config: GenieConfig,
+    language: Language,
+    remote: Option<Remote<'a>>,
+    findings: Vec<Finding>,
+}
+
+/// What a model said.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The text.
+    pub text: String,
+    /// Its tokens.
+    pub tokens: Vec<u32>,
+    /// The length of the conversation before it.
+    pub prompt_tokens: usize,
+    /// Whether the model came to its end, and was not cut off.
+    pub is_complete: bool,
+}
+
+impl Session {
+    /// Opens a bundle for a conversation.
+    pub fn chat<'a>(&'a self, options: &'a ChatOptions) -> Result<Chat<'a>> {
+        let folder = fs_err::canonicalize(&options.bundle)?;
+        let item = Item::open(&folder)?;
+        let (Content::GenieBundle(config), true) = (item.content, folder.is_dir()) else {
+            let message = format!("`{}` is not a folder with one Genie configuration", options.bundle.display());
+            let finding =
+                Finding::error("artifact-not-runnable", message, "Pass a folder that `hexlift llm build` wrote.");
+            return Err(Error::new(ErrorKind::BadInput, item.findings.into_iter().chain([finding])));
+        };
+        let remote = options.device.as_ref().map(|device| Remote::prepare(self, &folder, device)).transpose()?;
+        let mut findings = if remote.is_some() { Vec::new() } else { self.check_emulable(&folder)? };
+        let language = Language::with_tokenizer(&folder.join(config.tokenizer_name()))?;
+        if language.chat(&[Turn::new("user", "Hello")], true)?.is_none() {
+            let message = "the bundle has no chat template, so the text is passed as it is, and the model continues it";
+            let fix = "For a chat model, put its chat_template.jinja or tokenizer_config.json in the bundle.";
+            findings.push(Finding::note("chat-template-invalid", message, fix));
+        }
+        Ok(Chat { session: self, folder, config, language, remote, findings })
+    }
+
+    /// Genie crashes on what this refuses, or gives wrong tokens.
+    fn check_emulable(&self, folder: &Path) -> Result<Vec<Finding>> {
+        let inspection = self.inspect(folder)?;
+        let mut findings = [inspection.findings, damage(folder)?].concat();
+        let is_shared = |context: &crate::ContextReport| {
+            context.graphs.len() > 1
+                && context.graphs.iter().any(|it| it.shared_weights_bytes.is_some_and(|bytes| bytes > 0))
+        };
+        if inspection.contexts.iter().any(is_shared) {
+            let message = "the bundle's graphs share weights, which the emulator cannot load";
+            findings.push(Finding::error(
+                "artifact-not-runnable",
+                message,
+                "Pass --device, or build it with --no-share.",
+            ));
+        }
+        findings.sort_by_key(|finding| finding.severity);
+        if findings.iter().any(Finding::is_error) {
+            Err(Error::new(ErrorKind::Refused, findings))
+        } else {
+            Ok(findings)
+        }
+    }
+}
+
+impl Chat<'_> {
+    /// The next turn of a conversation, of which each piece is also reported as an [`Event::Text`].
+    pub fn answer(&mut self, turns: &[Turn], max_tokens: Option<u32>) -> Result<Answer> {
+        let (session, language, start) = (self.session, &self.language, self.config.start_token);
+        let plain = || -> Result<_> {
+            let text: String = turns.iter().map(|turn| &*turn.content).collect();
+            Ok(language.start_token().into_iter().chain(language.encode(&text)?).collect())
+        };
+        let mut prompt = language.chat(turns, true)?.map_or_else(plain, Ok)?;
+        prompt.drain(..usize::from(start.is_some() && prompt.first() == start.as_ref()));
+        let (prompt_tokens, context) =
+            (prompt.len() + start.iter().len(), self.config.context_size.unwrap_or(u32::MAX.into()));
+        let room = context.saturating_sub(prompt_tokens as u64).min(i32::MAX as u64) as u32;
+        if room == 0 || prompt.is_empty() {
+            let message =
+                format!("the prompt has {prompt_tokens} tokens, and must have from 1 to {}", context.saturating_sub(1));
+            return Err(Error::bad_input("usage", message, "Shorten it, or build the bundle with a longer --context."));
+        }
+        let (most_tokens, mut tokens, mut shown) = (max_tokens.unwrap_or(room).min(room), Vec::new(), 0);
+        let mut show = |text: &str| {
+            session.report(Event::Text(text.get(shown..).unwrap_or_default()));
+            shown = shown.max(text.len());
+        };
+        let mut on_token = |token| {
+            tokens.push(token);
+            // A token can end in the middle of a character.
+            language.decode(&tokens).iter().for_each(|text| show(text.trim_end_matches(char::REPLACEMENT_CHARACTER)));
+        };
+        if let Some(remote) = &mut self.remote {
+            remote.generate(&self.folder.join(&self.config.config), &prompt, most_tokens, &mut on_token)?;
+        } else {
+            session.report(Event::Stage("Running Genie on the emulator"));
+            let query = Query { prompt, most_tokens, forced: Vec::new() };
+            session.emulate_dialog(&self.folder, self.config.json.clone(), query, &mut on_token)?;
+        }
+        let text = language.decode(&tokens)?;
+        show(&text);
+        session.report(Event::TextEnd);
+        Ok(Answer { text, is_complete: tokens.len() < most_tokens as usize, tokens, prompt_tokens })
+    }
+
+    /// Ends the conversation, and gives the warnings and notes on it.
+    pub fn finish(self) -> Vec<Finding> {
+        [self.findings, self.remote.map(|remote| remote.finish().1).unwrap_or_default()].concat()
+    }
+}

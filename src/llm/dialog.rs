@@ -1,0 +1,53 @@
+//! Puts a query to Genie on the emulator.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::{
+    Error, Result, Session,
+    worker::{
+        Worker,
+        protocol::{Job, Query, Reply},
+    },
+};
+
+impl Session {
+    /// Returns the logits of each step that the query forces.
+    pub(super) fn emulate_dialog(
+        &self,
+        folder: &Path,
+        mut config: Value,
+        query: Query,
+        on_token: &mut dyn FnMut(u32),
+    ) -> Result<Vec<Vec<f32>>> {
+        let sdk = self.sdk()?;
+        if !sdk.path.join("libGenie.so").exists() {
+            let message = format!("`{}` has no libGenie.so", sdk.path.display());
+            return Err(Error::bad_input(
+                "backend-lib-not-loadable",
+                message,
+                "Use an SDK that has Genie, with --sdk.",
+            ));
+        }
+        if !query.forced.is_empty() {
+            config["dialog"]["sampler"] =
+                json!({"version": 1, "type": "custom", "callback-name": hexlift_qnn::SAMPLER});
+        }
+        // On a device these keep three cores awake. Here they would only spin beside the emulator.
+        for (setting, off) in
+            [("backend/QnnHtp/poll", json!(false)), ("backend/QnnHtp/cpu-mask", json!("0x0")), ("n-threads", json!(0))]
+        {
+            config.pointer_mut(&format!("/dialog/engine/{setting}")).into_iter().for_each(|it| *it = off.clone());
+        }
+        let (libraries, folder) = (std::path::absolute(&sdk.path)?.into(), folder.into());
+        let mut worker = Worker::start(self, &Job::Dialog { libraries, folder, config: config.to_string(), query })?;
+        loop {
+            match worker.receive()? {
+                Reply::Token(token) => on_token(token),
+                Reply::Answered(logits) => return Ok(logits),
+                other => return Err(other.unexpected()),
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What a build will take, by factors that were measured on real ones.
+
+use std::{fmt, num::NonZero, path::Path, thread};
+
+use hexlift_llm::{Cut, Model};
+use serde::Serialize;
+use sysinfo::System;
+use walkdir::WalkDir;
+
+use super::outline::{Outline, Trial};
+use crate::{Error, Result, compile::lanes::free_memory};
+
+/// Files stay under 2 GB, with room for what a part has besides weights.
+const MOST_PART_BYTES: u64 = 1_800_000_000;
+const BASE_MEMORY: u64 = 500_000_000;
+
+/// What a build is expected to take.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Forecast {
+    /// The number of context binaries.
+    pub parts: usize,
+    /// The peak of all processes together on this computer.
+    pub memory_bytes: u64,
+    /// The most that is written at any time.
+    pub disk_bytes: u64,
+    /// The time, which may be off by a factor of two.
+    pub seconds: u64,
+    /// What the weights and a full cache take on the device.
+    pub device_memory_bytes: u64,
+}
+
+pub(super) fn size(bytes: u64) -> String {
+    if bytes < 995_000_000 {
+        format!("{} MB", bytes.div_ceil(1_000_000))
+    } else {
+        format!("{:.1} GB", bytes as f64 / 1e9)
+    }
+}
+
+fn copies(outline: &Outline) -> u64 {
+    if outline.shares_weights { 1 } else { outline.shapes.len() as u64 }
+}
+
+fn tokens(windows: &[Vec<u32>]) -> u64 {
+    windows.iter().map(Vec::len).sum::<usize>() as u64
+}
+
+/// The peak while a part is quantized, or while it is compiled.
+fn memory(model: &Model, outline: &Outline, cut: &Cut) -> u64 {
+    let (config, corpus, blocks) = (&model.config, &outline.corpus, model.blocks(outline.bits));
+    let streams = 8 * config.hidden as u64 * (tokens(&corpus.calibration) + 2 * tokens(&corpus.trial));
+    let inside = blocks.iter().filter(|block| cut.blocks.contains(&block.blocks.start));
+    let largest = inside.map(|block| block.weights).max().unwrap_or(0);
+    let quantizing = match model.exported_shapes() {
+        Some(_) => 14 * cut.unpacked_bytes,
+        None => cut.unpacked_bytes + 12 * largest,
+    };
+    let compiling = (3 + 2 * copies(outline)) * cut.unpacked_bytes;
+    BASE_MEMORY + streams + quantizing.max(compiling)
+}
+
+/// The parts depend on the computer's memory, and not on how much is free, so that a build can be resumed.
+pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> Result<Vec<Cut>> {
+    let budget = max_memory.unwrap_or_else(|| {
+        let mut system = System::new();
+        system.refresh_memory();
+        system.cgroup_limits().map_or(u64::MAX, |it| it.total_memory).min(system.total_memory()) / 4 * 3
+    });
+    let is_small = |cut: &Cut| cut.bytes * copies(outline) <= MOST_PART_BYTES;
+    Cut::group(&model.blocks(outline.bits), |cut| is_small(cut) && memory(model, outline, cut) <= budget).map_err(
+        |block| {
+            if !is_small(&block) {
+                let message = format!(
+                    "a piece of the model that cannot be cut takes {}, too much for one file",
+                    size(block.bytes * copies(outline))
+                );
+                return Error::refused("llm-unsupported", message, "Leave out --no-share, or use a smaller model.");
+            }
+            let needed = memory(model, outline, &block);
+            let message = format!(
+                "the smallest possible parts need {} of memory, and the limit is {}",
+                size(needed),
+                size(budget)
+            );
+            Error::refused(
+                "host-oom",
+                message,
+                format!("Pass --max-memory {}MB or more, on a computer that has it.", needed.div_ceil(1_000_000)),
+            )
+        },
+    )
+}
+
+impl Forecast {
+    pub(super) fn new(model: &Model, outline: &Outline) -> Self {
+        /// For each core.
+        const MULTIPLICATIONS_A_SECOND: f64 = 2e10;
+        /// Rounding a weight takes as long as running this many tokens through it.
+        const ROUNDING: u64 = 2000;
+        const COMPILED_A_SECOND: f64 = 2e7;
+        const EMULATED_A_SECOND: f64 = 2e7;
+        let (cuts, graphs) = (&outline.cuts, outline.shapes.len() as u64);
+        let [weights, bytes] = [|it: &Cut| it.weights, |it: &Cut| it.bytes].map(|of| cuts.iter().map(of).sum::<u64>());
+        let twins = u64::from(outline.shares_weights);
+        let (twin_bytes, twin_graphs, emulated_tokens) = match outline.trial {
+            Trial::None => (0, 0, 0),
+            Trial::ByPart => (cuts.iter().map(|it| it.bytes).max().unwrap_or(0), 1, 1),
+            Trial::InGenie => (graphs * bytes, graphs, 8),
+        };
+        let cores = thread::available_parallelism().map_or(1, NonZero::get).min(8) as f64;
+        let passes = tokens(&outline.corpus.calibration) + 2 * tokens(&outline.corpus.trial) + ROUNDING;
+        let seconds_a_weight = passes as f64 / MULTIPLICATIONS_A_SECOND / cores
+            + (graphs + twins * twin_graphs) as f64 / COMPILED_A_SECOND
+            + f64::from(emulated_tokens) / EMULATED_A_SECOND;
+        let stored = copies(outline) * bytes;
+        Self {
+            parts: cuts.len(),
+            memory_bytes: cuts.iter().map(|cut| memory(model, outline, cut)).max().unwrap_or(0),
+            disk_bytes: (stored + twins * twin_bytes) / 10 * 11 + 8 * model.config.hidden as u64 * passes,
+            seconds: (weights as f64 * seconds_a_weight).ceil() as u64,
+            device_memory_bytes: stored / 10 * 11 + 2 * model.config.cache_bytes(outline.context()),
+        }
+    }
+
+    /// Refuses a build for which this computer has no room now. What an earlier run left in the folder is used or removed.
+    pub(super) fn check_room(&self, folder: &Path) -> Result<()> {
+        let free = free_memory();
+        if self.memory_bytes > free {
+            let message = format!("the build needs {} of memory, and {} are free", size(self.memory_bytes), size(free));
+            let fix = format!("Close other programs, or pass --max-memory {}MB for smaller parts.", free / 1_100_000);
+            return Err(Error::refused("host-oom", message, fix));
+        }
+        let written = WalkDir::new(folder).into_iter().flatten().filter_map(|it| Some(it.metadata().ok()?.len())).sum();
+        let disk = rustix::fs::statvfs(folder).map_err(std::io::Error::from)?;
+        let (needed, free) = (self.disk_bytes.saturating_sub(written), disk.f_bavail.saturating_mul(disk.f_frsize));
+        if needed > free {
+            let message = format!("`{}` needs {} more, and {} are free", folder.display(), size(needed), size(free));
+            return Err(Error::refused("disk-full", message, "Free some space, or choose another disk with -o."));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Forecast {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [memory, disk, device] = [self.memory_bytes, self.disk_bytes, self.device_memory_bytes].map(size);
+        let minutes = self.seconds.div_ceil(60);
+        write!(
+            f,
+            "Expect {memory} of memory, {disk} of disk and about {minutes} min here, and {device} of memory on the device"
+        )
+    }
+}

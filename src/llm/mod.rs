@@ -1,0 +1,17 @@
+//! `llm`: builds bundles for Genie, Qualcomm's runtime for language models, and talks to them.
+
+mod build;
+mod chat;
+mod dialog;
+mod forecast;
+mod options;
+mod outline;
+mod verify;
+mod workspace;
+
+pub use self::{
+    chat::{Answer, Chat, ChatOptions},
+    forecast::Forecast,
+    options::{BuiltBundle, LlmOptions},
+    verify::{GenieCheck, LlmVerification, SimulationCheck},
+};

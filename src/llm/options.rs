@@ -1,0 +1,91 @@
+//! What `llm build` is asked for, and what it reports.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::{BundleManifest, Finding, Forecast, LlmVerification, Precision, Sdk, Soc};
+
+/// Which language model to build, and for which chip.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LlmOptions {
+    /// A Hugging Face folder, or an AIMET export.
+    pub model: PathBuf,
+    /// The chip.
+    pub soc: &'static Soc,
+    /// The folder to write.
+    pub output: PathBuf,
+    /// w8a16 or w4a16. The default is w8a16 up to two billion weights.
+    pub precision: Option<Precision>,
+    /// The most tokens of a conversation. The default is 4096, or the model's limit.
+    pub context: Option<usize>,
+    /// The bytes that all processes together may take. The default is three quarters of the computer's memory.
+    pub max_memory: Option<u64>,
+    /// A text to calibrate on, in place of hexlift's own.
+    pub calibration: Option<PathBuf>,
+    /// How much of that text to use, at most. The default is 4096.
+    pub calibration_tokens: Option<usize>,
+    /// Whether the prompt and token graphs of a part store their weights once. Then only a device can load it.
+    pub share_weights: bool,
+    /// Whether to compare the result with the float model.
+    pub verify: bool,
+    /// Whether to run each part alone even if the model is small enough for Genie on the emulator.
+    pub verify_by_part: bool,
+    /// The text to compare on, in place of hexlift's own.
+    pub evaluate: Option<PathBuf>,
+    /// The least signal-to-noise ratio of the logits, in decibels. The default follows from the precision.
+    pub min_snr_db: Option<f64>,
+}
+
+impl LlmOptions {
+    /// The defaults: shared weights, verified.
+    pub fn new(model: impl Into<PathBuf>, soc: &'static Soc, output: impl Into<PathBuf>) -> Self {
+        Self {
+            model: model.into(),
+            soc,
+            output: output.into(),
+            precision: None,
+            context: None,
+            max_memory: None,
+            calibration: None,
+            calibration_tokens: None,
+            share_weights: true,
+            verify: true,
+            verify_by_part: false,
+            evaluate: None,
+            min_snr_db: None,
+        }
+    }
+}
+
+/// What `llm build` made. The bundle is written even if verification failed, so check [`Self::passed`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct BuiltBundle {
+    /// The folder.
+    pub path: PathBuf,
+    /// What is in it.
+    pub manifest: BundleManifest,
+    /// The most tokens of a conversation.
+    pub context: usize,
+    /// Whether its graphs share weights.
+    pub shares_weights: bool,
+    /// How many parts an earlier run had finished.
+    pub resumed_parts: usize,
+    /// What the build was expected to take.
+    pub forecast: Forecast,
+    /// The comparison with the float model, unless it was turned off.
+    pub verification: Option<LlmVerification>,
+    /// The SDK that compiled it.
+    pub sdk: Sdk,
+    /// An error for each check that failed, then warnings.
+    pub findings: Vec<Finding>,
+}
+
+impl BuiltBundle {
+    /// False if a check failed.
+    pub fn passed(&self) -> bool {
+        !self.findings.iter().any(Finding::is_error)
+    }
+}

@@ -1,0 +1,121 @@
+//! Settles everything about a build before its long work starts, and refuses what cannot succeed.
+
+use hexlift_llm::{Corpus, Cut, Model, Shape};
+use hexlift_target::Soc;
+
+use super::forecast::{self, Forecast};
+use crate::{Error, LlmOptions, Precision, Result};
+
+const OLDEST_ARCH: u32 = 73;
+const USUAL_CONTEXT: usize = 4096;
+const SHORTEST_CONTEXT: usize = 32;
+const USUAL_CALIBRATION: usize = 4096;
+/// Larger models get 4 bits unless they are asked to have 8, which few devices have the memory for.
+const MOST_WEIGHTS_IN_8_BITS: u64 = 2_000_000_000;
+/// Genie on the emulator takes minutes for a few tokens of a model of this size.
+const MOST_WEIGHTS_EMULATED: u64 = 200_000_000;
+
+/// How the compiled parts are tested.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Trial {
+    None,
+    ByPart,
+    InGenie,
+}
+
+pub(super) struct Outline {
+    pub bits: u8,
+    pub shapes: Vec<Shape>,
+    pub corpus: Corpus,
+    pub trial: Trial,
+    pub shares_weights: bool,
+    pub cuts: Vec<Cut>,
+}
+
+impl Outline {
+    pub fn new(model: &Model, options: &LlmOptions) -> Result<(Self, Forecast)> {
+        check_chip(options.soc)?;
+        let weights: u64 = model.blocks(8).iter().map(|block| block.weights).sum();
+        let bits = match options.precision {
+            None if weights <= MOST_WEIGHTS_IN_8_BITS => 8,
+            Some(Precision::W8A16) => 8,
+            None | Some(Precision::W4A16) => 4,
+            Some(other) => {
+                return Err(usage(format!("a language model cannot be built in {other}"), "Use w8a16 or w4a16."));
+            }
+        };
+        let (exported, mut corpus) = (model.exported_shapes(), Corpus::default());
+        let shapes = match &exported {
+            Some(shapes) => check_export_options(options, shapes[0].context).map(|()| shapes.clone())?,
+            None => Shape::usual(options.context.unwrap_or(model.config.longest_context.0.min(USUAL_CONTEXT))),
+        };
+        let context = shapes[0].context;
+        check_context(model, context)?;
+        if exported.is_none() {
+            let tokens = options.calibration_tokens.unwrap_or(USUAL_CALIBRATION);
+            corpus.calibration = Corpus::calibration(&model.language, context, options.calibration.as_deref(), tokens)?;
+        }
+        let trial = match () {
+            () if !options.verify => Trial::None,
+            () if options.verify_by_part || weights > MOST_WEIGHTS_EMULATED => Trial::ByPart,
+            () => Trial::InGenie,
+        };
+        if options.verify {
+            corpus.trial = Corpus::trial(&model.language, context, options.evaluate.as_deref())?;
+        }
+        model.language.token_to_prepend()?;
+        let shares_weights = options.share_weights && shapes.len() > 1;
+        let mut outline = Self { bits, shapes, corpus, trial, shares_weights, cuts: Vec::new() };
+        outline.cuts = forecast::cut(model, &outline, options.max_memory)?;
+        let forecast = Forecast::new(model, &outline);
+        Ok((outline, forecast))
+    }
+
+    pub fn context(&self) -> usize {
+        self.shapes[0].context
+    }
+
+    pub fn calibration_tokens(&self) -> usize {
+        self.corpus.calibration.iter().map(Vec::len).sum()
+    }
+
+    pub fn part_names(&self) -> Vec<String> {
+        (1..=self.cuts.len()).map(|part| format!("part_{part}_of_{}.bin", self.cuts.len())).collect()
+    }
+}
+
+fn usage(message: String, fix: impl Into<String>) -> Error {
+    Error::bad_input("usage", message, fix)
+}
+
+fn check_chip(soc: &Soc) -> Result<()> {
+    if soc.htp_arch >= OLDEST_ARCH {
+        return Ok(());
+    }
+    let message = format!("{} has HTP V{}, and Genie needs V{OLDEST_ARCH} or newer", soc.part, soc.htp_arch);
+    Err(Error::refused("soc-unsupported", message, "Choose a chip from the 8 Gen 2 on. `hexlift socs` lists them."))
+}
+
+fn check_context(model: &Model, context: usize) -> Result<()> {
+    let (longest, setting) = model.config.longest_context;
+    if context > longest {
+        let message = format!("a context of {context} is longer than the model's: its `{setting}` is {longest}");
+        return Err(usage(message, format!("Pass --context {longest}, or less.")));
+    }
+    if context < SHORTEST_CONTEXT {
+        return Err(usage(format!("a context of {context} is too short"), format!("Use {SHORTEST_CONTEXT} or more.")));
+    }
+    Ok(())
+}
+
+fn check_export_options(options: &LlmOptions, context: usize) -> Result<()> {
+    let flags = [
+        ("--precision", options.precision.is_some()),
+        ("--context", options.context.is_some_and(|asked| asked != context)),
+        ("--calibration", options.calibration.is_some() || options.calibration_tokens.is_some()),
+    ];
+    flags.iter().find(|(_, is_given)| *is_given).map_or(Ok(()), |(flag, _)| {
+        let message = format!("{flag} cannot change an export, which has its own encodings and a context of {context}");
+        Err(usage(message, "Leave it out, or build from the Hugging Face folder."))
+    })
+}

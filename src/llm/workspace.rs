@@ -1,0 +1,160 @@
+//! `BUNDLE.partial`: where a build keeps its finished parts until it is done.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use hexlift_artifact::{FileDigest, PendingFile, SourceRecord};
+use hexlift_llm::Streams;
+use hexlift_tensor::map_file;
+use serde::{Deserialize, Serialize};
+
+use crate::{BundleManifest, Error, Finding, Precision, Result};
+
+const LOCK: &str = "hexlift.lock";
+const STATE: &str = "state";
+
+/// A part that is finished.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Finished {
+    pub file: String,
+    pub digest: FileDigest,
+    pub twin: Option<FileDigest>,
+    pub precisions: Vec<Precision>,
+    /// Of its worst output on the emulator, if it was run alone.
+    pub snr_db: Option<f64>,
+    pub findings: Vec<Finding>,
+}
+
+/// How far a build has come.
+#[derive(Serialize, Deserialize)]
+pub(super) struct State {
+    pub parts: Vec<Finished>,
+    pub streams: Streams,
+}
+
+pub(super) struct Workspace {
+    root: PathBuf,
+    output: PathBuf,
+    /// The system releases it however the process ends.
+    _lock: fs_err::File,
+}
+
+impl Finished {
+    pub fn record(&self) -> SourceRecord {
+        SourceRecord { file: self.file.clone(), digest: self.digest.clone() }
+    }
+}
+
+impl Workspace {
+    pub fn open(output: &Path) -> Result<Self> {
+        let output =
+            fs_err::canonicalize(output).or_else(|_| std::path::absolute(output))?.components().collect::<PathBuf>();
+        check_replaceable(&output)?;
+        let root = output.with_added_extension("partial");
+        if root.exists() && !root.join(LOCK).exists() && !names_in(&root).is_ok_and(|names| names.is_empty()) {
+            return Err(in_the_way(&root, "is not an unfinished build"));
+        }
+        fs_err::create_dir_all(&root)?;
+        let lock = fs_err::File::create(root.join(LOCK))?;
+        match lock.file().try_lock() {
+            Ok(()) => Ok(Self { root, output, _lock: lock }),
+            Err(std::fs::TryLockError::WouldBlock) => Err(in_the_way(&root, "is in use by another build")),
+            Err(std::fs::TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The folder that becomes the bundle.
+    pub fn bundle(&self) -> PathBuf {
+        self.root.join("bundle")
+    }
+
+    /// The same parts without shared weights, which the emulator can load.
+    pub fn twin(&self) -> PathBuf {
+        self.root.join("twin")
+    }
+
+    /// What an earlier run with this key finished, if its files are intact. All else is removed.
+    pub fn resume(&self, key: &FileDigest) -> Result<Option<State>> {
+        let is_intact = |part: &Finished| {
+            let has =
+                |folder: PathBuf, digest| FileDigest::of_file(&folder.join(&part.file)).ok().as_ref() == Some(digest);
+            has(self.bundle(), &part.digest) && part.twin.as_ref().is_none_or(|twin| has(self.twin(), twin))
+        };
+        let saved = map_file(&self.root.join(STATE)).ok();
+        let state =
+            saved.and_then(|saved| postcard::from_bytes::<State>(saved.strip_prefix(key.sha256.as_bytes())?).ok());
+        let state = state.filter(|state| state.parts.iter().all(is_intact));
+        for folder in [self.bundle(), self.twin()] {
+            fs_err::create_dir_all(&folder)?;
+            let is_kept = |name: &String| state.iter().flat_map(|it| &it.parts).any(|part| part.file == *name);
+            names_in(&folder)?
+                .iter()
+                .filter(|it| !is_kept(it))
+                .try_for_each(|it| fs_err::remove_file(folder.join(it)))?;
+        }
+        Ok(state)
+    }
+
+    pub fn save(&self, key: &FileDigest, state: &State) -> Result<()> {
+        let bytes = postcard::to_extend(state, key.sha256.as_bytes().to_vec()).map_err(io::Error::other)?;
+        Ok(PendingFile::with_contents(&self.root.join(STATE), &bytes)?.commit()?)
+    }
+
+    /// Puts the bundle in its place.
+    pub fn commit(self) -> Result<()> {
+        check_replaceable(&self.output)?;
+        if self.output.exists() {
+            let replaced = tempfile::tempdir_in(&self.root)?.keep();
+            fs_err::rename(&self.output, replaced)?;
+        }
+        fs_err::rename(self.bundle(), &self.output)?;
+        Ok(fs_err::remove_dir_all(&self.root)?)
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        // There is nothing to resume. Whatever stays is cleared by the next run.
+        if !self.root.join(STATE).exists() {
+            let _ = fs_err::remove_dir_all(&self.root);
+        }
+    }
+}
+
+fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    fs_err::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
+fn in_the_way(path: &Path, why: &str) -> Error {
+    Error::bad_input(
+        "usage",
+        format!("`{}` {why}", path.display()),
+        "Choose another folder with -o, or move that one away.",
+    )
+}
+
+/// Only a bundle in which nothing is the user's work may be replaced.
+fn check_replaceable(output: &Path) -> Result<()> {
+    if !output.exists() {
+        return Ok(());
+    }
+    let names = names_in(output).map_err(|_| in_the_way(output, "exists, and is not a folder that can be read"))?;
+    let manifest = BundleManifest::read_in(output)?;
+    let is_ours = |name: &&String| {
+        let is_unchanged = |it: &SourceRecord| {
+            it.file == **name && FileDigest::of_file(&output.join(name)).is_ok_and(|now| now == it.digest)
+        };
+        let is_listed =
+            |it: &BundleManifest| it.parts.iter().any(|it| it.file == **name) || it.files.iter().any(is_unchanged);
+        *name == BundleManifest::FILE_NAME || manifest.as_ref().is_some_and(is_listed)
+    };
+    names.iter().find(|name| !is_ours(name)).map_or(Ok(()), |name| {
+        Err(in_the_way(output, &format!("would be replaced, and its `{name}` is not as hexlift wrote it")))
+    })
+}
