@@ -5,6 +5,8 @@
 mod shared {
     pub mod fixtures;
     pub mod models;
+    pub mod seeded_llm;
+    pub mod stock;
     pub mod support;
 }
 
@@ -14,4 +16,4 @@ mod bench;
 mod faults;
 mod running;
 
-use shared::{fixtures, models, support};
+use shared::{fixtures, models, seeded_llm, stock, support};

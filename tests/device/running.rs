@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::{
     bench::{Bench, SM8650, SM8750, TRANSPORTS},
     models::{mixed_inputs, mixed_types, ramp},
+    seeded_llm,
 };
 
 fn sent(deployed: &Value) -> Vec<&str> {
@@ -53,6 +54,18 @@ fn a_run_gives_the_emulators_outputs_with_times_and_libraries() {
         let verified = bench.on_device("verify model.bin --against model.onnx").ok().stdout;
         assert!(verified.starts_with("Error of the emulator on ") && verified.ends_with("passed\n"), "{verified}");
         assert_eq!(bench.shell("find /data /home -name 'scratch.*' -o -name '*.part.*'").stdout, "");
+    }
+}
+
+#[test]
+fn a_bundle_answers_on_a_device_as_on_the_emulator() {
+    for transport in TRANSPORTS {
+        let (bench, chat) = (Bench::new(transport, SM8650), "llm chat bundle --prompt Hello --max-tokens 5 --json");
+        seeded_llm::write_model(&bench, "qwen3");
+        seeded_llm::build(&bench, "--no-share --no-verify").ok();
+        let [here, there] = [bench.hexlift(chat), bench.on_device(chat)].map(|it| it.ok().json()["answers"].take());
+        assert!(here == there && here[0]["tokens"][4].is_u64(), "{here} {there}");
+        assert_eq!(sent(&bench.on_device("deploy bundle --json").ok().json()), [""; 0]);
     }
 }
 

@@ -1,0 +1,111 @@
+//! Talking to bundles, and finding the mistakes in them that Genie lets pass.
+
+use std::{io::Write, process::Stdio};
+
+use hexlift::DType;
+use hexlift_onnx::GraphBuilder;
+use serde_json::{Value, json};
+
+use super::{edit, in_transformers};
+use crate::{
+    fixtures::genie_config,
+    seeded_llm::{build, with_model},
+    support::Folder,
+};
+
+const CONFIG: &str = "bundle/genie_config.json";
+
+#[test]
+fn chat_applies_the_template_and_answers_as_transformers_does() {
+    let (folder, expected) = (with_model("qwen3"), in_transformers("qwen3"));
+    build(&folder, "--no-verify").ok();
+    folder.hexlift("llm chat bundle --prompt Hello --json").fails(1, "artifact-not-runnable");
+    build(&folder, "--no-verify --no-share").ok();
+    let chat = "llm chat bundle --max-tokens 6";
+    let answer = folder.hexlift(&format!("{chat} --prompt Hello --json")).ok().json()["answers"][0].take();
+    assert_eq!((&answer["tokens"], &answer["prompt_tokens"]), (&expected["answer"], &expected["prompt_tokens"]));
+    let streamed = folder.hexlift(&format!("{chat} --prompt Hello")).ok().stdout;
+    assert_eq!(streamed.chars().count(), answer["text"].as_str().unwrap().chars().count() + 1);
+
+    let mut child = folder.command(&format!("{chat} --json")).stdin(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(b"Hello\r\n\r\nAnd?\r\n").unwrap();
+    let answers = folder.finish(child).ok().json()["answers"].take();
+    assert!(
+        answers[0] == answer && answers[1]["prompt_tokens"].as_u64() > Some(25) && answers[2].is_null(),
+        "{answers}"
+    );
+    folder.hexlift(&format!("{chat} --json --prompt {}", "x".repeat(64))).fails(2, "usage");
+
+    // The context may fill up.
+    let long = folder.hexlift(&format!("llm chat bundle --json --prompt {}", "x".repeat(45))).ok().json();
+    assert_eq!(long["answers"][0]["tokens"].as_array().unwrap().len(), 64 - 53, "{long}");
+}
+
+/// The findings of `inspect`, which `check` must have too.
+#[track_caller]
+fn misfits(folder: &Folder) -> Vec<String> {
+    let [inspected, checked] =
+        ["inspect bundle --json", "check bundle --soc SM8650 --json"].map(|it| folder.hexlift(it));
+    assert!(inspected.codes().iter().all(|code| checked.codes().contains(code)), "{inspected}{checked}");
+    assert_eq!(inspected.status, checked.status);
+    inspected.codes()
+}
+
+#[test]
+fn wrong_settings_are_found_in_our_bundles_and_in_foreign_ones() {
+    let folder = with_model("llama3");
+    build(&folder, "--no-verify").ok();
+    let (error, warning) = ("error genie-config-invalid", "warning genie-config-invalid");
+    let cases = [
+        ("engine/model/binary/ctx-bins", json!(["part_2_of_2.bin"]), ["error artifact-incomplete"; 2]),
+        ("engine/model/positional-encoding/rope-theta", json!(500_000), [error; 2]),
+        ("engine/model/positional-encoding/rope-scaling/factor", json!(32), [error; 2]),
+        ("engine/model/positional-encoding/rope-dim", json!(32), [error; 2]),
+        ("engine/backend/QnnHtp/kv-dim", json!(64), [warning; 2]),
+        ("context/n-vocab", json!(260), [warning; 2]),
+        ("context/size", json!(128), [error; 2]),
+        ("context/bos-token", json!(0), [error, warning]),
+        ("tokenizer/path", json!("other.json"), ["error artifact-incomplete"; 2]),
+    ];
+    for is_foreign in [false, true] {
+        if is_foreign {
+            folder.remove("bundle/hexlift_manifest.json");
+            assert_eq!(misfits(&folder), ["note not-checked"]);
+            folder.write("bundle/config.json", folder.read("model/config.json"));
+        }
+        assert_eq!(misfits(&folder), [""; 0]);
+        for (place, value, expected) in &cases {
+            let set = |config: &mut Value| *config.pointer_mut(&format!("/dialog/{place}")).unwrap() = value.clone();
+            let before = edit(&folder, CONFIG, set);
+            assert_eq!(misfits(&folder), [expected[usize::from(is_foreign)]], "{place}");
+            folder.write(CONFIG, before);
+        }
+    }
+}
+
+#[test]
+fn a_changed_binary_stops_check_and_chat() {
+    let folder = with_model("llama3");
+    build(&folder, "--no-verify --no-share").ok();
+    let mut part = folder.read("bundle/part_2_of_2.bin");
+    *part.iter_mut().nth_back(5000).unwrap() ^= 1;
+    folder.write("bundle/part_2_of_2.bin", part);
+    folder.hexlift("check bundle --soc SM8650 --json").fails(1, "artifact-damaged");
+    folder.hexlift("llm chat bundle --prompt Hi --json").fails(1, "artifact-damaged");
+}
+
+#[test]
+fn logits_of_the_last_row_alone_are_found() {
+    let mut g = GraphBuilder::new(20);
+    g.graph.inputs.push(GraphBuilder::value_info("input_ids", DType::Int32, &[1, 8]));
+    let (table, axes) = (g.random(&[256, 256]), g.ints(&[1]));
+    let rows = g.op("Gather", [&table, "input_ids"]);
+    let last = g.op("ReduceMax", [&rows, &axes]);
+    g.output("logits", &last);
+    let folder = Folder::new();
+    folder.write("prompt_ar8_cl64_1_of_1.onnx", g.to_bytes());
+    folder.write(CONFIG, genie_config(&["part.bin"]));
+    folder.hexlift("compile prompt_ar8_cl64_1_of_1.onnx --soc SM8650 --no-verify -o bundle/part.bin").ok();
+    let finding = folder.hexlift("inspect bundle --json").fails(1, "artifact-inconsistent");
+    assert!(finding["message"].to_string().contains("takes 8 tokens and gives logits for 1"), "{finding}");
+}
