@@ -1,6 +1,6 @@
 //! `llm build`: makes a bundle a part at a time.
 
-use std::{collections::BTreeSet, path::Path};
+use std::path::Path;
 
 use hexlift_artifact::{FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
 use hexlift_compiler::{Plan, in_parallel};
@@ -82,8 +82,9 @@ fn record(path: &Path) -> Result<SourceRecord> {
     Ok(SourceRecord { file, digest: FileDigest::of_file(path)? })
 }
 
-pub(super) fn precisions(state: &State) -> BTreeSet<Precision> {
-    state.parts.iter().flat_map(|part| part.precisions.clone()).collect()
+/// That of the coarsest layer.
+pub(super) fn precision(state: &State) -> Precision {
+    state.parts.iter().filter_map(|part| part.precision).min().unwrap_or(Precision::W8A16)
 }
 
 impl Build<'_> {
@@ -124,8 +125,9 @@ impl Build<'_> {
         self.stage(index, "quantizing");
         let recipe = Recipe { soc: options.soc, bits: outline.bits, shapes: &outline.shapes, corpus: &outline.corpus };
         let on_block = |done| session.report(Event::Progress { done: done as u64, total: cut.blocks.len() as u64 });
-        let Part { graphs, streams, probe, precisions, findings, .. } =
+        let Part { graphs, streams, probe, findings, .. } =
             self.model.make_part(cut, &recipe, before, &on_block)?;
+        let precision = graphs[0].layer_precisions().pop_first();
         let names = outline.shapes.iter().map(|shape| shape.graph_name(index, outline.cuts.len()));
         let plans: Vec<(String, Plan)> = names.zip(graphs.into_iter().map(|graph| graph.lower())).collect();
         let (binary, twin) = (workspace.bundle().join(&file), workspace.twin().join(&file));
@@ -149,7 +151,7 @@ impl Build<'_> {
             fs_err::remove_file(&twin)?;
         }
         let twin = twin.exists().then(|| FileDigest::of_file(&twin)).transpose()?;
-        Ok((Finished { file, digest: FileDigest::of_file(&binary)?, twin, precisions, snr_db, findings }, streams))
+        Ok((Finished { file, digest: FileDigest::of_file(&binary)?, twin, precision, snr_db, findings }, streams))
     }
 
     /// Writes all files but the parts into a folder.
@@ -168,7 +170,7 @@ impl Build<'_> {
     fn package(&self, state: &State, sources: Vec<SourceRecord>) -> Result<BundleManifest> {
         let (folder, sdk, soc, config) =
             (self.workspace.bundle(), self.session.sdk()?, self.options.soc, &self.model.config);
-        let precision = Vec::from_iter(precisions(state).iter().map(Precision::to_string)).join("+");
+        let precision = precision(state).to_string();
         let manifest = BundleManifest::new(
             SdkRecord { version: sdk.version, build_id: sdk.build_id.clone() },
             TargetRecord { soc: soc.part.clone(), htp_arch: soc.htp_arch, precision },

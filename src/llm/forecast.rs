@@ -56,7 +56,7 @@ fn memory(model: &Model, outline: &Outline, cut: &Cut) -> u64 {
         Some(_) => 14 * cut.unpacked_bytes,
         None => cut.unpacked_bytes + 12 * largest,
     };
-    let compiling = (3 + 2 * copies(outline)) * cut.unpacked_bytes;
+    let compiling = 9 * cut.unpacked_bytes + 2 * cut.weights;
     BASE_MEMORY + streams + quantizing.max(compiling)
 }
 

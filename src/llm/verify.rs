@@ -8,11 +8,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    build::{Build, precisions},
+    build::{Build, precision},
     outline::Trial,
     workspace::State,
 };
-use crate::{Data, Error, Event, Finding, Precision, Result, RunOptions, Tolerance, worker::protocol::Query};
+use crate::{Data, Error, Event, Finding, Result, RunOptions, Tolerance, worker::protocol::Query};
 
 /// The emulator and the simulation make the same roundings, so at any precision they agree at least this well.
 const LEAST_AGREEMENT_DB: f64 = 18.0;
@@ -76,6 +76,7 @@ impl Build<'_> {
         let ratio = |(name, actual): &(String, _)| {
             let mut noise = Noise::default();
             noise.add(actual, &probe.expected[name]);
+            self.session.report(Event::Log(&format!("{name}: {:.1} dB", noise.db())));
             noise.db()
         };
         Ok(self.session.without_progress()?.run(&options)?.samples[0].iter().map(ratio).fold(Noise::EXACT_DB, f64::min))
@@ -91,10 +92,10 @@ impl Build<'_> {
             (is_shared, "the files with shared weights, which only a device can load"),
             (true, "any device"),
         ];
-        let coarsest = precisions(state).pop_first().unwrap_or(Precision::W8A16);
+        
         let mut verification = LlmVerification {
             passed: true,
-            min_snr_db: self.options.min_snr_db.unwrap_or(Tolerance::least_snr_db(coarsest)),
+            min_snr_db: self.options.min_snr_db.unwrap_or(Tolerance::least_snr_db(precision(state))),
             simulation: SimulationCheck { tokens, same_top, snr_db: score.snr_db(), perplexity, float_perplexity },
             genie: is_whole.then(|| self.run_in_genie(score)).transpose()?,
             parts_snr_db: state.parts.iter().filter_map(|part| part.snr_db).collect(),

@@ -21,7 +21,8 @@ pub(super) struct Finished {
     pub file: String,
     pub digest: FileDigest,
     pub twin: Option<FileDigest>,
-    pub precisions: Vec<Precision>,
+    /// Of its coarsest layer.
+    pub precision: Option<Precision>,
     /// Of its worst output on the emulator, if it was run alone.
     pub snr_db: Option<f64>,
     pub findings: Vec<Finding>,

@@ -40,8 +40,8 @@ def build(rows):
         constants[name] = np.asarray(values)
         return name
 
-    def linear(x, name, **named):
-        return op("MatMul", x, constant(f"{name}.transposed", WEIGHTS[f"{name}.weight"].T), **named)
+    def linear(x, layer, name=None):
+        return op("MatMul", x, constant(f"{layer}.transposed", WEIGHTS[f"{layer}.weight"].T), name=name)
 
     def norm(x, name):
         return op("RMSNormalization", x, WEIGHTS[f"{name}.weight"], epsilon=1e-5)

@@ -168,6 +168,12 @@ impl Program {
         self.graph.run_with(inputs, |value, operands| self.scheme.simulate(&self.graph, value, operands))
     }
 
+    /// The precision of each layer that has weights.
+    pub fn layer_precisions(&self) -> BTreeSet<Precision> {
+        let layers = self.graph.live().into_iter().filter(|(value, _)| self.graph.op(*value).is_some_and(Op::has_weights));
+        layers.map(|(layer, _)| self.scheme.precision(&self.graph, layer)).collect()
+    }
+
     /// The multiplications that one run takes.
     pub fn multiplications(&self) -> u64 {
         self.graph.multiplications()

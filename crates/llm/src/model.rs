@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hexlift_compiler::{Precision, Program};
+use hexlift_compiler::Program;
 use hexlift_target::{Error, Finding, Result, Soc};
 
 use crate::{
@@ -48,8 +48,6 @@ pub struct Part {
     pub streams: Streams,
     /// If there is a trial text.
     pub probe: Option<Probe>,
-    /// Those of its layers.
-    pub precisions: Vec<Precision>,
     /// Warnings and notes.
     pub findings: Vec<Finding>,
 }
@@ -64,7 +62,7 @@ impl Part {
     ) -> Result<Self> {
         let last = graphs.len() - 1;
         let probe = passage.map(|passage| passage.probe(config, recipe.shapes[last], &graphs[last])).transpose()?;
-        Ok(Self { graphs, streams, probe, precisions: Vec::new(), findings: Vec::new() })
+        Ok(Self { graphs, streams, probe, findings: Vec::new() })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use hexlift_compiler::{Parameters, Precision, Program, in_parallel};
+use hexlift_compiler::{Parameters, Program, in_parallel};
 use hexlift_target::Result;
 use hexlift_tensor::Tensor;
 
@@ -43,8 +43,7 @@ impl Decoder {
         }
         let graph = |&shape: &Shape| self.network(cut.blocks.start, &blocks, &parameters, shape)?.quantize(recipe.soc);
         let graphs = recipe.shapes.iter().map(graph).collect::<Result<_>>()?;
-        let precisions = vec![if recipe.bits == 4 { Precision::W4A16 } else { Precision::W8A16 }];
-        Ok(Part { precisions, ..Part::new(&self.config, recipe, graphs, streams, passage)? })
+        Part::new(&self.config, recipe, graphs, streams, passage)
     }
 
     fn calibrate(&self, index: usize, recipe: &Recipe, streams: &mut Streams) -> Result<(Block, Parameters)> {

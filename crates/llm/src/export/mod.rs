@@ -50,7 +50,7 @@ impl Export {
         let (first, last) = (&self.segments[cut.blocks.start], &self.segments[cut.blocks.end - 1]);
         let mut settings = QuantizeSettings::default();
         settings.quantized_io = true;
-        let (mut graphs, mut reference, mut findings, mut precisions) = (Vec::new(), None, Vec::new(), Vec::new());
+        let (mut graphs, mut reference, mut findings) = (Vec::new(), None, Vec::new());
         for chain in &self.chains {
             let (model, encodings) = chain.part(config, first, last);
             let program = Program::import_encoded(&model, &InputShapes::default(), encodings)?;
@@ -60,7 +60,7 @@ impl Export {
             let quantized = Quantizer::new(program, &settings, false)?.quantize(recipe.soc)?;
             if reference.is_none() {
                 reference = Some(Program::import(&model, &InputShapes::default())?);
-                (findings, precisions) = (quantized.findings, quantized.precisions);
+                findings = quantized.findings;
             }
             graphs.push(quantized.program);
         }
@@ -79,7 +79,7 @@ impl Export {
             }
             first_passage.get_or_insert(passage);
         }
-        Ok(Part { findings, precisions, ..Part::new(config, recipe, graphs, streams, first_passage)? })
+        Ok(Part { findings, ..Part::new(config, recipe, graphs, streams, first_passage)? })
     }
 }
 
