@@ -125,8 +125,7 @@ impl Build<'_> {
         self.stage(index, "quantizing");
         let recipe = Recipe { soc: options.soc, bits: outline.bits, shapes: &outline.shapes, corpus: &outline.corpus };
         let on_block = |done| session.report(Event::Progress { done: done as u64, total: cut.blocks.len() as u64 });
-        let Part { graphs, streams, probe, findings, .. } =
-            self.model.make_part(cut, &recipe, before, &on_block)?;
+        let Part { graphs, streams, probe, findings, .. } = self.model.make_part(cut, &recipe, before, &on_block)?;
         let precision = graphs[0].layer_precisions().pop_first();
         let names = outline.shapes.iter().map(|shape| shape.graph_name(index, outline.cuts.len()));
         let plans: Vec<(String, Plan)> = names.zip(graphs.into_iter().map(|graph| graph.lower())).collect();

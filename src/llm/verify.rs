@@ -92,7 +92,7 @@ impl Build<'_> {
             (is_shared, "the files with shared weights, which only a device can load"),
             (true, "any device"),
         ];
-        
+
         let mut verification = LlmVerification {
             passed: true,
             min_snr_db: self.options.min_snr_db.unwrap_or(Tolerance::least_snr_db(precision(state))),

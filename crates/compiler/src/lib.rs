@@ -170,7 +170,8 @@ impl Program {
 
     /// The precision of each layer that has weights.
     pub fn layer_precisions(&self) -> BTreeSet<Precision> {
-        let layers = self.graph.live().into_iter().filter(|(value, _)| self.graph.op(*value).is_some_and(Op::has_weights));
+        let layers =
+            self.graph.live().into_iter().filter(|(value, _)| self.graph.op(*value).is_some_and(Op::has_weights));
         layers.map(|(layer, _)| self.scheme.precision(&self.graph, layer)).collect()
     }
 

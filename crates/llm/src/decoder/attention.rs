@@ -33,6 +33,11 @@ fn gains(layer: usize) -> String {
     format!("model.layers.{layer}.input_layernorm.weight")
 }
 
+/// Of the weights for keys and values. If heads share those, they are few and their errors count several times.
+pub(super) fn cached_bits(config: &Config, bits: u8) -> u8 {
+    if config.kv_heads < config.heads { 8 } else { bits }
+}
+
 pub(super) fn tensors(config: &Config, layer: usize) -> Vec<(String, Vec<usize>)> {
     let (scope, queries, keys) = (scope(layer), config.heads * config.head_size, config.kv_heads * config.head_size);
     let mut all = weights::tensors(format!("{scope}.o_proj"), config.hidden, queries, config.has_output_bias);
@@ -78,8 +83,12 @@ impl Attention {
             Some(gains) => gains.iter_mut().flatten().zip(factors.iter().flatten()).for_each(|(gain, it)| *gain *= it),
             None => [&mut queries, &mut keys].into_iter().zip(&factors).for_each(|(layer, it)| layer.scale_outputs(it)),
         }
-        for (name, linear) in [("q", queries), ("k", keys), ("v", values), ("o", output)] {
-            linear.store(parameters, &format!("{scope}.{name}_proj"), tuning.map_or(8, |it| it.bits));
+        let bits = tuning.map_or(8, |it| it.bits);
+        let shared = cached_bits(config, bits);
+        for (name, linear, bits) in
+            [("q", queries, bits), ("k", keys, shared), ("v", values, shared), ("o", output, bits)]
+        {
+            linear.store(parameters, &format!("{scope}.{name}_proj"), bits);
         }
         Ok(Self { layer, head_gains, cache_scales })
     }

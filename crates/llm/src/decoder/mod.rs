@@ -74,7 +74,8 @@ impl Decoder {
         let Config { layers, hidden, intermediate, heads, kv_heads, head_size, vocabulary, .. } = self.config;
         let cut = |block, width: usize, bits| Cut::of(block, (width * hidden) as u64, bits);
         let layer = |layer: usize| {
-            let attention = cut(2 * layer + 1, 2 * (heads + kv_heads) * head_size, bits);
+            let cached = cut(2 * layer + 1, 2 * kv_heads * head_size, attention::cached_bits(&self.config, bits));
+            let attention = cut(2 * layer + 1, 2 * heads * head_size, bits).plus(&cached);
             Cut { starts_part: layer == 0, ..attention.plus(&cut(2 * layer + 2, 3 * intermediate, bits)) }
         };
         let (first, last) = (Cut { weights: 0, ..cut(0, vocabulary, 16) }, cut(2 * layers + 1, vocabulary, head::BITS));

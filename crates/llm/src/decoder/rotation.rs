@@ -8,16 +8,21 @@ use std::{f64::consts::TAU, sync::Mutex};
 use hexlift_compiler::in_parallel;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, linalg::general_mat_mul};
 
-/// Flips signs, and then takes the Hartley transform along both axes of the vector laid out as a near square.
+/// Flips signs, and then mixes along both axes of the vector laid out as a matrix.
 pub(super) struct Rotation {
     signs: Vec<f32>,
     outer: Array2<f32>,
     inner: Array2<f32>,
 }
 
-fn hartley(size: usize) -> Array2<f32> {
+/// Hadamard's matrix, whose entries are all equally large. For other sizes Hartley's comes nearest to that.
+fn mixer(size: usize) -> Array2<f32> {
     Array2::from_shape_fn((size, size), |(row, column)| {
-        let (sin, cos) = (TAU * (row * column % size) as f64 / size as f64).sin_cos();
+        let turns = match size.is_power_of_two() {
+            true => f64::from((row & column).count_ones()) / 2.0,
+            false => (row * column % size) as f64 / size as f64,
+        };
+        let (sin, cos) = (TAU * turns).sin_cos();
         ((sin + cos) / (size as f64).sqrt()) as f32
     })
 }
@@ -27,8 +32,8 @@ impl Rotation {
         const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
         let sign = |at: u64| if at.wrapping_mul(SCRAMBLE).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
         // A small matrix is quicker whole.
-        let outer = (1..=size.isqrt()).rev().find(|&it| size.is_multiple_of(it) && size > 128).unwrap_or(1);
-        Self { signs: (0..size as u64).map(sign).collect(), outer: hartley(outer), inner: hartley(size / outer) }
+        let inner = if size <= 128 { size } else { 1 << size.trailing_zeros().min(6) };
+        Self { signs: (0..size as u64).map(sign).collect(), outer: mixer(size / inner), inner: mixer(inner) }
     }
 
     /// Rotates each of the vectors that lie end to end in `values`.
@@ -57,11 +62,11 @@ mod tests {
 
     #[test]
     fn it_keeps_angles_and_leaves_no_channel_standing_out() {
-        for size in [6, 64, 131, 576] {
+        for size in [6, 64, 131, 144, 256] {
             let mut basis = Array2::<f32>::eye(size);
             Rotation::new(size).apply(basis.as_slice_mut().unwrap());
             assert!((basis.dot(&basis.t()) - Array2::<f32>::eye(size)).iter().all(|x| x.abs() < 1e-5));
-            assert!(basis.iter().all(|x| x.abs() <= 2.001 / (size as f32).sqrt()));
+            assert!(basis.iter().all(|x| x.abs() <= 1.415 / (size as f32).sqrt()));
         }
     }
 }
