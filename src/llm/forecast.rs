@@ -62,34 +62,31 @@ fn memory(model: &Model, outline: &Outline, cut: &Cut) -> u64 {
 
 /// The parts depend on the computer's memory, and not on how much is free, so that a build can be resumed.
 pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> Result<Vec<Cut>> {
+    let blocks = model.blocks(outline.bits);
     let budget = max_memory.unwrap_or_else(|| {
         let mut system = System::new();
         system.refresh_memory();
-        system.cgroup_limits().map_or(u64::MAX, |it| it.total_memory).min(system.total_memory()) / 4 * 3
+        let total = system.cgroup_limits().map_or(u64::MAX, |it| it.total_memory).min(system.total_memory());
+        blocks.iter().map(|block| memory(model, outline, block)).fold(total / 2, u64::max).min(total)
     });
     let is_small = |cut: &Cut| cut.bytes * copies(outline) <= MOST_PART_BYTES;
-    Cut::group(&model.blocks(outline.bits), |cut| is_small(cut) && memory(model, outline, cut) <= budget).map_err(
-        |block| {
-            if !is_small(&block) {
-                let message = format!(
-                    "a piece of the model that cannot be cut takes {}, too much for one file",
-                    size(block.bytes * copies(outline))
-                );
-                return Error::refused("llm-unsupported", message, "Leave out --no-share, or use a smaller model.");
-            }
-            let needed = memory(model, outline, &block);
+    Cut::group(&blocks, |cut| is_small(cut) && memory(model, outline, cut) <= budget).map_err(|block| {
+        if !is_small(&block) {
             let message = format!(
-                "the smallest possible parts need {} of memory, and the limit is {}",
-                size(needed),
-                size(budget)
+                "a piece of the model that cannot be cut takes {}, too much for one file",
+                size(block.bytes * copies(outline))
             );
-            Error::refused(
-                "host-oom",
-                message,
-                format!("Pass --max-memory {}MB or more, on a computer that has it.", needed.div_ceil(1_000_000)),
-            )
-        },
-    )
+            return Error::refused("llm-unsupported", message, "Leave out --no-share, or use a smaller model.");
+        }
+        let needed = memory(model, outline, &block);
+        let message =
+            format!("the smallest possible parts need {} of memory, and the limit is {}", size(needed), size(budget));
+        Error::refused(
+            "host-oom",
+            message,
+            format!("Pass --max-memory {}MB or more, on a computer that has it.", needed.div_ceil(1_000_000)),
+        )
+    })
 }
 
 impl Forecast {

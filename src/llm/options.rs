@@ -20,7 +20,7 @@ pub struct LlmOptions {
     pub precision: Option<Precision>,
     /// The most tokens of a conversation. The default is 4096, or the model's limit.
     pub context: Option<usize>,
-    /// The bytes that all processes together may take. The default is three quarters of the computer's memory.
+    /// The bytes that all processes together may take. The default is half of the computer's memory, if that is enough.
     pub max_memory: Option<u64>,
     /// A text to calibrate on, in place of hexlift's own.
     pub calibration: Option<PathBuf>,

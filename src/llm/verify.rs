@@ -14,8 +14,9 @@ use super::{
 };
 use crate::{Data, Error, Event, Finding, Result, RunOptions, Tolerance, worker::protocol::Query};
 
-/// The emulator and the simulation make the same roundings, so at any precision they agree at least this well.
-const LEAST_AGREEMENT_DB: f64 = 18.0;
+/// The emulator and the simulation round alike, but a step that falls the other way grows from layer to layer. In a
+/// trained model they agree to 20 or 30 dB, and with a wrong operator or input to hardly any.
+const LEAST_AGREEMENT_DB: f64 = 15.0;
 
 /// How a bundle compares with the float model, on text that did not calibrate it.
 #[derive(Clone, Debug, Serialize)]

@@ -23,7 +23,7 @@ pub struct Model {
 }
 
 enum Weights {
-    Checkpoint(Decoder),
+    Checkpoint(Box<Decoder>),
     Export(Export),
 }
 
@@ -84,7 +84,7 @@ impl Model {
         let (config, language) = (Config::load(folder)?, Language::load(folder)?);
         let weights = match Export::find(folder, &config)? {
             Some(export) => Weights::Export(export),
-            None => Weights::Checkpoint(Decoder::new(config.clone(), Checkpoint::open(folder)?)?),
+            None => Weights::Checkpoint(Decoder::new(config.clone(), Checkpoint::open(folder)?)?.into()),
         };
         Ok(Self { end_tokens: language.end_tokens(&config)?, config, language, weights })
     }

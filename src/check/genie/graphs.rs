@@ -53,7 +53,7 @@ impl Graphs<'_> {
     }
 
     fn leaking_mask(&self) -> Option<(String, &'static str)> {
-        let highest = |it: &TensorReport| Some(it.encoding?.real(*it.dtype.integer_range()?.end() as i64));
+        let highest = |it: &TensorReport| Some(it.encoding?.real(*it.dtype.integer_range()?.end()));
         let top = self.tensors().filter(|it| it.name == MASK).filter_map(highest).find(|&top| top != 0.0)?;
         let message =
             format!("the encoding of `{MASK}` ends at {top}, which Genie adds to every score that is not masked");

@@ -37,7 +37,7 @@ pub struct Build {
     /// The most tokens of a conversation [default: 4096, or the model's limit]
     #[arg(long, value_name = "N")]
     context: Option<usize>,
-    /// Cut the parts so that the build takes no more than this, as in 6GB [default: three quarters of the computer's memory]
+    /// Cut the parts so that the build takes no more than this, as in 6GB [default: half of the computer's memory, if that is enough]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     max_memory: Option<u64>,
     /// The text to calibrate on [default: hexlift's own]
