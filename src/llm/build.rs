@@ -51,12 +51,14 @@ impl Session {
             build.workspace.save(&key, &state)?;
         }
 
-        let manifest = build.package(&state, sources)?;
+        let mut manifest = build.package(&state, sources)?;
         let mut findings = self.inspect(&build.workspace.bundle())?.findings;
         if findings.iter().any(crate::Finding::is_error) {
             return Err(Error::new(ErrorKind::Refused, findings));
         }
         let verification = build.verify(&state)?;
+        manifest.verified = verification.as_ref().map(|it| it.passed);
+        manifest.write_in(&build.workspace.bundle())?;
         findings.extend(verification.iter().flat_map(|it| it.findings()));
         findings.extend(state.parts.into_iter().flat_map(|part| part.findings));
         findings.sort_by_key(|finding| finding.severity);
@@ -183,8 +185,7 @@ impl Build<'_> {
             state.parts.iter().map(Finished::record).collect(),
             self.write_settings(&folder, self.outline.shares_weights)?,
         );
-        let text = serde_json::to_string_pretty(&manifest).map_err(std::io::Error::from)? + "\n";
-        PendingFile::with_contents(&folder.join(BundleManifest::FILE_NAME), text.as_bytes())?.commit()?;
+        manifest.write_in(&folder)?;
         Ok(manifest)
     }
 }

@@ -112,10 +112,15 @@ impl Chat<'_> {
         let (prompt_tokens, context) =
             (prompt.len() + start.iter().len(), self.config.context_size.unwrap_or(u32::MAX.into()));
         let room = context.saturating_sub(prompt_tokens as u64).min(i32::MAX as u64) as u32;
-        if room == 0 || prompt.is_empty() {
+        let too_long = || {
             let message =
-                format!("the prompt has {prompt_tokens} tokens, and must have from 1 to {}", context.saturating_sub(1));
-            return Err(Error::bad_input("usage", message, "Shorten it, or build the bundle with a longer --context."));
+                format!("the conversation has {prompt_tokens} tokens, which leaves no room in a context of {context}");
+            Error::bad_input("usage", message, "Shorten it, or build the bundle with a longer --context.")
+        };
+        if prompt.is_empty() {
+            return Err(Error::bad_input("usage", "the prompt is empty", "Write some text."));
+        } else if room == 0 {
+            return Err(too_long());
         }
         let (most_tokens, mut tokens, mut shown) = (max_tokens.unwrap_or(room).min(room), Vec::new(), 0);
         let mut show = |text: &str| {
@@ -127,17 +132,21 @@ impl Chat<'_> {
             // A token can end in the middle of a character.
             language.decode(&tokens).iter().for_each(|text| show(text.trim_end_matches(char::REPLACEMENT_CHARACTER)));
         };
-        if let Some(remote) = &mut self.remote {
-            remote.generate(&self.folder.join(&self.config.config), &prompt, most_tokens, &mut on_token)?;
+        let context_ran_out = if let Some(remote) = &mut self.remote {
+            remote.generate(&self.folder.join(&self.config.config), &prompt, most_tokens, &mut on_token)?
         } else {
             session.report(Event::Stage("Running Genie on the emulator"));
             let query = Query { prompt, most_tokens, forced: Vec::new() };
-            session.emulate_dialog(&self.folder, self.config.json.clone(), query, &mut on_token)?;
+            session.emulate_dialog(&self.folder, self.config.json.clone(), query, &mut on_token)?.context_ran_out
+        };
+        // Genie needs room for a whole call of the prompt graph.
+        if context_ran_out && tokens.is_empty() {
+            return Err(too_long());
         }
         let text = language.decode(&tokens)?;
         show(&text);
         session.report(Event::TextEnd);
-        Ok(Answer { text, is_complete: tokens.len() < most_tokens as usize, tokens, prompt_tokens })
+        Ok(Answer { text, is_complete: !context_ran_out && tokens.len() < most_tokens as usize, tokens, prompt_tokens })
     }
 
     /// Ends the conversation, and gives the warnings and notes on it.

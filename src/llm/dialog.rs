@@ -8,19 +8,18 @@ use crate::{
     Error, Result, Session,
     worker::{
         Worker,
-        protocol::{Job, Query, Reply},
+        protocol::{Answered, Job, Query, Reply},
     },
 };
 
 impl Session {
-    /// Returns the logits of each step that the query forces.
     pub(super) fn emulate_dialog(
         &self,
         folder: &Path,
         mut config: Value,
         query: Query,
         on_token: &mut dyn FnMut(u32),
-    ) -> Result<Vec<Vec<f32>>> {
+    ) -> Result<Answered> {
         let sdk = self.sdk()?;
         if !sdk.path.join("libGenie.so").exists() {
             let message = format!("`{}` has no libGenie.so", sdk.path.display());
@@ -40,14 +39,25 @@ impl Session {
         {
             config.pointer_mut(&format!("/dialog/engine/{setting}")).into_iter().for_each(|it| *it = off.clone());
         }
+        drop_device_folders(&mut config);
         let (libraries, folder) = (std::path::absolute(&sdk.path)?.into(), folder.into());
         let mut worker = Worker::start(self, &Job::Dialog { libraries, folder, config: config.to_string(), query })?;
         loop {
             match worker.receive()? {
                 Reply::Token(token) => on_token(token),
-                Reply::Answered(logits) => return Ok(logits),
+                Reply::Answered(answered) => return Ok(answered),
                 other => return Err(other.unexpected()),
             }
         }
+    }
+}
+
+/// Configurations are often written with the paths that the files will have on a device.
+fn drop_device_folders(json: &mut Value) {
+    match json {
+        Value::String(path) if path.starts_with('/') => drop(path.drain(..=path.rfind('/').unwrap_or(0))),
+        Value::Array(items) => items.iter_mut().for_each(drop_device_folders),
+        Value::Object(fields) => fields.values_mut().for_each(drop_device_folders),
+        _ => {}
     }
 }

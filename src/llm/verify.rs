@@ -33,7 +33,7 @@ pub struct LlmVerification {
     /// Otherwise, for each part: the worst output of one call on the emulator against the simulation, in decibels.
     pub parts_snr_db: Vec<f64>,
     /// What none of this shows.
-    pub not_checked: Vec<&'static str>,
+    pub not_checked: Vec<String>,
 }
 
 /// The simulation against the float model.
@@ -87,9 +87,12 @@ impl Build<'_> {
         let Some(score) = &state.streams.score else { return Ok(None) };
         let ([float_perplexity, perplexity], &Score { tokens, same_top, .. }) = (score.perplexities(), score);
         let (is_whole, is_shared) = (self.outline.trial == Trial::InGenie, self.outline.shares_weights);
+        let window = self.outline.corpus.trial[0].len();
+        let beyond = format!("positions beyond {window}");
         let gaps = [
             (!is_whole, "the parts together in Genie"),
             (!is_whole && self.outline.shapes.len() > 1, "the compiled prompt graphs"),
+            (window < self.outline.context(), &beyond),
             (is_shared, "the files with shared weights, which only a device can load"),
             (true, "any device"),
         ];
@@ -100,7 +103,7 @@ impl Build<'_> {
             simulation: SimulationCheck { tokens, same_top, snr_db: score.snr_db(), perplexity, float_perplexity },
             genie: is_whole.then(|| self.run_in_genie(score)).transpose()?,
             parts_snr_db: state.parts.iter().filter_map(|part| part.snr_db).collect(),
-            not_checked: gaps.into_iter().filter_map(|(is_open, gap)| is_open.then_some(gap)).collect(),
+            not_checked: gaps.into_iter().filter_map(|(is_open, gap)| is_open.then_some(gap.to_owned())).collect(),
         };
         verification.passed = verification.findings().is_empty();
         Ok(Some(verification))
@@ -122,10 +125,13 @@ impl Build<'_> {
         let query = Query { prompt: prompt.to_vec(), most_tokens: STEPS as u32, forced: forced.to_vec() };
         self.session.report(Event::Stage("Running Genie on the emulator"));
         let mut done = 0;
-        let logits = self.session.emulate_dialog(&folder, config, query, &mut |_| {
-            done += 1;
-            self.session.report(Event::Progress { done, total: STEPS as u64 });
-        })?;
+        let logits = self
+            .session
+            .emulate_dialog(&folder, config, query, &mut |_| {
+                done += 1;
+                self.session.report(Event::Progress { done, total: STEPS as u64 });
+            })?
+            .logits;
         let expected = &score.first_logits[PROMPT - 1..];
         if logits.len() < STEPS || logits.iter().any(|row| row.len() != expected[0][0].len()) {
             return Err(Error::internal(format!("Genie did not give {STEPS} whole sets of logits")));

@@ -145,6 +145,9 @@ fn check_replaceable(output: &Path) -> Result<()> {
     if !output.exists() {
         return Ok(());
     }
+    if std::env::current_dir().is_ok_and(|current| current == output) {
+        return Err(in_the_way(output, "is the current folder, which cannot be replaced"));
+    }
     let names = names_in(output).map_err(|_| in_the_way(output, "exists, and is not a folder that can be read"))?;
     let manifest = BundleManifest::read_in(output)?;
     let is_ours = |name: &&String| {

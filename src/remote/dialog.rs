@@ -9,14 +9,14 @@ use super::Remote;
 use crate::{Error, Event, Result, runner::Kind};
 
 impl Remote<'_> {
-    /// `config` is the bundle's configuration on the host.
+    /// `config` is the bundle's configuration on the host. Returns whether the context ran out.
     pub fn generate(
         &mut self,
         config: &Path,
         prompt: &[u32],
         most_tokens: u32,
         on_token: &mut (dyn FnMut(u32) + Send),
-    ) -> Result<()> {
+    ) -> Result<bool> {
         const GRACE: Duration = Duration::from_secs(10);
         if self.runner != Kind::Own {
             let message = format!("{} cannot run a Genie bundle", self.runner.name());
@@ -53,6 +53,6 @@ impl Remote<'_> {
             return Err(self.failure(output.status, report, log));
         }
         self.reports.push(serde_json::from_str(report).unwrap_or_default());
-        Ok(())
+        Ok(self.reports.last().is_some_and(|report| report.context_ran_out))
     }
 }

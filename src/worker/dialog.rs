@@ -5,7 +5,7 @@ use std::{env, path::Path, sync::mpsc};
 use hexlift_qnn::Genie;
 
 use super::{
-    protocol::{Query, Reply, Stage},
+    protocol::{Answered, Query, Reply, Stage},
     serve::{Channel, Outcome},
 };
 
@@ -20,6 +20,7 @@ pub(super) fn serve(channel: &mut Channel, libraries: &Path, folder: &Path, conf
     let mut dialog = genie.dialog(config)?;
     channel.reach(Stage::Generate)?;
     // Without a parent to hear of a token, this process is being killed.
-    dialog.answer(&query.prompt, query.most_tokens, &mut |token| drop(channel.reply(&Reply::Token(token))))?;
-    channel.reply(&Reply::Answered(logits.try_iter().collect()))
+    let context_ran_out =
+        dialog.answer(&query.prompt, query.most_tokens, &mut |token| drop(channel.reply(&Reply::Token(token))))?;
+    channel.reply(&Reply::Answered(Answered { logits: logits.try_iter().collect(), context_ran_out }))
 }

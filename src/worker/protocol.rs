@@ -47,6 +47,13 @@ pub(crate) struct Query {
 }
 
 #[derive(Serialize, Deserialize)]
+pub(crate) struct Answered {
+    /// Of each step that was forced.
+    pub logits: Vec<Vec<f32>>,
+    pub context_ran_out: bool,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct GraphSpec {
     pub name: String,
     pub tensors: Vec<PlanTensor>,
@@ -72,8 +79,7 @@ pub(crate) enum Reply {
     /// Of the outputs that are tensors, unless the model cannot be loaded.
     Types(Option<Vec<Inferred>>),
     Token(u32),
-    /// With the logits of each step that was forced.
-    Answered(Vec<Vec<f32>>),
+    Answered(Answered),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,13 +1,16 @@
 //! The manifest of a Genie bundle that hexlift built.
 
-use std::{io::ErrorKind, path::Path};
+use std::{
+    io::{self, ErrorKind},
+    path::Path,
+};
 
 use hexlift_target::Result;
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{SdkRecord, SourceRecord, TargetRecord, manifest::parse_versioned};
+use crate::{PendingFile, SdkRecord, SourceRecord, TargetRecord, manifest::parse_versioned};
 
 /// Describes a bundle. It holds no time and no path, so the same build gives the same manifest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +30,8 @@ pub struct BundleManifest {
     pub parts: Vec<SourceRecord>,
     /// The other files, as they were written.
     pub files: Vec<SourceRecord>,
+    /// Whether it passed verification, unless that was turned off.
+    pub verified: Option<bool>,
 }
 
 /// The model in a bundle, with the settings that Genie has to be given for it.
@@ -59,7 +64,13 @@ impl BundleManifest {
         files: Vec<SourceRecord>,
     ) -> Self {
         let hexlift_version = env!("CARGO_PKG_VERSION").to_owned();
-        Self { format_version: Self::FORMAT_VERSION, hexlift_version, sdk, target, model, parts, files }
+        Self { format_version: Self::FORMAT_VERSION, hexlift_version, sdk, target, model, parts, files, verified: None }
+    }
+
+    /// Writes it into a bundle's folder.
+    pub fn write_in(&self, folder: &Path) -> io::Result<()> {
+        let text = serde_json::to_string_pretty(self)? + "\n";
+        PendingFile::with_contents(&folder.join(Self::FILE_NAME), text.as_bytes())?.commit()
     }
 
     /// That of a bundle's folder, if it has one.
@@ -87,7 +98,8 @@ mod tests {
             "positions": {"type": "rope", "rope-dim": 32, "rope-theta": 100000.0}
         },
         "parts": [{"file": "part_1_of_1.bin", "bytes": 7, "sha256": "cd"}],
-        "files": [{"file": "tokenizer.json", "bytes": 5, "sha256": "ef"}]
+        "files": [{"file": "tokenizer.json", "bytes": 5, "sha256": "ef"}],
+        "verified": true
     }"#;
 
     #[test]

@@ -30,6 +30,8 @@ pub struct GenieConfig {
     pub head_size: Option<u64>,
     /// The token that Genie puts before every prompt.
     pub start_token: Option<u32>,
+    /// The tokens that end an answer.
+    pub end_tokens: Vec<u64>,
     /// Its `positional-encoding`, also where the file has the older form of that.
     pub positions: Value,
     /// How many models it names. The other fields are those of the first.
@@ -69,6 +71,11 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
         vocabulary: setting("context", "n-vocab").and_then(Value::as_u64),
         head_size: setting("QnnHtp", "kv-dim").and_then(Value::as_u64),
         start_token: setting("context", "bos-token").and_then(|it| it.as_u64()?.try_into().ok()),
+        end_tokens: setting("context", "eos-token")
+            .map(|it| {
+                it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice).iter().filter_map(Value::as_u64).collect()
+            })
+            .unwrap_or_default(),
         positions: setting("model", "positional-encoding").cloned().unwrap_or_else(
             || json!({"rope-dim": setting("QnnHtp", "pos-id-dim"), "rope-theta": setting("QnnHtp", "rope-theta")}),
         ),

@@ -6,7 +6,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use hexlift_onnx::find_beside;
 use hexlift_target::{Error, Result};
 use hexlift_tensor::{DType, Tensor, TensorType, map_file};
 use safetensors::{Dtype, SafeTensors};
@@ -118,7 +117,8 @@ fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
     let names: BTreeSet<&str> = names.ok_or_else(|| unreadable(&index, "has no valid `weight_map`", DOWNLOAD_AGAIN))?;
     let locate = |name: &str| {
         let message = format!("the shard `{name}` is not in `{}`", folder.display());
-        find_beside(&index, name).map_err(|_| Error::bad_input("weights-missing", message, DOWNLOAD_AGAIN))
+        let path = Some(folder.join(name)).filter(|path| !name.contains('/') && path.exists());
+        path.ok_or_else(|| Error::bad_input("weights-missing", message, DOWNLOAD_AGAIN))
     };
     names.into_iter().map(locate).collect()
 }

@@ -36,7 +36,9 @@ impl Shape {
     /// The graph for prompts and the one for single tokens. The rows of a prompt graph are lost to the cache, so they
     /// are at most an eighth of it.
     pub fn usual(context: usize) -> Vec<Self> {
-        vec![Self { rows: 1 << (context / 8).clamp(2, 128).ilog2(), context }, Self { rows: 1, context }]
+        // With 64, Qualcomm's compiler has no kernel to slice narrow heads.
+        let rows = [128, 32, 16, 8].into_iter().find(|rows| 8 * rows <= context).unwrap_or(4);
+        vec![Self { rows, context }, Self { rows: 1, context }]
     }
 
     /// Genie orders parts by these names. `part` counts from zero.

@@ -30,16 +30,16 @@ impl Corpus {
         context.min(LONGEST_WINDOW)
     }
 
-    /// About `tokens` tokens of conversations and of the file's text or our own, in turns.
+    /// At most `tokens` tokens: conversations in turns with the file's text, and after that with our own.
     pub fn calibration(
         language: &Language,
         context: usize,
         file: Option<&Path>,
         tokens: usize,
     ) -> Result<Vec<Vec<u32>>> {
-        let length = Self::window(context);
-        let mut prose = windows(language, file, PROSE, length, tokens)?.into_iter();
-        let length = prose.as_slice()[0].len();
+        let length = Self::window(context).min(tokens / 3).max(SHORTEST_WINDOW);
+        let given = file.map(|file| read_tokens(language, file, tokens)).transpose()?.unwrap_or_default();
+        let mut prose = windows(language, &[given, language.encode(PROSE)?].concat(), length).into_iter();
         let mut chats = chat_windows(language, length)?.into_iter();
         // The user's own text is what the model will meet, so conversations only see to it that their tokens are known.
         let chat_every = if file.is_some() { 8 } else { 2 };
@@ -57,27 +57,35 @@ impl Corpus {
 
     /// The file's text, or one window of our own that calibration never sees.
     pub fn trial(language: &Language, context: usize, file: Option<&Path>) -> Result<Vec<Vec<u32>>> {
-        let length = Self::window(context);
-        windows(language, file, HELD_OUT, length, if file.is_some() { MOST_TRIAL_TOKENS } else { length })
+        let Some(file) = file else {
+            let mut own = windows(language, &language.encode(HELD_OUT)?, Self::window(context));
+            own.truncate(1);
+            return Ok(own);
+        };
+        Ok(windows(language, &read_tokens(language, file, MOST_TRIAL_TOKENS)?, Self::window(context)))
     }
 }
 
-/// At least one. It is shorter than `length` only if the whole text is.
-fn windows(language: &Language, file: Option<&Path>, own: &str, length: usize, most: usize) -> Result<Vec<Vec<u32>>> {
+fn read_tokens(language: &Language, file: &Path, most: usize) -> Result<Vec<u32>> {
     /// Hardly a token is longer, so the rest of a large file need not be tokenized.
     const BYTES_PER_TOKEN: usize = 16;
-    let text = file.map_or_else(|| Ok(own.to_owned()), read_text)?;
+    let text = read_text(file)?;
     let text = text.trim();
-    let tokens =
-        language.encode(&text[..text.floor_char_boundary(most.max(length).saturating_mul(BYTES_PER_TOKEN))])?;
+    let mut tokens = language.encode(&text[..text.floor_char_boundary(most.saturating_mul(BYTES_PER_TOKEN))])?;
     if tokens.len() < SHORTEST_WINDOW {
-        let name = file.map_or("hexlift's own text".to_owned(), |file| format!("`{}`", file.display()));
-        let message = format!("{name} has {} tokens, and at least {SHORTEST_WINDOW} are needed", tokens.len());
+        let message =
+            format!("`{}` has {} tokens, and at least {SHORTEST_WINDOW} are needed", file.display(), tokens.len());
         return Err(Error::bad_input("calibration-invalid", message, "Pass some pages of typical text."));
     }
+    tokens.truncate(most);
+    Ok(tokens)
+}
+
+/// They are shorter than `length` only if the whole text is.
+fn windows(language: &Language, tokens: &[u32], length: usize) -> Vec<Vec<u32>> {
     let start = language.start_token();
-    let pieces = tokens.chunks_exact(tokens.len().min(length - start.iter().len())).take((most / length).max(1));
-    Ok(pieces.map(|piece| start.iter().chain(piece).copied().collect()).collect())
+    let pieces = tokens.chunks_exact(tokens.len().clamp(1, length - start.iter().len()));
+    pieces.map(|piece| start.iter().chain(piece).copied().collect()).collect()
 }
 
 /// Each begins as a conversation does, since a model's first token is unlike all others.

@@ -1,11 +1,14 @@
 //! Rotary position embeddings.
 
-use std::f64::consts::TAU;
+use std::{f64::consts::TAU, path::Path};
 
 use hexlift_target::Result;
 use serde_json::{Map, Value, json};
 
-use crate::config::{Settings, unsupported};
+use crate::{
+    config::{Settings, unsupported},
+    files::read_json,
+};
 
 /// How fast each pair of a head's channels turns with the position.
 #[derive(Clone, Copy, Debug)]
@@ -24,13 +27,21 @@ struct Llama3 {
 }
 
 impl Rope {
+    /// The base of the frequencies, for `transformers` and for Genie, unless another is given.
+    pub const USUAL_THETA: f64 = 10_000.0;
+
+    /// From the `config.json` of a folder, whatever else that holds.
+    pub fn load(folder: &Path) -> Result<Self> {
+        Self::parse(&mut Settings(read_json(&folder.join("config.json"))?))
+    }
+
     /// `transformers` 5 keeps in `rope_parameters` what was `rope_theta` and `rope_scaling`.
     pub(crate) fn parse(settings: &mut Settings) -> Result<Self> {
         let mut own = Settings(Map::new());
         for key in ["rope_parameters", "rope_scaling"] {
             own.0.extend(settings.take::<Map<_, _>>(key)?.unwrap_or_default());
         }
-        let theta = own.positive("rope_theta", Some(settings.positive("rope_theta", Some(10_000.0))?))?;
+        let theta = own.positive("rope_theta", Some(settings.positive("rope_theta", Some(Self::USUAL_THETA))?))?;
         settings.expect("partial_rotary_factor", 1.0)?;
         own.expect("partial_rotary_factor", 1.0)?;
         let llama3 = match own.take::<String>("rope_type")?.or(own.take("type")?).as_deref() {

@@ -1,7 +1,11 @@
 //! The tokenizer, the special tokens and the chat template.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt::Write,
+    path::{Path, PathBuf},
+};
 
+use chrono::{Local, NaiveDateTime};
 use hexlift_target::{Error, Result};
 use minijinja::{Environment, ErrorKind, syntax::SyntaxConfig};
 use serde::Serialize;
@@ -158,12 +162,20 @@ impl Language {
         jinja.add_function("raise_exception", |why: String| {
             Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, why))
         });
+        // Finished conversations calibrate, which has to give the same bytes on any day.
+        let now = if prompts { Local::now().naive_local() } else { NaiveDateTime::default() };
+        jinja.add_function("strftime_now", move |format: String| {
+            let mut text = String::new();
+            write!(text, "{}", now.format(&format)).map(|()| text).map_err(minijinja::Error::from)
+        });
         let mut variables = json!({"messages": turns, "add_generation_prompt": prompts, "tools": null});
         self.special.iter().for_each(|(name, word)| variables[name] = word.clone());
-        let text = jinja.render_str(template, minijinja::value::Serde(&variables)).map_err(|error| {
-            let fix = format!("Put a working template in {TEMPLATE}, beside the tokenizer.");
-            Error::bad_input("chat-template-invalid", format!("the chat template fails: {error}"), fix)
-        })?;
+        let text = jinja.render_str(&without_training_marks(template), minijinja::value::Serde(&variables)).map_err(
+            |error| {
+                let fix = format!("Put a working template in {TEMPLATE}, beside the tokenizer.");
+                Error::bad_input("chat-template-invalid", format!("the chat template fails: {error}"), fix)
+            },
+        )?;
         self.encode(&text).map(Some)
     }
 
@@ -177,4 +189,14 @@ impl Language {
 
 fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
+}
+
+/// `transformers` has a tag of its own around what a model is trained on. It adds no text.
+fn without_training_marks(template: &str) -> String {
+    let plain = |piece: &str| match piece.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+', ' '])) {
+        Some("generation") => piece.replacen("generation", "if true", 1),
+        Some("endgeneration") => piece.replacen("endgeneration", "endif", 1),
+        _ => piece.to_owned(),
+    };
+    Vec::from_iter(template.split("{%").map(plain)).join("{%")
 }

@@ -81,8 +81,10 @@ impl Genie {
 }
 
 impl Dialog {
-    /// Continues a prompt by at most `most` tokens, and hands over each as it comes.
-    pub fn answer(&mut self, prompt: &[u32], most: u32, mut on_token: &mut (dyn FnMut(u32) + Send)) -> Result<()> {
+    /// Continues a prompt by at most `most` tokens, and hands over each as it comes. Returns whether the
+    /// context ran out.
+    pub fn answer(&mut self, prompt: &[u32], most: u32, mut on_token: &mut (dyn FnMut(u32) + Send)) -> Result<bool> {
+        const CONTEXT_EXCEEDED: i32 = 4;
         const WHOLE_PROMPT: i32 = 0;
         let Self { genie, handle } = *self;
         // SAFETY: the handle is live, and the prompt and the closure outlive the query, which returns when it is done.
@@ -98,7 +100,7 @@ impl Dialog {
                 on_tokens => OnTokens,
                 (&raw mut on_token).cast() => *mut c_void
             )
-            .map(drop)
+            .map(|status| status == CONTEXT_EXCEEDED)
         }
     }
 }

@@ -6,7 +6,8 @@ use hexlift_qnn::Genie;
 
 use crate::{Arguments, TOKEN_MARK, job::Result};
 
-pub(crate) fn run(arguments: &Arguments, most_tokens: u32) -> Result<()> {
+/// Returns whether the context ran out.
+pub(crate) fn run(arguments: &Arguments, most_tokens: u32) -> Result<bool> {
     let prompt = io::read_to_string(io::stdin())?
         .split_whitespace()
         .map(str::parse)

@@ -79,6 +79,8 @@ pub struct Report {
     pub times_us: Vec<u64>,
     /// The QNN and FastRPC libraries that the process loaded. The Skel is not among them: the DSP loads that.
     pub libraries: Vec<String>,
+    /// Whether Genie stopped for lack of context.
+    pub context_ran_out: bool,
     /// Why it failed, if it did.
     pub error: Option<String>,
 }
@@ -95,7 +97,7 @@ pub fn main() -> u8 {
     });
     let mut report = Report::default();
     let outcome = match arguments.generate {
-        Some(most) => dialog::run(&arguments, most),
+        Some(most) => dialog::run(&arguments, most).map(|ran_out| report.context_ran_out = ran_out),
         None => job::run(&arguments, &mut report),
     };
     report.error = outcome.err().map(|error| error.to_string());

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, path::Path};
 
-use hexlift_llm::{COS, Config, LOGITS, Language, MASK};
+use hexlift_llm::{COS, LOGITS, Language, MASK, Rope};
 use serde_json::Value;
 
 use super::graphs::Graphs;
@@ -26,9 +26,18 @@ pub(super) fn misfits(folder: &Path, config: &GenieConfig, graphs: &Graphs) -> V
         (given? != right?).then_some(wrong(config, key, given?, right?, "the graphs").with_severity(severity))
     };
     let mut findings: Vec<_> = sizes.into_iter().filter_map(differing).collect();
+    let lacked = config.end_tokens.iter().find(|&&token| graphs.width_of(LOGITS).is_some_and(|count| token >= count));
+    findings.extend(lacked.map(|token| {
+        let message = format!("`{}` ends answers with token {token}, which the model lacks", config.config);
+        Finding::error("genie-config-invalid", message, "Set `eos-token` to the model's `eos_token_id`.")
+    }));
     // A bundle inside an archive has no folder to look in.
     if folder.is_dir() || folder.as_os_str().is_empty() {
         let manifest = BundleManifest::read_in(folder).map_err(|error| findings.extend(error.findings)).ok().flatten();
+        findings.extend(manifest.iter().filter(|it| it.verified == Some(false)).map(|_| {
+            let fix = "Build it again with --precision w8a16, or with other calibration text.";
+            Finding::warning("verification-failed", "the bundle failed verification when it was built", fix)
+        }));
         findings.extend(positions(folder, config, manifest.as_ref()));
         findings.extend(tokenizer(folder, config, graphs, manifest.as_ref()));
     }
@@ -36,15 +45,19 @@ pub(super) fn misfits(folder: &Path, config: &GenieConfig, graphs: &Graphs) -> V
 }
 
 fn positions(folder: &Path, config: &GenieConfig, manifest: Option<&BundleManifest>) -> Option<Finding> {
-    let published = || Config::load(folder).ok().map(|it| (it.rope.to_genie(it.head_size), "config.json"));
+    let published = || Rope::load(folder).ok().map(|rope| (rope.to_genie(0), "config.json"));
     let Some((right, source)) = manifest.map(|it| (it.model.positions.clone(), "the manifest")).or_else(published)
     else {
         let message = "`rope-theta` and `rope-scaling` were not checked, because no binary holds them";
         return Some(Finding::note("not-checked", message, "Put the model's config.json in the bundle."));
     };
-    let differs = |key: &&str| !is_same(&config.positions[key], &right[key]);
-    let key = ["rope-theta", "rope-scaling"].into_iter().find(differs)?;
-    Some(wrong(config, key, &config.positions[key], &right[key], source))
+    let theta = Value::from(config.positions["rope-theta"].as_f64().unwrap_or(Rope::USUAL_THETA));
+    let scaling = Some(&config.positions["rope-scaling"]).filter(|it| it["rope-type"] != "default").unwrap_or_default();
+    // Qualcomm's own bundles of Llama 3.2 have another factor, which shows only far into a context.
+    let of_scaling = if manifest.is_some() { Severity::Error } else { Severity::Warning };
+    let settings = [("rope-theta", &theta, Severity::Error), ("rope-scaling", scaling, of_scaling)];
+    let (key, given, severity) = settings.into_iter().find(|(key, given, _)| !is_same(given, &right[key]))?;
+    Some(wrong(config, key, given, &right[key], source).with_severity(severity))
 }
 
 /// Whether a number is written as 8 or as 8.0 makes no difference.

@@ -83,6 +83,22 @@ fn four_bits_work_in_genie_and_part_by_part() {
     (0..2).for_each(|part| assert_above(&by_part["verification"]["parts_snr_db"][part], 30.0));
     assert_eq!(by_part["verification"]["not_checked"][0], "the parts together in Genie");
     build(&folder, "--precision w4a16 --min-snr 50").fails(1, "verification-failed");
+    assert_eq!(folder.hexlift("inspect bundle --json").codes(), ["warning verification-failed"]);
+}
+
+#[test]
+fn every_size_of_prompt_graph_compiles_from_linked_shards() {
+    let folder = with_model("qwen3");
+    let shard = "model-00001-of-00002.safetensors";
+    fs_err::rename(folder.path(&format!("model/{shard}")), folder.path("blob")).unwrap();
+    std::os::unix::fs::symlink("../blob", folder.path(&format!("model/{shard}"))).unwrap();
+    for context in [33, 128, 512, 1024] {
+        let flags = format!("--context {context} --calibration-tokens 99 --no-verify --json");
+        let model = folder.hexlift(&format!("llm build model --soc SM8550 -o bundle {flags}")).ok().json()["manifest"]
+            ["model"]
+            .take();
+        assert_eq!((&model["sources"][0]["file"], &model["calibration_tokens"]), (&shard.into(), &99.into()));
+    }
 }
 
 #[test]

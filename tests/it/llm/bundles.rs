@@ -21,7 +21,7 @@ fn chat_applies_the_template_and_answers_as_transformers_does() {
     build(&folder, "--no-verify").ok();
     folder.hexlift("llm chat bundle --prompt Hello --json").fails(1, "artifact-not-runnable");
     build(&folder, "--no-verify --no-share").ok();
-    let chat = "llm chat bundle --max-tokens 6";
+    let chat = "llm chat bundle --max-tokens 4";
     let answer = folder.hexlift(&format!("{chat} --prompt Hello --json")).ok().json()["answers"][0].take();
     assert_eq!((&answer["tokens"], &answer["prompt_tokens"]), (&expected["answer"], &expected["prompt_tokens"]));
     let streamed = folder.hexlift(&format!("{chat} --prompt Hello")).ok().stdout;
@@ -34,7 +34,16 @@ fn chat_applies_the_template_and_answers_as_transformers_does() {
         answers[0] == answer && answers[1]["prompt_tokens"].as_u64() > Some(25) && answers[2].is_null(),
         "{answers}"
     );
-    folder.hexlift(&format!("{chat} --json --prompt {}", "x".repeat(64))).fails(2, "usage");
+    for length in [52, 64] {
+        folder.hexlift(&format!("{chat} --json --prompt {}", "x".repeat(length))).fails(2, "usage");
+    }
+
+    // Other tools name files as they lie on a device, and mark templates for training.
+    edit(&folder, CONFIG, |config| config["dialog"]["tokenizer"]["path"] = "/data/local/tmp/x/tokenizer.json".into());
+    let template = String::from_utf8(folder.read("bundle/chat_template.jinja")).unwrap();
+    let marked = format!("{{%- generation %}}{template}{{% endgeneration %}}{{{{ strftime_now('%Y')[:0] }}}}");
+    folder.write("bundle/chat_template.jinja", marked);
+    assert_eq!(folder.hexlift(&format!("{chat} --prompt Hello --json")).ok().json()["answers"][0], answer);
 
     // The context may fill up.
     let long = folder.hexlift(&format!("llm chat bundle --json --prompt {}", "x".repeat(45))).ok().json();
@@ -59,7 +68,8 @@ fn wrong_settings_are_found_in_our_bundles_and_in_foreign_ones() {
     let cases = [
         ("engine/model/binary/ctx-bins", json!(["part_2_of_2.bin"]), ["error artifact-incomplete"; 2]),
         ("engine/model/positional-encoding/rope-theta", json!(500_000), [error; 2]),
-        ("engine/model/positional-encoding/rope-scaling/factor", json!(32), [error; 2]),
+        ("engine/model/positional-encoding/rope-scaling/factor", json!(32), [error, warning]),
+        ("context/eos-token", json!(264), [error; 2]),
         ("engine/model/positional-encoding/rope-dim", json!(32), [error; 2]),
         ("engine/backend/QnnHtp/kv-dim", json!(64), [warning; 2]),
         ("context/n-vocab", json!(260), [warning; 2]),
@@ -81,6 +91,17 @@ fn wrong_settings_are_found_in_our_bundles_and_in_foreign_ones() {
             folder.write(CONFIG, before);
         }
     }
+}
+
+#[test]
+fn the_older_form_of_the_positions_is_read_with_its_defaults() {
+    let folder = with_model("llama2");
+    build(&folder, "--no-verify").ok();
+    edit(&folder, CONFIG, |config| {
+        config["dialog"]["engine"]["model"].as_object_mut().unwrap().remove("positional-encoding");
+        config["dialog"]["engine"]["backend"]["QnnHtp"]["pos-id-dim"] = 16.into();
+    });
+    assert_eq!(misfits(&folder), [""; 0]);
 }
 
 #[test]
