@@ -24,7 +24,8 @@ for family in ["llama2", "llama3", "mistral", "qwen2", "qwen3"]:
             "tokens": TOKENS,
             "logits_at_15": [round(logit, 4) for logit in model(torch.tensor([TOKENS])).logits[0, 15].tolist()],
             "prompt_tokens": prompt.shape[1],
-            "answer": model.generate(prompt, max_new_tokens=4, do_sample=False)[0, prompt.shape[1] :].tolist(),
+            # Later tokens are near ties.
+            "answer": model.generate(prompt, max_new_tokens=2, do_sample=False)[0, prompt.shape[1] :].tolist(),
         }
         lines.append(f'"{family}": {json.dumps(record)}')
 (HERE / "transformers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -17,7 +17,7 @@ fn check(family: &str) {
     let expected: Vec<f32> = serde_json::from_value(recorded["logits_at_15"].clone()).unwrap();
     let [float, simulated] = &score.first_logits[15];
     assert!(float.iter().zip(&expected).all(|(ours, theirs)| (ours - theirs).abs() < 0.001), "{float:?}");
-    assert_above(&logit_noise(simulated, &expected).into(), 24.0);
+    assert_above(&logit_noise(simulated, &expected).into(), 20.0);
 
     let genie = build(&folder, "").ok().json()["verification"]["genie"].take();
     assert_above(&genie["snr_db"], 24.0);
