@@ -138,7 +138,7 @@ impl Inspection {
                 report.findings.extend(genie::misfits(item, &report.contexts));
                 // A manifest that cannot be read is among the findings.
                 (report.genie, report.bundle_manifest) =
-                    (Some(config), BundleManifest::read_in(genie::folder_of(item)).unwrap_or(None));
+                    (Some(*config), BundleManifest::read_in(genie::folder_of(item)).unwrap_or(None));
             }
             Content::Onnx(model) => report.model = Some(ModelReport::new(&model)),
             Content::Library(library) => report.library = Some(library),

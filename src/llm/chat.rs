@@ -71,7 +71,7 @@ impl Session {
             let fix = "For a chat model, put its chat_template.jinja or tokenizer_config.json in the bundle.";
             findings.push(Finding::note("chat-template-invalid", message, fix));
         }
-        Ok(Chat { session: self, folder, config, language, remote, findings })
+        Ok(Chat { session: self, folder, config: *config, language, remote, findings })
     }
 
     /// Genie crashes on what this refuses, or gives wrong tokens.

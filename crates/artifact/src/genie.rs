@@ -86,7 +86,7 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
         return Err(invalid(format!("`{BINARIES}` is empty")));
     }
 
-    let mut item = Item::new(blob, Content::GenieBundle(config.clone()));
+    let mut item = Item::new(blob, Content::GenieBundle(config.clone().into()));
     for name in &config.binaries {
         let binary = open_part(entry, name, &mut item.findings)?;
         item.bytes += binary.len() as u64;

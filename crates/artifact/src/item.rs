@@ -56,7 +56,7 @@ pub enum Content {
         converter_version: Option<String>,
     },
     /// A Genie configuration, with the binaries that it names.
-    GenieBundle(GenieConfig),
+    GenieBundle(Box<GenieConfig>),
     /// An ONNX model that is not compiled. Its external weights are not attached.
     Onnx(Box<Model>),
     /// One of Qualcomm's libraries.
