@@ -21,7 +21,6 @@ use std::{
 use hexlift_artifact::{FileDigest, GraphRecord};
 use hexlift_onnx::Model;
 
-pub(crate) use self::options::prefixed;
 pub use self::options::{CompileOptions, Compiled, CompiledFile};
 use self::{
     build::{Builder, Built},
@@ -30,6 +29,7 @@ use self::{
     package::Package,
     prepare::Imported,
 };
+pub(crate) use self::{options::prefixed, output::file_name};
 use crate::{
     Error, ErrorKind, Event, Finding, Precision, Result, Session, Verification, artifact::Artifact, place::Place,
     source::Source, verify::Expected,

@@ -65,7 +65,7 @@ fn requested_path(options: &CompileOptions) -> PathBuf {
     options.output.clone().unwrap_or_else(default)
 }
 
-pub(super) fn file_name(path: &Path) -> String {
+pub(crate) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 

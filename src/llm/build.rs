@@ -11,7 +11,8 @@ use super::{
     workspace::{Finished, State, Workspace},
 };
 use crate::{
-    BuiltBundle, BundleManifest, Error, ErrorKind, Event, LlmOptions, Precision, Result, Session, compile::prefixed,
+    BuiltBundle, BundleManifest, Error, ErrorKind, Event, LlmOptions, Precision, Result, Session,
+    compile::{file_name, prefixed},
 };
 
 /// A build in progress.
@@ -80,8 +81,7 @@ impl Session {
 }
 
 fn record(path: &Path) -> Result<SourceRecord> {
-    let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    Ok(SourceRecord { file, digest: FileDigest::of_file(path)? })
+    Ok(SourceRecord { file: file_name(path), digest: FileDigest::of_file(path)? })
 }
 
 /// That of the coarsest layer.

@@ -115,7 +115,9 @@ impl Build<'_> {
         const STEPS: usize = 4;
         let unshared_twin = self.outline.shares_weights;
         let folder = if unshared_twin { self.workspace.twin() } else { self.workspace.bundle() };
-        self.write_settings(&folder, false)?;
+        if unshared_twin {
+            self.write_settings(&folder, false)?;
+        }
         let mut config: Value =
             serde_json::from_slice(&fs_err::read(folder.join(GENIE_CONFIG))?).map_err(std::io::Error::from)?;
         let (prompt, forced) = self.outline.corpus.trial[0][..PROMPT + STEPS].split_at(PROMPT);

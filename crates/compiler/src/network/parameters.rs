@@ -64,9 +64,9 @@ pub struct Parameters {
 
 impl Parameters {
     /// Adds `weights[inputs, outputs]`, which calibration will round to 4 or 8 bits.
-    pub fn add_layer(&mut self, name: &str, weights: &Tensor, bias: Option<Vec<f32>>, bits: u8) {
+    pub fn add_layer(&mut self, name: &str, weights: &Tensor, bias: Vec<f32>, bits: u8) {
         let (values, outputs) = (weights.packed().reshape(&[&[1, 1], weights.shape()].concat()), weights.shape()[1]);
-        let bias = Tensor::from_vec(&[outputs], bias.unwrap_or_else(|| vec![0.0; outputs]));
+        let bias = Tensor::from_vec(&[outputs], bias);
         self.layers.insert(name.to_owned(), (Weights::Floats { values, bits }, bias));
     }
 

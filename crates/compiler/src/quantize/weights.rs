@@ -28,7 +28,7 @@ impl Stored {
         let steps =
             round(&constant.without_repeats(), &[fixed.scale()], fixed.reach(), fixed.zero_point, fixed.dtype());
         let (steps, scales) = (steps.broadcast(constant.shape()), vec![fixed.scale()]);
-        Self { steps, bits: fixed.bits, scales, zero_point: fixed.zero_point, reals: OnceLock::new() }
+        Self::of_steps(steps, fixed.bits, scales, fixed.zero_point)
     }
 
     /// In signed integers.
@@ -36,7 +36,7 @@ impl Stored {
         // Four bits exist only with a scale for each channel, which the bias must then have too.
         let scales = if bits < 8 { scales.repeat(channel_count(constant) / scales.len()) } else { scales };
         let steps = round(constant, &scales, signed_reach(bits), 0, if bits > 8 { DType::Int16 } else { DType::Int8 });
-        Self { steps, bits, scales, zero_point: 0, reals: OnceLock::new() }
+        Self::of_steps(steps, bits, scales, 0)
     }
 
     /// `None` if it does not fit 32 bits.
@@ -45,7 +45,7 @@ impl Stored {
             |(bias, scale): (&f32, &f32)| i32::try_from((f64::from(*bias) / f64::from(*scale)).round() as i64).ok();
         let steps = bias.iter().zip(scales.iter().cycle()).map(step).collect::<Option<Vec<_>>>()?;
         let steps = Tensor::from_integers(DType::Int32, &[bias.len()], steps.into_iter().map(i64::from));
-        Some(Self { steps, bits: 32, scales, zero_point: 0, reals: OnceLock::new() })
+        Some(Self::of_steps(steps, 32, scales, 0))
     }
 
     /// The weights on the steps that were given for them, if the NPU can hold those exactly.

@@ -81,7 +81,7 @@ impl Linear {
     }
 
     pub fn store(self, parameters: &mut Parameters, name: &str, bits: u8) {
-        parameters.add_layer(name, &into_tensor(self.weights).permute(&[1, 0]), Some(self.bias.to_vec()), bits);
+        parameters.add_layer(name, &into_tensor(self.weights).permute(&[1, 0]), self.bias.to_vec(), bits);
     }
 }
 
