@@ -52,7 +52,7 @@ pub use crate::{
     network::{Flow, Network, Parameters, Scale},
     plan::Plan,
     quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
-    rewrite::{ExactForm, rewrite_names},
+    rewrite::{Choice, Choices, Decisions, ExactForm, rewrite_names},
     roles::InputRole,
 };
 use crate::{graph::Graph, import::Imported, ops::Op, quantize::Scheme};
@@ -102,6 +102,18 @@ impl Program {
     pub fn has_encodings(&self) -> bool {
         let is_rounding = |(value, _): &(graph::Value, u32)| matches!(self.graph.op(*value), Some(Op::Quantize(_)));
         !self.encodings.chosen.is_empty() || self.graph.live().iter().any(is_rounding)
+    }
+
+    /// Forces or forbids some rewrites, for when the program is optimized or quantized.
+    #[must_use]
+    pub fn with_choices(mut self, choices: &Choices) -> Self {
+        self.graph.steering.choices.clone_from(choices);
+        self
+    }
+
+    /// Where each [`Choice`] was possible, and whether it was taken.
+    pub fn decisions(&self) -> &Decisions {
+        &self.graph.steering.decisions
     }
 
     /// Rewrites the graph into the form that the NPU accepts and runs fastest.

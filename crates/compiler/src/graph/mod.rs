@@ -21,6 +21,7 @@ use crate::{
     encoding::Grid,
     ops::Op,
     refusal::{Refusal, Result},
+    rewrite::Steering,
 };
 
 /// Far above what fits in one NPU graph, and low enough that no size arithmetic overflows.
@@ -80,6 +81,7 @@ pub(crate) struct Graph {
     pub fixed_point_bits: Option<u8>,
     /// Whether the nodes that are being added run even when the model would skip them.
     pub is_speculative: bool,
+    pub steering: Steering,
 }
 
 impl Graph {
@@ -239,7 +241,12 @@ impl Graph {
 
     /// Whether folding `value` into one reader makes it dead. It guides rewrites; none depends on it to be right.
     pub fn has_one_reader(&self, value: Value) -> bool {
-        self.nodes[value.index()].readers <= 1
+        self.readers(value) == 1
+    }
+
+    /// How many nodes read `value`, with the same caveat.
+    pub fn readers(&self, value: Value) -> usize {
+        self.nodes[value.index()].readers.max(1) as usize
     }
 
     /// The inputs and all values that an output depends on, in order, each with its number of readers.
@@ -259,7 +266,8 @@ impl Graph {
 
     /// Copies the live part of the graph. `replace` sees each copied value, and returns it or an equal one.
     pub fn rebuild(&self, mut replace: impl FnMut(&mut Self, Value) -> Value) -> Self {
-        let mut new = Self { fixed_point_bits: self.fixed_point_bits, ..Self::default() };
+        let mut new =
+            Self { fixed_point_bits: self.fixed_point_bits, steering: self.steering.clone(), ..Self::default() };
         let mut copies = vec![Value(0); self.nodes.len()];
         for (name, input) in &self.inputs {
             new.current_origin = self.origin(*input).clone();

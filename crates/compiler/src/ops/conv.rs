@@ -2,7 +2,7 @@
 
 use hexlift_tensor::{Tensor, TensorType};
 
-use super::{Operation, Window, ensure_floats, not_legalized};
+use super::{Operation, Window, WindowAxis, ensure_floats, not_legalized};
 use crate::{
     lower::Call,
     refusal::{MOVE_OUT, Refusal, Result, ensure},
@@ -12,6 +12,13 @@ use crate::{
 pub(crate) struct Conv {
     pub window: Window,
     pub groups: usize,
+}
+
+impl Conv {
+    /// With a kernel of one, over this many axes.
+    pub fn pointwise(axes: usize) -> Self {
+        Self { window: Window(vec![WindowAxis::POINT; axes]), groups: 1 }
+    }
 }
 
 /// The transpose of the convolution that has this window. `extra` lengthens each spatial axis at its end.

@@ -4,6 +4,7 @@
 //! images are channels-last.
 
 mod binary;
+mod blocks;
 mod conv;
 mod convert;
 mod gather;
@@ -29,6 +30,7 @@ use hexlift_tensor::{Tensor, TensorType};
 
 pub(crate) use self::{
     binary::{Binary, Select, broadcast_shapes},
+    blocks::{DepthToSpace, SpaceToDepth},
     conv::{Conv, ConvTranspose},
     convert::{Cast, Fit},
     gather::Gather,
@@ -102,6 +104,7 @@ operators!(
     Conv,
     ConvTranspose,
     CumSum,
+    DepthToSpace,
     Fit,
     Gather,
     GroupNorm,
@@ -119,6 +122,7 @@ operators!(
     Select,
     Slice,
     Softmax,
+    SpaceToDepth,
     Steps,
     Transpose,
     Unary
@@ -133,7 +137,7 @@ impl Op {
     /// The same, if which element it is may depend on their order by size.
     pub fn only_selects(&self) -> bool {
         match self {
-            Self::Largest(_) => true,
+            Self::DepthToSpace(_) | Self::Largest(_) | Self::SpaceToDepth(_) => true,
             Self::Pool(pool) => pool.kind == Pooling::Max,
             Self::Reduce(reduce) => matches!(reduce.kind, Reduction::Max | Reduction::Min),
             Self::Resize(resize) => resize.sampling == Sampling::Repeat,

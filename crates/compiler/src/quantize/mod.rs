@@ -154,6 +154,7 @@ impl Quantizer {
             || settings.layers.iter().any(|(_, precision)| *precision == Precision::Fp16);
         // With given encodings it is not known yet whether some tensor will be left to fp16.
         program.graph.fixed_point_bits = default_bits.map(|(_, bits)| bits).filter(|_| !has_given && !keeps_floats);
+        program.graph.steering.is_quantized = true;
         let mut program = program.optimize();
         let equalize = if saved.chosen.is_empty() { settings.equalize && will_calibrate } else { saved.equalized };
         if equalize {

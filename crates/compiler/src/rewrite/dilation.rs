@@ -5,13 +5,13 @@
 
 use hexlift_tensor::for_each_index;
 
-use super::Rule;
+use super::{Choice, Rule};
 use crate::{
     graph::{Graph, Value},
     ops::{Conv, Margin, Op, PadMode, Slice, Span, Window, WindowAxis},
 };
 
-pub(super) const RULES: &[Rule] = &[("split-dilated-conv", split_dilated_conv)];
+pub(super) const RULES: &[Rule] = &[(Choice::SplitDilatedConv.name(), split_dilated_conv)];
 
 const MAX_TAPS: usize = 25;
 
@@ -23,11 +23,10 @@ fn is_worth_splitting(window: &Window, channels: usize) -> bool {
     const SEQUENCE_CHANNELS: usize = 256;
     let spanned = window.0.iter().fold(channels, |elements, axis| elements.saturating_mul(axis.reach() + TILE - 1));
     let dilation = window.0.iter().map(|axis| axis.dilation).max().unwrap_or(1);
-    let is_wide = match window.0.len() {
+    match window.0.len() {
         1 => dilation > 1 && channels >= SEQUENCE_CHANNELS,
         _ => dilation > 2 && spanned >= SPANNED_ELEMENTS,
-    };
-    is_wide && window.kernel().iter().product::<usize>() <= MAX_TAPS
+    }
 }
 
 /// One 1x1 convolution for each tap, on just the part of the image that the tap sees, shifted into place and summed.
@@ -38,9 +37,10 @@ fn split_dilated_conv(g: &mut Graph, value: Value) -> Option<Value> {
     let (kernel, image, output) = (window.kernel(), g.shape(x), g.shape(value));
     // A model that is already quantized has no encodings for the partial sums, and in 16 bits those cost too much.
     let can_sum = g.grid(weights).is_none() && g.fixed_point_bits != Some(16);
-    if !is_worth_splitting(&window, image[image.len() - 1]) || !can_sum {
+    if window.0.iter().all(|axis| axis.dilation == 1) || kernel.iter().product::<usize>() > MAX_TAPS || !can_sum {
         return None;
     }
+    g.choose(Choice::SplitDilatedConv, is_worth_splitting(&window, image[image.len() - 1]))?;
     let mut parts = Vec::new();
     for_each_index(&kernel, |tap| {
         let per_axis =
@@ -52,7 +52,7 @@ fn split_dilated_conv(g: &mut Graph, value: Value) -> Option<Value> {
     let carrier =
         parts.iter().position(|(_, (_, margins))| margins.iter().all(|margin| margin.before + margin.after == 0));
     let zeros = g.filled(g.dtype(bias), &g.shape(bias), 0.0).ok()?;
-    let pointwise = Conv { window: Window(vec![WindowAxis::POINT; kernel.len()]), groups: 1 };
+    let pointwise = Conv::pointwise(kernel.len());
     let mut sum = carrier.is_none().then_some(bias);
     for (index, (tap, (spans, margins))) in parts.into_iter().enumerate() {
         let tap_weights =

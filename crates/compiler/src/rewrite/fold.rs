@@ -1,13 +1,17 @@
 //! Folds constant steps into the weights, biases and windows of the layers beside them.
 
-use super::{Rule, layout::as_transpose};
+use super::{Rule, formula::either_order, layout::as_transpose};
 use crate::{
     graph::{Graph, Value},
     ops::{Binary, FP16_MAX, Linear, Op, Pad, PadMode, Pool, Pooling, inverse},
 };
 
-pub(super) const RULES: &[Rule] =
-    &[("matmul-to-linear", matmul_to_linear), ("fold-scale-and-bias", fold_scale_and_bias), ("fold-pad", fold_pad)];
+pub(super) const RULES: &[Rule] = &[
+    ("matmul-to-linear", matmul_to_linear),
+    ("fold-scale-and-bias", fold_scale_and_bias),
+    ("fold-across-sum", fold_across_sum),
+    ("fold-pad", fold_pad),
+];
 
 /// A product with one constant matrix is a fully connected layer.
 fn matmul_to_linear(g: &mut Graph, value: Value) -> Option<Value> {
@@ -53,6 +57,24 @@ fn fold_scale_and_bias(g: &mut Graph, value: Value) -> Option<Value> {
     }
     g.current_origin = g.origin(layer).clone();
     g.apply(op, &[x, weights, bias]).ok()
+}
+
+/// `(layer + x) * scale + bias` becomes `layer' + x * scale`, where the NPU scales as it adds.
+fn fold_across_sum(g: &mut Graph, value: Value) -> Option<Value> {
+    /// Up to here, a term cannot overflow where the sum did not, unless the terms nearly cancel.
+    const LARGEST_SCALE: f32 = 4.0;
+    let [scaled, bias] = g.in_fp16().and_then(|()| g.as_binary(value, Binary::Add))?;
+    let [sum, scale] = g.as_binary(scaled, Binary::Mul).filter(|_| g.has_one_reader(scaled))?;
+    let terms = g.as_binary(sum, Binary::Add).filter(|_| g.has_one_reader(sum) && g.ty(sum) == g.ty(value))?;
+    g.tensor(bias).and(g.tensor(scale)).filter(|it| it.largest_magnitude() <= LARGEST_SCALE)?;
+    either_order(terms).into_iter().find_map(|[layer, x]| {
+        g.op(layer).filter(|op| op.has_weights())?;
+        let origin = g.current_origin.clone();
+        let layer = g.mul(layer, scale).ok().and_then(|it| fold_scale_and_bias(g, it))?;
+        let layer = g.add(layer, bias).ok().and_then(|it| fold_scale_and_bias(g, it))?;
+        g.current_origin = origin;
+        g.mul(x, scale).and_then(|x| g.add(layer, x)).ok()
+    })
 }
 
 /// Padding that a window can apply by itself.

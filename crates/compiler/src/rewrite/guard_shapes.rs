@@ -1,10 +1,10 @@
 //! Guards against arrangements of shapes that Qualcomm's compiler silently gets wrong, as seen with QAIRT 2.51.
 
-use super::{Rule, guard::may_be_fp16};
+use super::{Rule, guard::may_be_fp16, kernels::as_conv};
 use crate::{
     graph::{Graph, Value},
     lower::MAX_RANK,
-    ops::{Binary, Conv, MatMul, Op, Select, Unary, Window, WindowAxis},
+    ops::{Binary, MatMul, Op, Select, Unary},
 };
 
 /// These look at reshapes, so they come after the last rule that makes one.
@@ -41,15 +41,12 @@ fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Value> {
 fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Value> {
     let linear = unreshaped(g, value)?;
     let (Op::Linear(_), &[rows, weights, bias]) = (g.op(linear)?, g.operands(linear)) else { return None };
-    let ([depth, width], before, after) = (g.dims(weights).ok()?, g.shape(unreshaped(g, rows)?), g.shape(value));
+    let ([depth, _], before, after) = (g.dims(weights).ok()?, g.shape(unreshaped(g, rows)?), g.shape(value));
     let (&last, leading) = before.split_last()?;
     if last == depth || leading.iter().product::<usize>() != after.split_last()?.1.iter().product::<usize>() {
         return None;
     }
-    let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth]).ok()?;
-    let kernel = g.reshape(weights, &[1, 1, depth, width]).ok()?;
-    let conv = Conv { window: Window(vec![WindowAxis::POINT; 2]), groups: 1 };
-    g.apply(conv, &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
+    as_conv(g, [rows, weights, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
 }
 
 /// The compiler moves a Sigmoid before a Concat and a reshape, to rank 5, where it has no kernel for a batch. A clip

@@ -4,6 +4,8 @@
 //! that gives up half way does no harm, because nothing reads what it added.
 
 mod algebra;
+mod attention;
+mod choice;
 mod dilation;
 mod exact;
 mod expand;
@@ -13,17 +15,25 @@ mod fuse;
 mod guard;
 mod guard_shapes;
 mod integer;
+mod kernels;
 mod layout;
 mod mask;
 mod rank;
 mod residual;
+mod sequence;
+mod shuffle;
+mod slices;
 mod stride;
 mod wide;
 mod window;
 
 use std::collections::BTreeMap;
 
-pub use self::exact::ExactForm;
+pub(crate) use self::choice::Steering;
+pub use self::{
+    choice::{Choice, Choices, Decisions},
+    exact::ExactForm,
+};
 use crate::graph::{Graph, Value};
 
 /// A named rule.
@@ -39,6 +49,8 @@ const MAX_ROUNDS: usize = 12;
 pub fn rewrite_names() -> Vec<&'static str> {
     let sets = [
         algebra::RULES,
+        attention::HEAD_RULES,
+        attention::RULES,
         dilation::RULES,
         exact::RULES,
         expand::RULES,
@@ -48,9 +60,13 @@ pub fn rewrite_names() -> Vec<&'static str> {
         guard_shapes::RULES,
         integer::GUARDS,
         integer::RULES,
+        kernels::RULES,
         layout::RULES,
         rank::RULES,
         residual::RULES,
+        sequence::RULES,
+        shuffle::RULES,
+        slices::RULES,
         stride::RULES,
         wide::RULES,
         wide::FINAL_RULES,
@@ -64,19 +80,34 @@ pub fn rewrite_names() -> Vec<&'static str> {
 pub(crate) fn optimize(graph: Graph, exact: &[ExactForm], tally: &mut Tally) -> Graph {
     // Formulas are recognized first, while they still read as the exporter wrote them.
     let graph = settle(graph, &[algebra::RULES, fuse::RULES], tally);
-    let graph = mask::make_safe(&graph, tally);
+    let graph = sweep(&mask::make_safe(&graph, tally), shuffle::RULES, tally);
     let graph = settle(graph, &[algebra::RULES, layout::RULES, fold::RULES], tally);
+    let graph = refine(graph, &[slices::RULES, attention::RULES].concat(), tally);
     let graph = settle(
         graph,
         &[dilation::RULES, stride::RULES, window::RULES, integer::RULES, expand::RULES, wide::RULES],
         tally,
     );
-    let graph = settle(sweep(&graph, integer::GUARDS, tally), &[expand::RULES], tally);
+    let graph = settle(sweep(&graph, &[integer::GUARDS, sequence::RULES].concat(), tally), &[expand::RULES], tally);
     let graph = sweep(&graph, &Vec::from_iter(exact.iter().map(|form| form.rule())), tally);
     let graph = sweep(&graph, &[guard::RULES, residual::RULES].concat(), tally);
     let graph = settle(graph, &[layout::RULES], tally);
+    let graph = sweep(&sweep(&graph, attention::HEAD_RULES, tally), kernels::RULES, tally);
     let graph = settle(graph, &[rank::RULES, layout::RESHAPE_RULES], tally);
     sweep(&sweep(&graph, guard_shapes::RULES, tally), wide::FINAL_RULES, tally)
+}
+
+/// Applies rules that open the way for the layout pass and for folding, and then those, for as long as they apply.
+fn refine(mut graph: Graph, rules: &[Rule], tally: &mut Tally) -> Graph {
+    for _ in 0..MAX_ROUNDS {
+        let before = tally.clone();
+        graph = settle(graph, &[rules], tally);
+        if *tally == before {
+            break;
+        }
+        graph = settle(graph, &[layout::RULES, fold::RULES], tally);
+    }
+    graph
 }
 
 /// Applies the first rule that fits to each value.

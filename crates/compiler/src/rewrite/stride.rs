@@ -1,12 +1,17 @@
 //! Convolutions that take strides over few channels, as the first layer of an audio or a vision model does.
 
-use super::Rule;
+use super::{Choice, Rule};
 use crate::{
     graph::{Graph, Value},
-    ops::{Conv, Margin, Op, PadMode, Window, WindowAxis},
+    ops::{Conv, Margin, Op, PadMode, SpaceToDepth, Window, WindowAxis},
+    refusal::Result,
 };
 
-pub(super) const RULES: &[Rule] = &[("fold-stride", fold_stride), ("fold-column-stride", fold_column_stride)];
+pub(super) const RULES: &[Rule] = &[
+    (Choice::FoldStride.name(), fold_stride),
+    (Choice::SpaceToDepth.name(), space_to_depth),
+    (Choice::FoldColumnStride.name(), fold_column_stride),
+];
 
 /// Where folding began to win in Qualcomm's simulator.
 const SHORTEST_STRIDE: usize = 8;
@@ -25,9 +30,10 @@ fn fold_stride(g: &mut Graph, value: Value) -> Option<Value> {
     };
     // In 16-bit fixed point the padding can cost ten times the convolution.
     let is_allowed = g.grid(weights).is_none() && g.fixed_point_bits != Some(16);
-    if axis.stride < SHORTEST_STRIDE || axis.dilation > 1 || channels >= CHANNEL_BLOCK || !is_allowed {
+    if axis.stride == 1 || axis.dilation > 1 || channels >= CHANNEL_BLOCK || !is_allowed {
         return None;
     }
+    g.choose(Choice::FoldStride, axis.stride >= SHORTEST_STRIDE)?;
     let taps = axis.kernel.div_ceil(axis.stride);
     let (rows, depth) = (places + taps - 1, axis.stride * channels);
     let after = (rows * axis.stride).saturating_sub(axis.before + length);
@@ -42,34 +48,73 @@ fn fold_stride(g: &mut Graph, value: Value) -> Option<Value> {
     folded().ok()
 }
 
-/// The same for the columns of an image, where it moves nothing: the kernel is widened with zeros instead.
-fn fold_column_stride(g: &mut Graph, value: Value) -> Option<Value> {
-    const NARROWEST_KERNEL: usize = 5;
+/// A window that takes strides, as one that slides over blocks of one stride each.
+struct OverBlocks {
+    window: WindowAxis,
+    /// The zeros that fill the kernel up to whole blocks.
+    unused_taps: Margin,
+}
+
+impl OverBlocks {
+    /// For this axis of the kernel of a convolution from `x` to `y`.
+    fn new(g: &Graph, sliding: WindowAxis, axis: usize, [x, y]: [Value; 2]) -> Option<Self> {
+        let (stride, size, places) = (sliding.stride, g.ty(x).shape[axis + 1], g.ty(y).shape[axis + 1]);
+        if stride == 1 || sliding.dilation > 1 || !size.is_multiple_of(stride) {
+            return None;
+        }
+        let before = sliding.before.div_ceil(stride);
+        let leading = before * stride - sliding.before;
+        let kernel = (leading + sliding.kernel).div_ceil(stride);
+        let after = (places + kernel - 1).checked_sub(before + size / stride)?;
+        let unused_taps = Margin { axis, before: leading, after: kernel * stride - leading - sliding.kernel };
+        Some(Self { window: WindowAxis { kernel, before, after, ..WindowAxis::POINT }, unused_taps })
+    }
+}
+
+/// The window and the operands, if `value` is a convolution of an image with weights that may be rearranged.
+fn as_image_conv(g: &Graph, value: Value) -> Option<([WindowAxis; 2], [Value; 3])> {
     let (Op::Conv(Conv { window, groups: 1 }), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else {
         return None;
     };
-    let (&[rows, columns], &[batch, height, width, channels], &[_, _, places, outputs]) =
-        (&window.0[..], &g.shape(x)[..], &g.shape(value)[..])
-    else {
-        return None;
-    };
-    let (stride, depth) = (columns.stride, columns.stride * channels);
-    let pays =
-        g.fixed_point_bits.is_some() && stride > 1 && columns.kernel >= NARROWEST_KERNEL && depth <= CHANNEL_BLOCK;
-    if !pays || columns.dilation > 1 || !width.is_multiple_of(stride) || g.grid(weights).is_some() {
+    g.grid(weights).is_none().then_some((window.0[..].try_into().ok()?, [x, weights, bias]))
+}
+
+/// The same for both axes of an image. The compiler does it by itself only where the windows do not overlap.
+fn space_to_depth(g: &mut Graph, value: Value) -> Option<Value> {
+    const MOST_CHANNELS: usize = 4;
+    const LONGEST_STRIDE: usize = 4;
+    let ([rows, columns], [x, weights, bias]) = as_image_conv(g, value)?;
+    let (stride, [.., channels, outputs]) = (rows.stride, g.dims::<4>(weights).ok()?);
+    let (down, across) = (OverBlocks::new(g, rows, 0, [x, value])?, OverBlocks::new(g, columns, 1, [x, value])?);
+    if columns.stride != stride || rows.kernel.min(columns.kernel) <= stride || channels >= CHANNEL_BLOCK {
         return None;
     }
-    let before = columns.before.div_ceil(stride);
-    let leading = before * stride - columns.before;
-    let kernel = (leading + columns.kernel).div_ceil(stride);
-    let after = (places + kernel - 1).checked_sub(before + width / stride)?;
+    g.choose(Choice::SpaceToDepth, channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE)?;
+    let mut folded = || -> Result<Value> {
+        let (height, width) = (down.window.kernel, across.window.kernel);
+        let weights = g.pad(weights, [down.unused_taps, across.unused_taps], PadMode::ZEROS)?;
+        let weights = g.reshape(weights, &[height, stride, width, stride * channels * outputs])?;
+        let weights = g.transpose(weights, &[0, 2, 1, 3])?;
+        let weights = g.reshape(weights, &[height, width, stride * stride * channels, outputs])?;
+        let blocks = g.apply(SpaceToDepth(stride), &[x])?;
+        g.apply(Conv { window: Window(vec![down.window, across.window]), groups: 1 }, &[blocks, weights, bias])
+    };
+    folded().ok()
+}
+
+/// The same for the columns alone, where it moves nothing.
+fn fold_column_stride(g: &mut Graph, value: Value) -> Option<Value> {
+    const NARROWEST_KERNEL: usize = 5;
+    let ([rows, columns], [x, weights, bias]) = as_image_conv(g, value)?;
+    let ([batch, height, width, channels], outputs) = (g.dims(x).ok()?, g.ty(bias).elements());
+    let depth = columns.stride * channels;
+    let across = OverBlocks::new(g, columns, 1, [x, value]).filter(|_| depth <= CHANNEL_BLOCK)?;
+    g.choose(Choice::FoldColumnStride, g.fixed_point_bits.is_some() && columns.kernel >= NARROWEST_KERNEL)?;
     let mut folded = || {
-        let unused_taps = Margin { axis: 1, before: leading, after: kernel * stride - leading - columns.kernel };
-        let weights = g.pad(weights, [unused_taps], PadMode::ZEROS)?;
-        let x = g.reshape(x, &[batch, height, width / stride, depth])?;
-        let operands = [x, g.reshape(weights, &[rows.kernel, kernel, depth, outputs])?, bias];
-        let window = Window(vec![rows, WindowAxis { kernel, before, after, ..WindowAxis::POINT }]);
-        g.apply(Conv { window, groups: 1 }, &operands)
+        let weights = g.pad(weights, [across.unused_taps], PadMode::ZEROS)?;
+        let x = g.reshape(x, &[batch, height, width / columns.stride, depth])?;
+        let operands = [x, g.reshape(weights, &[rows.kernel, across.window.kernel, depth, outputs])?, bias];
+        g.apply(Conv { window: Window(vec![rows, across.window]), groups: 1 }, &operands)
     };
     folded().ok()
 }

@@ -1,0 +1,111 @@
+//! Picks, among operators that compute the same, the one for which the NPU has the faster kernel.
+
+use super::{Choice, Rule, layout::as_transpose};
+use crate::{
+    graph::{Graph, Value},
+    ops::{Binary, Conv, Gather, Linear, Op, Pool, Pooling, Reduction, Window, WindowAxis},
+    refusal::Result,
+};
+
+/// These come after the layout pass, and keep the layout that it chose.
+pub(super) const RULES: &[Rule] = &[
+    (Choice::PoolMean.name(), pool_mean),
+    (Choice::UngroupConv.name(), ungroup_conv),
+    (Choice::ResizeByProducts.name(), resize_by_products),
+    (Choice::StandTable.name(), stand_table),
+    (Choice::LinearAsConv.name(), linear_as_conv),
+    ("put-larger-first", put_larger_first),
+];
+
+/// The pool is faster only if its stride is its size.
+fn pool_mean(g: &mut Graph, value: Value) -> Option<Value> {
+    const LONGEST_SIDE: usize = 128;
+    let (Op::Reduce(reduce), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
+    let [batch, height, width, channels] = g.dims(x).ok()?;
+    let is_image_mean = reduce.kind == Reduction::Mean && g.shape(value) == [batch, 1, 1, channels];
+    if !is_image_mean || !g.dtype(x).is_float() || height.min(width) < 2 || height.max(width) > LONGEST_SIDE {
+        return None;
+    }
+    g.choose(Choice::PoolMean, true)?;
+    let window =
+        Window([height, width].map(|size| WindowAxis { kernel: size, stride: size, ..WindowAxis::POINT }).into());
+    g.apply(Pool { kind: Pooling::Mean, window }, &[x]).ok()
+}
+
+/// Groups that are narrower than the NPU's 32 channels are computed one by one.
+fn ungroup_conv(g: &mut Graph, value: Value) -> Option<Value> {
+    const MOST_WEIGHTS: usize = 1 << 22;
+    let (Op::Conv(Conv { window, groups }), &[x, weights, bias]) = (g.op(value)?.clone(), g.operands(value)) else {
+        return None;
+    };
+    let [height, width, each, outputs] = g.dims(weights).ok().filter(|_| g.grid(weights).is_none())?;
+    if groups == 1 || each == 1 || g.tensor(weights)?.ty().elements() * groups > MOST_WEIGHTS {
+        return None;
+    }
+    // It reads more weights, which is for a measurement to weigh.
+    g.choose(Choice::UngroupConv, false)?;
+    let mut dense = || {
+        let is_own = |at: usize| f64::from(at / outputs == at % outputs / (outputs / groups));
+        let own = g.table(g.dtype(x), &[groups, 1, outputs], is_own)?;
+        let spread = g.reshape(weights, &[height * width, 1, each, outputs]).and_then(|it| g.mul(it, own))?;
+        let weights = g.reshape(spread, &[height, width, groups * each, outputs])?;
+        g.apply(Conv { window: window.clone(), groups: 1 }, &[x, weights, bias])
+    };
+    dense().ok()
+}
+
+/// A segmentation ends in a resize and the transpose to channels-first. This way the small image is transposed.
+fn resize_by_products(g: &mut Graph, value: Value) -> Option<Value> {
+    const LONGEST_SIDE: usize = 256;
+    const LEAST_GROWTH: usize = 16;
+    let (resized, _) = as_transpose(g, value).filter(|(x, perm)| *perm == [0, 3, 1, 2] && g.has_one_reader(*x))?;
+    let (&Op::Resize(resize), &[x]) = (g.op(resized)?, g.operands(resized)) else { return None };
+    let [_, height, width, _] = g.dims(x).ok().filter(|it| it[1].max(it[2]) <= LONGEST_SIDE)?;
+    g.choose(Choice::ResizeByProducts, resize.height * resize.width >= LEAST_GROWTH * height * width)?;
+    let mut stretched = |x: Value, perm: [usize; 4], from: usize, to: usize| {
+        let taps = resize.sampling.taps(from, to)?;
+        let weight = |at: usize| taps[at % to].iter().filter(|tap| tap.0 == at / to).map(|tap| tap.1).sum();
+        let (weights, bias) = (g.table(g.dtype(x), &[from, to], weight).ok()?, g.filled(g.dtype(x), &[to], 0.0).ok()?);
+        g.transpose(x, &perm).and_then(|lines| g.apply(Linear, &[lines, weights, bias])).ok()
+    };
+    let columns = stretched(x, [0, 3, 2, 1], height, resize.height)?;
+    stretched(columns, [0, 1, 3, 2], width, resize.width)
+}
+
+/// The simulated time of a lookup in a matrix grows with its rows, and that of one in a column of pixels does not.
+fn stand_table(g: &mut Graph, value: Value) -> Option<Value> {
+    /// In fp16, a smaller table is copied into on-chip memory in either form.
+    const LARGE: usize = 1 << 22;
+    let (Op::Gather(Gather { axis: 0 }), &[table, indices]) = (g.op(value)?, g.operands(value)) else { return None };
+    let [rows, width] = g.dims(table).ok().filter(|_| g.tensor(table).is_some() && g.dtype(table).is_float())?;
+    g.choose(Choice::StandTable, rows * width > LARGE)?;
+    let (column, list) =
+        (g.reshape(table, &[1, rows, 1, width]).ok()?, g.reshape(indices, &[g.ty(indices).elements()]).ok()?);
+    g.apply(Gather { axis: 1 }, &[column, list]).and_then(|found| g.reshape(found, &g.shape(value))).ok()
+}
+
+/// A fully connected layer as a convolution over one row of pixels.
+pub(super) fn as_conv(g: &mut Graph, [rows, weights, bias]: [Value; 3]) -> Result<Value> {
+    let [depth, width] = g.dims(weights)?;
+    let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth])?;
+    let kernel = g.reshape(weights, &[1, 1, depth, width])?;
+    g.apply(Conv::pointwise(2), &[image, kernel, bias])
+}
+
+/// The simulator finds the two alike. Older chips are said to prefer the convolution, which only a device can show.
+fn linear_as_conv(g: &mut Graph, value: Value) -> Option<Value> {
+    const MOST_ROWS: usize = 4096;
+    let (Op::Linear(_), &[rows, weights, bias]) = (g.op(value)?, g.operands(value)) else { return None };
+    g.tensor(weights).filter(|_| g.ty(value).elements() / g.ty(bias).elements() <= MOST_ROWS)?;
+    g.choose(Choice::LinearAsConv, false)?;
+    as_conv(g, [rows, weights, bias]).and_then(|sums| g.reshape(sums, &g.shape(value))).ok()
+}
+
+/// It has a fast form only for a second operand that is broadcast.
+fn put_larger_first(g: &mut Graph, value: Value) -> Option<Value> {
+    let (&Op::Binary(op @ (Binary::Add | Binary::Mul)), &[a, b]) = (g.op(value)?, g.operands(value)) else {
+        return None;
+    };
+    let is_broadcast = g.dtype(value).is_float() && g.ty(a) != g.ty(value) && g.ty(b) == g.ty(value);
+    g.in_fp16().filter(|()| is_broadcast).and_then(|()| g.apply(op, &[b, a]).ok())
+}

@@ -1,0 +1,109 @@
+//! Lays a sequence out for a convolution.
+//!
+//! The NPU works on tiles of eight rows, so an image that is one row high wastes most of its time and its memory.
+
+use super::{Choice, Rule};
+use crate::{
+    graph::{Graph, Value},
+    ops::{Conv, Margin, Op, PadMode, Window, WindowAxis},
+    refusal::Result,
+};
+
+pub(super) const RULES: &[Rule] = &[
+    (Choice::FoldSequence.name(), fold_sequence),
+    (Choice::StandSequence.name(), stand_sequence),
+    ("stride-both-axes", stride_both_axes),
+];
+
+/// A longer column takes long to compile.
+const LONGEST_COLUMN: usize = 512;
+/// A taller kernel has no fast form.
+const TALLEST_KERNEL: usize = 9;
+
+struct SequenceConv {
+    sliding: WindowAxis,
+    groups: usize,
+    operands: [Value; 3],
+    length: usize,
+    places: usize,
+}
+
+impl SequenceConv {
+    fn of(g: &Graph, value: Value) -> Option<Self> {
+        let (Op::Conv(Conv { window, groups }), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else {
+            return None;
+        };
+        let ([sliding], length, places) = (window.0[..].try_into().ok()?, g.ty(x).shape[1], g.ty(value).shape[1]);
+        Some(Self { sliding, groups: *groups, operands: [x, weights, bias], length, places })
+    }
+
+    fn suits_a_column(&self) -> bool {
+        (2..=TALLEST_KERNEL).contains(&self.sliding.kernel) && self.sliding.dilation == 1
+    }
+
+    /// The result of sliding this window over `image`, in the shape of `value`.
+    fn over(&self, g: &mut Graph, image: Value, window: [WindowAxis; 2], value: Value) -> Result<Value> {
+        let ([_, weights, bias], window) = (self.operands, Window(window.to_vec()));
+        let kernel = g.reshape(weights, &[&window.kernel(), &g.shape(weights)[1..]].concat())?;
+        let sums = g.apply(Conv { window, groups: self.groups }, &[image, kernel, bias])?;
+        g.reshape(sums, &g.shape(value))
+    }
+}
+
+/// The number of rows that fills the fewest tiles. It depends on nothing else, so that a chain of layers keeps it.
+fn best_rows(places: usize) -> Option<usize> {
+    const TILE: [usize; 2] = [8, 4];
+    const USUAL_OVERLAP: usize = 4;
+    const MOST_ROWS: usize = 32;
+    let tiles = |rows: &usize| rows.div_ceil(TILE[0]) * (places / rows + USUAL_OVERLAP).div_ceil(TILE[1]);
+    (2..=MOST_ROWS).filter(|&rows| places.is_multiple_of(rows)).min_by_key(tiles)
+}
+
+/// Cuts the sequence into rows. Each borrows from its neighbours what the window sees beyond its ends.
+fn fold_sequence(g: &mut Graph, value: Value) -> Option<Value> {
+    const SHORTEST: usize = 64;
+    const SHORTEST_BESIDE_A_COLUMN: usize = 256;
+    let conv = SequenceConv::of(g, value).filter(|it| it.length == it.places * it.sliding.stride)?;
+    let (sliding, rows, [batch, _, channels]) = (conv.sliding, best_rows(conv.places)?, g.dims(conv.operands[0]).ok()?);
+    let (width, before) = (conv.length / rows, sliding.before);
+    let after = sliding.reach().saturating_sub(sliding.stride + before);
+    if before.max(after) > width {
+        return None;
+    }
+    let shortest = if conv.suits_a_column() { SHORTEST_BESIDE_A_COLUMN } else { SHORTEST };
+    g.choose(Choice::FoldSequence, conv.places >= shortest && before + after <= width)?;
+    let mut folded = || {
+        let image = g.reshape(conv.operands[0], &[batch, rows, width, channels])?;
+        let mut borrowed = |first_column: usize, columns: usize, first_row: usize| {
+            let ends = g.narrow(image, 2, first_column, columns)?;
+            let ends = g.narrow(ends, 1, first_row, rows - 1)?;
+            let zeros = Margin { axis: 1, before: 1 - first_row, after: first_row };
+            g.pad(ends, [zeros], PadMode::ZEROS)
+        };
+        let parts = [borrowed(width - before, before, 0)?, image, borrowed(0, after, 1)?];
+        let widened = g.concat(&parts, 2)?;
+        // Where the windows leave gaps, the last columns are not seen.
+        let seen = g.narrow(widened, 2, 0, width - sliding.stride + sliding.reach())?;
+        conv.over(g, seen, [WindowAxis::POINT, WindowAxis { before: 0, after: 0, ..sliding }], value)
+    };
+    folded().ok()
+}
+
+/// A column fills a quarter of each tile, and costs no copy.
+fn stand_sequence(g: &mut Graph, value: Value) -> Option<Value> {
+    let conv = SequenceConv::of(g, value).filter(|it| it.suits_a_column() && it.places <= 8 * LONGEST_COLUMN)?;
+    g.choose(Choice::StandSequence, conv.places <= LONGEST_COLUMN)?;
+    g.unsqueeze(conv.operands[0], 2)
+        .and_then(|column| conv.over(g, column, [conv.sliding, WindowAxis::POINT], value))
+        .ok()
+}
+
+/// It has a fast form only for a stride of two on both axes, which on one row changes nothing.
+fn stride_both_axes(g: &mut Graph, value: Value) -> Option<Value> {
+    let conv = g.in_fp16().and_then(|()| SequenceConv::of(g, value))?;
+    if conv.sliding.stride != 2 || conv.groups > 1 || !conv.suits_a_column() || conv.places <= LONGEST_COLUMN {
+        return None;
+    }
+    let window = [WindowAxis { stride: 2, ..WindowAxis::POINT }, conv.sliding];
+    g.unsqueeze(conv.operands[0], 1).and_then(|row| conv.over(g, row, window, value)).ok()
+}

@@ -1,0 +1,50 @@
+//! Recognizes the shuffles of pixels and channels, which arrive as a transpose between two reshapes.
+
+use super::{Choice, Rule, guard_shapes::unreshaped, layout::as_transpose};
+use crate::{
+    graph::{Graph, Value},
+    ops::{Conv, DepthToSpace},
+};
+
+/// These come before the layout pass, which would pull the three apart.
+pub(super) const RULES: &[Rule] =
+    &[("fuse-depth-to-space", fuse_depth_to_space), (Choice::ShuffleByConv.name(), shuffle_by_conv)];
+
+/// A channels-first image, the shape into which it is split, and the new order of those axes.
+fn as_shuffle(g: &Graph, value: Value) -> Option<(Value, Vec<usize>, Vec<usize>)> {
+    let (split, perm) = as_transpose(g, unreshaped(g, value)?)?;
+    let x = unreshaped(g, split)?;
+    (g.rank(x) == 4 && g.dtype(x).is_float()).then(|| (x, g.shape(split), perm))
+}
+
+fn fuse_depth_to_space(g: &mut Graph, value: Value) -> Option<Value> {
+    let (x, split, perm) = g.in_fp16().and_then(|()| as_shuffle(g, value))?;
+    let ([n, _, h, w], [_, channels, height, _]) = (g.dims(x).ok()?, g.dims(value).ok()?);
+    let size = height / h;
+    let (by_channel, expected) = match perm[..] {
+        [0, 1, 4, 2, 5, 3] => (true, [n, channels, size, size, h, w]),
+        [0, 3, 4, 1, 5, 2] => (false, [n, size, size, channels, h, w]),
+        _ => return None,
+    };
+    if size < 2 || split != expected || g.shape(value) != [n, channels, h * size, w * size] {
+        return None;
+    }
+    g.with_axis_last(x, 1, |g, image| g.apply(DepthToSpace { size, by_channel }, &[image])).ok()
+}
+
+/// Weights of zero and one move the channels exactly, and the image stays in the NPU's layout.
+fn shuffle_by_conv(g: &mut Graph, value: Value) -> Option<Value> {
+    const MOST_CHANNELS: usize = 1024;
+    let (x, split, perm) = as_shuffle(g, value)?;
+    let ([n, channels, h, w], &[_, groups, each, _, _]) = (g.dims(x).ok()?, &split[..]) else { return None };
+    if perm != [0, 2, 1, 3, 4] || split != [n, groups, each, h, w] || g.ty(value) != g.ty(x) || channels > MOST_CHANNELS
+    {
+        return None;
+    }
+    g.choose(Choice::ShuffleByConv, channels <= MOST_CHANNELS / 2)?;
+    let source = |output: usize| output % groups * each + output / groups;
+    let weight = |at: usize| f64::from(at / channels == source(at % channels));
+    let weights = g.table(g.dtype(x), &[1, 1, channels, channels], weight).ok()?;
+    let bias = g.filled(g.dtype(x), &[channels], 0.0).ok()?;
+    g.with_axis_last(x, 1, |g, image| g.apply(Conv::pointwise(2), &[image, weights, bias])).ok()
+}
