@@ -34,6 +34,7 @@ mod seeded_llm;
 mod selftest;
 mod stock;
 mod support;
+mod terminal;
 mod verify;
 mod wide;
 mod worker;

@@ -9,14 +9,14 @@ mod render;
 
 use std::{env, io::Write, panic, process::ExitCode};
 
-use clap::Parser;
+use clap::FromArgMatches;
 use hexlift::{Error, Finding, Result, Session};
 
 use crate::{args::Cli, commands::Report, progress::Progress};
 
 fn main() -> ExitCode {
     hexlift::serve_if_worker();
-    let (outcome, as_json) = match Cli::try_parse() {
+    let (outcome, as_json) = match Cli::with_examples().try_get_matches().and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => (run_guarded(&cli), cli.global.json),
         Err(usage) if usage.use_stderr() && env::args_os().any(|argument| argument == "--json") => {
             let text = usage.render().to_string();

@@ -1,4 +1,4 @@
-//! Shows a job's progress on standard error: a spinner on a terminal, and otherwise plain lines.
+//! Shows a job's progress on standard error: a spinner on a terminal that takes styles, and else plain lines.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -7,12 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anstream::{AutoStream, ColorChoice};
 use hexlift::Event;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{args::Global, render::printable};
 
-/// Without a terminal, a long step repeats its line this often.
+/// Without a spinner, a long step repeats its line this often.
 const REMINDER: Duration = Duration::from_secs(10);
 
 enum Update {
@@ -69,7 +70,9 @@ impl Drop for Progress {
 
 fn paint(updates: &Receiver<Update>) {
     let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
-    let spinner = io::stderr().is_terminal().then(|| ProgressBar::new_spinner().with_style(style));
+    // `NO_COLOR` and `TERM=dumb` ask for no escape codes, without which a line cannot be drawn again.
+    let can_redraw = io::stderr().is_terminal() && AutoStream::choice(&io::stderr()) != ColorChoice::Never;
+    let spinner = can_redraw.then(|| ProgressBar::new_spinner().with_style(style));
     let print = |line: &str| {
         let write = || drop(writeln!(io::stderr(), "{line}"));
         spinner.as_ref().map_or_else(write, |spinner| spinner.suspend(write));

@@ -13,10 +13,8 @@ use super::{
 #[derive(Subcommand)]
 pub enum LlmCommand {
     /// Quantize and compile a language model into a bundle for Genie
-    #[command(after_help = "Example: hexlift llm build Llama-3.2-1B-Instruct --soc SM8750 -o llama")]
     Build(Build),
     /// Talk to a bundle through Genie, on the emulator or a device
-    #[command(after_help = "Example: hexlift llm chat llama --device adb --prompt \"Why is the sea salty?\"")]
     Chat(Chat),
 }
 

@@ -1,13 +1,15 @@
 //! The command line.
 
 mod device;
+mod examples;
 mod llm;
 mod quantize;
 mod values;
 
 use std::{ffi::OsString, path::PathBuf};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use hexlift::{ExactForm, ExecuTorch, Tolerance};
 
 pub use self::device::{Check, Deploy, Doctor, Remote, RunnerCommand, Selftest};
@@ -23,6 +25,12 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub global: Global,
+}
+
+impl Cli {
+    pub fn with_examples() -> clap::Command {
+        examples::with_examples(Self::command(), &[])
+    }
 }
 
 const EXIT_STATUSES: &str = "Exit status: 0 fine; 1 the answer is no; 2 wrong usage or unreadable input; 3 a crash.";
@@ -50,15 +58,10 @@ pub struct Global {
 #[derive(Subcommand)]
 pub enum Command {
     /// Compile ONNX models for the NPU, and verify the result on the emulator
-    #[command(
-        after_help = "Examples:\n  hexlift compile model.onnx --soc \"8 Gen 3\" --dim batch=1\n  hexlift compile model.onnx --soc QCS6490 --precision w8a16 --calibration samples/"
-    )]
     Compile(Box<Compile>),
     /// Run an artifact on Qualcomm's emulator, or on a device
-    #[command(after_help = "Example: hexlift run model.bin --input input.npz -o output.npz")]
     Run(Run),
     /// Compare an artifact on the emulator or a device with its model on the CPU
-    #[command(after_help = "Example: hexlift verify model.bin --against model.onnx --input samples/")]
     Verify(Verify),
     /// Show what a file is, which SDK and chip it is for, and its inputs and outputs
     Inspect {
@@ -68,16 +71,13 @@ pub enum Command {
         sizes: Sizes,
     },
     /// Tell whether an artifact will load on a device or a chip, with given libraries
-    #[command(after_help = "Example: hexlift check app.apk --device adb")]
     Check(Check),
     /// Check an artifact, and put it on a device or in a folder with its libraries and a runner
-    #[command(after_help = "Example: hexlift deploy model.bin --device ssh:board")]
     Deploy(Deploy),
     /// Build a language model for Genie, and talk to it
     #[command(subcommand)]
     Llm(LlmCommand),
     /// Find the cause of a failure in any tool's log, or look up a code
-    #[command(after_help = "Examples: adb logcat -d | hexlift explain; hexlift explain 30010")]
     Explain {
         /// A log file, a QNN status code or its name, or the code of a finding [default: standard input]
         #[arg(value_name = "LOG|CODE")]
@@ -86,7 +86,6 @@ pub enum Command {
     /// Test this computer, and a device, by using them
     Doctor(Doctor),
     /// Test every operator for a chip, to tell a broken setup from a bug
-    #[command(after_help = "Example: hexlift selftest conv pool --soc SM8750 --junit results.xml")]
     Selftest(Selftest),
     /// Build the program that runs graphs on a device
     #[command(subcommand)]
@@ -96,6 +95,12 @@ pub enum Command {
     Sdk(SdkCommand),
     /// List the chips
     Socs,
+    /// Print a script with which a shell completes hexlift's commands and flags
+    Completions {
+        /// The shell that is to load it
+        #[arg(value_enum, ignore_case = true)]
+        shell: Shell,
+    },
 }
 
 #[derive(Args)]

@@ -1,5 +1,6 @@
 //! Runs each command through the library, and gives its result both forms.
 
+mod completions;
 mod llm;
 mod sdk;
 
@@ -77,6 +78,7 @@ pub fn run(session: &Session, command: &Command) -> Result<Report> {
         }
         Command::Sdk(command) => sdk::run(session, command),
         Command::Socs => Ok(Report::new(render::socs(), json!({ "socs": Soc::all() }))),
+        Command::Completions { shell } => Ok(completions::run(*shell)),
     }
 }
 
