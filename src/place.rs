@@ -22,6 +22,8 @@ pub(crate) enum Place<'a> {
 impl<'a> Place<'a> {
     pub fn choose(session: &'a Session, artifact: &Path, device: Option<&'a OnDevice>) -> Result<Self> {
         let Some(options) = device else { return Ok(Self::Emulator(session)) };
+        // The SDK reads the artifact even for a device, and the device's libraries are not worth fetching without it.
+        session.sdk()?;
         Ok(Self::Device(Remote::prepare(session, artifact, options)?.into()))
     }
 

@@ -5,6 +5,7 @@ use hexlift_qnn::BinaryInfo;
 
 use crate::{
     Error, Finding, Result, Sdk, SdkVersion, Session, Severity,
+    sdk::is_host_refusal,
     worker::{
         Failure, Worker,
         protocol::{Job, Reply, Stage},
@@ -43,7 +44,7 @@ impl Session {
             return Ok(damaged(context, &format!("it has {size} bytes, and says that it has {stated}"), Vec::new()));
         }
         let sdk = match self.sdk() {
-            Err(mut error) if error.findings[0].code == "sdk-not-installed" => {
+            Err(mut error) if error.findings[0].code == "sdk-not-installed" || is_host_refusal(&error) => {
                 let mut finding = error.findings.remove(0).with_severity(Severity::Warning);
                 finding.message = format!("only build ids are shown, because {}", finding.message);
                 return Ok(Description::Unread(finding));

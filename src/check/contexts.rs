@@ -4,7 +4,7 @@ use hexlift_artifact::{Content, Context};
 use hexlift_explain::Cause;
 
 use super::{Runtime, Subject, chip, genie};
-use crate::{BundleManifest, ContextReport, Finding, Manifest, Result, Session, Severity, artifact::Description};
+use crate::{BundleManifest, ContextReport, Finding, Manifest, Result, Session, Severity, Soc, artifact::Description};
 
 struct Checked {
     report: ContextReport,
@@ -19,16 +19,16 @@ impl Session {
             // The artifact's own hash was checked as it was opened.
             let damage = manifest.iter().filter(|_| index > 0).filter_map(|it| it.check(&item.path).err());
             findings.extend(damage.flat_map(|error| error.findings));
-            let mut stated_fp16 = manifest.map(|manifest| manifest.target.uses_fp16());
+            let mut stated = manifest.map(|manifest| manifest.target);
             if matches!(item.content, Content::GenieBundle(_)) {
                 findings.extend(genie::damage(genie::folder_of(item))?);
-                stated_fp16 = BundleManifest::read_in(genie::folder_of(item))?.map(|it| it.target.uses_fp16());
+                stated = BundleManifest::read_in(genie::folder_of(item))?.map(|manifest| manifest.target);
             }
-            let first = all.len();
+            let (first, stated_soc) = (all.len(), stated.as_ref().and_then(|target| Soc::find(&target.soc).ok()));
             for (context, description) in item.contexts.iter().zip(self.describe(&item.contexts)?) {
-                let Some(report) = read(context, description, &mut findings)? else { continue };
+                let Some(report) = read(context, description, stated_soc, &mut findings)? else { continue };
                 findings.extend(version_misfit(&report, runtime));
-                let is_fp16 = stated_fp16.or(context.stated_fp16);
+                let is_fp16 = stated.as_ref().map(|target| target.uses_fp16()).or(context.stated_fp16);
                 let chip_findings =
                     subject.site.soc.map(|soc| chip::misfits(&report, is_fp16, soc)).unwrap_or_default();
                 all.push(Checked { report, chip_findings });
@@ -42,13 +42,21 @@ impl Session {
     }
 }
 
-fn read(context: &Context, description: Description, findings: &mut Vec<Finding>) -> Result<Option<ContextReport>> {
+/// The chip that a manifest states serves where the binary cannot be read.
+fn read(
+    context: &Context,
+    description: Description,
+    stated_soc: Option<&Soc>,
+    findings: &mut Vec<Finding>,
+) -> Result<Option<ContextReport>> {
     match description {
         Description::Read(info) => return ContextReport::new(context, Some(&info)).map(Some),
         Description::Unread(why) => {
             let message = format!("not all of the binary's needs were checked: {}", why.message);
             findings.push(Finding::warning("not-checked", message, why.fix));
-            return ContextReport::new(context, None).map(Some);
+            let mut context = context.clone();
+            context.stated_soc = context.stated_soc.or(stated_soc.map(|soc| soc.model));
+            return ContextReport::new(&context, None).map(Some);
         }
         Description::Damaged(error) => findings.extend(error.findings),
     }

@@ -128,7 +128,10 @@ impl Session {
     pub(crate) fn misfits(&self, subject: &Subject, set: Option<&LibrarySet>) -> Result<Vec<Finding>> {
         let runtime = match set {
             Some(set) => set.get(BACKEND).and_then(|it| Some((it.library.sdk_version?, it.fact()))),
-            None => self.sdk().ok().map(|sdk| (sdk.version, format!("the SDK in use: {}", sdk.build_id))),
+            None => self.sdk_version().ok().map(|version| {
+                let build = self.sdk().map_or_else(|_| version.to_string(), |sdk| sdk.build_id.clone());
+                (version, format!("the SDK in use: {build}"))
+            }),
         };
         let mut findings = subject.item.findings.clone();
         findings.extend(self.context_misfits(subject, runtime.as_ref())?);

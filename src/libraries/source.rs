@@ -8,7 +8,7 @@ use hexlift_explain::Cause;
 
 use super::{BACKEND, LibraryFile, LibrarySet, file_name};
 use crate::{
-    Error, ErrorKind, Event, Os, Result, Session,
+    Error, ErrorKind, Event, Os, Result, Sdk, Session,
     site::{Build, Site},
 };
 
@@ -40,17 +40,18 @@ impl Session {
 
     /// The libraries that go with the SDK in use. Those for Linux boards are installed if they are missing.
     pub(crate) fn default_libraries(&self, site: &Site, build: Build) -> Result<LibrarySet> {
-        let sdk = self.sdk()?;
+        let (version, sdk) = (self.sdk_version()?, self.sdk_to_read()?);
         let folder = match build {
-            Build::Emulator => Some(sdk.path.clone()),
-            Build::Device(os) => match sdk.qairt_root().filter(|root| sdk_folder(root, Some(build)).is_some()) {
-                Some(root) => Some(root.to_owned()),
-                None => self.device_libraries(os)?.map(|libraries| libraries.path),
-            },
+            Build::Emulator => Some(sdk.map_or_else(|| self.sdk(), Ok)?.path.clone()),
+            Build::Device(os) => {
+                match sdk.and_then(Sdk::qairt_root).filter(|root| sdk_folder(root, Some(build)).is_some()) {
+                    Some(root) => Some(root.to_owned()),
+                    None => self.device_libraries(os)?.map(|libraries| libraries.path),
+                }
+            }
         };
         let missing = || {
-            let message =
-                format!("hexlift has no {} libraries of QAIRT {}", site.os.unwrap_or(Os::Android), sdk.version);
+            let message = format!("hexlift has no {} libraries of QAIRT {version}", site.os.unwrap_or(Os::Android));
             Error::new(ErrorKind::Refused, [Cause::error("libraries-missing", message)])
         };
         let mut set = on_host(&folder.ok_or_else(missing)?, site, Some(build))?;

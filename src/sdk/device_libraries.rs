@@ -38,7 +38,7 @@ impl Session {
 
     /// Those of the SDK in use. For Android, the newest that was added stands in; Linux's are installed.
     pub(crate) fn device_libraries(&self, os: Os) -> Result<Option<DeviceLibraries>> {
-        let version = self.sdk()?.version;
+        let version = self.sdk_version()?;
         if let Some(release) = Release::all().iter().find(|release| os == Os::Linux && release.version == version) {
             return self.install_board_libraries(release, None).map(Some);
         }

@@ -3,6 +3,7 @@
 mod device_libraries;
 mod download;
 mod folder;
+mod host;
 mod store;
 mod wheel;
 
@@ -16,8 +17,8 @@ use hexlift_target::Wheel;
 use serde::Serialize;
 
 pub use self::device_libraries::DeviceLibraries;
-pub(crate) use self::folder::library_folders;
 use self::store::{Record, Store};
+pub(crate) use self::{folder::library_folders, host::is_refusal as is_host_refusal};
 use crate::{
     Error, Event, Release, Result, SdkVersion, Session,
     libraries::{BACKEND, SYSTEM},
@@ -90,7 +91,31 @@ impl Sdk {
 
 impl Session {
     /// The SDK that this session's jobs use. It is installed if it is missing.
+    ///
+    /// It fails on a computer that cannot run Qualcomm's libraries, before anything is downloaded.
     pub fn sdk(&self) -> Result<&Sdk> {
+        host::check_system()?;
+        self.sdk_files()
+    }
+
+    /// The session's SDK, to be read and not run. `None` if it is missing and could not run here anyway.
+    pub(crate) fn sdk_to_read(&self) -> Result<Option<&Sdk>> {
+        match self.sdk_files() {
+            Err(error) if is_host_refusal(&error) => Ok(None),
+            sdk => sdk.map(Some),
+        }
+    }
+
+    /// The version of the session's SDK, even on a computer that cannot run it.
+    pub(crate) fn sdk_version(&self) -> Result<SdkVersion> {
+        match (self.sdk_to_read()?, self.sdk_choice().0) {
+            (Some(sdk), _) => Ok(sdk.version),
+            (None, Choice::Version(version)) => Ok(installable(&version)?.version),
+            (None, Choice::Folder(root)) => Ok(folder::open(&root)?.version),
+        }
+    }
+
+    fn sdk_files(&self) -> Result<&Sdk> {
         if let Some(sdk) = self.chosen_sdk.get() {
             return Ok(sdk);
         }
@@ -124,12 +149,7 @@ impl Session {
         if let Some(sdk) = self.store().sdks()?.into_iter().rfind(|sdk| sdk.version.matches(version)) {
             return Ok(sdk);
         }
-        let release = Release::find(version).ok_or_else(|| {
-            let known: Vec<_> = Release::all().iter().map(|release| release.version.to_string()).collect();
-            let fix = format!("Choose one of {}, or give the path of your own QAIRT folder.", known.join(", "));
-            Error::bad_input("sdk-unknown", format!("hexlift cannot install QAIRT `{version}`"), fix)
-        })?;
-        self.install_release(release, None)
+        self.install_release(installable(version)?, None)
     }
 
     /// Installs a release, or the session's SDK if none is named, and the CPU reference. What is there is kept.
@@ -176,7 +196,7 @@ impl Session {
         let chosen = match choice {
             Choice::Version(version) => sdks.iter().rposition(|sdk| sdk.version.matches(&version)),
             Choice::Folder(_) => {
-                let sdk = self.sdk()?;
+                let sdk = self.sdk_files()?;
                 sdks.retain(|other| other.path != sdk.path);
                 sdks.push(sdk.clone());
                 Some(sdks.len() - 1)
@@ -218,6 +238,14 @@ impl Session {
     fn store(&self) -> Store<'_> {
         Store { session: self }
     }
+}
+
+fn installable(version: &str) -> Result<&'static Release> {
+    Release::find(version).ok_or_else(|| {
+        let known: Vec<_> = Release::all().iter().map(|release| release.version.to_string()).collect();
+        let fix = format!("Choose one of {}, or give the path of your own QAIRT folder.", known.join(", "));
+        Error::bad_input("sdk-unknown", format!("hexlift cannot install QAIRT `{version}`"), fix)
+    })
 }
 
 enum Choice {

@@ -9,7 +9,7 @@ use hexlift_artifact::{FileDigest, Hasher};
 use hexlift_target::Wheel;
 
 use super::{
-    download, folder,
+    download, folder, host,
     store::{REFERENCES, Record, device_entry, sdk_entry},
 };
 use crate::{Error, Event, Os, Release, Result, Session};
@@ -25,6 +25,8 @@ pub(super) struct Package {
     /// Whose licence applies, and the member that holds it.
     licence: (&'static str, &'static str),
     is_sdk: bool,
+    /// Libraries for a device are only read and copied here.
+    runs_here: bool,
 }
 
 pub(super) fn qairt(release: &'static Release) -> Package {
@@ -42,6 +44,7 @@ pub(super) fn qairt(release: &'static Release) -> Package {
         ],
         licence: ("Qualcomm's licence", "onnxruntime_qnn/Qualcomm_LICENSE.pdf"),
         is_sdk: true,
+        runs_here: true,
     }
 }
 
@@ -51,6 +54,7 @@ pub(super) fn board(release: &'static Release) -> Package {
         wheel: &release.board_wheel,
         entry: device_entry(Os::Linux, release.version),
         is_sdk: false,
+        runs_here: false,
         ..qairt(release)
     }
 }
@@ -64,6 +68,7 @@ pub(super) fn onnx_runtime() -> Package {
         members: &["onnxruntime/capi/libonnxruntime", "onnxruntime/ThirdPartyNotices.txt"],
         licence: ("Microsoft's MIT licence", "onnxruntime/LICENSE"),
         is_sdk: false,
+        runs_here: true,
     }
 }
 
@@ -73,9 +78,11 @@ pub(super) fn install(session: &Session, package: &Package, file: Option<&Path>)
     if Record::is_usable(&entry)? {
         return Ok(entry);
     }
-    if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
-        let message = "Qualcomm's compiler and emulator exist only for x86-64 Linux";
-        return Err(Error::refused("backend-lib-not-loadable", message, "Run hexlift on such a host."));
+    if package.runs_here {
+        host::check_system()?;
+        // The CPU reference runs on an older glibc, where it is of use beside a user's own SDK.
+        let serves_own_sdk = || !package.is_sdk && session.installed_sdks().is_ok_and(|sdks| !sdks.is_empty());
+        host::check_glibc().or_else(|error| if serves_own_sdk() { Ok(()) } else { Err(error) })?;
     }
     if session.offline && file.is_none() {
         let fix = format!("Run without --offline. {}", download::by_hand(package.wheel));

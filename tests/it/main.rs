@@ -16,6 +16,7 @@ mod explain;
 mod fixtures;
 mod foreign;
 mod formats;
+mod hosts;
 mod hybrid;
 mod inspect;
 mod layers;
