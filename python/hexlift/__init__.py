@@ -1,0 +1,32 @@
+"""Compiles ONNX models and PyTorch modules for the Snapdragon NPU, by calling the `hexlift` program.
+
+    import hexlift
+
+    hexlift.compile("model.onnx", soc="8 Gen 3", output="model.pte", dim={"batch": 1})
+    outputs = hexlift.run("model.pte", {"pixels": pixels})
+
+A keyword argument is the command's flag of that name. Any answer but yes raises a `HexliftError`, except in `explain`.
+"""
+
+from ._commands import check, compile, explain, inspect, run, verify
+from ._data import Data, Sample
+from ._results import BadInputError, CrashError, Finding, HexliftError, HexliftWarning, Outputs, RefusedError, Report
+
+__all__ = [
+    "BadInputError",
+    "CrashError",
+    "Data",
+    "Finding",
+    "HexliftError",
+    "HexliftWarning",
+    "Outputs",
+    "RefusedError",
+    "Report",
+    "Sample",
+    "check",
+    "compile",
+    "explain",
+    "inspect",
+    "run",
+    "verify",
+]

@@ -1,0 +1,102 @@
+"""One function for each command."""
+
+import os
+import pathlib
+from collections.abc import Sequence
+from tempfile import TemporaryDirectory
+
+from ._data import Data, is_several, on_disk, on_disk_by_model, read_outputs
+from ._flags import Flag, Path
+from ._program import ask, demand, error_for, usage_error
+from ._results import Outputs, Report
+from ._torch import ExampleInputs, Module, as_onnx
+
+
+def compile(
+    model: Path | Sequence[Path] | Module,
+    example_inputs: ExampleInputs | None = None,
+    *,
+    soc: str | Sequence[str] = (),
+    output: Path | None = None,
+    input: Data | list[Data] | None = None,
+    calibration: Data | list[Data] | None = None,
+    **flags: Flag,
+) -> Report:
+    """Compiles ONNX files, or a PyTorch module with its example inputs, and verifies the result on the emulator.
+
+    The extension of `output` picks the format: `.bin`, `.pte` or `.onnx`. A module is verified on its examples, unless
+    there is other data.
+    """
+    if isinstance(model, Module) and output is None:
+        raise usage_error("a PyTorch module gives no name to the output", 'Pass output="model.pte".')
+    with TemporaryDirectory(prefix="hexlift-") as folder:
+        scratch = pathlib.Path(folder)
+        # A graph is named after its model's file.
+        models, examples = as_onnx(model, example_inputs, scratch / f"{pathlib.Path(output or '').stem}.onnx")
+        input = examples if input is None and calibration is None else input
+        flags |= {
+            "soc": soc,
+            "output": [] if output is None else output,
+            "input": on_disk_by_model(input, scratch / "input"),
+            "calibration": on_disk_by_model(calibration, scratch / "calibration"),
+        }
+        return demand("compile", [models] if isinstance(models, str | os.PathLike) else models, flags)
+
+
+def run(artifact: Path, input: Data, *, output: Path | None = None, **flags: Flag) -> Outputs:
+    """Runs an artifact on the emulator, or on a `device`. The outputs are saved too if `output` names an `.npz` file.
+
+    Those for a list of samples are stacked along a new first axis.
+    """
+    with TemporaryDirectory(prefix="hexlift-") as folder:
+        scratch = pathlib.Path(folder)
+        output = scratch / "outputs.npz" if output is None else output
+        report = demand("run", [artifact], flags | {"input": on_disk(input, scratch / "input"), "output": output})
+        arrays = read_outputs(output)
+    # The program stacks only two samples or more.
+    if is_several(input) and report["samples"] == 1:
+        arrays = {name: array[None] for name, array in arrays.items()}
+    return Outputs(arrays, report)
+
+
+def verify(
+    artifact: Path,
+    against: Path | Module,
+    example_inputs: ExampleInputs | None = None,
+    *,
+    input: Data | None = None,
+    **flags: Flag,
+) -> Report:
+    """Compares an artifact with its ONNX model on the CPU, or with the export of a PyTorch module."""
+    with TemporaryDirectory(prefix="hexlift-") as folder:
+        scratch = pathlib.Path(folder)
+        model, examples = as_onnx(against, example_inputs, scratch / "module.onnx")
+        input = examples if input is None else input
+        flags |= {"against": model, "input": [] if input is None else on_disk(input, scratch / "input")}
+        return demand("verify", [artifact], flags)
+
+
+def inspect(path: Path, **flags: Flag) -> Report:
+    """Tells what a file is, which SDK and chip it is for, and its inputs and outputs."""
+    return demand("inspect", [path], flags)
+
+
+def check(artifact: Path, **flags: Flag) -> Report:
+    """Raises `RefusedError` if an artifact will not load on the `device` or the `soc`."""
+    return demand("check", [artifact], flags)
+
+
+def explain(log: Path | int | None = None, *, text: str | bytes | None = None, **flags: Flag) -> Report:
+    """Finds the cause of a failure in a log file or in a log's `text`, or looks up a code.
+
+    A failure in the log is what was asked for, so it is returned and not raised. The report is then false.
+    """
+    if (log is None) == (text is None):
+        raise usage_error("`explain` takes either a file or a code, or else text=", "Pass one of them.")
+    names = [] if log is None else [str(log) if isinstance(log, int) else os.fspath(log)]
+    contents = text.encode(errors="replace") if isinstance(text, str) else text or b""
+    # To the program, `-` is standard input.
+    report = ask("explain", ["./-"] if names == ["-"] else names, flags, contents)
+    if report.status not in (0, 1):
+        raise error_for(report)
+    return report

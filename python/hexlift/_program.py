@@ -1,0 +1,82 @@
+"""Calls the `hexlift` program that was installed with this package."""
+
+import json
+import os
+import re
+import subprocess
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib import metadata
+
+from ._flags import Flag, Path, arguments, flag_name, is_unset
+from ._results import BadInputError, CrashError, HexliftError, HexliftWarning, RefusedError, Report
+
+ERRORS: dict[int, type[HexliftError]] = {1: RefusedError, 2: BadInputError}
+
+
+@cache
+def program() -> str:
+    (file,) = (file for file in metadata.files("hexlift") or [] if file.name in ("hexlift", "hexlift.exe"))
+    return os.path.normpath(file.locate())
+
+
+def failure(status: int, code: str, message: str, fix: str) -> Report:
+    finding: dict[str, object] = {
+        "code": code,
+        "severity": "error",
+        "message": message,
+        "fix": fix,
+        "node": None,
+        "evidence": [],
+    }
+    return Report({"findings": [finding]}, status)
+
+
+def usage_error(message: str, fix: str) -> BadInputError:
+    return BadInputError(failure(2, "usage", message, fix))
+
+
+def check_flags_exist(command: str, keywords: Sequence[str]) -> None:
+    """The program never sees a flag that is turned off, and `cache=False` must not pass for `no_cache=True`."""
+    help_text = subprocess.run([program(), command, "--help"], capture_output=True, check=True).stdout.decode()
+    known = re.findall(r"^ {2}(?:-\w,| {3}) (--[\w-]+)", re.sub(r"\x1b\[[\d;]*m", "", help_text), re.MULTILINE)
+    for keyword in keywords:
+        if flag_name(keyword) not in known:
+            fix = f"Write no_{keyword}=True." if f"--no-{flag_name(keyword)[2:]}" in known else "See its --help."
+            raise usage_error(f"`hexlift {command}` has no {flag_name(keyword)}", fix)
+
+
+def ask(command: str, paths: Sequence[Path], flags: Mapping[str, Flag], stdin: bytes = b"") -> Report:
+    """The report, whatever it says. Progress goes to this process's standard error."""
+    if unset := [keyword for keyword, value in flags.items() if is_unset(value)]:
+        check_flags_exist(command, unset)
+    options = [argument for keyword, value in flags.items() for argument in arguments(keyword, value)]
+    # The program downloads with pip, and an environment that is not activated may have the only one.
+    search_path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(program())])
+    ended = subprocess.run(
+        [program(), command, "--json", *options, "--", *paths],
+        input=stdin,
+        stdout=subprocess.PIPE,
+        env={**os.environ, "PATH": search_path, "ORT_DISABLE_TELEMETRY": "1"},
+    )
+    try:
+        return Report(json.loads(ended.stdout), ended.returncode)
+    except json.JSONDecodeError:
+        message = f"hexlift ended with status {ended.returncode}, and gave no report"
+        return failure(3, "internal-error", message, "If the status is -9, it was killed: check that memory is free.")
+
+
+def error_for(report: Report) -> HexliftError:
+    return ERRORS.get(report.status, CrashError)(report)
+
+
+def demand(command: str, paths: Sequence[Path], flags: Mapping[str, Flag]) -> Report:
+    """The report, if it says yes."""
+    report = ask(command, paths, flags)
+    if not report:
+        raise error_for(report)
+    for finding in report.findings:
+        if finding.severity == "warning":
+            warnings.warn(str(finding), HexliftWarning, stacklevel=3)
+    return report
