@@ -17,6 +17,7 @@ use crate::{
     Error, ErrorKind, Finding, LibraryFile, Manifest, Os, Result, SdkVersion, Session, Severity, Target, TargetReport,
     deploy::Bundle,
     libraries::{BACKEND, LibrarySet, SYSTEM, skel_name, stub_name},
+    llm::check_is_finished,
     site::{Build, Site},
 };
 
@@ -47,6 +48,7 @@ pub(crate) struct Subject<'a> {
 impl<'a> Subject<'a> {
     /// Damage can make a file unreadable, so its manifest is asked first.
     pub fn open(path: &Path, site: &'a Site<'a>) -> Result<Self> {
+        check_is_finished(path)?;
         Manifest::read_beside(path)?.iter().try_for_each(|manifest| manifest.check(path))?;
         let item = Item::open(path)?;
         let mut needs = vec![BACKEND, SYSTEM];

@@ -16,7 +16,7 @@ pub use self::{
 };
 use crate::{
     BundleManifest, Error, ErrorKind, Finding, GenieConfig, InputShapes, Library, Manifest, PteLayout, Result, Session,
-    Severity, artifact::Description, check::genie,
+    Severity, artifact::Description, check::genie, llm::check_is_finished,
 };
 
 /// What a file or folder holds.
@@ -72,6 +72,7 @@ impl Session {
 
     /// As [`Self::inspect`], with sizes for the open dimensions of an ONNX model, so that its nodes can be checked.
     pub fn inspect_with_shapes(&self, path: &Path, shapes: &InputShapes) -> Result<Inspection> {
+        check_is_finished(path)?;
         let item = Item::open(path)?;
         let contexts: Vec<_> = item.flattened().flat_map(|item| item.contexts.clone()).collect();
         let mut descriptions = self.describe(&contexts)?.into_iter();

@@ -55,6 +55,7 @@ pub struct Answer {
 impl Session {
     /// Opens a bundle for a conversation.
     pub fn chat<'a>(&'a self, options: &'a ChatOptions) -> Result<Chat<'a>> {
+        super::check_is_finished(&options.bundle)?;
         let folder = fs_err::canonicalize(&options.bundle)?;
         let item = Item::open(&folder)?;
         let (Content::GenieBundle(config), true) = (item.content, folder.is_dir()) else {

@@ -9,6 +9,7 @@ mod outline;
 mod verify;
 mod workspace;
 
+pub(crate) use self::workspace::check_is_finished;
 pub use self::{
     chat::{Answer, Chat, ChatOptions},
     forecast::Forecast,

@@ -53,7 +53,7 @@ impl Workspace {
         let output =
             fs_err::canonicalize(output).or_else(|_| std::path::absolute(output))?.components().collect::<PathBuf>();
         check_replaceable(&output)?;
-        let root = output.with_added_extension("partial");
+        let root = root_for(&output);
         if root.exists() && !root.join(LOCK).exists() && !names_in(&root).is_ok_and(|names| names.is_empty()) {
             return Err(in_the_way(&root, "is not an unfinished build"));
         }
@@ -126,6 +126,20 @@ impl Drop for Workspace {
             let _ = fs_err::remove_dir_all(&self.root);
         }
     }
+}
+
+fn root_for(output: &Path) -> PathBuf {
+    output.components().as_path().with_added_extension("partial")
+}
+
+/// A later step must not blame the path for a build that never got to write it.
+pub(crate) fn check_is_finished(bundle: &Path) -> Result<()> {
+    if bundle.exists() || !root_for(bundle).join(LOCK).exists() {
+        return Ok(());
+    }
+    let message = format!("`{}` does not exist, because its build has not finished", bundle.display());
+    let fix = "Run the same `hexlift llm build` again, unless it is still running. It keeps the parts that are done.";
+    Err(Error::bad_input("file-not-found", message, fix))
 }
 
 fn names_in(folder: &Path) -> io::Result<Vec<String>> {

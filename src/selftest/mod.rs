@@ -117,6 +117,10 @@ impl Session {
         self.check_setup(options, precision).map_err(|mut error| {
             error.findings.truncate(1);
             error.findings[0].message.insert_str(0, "no case was run, because the setup does not work: ");
+            if error.findings[0].code == "fp16-unsupported" && !soc.fp16 {
+                // `compile`'s advice names a flag that `selftest` lacks.
+                error.findings[0].fix = "Leave out --precision, to test it in w8a16.".to_owned();
+            }
             error
         })?;
 
