@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf, sync::LazyLock};
 
 use crate::{
-    bench::{Bench, SM8650, SM8750, tools},
+    bench::{Bench, SM8550, SM8650, SM8750, tools},
     support::{Folder, home},
 };
 
@@ -57,7 +57,6 @@ fn the_real_library_meets_the_devices_older_stub_until_the_right_files_are_deplo
 
 #[test]
 fn check_foresees_what_the_real_library_then_reports() {
-    const SM8550: u32 = 519;
     let bench = board(SM8650);
     let both_say = |code| {
         bench.on_device("check model.bin --json").fails(1, code);

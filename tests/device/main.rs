@@ -5,6 +5,7 @@
 mod shared {
     pub mod fixtures;
     pub mod models;
+    pub mod page;
     pub mod seeded_llm;
     pub mod stock;
     pub mod support;
@@ -14,6 +15,7 @@ mod aarch64;
 mod android;
 mod bench;
 mod faults;
+mod how_to;
 mod running;
 
-use shared::{fixtures, models, seeded_llm, stock, support};
+use shared::{fixtures, models, page, seeded_llm, stock, support};

@@ -1,9 +1,7 @@
 //! `deploy --to`, and where the libraries for devices come from.
 
-use zip::CompressionMethod;
-
 use crate::{
-    fixtures::{android_libraries, pinned_build, write_all, zip},
+    fixtures::{android_libraries, pinned_build, runtime_aar, write_all},
     models::product,
     support::{Folder, session},
 };
@@ -43,11 +41,7 @@ fn android_needs_the_aar_and_then_gets_an_apps_layout() {
     let refusal = hexlift(deploy);
     assert!(!folder.path("out").exists());
 
-    let libraries = android_libraries(pinned_build(), &[73, 75]).into_iter();
-    let files: Vec<_> = libraries.map(|(name, bytes)| (format!("jni/arm64-v8a/{name}"), bytes)).collect();
-    let members =
-        files.iter().map(|(name, bytes)| (name.as_str(), &bytes[..])).chain([("AndroidManifest.xml", &b""[..])]);
-    folder.write("qnn-runtime.aar", zip(CompressionMethod::Deflated, &Vec::from_iter(members)));
+    folder.write("qnn-runtime.aar", runtime_aar(&[73, 75]));
     let transcript = format!("{refusal}{}{}", hexlift("sdk add qnn-runtime.aar"), hexlift(deploy));
     insta::with_settings!({filters => vec![(r"\d+ kB +", "[size]  ")]}, { insta::assert_snapshot!(transcript) });
     assert_eq!(folder.list(&format!("out/{}/jniLibs/arm64-v8a", pinned_build())).len(), 4);

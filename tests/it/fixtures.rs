@@ -52,6 +52,15 @@ pub fn android_libraries(build: &str, architectures: &[u32]) -> Vec<(String, Vec
     base.into_iter().chain(architectures.iter().flat_map(pair)).map(make).collect()
 }
 
+/// Android's `qnn-runtime` package of the pinned build.
+pub fn runtime_aar(architectures: &[u32]) -> Vec<u8> {
+    let libraries = android_libraries(pinned_build(), architectures).into_iter();
+    let files: Vec<_> = libraries.map(|(name, bytes)| (format!("jni/arm64-v8a/{name}"), bytes)).collect();
+    let members =
+        files.iter().map(|(name, bytes)| (name.as_str(), &bytes[..])).chain([("AndroidManifest.xml", &b""[..])]);
+    zip(CompressionMethod::Deflated, &Vec::from_iter(members))
+}
+
 pub fn write_all(folder: &Folder, inner: &str, files: &[(String, Vec<u8>)]) {
     files.iter().for_each(|(name, contents)| folder.write(&format!("{inner}/{name}"), contents));
 }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use crate::{
-    fixtures::{android_libraries, pinned_build, zip},
+    fixtures::{pinned_build, runtime_aar},
     models::{product, ramp},
     seeded_llm::{BUILD, with_model},
     support::{Folder, Outcome, session},
@@ -63,10 +63,7 @@ fn the_rest_works_and_says_what_it_could_not_read() {
         hexlift(&format!("check {artifact} --soc SM8650 --sdk 2.48")).fails(1, "context-newer-than-runtime");
     }
 
-    let libraries = android_libraries(pinned_build(), &[75]);
-    let libraries = Vec::from_iter(libraries.iter().map(|(name, bytes)| (format!("jni/arm64-v8a/{name}"), bytes)));
-    let members = Vec::from_iter(libraries.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice())));
-    folder.write("qnn.aar", zip(zip::CompressionMethod::Deflated, &members));
+    folder.write("qnn.aar", runtime_aar(&[75]));
     hexlift("sdk add qnn.aar").ok();
     hexlift("deploy model.pte --soc SM8650 --os android --to app").ok();
     assert!(folder.list(&format!("app/{}/lib", pinned_build())).contains(&"libQnnHtpV75Skel.so".into()));

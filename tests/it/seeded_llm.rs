@@ -1,8 +1,12 @@
 //! Tiny language models.
 
+use std::process::Child;
+
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::{
     stock::python,
-    support::{Folder, Outcome},
+    support::{Folder, Outcome, wait_for},
 };
 
 /// With so little text a build takes a second.
@@ -22,4 +26,15 @@ pub fn with_model(family: &str) -> Folder {
 /// Builds `model/` into `bundle/`.
 pub fn build(folder: &Folder, flags: &str) -> Outcome {
     folder.hexlift(&format!("{BUILD} bundle {flags}"))
+}
+
+/// Waits until a build's first part is done, and then stops the second one's worker.
+pub fn stop_second_part(folder: &Folder, build: &Child, bundle: &str) -> Pid {
+    wait_for(|| folder.path(&format!("{bundle}.partial/state")).exists().then_some(()));
+    let worker = wait_for(|| {
+        let children = fs_err::read_to_string(format!("/proc/{0}/task/{0}/children", build.id())).ok()?;
+        Pid::from_raw(children.trim().parse().ok()?)
+    });
+    kill_process(worker, Signal::STOP).unwrap();
+    worker
 }

@@ -6,19 +6,14 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{assert_above, contents, edit};
 use crate::{
-    seeded_llm::{BUILD, build, with_model},
-    support::{Folder, wait_for},
+    seeded_llm::{BUILD, build, stop_second_part, with_model},
+    support::Folder,
 };
 
 /// Starts a build into `bundle/`, and stops it once the first part is done and the second one's worker has begun.
 fn halfway(folder: &Folder) -> (Child, Pid) {
     let child = folder.command(&format!("{BUILD} bundle")).spawn().unwrap();
-    wait_for(|| folder.path("bundle.partial/state").exists().then_some(()));
-    let worker = wait_for(|| {
-        let children = fs_err::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).ok()?;
-        Pid::from_raw(children.trim().parse().ok()?)
-    });
-    kill_process(worker, Signal::STOP).unwrap();
+    let worker = stop_second_part(folder, &child, "bundle");
     (child, worker)
 }
 
