@@ -88,6 +88,19 @@ impl Checkpoint {
         Err(Error::bad_input("weights-unreadable", format!("`{name}` holds NaN or infinity"), DOWNLOAD_AGAIN))
     }
 
+    /// Whether two tables of one shape hold the same numbers. Only a few rows are in memory at a time.
+    pub fn are_equal(&self, name: &str, other: &str) -> Result<bool> {
+        const ROWS: usize = 256;
+        let height = self.shape(name)[0];
+        for first in (0..height).step_by(ROWS) {
+            let count = ROWS.min(height - first);
+            if self.rows(name, first, count)? != self.rows(other, first, count)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     pub fn floats(&self, name: &str) -> Result<Vec<f32>> {
         self.rows(name, 0, self.shape(name)[0])
     }

@@ -1,6 +1,8 @@
 //! What cannot be built is refused before any work, and leaves nothing behind.
 
-use serde_json::json;
+use std::ops::Range;
+
+use serde_json::{Value, json};
 
 use super::edit;
 use crate::{
@@ -42,6 +44,32 @@ fn a_setting_is_refused_by_name() {
         assert_refused(&folder, &build(&folder, ""), status, code, words);
         folder.write("model/config.json", before);
     }
+}
+
+/// The shard of `llama2` that holds a tensor, and where in it.
+fn locate(folder: &Folder, tensor: &str) -> (String, Range<usize>) {
+    let index: Value = serde_json::from_slice(&folder.read("model/model.safetensors.index.json")).unwrap();
+    let file = format!("model/{}", index["weight_map"][tensor].as_str().unwrap());
+    let shard = folder.read(&file);
+    let data = 8 + usize::from_le_bytes(*shard.first_chunk().unwrap());
+    let header: Value = serde_json::from_slice(&shard[8..data]).unwrap();
+    let [start, end] = [0, 1].map(|at| data + header[tensor]["data_offsets"][at].as_u64().unwrap() as usize);
+    (file, start..end)
+}
+
+#[test]
+fn a_tied_head_must_equal_the_embedding_to_its_last_row() {
+    let folder = with_model("llama2");
+    edit(&folder, "model/config.json", |config| config["tie_word_embeddings"] = true.into());
+    let [table, head] = ["model.embed_tokens.weight", "lm_head.weight"].map(|name| locate(&folder, name));
+    let mut shard = folder.read(&head.0);
+    shard[head.1.clone()].copy_from_slice(&folder.read(&table.0)[table.1]);
+    let equal = shard.clone();
+    shard[head.1.end - 2] ^= 1;
+    folder.write(&head.0, shard);
+    assert_refused(&folder, &build(&folder, ""), 2, "model-invalid", "ties the embeddings");
+    folder.write(&head.0, equal);
+    build(&folder, "--no-verify").ok();
 }
 
 #[test]

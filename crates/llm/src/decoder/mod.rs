@@ -63,7 +63,7 @@ impl Decoder {
         let ends = ends.map(|name| (name, vec![config.vocabulary, config.hidden]));
         let layers = (0..config.layers).flat_map(|it| [attention::tensors(&config, it), mlp::tensors(&config, it)]);
         checkpoint.check(ends.chain([(head::GAINS.to_owned(), vec![config.hidden])]).chain(layers.flatten()))?;
-        if config.ties_embeddings && has_head && checkpoint.rows(&table, 0, 1)? != checkpoint.rows(&head, 0, 1)? {
+        if config.ties_embeddings && has_head && !checkpoint.are_equal(&table, &head)? {
             return Err(mismatch(format!("it ties the embeddings, and `{head}` differs from them")));
         }
         Ok(Self { rotation: Rotation::new(config.hidden), config, checkpoint })
