@@ -68,7 +68,7 @@ impl<'a> Interface<'a> {
 
     /// Refuses what only a device can load.
     pub fn unless_shared(self) -> Result<Self> {
-        if self.calls.iter().all(|call| call.graph.shared_weights_bytes.is_none_or(|bytes| bytes == 0)) {
+        if !shares_weights(self.calls.iter().map(|call| call.graph.shared_weights_bytes)) {
             return Ok(self);
         }
         let message =
@@ -208,4 +208,9 @@ pub(super) fn needs_runtime(message: String) -> Error {
 
 fn inconsistent(message: String) -> Error {
     Error::bad_input("artifact-inconsistent", message, "Build the artifact again.")
+}
+
+/// Whether graphs that state these sizes of shared weights need a device. The emulator cannot load any that has some.
+pub(crate) fn shares_weights(shared_bytes: impl IntoIterator<Item = Option<u64>>) -> bool {
+    shared_bytes.into_iter().flatten().any(|bytes| bytes > 0)
 }

@@ -13,7 +13,7 @@ use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
 
 pub(crate) use self::{
     describe::Description,
-    interface::{Call, Interface},
+    interface::{Call, Interface, shares_weights},
     types::{encoding_of, stored_type, to_fixed_point_type, to_qnn_type},
 };
 use crate::{Error, ErrorKind, Manifest, Precision, Result, Session, Severity, Soc};

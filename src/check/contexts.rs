@@ -19,10 +19,11 @@ impl Session {
             // The artifact's own hash was checked as it was opened.
             let damage = manifest.iter().filter(|_| index > 0).filter_map(|it| it.check(&item.path).err());
             findings.extend(damage.flat_map(|error| error.findings));
-            let mut stated = manifest.map(|manifest| manifest.target);
+            let (mut stated, mut bundle) = (manifest.map(|manifest| manifest.target), None);
             if matches!(item.content, Content::GenieBundle(_)) {
-                findings.extend(genie::damage(genie::folder_of(item))?);
-                stated = BundleManifest::read_in(genie::folder_of(item))?.map(|manifest| manifest.target);
+                bundle = BundleManifest::read_in(genie::folder_of(item))?;
+                findings.extend(bundle.iter().flat_map(|manifest| genie::damage(genie::folder_of(item), manifest)));
+                stated = bundle.as_ref().map(|manifest| manifest.target.clone());
             }
             let (first, stated_soc) = (all.len(), stated.as_ref().and_then(|target| Soc::find(&target.soc).ok()));
             for (context, description) in item.contexts.iter().zip(self.describe(&item.contexts)?) {
@@ -33,7 +34,8 @@ impl Session {
                     subject.site.soc.map(|soc| chip::misfits(&report, is_fp16, soc)).unwrap_or_default();
                 all.push(Checked { report, chip_findings });
             }
-            findings.extend(genie::misfits(item, &Vec::from_iter(all[first..].iter().map(|it| it.report.clone()))));
+            let reports = Vec::from_iter(all[first..].iter().map(|it| it.report.clone()));
+            findings.extend(genie::misfits(item, &reports, Ok(bundle.as_ref())));
         }
         // An app or a DLC may hold the same graphs for several chips, and loads those that fit.
         let used = all.iter().filter(|context| !all.iter().any(|other| other.is_better_variant_of(context)));

@@ -136,10 +136,11 @@ impl Inspection {
                 report.dlc = Some(DlcReport { has_graph, converter_version })
             }
             Content::GenieBundle(config) => {
-                report.findings.extend(genie::misfits(item, &report.contexts));
+                let manifest = BundleManifest::read_in(genie::folder_of(item));
+                let read = manifest.as_ref().map(Option::as_ref).map_err(Error::clone);
+                report.findings.extend(genie::misfits(item, &report.contexts, read));
                 // A manifest that cannot be read is among the findings.
-                (report.genie, report.bundle_manifest) =
-                    (Some(*config), BundleManifest::read_in(genie::folder_of(item)).unwrap_or(None));
+                (report.genie, report.bundle_manifest) = (Some(*config), manifest.unwrap_or(None));
             }
             Content::Onnx(model) => report.model = Some(ModelReport::new(&model)),
             Content::Library(library) => report.library = Some(library),

@@ -7,8 +7,8 @@ use hexlift_llm::Language;
 use serde::Serialize;
 
 use crate::{
-    Error, ErrorKind, Event, Finding, GenieConfig, OnDevice, Result, Session, Turn, check::genie::damage,
-    remote::Remote, worker::protocol::Query,
+    BundleManifest, Error, ErrorKind, Event, Finding, GenieConfig, OnDevice, Result, Session, Turn,
+    artifact::shares_weights, check::genie::damage, remote::Remote, worker::protocol::Query,
 };
 
 /// Which bundle to talk to, and where.
@@ -78,12 +78,10 @@ impl Session {
     /// Genie crashes on what this refuses, or gives wrong tokens.
     fn check_emulable(&self, folder: &Path) -> Result<Vec<Finding>> {
         let inspection = self.inspect(folder)?;
-        let mut findings = [inspection.findings, damage(folder)?].concat();
-        let is_shared = |context: &crate::ContextReport| {
-            context.graphs.len() > 1
-                && context.graphs.iter().any(|it| it.shared_weights_bytes.is_some_and(|bytes| bytes > 0))
-        };
-        if inspection.contexts.iter().any(is_shared) {
+        let mut findings = inspection.findings;
+        findings.extend(BundleManifest::read_in(folder)?.iter().flat_map(|manifest| damage(folder, manifest)));
+        let graphs = inspection.contexts.iter().filter(|it| it.graphs.len() > 1).flat_map(|it| &it.graphs);
+        if shares_weights(graphs.map(|graph| graph.shared_weights_bytes)) {
             let message = "the bundle's graphs share weights, which the emulator cannot load";
             findings.push(Finding::error(
                 "artifact-not-runnable",

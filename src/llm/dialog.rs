@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use hexlift_artifact::name_in_bundle;
 use serde_json::{Value, json};
 
 use crate::{
@@ -52,10 +53,9 @@ impl Session {
     }
 }
 
-/// Configurations are often written with the paths that the files will have on a device.
 fn drop_device_folders(json: &mut Value) {
     match json {
-        Value::String(path) if path.starts_with('/') => drop(path.drain(..=path.rfind('/').unwrap_or(0))),
+        Value::String(path) => *path = name_in_bundle(path).to_owned(),
         Value::Array(items) => items.iter_mut().for_each(drop_device_folders),
         Value::Object(fields) => fields.values_mut().for_each(drop_device_folders),
         _ => {}

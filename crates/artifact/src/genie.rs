@@ -1,7 +1,5 @@
 //! Genie bundles: a JSON configuration, and the context binaries that it names.
 
-use std::path::Path;
-
 use hexlift_target::{Error, Finding, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -44,9 +42,13 @@ pub struct GenieConfig {
 impl GenieConfig {
     /// Where the tokenizer lies in the bundle, even if it is named by its path on a device.
     pub fn tokenizer_name(&self) -> &str {
-        let path = self.tokenizer.as_deref().unwrap_or("tokenizer.json");
-        if path.starts_with('/') { path.rsplit('/').next().unwrap_or(path) } else { path }
+        name_in_bundle(self.tokenizer.as_deref().unwrap_or("tokenizer.json"))
     }
+}
+
+/// Configurations are often written with the absolute paths that the files will have on a device. This drops such folders.
+pub fn name_in_bundle(path: &str) -> &str {
+    if path.starts_with('/') { path.rsplit('/').next().unwrap_or(path) } else { path }
 }
 
 /// `None` for any other JSON.
@@ -95,11 +97,10 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
     Ok(Some(item))
 }
 
-/// Configurations are often written with the paths that the files will have on the device.
 fn open_part(config: Entry, location: &str, findings: &mut Vec<Finding>) -> Result<Blob> {
     config.open_beside(location).or_else(|error| {
-        let name = Path::new(location).file_name().filter(|_| location.starts_with('/'));
-        let part = name.and_then(|name| config.open_beside(name.to_str()?).ok()).ok_or(error)?;
+        let name = Some(name_in_bundle(location)).filter(|&name| name != location);
+        let part = name.and_then(|name| config.open_beside(name).ok()).ok_or(error)?;
         let message = format!("`{}` was read in place of `{location}`", part.path().display());
         let fix = "Put the bundle at that path on the device, or name its files without a folder.";
         findings.push(Finding::note("path-outside-folder", message, fix));

@@ -28,7 +28,7 @@ pub use blob::{Blob, Extent};
 pub use bundle_manifest::{BundleManifest, ModelRecord};
 pub use context::Context;
 pub use digest::{FileDigest, Hasher};
-pub use genie::GenieConfig;
+pub use genie::{GenieConfig, name_in_bundle};
 pub use item::{Content, Item};
 pub use library::{Library, Platform, Role};
 pub use manifest::{GraphRecord, Manifest, Port, SdkRecord, SourceRecord, TargetRecord};

@@ -15,8 +15,12 @@ pub(crate) fn folder_of(item: &Item) -> &Path {
     if item.blob.is_some() { item.path.parent().unwrap_or(&item.path) } else { &item.path }
 }
 
-/// Of an item that is a bundle, given the reports on its binaries. It reads no weights.
-pub(crate) fn misfits(item: &Item, contexts: &[ContextReport]) -> Vec<Finding> {
+/// Of an item that is a bundle, given the reports on its binaries and what came of reading its manifest. It reads no weights.
+pub(crate) fn misfits(
+    item: &Item,
+    contexts: &[ContextReport],
+    manifest: Result<Option<&BundleManifest>>,
+) -> Vec<Finding> {
     let Content::GenieBundle(config) = &item.content else { return Vec::new() };
     let graphs = Graphs(contexts.iter().flat_map(|context| &context.graphs).collect());
     let is_read = contexts.len() == item.contexts.len() && contexts.iter().all(|context| !context.graphs.is_empty());
@@ -27,18 +31,17 @@ pub(crate) fn misfits(item: &Item, contexts: &[ContextReport]) -> Vec<Finding> {
         let message = format!("`{}` names several models, so their settings were not checked", config.config);
         return vec![Finding::warning("not-checked", message, "Check each with a configuration of its own.")];
     }
-    [graphs.misfits(), settings::misfits(folder_of(item), config, &graphs)].concat()
+    [graphs.misfits(), settings::misfits(folder_of(item), config, &graphs, manifest)].concat()
 }
 
-/// An error for each binary that is not the one in the manifest, if there is a manifest.
-pub(crate) fn damage(folder: &Path) -> Result<Vec<Finding>> {
-    let parts = BundleManifest::read_in(folder)?.map(|manifest| manifest.parts).unwrap_or_default();
-    let finding = |part: SourceRecord| {
+/// An error for each binary that is not the one in the manifest.
+pub(crate) fn damage(folder: &Path, manifest: &BundleManifest) -> Vec<Finding> {
+    let finding = |part: &SourceRecord| {
         let path = folder.join(part.file.replace('/', "_"));
         FileDigest::of_file(&path).is_ok_and(|found| found != part.digest).then(|| {
             let message = format!("`{}` is not the file that the bundle's manifest describes", path.display());
             Finding::error("artifact-damaged", message, "Copy or build the bundle again.")
         })
     };
-    Ok(parts.into_iter().filter_map(finding).collect())
+    manifest.parts.iter().filter_map(finding).collect()
 }

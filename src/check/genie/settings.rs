@@ -6,14 +6,19 @@ use hexlift_llm::{COS, LOGITS, Language, MASK, Rope};
 use serde_json::Value;
 
 use super::graphs::Graphs;
-use crate::{BundleManifest, Finding, GenieConfig, Severity};
+use crate::{BundleManifest, Finding, GenieConfig, Result, Severity};
 
 fn wrong(config: &GenieConfig, key: &str, given: impl Display, right: impl Display, source: &str) -> Finding {
     let message = format!("`{}` sets `{key}` to {given}, but by {source} it is {right}", config.config);
     Finding::error("genie-config-invalid", message, format!("Set `{key}` to {right}."))
 }
 
-pub(super) fn misfits(folder: &Path, config: &GenieConfig, graphs: &Graphs) -> Vec<Finding> {
+pub(super) fn misfits(
+    folder: &Path,
+    config: &GenieConfig,
+    graphs: &Graphs,
+    manifest: Result<Option<&BundleManifest>>,
+) -> Vec<Finding> {
     let longest = graphs.width_of(MASK);
     // No harm has been seen from the last two.
     let sizes = [
@@ -33,13 +38,13 @@ pub(super) fn misfits(folder: &Path, config: &GenieConfig, graphs: &Graphs) -> V
     }));
     // A bundle inside an archive has no folder to look in.
     if folder.is_dir() || folder.as_os_str().is_empty() {
-        let manifest = BundleManifest::read_in(folder).map_err(|error| findings.extend(error.findings)).ok().flatten();
+        let manifest = manifest.map_err(|error| findings.extend(error.findings)).ok().flatten();
         findings.extend(manifest.iter().filter(|it| it.verified == Some(false)).map(|_| {
             let fix = "Build it again with --precision w8a16, or with other calibration text.";
             Finding::warning("verification-failed", "the bundle failed verification when it was built", fix)
         }));
-        findings.extend(positions(folder, config, manifest.as_ref()));
-        findings.extend(tokenizer(folder, config, graphs, manifest.as_ref()));
+        findings.extend(positions(folder, config, manifest));
+        findings.extend(tokenizer(folder, config, graphs, manifest));
     }
     findings
 }
