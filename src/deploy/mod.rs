@@ -3,11 +3,7 @@
 mod android;
 mod bundle;
 
-use std::{
-    fs::Permissions,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use hexlift_artifact::{FileDigest, PendingFile};
 use hexlift_device::quote;
@@ -152,8 +148,9 @@ fn write_locally(bundle: &Bundle, folder: &Path) -> Result<Vec<String>> {
         }
         fs_err::create_dir_all(path.parent().expect("it is inside the folder"))?;
         let pending = PendingFile::with_contents(&path, &file.bytes)?;
+        #[cfg(unix)]
         if file.executable {
-            fs_err::set_permissions(pending.temporary_path(), Permissions::from_mode(0o755))?;
+            fs_err::set_permissions(pending.temporary_path(), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         }
         pending.commit()?;
         written.push(file.path.clone());

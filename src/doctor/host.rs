@@ -52,7 +52,7 @@ fn resources(session: &Session, diagnosis: &mut Diagnosis) {
     diagnosis.add("Memory", gigabytes(free), (free < LITTLE).then_some(warning));
     for (name, folder) in [("Disk for SDKs", session.home.clone()), ("Disk for scratch", env::temp_dir())] {
         let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
-        let free = rustix::fs::statvfs(existing).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
+        let free = fs4::available_space(existing).unwrap_or(0);
         let finding = match tempfile::tempfile_in(existing) {
             Err(error) => {
                 Some(Cause::warning("file-access", format!("cannot write in `{}`: {error}", folder.display())))

@@ -129,8 +129,7 @@ impl Forecast {
             return Err(Error::refused("host-oom", message, fix));
         }
         let written = WalkDir::new(folder).into_iter().flatten().filter_map(|it| Some(it.metadata().ok()?.len())).sum();
-        let disk = rustix::fs::statvfs(folder).map_err(std::io::Error::from)?;
-        let (needed, free) = (self.disk_bytes.saturating_sub(written), disk.f_bavail.saturating_mul(disk.f_frsize));
+        let (needed, free) = (self.disk_bytes.saturating_sub(written), fs4::available_space(folder)?);
         if needed > free {
             let message = format!("`{}` needs {} more, and {} are free", folder.display(), size(needed), size(free));
             return Err(Error::refused("disk-full", message, "Free some space, or choose another disk with -o."));

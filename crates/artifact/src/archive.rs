@@ -76,7 +76,7 @@ impl Archive {
         let member = zip.by_name(name).map_err(|error| self.damaged(name, error))?;
         let size = member.size();
         self.blob.spend(size)?;
-        let mut file = BufWriter::with_capacity(1 << 20, tempfile::tempfile()?);
+        let mut file = BufWriter::with_capacity(1 << 20, crate::scratch::create()?);
         // One byte more reaches the end, where the checksum is tested, or else shows that the size was false.
         match io::copy(&mut member.take(size + 1), &mut file) {
             Ok(copied) if copied == size => Ok(self.blob.unpacked(file.into_inner().map_err(io::Error::from)?)?),

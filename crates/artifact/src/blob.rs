@@ -2,11 +2,8 @@
 
 use std::{
     ffi::OsString,
-    fmt,
-    fs::File,
-    io,
+    fmt, io,
     ops::{Deref, Range},
-    os::fd::AsRawFd,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -18,6 +15,8 @@ use bytes::Bytes;
 use hexlift_target::{Error, Result};
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
+
+use crate::scratch::{self, ScratchFile};
 
 /// The archives within one file may together yield this many times its size, and [`MIN_ALLOWANCE`] more.
 const MAX_EXPANSION: u64 = 50;
@@ -33,8 +32,8 @@ pub struct Blob {
     bytes: Bytes,
     path: PathBuf,
     extent: Extent,
-    /// Keeps an unpacked member, which has no name on disk, from vanishing.
-    _unpacked: Option<Arc<File>>,
+    /// Keeps an unpacked member from vanishing.
+    _unpacked: Option<Arc<ScratchFile>>,
     /// What may still be unpacked from the file on disk that all this came from.
     allowance: Arc<AtomicU64>,
     nesting: u8,
@@ -112,10 +111,9 @@ impl Blob {
         Self { path, nesting: self.nesting + 1, ..self }
     }
 
-    /// What was unpacked from this archive into a file that has no name.
-    pub(crate) fn unpacked(&self, file: File) -> io::Result<Self> {
-        let Self { bytes, extent, .. } =
-            Self::open(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).as_ref())?;
+    /// What was unpacked from this archive into a temporary file.
+    pub(crate) fn unpacked(&self, file: ScratchFile) -> io::Result<Self> {
+        let Self { bytes, extent, .. } = Self::open(&scratch::path_of(&file))?;
         Ok(Self { bytes, extent, _unpacked: Some(Arc::new(file)), ..self.clone() })
     }
 

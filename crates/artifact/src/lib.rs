@@ -21,6 +21,7 @@ mod manifest;
 mod method;
 mod pending;
 pub mod pte;
+mod scratch;
 mod signature;
 mod tree;
 

@@ -1,9 +1,7 @@
 //! Writing a file whole or not at all.
 
 use std::{
-    fs::Permissions,
     io::{self, Seek, SeekFrom, Write},
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -25,11 +23,11 @@ impl PendingFile {
             }
             let absolute = std::path::absolute(destination)?;
             let folder = absolute.parent().unwrap_or(&absolute);
+            let mut builder = tempfile::Builder::new();
             // The user's umask narrows the mode, as for any new file.
-            let file = tempfile::Builder::new()
-                .prefix(".hexlift-")
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(folder);
+            #[cfg(unix)]
+            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+            let file = builder.prefix(".hexlift-").tempfile_in(folder);
             file.map_err(|error| error.kind().into())
         };
         let file = create().map_err(|error| naming(destination, &error))?;
