@@ -63,6 +63,7 @@ impl Session {
             device::examine(&session, target, is_sdk_usable, &secrets, &mut diagnosis);
         }
         diagnosis.findings.sort_by_key(|finding| finding.severity);
+        diagnosis.findings.dedup();
         diagnosis.passed = !diagnosis.findings.iter().any(Finding::is_error);
         secrets.hide_in(&mut diagnosis);
         diagnosis

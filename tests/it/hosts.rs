@@ -36,6 +36,8 @@ fn what_needs_the_libraries_says_why_not_before_any_download() {
         assert!(finding.contains("this computer's 2.31") && finding.contains("Debian 12"), "{outcome}");
         assert!(!folder.path("home").exists() && !folder.path("bundle.partial").exists(), "{arguments}");
     }
+    let doctor = with_glibc(&folder, "2.31", "doctor --json").codes();
+    assert_eq!(doctor.iter().filter(|code| code.starts_with("error")).count(), 1);
     with_glibc(&folder, "2.100", "sdk install --json").fails(2, "sdk-download-failed");
     let with_own_sdk = format!("sdk install --json --sdk {}", session().sdk().unwrap().path.display());
     with_glibc(&folder, "2.31", &with_own_sdk).fails(2, "sdk-download-failed");
