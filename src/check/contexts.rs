@@ -4,7 +4,7 @@ use hexlift_artifact::{Content, Context};
 use hexlift_explain::Cause;
 
 use super::{Runtime, Subject, chip, genie};
-use crate::{BundleManifest, ContextReport, Finding, Manifest, Result, Session, Severity, artifact::Description};
+use crate::{BundleManifest, ContextReport, Finding, Manifest, Result, Session, Severity, Soc, artifact::Description};
 
 struct Checked {
     report: ContextReport,
@@ -19,21 +19,23 @@ impl Session {
             // The artifact's own hash was checked as it was opened.
             let damage = manifest.iter().filter(|_| index > 0).filter_map(|it| it.check(&item.path).err());
             findings.extend(damage.flat_map(|error| error.findings));
-            let mut stated_fp16 = manifest.map(|manifest| manifest.target.uses_fp16());
+            let (mut stated, mut bundle) = (manifest.map(|manifest| manifest.target), None);
             if matches!(item.content, Content::GenieBundle(_)) {
-                findings.extend(genie::damage(genie::folder_of(item))?);
-                stated_fp16 = BundleManifest::read_in(genie::folder_of(item))?.map(|it| it.target.uses_fp16());
+                bundle = BundleManifest::read_in(genie::folder_of(item))?;
+                findings.extend(bundle.iter().flat_map(|manifest| genie::damage(genie::folder_of(item), manifest)));
+                stated = bundle.as_ref().map(|manifest| manifest.target.clone());
             }
-            let first = all.len();
+            let (first, stated_soc) = (all.len(), stated.as_ref().and_then(|target| Soc::find(&target.soc).ok()));
             for (context, description) in item.contexts.iter().zip(self.describe(&item.contexts)?) {
-                let Some(report) = read(context, description, &mut findings)? else { continue };
+                let Some(report) = read(context, description, stated_soc, &mut findings)? else { continue };
                 findings.extend(version_misfit(&report, runtime));
-                let is_fp16 = stated_fp16.or(context.stated_fp16);
+                let is_fp16 = stated.as_ref().map(|target| target.uses_fp16()).or(context.stated_fp16);
                 let chip_findings =
                     subject.site.soc.map(|soc| chip::misfits(&report, is_fp16, soc)).unwrap_or_default();
                 all.push(Checked { report, chip_findings });
             }
-            findings.extend(genie::misfits(item, &Vec::from_iter(all[first..].iter().map(|it| it.report.clone()))));
+            let reports = Vec::from_iter(all[first..].iter().map(|it| it.report.clone()));
+            findings.extend(genie::misfits(item, &reports, Ok(bundle.as_ref())));
         }
         // An app or a DLC may hold the same graphs for several chips, and loads those that fit.
         let used = all.iter().filter(|context| !all.iter().any(|other| other.is_better_variant_of(context)));
@@ -42,13 +44,21 @@ impl Session {
     }
 }
 
-fn read(context: &Context, description: Description, findings: &mut Vec<Finding>) -> Result<Option<ContextReport>> {
+/// The chip that a manifest states serves where the binary cannot be read.
+fn read(
+    context: &Context,
+    description: Description,
+    stated_soc: Option<&Soc>,
+    findings: &mut Vec<Finding>,
+) -> Result<Option<ContextReport>> {
     match description {
         Description::Read(info) => return ContextReport::new(context, Some(&info)).map(Some),
         Description::Unread(why) => {
             let message = format!("not all of the binary's needs were checked: {}", why.message);
             findings.push(Finding::warning("not-checked", message, why.fix));
-            return ContextReport::new(context, None).map(Some);
+            let mut context = context.clone();
+            context.stated_soc = context.stated_soc.or(stated_soc.map(|soc| soc.model));
+            return ContextReport::new(&context, None).map(Some);
         }
         Description::Damaged(error) => findings.extend(error.findings),
     }

@@ -17,6 +17,7 @@ use crate::{
     Error, ErrorKind, Finding, LibraryFile, Manifest, Os, Result, SdkVersion, Session, Severity, Target, TargetReport,
     deploy::Bundle,
     libraries::{BACKEND, LibrarySet, SYSTEM, skel_name, stub_name},
+    llm::check_is_finished,
     site::{Build, Site},
 };
 
@@ -47,6 +48,7 @@ pub(crate) struct Subject<'a> {
 impl<'a> Subject<'a> {
     /// Damage can make a file unreadable, so its manifest is asked first.
     pub fn open(path: &Path, site: &'a Site<'a>) -> Result<Self> {
+        check_is_finished(path)?;
         Manifest::read_beside(path)?.iter().try_for_each(|manifest| manifest.check(path))?;
         let item = Item::open(path)?;
         let mut needs = vec![BACKEND, SYSTEM];
@@ -128,7 +130,10 @@ impl Session {
     pub(crate) fn misfits(&self, subject: &Subject, set: Option<&LibrarySet>) -> Result<Vec<Finding>> {
         let runtime = match set {
             Some(set) => set.get(BACKEND).and_then(|it| Some((it.library.sdk_version?, it.fact()))),
-            None => self.sdk().ok().map(|sdk| (sdk.version, format!("the SDK in use: {}", sdk.build_id))),
+            None => self.sdk_version().ok().map(|version| {
+                let build = self.sdk().map_or_else(|_| version.to_string(), |sdk| sdk.build_id.clone());
+                (version, format!("the SDK in use: {build}"))
+            }),
         };
         let mut findings = subject.item.findings.clone();
         findings.extend(self.context_misfits(subject, runtime.as_ref())?);

@@ -16,7 +16,7 @@ pub use self::{
 };
 use crate::{
     BundleManifest, Error, ErrorKind, Finding, GenieConfig, InputShapes, Library, Manifest, PteLayout, Result, Session,
-    Severity, artifact::Description, check::genie,
+    Severity, artifact::Description, check::genie, llm::check_is_finished,
 };
 
 /// What a file or folder holds.
@@ -72,6 +72,7 @@ impl Session {
 
     /// As [`Self::inspect`], with sizes for the open dimensions of an ONNX model, so that its nodes can be checked.
     pub fn inspect_with_shapes(&self, path: &Path, shapes: &InputShapes) -> Result<Inspection> {
+        check_is_finished(path)?;
         let item = Item::open(path)?;
         let contexts: Vec<_> = item.flattened().flat_map(|item| item.contexts.clone()).collect();
         let mut descriptions = self.describe(&contexts)?.into_iter();
@@ -135,10 +136,11 @@ impl Inspection {
                 report.dlc = Some(DlcReport { has_graph, converter_version })
             }
             Content::GenieBundle(config) => {
-                report.findings.extend(genie::misfits(item, &report.contexts));
+                let manifest = BundleManifest::read_in(genie::folder_of(item));
+                let read = manifest.as_ref().map(Option::as_ref).map_err(Error::clone);
+                report.findings.extend(genie::misfits(item, &report.contexts, read));
                 // A manifest that cannot be read is among the findings.
-                (report.genie, report.bundle_manifest) =
-                    (Some(*config), BundleManifest::read_in(genie::folder_of(item)).unwrap_or(None));
+                (report.genie, report.bundle_manifest) = (Some(*config), manifest.unwrap_or(None));
             }
             Content::Onnx(model) => report.model = Some(ModelReport::new(&model)),
             Content::Library(library) => report.library = Some(library),
