@@ -22,6 +22,7 @@
 #![forbid(unsafe_code)]
 
 mod artifact;
+mod cache;
 mod check;
 mod compile;
 mod data;
@@ -33,6 +34,7 @@ mod llm;
 mod place;
 mod port;
 mod remote;
+mod report;
 mod run;
 mod runner;
 mod sdk;
@@ -45,18 +47,19 @@ mod worker;
 
 pub use hexlift_artifact::{BundleManifest, GenieConfig, Library, Manifest, Platform, Role};
 pub use hexlift_compiler::{
-    CpuNode, Drift, Encodings, ExactForm, InputShapes, Precision, QuantizeSettings, RangeMethod,
+    Choice, CpuNode, Drift, Encodings, ExactForm, InputShapes, Precision, QuantizeSettings, RangeMethod,
 };
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
 pub use hexlift_llm::Turn;
 pub use hexlift_target::{
     Error, ErrorKind, ExecuTorch, Finding, Os, PteLayout, Release, Result, SdkVersion, Severity, Soc,
 };
-pub use hexlift_tensor::{DType, Encoding, Tensor, TensorType};
+pub use hexlift_tensor::{DType, Encoding, ImageForm, Levels, Tensor, TensorType};
 
 pub use crate::{
+    cache::CacheUsage,
     check::CheckReport,
-    compile::{CompileOptions, Compiled, CompiledFile},
+    compile::{Choices, CompileOptions, Compiled, CompiledFile, TuneOptions, Tuning, TuningTrial},
     data::{Data, NamedTensors, Preprocessing, Resize, write_npz},
     deploy::{AndroidApp, DeployOptions, Deployed, DeployedFile},
     doctor::{Diagnosis, Observation},
@@ -73,5 +76,5 @@ pub use crate::{
     session::{Event, Session, SessionBuilder},
     site::{Target, TargetReport},
     verify::{LayerCheck, Metric, OutputCheck, Tolerance, Verification, VerifyOptions},
-    worker::serve_if_worker,
+    worker::{Traffic, serve_if_worker},
 };

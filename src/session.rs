@@ -5,6 +5,7 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
+    time::Instant,
 };
 
 use etcetera::BaseStrategy;
@@ -44,6 +45,8 @@ pub struct Session {
     pub(crate) worker_program: PathBuf,
     pub(crate) listener: Listener,
     pub(crate) chosen_sdk: OnceLock<Sdk>,
+    /// When Qualcomm's compiler is stopped, for a job that is only a trial.
+    pub(crate) deadline: Option<Instant>,
 }
 
 /// Sets up a [`Session`].
@@ -58,7 +61,7 @@ pub struct SessionBuilder {
 }
 
 impl SessionBuilder {
-    /// Where SDKs are kept. The default is `HEXLIFT_HOME`, or else `hexlift` in the user's data folder.
+    /// Where SDKs and the cache are kept. The default is `HEXLIFT_HOME`, or else `hexlift` in the user's data folder.
     pub fn home(self, folder: impl Into<PathBuf>) -> Self {
         Self { home: Some(folder.into()), ..self }
     }
@@ -96,6 +99,7 @@ impl SessionBuilder {
             worker_program: self.worker_program.unwrap_or_else(|| "hexlift".into()),
             listener: self.listener.unwrap_or_else(|| Arc::new(|_| {})),
             chosen_sdk: OnceLock::new(),
+            deadline: None,
         })
     }
 }
@@ -119,7 +123,15 @@ impl Session {
     /// The same settings, with another choice of SDK.
     pub(crate) fn with_sdk(&self, requested_sdk: Option<OsString>) -> Self {
         let (home, worker_program, listener) = (self.home.clone(), self.worker_program.clone(), self.listener.clone());
-        Self { home, requested_sdk, offline: self.offline, worker_program, listener, chosen_sdk: OnceLock::new() }
+        Self {
+            home,
+            requested_sdk,
+            offline: self.offline,
+            worker_program,
+            listener,
+            chosen_sdk: OnceLock::new(),
+            deadline: self.deadline,
+        }
     }
 
     pub(crate) fn silenced(self) -> Self {

@@ -1,10 +1,9 @@
 //! Sends plans to Qualcomm's compiler in a worker, and takes the binary from it.
 
-use std::path::Path;
+use std::{path::Path, time::Instant};
 
 use hexlift_artifact::PendingFile;
 use hexlift_compiler::Plan;
-use hexlift_qnn::Estimate;
 
 use super::{
     graph::{Arithmetic, Graph},
@@ -14,7 +13,7 @@ use crate::{
     DType, Error, ErrorKind, Finding, Result, Session, Soc, Tensor,
     worker::{
         Worker,
-        protocol::{GraphSpec, Job, RefusedNode, Reply},
+        protocol::{BuildSettings, Figures, GraphSpec, Job, RefusedNode, Reply},
     },
 };
 
@@ -24,16 +23,17 @@ pub(super) struct Builder(Worker);
 pub(super) struct Built {
     pub file: PendingFile,
     /// One for each graph.
-    pub estimates: Vec<Option<Estimate>>,
+    pub figures: Vec<Figures>,
     /// One for each graph.
     pub arithmetic: Vec<Arithmetic>,
 }
 
 impl Builder {
-    pub fn start(session: &Session, soc: &Soc, share_weights: bool) -> Result<Self> {
+    pub fn start(session: &Session, soc: &Soc, share_weights: bool, optimization_level: Option<u8>) -> Result<Self> {
         let backend = session.sdk()?.backend_library().into();
-        Worker::start(session, &Job::Build { backend, soc_model: soc.model, vtcm_mb: soc.vtcm_mb, share_weights })
-            .map(Self)
+        let time_limit = session.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let settings = BuildSettings { vtcm_mb: soc.vtcm_mb, share_weights, optimization_level, time_limit };
+        Worker::start(session, &Job::Build { backend, soc_model: soc.model, settings }).map(Self)
     }
 
     /// Once a node is refused the rest are only validated, so that the user hears of all refusals at once.
@@ -45,12 +45,12 @@ impl Builder {
         blame: impl Fn(usize, Error) -> Error,
     ) -> Result<Built> {
         let mut validate_only = graphs.iter().any(|graph| !graph.plan.refusals.is_empty());
-        let (mut estimates, mut refusals) = (Vec::new(), Vec::new());
+        let (mut figures, mut refusals) = (Vec::new(), Vec::new());
         let arithmetic = graphs.iter().map(|graph| graph.arithmetic.clone()).collect();
         for (index, Graph { name, mut plan, .. }) in graphs.into_iter().enumerate() {
             self.submit(name, &mut plan, validate_only);
             match self.0.receive().map_err(|failure| blame(index, trace_failure(failure, &plan)))? {
-                Reply::Finalized(estimate) => estimates.push(estimate),
+                Reply::Finalized(of_graph) => figures.push(of_graph),
                 Reply::Refused(nodes) => {
                     validate_only = true;
                     let refused = Error::new(ErrorKind::Refused, all_refusals(&nodes, &plan));
@@ -67,7 +67,7 @@ impl Builder {
         let Reply::Built { bytes } = reply else { return Err(reply.unexpected()) };
         let mut file = PendingFile::create(destination)?;
         self.0.copy_bytes(bytes, &mut file)?;
-        Ok(Built { file, estimates, arithmetic })
+        Ok(Built { file, figures, arithmetic })
     }
 
     /// Each constant is converted as it is sent, and then dropped. With the last one goes the map of the model's file,
@@ -93,7 +93,10 @@ impl Session {
         destination: &Path,
     ) -> Result<()> {
         let graphs = plans.into_iter().map(|(name, plan)| Graph::of_plan(name, plan)).collect();
-        Ok(Builder::start(self, soc, share_weights)?.build(graphs, destination, |_, error| error)?.file.commit()?)
+        Ok(Builder::start(self, soc, share_weights, None)?
+            .build(graphs, destination, |_, error| error)?
+            .file
+            .commit()?)
     }
 }
 

@@ -1,14 +1,12 @@
 //! After a failed verification, looks for the fewest and cheapest exact forms that pass.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::lanes;
+use super::{TIMED_CHIP, lanes};
 use crate::{CompileOptions, Compiled, Event, ExactForm, Finding, Result, Session, Soc};
 
 /// Forms that do not pass are still used if they leave at most this share of the error.
 const WORTHWHILE: f64 = 0.8;
-/// A chip for which Qualcomm's compiler simulates the time.
-const TIMED_CHIP: &str = "QCS9100";
 
 /// The error of the worst output, as a multiple of its limit, and as it is.
 fn worst(compiled: &Compiled) -> (f64, f64) {
@@ -36,19 +34,15 @@ struct Trials<'a> {
 
 impl Trials<'_> {
     /// A compile that fails is no cure, and must not hide the result that there already is.
-    fn compile(&self, exact: &[ExactForm], adjust: impl Fn(&mut CompileOptions)) -> Result<Option<Compiled>> {
-        let folder = tempfile::tempdir()?;
-        let name = self.options.output.as_deref().and_then(Path::file_name).unwrap_or("trial.bin".as_ref());
-        let (exact, output) = (Some(exact.to_vec()), Some(folder.path().join(name)));
-        let mut options = CompileOptions { exact, output, ..self.options.clone() };
-        adjust(&mut options);
-        Ok(self.session.compile_as_asked(&options).ok())
+    fn compile(&self, exact: &[ExactForm], adjust: impl Fn(&mut CompileOptions)) -> Option<Compiled> {
+        let options = CompileOptions { exact: Some(exact.to_vec()), ..self.options.clone() };
+        self.session.compile_aside(&options, adjust).ok().map(|(_, compiled)| compiled)
     }
 
     fn microseconds(&self, choices: Vec<Vec<ExactForm>>) -> Result<Times> {
         let soc = Soc::find(TIMED_CHIP)?;
         let time = |exact: Vec<ExactForm>| {
-            let timed = self.compile(&exact, |options| (options.socs, options.verify) = (vec![soc], false))?;
+            let timed = self.compile(&exact, |options| (options.socs, options.verify) = (vec![soc], false));
             Ok((exact, timed.and_then(|it| it.outputs.iter().map(|file| file.estimated_us).sum())))
         };
         Ok(lanes::run(choices, self.lanes, time)?.into_iter().collect())
@@ -68,7 +62,7 @@ fn cost(times: &Times, exact: &[ExactForm]) -> String {
 
 impl Session {
     pub(super) fn cure(&self, options: &CompileOptions, failed: Compiled) -> Result<Compiled> {
-        let all = Vec::from_iter(failed.approximated.iter().copied());
+        let all = Vec::from_iter(BTreeSet::from_iter(failed.surveys.iter().flat_map(|it| it.approximated.clone())));
         if all.is_empty() {
             return Ok(failed);
         }
@@ -79,7 +73,7 @@ impl Session {
         let mut fewer = subsets(&all);
         let times = trials.microseconds([&fewer[..], &[all.clone(), Vec::new()]].concat())?;
         fewer.sort_by_key(|exact| (exact.len(), times[exact].unwrap_or(u64::MAX)));
-        let Some(best) = self.cheapest_cure(&trials, &fewer, &all)? else { return Ok(failed) };
+        let Some(best) = self.cheapest_cure(&trials, &fewer, &all) else { return Ok(failed) };
         if !best.passed() && worst(&best).0 >= WORTHWHILE * worst(&failed).0 {
             return Ok(failed);
         }
@@ -101,22 +95,17 @@ impl Session {
 
     /// The first of `fewer` that passes, or else the trial of `all`. Emulation is slow, so after the cheapest choice
     /// comes the test of whether any can pass.
-    fn cheapest_cure(&self, trials: &Trials, fewer: &[Vec<ExactForm>], all: &[ExactForm]) -> Result<Option<Compiled>> {
+    fn cheapest_cure(&self, trials: &Trials, fewer: &[Vec<ExactForm>], all: &[ExactForm]) -> Option<Compiled> {
         let verified = |exact: &[ExactForm]| {
             self.report(Event::Stage(&format!("Verifying with --exact {}", listed(exact))));
             trials.compile(exact, |_| {})
         };
-        let first_passing = |choices: &[Vec<ExactForm>]| {
-            let passing = |exact: &Vec<_>| verified(exact).map(|it| it.filter(Compiled::passed)).transpose();
-            choices.iter().find_map(passing).transpose()
-        };
+        let first_passing =
+            |choices: &[Vec<ExactForm>]| choices.iter().find_map(|exact| verified(exact).filter(Compiled::passed));
         let (cheapest, others) = fewer.split_at(fewer.len().min(1));
-        if let Some(cure) = first_passing(cheapest)? {
-            return Ok(Some(cure));
-        }
-        match verified(all)? {
-            Some(whole) if whole.passed() => Ok(first_passing(others)?.or(Some(whole))),
-            whole => Ok(whole),
-        }
+        first_passing(cheapest).or_else(|| match verified(all) {
+            Some(whole) if whole.passed() => first_passing(others).or(Some(whole)),
+            whole => whole,
+        })
     }
 }

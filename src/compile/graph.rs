@@ -9,6 +9,8 @@ use std::{
 use hexlift_artifact::{FileDigest, GraphRecord, Port, SourceRecord, pte};
 use hexlift_compiler::{Plan, Program, Quantized, plan::Role};
 
+use hexlift_tensor::ImageForms;
+
 use super::output::{Format, file_name};
 use crate::{Encodings, Event, Precision, Session};
 
@@ -28,6 +30,8 @@ pub(super) struct Arithmetic {
     pub precisions: Vec<Precision>,
     pub encodings: Option<Arc<Encodings>>,
     pub raised: Vec<String>,
+    /// The inputs that it converts for the model.
+    pub images: ImageForms,
 }
 
 /// What a manifest says of a graph, but for its source. Unlike the graph, it does not hold on to the weights.
@@ -39,7 +43,12 @@ pub(super) struct GraphInterface {
 
 impl Graph {
     pub fn of_plan(name: String, plan: Plan) -> Self {
-        let arithmetic = Arithmetic { precisions: vec![Precision::Fp16], encodings: None, raised: Vec::new() };
+        let arithmetic = Arithmetic {
+            precisions: vec![Precision::Fp16],
+            encodings: None,
+            raised: Vec::new(),
+            images: ImageForms::new(),
+        };
         Self { name, ranges: vec![None; plan.inputs.len()], plan, arithmetic }
     }
 
@@ -56,7 +65,8 @@ impl Graph {
 
     pub fn lower_quantized(session: &Session, quantized: Quantized, name: String, format: Format) -> Self {
         let Quantized { program, encodings, precisions, raised, .. } = quantized;
-        let arithmetic = Arithmetic { precisions, encodings: Some(Arc::new(encodings)), raised };
+        let arithmetic =
+            Arithmetic { precisions, encodings: Some(Arc::new(encodings)), raised, images: ImageForms::new() };
         Self { arithmetic, ..Self::lower(session, &program, name, format) }
     }
 

@@ -18,8 +18,8 @@ use super::{
     package::Package,
 };
 use crate::{
-    CompileOptions, Compiled, CompiledFile, Data, Error, ErrorKind, Event, InputShapes, Manifest, Result, Session,
-    VerifyOptions,
+    Choices, CompileOptions, Compiled, CompiledFile, Data, Error, ErrorKind, Event, InputShapes, Manifest, Result,
+    Session, VerifyOptions,
     port::Port,
     source::Source,
     verify::Reference,
@@ -246,12 +246,17 @@ fn package(
     let (path, file) = (to.files[0].clone(), PendingFile::with_contents(&to.files[0], &model.to_bytes())?);
     manifest.artifact = FileDigest::of_file(file.temporary_path())?;
     files.push(file);
+    let choices = context.choices.as_ref().map(|_| Choices::path_for(&path));
+    for (from, to) in context.choices.iter().zip(&choices) {
+        files.push(PendingFile::with_contents(to, &map_file(from)?)?);
+    }
     let manifests = vec![manifest.stage_beside(&path)?];
     let report = CompiledFile {
         binary: manifest.binary.map(|_| to.binary.clone()),
         manifest: Manifest::path_for(&path),
         path,
         encodings: Vec::new(),
+        choices,
         bytes: manifest.artifact.bytes,
         sha256: manifest.artifact.sha256,
         ..context

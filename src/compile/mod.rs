@@ -1,6 +1,8 @@
 //! `compile`: from ONNX files to verified artifacts.
 
 mod build;
+mod cache;
+mod choices;
 mod cure;
 mod graph;
 mod hybrid;
@@ -9,31 +11,43 @@ mod options;
 mod output;
 mod package;
 mod prepare;
+mod request;
 mod trace;
 mod trial;
+mod tune;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    collections::BTreeMap,
+    path::{Path, PathBuf},
     thread,
 };
 
 use hexlift_artifact::{FileDigest, GraphRecord};
-use hexlift_onnx::Model;
+use tempfile::TempDir;
 
-pub use self::options::{CompileOptions, Compiled, CompiledFile};
 use self::{
     build::{Builder, Built},
     graph::{Graph, GraphInterface},
     output::{Destination, Format},
     package::Package,
-    prepare::Imported,
+    request::{Request, check_options},
 };
-pub(crate) use self::{options::prefixed, output::file_name};
+pub use self::{
+    choices::Choices,
+    options::{CompileOptions, Compiled, CompiledFile},
+    tune::{TuneOptions, Tuning, TuningTrial},
+};
+pub(crate) use self::{
+    options::{Survey, prefixed},
+    output::file_name,
+};
 use crate::{
     Error, ErrorKind, Event, Finding, Precision, Result, Session, Verification, artifact::Artifact, place::Place,
     source::Source, verify::Expected,
 };
+
+/// A chip for which Qualcomm's compiler simulates the time.
+const TIMED_CHIP: &str = "QCS9100";
 
 /// One run of Qualcomm's compiler.
 struct Job<'a> {
@@ -49,8 +63,36 @@ impl Session {
     /// Whatever can be checked is checked before the slow steps. No output is replaced until all are built.
     pub fn compile(&self, options: &CompileOptions) -> Result<Compiled> {
         check_options(options)?;
+        let compile = || match &options.tune {
+            Some(tune) => self.compile_tuned(options, tune),
+            None => self.compile_cured(options),
+        };
+        match &options.report {
+            Some(path) => self.write_report(path, options, compile()?),
+            // A device's latencies are no part of the key.
+            None if options.cache_bytes == 0 || options.tune.as_ref().is_some_and(|it| it.device.is_some()) => {
+                compile()
+            }
+            None => self.through_cache(options, compile),
+        }
+    }
+
+    fn compile_cured(&self, options: &CompileOptions) -> Result<Compiled> {
         let compiled = self.compile_as_asked(options)?;
         if compiled.passed() || options.exact.is_some() { Ok(compiled) } else { self.cure(options, compiled) }
+    }
+
+    /// A variant of a compile, into a folder that lasts as long as the first result does.
+    fn compile_aside(
+        &self,
+        options: &CompileOptions,
+        adjust: impl FnOnce(&mut CompileOptions),
+    ) -> Result<(TempDir, Compiled)> {
+        let folder = tempfile::tempdir()?;
+        let name = options.output.as_deref().and_then(Path::file_name).unwrap_or("trial.bin".as_ref());
+        let mut options = CompileOptions { output: Some(folder.path().join(name)), ..options.clone() };
+        adjust(&mut options);
+        self.compile_as_asked(&options).map(|compiled| (folder, compiled))
     }
 
     fn compile_as_asked(&self, options: &CompileOptions) -> Result<Compiled> {
@@ -61,26 +103,19 @@ impl Session {
     }
 
     fn compile_whole(&self, options: &CompileOptions) -> Result<Compiled> {
-        let format = Format::of(options)?;
-        let sources = options.models.iter().map(|path| Source::of(path)).collect::<Result<Vec<_>>>()?;
-        let models = sources.iter().map(|source| Model::load(&source.onnx)).collect::<Result<Vec<_>>>()?;
-        let names = output::graph_names(&options.models, format);
-        let files: Vec<_> =
-            models.iter().flat_map(|it| &it.weight_files).chain(sources.iter().map(|it| &it.onnx)).collect();
-        let destinations = Destination::plan(options, format, &names, &files)?;
-        let import = |(index, (model, source)): (usize, (&Model, &Source))| {
-            let shapes = options.shapes.part_for(model, &models);
-            Imported::new(self, options, index, source, model, &shapes)
-                .map_err(|error| options.blame_model(index, error))
-        };
-        let imported = models.iter().zip(&sources).enumerate().map(import).collect::<Result<Vec<_>>>()?;
+        let request = Request::open(options)?;
+        let imported = request.import(self, options)?;
+        let Request { format, sources, models, graph_names: names, destinations } = request;
         drop(models);
 
         // The first worker loads Qualcomm's compiler while the graphs are rewritten.
-        let (sdk, first) = (self.sdk()?, Builder::start(self, destinations[0].soc, options.share_weights)?);
+        let (sdk, first) = (
+            self.sdk()?,
+            Builder::start(self, destinations[0].soc, options.share_weights, options.choices.optimization_level)?,
+        );
         let mut graphs = vec![Vec::new(); destinations.len()];
         let (mut samples, mut rewrites, mut notes) = (Vec::new(), BTreeMap::new(), Vec::new());
-        let mut approximated = BTreeSet::new();
+        let mut surveys = Vec::new();
         for (index, (imported, name)) in imported.into_iter().zip(names).enumerate() {
             let prepared = imported
                 .prepare(self, options, name, format, &destinations)
@@ -89,7 +124,7 @@ impl Session {
             prepared.rewrites.into_iter().for_each(|(rewrite, count)| *rewrites.entry(rewrite).or_default() += count);
             notes.extend(options.blame_model(index, Error::new(ErrorKind::Refused, prepared.findings)).findings);
             samples.push(prepared.samples);
-            approximated.extend(prepared.approximated);
+            surveys.push(prepared.survey);
         }
         let is_whole = graphs.iter().flatten().all(|graph: &Graph| graph.plan.refusals.is_empty());
         let reference = |(samples, source): (Option<_>, &Source)| Some(self.run_reference(&source.onnx, samples?));
@@ -129,7 +164,19 @@ impl Session {
         findings.extend(notes.into_iter().chain(self.older_runtime_warning(format)?));
         findings.sort_by_key(|finding| finding.severity);
         let (sdk, exact) = (sdk.clone(), options.exact.clone().unwrap_or_default());
-        Ok(Compiled { outputs, verification, sdk, rewrites, exact, cpu_nodes: Vec::new(), findings, approximated })
+        Ok(Compiled {
+            outputs,
+            verification,
+            sdk,
+            rewrites,
+            exact,
+            cpu_nodes: Vec::new(),
+            findings,
+            tuning: None,
+            report: None,
+            cached: false,
+            surveys,
+        })
     }
 
     /// A binary for each destination, followed by an unshared twin of each if verification needs those.
@@ -150,7 +197,10 @@ impl Session {
         let build = |Job { destination, share_weights, graphs, started }| {
             let twin = if share_weights == options.share_weights { "" } else { "an unshared twin " };
             self.report(Event::Stage(&format!("Compiling {twin}for {}", destination.soc.part)));
-            let builder = started.map_or_else(|| Builder::start(self, destination.soc, share_weights), Ok)?;
+            let builder = started.map_or_else(
+                || Builder::start(self, destination.soc, share_weights, options.choices.optimization_level),
+                Ok,
+            )?;
             builder
                 .build(graphs, &destination.binary, |index, error| options.blame_model(index, error))
                 .map_err(|error| options.blame_soc(destination.soc, error))
@@ -193,32 +243,5 @@ impl Session {
                 format!("Ship the libraries of QAIRT {ours} or newer in the app, or pass the app's SDK with --sdk.");
             Finding::warning("context-newer-than-runtime", message, fix)
         }))
-    }
-}
-
-fn check_options(options: &CompileOptions) -> Result<()> {
-    let usage = |message: &str, fix| Err(Error::bad_input("usage", message, fix));
-    let models = options.models.len();
-    let lists = [
-        ("--input", options.data.len()),
-        ("--calibration", options.calibration.len()),
-        ("--encodings", options.encodings.len()),
-    ];
-    if let Some((flag, count)) = lists.into_iter().find(|&(_, count)| count > 1 && count != models) {
-        let message = format!("{flag} is given {count} times, and the number of models is {models}");
-        return usage(&message, "Give it once for all models, or once for each in their order.");
-    }
-    match () {
-        () if models == 0 || options.socs.is_empty() => {
-            usage("no model or no chip is named", "Name one or more of each.")
-        }
-        () if options.share_weights && models == 1 => {
-            usage("--share-weights needs two or more models", "Name the models together, or leave it out.")
-        }
-        () if options.allow_cpu && (models > 1 || Format::of(options)? != Format::EpContext) => usage(
-            "--allow-cpu applies only to one model that is compiled for ONNX Runtime",
-            "Name one model, and the output as in -o model_npu.onnx.",
-        ),
-        () => Ok(()),
     }
 }

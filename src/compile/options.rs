@@ -2,14 +2,19 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     path::PathBuf,
+    sync::Arc,
 };
 
-use serde::Serialize;
+use bytes::Bytes;
+
+use hexlift_compiler::{Advice, Decisions, Work};
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    CpuNode, Data, Error, ExactForm, ExecuTorch, Finding, InputShapes, QuantizeSettings, Sdk, Soc, Tolerance,
-    Verification,
+    Choices, CpuNode, Data, Error, ExactForm, ExecuTorch, Finding, ImageForm, InputShapes, NamedTensors,
+    QuantizeSettings, Sdk, Soc, Tolerance, Traffic, TuneOptions, Tuning, Verification,
 };
 
 /// What to compile, and for which chips.
@@ -49,10 +54,21 @@ pub struct CompileOptions {
     pub data: Vec<Data>,
     /// How close the results must be.
     pub tolerance: Tolerance,
+    /// The inputs that an app passes in another form than the model takes. With no name, every one that is an image.
+    /// Data to verify and calibrate on is given in that form too.
+    pub images: BTreeMap<Option<String>, ImageForm>,
+    /// The lowerings to use in place of the defaults.
+    pub choices: Choices,
+    /// How to search for the fastest choices, if at all.
+    pub tune: Option<TuneOptions>,
+    /// The HTML page to write about the result.
+    pub report: Option<PathBuf>,
+    /// The most bytes that the cache of results may hold. With 0, it is neither read nor written.
+    pub cache_bytes: u64,
 }
 
 impl CompileOptions {
-    /// The defaults: fp16, verified on generated inputs.
+    /// The defaults: fp16, verified on generated inputs, with no cache.
     pub fn new(model: impl Into<PathBuf>, soc: &'static Soc) -> Self {
         let (shapes, quantize, tolerance) = Default::default();
         Self {
@@ -72,6 +88,11 @@ impl CompileOptions {
             verify: true,
             data: Vec::new(),
             tolerance,
+            images: BTreeMap::new(),
+            choices: Choices::default(),
+            tune: None,
+            report: None,
+            cache_bytes: 0,
         }
     }
 }
@@ -94,13 +115,31 @@ pub struct Compiled {
     pub cpu_nodes: Vec<CpuNode>,
     /// An error for each output that failed verification, then warnings.
     pub findings: Vec<Finding>,
-    /// The functions that an exact form could still replace.
+    /// What the search for faster choices found, if there was one.
+    pub tuning: Option<Tuning>,
+    /// The HTML page, if one was asked for.
+    pub report: Option<PathBuf>,
+    /// Whether all of this comes from the cache.
+    pub cached: bool,
+    /// One for each model. The cache does not keep them.
     #[serde(skip)]
-    pub(super) approximated: BTreeSet<ExactForm>,
+    pub(crate) surveys: Vec<Survey>,
+}
+
+/// What was learned of a model as it was rewritten.
+#[derive(Clone, Debug)]
+pub(crate) struct Survey {
+    /// The functions that an exact form could still replace.
+    pub approximated: BTreeSet<ExactForm>,
+    pub decisions: Decisions,
+    pub work: Vec<Work>,
+    pub advice: Vec<Advice>,
+    /// The first sample that it was verified on.
+    pub sample: Option<NamedTensors>,
 }
 
 /// One artifact.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CompiledFile {
     /// The file that an app loads.
@@ -127,6 +166,30 @@ pub struct CompiledFile {
     pub estimated_us: Option<u64>,
     /// How many of its internal operators the simulation has no cost for.
     pub uncosted_ops: Option<u64>,
+    /// The memory traffic of all its graphs together, on its own chip. QAIRT tells it from 2.50 on.
+    pub traffic: Option<Traffic>,
+    /// The file of choices that repeats a tuned build.
+    pub choices: Option<PathBuf>,
+    #[serde(skip)]
+    pub(super) written: Written,
+}
+
+/// The files as they were written. Another run may replace those at the paths at any time.
+#[derive(Clone, Default)]
+pub(super) struct Written(pub Arc<BTreeMap<PathBuf, Bytes>>);
+
+impl fmt::Debug for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.keys()).finish()
+    }
+}
+
+impl CompiledFile {
+    /// The paths of all that was written, the manifest last.
+    pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let beside = self.binary.iter_mut().chain(&mut self.encodings).chain(&mut self.choices);
+        beside.chain([&mut self.path, &mut self.manifest])
+    }
 }
 
 impl CompileOptions {

@@ -33,6 +33,12 @@ fn usage<T>(message: String, fix: &str) -> Result<T> {
 
 impl Format {
     pub fn of(options: &CompileOptions) -> Result<Self> {
+        let is_page = |path: &Path| {
+            path.extension().is_some_and(|it| ["html", "htm"].iter().any(|own| it.eq_ignore_ascii_case(own)))
+        };
+        if let Some(report) = options.report.as_ref().filter(|path| !is_page(path)) {
+            return usage(format!("the report `{}` is a web page", report.display()), "End its name in .html.");
+        }
         let path = requested_path(options);
         let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
             "bin" => Self::Binary,
@@ -60,7 +66,7 @@ impl Format {
     }
 }
 
-fn requested_path(options: &CompileOptions) -> PathBuf {
+pub(super) fn requested_path(options: &CompileOptions) -> PathBuf {
     let default = || Path::new(options.models[0].file_name().unwrap_or_default()).with_extension("bin");
     options.output.clone().unwrap_or_else(default)
 }
@@ -108,7 +114,7 @@ impl Destination {
         let sources: Vec<_> = sources.iter().filter_map(|source| source.canonicalize().ok()).collect();
         for Self { files, binary, .. } in &destinations {
             let manifests = files.iter().map(|file| Manifest::path_for(file));
-            for path in files.iter().chain([binary]).cloned().chain(manifests) {
+            for path in files.iter().chain([binary]).cloned().chain(manifests).chain(options.report.clone()) {
                 if path.canonicalize().is_ok_and(|existing| sources.contains(&existing)) {
                     let message = format!("`{}` is part of the model, and would be overwritten", path.display());
                     return usage(message, "Choose another name with -o.");

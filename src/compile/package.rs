@@ -4,6 +4,7 @@ use std::{
     collections::BTreeSet,
     io::{self, ErrorKind, Write},
     path::Path,
+    sync::Arc,
 };
 
 use hexlift_artifact::{
@@ -16,14 +17,15 @@ use hexlift_tensor::map_file;
 
 use super::{
     build::Built,
+    options::Written,
     output::{Destination, Format, file_name},
 };
-use crate::{CompileOptions, CompiledFile, Manifest, Result, Sdk};
+use crate::{Choices, CompileOptions, CompiledFile, Manifest, Result, Sdk};
 
 /// One chip's files, whole but not yet in place.
 pub(super) struct Package {
     pub files: Vec<PendingFile>,
-    /// The encodings, and last the manifests.
+    /// The encodings and choices, and last the manifests.
     pub manifests: Vec<PendingFile>,
     pub reports: Vec<CompiledFile>,
 }
@@ -48,8 +50,8 @@ impl Package {
             package.files.push(built.file);
         }
         let beside = kept.clone().filter(|_| to.format == Format::EpContext);
-        let parts = graphs.chunks(graphs_per_file).zip(built.estimates.chunks(graphs_per_file));
-        for ((path, (graphs, estimates)), arithmetic) in
+        let parts = graphs.chunks(graphs_per_file).zip(built.figures.chunks(graphs_per_file));
+        for ((path, (graphs, figures)), arithmetic) in
             to.files.iter().zip(parts).zip(built.arithmetic.chunks(graphs_per_file))
         {
             let precisions: BTreeSet<_> = arithmetic.iter().flat_map(|it| &it.precisions).collect();
@@ -91,8 +93,15 @@ impl Package {
             );
             (manifest.binary, manifest.encodings) = (beside.clone(), recorded);
             manifest.exact.extend(options.exact.iter().flatten().map(ToString::to_string));
+            manifest.choices.extend(options.choices.rewrites.iter().map(|(choice, &on)| (choice.to_string(), on)));
+            let images = graphs.iter().zip(arithmetic).filter(|(_, it)| !it.images.is_empty());
+            manifest.images.extend(images.map(|(graph, it)| (graph.name.clone(), it.images.clone())));
+            let choices = options.tune.is_some().then(|| Choices::path_for(path));
+            if let Some(beside) = &choices {
+                package.manifests.insert(0, PendingFile::with_contents(beside, options.choices.to_json().as_bytes())?);
+            }
             package.manifests.push(manifest.stage_beside(path)?);
-            let total = |figure: fn(Estimate) -> u64| estimates.iter().map(|estimate| estimate.map(figure)).sum();
+            let total = |figure: fn(Estimate) -> u64| figures.iter().map(|it| it.estimate.map(figure)).sum();
             package.reports.push(CompiledFile {
                 path: path.clone(),
                 binary: beside.is_some().then(|| to.binary.clone()),
@@ -106,6 +115,9 @@ impl Package {
                 sha256: digest.sha256,
                 estimated_us: total(|estimate| estimate.microseconds),
                 uncosted_ops: total(|estimate| estimate.uncosted_ops),
+                traffic: figures.iter().map(|it| it.traffic).sum(),
+                choices,
+                written: Written::default(),
             });
         }
         Ok(package)
@@ -125,13 +137,17 @@ impl Package {
     }
 
     /// A kill in between leaves an artifact with no manifest, which runs, and never one with another's.
-    pub fn commit(self) -> Result<Vec<CompiledFile>> {
+    pub fn commit(mut self) -> Result<Vec<CompiledFile>> {
         for report in &self.reports {
             match fs_err::remove_file(&report.manifest) {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
                 _ => {}
             }
         }
+        let mapped = |file: &PendingFile| Ok((file.destination().to_owned(), map_file(file.temporary_path())?));
+        let written =
+            Written(Arc::new(self.files.iter().chain(&self.manifests).map(mapped).collect::<io::Result<_>>()?));
+        self.reports.iter_mut().for_each(|report| report.written = written.clone());
         self.files.into_iter().chain(self.manifests).try_for_each(PendingFile::commit)?;
         Ok(self.reports)
     }

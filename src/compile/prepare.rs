@@ -1,25 +1,27 @@
 //! Takes one model from its import to a graph for each chip, through quantization if it is to have any.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use hexlift_compiler::{Noise, Program, Quantized, Quantizer};
 use hexlift_onnx::Model;
 
 use super::{
+    Survey,
     graph::Graph,
     output::{Destination, Format},
 };
 use crate::{
-    CompileOptions, Data, Encodings, Error, ErrorKind, Event, ExactForm, Finding, InputShapes, NamedTensors, Precision,
+    CompileOptions, Data, Encodings, Error, ErrorKind, Event, Finding, ImageForm, InputShapes, NamedTensors, Precision,
     Result, Session, Soc, Tensor,
     port::Port,
     source::Source,
-    verify::{Samples, encoded_outputs},
+    verify::{Images, Samples, encoded_outputs},
 };
 
 /// A model that is imported, and of which all that can be checked quickly has been.
 pub(super) struct Imported<'a> {
     program: Program,
+    pub images: Images,
     is_quantized: bool,
     calibration: Option<&'a Data>,
     /// What to verify on, unless that comes from the calibration data.
@@ -32,7 +34,7 @@ pub(super) struct Prepared {
     pub samples: Option<Samples>,
     pub rewrites: BTreeMap<&'static str, usize>,
     pub findings: Vec<Finding>,
-    pub approximated: BTreeSet<ExactForm>,
+    pub survey: Survey,
 }
 
 /// The entry for one model, of a list that has one for each or one for all.
@@ -65,6 +67,12 @@ impl<'a> Imported<'a> {
             shapes,
             file.map(|it| Encodings::load(it)).transpose()?.unwrap_or_default(),
         )?;
+        let asked = |port: &hexlift_compiler::Port| {
+            let for_all = options.images.get(&None).filter(|_| ImageForm::suits(&port.ty));
+            Some((port.name.clone(), options.images.get(&Some(port.name.clone())).or(for_all)?.clone()))
+        };
+        let images = Images::new(&program, program.inputs().iter().filter_map(asked).collect());
+        let program = program.with_images(&images.forms)?.with_choices(&options.choices.rewrites);
         let (settings, calibration) = (&options.quantize, for_model(&options.calibration, index));
         let has_encodings = file.is_some() || program.has_encodings();
         let is_quantized = has_encodings
@@ -107,7 +115,7 @@ impl<'a> Imported<'a> {
         let wants_samples =
             options.verify && program.refusals().is_empty() && (data.is_some() || calibration.is_none());
         let samples = wants_samples.then(|| session.samples_for(&program, data)).transpose()?;
-        Ok(Self { program, is_quantized, calibration, samples })
+        Ok(Self { program, images, is_quantized, calibration, samples })
     }
 
     pub fn prepare(
@@ -118,12 +126,23 @@ impl<'a> Imported<'a> {
         format: Format,
         to: &[Destination],
     ) -> Result<Prepared> {
-        let Self { program, is_quantized, calibration, mut samples } = self;
+        let Self { program, images, is_quantized, calibration, mut samples } = self;
+        let prepared = |program: &Program, mut graphs: Vec<Graph>, samples: Option<Samples>, findings| {
+            graphs.iter_mut().for_each(|graph| graph.arithmetic.images.clone_from(&images.forms));
+            let survey = Survey {
+                approximated: if is_quantized { Default::default() } else { program.approximations() },
+                decisions: program.decisions().clone(),
+                work: program.work(),
+                advice: program.advice(),
+                sample: samples.as_ref().map(|it| it.first().clone()),
+            };
+            let samples = samples.map(|it| it.passed_as(images.clone()));
+            Prepared { graphs, samples, rewrites: program.rewrites().clone(), findings, survey }
+        };
         if !is_quantized {
             let program = program.optimize_with(options.exact.as_deref().unwrap_or_default());
             let graphs = vec![Graph::lower(session, &program, name, format); to.len()];
-            let (rewrites, approximated) = (program.rewrites().clone(), program.approximations());
-            return Ok(Prepared { graphs, samples, rewrites, findings: Vec::new(), approximated });
+            return Ok(prepared(&program, graphs, samples, Vec::new()));
         }
         // A graph with holes cannot be calibrated.
         if !program.refusals().is_empty() {
@@ -160,13 +179,7 @@ impl<'a> Imported<'a> {
         samples = samples
             .map(|it| it.within(graphs[0].ranges.clone()))
             .or_else(|| options.verify.then(|| Samples::given(judged_on, encoded)));
-        Ok(Prepared {
-            graphs,
-            samples,
-            rewrites: quantizer.program().rewrites().clone(),
-            findings,
-            approximated: BTreeSet::new(),
-        })
+        Ok(prepared(quantizer.program(), graphs, samples, findings))
     }
 }
 

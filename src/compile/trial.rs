@@ -20,7 +20,7 @@ impl Session {
         let (folder, graph) = (tempfile::tempdir()?, Graph::of_plan("trial".to_owned(), plan));
         let path = folder.path().join("trial.bin");
         let record: GraphRecord = graph.interface().record(&path, Hasher::new(std::io::sink()).finish());
-        Builder::start(self, soc, false)?.build(vec![graph], &path, |_, error| error)?.file.commit()?;
+        Builder::start(self, soc, false, None)?.build(vec![graph], &path, |_, error| error)?.file.commit()?;
         Ok(Trial { artifact: Artifact::read(self, &path, Some(&[record]))?, path, _folder: folder })
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, io::Cursor};
 use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, imageops::FilterType};
 
 use super::Problem;
-use crate::{DType, Error, Tensor, TensorType, port::Port};
+use crate::{DType, Error, Levels, Tensor, TensorType, port::Port};
 
 /// How an image is brought to the size of an input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +47,16 @@ impl Preprocessing {
 
     fn top_level(&self) -> f32 {
         if self.mean.iter().chain(&self.deviation).any(|&number| number > 1.0) { 255.0 } else { 1.0 }
+    }
+
+    /// The same steps, for a graph that takes the levels themselves.
+    pub fn levels(&self) -> crate::Result<Levels> {
+        self.check()?;
+        let channels = self.mean.len().max(self.deviation.len());
+        let statistics = self.mean.iter().cycle().zip(self.deviation.iter().cycle()).take(channels);
+        let (scale, offset) =
+            statistics.map(|(mean, deviation)| (self.top_level() / 255.0 / deviation, -mean / deviation)).unzip();
+        Ok(Levels { scale, offset })
     }
 
     pub(super) fn check(&self) -> crate::Result<()> {

@@ -1,6 +1,6 @@
 //! The `input_list.txt` of Qualcomm's tools: a line for each sample, with a raw file for each input.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hexlift_tensor::map_file;
 
@@ -19,7 +19,7 @@ pub(super) fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>, Problem> {
 
 /// `name:=file name:=file`, or the files alone in the order of the inputs.
 pub(super) fn read_line(line: &str, list: &Path, ports: &[Port]) -> Result<NamedTensors, Problem> {
-    let line = line.split(":=").map(str::trim).collect::<Vec<_>>().join(":=");
+    let line = without_spaced_marks(line);
     // With one input the whole line is its entry, so its path may hold spaces.
     let entries: Vec<&str> = if ports.len() == 1 && line.matches(":=").count() < 2 {
         vec![&line]
@@ -39,10 +39,25 @@ pub(super) fn read_line(line: &str, list: &Path, ports: &[Port]) -> Result<Named
     files.into_iter().zip(ports).map(|(file, port)| Ok((port.name.clone(), read_raw(file, list, port)?))).collect()
 }
 
+/// Every file that a line could name, whatever the inputs are.
+pub(super) fn possible_files(line: &str, list: &Path) -> Vec<PathBuf> {
+    let line = without_spaced_marks(line);
+    let entries = line.split_whitespace().chain([line.as_str()]);
+    let names = entries.flat_map(|entry| [entry].into_iter().chain(entry.split_once(":=").map(|(_, file)| file)));
+    names.map(|file| locate(file, list)).filter(|path| path.is_file()).collect()
+}
+
+fn without_spaced_marks(line: &str) -> String {
+    line.split(":=").map(str::trim).collect::<Vec<_>>().join(":=")
+}
+
+/// Qualcomm's tools resolve paths from the current folder; a list is also often moved together with its files.
+fn locate(file: &str, list: &Path) -> PathBuf {
+    Some(list.with_file_name(file)).filter(|beside| beside.exists()).unwrap_or_else(|| file.into())
+}
+
 fn read_raw(file: &str, list: &Path, port: &Port) -> Result<Tensor, Problem> {
-    // Qualcomm's tools resolve paths from the current folder; a list is also often moved together with its files.
-    let path = Some(list.with_file_name(file)).filter(|beside| beside.exists()).unwrap_or_else(|| file.into());
-    let bytes = map_file(&path)
+    let bytes = map_file(&locate(file, list))
         .map_err(|error| Problem::unreadable(error, "Give paths relative to the list, or absolute ones."))?;
     // A file holds the input's own type or, as Qualcomm's tools expect by default, float32.
     let read_as = |dtype| Tensor::from_bytes(TensorType::new(dtype, port.ty.shape.clone()), bytes.clone());

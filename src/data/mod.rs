@@ -72,6 +72,18 @@ impl Data {
         dataset.spread(dataset.count())
     }
 
+    /// The files that the samples are read from, in order.
+    pub(crate) fn files(&self, session: &Session) -> Result<Vec<PathBuf>> {
+        let (Self::Path(path) | Self::Images(path, _)) = self else { return Ok(Vec::new()) };
+        let files = |location| match location {
+            Location::File(file) => vec![file],
+            Location::Line(list, _, line) => input_list::possible_files(&line, list),
+            Location::Memory(_) => Vec::new(),
+        };
+        let list = Some(path.clone()).filter(|path| path.is_file() && Format::of(path) == Some(Format::InputList));
+        Ok(list.into_iter().chain(locate(session, path)?.into_iter().flat_map(files)).collect())
+    }
+
     /// Finds the samples, of which there must be at least one.
     pub(crate) fn open<'a>(&'a self, session: &Session, ports: &'a [Port]) -> Result<Dataset<'a>> {
         let (locations, source) = match self {

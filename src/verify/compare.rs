@@ -2,13 +2,13 @@
 
 use hexlift_compiler::Noise;
 use hexlift_tensor::{FP16_MAX, FP16_SMALLEST_NORMAL};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{pairing::same_extent, tolerance::Limit};
 use crate::{Finding, Tensor};
 
 /// What the error of an output measures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Metric {
@@ -21,7 +21,7 @@ pub enum Metric {
 }
 
 /// How one output compared.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct OutputCheck {
     /// The output's name in the model.
@@ -45,11 +45,12 @@ pub struct OutputCheck {
 }
 
 /// What can be told of a difference from the two outputs alone.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Cause {
     ReferenceNotFinite,
     Overflow,
     OtherShape,
+    #[default]
     Unknown,
 }
 

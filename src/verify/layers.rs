@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use super::{Expected, reference::Reference};
 use crate::{
-    Drift, Encodings, Error, Event, Finding, InputShapes, Manifest, Precision, QuantizeSettings, Result, Session,
-    Severity, Soc, Tensor, Verification, VerifyOptions,
+    Choice, Drift, Encodings, Error, Event, Finding, InputShapes, Manifest, Precision, QuantizeSettings, Result,
+    Session, Severity, Soc, Tensor, Verification, VerifyOptions,
     artifact::{Artifact, Interface},
 };
 
@@ -82,9 +82,12 @@ impl Twin {
         }
         let (soc, saved) =
             (Soc::find(&manifest.target.soc)?, Manifest::encodings_path(interface.path, &manifest.graphs, record));
+        let images = manifest.images.get(&record.name).cloned().unwrap_or_default();
         let program = if manifest.target.precision == "fp16" {
             let exact: Vec<_> = manifest.exact.iter().filter_map(|form| form.parse().ok()).collect();
-            Program::import(model, shapes)?.optimize_with(&exact)
+            let made = |choice: &Choice| Some((*choice, *manifest.choices.get(choice.name())?));
+            let choices = Choice::ALL.iter().filter_map(made).collect();
+            Program::import(model, shapes)?.with_images(&images)?.with_choices(&choices).optimize_with(&exact)
         } else {
             let digest = saved.exists().then(|| FileDigest::of_file(&saved)).transpose()?;
             if !manifest.encodings.iter().any(|it| Some(&it.digest) == digest.as_ref()) {
@@ -99,7 +102,7 @@ impl Twin {
                     "Compile again, with --encodings if you edited the file.",
                 ));
             }
-            let program = Program::import_encoded(model, shapes, Encodings::load(&saved)?)?;
+            let program = Program::import_encoded(model, shapes, Encodings::load(&saved)?)?.with_images(&images)?;
             Quantizer::new(program, &QuantizeSettings::default(), false)?.quantize(soc)?.program
         };
         let outputs = model.graph.outputs.iter().map(|output| output.name.clone()).collect();
@@ -121,7 +124,8 @@ impl Session {
         let mut reference =
             Reference::start(self, &model, names.iter().filter(|it| !outputs.contains(it)).cloned().collect())?;
         for sample in &expected.samples.inputs {
-            let on_cpu: HashMap<String, Tensor> = reference.run(sample)?.into_iter().collect();
+            let on_cpu: HashMap<String, Tensor> =
+                reference.run(&expected.samples.images.for_model(sample))?.into_iter().collect();
             let on_npu = trial.run(self, std::slice::from_ref(sample), options.device.as_ref())?.remove(0);
             let [inputs, actual] = [&sample[..], &on_npu[outputs.len()..]]
                 .map(|named| Vec::from_iter(named.iter().map(|it| it.1.clone())));

@@ -2,6 +2,7 @@
 
 mod compare;
 mod generate;
+mod images;
 mod layers;
 mod pairing;
 mod reference;
@@ -11,14 +12,14 @@ use std::path::{Path, PathBuf};
 
 use hexlift_compiler::{InputRole, Program};
 use hexlift_onnx::Model;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub(crate) use self::reference::Reference;
 pub use self::{
     compare::{Metric, OutputCheck},
     layers::LayerCheck,
     tolerance::Tolerance,
 };
+pub(crate) use self::{images::Images, reference::Reference};
 use crate::{
     Data, DeviceRun, Encoding, Event, Finding, NamedTensors, OnDevice, Precision, Result, Session, Tensor,
     artifact::{Artifact, Interface},
@@ -63,7 +64,7 @@ impl VerifyOptions {
 }
 
 /// How an artifact compared with its model.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verification {
     /// Whether every output is within its threshold.
@@ -77,8 +78,10 @@ pub struct Verification {
     /// Each output of each graph and chip, at its worst sample.
     pub outputs: Vec<OutputCheck>,
     /// The inner tensors in the order in which they are computed, if they were asked for.
+    #[serde(skip_deserializing)]
     pub layers: Option<Vec<LayerCheck>>,
     /// The latency and the libraries, if a device ran it.
+    #[serde(skip_deserializing)]
     pub device: Option<DeviceRun>,
     /// An error for each output that failed, and a device's warnings.
     pub findings: Vec<Finding>,
@@ -91,6 +94,7 @@ pub(crate) struct Samples {
     generated: Option<Vec<InputRole>>,
     /// The outputs that the model quantizes. They are compared as the numbers that they stand for.
     encoded: Vec<(String, Encoding)>,
+    images: Images,
 }
 
 pub(crate) fn encoded_outputs(program: &Program) -> Vec<(String, Encoding)> {
@@ -100,7 +104,16 @@ pub(crate) fn encoded_outputs(program: &Program) -> Vec<(String, Encoding)> {
 
 impl Samples {
     pub fn given(inputs: Vec<NamedTensors>, encoded: Vec<(String, Encoding)>) -> Self {
-        Self { inputs, generated: None, encoded }
+        Self { inputs, generated: None, encoded, images: Images::default() }
+    }
+
+    /// Notes which of the inputs are not in the model's own form.
+    pub fn passed_as(self, images: Images) -> Self {
+        Self { images, ..self }
+    }
+
+    pub fn first(&self) -> &NamedTensors {
+        &self.inputs[0]
     }
 
     /// Keeps generated inputs within the ranges of those that are quantized.
@@ -130,8 +143,13 @@ impl Session {
         let place = Place::choose(self, &options.artifact, options.device.as_ref())?;
         let artifact = Artifact::open(self, &options.artifact)?;
         let interface = place.interface(&artifact, options.graph.as_deref())?;
-        let shapes = pairing::open_shapes(&model, &interface.inputs);
-        let samples = self.samples_for(&Program::import(&model, &shapes)?, options.data.as_ref())?;
+        let recorded = artifact.manifest.as_ref().zip(artifact.record_of(&interface));
+        let forms =
+            recorded.and_then(|(manifest, graph)| manifest.images.get(&graph.name)).cloned().unwrap_or_default();
+        let shapes = pairing::open_shapes(&model, &interface.inputs, &forms);
+        let program = Program::import(&model, &shapes)?;
+        let images = Images::new(&program, forms);
+        let samples = self.samples_for(&program.with_images(&images.forms)?, options.data.as_ref())?.passed_as(images);
         let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
         let samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
         let twin =
@@ -156,11 +174,13 @@ impl Session {
             inputs,
             generated: data.is_none().then(|| program.input_roles()),
             encoded: encoded_outputs(program),
+            images: Images::default(),
         })
     }
 
     pub(crate) fn run_reference(&self, model: &Path, samples: Samples) -> Result<Expected> {
-        Ok(Expected { outputs: self.run_on_cpu(model, &samples.inputs)?, samples })
+        let inputs: Vec<_> = samples.inputs.iter().map(|sample| samples.images.for_model(sample)).collect();
+        Ok(Expected { outputs: self.run_on_cpu(model, &inputs)?, samples })
     }
 
     pub(crate) fn compare(

@@ -1,7 +1,7 @@
 //! Matches a model's inputs and outputs with an artifact's. Other tools rename them.
 
 use hexlift_onnx::Model;
-use hexlift_tensor::port_shape;
+use hexlift_tensor::{ImageForms, port_shape};
 
 use crate::{Error, InputShapes, NamedTensors, Result, port::Port};
 
@@ -53,13 +53,15 @@ pub(super) fn same_extent(a: &[usize], b: &[usize]) -> bool {
 }
 
 /// The artifact's shapes, for those of the model's inputs that are open.
-pub(super) fn open_shapes(model: &Model, ports: &[Port]) -> InputShapes {
+pub(super) fn open_shapes(model: &Model, ports: &[Port], images: &ImageForms) -> InputShapes {
     let inputs = model.graph.fed_inputs();
     let pairing = pair(&inputs.iter().map(|input| input.name.as_str()).collect::<Vec<_>>(), ports);
     let paired = inputs.iter().zip(pairing.map(|it| it.ports).unwrap_or_default());
     let mut shapes = InputShapes::default();
     let open = paired.filter(|(input, _)| !input.has_fixed_shape());
-    shapes.shapes.extend(open.map(|(input, at)| (input.name.clone(), ports[at].ty.shape.clone())));
+    let in_model =
+        |name: &String, shape: &[usize]| images.get(name).map_or_else(|| shape.to_vec(), |it| it.shape_in_model(shape));
+    shapes.shapes.extend(open.map(|(input, at)| (input.name.clone(), in_model(&input.name, &ports[at].ty.shape))));
     shapes
 }
 

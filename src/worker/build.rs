@@ -1,24 +1,31 @@
 //! In a worker: hands plans to Qualcomm's compiler.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, thread};
 
 use hexlift_compiler::plan::{self, PlanNode, PlanTensor, Role};
 use hexlift_qnn::{
     Backend, ChannelScales, GraphBuilder, GraphOptions, Node, Param, Quantization, TensorId, TensorInfo, TensorRole,
 };
 use hexlift_tensor::TensorType;
+use rustix::process::{Signal, getpid, kill_process};
 
 use super::{
-    protocol::{GraphSpec, RefusedNode, Reply, Stage},
-    serve::{Channel, Outcome, take_logged_errors},
+    protocol::{BuildSettings, Figures, GraphSpec, RefusedNode, Reply, Stage},
+    serve::{Channel, Outcome, take_logged_errors, take_traffic},
 };
 use crate::artifact::{to_fixed_point_type, to_qnn_type};
 
-pub(super) fn build(channel: &mut Channel, backend: &Backend, vtcm_mb: Option<u32>, share_weights: bool) -> Outcome {
+pub(super) fn build(channel: &mut Channel, backend: &Backend, settings: BuildSettings) -> Outcome {
+    let BuildSettings { vtcm_mb, share_weights, optimization_level, time_limit } = settings;
+    if let Some(limit) = time_limit {
+        // Finalize cannot be interrupted, and a plain exit would run the library's destructors under it.
+        thread::spawn(move || (thread::sleep(limit), kill_process(getpid(), Signal::KILL)));
+    }
     channel.reach(Stage::AddNodes)?;
     let context = backend.create_context(share_weights)?;
     let mut options = GraphOptions::default();
     options.vtcm_mb = vtcm_mb;
+    options.optimization_level = optimization_level.unwrap_or(options.optimization_level);
     while let Some(spec) = channel.read::<Option<GraphSpec>>()? {
         channel.reach(Stage::AddNodes)?;
         let mut graph = context.create_graph(&spec.name, options)?;
@@ -28,7 +35,7 @@ pub(super) fn build(channel: &mut Channel, backend: &Backend, vtcm_mb: Option<u3
             continue;
         }
         channel.reach(Stage::Finalize)?;
-        channel.reply(&Reply::Finalized(graph.finalize()?))?;
+        channel.reply(&Reply::Finalized(Figures { estimate: graph.finalize()?, traffic: take_traffic() }))?;
     }
     channel.reach(Stage::SaveBinary)?;
     let binary = context.to_binary()?;

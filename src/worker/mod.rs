@@ -7,6 +7,8 @@ mod failure;
 pub(crate) mod protocol;
 mod reference;
 mod serve;
+mod traffic;
 
 pub use self::serve::serve_if_worker;
+pub use self::traffic::Traffic;
 pub(crate) use self::{client::Worker, failure::Failure};

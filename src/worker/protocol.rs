@@ -5,6 +5,7 @@
 use std::{
     ffi::OsString,
     io::{self, Read, Write},
+    time::Duration,
 };
 
 use hexlift_artifact::Extent;
@@ -12,7 +13,7 @@ use hexlift_compiler::plan::{PlanNode, PlanTensor};
 use hexlift_qnn::{BinaryInfo, Estimate, GraphInfo};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{DType, NamedTensors};
+use crate::{DType, NamedTensors, Traffic};
 
 /// A name, an element type and, if the rank is known, the sizes that are.
 pub(crate) type Inferred = (String, DType, Option<Vec<Option<usize>>>);
@@ -24,7 +25,7 @@ pub(super) const ARGUMENT: &str = concat!("__worker-", env!("CARGO_PKG_VERSION")
 pub(crate) enum Job {
     /// Followed by graphs, each `Some` [`GraphSpec`] and then the bytes of each constant, in the order in which the nodes
     /// first read them, and answered by `Refused` or `Finalized`. `None` is answered by `Built` and the binary's bytes.
-    Build { backend: OsString, soc_model: u32, vtcm_mb: Option<u32>, share_weights: bool },
+    Build { backend: OsString, soc_model: u32, settings: BuildSettings },
     /// Followed by any number of binaries, each an [`Extent`] and answered by `Described`.
     Describe { system: OsString },
     /// Followed by any number of samples, each a buffer for each input and answered by `Buffers`.
@@ -36,6 +37,22 @@ pub(crate) enum Job {
     Infer { library: OsString },
     /// Answered by a `Token` for each that Genie generates, and then by `Answered`.
     Dialog { libraries: OsString, folder: OsString, config: String, query: Query },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct BuildSettings {
+    pub vtcm_mb: Option<u32>,
+    pub share_weights: bool,
+    pub optimization_level: Option<u8>,
+    /// After this long the worker ends, whatever it is doing.
+    pub time_limit: Option<Duration>,
+}
+
+/// What Qualcomm's compiler says of a graph.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Figures {
+    pub estimate: Option<Estimate>,
+    pub traffic: Option<Traffic>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,7 +86,7 @@ pub(crate) enum Reply {
     /// May come at any time, and is the last.
     Failed(String),
     Refused(Vec<RefusedNode>),
-    Finalized(Option<Estimate>),
+    Finalized(Figures),
     Built {
         bytes: u64,
     },

@@ -19,6 +19,7 @@ use super::{
     build, dialog,
     protocol::{self, Job, Reply, Stage},
     reference,
+    traffic::Traffic,
 };
 
 /// In a worker an error is only ever sent on as text.
@@ -89,13 +90,14 @@ impl Channel {
 
 fn serve(channel: &mut Channel) -> Outcome {
     match channel.read()? {
-        Job::Build { backend, soc_model, vtcm_mb, share_weights } => {
-            let backend = open_backend(channel, backend.as_ref(), Some(soc_model))?;
-            build::build(channel, &backend, vtcm_mb, share_weights)
+        Job::Build { backend, soc_model, settings } => {
+            // The memory traffic is logged only at this level.
+            let backend = open_backend(channel, backend.as_ref(), Some(soc_model), LogLevel::Info)?;
+            build::build(channel, &backend, settings)
         }
         Job::Describe { system } => describe(channel, &System::open(system.as_ref())?),
         Job::Execute { backend, binary, soc_model, graph } => {
-            let backend = open_backend(channel, backend.as_ref(), soc_model)?;
+            let backend = open_backend(channel, backend.as_ref(), soc_model, LogLevel::Warning)?;
             execute(channel, &backend, &binary, &graph)
         }
         Job::Reference { library, model, inner } => reference::serve(channel, library.as_ref(), model.as_ref(), &inner),
@@ -106,8 +108,8 @@ fn serve(channel: &mut Channel) -> Outcome {
     }
 }
 
-fn open_backend(channel: &mut Channel, library: &Path, soc_model: Option<u32>) -> Outcome<Backend> {
-    let backend = Backend::open(library, soc_model, LogLevel::Warning, log_line);
+fn open_backend(channel: &mut Channel, library: &Path, soc_model: Option<u32>, level: LogLevel) -> Outcome<Backend> {
+    let backend = Backend::open(library, soc_model, level, log_line);
     if matches!(backend, Err(hexlift_qnn::Error::Call { .. })) {
         channel.reach(Stage::SelectChip)?;
     }
@@ -140,8 +142,19 @@ fn execute(channel: &mut Channel, backend: &Backend, binary: &Extent, graph: &Gr
 
 static RECENT_ERRORS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-/// Each line goes to the parent at once, so that it survives a crash.
+static TRAFFIC: Mutex<Option<Traffic>> = Mutex::new(None);
+
+/// That of the last graph, unless the SDK does not log it.
+pub(super) fn take_traffic() -> Option<Traffic> {
+    TRAFFIC.lock().unwrap_or_else(PoisonError::into_inner).take()
+}
+
+/// Each warning and error goes to the parent at once, so that it survives a crash.
 fn log_line(level: LogLevel, line: &str) {
+    if level == LogLevel::Info {
+        Traffic::note(&mut TRAFFIC.lock().unwrap_or_else(PoisonError::into_inner), line);
+        return;
+    }
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
     if level == LogLevel::Error {
         RECENT_ERRORS

@@ -86,7 +86,7 @@ impl Folder {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env("HEXLIFT_HOME", home()).env("ORT_DISABLE_TELEMETRY", "1");
-        command.env_remove("QNN_SDK_ROOT").env("NO_COLOR", "1");
+        command.env_remove("QNN_SDK_ROOT").env("NO_COLOR", "1").env("HEXLIFT_CACHE_SIZE", "0");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

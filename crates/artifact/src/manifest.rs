@@ -1,12 +1,13 @@
 //! The manifest: a JSON file beside an artifact that says what it is and where it came from.
 
 use std::{
+    collections::BTreeMap,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
 use hexlift_target::{Error, Result, SdkVersion};
-use hexlift_tensor::{DType, TensorType, map_file};
+use hexlift_tensor::{DType, ImageForms, TensorType, map_file};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{FileDigest, PendingFile};
@@ -35,6 +36,12 @@ pub struct Manifest {
     /// The encodings files that were written with it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub encodings: Vec<SourceRecord>,
+    /// The rewrites that were forced or forbidden.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub choices: BTreeMap<String, bool>,
+    /// For each graph that takes images in another form than its model does, those forms by input.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, ImageForms>,
 }
 
 /// The SDK that compiled an artifact.
@@ -132,6 +139,8 @@ impl Manifest {
             graphs,
             exact: Vec::new(),
             encodings: Vec::new(),
+            choices: BTreeMap::new(),
+            images: BTreeMap::new(),
         }
     }
 

@@ -14,6 +14,9 @@ pub struct PendingFile {
 }
 
 impl PendingFile {
+    /// How the name of a file begins until it is committed.
+    pub const PREFIX: &str = ".hexlift-";
+
     /// Begins a file beside its destination.
     pub fn create(destination: &Path) -> io::Result<Self> {
         let create = || {
@@ -27,7 +30,7 @@ impl PendingFile {
             // The user's umask narrows the mode, as for any new file.
             #[cfg(unix)]
             builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-            let file = builder.prefix(".hexlift-").tempfile_in(folder);
+            let file = builder.prefix(Self::PREFIX).tempfile_in(folder);
             file.map_err(|error| error.kind().into())
         };
         let file = create().map_err(|error| naming(destination, &error))?;
@@ -44,6 +47,11 @@ impl PendingFile {
     /// Where it can be read until it is committed or dropped.
     pub fn temporary_path(&self) -> &Path {
         self.file.path()
+    }
+
+    /// Where it is to go.
+    pub fn destination(&self) -> &Path {
+        &self.destination
     }
 
     /// Puts the file in its place.

@@ -24,6 +24,7 @@
 mod cpu;
 mod encoding;
 mod graph;
+mod image;
 mod import;
 mod lower;
 mod network;
@@ -33,6 +34,7 @@ mod quantize;
 mod refusal;
 mod rewrite;
 mod roles;
+mod survey;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -54,6 +56,7 @@ pub use crate::{
     quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
     rewrite::{Choice, Choices, Decisions, ExactForm, rewrite_names},
     roles::InputRole,
+    survey::{Advice, Work},
 };
 use crate::{graph::Graph, import::Imported, ops::Op, quantize::Scheme};
 

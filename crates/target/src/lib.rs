@@ -15,6 +15,7 @@ mod executorch;
 mod finding;
 mod os;
 mod release;
+mod size;
 mod soc;
 mod version;
 
@@ -22,5 +23,6 @@ pub use executorch::{ExecuTorch, PteLayout};
 pub use finding::{Error, ErrorKind, Finding, Result, Severity};
 pub use os::Os;
 pub use release::{Release, Wheel};
+pub use size::size;
 pub use soc::Soc;
 pub use version::{BuildId, SdkVersion};

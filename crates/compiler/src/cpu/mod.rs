@@ -81,15 +81,17 @@ impl Graph {
 
     /// The multiplications of one run.
     pub fn multiplications(&self) -> u64 {
-        let count = |(value, _): (Value, u32)| {
-            let (op, operands) = (self.op(value)?, self.operands(value));
-            let depth = match op {
-                Op::MatMul(_) => *self.ty(operands[0]).shape.last()?,
-                _ if op.has_weights() => self.ty(operands[1]).elements() / self.ty(operands[2]).elements(),
-                _ => 1,
-            };
-            Some(depth as u64 * self.ty(value).elements() as u64)
+        self.live().into_iter().filter_map(|(value, _)| self.operations(value)).sum()
+    }
+
+    /// The multiplications of an operator, where one that has none counts one for each element.
+    pub fn operations(&self, value: Value) -> Option<u64> {
+        let (op, operands) = (self.op(value)?, self.operands(value));
+        let depth = match op {
+            Op::MatMul(_) => *self.ty(operands[0]).shape.last()?,
+            _ if op.has_weights() => self.ty(operands[1]).elements() / self.ty(operands[2]).elements(),
+            _ => 1,
         };
-        self.live().into_iter().filter_map(count).sum()
+        Some(depth as u64 * self.ty(value).elements() as u64)
     }
 }

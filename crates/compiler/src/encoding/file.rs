@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Entry, aimet};
-use crate::Precision;
+use crate::{Choices, Precision};
 
 /// A large language model with a scale for each block takes about half of this.
 const MAX_FILE_BYTES: usize = 2 << 30;
@@ -20,6 +20,9 @@ pub struct Encodings {
     hexlift_encodings_version: u32,
     /// What was asked for, on which some rewrites depend.
     pub(crate) precision: Option<Precision>,
+    /// The rewrites that were forced or forbidden.
+    #[serde(default)]
+    pub(crate) choices: Choices,
     /// Whether weights were moved between layers before the ranges were taken.
     pub(crate) equalized: bool,
     /// Whether the inputs and outputs are quantized too.
@@ -98,7 +101,7 @@ impl Encodings {
             let line = |entry| format!("\n    {}", serde_json::to_string(entry).expect("it has only plain fields"));
             entries.iter().map(line).collect::<Vec<_>>().join(",")
         };
-        let fields = [
+        let mut fields = vec![
             ("hexlift_encodings_version", Self::FORMAT_VERSION.to_string()),
             ("precision", serde_json::json!(self.precision).to_string()),
             ("equalized", self.equalized.to_string()),
@@ -106,7 +109,10 @@ impl Encodings {
             ("given", format!("[{}\n  ]", list(&self.given))),
             ("chosen", format!("[{}\n  ]", list(&self.chosen))),
         ];
-        format!("{{\n{}\n}}\n", fields.map(|(key, value)| format!("  \"{key}\": {value}")).join(",\n"))
+        fields
+            .splice(2..2, (!self.choices.is_empty()).then(|| ("choices", serde_json::json!(self.choices).to_string())));
+        let lines: Vec<_> = fields.iter().map(|(key, value)| format!("  \"{key}\": {value}")).collect();
+        format!("{{\n{}\n}}\n", lines.join(",\n"))
     }
 
     /// A warning for names that match no tensor, or an error if that is half of them.

@@ -265,13 +265,22 @@ impl Graph {
     }
 
     /// Copies the live part of the graph. `replace` sees each copied value, and returns it or an equal one.
-    pub fn rebuild(&self, mut replace: impl FnMut(&mut Self, Value) -> Value) -> Self {
+    pub fn rebuild(&self, replace: impl FnMut(&mut Self, Value) -> Value) -> Self {
+        self.rebuild_from(|new, name, ty| new.add_input(name, ty.clone()).expect("it was added before"), replace)
+    }
+
+    /// The same, where `feed` adds each input, and returns a value of the type that the input had.
+    pub fn rebuild_from(
+        &self,
+        mut feed: impl FnMut(&mut Self, &str, &TensorType) -> Value,
+        mut replace: impl FnMut(&mut Self, Value) -> Value,
+    ) -> Self {
         let mut new =
             Self { fixed_point_bits: self.fixed_point_bits, steering: self.steering.clone(), ..Self::default() };
         let mut copies = vec![Value(0); self.nodes.len()];
         for (name, input) in &self.inputs {
             new.current_origin = self.origin(*input).clone();
-            copies[input.index()] = new.add_input(name, self.ty(*input).clone()).expect("it was added before");
+            copies[input.index()] = feed(&mut new, name, self.ty(*input));
         }
         for (value, readers) in self.live() {
             new.current_origin = self.origin(value).clone();

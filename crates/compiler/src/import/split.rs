@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use hexlift_onnx::{Model, proto};
 use hexlift_target::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Importer, InputShapes,
@@ -14,7 +14,7 @@ use super::{
 use crate::Encodings;
 
 /// A node that is left to the CPU.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CpuNode {
     /// Its name or, if it has none, that of its first output.

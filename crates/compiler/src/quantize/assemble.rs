@@ -53,6 +53,7 @@ impl Quantizer {
         let QuantizeSettings { precision, equalize, quantized_io, .. } = self.settings;
         let mut encodings = Encodings::clone(&self.program.encodings);
         (encodings.precision, encodings.equalized) = (precision, equalize);
+        encodings.choices.clone_from(&self.program.graph.steering.choices);
         (encodings.quantized_io, encodings.chosen) = (quantized_io, chosen);
         let (scheme, findings) = (Scheme { held, kernels, quantized_io }, notes(&derived, &regridded, &drowned, chip));
         Ok(Quantized {

@@ -155,6 +155,14 @@ impl Quantizer {
         // With given encodings it is not known yet whether some tensor will be left to fp16.
         program.graph.fixed_point_bits = default_bits.map(|(_, bits)| bits).filter(|_| !has_given && !keeps_floats);
         program.graph.steering.is_quantized = true;
+        if !saved.chosen.is_empty() {
+            let asked = std::mem::replace(&mut program.graph.steering.choices, saved.choices.clone());
+            if !asked.is_empty() && asked != saved.choices {
+                let message =
+                    format!("`{}` was made with other choices of rewrites, and fits only those", saved.source);
+                return Err(Error::bad_input("usage", message, "Calibrate anew, without --encodings."));
+            }
+        }
         let mut program = program.optimize();
         let equalize = if saved.chosen.is_empty() { settings.equalize && will_calibrate } else { saved.equalized };
         if equalize {

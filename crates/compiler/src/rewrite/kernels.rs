@@ -12,10 +12,12 @@ pub(super) const RULES: &[Rule] = &[
     (Choice::PoolMean.name(), pool_mean),
     (Choice::UngroupConv.name(), ungroup_conv),
     (Choice::ResizeByProducts.name(), resize_by_products),
-    (Choice::StandTable.name(), stand_table),
     (Choice::LinearAsConv.name(), linear_as_conv),
     ("put-larger-first", put_larger_first),
 ];
+
+/// The rules that move reshapes would compute what follows in the table's shape.
+pub(super) const LATE_RULES: &[Rule] = &[(Choice::StandTable.name(), stand_table)];
 
 /// The pool is faster only if its stride is its size.
 fn pool_mean(g: &mut Graph, value: Value) -> Option<Value> {

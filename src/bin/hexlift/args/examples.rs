@@ -10,6 +10,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "hexlift compile model.onnx --soc \"8 Gen 3\" --dim batch=1",
             "hexlift compile model.onnx --soc SM8550,SM8650 -o model.pte",
             "hexlift compile model.onnx --soc QCS6490 --precision w8a16 --calibration samples/",
+            "hexlift compile model.onnx --soc SM8750 --image-input nhwc --tune --report model.html",
         ],
     ),
     (
@@ -54,6 +55,8 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ("sdk add", &["hexlift sdk add /opt/qairt/2.40.0", "hexlift sdk add qnn-runtime-2.51.0.aar"]),
     ("sdk list", &["hexlift sdk list"]),
     ("sdk remove", &["hexlift sdk remove 2.48"]),
+    ("cache show", &["hexlift cache show"]),
+    ("cache clear", &["hexlift cache clear"]),
     ("socs", &["hexlift socs"]),
     (
         "completions",

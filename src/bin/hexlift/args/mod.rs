@@ -4,6 +4,7 @@ mod device;
 mod examples;
 mod llm;
 mod quantize;
+mod tune;
 mod values;
 
 use std::{ffi::OsString, path::PathBuf};
@@ -15,7 +16,9 @@ use hexlift::{ExactForm, ExecuTorch, Tolerance};
 pub use self::device::{Check, Deploy, Doctor, Remote, RunnerCommand, Selftest};
 pub use self::llm::{Chat, LlmCommand};
 use self::quantize::{Images, Quantize};
-use self::values::{parse_decibels, parse_dim, parse_exact, parse_percent, parse_shape};
+use self::tune::Tune;
+pub use self::values::parse_bytes;
+use self::values::{Passed, parse_decibels, parse_dim, parse_exact, parse_image_input, parse_percent, parse_shape};
 
 /// Compile ONNX models for the Snapdragon NPU, and verify them before they reach a device.
 #[derive(Parser)]
@@ -93,6 +96,9 @@ pub enum Command {
     /// Install, add, list and remove Qualcomm's SDKs
     #[command(subcommand)]
     Sdk(SdkCommand),
+    /// Show or clear the cache of compiles
+    #[command(subcommand)]
+    Cache(CacheCommand),
     /// List the chips
     Socs,
     /// Print a script with which a shell completes hexlift's commands and flags
@@ -142,9 +148,17 @@ pub struct Compile {
     /// Do not compare the result with the CPU's
     #[arg(long)]
     pub no_verify: bool,
-    /// Compile from scratch. At present every compile does
+    /// Compile from scratch, and keep nothing in the cache
     #[arg(long)]
     pub no_cache: bool,
+    /// Write a page on the result: errors by layer, the heaviest layers, memory traffic, advice
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// Let the app pass images as nhwc, nhwc-uint8 or nchw-uint8. In 8 bits the graph applies --mean and --std
+    #[arg(long, value_name = "[NAME=]FORM", value_parser = parse_image_input)]
+    pub image_input: Vec<(Option<String>, Passed)>,
+    #[command(flatten)]
+    pub tune: Tune,
     #[command(flatten)]
     pub quantize: Quantize,
     #[command(flatten)]
@@ -250,4 +264,12 @@ pub enum SdkCommand {
         #[arg(value_name = "VERSION")]
         release: String,
     },
+}
+
+#[derive(Subcommand)]
+pub enum CacheCommand {
+    /// Show where it is and how much it holds. HEXLIFT_CACHE_SIZE bounds it [default: 5GB]
+    Show,
+    /// Remove all that it holds
+    Clear,
 }

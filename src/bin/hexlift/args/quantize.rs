@@ -68,10 +68,21 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn data(&self, path: &Path) -> Data {
+    pub fn preprocessing(&self) -> Preprocessing {
         let mut preprocessing = Preprocessing::default();
         (preprocessing.resize, preprocessing.mean, preprocessing.deviation) =
             (self.resize, self.mean.to_vec(), self.std.to_vec());
+        preprocessing
+    }
+
+    pub fn data(&self, path: &Path) -> Data {
+        Data::Images(path.to_owned(), self.preprocessing())
+    }
+
+    /// For a graph that applies the mean and the deviation itself.
+    pub fn levels(&self, path: &Path) -> Data {
+        let mut preprocessing = Preprocessing::default();
+        preprocessing.resize = self.resize;
         Data::Images(path.to_owned(), preprocessing)
     }
 }

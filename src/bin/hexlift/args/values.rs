@@ -1,6 +1,6 @@
 //! Reads the values of flags.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use hexlift::{ExactForm, Precision, RangeMethod, Resize};
 
@@ -49,6 +49,39 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
     };
     let bytes = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit).filter(|&it| it >= 1.0);
     bytes.map(|bytes| bytes as u64).ok_or_else(|| "write a size with its unit, such as 6GB, 1.5GiB or 800MB".to_owned())
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = match unit {
+        "" | "s" | "sec" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    let seconds = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
+    seconds
+        .and_then(|it| Duration::try_from_secs_f64(it).ok())
+        .ok_or_else(|| "write a time, such as 90, 90s or 10m".to_owned())
+}
+
+/// Whether an image is passed channels-last, and whether in 8 bits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Passed {
+    pub channels_last: bool,
+    pub as_levels: bool,
+}
+
+pub fn parse_image_input(text: &str) -> Result<(Option<String>, Passed), String> {
+    let (name, form) = text.rsplit_once('=').map_or((None, text), |(name, form)| (Some(name.trim().to_owned()), form));
+    let (channels_last, as_levels) = match form.to_lowercase().replace(['-', '_', ' ', ','], "").as_str() {
+        "nhwc" => (true, false),
+        "nhwcuint8" | "uint8nhwc" => (true, true),
+        "nchwuint8" | "uint8nchw" => (false, true),
+        _ => return Err("write nhwc, nhwc-uint8 or nchw-uint8, with NAME= before it for one input".to_owned()),
+    };
+    Ok((name, Passed { channels_last, as_levels }))
 }
 
 pub fn parse_layer(text: &str) -> Result<(String, Precision), String> {

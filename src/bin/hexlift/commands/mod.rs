@@ -1,5 +1,7 @@
 //! Runs each command through the library, and gives its result both forms.
 
+mod cache;
+mod compile;
 mod completions;
 mod llm;
 mod sdk;
@@ -7,8 +9,8 @@ mod sdk;
 use std::{collections::BTreeMap, io, path::Path};
 
 use hexlift::{
-    CompileOptions, DeployOptions, Error, Finding, InputShapes, OnDevice, Result, RunOptions, SelftestOptions, Session,
-    Soc, Verdict, VerifyOptions,
+    DeployOptions, Error, Finding, InputShapes, OnDevice, Result, RunOptions, SelftestOptions, Session, Soc, Verdict,
+    VerifyOptions,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -48,7 +50,7 @@ fn to_json(value: &impl Serialize) -> Result<Value> {
 
 pub fn run(session: &Session, command: &Command) -> Result<Report> {
     match command {
-        Command::Compile(args) => compile(session, args),
+        Command::Compile(args) => compile::run(session, args),
         Command::Run(args) => run_artifact(session, args),
         Command::Verify(args) => verify(session, args),
         Command::Inspect { path, sizes } => {
@@ -77,6 +79,7 @@ pub fn run(session: &Session, command: &Command) -> Result<Report> {
             Ok(Report::new(format!("The runner is ready at {}\n", path.display()), json!({ "path": to_json(&path)? })))
         }
         Command::Sdk(command) => sdk::run(session, command),
+        Command::Cache(command) => cache::run(session, command),
         Command::Socs => Ok(Report::new(render::socs(), json!({ "socs": Soc::all() }))),
         Command::Completions { shell } => Ok(completions::run(*shell)),
     }
@@ -96,30 +99,6 @@ fn input_shapes(sizes: &args::Sizes) -> Result<InputShapes> {
     shapes.shapes = by_name("--shape", &sizes.shape)?;
     shapes.dims = by_name("--dim", &sizes.dim)?;
     Ok(shapes)
-}
-
-fn compile(session: &Session, args: &args::Compile) -> Result<Report> {
-    let of_device = args.device.iter().map(|device| session.soc_of_device(device));
-    let socs = args.soc.iter().map(|text| Soc::find(text)).chain(of_device).collect::<Result<Vec<_>>>()?;
-    let mut options = CompileOptions::new(&args.models[0], socs[0]);
-    options.models.clone_from(&args.models);
-    options.socs = socs;
-    options.output.clone_from(&args.output);
-    options.executorch = args.executorch;
-    options.share_weights = args.share_weights;
-    options.embed = !args.no_embed;
-    options.shapes = input_shapes(&args.sizes)?;
-    options.exact = args.exact.as_deref().map(<[_]>::to_vec);
-    options.allow_cpu = args.allow_cpu;
-    options.verify = !args.no_verify;
-    options.data = args.input.iter().map(|path| args.images.data(path)).collect();
-    options.quantize = args.quantize.settings();
-    options.calibration = args.quantize.calibration.iter().map(|path| args.images.data(path)).collect();
-    options.encodings.clone_from(&args.quantize.encodings);
-    options.target_snr_db = args.quantize.target_snr;
-    options.tolerance = args.comparison.tolerance();
-    let compiled = session.compile(&options)?;
-    Ok(Report::new(render::compiled(&compiled), to_json(&compiled)?).with_findings(compiled.findings))
 }
 
 fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {

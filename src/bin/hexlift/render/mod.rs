@@ -6,7 +6,8 @@ mod llm;
 mod verification;
 
 use anstyle::{AnsiColor, Style};
-use hexlift::{CaseStatus, Compiled, Finding, Selftest, Severity, Soc};
+use hexlift::{CaseStatus, Compiled, Finding, Selftest, Severity, Soc, Tuning};
+pub use hexlift_target::size;
 
 pub use self::{
     device::{checked, deployed, device_run, diagnosis, place},
@@ -51,10 +52,6 @@ pub fn table<const COLUMNS: usize>(indent: &str, rows: impl IntoIterator<Item = 
     rows.iter().map(|row| format!("{indent}{}\n", line(row).trim_end())).collect()
 }
 
-fn size(bytes: u64) -> String {
-    if bytes < 1_000_000 { format!("{} kB", bytes.div_ceil(1000)) } else { format!("{:.1} MB", bytes as f64 / 1e6) }
-}
-
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -78,9 +75,15 @@ pub fn compiled(compiled: &Compiled) -> String {
                 .then(|| format!("  More bits for {}: {}\n", file.raised.len(), file.raised.join(", "))),
         );
         text.extend(file.encodings.iter().map(|path| format!("  --encodings {} repeats this build\n", path.display())));
+        text.extend(file.choices.iter().map(|path| format!("  --choices {} repeats the tuning\n", path.display())));
         text.extend((file.graphs.len() > 1).then(|| format!("  Graphs: {}\n", file.graphs.join(", "))));
         text.extend(file.estimated_us.map(|time| format!("Simulated NPU time: {time} µs\n")));
     }
+    if let Some(Tuning { soc, measured, baseline_us, best_us, choices, trials, .. }) = &compiled.tuning {
+        let (kind, tried) = (if *measured { "measured" } else { "simulated" }, count(trials.len(), "change"));
+        text += &format!("Tuned over {tried}, from {baseline_us} to {best_us} µs, {kind} on {soc}: {choices}\n");
+    }
+    text.extend(compiled.report.iter().map(|path| format!("Wrote {}\n", path.display())));
     if !compiled.cpu_nodes.is_empty() {
         let rows = compiled.cpu_nodes.iter().map(|node| [node.name.clone(), node.op_type.clone(), node.reason.clone()]);
         let (nodes, partitions) = (compiled.cpu_nodes.len(), compiled.outputs[0].graphs.len());

@@ -1,0 +1,45 @@
+//! `compile`.
+
+use std::path::Path;
+
+use hexlift::{Choices, CompileOptions, ImageForm, Result, Session, Soc};
+
+use super::{Report, by_name, cache, input_shapes, to_json};
+use crate::{args, render};
+
+pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
+    let of_device = args.device.iter().map(|device| session.soc_of_device(device));
+    let socs = args.soc.iter().map(|text| Soc::find(text)).chain(of_device).collect::<Result<Vec<_>>>()?;
+    let mut options = CompileOptions::new(&args.models[0], socs[0]);
+    options.models.clone_from(&args.models);
+    options.socs = socs;
+    options.output.clone_from(&args.output);
+    options.executorch = args.executorch;
+    options.share_weights = args.share_weights;
+    options.embed = !args.no_embed;
+    options.shapes = input_shapes(&args.sizes)?;
+    options.exact = args.exact.as_deref().map(<[_]>::to_vec);
+    options.allow_cpu = args.allow_cpu;
+    let images = args.image_input.iter().map(|(name, passed)| (name.clone().unwrap_or_default(), *passed));
+    for (name, passed) in by_name("--image-input", &Vec::from_iter(images))? {
+        let mut form = ImageForm::default();
+        form.channels_last = passed.channels_last;
+        form.levels = passed.as_levels.then(|| args.images.preprocessing().levels()).transpose()?;
+        options.images.insert(Some(name).filter(|it| !it.is_empty()), form);
+    }
+    let takes_levels = options.images.values().any(|form| form.levels.is_some());
+    let data = |path: &Path| if takes_levels { args.images.levels(path) } else { args.images.data(path) };
+    options.verify = !args.no_verify;
+    options.data = args.input.iter().map(|path| data(path)).collect();
+    options.quantize = args.quantize.settings();
+    options.calibration = args.quantize.calibration.iter().map(|path| data(path)).collect();
+    options.encodings.clone_from(&args.quantize.encodings);
+    options.target_snr_db = args.quantize.target_snr;
+    options.tolerance = args.comparison.tolerance();
+    options.choices = args.tune.choices.as_deref().map(Choices::load).transpose()?.unwrap_or_default();
+    options.tune = args.tune.options(args.device.as_ref());
+    options.report.clone_from(&args.report);
+    options.cache_bytes = if args.no_cache { 0 } else { cache::limit()? };
+    let compiled = session.compile(&options)?;
+    Ok(Report::new(render::compiled(&compiled), to_json(&compiled)?).with_findings(compiled.findings))
+}

@@ -1,0 +1,145 @@
+//! Keeps the results of compiles, by everything that they depend on.
+
+use std::{
+    collections::BTreeMap,
+    env, io,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use blake3::{Hash, Hasher};
+use bytes::Bytes;
+use hexlift_artifact::PendingFile;
+use hexlift_tensor::map_file;
+use serde::{Deserialize, Serialize};
+
+use super::{output::requested_path, package::Package, request::Request};
+use crate::{
+    CompileOptions, Compiled, CompiledFile, CpuNode, Data, Event, ExactForm, Finding, Result, Session, Tuning,
+    Verification, cache::hash,
+};
+
+/// The first part of an entry. The others are the files, in the order of [`CompiledFile::paths`].
+#[derive(Serialize, Deserialize)]
+struct Record {
+    outputs: Vec<CompiledFile>,
+    verification: Option<Verification>,
+    rewrites: BTreeMap<String, usize>,
+    exact: Vec<ExactForm>,
+    cpu_nodes: Vec<CpuNode>,
+    findings: Vec<Finding>,
+    tuning: Option<Tuning>,
+}
+
+/// Tells that a file was changed or replaced, without reading it.
+fn stamp(path: &Path) -> io::Result<(u64, SystemTime)> {
+    fs_err::metadata(path).and_then(|metadata| Ok((metadata.len(), metadata.modified()?)))
+}
+
+fn stamps(files: &[PathBuf]) -> Vec<Option<(u64, SystemTime)>> {
+    files.iter().map(|file| stamp(file).ok()).collect()
+}
+
+impl Session {
+    /// A cache that fails only costs time. What is wrong with the request is left for the compile to say.
+    pub(super) fn through_cache(
+        &self,
+        options: &CompileOptions,
+        compile: impl FnOnce() -> Result<Compiled>,
+    ) -> Result<Compiled> {
+        let request = Request::open(options)?;
+        let files = self.files_read(options, &request);
+        drop(request);
+        let Ok(files) = files else { return compile() };
+        let before = stamps(&files);
+        let Ok(key) = self.key(options, &files) else { return compile() };
+        if let Some(compiled) = self.cache().get(key).and_then(|parts| self.restore(options, &parts).transpose()) {
+            return compiled;
+        }
+        let compiled = compile()?;
+        // A failure's advice names paths, and a file that changed meanwhile is not the one in the key.
+        let is_keepable = !compiled.findings.iter().any(Finding::is_error) && stamps(&files) == before;
+        if is_keepable && let Err(error) = self.keep(key, &compiled, options.cache_bytes) {
+            self.report(Event::Log(&format!("The result is not cached: {error}")));
+        }
+        Ok(compiled)
+    }
+
+    fn files_read(&self, options: &CompileOptions, request: &Request) -> Result<Vec<PathBuf>> {
+        let mut files: Vec<_> = request.files().into_iter().chain(&options.encodings).cloned().collect();
+        let silent = self.with_sdk(None).silenced();
+        for data in options.calibration.iter().chain(&options.data) {
+            files.extend(data.files(&silent)?);
+        }
+        Ok(files)
+    }
+
+    fn key(&self, options: &CompileOptions, files: &[PathBuf]) -> Result<Hash> {
+        // All but the folder of the output, so that an option that is added cannot be forgotten.
+        let output = requested_path(options).file_name().map(PathBuf::from);
+        let mut options = CompileOptions { output, cache_bytes: 0, ..options.clone() };
+        let mut hasher = Hasher::new();
+        for data in options.calibration.iter_mut().chain(&mut options.data) {
+            let Data::Samples(samples) = data else { continue };
+            samples.iter().flatten().for_each(|(_, tensor)| _ = hasher.update(hash(&tensor.to_bytes()).as_bytes()));
+        }
+        if let [only] = &mut options.models[..] {
+            // Messages name the models' paths only if there are several.
+            *only = only.file_name().unwrap_or_default().into();
+        }
+        let sdk = self.sdk()?;
+        let worker = which::which(&self.worker_program).map_err(io::Error::other)?;
+        let programs = [stamp(&env::current_exe()?)?, stamp(&worker)?, stamp(&sdk.backend_library())?];
+        let names: Vec<_> = files.iter().map(|file| file.file_name()).collect();
+        hasher.update(format!("{:?}", (&options, &sdk.build_id, programs, names)).as_bytes());
+        for file in files {
+            hasher.update(hash(&map_file(file)?).as_bytes());
+        }
+        Ok(hasher.finalize())
+    }
+
+    fn keep(&self, key: Hash, compiled: &Compiled, most_bytes: u64) -> io::Result<()> {
+        let Compiled { mut outputs, verification, rewrites, exact, cpu_nodes, findings, tuning, .. } = compiled.clone();
+        let mut parts = vec![Bytes::new()];
+        for output in &mut outputs {
+            let written = output.written.clone();
+            parts.extend(output.paths().map(|path| written.0[path].clone()));
+        }
+        let rewrites = rewrites.into_iter().map(|(name, count)| (name.to_owned(), count)).collect();
+        let (record, mut encoded) =
+            (Record { outputs, verification, rewrites, exact, cpu_nodes, findings, tuning }, Vec::new());
+        ciborium::into_writer(&record, &mut encoded).map_err(io::Error::other)?;
+        parts[0] = encoded.into();
+        self.cache().put(key, &parts, most_bytes)
+    }
+
+    fn restore(&self, options: &CompileOptions, parts: &[Bytes]) -> Result<Option<Compiled>> {
+        let record = parts.first().and_then(|first| ciborium::from_reader(&first[..]).ok());
+        let Some(Record { mut outputs, verification, rewrites, exact, cpu_nodes, findings, tuning }) = record else {
+            return Ok(None);
+        };
+        let (requested, mut files) = (requested_path(options), Vec::new());
+        for (path, contents) in outputs.iter_mut().flat_map(CompiledFile::paths).zip(&parts[1..]) {
+            *path = requested.with_file_name(path.file_name().unwrap_or_default());
+            files.push(PendingFile::with_contents(path, contents)?);
+        }
+        let outputs = Package { files, manifests: Vec::new(), reports: outputs }.commit()?;
+        self.report(Event::Notice("Nothing has changed, so the result is taken from the cache"));
+        let names = hexlift_compiler::rewrite_names().into_iter();
+        let rewrites = names.filter_map(|name| Some((name, *rewrites.get(name)?))).collect();
+        let (sdk, surveys) = (self.sdk()?.clone(), Vec::new());
+        Ok(Some(Compiled {
+            outputs,
+            verification,
+            sdk,
+            rewrites,
+            exact,
+            cpu_nodes,
+            findings,
+            tuning,
+            report: None,
+            cached: true,
+            surveys,
+        }))
+    }
+}

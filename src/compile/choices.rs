@@ -1,0 +1,121 @@
+//! The file of choices, which repeats a tuned build.
+
+use std::path::{Path, PathBuf};
+
+use hexlift_tensor::map_file;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Choice, Error, Result};
+
+/// The lowerings that differ from the defaults.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Choices {
+    /// The rewrites that are forced (`true`) or forbidden (`false`) wherever they are possible.
+    #[serde(default)]
+    pub rewrites: hexlift_compiler::Choices,
+    /// That of Qualcomm's compiler, from 1 to 3. The default is 3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub optimization_level: Option<u8>,
+}
+
+const VERSION_KEY: &str = "hexlift_choices_version";
+
+impl Choices {
+    /// The format that this version of hexlift writes. It reads that one and every earlier one.
+    pub const FORMAT_VERSION: u64 = 1;
+
+    /// Reads a file that `--tune` saved, or one written by hand.
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::parse(&map_file(path)?).map_err(|why| {
+            let names: Vec<_> = Choice::ALL.iter().map(|choice| choice.name()).collect();
+            let fix = format!(
+                "Write it as in {{\"{VERSION_KEY}\": 1, \"rewrites\": {{\"split-heads\": true}}}}. The rewrites are {}.",
+                names.join(", ")
+            );
+            Error::bad_input("choices-unreadable", format!("`{}` {why}", path.display()), fix)
+        })
+    }
+
+    fn parse(contents: &[u8]) -> Result<Self, String> {
+        let json = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
+        let mut file: serde_json::Map<String, Value> =
+            serde_json::from_slice(json).map_err(|error| format!("is not a JSON object in UTF-8: {error}"))?;
+        match file.remove(VERSION_KEY).and_then(|it| it.as_u64()) {
+            None => Err(format!("has no `{VERSION_KEY}`")),
+            Some(newer) if newer > Self::FORMAT_VERSION => Err(format!("has format {newer}, from a newer hexlift")),
+            Some(_) => serde_json::from_value(file.into()).map_err(|error| format!("is damaged: {error}")),
+        }
+    }
+
+    /// The text of a file.
+    pub fn to_json(&self) -> String {
+        #[derive(Serialize)]
+        struct File<'a> {
+            hexlift_choices_version: u64,
+            #[serde(flatten)]
+            choices: &'a Choices,
+        }
+        let file = File { hexlift_choices_version: Self::FORMAT_VERSION, choices: self };
+        serde_json::to_string_pretty(&file).expect("it has only plain fields") + "\n"
+    }
+
+    pub(super) fn path_for(artifact: &Path) -> PathBuf {
+        artifact.with_added_extension("choices.json")
+    }
+}
+
+/// As in `split-heads on, optimization level 2`.
+impl std::fmt::Display for Choices {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let rewrites = self.rewrites.iter().map(|(choice, &on)| format!("{choice} {}", if on { "on" } else { "off" }));
+        let all: Vec<_> =
+            rewrites.chain(self.optimization_level.map(|it| format!("optimization level {it}"))).collect();
+        f.write_str(&if all.is_empty() { "the defaults".to_owned() } else { all.join(", ") })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users keep these files. This text must go on parsing, whatever the format becomes.
+    const FORMAT_1: &str = r#"{
+  "hexlift_choices_version": 1,
+  "rewrites": {
+    "split-heads": true,
+    "fold-sequence": false,
+    "stand-sequence": true,
+    "space-to-depth": true,
+    "split-dilated-conv": true,
+    "fold-stride": true,
+    "fold-column-stride": true,
+    "split-projection": true,
+    "hoist-slice": true,
+    "pool-mean": true,
+    "ungroup-conv": true,
+    "resize-by-products": true,
+    "shuffle-by-conv": true,
+    "stand-table": true,
+    "linear-as-conv": true
+  },
+  "optimization_level": 2
+}
+"#;
+
+    #[test]
+    fn format_1_opens_whole_however_it_was_saved() {
+        for text in [FORMAT_1.to_owned(), format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n\r\n"))] {
+            assert_eq!(Choices::parse(text.as_bytes()).unwrap().to_json(), FORMAT_1);
+        }
+    }
+
+    #[test]
+    fn what_is_not_understood_is_refused() {
+        for (from, to) in [("split-heads", "split-head"), ("rewrites", "rewrite"), (": 1,", ": 2,"), ("hexlift_", "")] {
+            assert!(Choices::parse(FORMAT_1.replace(from, to).as_bytes()).is_err(), "{to}");
+        }
+    }
+}

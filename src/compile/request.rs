@@ -1,0 +1,94 @@
+//! What a compile reads and where it writes, checked before any slow step.
+
+use std::path::PathBuf;
+
+use hexlift_onnx::Model;
+
+use super::{
+    output::{self, Destination, Format},
+    prepare::Imported,
+};
+use crate::{CompileOptions, Error, Result, Session, source::Source};
+
+pub(super) struct Request {
+    pub format: Format,
+    pub sources: Vec<Source>,
+    pub models: Vec<Model>,
+    pub graph_names: Vec<String>,
+    pub destinations: Vec<Destination>,
+}
+
+impl Request {
+    pub fn open(options: &CompileOptions) -> Result<Self> {
+        let format = Format::of(options)?;
+        let sources = options.models.iter().map(|path| Source::of(path)).collect::<Result<Vec<_>>>()?;
+        let models = sources.iter().map(|source| Model::load(&source.onnx)).collect::<Result<Vec<_>>>()?;
+        let graph_names = output::graph_names(&options.models, format);
+        let mut request = Self { format, sources, models, graph_names, destinations: Vec::new() };
+        request.destinations = Destination::plan(options, format, &request.graph_names, &request.files())?;
+        Ok(request)
+    }
+
+    /// Those of the models.
+    pub fn files(&self) -> Vec<&PathBuf> {
+        let own = self.sources.iter().flat_map(|source| [&source.onnx].into_iter().chain(&source.encodings));
+        own.chain(self.models.iter().flat_map(|model| &model.weight_files)).collect()
+    }
+
+    pub fn import<'a>(&self, session: &Session, options: &'a CompileOptions) -> Result<Vec<Imported<'a>>> {
+        let inputs: Vec<_> = self.models.iter().flat_map(|it| it.graph.fed_inputs()).map(|it| &*it.name).collect();
+        if let Some(name) = options.images.keys().flatten().find(|name| !inputs.contains(&name.as_str())) {
+            let fix = format!("Name one of: {}.", inputs.join(", "));
+            return Err(Error::bad_input("usage", format!("--image-input names `{name}`, which is no input"), fix));
+        }
+        let import = |(index, (model, source)): (usize, (&Model, &Source))| {
+            let shapes = options.shapes.part_for(model, &self.models);
+            Imported::new(session, options, index, source, model, &shapes)
+                .map_err(|error| options.blame_model(index, error))
+        };
+        let imported = self.models.iter().zip(&self.sources).enumerate().map(import).collect::<Result<Vec<_>>>()?;
+        if !options.images.is_empty() && imported.iter().all(|it| it.images.forms.is_empty()) {
+            let message =
+                "--image-input finds no float input with the axes batch, up to four channels, height and width";
+            return Err(Error::bad_input(
+                "usage",
+                message,
+                "Name the input, as in --image-input pixels=nhwc, or leave it out.",
+            ));
+        }
+        Ok(imported)
+    }
+}
+
+pub(super) fn check_options(options: &CompileOptions) -> Result<()> {
+    let usage = |message: &str, fix| Err(Error::bad_input("usage", message, fix));
+    let models = options.models.len();
+    let lists = [
+        ("--input", options.data.len()),
+        ("--calibration", options.calibration.len()),
+        ("--encodings", options.encodings.len()),
+    ];
+    if let Some((flag, count)) = lists.into_iter().find(|&(_, count)| count > 1 && count != models) {
+        let message = format!("{flag} is given {count} times, and the number of models is {models}");
+        return usage(&message, "Give it once for all models, or once for each in their order.");
+    }
+    match () {
+        () if models == 0 || options.socs.is_empty() => {
+            usage("no model or no chip is named", "Name one or more of each.")
+        }
+        () if options.share_weights && models == 1 => {
+            usage("--share-weights needs two or more models", "Name the models together, or leave it out.")
+        }
+        () if options.allow_cpu && (models > 1 || Format::of(options)? != Format::EpContext) => usage(
+            "--allow-cpu applies only to one model that is compiled for ONNX Runtime",
+            "Name one model, and the output as in -o model_npu.onnx.",
+        ),
+        () if options.allow_cpu && !options.images.is_empty() => {
+            usage("--image-input applies only to a model that runs on the NPU whole", "Leave it out, or --allow-cpu.")
+        }
+        () if options.choices.optimization_level.is_some_and(|level| !(1..=3).contains(&level)) => {
+            usage("the optimization level is not 1, 2 or 3", "Correct it in the file of choices.")
+        }
+        () => Ok(()),
+    }
+}
