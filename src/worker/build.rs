@@ -7,19 +7,22 @@ use hexlift_qnn::{
     Backend, ChannelScales, GraphBuilder, GraphOptions, Node, Param, Quantization, TensorId, TensorInfo, TensorRole,
 };
 use hexlift_tensor::TensorType;
-use rustix::process::{Signal, getpid, kill_process};
 
 use super::{
     protocol::{BuildSettings, Figures, GraphSpec, RefusedNode, Reply, Stage},
     serve::{Channel, Outcome, take_logged_errors, take_traffic},
+    system,
 };
 use crate::artifact::{to_fixed_point_type, to_qnn_type};
 
 pub(super) fn build(channel: &mut Channel, backend: &Backend, settings: BuildSettings) -> Outcome {
     let BuildSettings { vtcm_mb, share_weights, optimization_level, time_limit } = settings;
     if let Some(limit) = time_limit {
-        // Finalize cannot be interrupted, and a plain exit would run the library's destructors under it.
-        thread::spawn(move || (thread::sleep(limit), kill_process(getpid(), Signal::KILL)));
+        // Finalize cannot be interrupted.
+        thread::spawn(move || {
+            thread::sleep(limit);
+            system::kill_self();
+        });
     }
     channel.reach(Stage::AddNodes)?;
     let context = backend.create_context(share_weights)?;

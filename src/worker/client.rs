@@ -37,9 +37,7 @@ impl Worker {
         else {
             unreachable!("all three were piped")
         };
-        // Weights go one way and the binary the other. Wider pipes are only faster, so a refusal does not matter.
-        let _ =
-            (rustix::pipe::fcntl_setpipe_size(&requests, 1 << 20), rustix::pipe::fcntl_setpipe_size(&replies, 1 << 20));
+        super::system::widen(&requests, &replies);
         let listener = session.listener.clone();
         let log = Some(thread::spawn(move || collect_log(log, &listener)));
         let mut worker = Self { child, requests, replies, log, stage: Stage::LoadLibrary };

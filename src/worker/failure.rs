@@ -1,11 +1,10 @@
 //! Turns the end of a worker into a finding.
 
-use std::{os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::process::ExitStatus;
 
 use hexlift_explain::{is_harmless, named_cause};
-use rustix::process::Signal;
 
-use super::protocol::Stage;
+use super::{protocol::Stage, system::was_killed};
 use crate::{Error, ErrorKind, Finding};
 
 /// A job that a worker did not finish.
@@ -51,7 +50,7 @@ impl From<Failure> for Error {
 fn death(stage: Stage, status: Option<ExitStatus>, log: &[String]) -> Finding {
     let activity = stage.activity();
     let no_memory = named_cause(log).filter(|finding| finding.code == "host-oom");
-    if status.and_then(|status| status.signal()) == Some(Signal::KILL.as_raw()) || no_memory.is_some() {
+    if status.is_some_and(was_killed) || no_memory.is_some() {
         let how =
             no_memory.map_or("was killed (SIGKILL), most likely by the out-of-memory killer,", |_| "ran out of memory");
         let fix = "Free memory or add swap: Qualcomm's compiler needs about four times the fp16 weights. `dmesg` shows a kill.";

@@ -7,6 +7,7 @@ mod failure;
 pub(crate) mod protocol;
 mod reference;
 mod serve;
+mod system;
 mod traffic;
 
 pub use self::serve::serve_if_worker;

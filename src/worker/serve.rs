@@ -4,7 +4,6 @@ use std::{
     env,
     fs::File,
     io::{self, Write},
-    os::fd::AsFd,
     path::Path,
     sync::{Mutex, PoisonError},
 };
@@ -12,13 +11,12 @@ use std::{
 use bytes::Bytes;
 use hexlift_artifact::Extent;
 use hexlift_qnn::{Backend, GraphInfo, LogLevel, System};
-use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, set_parent_process_death_signal, setrlimit};
 use serde::de::DeserializeOwned;
 
 use super::{
     build, dialog,
     protocol::{self, Job, Reply, Stage},
-    reference,
+    reference, system,
     traffic::Traffic,
 };
 
@@ -53,18 +51,8 @@ pub(super) struct Channel {
 
 impl Channel {
     fn open(parent: Option<i32>) -> Outcome<Self> {
-        // However hexlift ends, a compile of many minutes must not go on without it.
-        set_parent_process_death_signal(Some(Signal::KILL))?;
-        if getppid().map(|pid| pid.as_raw_pid()) != parent {
-            return Err("hexlift ended before its worker began".into());
-        }
-        // When memory runs out, the worker should be the one to go, so that hexlift can say so. It is only a preference.
-        let _ = std::fs::write("/proc/self/oom_score_adj", "500");
-        let (requests, replies) =
-            (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
-        // The libraries print to standard output, which must not mix with the replies.
-        rustix::stdio::dup2_stdout(io::stderr())?;
-        Ok(Self { requests: requests.into(), replies: replies.into() })
+        let (requests, replies) = system::attach_to(parent)?;
+        Ok(Self { requests, replies })
     }
 
     pub fn read<T: DeserializeOwned>(&mut self) -> Outcome<T> {
@@ -118,10 +106,7 @@ fn open_backend(channel: &mut Channel, library: &Path, soc_model: Option<u32>, l
 
 fn describe(channel: &mut Channel, system: &System) -> Outcome {
     // Qualcomm's reader trusts the sizes and counts in a binary. Real metadata needs far less than this.
-    for (resource, most) in [(Resource::Data, 512 << 20), (Resource::Cpu, 5), (Resource::Core, 0)] {
-        let limit = Some(getrlimit(resource).maximum.map_or(most, |maximum| maximum.min(most)));
-        setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
-    }
+    system::limit_to(512 << 20, 5)?;
     channel.reach(Stage::ReadBinary)?;
     loop {
         let binary = channel.read::<Extent>()?.map()?;

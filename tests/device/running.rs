@@ -148,3 +148,13 @@ fn the_selftest_runs_its_cases_there() {
         );
     }
 }
+
+#[test]
+fn tuning_ranks_by_the_devices_own_latency() {
+    let bench = Bench::new("ssh", SM8650);
+    let tuned = bench.on_device("compile model.onnx --tune --json").ok().json();
+    assert_eq!((&tuned["tuning"]["measured"], &tuned["tuning"]["soc"]), (&true.into(), &"SM8650".into()));
+    let trials = tuned["tuning"]["trials"].as_array().unwrap();
+    assert!(!trials.is_empty() && trials.iter().all(|trial| trial["microseconds"].as_u64() > Some(0)), "{tuned:#}");
+    assert_eq!((&tuned["verification"]["passed"], &tuned["findings"]), (&true.into(), &serde_json::json!([])));
+}

@@ -4,7 +4,9 @@ use std::f32::consts::SQRT_2;
 
 use hexlift::{DType, Tensor};
 
-use super::parts::{conv, huge_residual, image, integers, masked_scores, positive, rows};
+use super::parts::{
+    attention, conv, huge_residual, image, integers, linear, masked_scores, positive, rows, scaled_or_masked,
+};
 use crate::models::signed;
 
 properties! {
@@ -50,6 +52,33 @@ properties! {
         shape[axis] += 1;
         let (data, indices) = (g.live(&shape), g.live_as(DType::Int64, &picked));
         g.node("Gather", [&data, &indices]).attr("axis", axis as i64).finish()
+    };
+    fold_across_sum: |g| {
+        let (x, shape) = rows(g);
+        let width = shape[shape.len() - 1];
+        let (layer, scale, bias) = (linear(g, &x, width, width), g.random(&[width]), g.random(&[width]));
+        let sum = g.either("Add", &layer, &x);
+        let scaled = g.either("Mul", &sum, &scale);
+        g.either("Add", &scaled, &bias)
+    };
+    fuse_depth_to_space: |g| {
+        let size = g.size(2..=3);
+        let shape = [g.size(1..=2), size * size * g.pick(&[1, 3, 32]), g.size(1..=9), g.size(1..=9)];
+        let (x, mode) = (g.live(&shape), g.pick(&["DCR", "CRD"]));
+        g.node("DepthToSpace", [&x]).attr("blocksize", size as i64).attr("mode", mode).finish()
+    };
+    put_larger_first: |g| {
+        let shape = [g.shape(1..=3), vec![g.size(2..=40)]].concat();
+        let small = g.broadcastable(&shape);
+        let (small, large, op) = (g.live(&small), g.live(&shape), g.pick(&["Add", "Mul"]));
+        g.op(op, [&small, &large])
+    };
+    scale_queries: |g| attention(g, scaled_or_masked);
+    stride_both_axes: |g| {
+        let (channels, kernel) = (g.pick(&[1, 5, 33]), g.size(2..=9));
+        let (shape, pads) = ([1, channels, 2 * g.size(520..=530) + 1], [g.size(0..=kernel / 2), g.size(0..=kernel / 2)]);
+        let (x, weights) = (g.live(&shape), g.random(&[4, channels, kernel]));
+        g.node("Conv", [&x, &weights]).attr("strides", [2]).attr("pads", signed(&pads)).finish()
     };
     fold_pad: |g| {
         let ((x, channels), kind) = (image(g, 2), g.size(0..=2));
@@ -296,15 +325,6 @@ properties! {
         let (x, axis) = (positive(g, &x), g.pick(&[0, -1]));
         g.with_lists("ReduceProd", &x, &[&[axis]])
     };
-    split_dilated_conv: |g| {
-        let (axes, dilation, stride) = (g.size(1..=2), g.size(11..=14), g.size(1..=2));
-        let sizes: Vec<_> = (0..axes).map(|_| g.size(10..=18)).collect();
-        let pads: Vec<_> = (0..2 * axes).map(|_| g.size(dilation - 1..=dilation + 1)).collect();
-        let x = g.live(&[vec![1, 256], sizes].concat());
-        let (weights, bias) = (g.random(&[vec![3, 256], vec![3; axes]].concat()), g.random(&[3]));
-        let conv = g.node("Conv", [&x, &weights, &bias]).attr("dilations", signed(&vec![dilation; axes]));
-        conv.attr("strides", signed(&vec![stride; axes])).attr("pads", signed(&pads)).finish()
-    };
     unfold_padding: |g| {
         let ((x, channels), kernel) = (image(g, 2), g.size(1..=3));
         let (weights, pads) = (g.random(&[4, channels, kernel, kernel]), [(); 4].map(|()| g.size(0..=4)));
@@ -315,12 +335,6 @@ properties! {
                 g.node("MaxPool", [&x]).attr("kernel_shape", [size; 2]).attr("strides", [2, 2]).attr("pads", [1; 4]).finish()
             }
         }
-    };
-    fold_stride: |g| {
-        let (channels, kernel, stride) = (g.size(1..=3), g.size(3..=30), g.size(8..=12));
-        let (shape, pads) = ([g.size(1..=2), channels, g.size(40..=60)], [g.size(0..=9), g.size(0..=9)]);
-        let (x, weights) = (g.live(&shape), g.random(&[4, channels, kernel]));
-        g.node("Conv", [&x, &weights]).attr("strides", [stride as i64]).attr("pads", signed(&pads)).finish()
     };
     unfold_stride: |g| {
         let ((x, _), stride) = (image(g, 2), g.pick(&[2, 3]));

@@ -2,6 +2,7 @@
 //! the original: closely on the CPU, and within fp16's error on the emulator.
 
 use hexlift::{NamedTensors, Precision};
+use hexlift_compiler::Choices;
 
 use crate::{
     models::{Seeded, import, signed},
@@ -14,10 +15,15 @@ const CASES: usize = 12;
 /// Fails unless the graph gives ONNX Runtime's results, as it was imported, after all rewrites, and in the fast kernels.
 #[track_caller]
 pub fn assert_rewrites_keep_result(g: &Seeded, sample: &NamedTensors) {
+    assert_choices_keep_result(g, sample, &Choices::new());
+}
+
+#[track_caller]
+fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &Choices) {
     let folder = Folder::with_model(g);
     let expected = session().run_on_cpu(&folder.path("model.onnx"), std::slice::from_ref(sample)).unwrap().remove(0);
     let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
-    let (imported, rewritten) = (import(g), import(g).optimize());
+    let (imported, rewritten) = (import(g), import(g).with_choices(choices).optimize());
     let stages = [
         ("imported", imported.evaluate(&inputs)),
         ("rewritten", rewritten.evaluate(&inputs)),
@@ -34,14 +40,20 @@ pub fn assert_rewrites_keep_result(g: &Seeded, sample: &NamedTensors) {
     }
 }
 
-fn check(name: &str, generate: fn(&mut Seeded) -> String) {
+/// A model with all the cases, once it is known that the rewrite applies to many of them.
+fn cases(name: &str, generate: fn(&mut Seeded) -> String, choices: &Choices) -> Seeded {
     let mut g = Seeded::new(1);
     for case in 0..CASES {
         let value = generate(&mut g);
         g.output(&format!("y{case}"), &value);
     }
-    let applied = import(&g).optimize().rewrites().get(name.replace('_', "-").as_str()).copied().unwrap_or(0);
+    let applied = import(&g).with_choices(choices).optimize().rewrites().get(name).copied().unwrap_or(0);
     assert!(applied >= CASES / 3, "it was applied {applied} times");
+    g
+}
+
+fn check(name: &str, generate: fn(&mut Seeded) -> String) {
+    let mut g = cases(&name.replace('_', "-"), generate, &Choices::new());
     let sample = g.sample();
     assert_rewrites_keep_result(&g, &sample);
     assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 20.0);
@@ -58,10 +70,11 @@ macro_rules! properties {
         #[test]
         fn every_rewrite_has_a_property() {
             // These apply only in fixed point, on request or to huge tensors, and are tested with that.
-            let elsewhere = "drop-quantized-nan-test fold-column-stride guard-choice guard-slopes spell-out-steps exact-gelu \
+            let elsewhere = "drop-quantized-nan-test guard-choice guard-slopes spell-out-steps exact-gelu \
                 exact-sigmoid exact-softmax fold-wide-row spell-out-wide-norm spell-out-wide-position split-long-window split-wide-linear";
             let elsewhere = Vec::from_iter(elsewhere.split(' ').map(String::from));
             let mut tested = [&[$(stringify!($name).replace('_', "-")),*][..], &elsewhere].concat();
+            tested.extend(super::choices::TESTED.iter().map(|choice| choice.to_string()));
             tested.sort();
             assert_eq!(hexlift_compiler::rewrite_names(), tested);
         }
@@ -69,6 +82,7 @@ macro_rules! properties {
 }
 
 // After the macro, which the generators use.
+mod choices;
 mod generators;
 mod parts;
 

@@ -70,3 +70,39 @@ pub fn masked_scores(g: &mut Seeded, mask: f32) -> String {
     };
     g.either("Add", &scores, &term)
 }
+
+/// Attention with projections and heads, as exporters write it. `on_scores` comes before the Softmax.
+pub fn attention(g: &mut Seeded, on_scores: fn(&mut Seeded, &str, [usize; 2]) -> String) -> String {
+    let (batch, length, heads, size) = (g.size(1..=2), g.size(3..=9), g.size(2..=3), g.pick(&[4, 8, 32]));
+    let x = g.live(&[batch, length, 6]);
+    let [queries, keys, values] = [[0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]].map(|perm| {
+        let projected = linear(g, &x, 6, heads * size);
+        let split = g.reshape(&projected, &[batch, length, heads, size]);
+        g.transpose(&split, &perm)
+    });
+    let scores = g.op("MatMul", [&queries, &keys]);
+    let scores = on_scores(g, &scores, [batch, length]);
+    let shares = g.op("Softmax", [&scores]);
+    let mixed = g.op("MatMul", [&shares, &values]);
+    let joined = g.transpose(&mixed, &[0, 2, 1, 3]);
+    g.reshape(&joined, &[batch, length, heads * size])
+}
+
+/// Scales the scores, masks them with the lowest float, or both. Some rows are wholly masked.
+pub fn scaled_or_masked(g: &mut Seeded, scores: &str, [batch, length]: [usize; 2]) -> String {
+    let kind = g.size(0..=2);
+    let scores = if kind == 0 { scores.to_owned() } else { g.with("Mul", scores, 0.25) };
+    if kind == 1 {
+        return scores;
+    }
+    let shape = [batch, 1, g.pick(&[1, length]), g.pick(&[length, length, 1])];
+    let (keep, zero, masked) = (g.live_as(DType::Bool, &shape), g.scalar(0.0), g.scalar(f32::MIN));
+    let mask = g.op("Where", [&keep, &zero, &masked]);
+    g.op("Add", [&scores, &mask])
+}
+
+pub fn linear(g: &mut Seeded, x: &str, inputs: usize, outputs: usize) -> String {
+    let (weights, bias) = (g.random_between(&[inputs, outputs], -0.5, 0.5), g.random(&[outputs]));
+    let product = g.op("MatMul", [x, &weights]);
+    g.op("Add", [&product, &bias])
+}

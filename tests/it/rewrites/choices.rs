@@ -1,0 +1,158 @@
+//! For each choice, random graphs that allow it. It is forced, as `--tune` may do on any shape and in fixed point too.
+
+use hexlift::{Choice, CompileOptions, DType, Data, Precision, Soc};
+use hexlift_compiler::Choices;
+
+use super::{
+    assert_choices_keep_result, cases,
+    parts::{attention, linear, scaled_or_masked},
+};
+use crate::{
+    models::{Seeded, import, signed},
+    support::{Folder, session},
+};
+
+fn check(choice: Choice, generate: fn(&mut Seeded) -> String) {
+    let forced = Choices::from([(choice, true)]);
+    let mut g = cases(choice.name(), generate, &forced);
+    let forbidden = import(&g).with_choices(&[(choice, false)].into()).optimize();
+    assert!(!forbidden.rewrites().contains_key(choice.name()) && forbidden.decisions().contains_key(&(choice, false)));
+
+    let (sample, folder) = (g.sample(), Folder::with_model(&g));
+    assert_choices_keep_result(&g, &sample, &forced);
+    for (soc, precision) in [("SM8650", Precision::Fp16), ("QCS6490", Precision::W8A16)] {
+        let mut options = CompileOptions::new(folder.path("model.onnx"), Soc::find(soc).unwrap());
+        (options.output, options.choices.rewrites) = (Some(folder.path("model.bin")), forced.clone());
+        let data = vec![Data::Samples(vec![sample.clone()])];
+        if precision == Precision::Fp16 {
+            (options.data, options.tolerance.error, options.exact) = (data, Some(0.01), Some(Vec::new()));
+        } else {
+            (options.calibration, options.quantize.precision, options.tolerance.snr_db) =
+                (data, Some(precision), Some(20.0));
+        }
+        let compiled = session().compile(&options).unwrap_or_else(|error| panic!("{soc}: {error}"));
+        assert!(compiled.passed(), "{soc}: {:#?}", compiled.findings);
+    }
+}
+
+macro_rules! choices {
+    ($($name:ident, $choice:ident: $generate:expr;)*) => {
+        pub const TESTED: &[Choice] = &[$(Choice::$choice),*];
+
+        $(#[test]
+        fn $name() {
+            check(Choice::$choice, $generate);
+        })*
+    };
+}
+
+/// A strided convolution of an image with few channels, whose sides are whole strides.
+fn stem(g: &mut Seeded) -> String {
+    let (stride, channels) = (g.size(2..=4), g.size(1..=4));
+    let (kernel, shape) = (
+        [0; 2].map(|_| g.size(stride + 1..=8)),
+        [g.size(1..=2), channels, stride * g.size(4..=9), stride * g.size(4..=9)],
+    );
+    let pads = [0, 1, 0, 1].map(|axis| g.size(0..=kernel[axis] / 2));
+    let (x, weights, bias) = (g.live(&shape), g.random(&[5, channels, kernel[0], kernel[1]]), g.random(&[5]));
+    g.node("Conv", [&x, &weights, &bias]).attr("strides", signed(&[stride; 2])).attr("pads", signed(&pads)).finish()
+}
+
+/// Two convolutions of a sequence that keep its length but for their strides, with a residual sum.
+fn sequence(g: &mut Seeded) -> String {
+    let (channels, stride, places) = (g.pick(&[2, 6, 34]), g.size(1..=3), g.pick(&[48, 60, 70, 99]));
+    let shape = [g.size(1..=2), channels, places * stride];
+    let x = g.live(&shape);
+    let mut conv = |x: &str, stride: usize| {
+        let (kernel, dilation, groups) = (g.size(1..=5), g.pick(&[1, 1, 2]), g.pick(&[1, 1, 2, channels]));
+        let padding = ((kernel - 1) * dilation + 1_usize).saturating_sub(stride);
+        let before = g.size(0..=padding);
+        let (weights, bias) = (g.random(&[channels, channels / groups, kernel]), g.random(&[channels]));
+        let node = g.node("Conv", [x, &weights, &bias]).attr("group", groups as i64).attr("strides", [stride as i64]);
+        node.attr("dilations", [dilation as i64]).attr("pads", signed(&[before, padding - before])).finish()
+    };
+    let first = conv(&x, stride);
+    let second = conv(&first, 1);
+    g.op("Add", [&first, &second])
+}
+
+choices! {
+    fold_column_stride, FoldColumnStride: |g| {
+        let (stride, channels, kernel) = (g.size(2..=3), g.size(1..=4), g.size(2..=7));
+        let (shape, pads) = ([1, channels, g.size(8..=12), stride * g.size(4..=9)], [0; 4].map(|_| g.size(0..=kernel / 2)));
+        let (x, weights) = (g.live(&shape), g.random(&[5, channels, kernel, kernel]));
+        g.node("Conv", [&x, &weights]).attr("strides", signed(&[1, stride])).attr("pads", signed(&pads)).finish()
+    };
+    fold_sequence, FoldSequence: sequence;
+    split_dilated_conv, SplitDilatedConv: |g| {
+        let (axes, dilation, stride) = (g.size(1..=2), g.size(11..=14), g.size(1..=2));
+        let sizes: Vec<_> = (0..axes).map(|_| g.size(10..=18)).collect();
+        let pads: Vec<_> = (0..2 * axes).map(|_| g.size(dilation - 1..=dilation + 1)).collect();
+        let x = g.live(&[vec![1, 256], sizes].concat());
+        let (weights, bias) = (g.random(&[vec![3, 256], vec![3; axes]].concat()), g.random(&[3]));
+        let conv = g.node("Conv", [&x, &weights, &bias]).attr("dilations", signed(&vec![dilation; axes]));
+        conv.attr("strides", signed(&vec![stride; axes])).attr("pads", signed(&pads)).finish()
+    };
+    fold_stride, FoldStride: |g| {
+        let (channels, kernel, stride) = (g.size(1..=3), g.size(3..=30), g.size(2..=12));
+        let (shape, pads) = ([g.size(1..=2), channels, g.size(40..=60)], [g.size(0..=9), g.size(0..=9)]);
+        let (x, weights) = (g.live(&shape), g.random(&[4, channels, kernel]));
+        g.node("Conv", [&x, &weights]).attr("strides", [stride as i64]).attr("pads", signed(&pads)).finish()
+    };
+    hoist_slice, HoistSlice: |g| {
+        let mixed = attention(g, scaled_or_masked);
+        let [_, length, width] = g.shape_of(&mixed)[..] else { unreachable!() };
+        let (inner, gain) = (linear(g, &mixed, width, width), g.random_between(&[width], 0.5, 1.5));
+        let sum = g.op("Add", [&inner, &mixed]);
+        let normalized = g.op("LayerNormalization", [&sum, &gain]);
+        let (start, step) = (g.size(0..=length - 1) as i64, g.pick(&[3, -3]));
+        g.with_lists("Slice", &normalized, &[&[start], &[step * 99], &[1], &[step]])
+    };
+    linear_as_conv, LinearAsConv: |g| {
+        let (shape, outputs) = (g.shape(1..=5), g.size(1..=40));
+        let x = g.live(&shape);
+        linear(g, &x, shape[shape.len() - 1], outputs)
+    };
+    pool_mean, PoolMean: |g| {
+        let shape = [g.size(1..=2), 2, g.pick(&[2, 7, 13, 128]), g.pick(&[2, 7, 30, 112])];
+        let (x, outputs) = (g.live(&shape), g.pick(&[1, 5, 33]));
+        let (weights, bias) = (g.random(&[outputs, 2, 1, 1]), g.random_between(&[outputs], 1.0, 300.0));
+        let image = g.op("Conv", [&x, &weights, &bias]);
+        g.op("GlobalAveragePool", [&image])
+    };
+    resize_by_products, ResizeByProducts: |g| {
+        let (shape, scale) = ([g.size(1..=2), g.size(1..=5), g.size(2..=9), g.size(2..=9)], g.size(2..=5));
+        let (x, sizes) = (g.live(&shape), g.ints(&signed(&[shape[0], shape[1], scale * shape[2], scale * shape[3]])));
+        let (mode, corners) = g.pick(&[("linear", "half_pixel"), ("linear", "align_corners"), ("nearest", "asymmetric")]);
+        let node = g.node("Resize", [&x, "", "", &sizes]).attr("mode", mode).attr("nearest_mode", "floor");
+        node.attr("coordinate_transformation_mode", corners).finish()
+    };
+    shuffle_by_conv, ShuffleByConv: |g| {
+        let [batch, groups, each, height, width] = [1..=2, 2..=4, 2..=20, 1..=6, 1..=6].map(|range| g.size(range));
+        let x = g.live(&[batch, groups * each, height, width]);
+        let split = g.reshape(&x, &[batch, groups, each, height, width]);
+        let moved = g.transpose(&split, &[0, 2, 1, 3, 4]);
+        g.reshape(&moved, &[batch, groups * each, height, width])
+    };
+    space_to_depth, SpaceToDepth: stem;
+    split_heads, SplitHeads: |g| attention(g, scaled_or_masked);
+    split_projection, SplitProjection: |g| {
+        let (rows, parts) = (g.size(1..=9), [g.size(2..=3), g.size(2..=3), g.pick(&[2, 32])]);
+        let x = g.live(&[2, rows, 5]);
+        let packed = linear(g, &x, 5, parts.iter().product());
+        let (split, axis) = (g.reshape(&packed, &[&[2, rows], &parts[..]].concat()), g.size(2..=4) as i64);
+        let [a, b] = [0, 1].map(|at| g.with_lists("Slice", &split, &[&[at], &[at + 1], &[axis]]));
+        g.op("Sub", [&a, &b])
+    };
+    stand_sequence, StandSequence: sequence;
+    stand_table, StandTable: |g| {
+        let (shape, picked) = ([g.size(5..=300), g.pick(&[1, 7, 32, 100])], g.shape(1..=3));
+        let (table, indices) = (g.random(&shape), g.live_as(DType::Int64, &picked));
+        g.op("Gather", [&table, &indices])
+    };
+    ungroup_conv, UngroupConv: |g| {
+        let [groups, each, outputs, kernel, stride] = [2..=4, 2..=8, 1..=8, 1..=3, 1..=2].map(|range| g.size(range));
+        let (x, weights) = (g.live(&[1, groups * each, 7, 8]), g.random(&[groups * outputs, each, kernel, kernel]));
+        g.node("Conv", [&x, &weights]).attr("group", groups as i64).attr("strides", signed(&[stride; 2])).finish()
+    };
+}
