@@ -98,8 +98,7 @@ mod tests {
     "ungroup-conv": true,
     "resize-by-products": true,
     "shuffle-by-conv": true,
-    "stand-table": true,
-    "linear-as-conv": true
+    "stand-table": true
   },
   "optimization_level": 2
 }

@@ -64,7 +64,7 @@ fn a_rebuild_gives_the_same_files_and_result_in_any_folder() {
 #[test]
 fn any_change_of_a_flag_or_a_file_is_a_miss() {
     let cached = Cached::of(&product(0.5));
-    let sample = |last| [("x", ramp(&[1, 32], -1.0, last))];
+    let sample = |last| [("x", ramp(&[1, 32], 0.0, last))];
     cached.0.write_npz("data/a.npz", &sample(1.0));
     cached.0.write("list.txt", "x := my data.raw\n");
     cached.0.write("my data.raw", sample(1.0)[0].1.to_bytes());

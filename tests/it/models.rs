@@ -1,6 +1,6 @@
 //! Models that several tests use, and a builder that makes random choices.
 
-use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::ops::{Deref, DerefMut, Range, RangeInclusive};
 
 use hexlift::{DType, NamedTensors, Tensor};
 use hexlift_compiler::{InputShapes, Port, Program};
@@ -106,6 +106,12 @@ pub fn import(model: &GraphBuilder) -> Program {
 
 pub fn signed(sizes: &[usize]) -> Vec<i64> {
     sizes.iter().map(|&size| size as i64).collect()
+}
+
+/// The seeds to try, unless `HEXLIFT_SEEDS` names others, as in `0..500`.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let asked = |text: String| text.split_once("..").map(|(a, b)| a.parse().unwrap()..b.parse().unwrap()).unwrap();
+    std::env::var("HEXLIFT_SEEDS").map_or(usual, asked)
 }
 
 /// A graph builder with dice.

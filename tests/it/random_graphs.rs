@@ -5,7 +5,7 @@
 use hexlift::{DType, Tensor};
 
 use crate::{
-    models::{Seeded, import, signed},
+    models::{Seeded, import, seeds, signed},
     rewrites::assert_rewrites_keep_result,
     support::Folder,
 };
@@ -197,10 +197,8 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
 
 #[test]
 fn random_chains_give_the_cpus_result() {
-    let seeds = std::env::var("HEXLIFT_SEEDS").unwrap_or_else(|_| "0..30".to_owned());
-    let (first, end) = seeds.split_once("..").map(|(a, b)| (a.parse().unwrap(), b.parse().unwrap())).unwrap();
     let mut failures = Vec::new();
-    for seed in first..end {
+    for seed in seeds(0..30) {
         let mut g = Seeded::new(seed);
         let shape: Vec<_> = (0..g.size(2..=5)).map(|_| g.pick(&[1, 2, 3, 4, 6, 9])).collect();
         let mut x = g.live(&shape);

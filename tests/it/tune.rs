@@ -7,8 +7,8 @@ use crate::{models::with_data, support::Folder};
 /// Many narrow groups, which are faster as one dense convolution and read hardly more weights as that.
 fn grouped() -> GraphBuilder {
     let mut g = GraphBuilder::new(20);
-    let (x, kernel) = (g.input("x", &[1, 32, 56, 56]), g.random(&[32, 2, 3, 3]));
-    let y = g.node("Conv", [&x, &kernel]).attr("group", 16).attr("pads", [1, 1, 1, 1]).finish();
+    let (x, kernel) = (g.input("x", &[1, 48, 112, 112]), g.random(&[48, 8, 3, 3]));
+    let y = g.node("Conv", [&x, &kernel]).attr("group", 6).attr("strides", [2, 2]).attr("pads", [1, 1, 1, 1]).finish();
     g.output("y", &y);
     g
 }

@@ -1,38 +1,19 @@
 //! For each choice, random graphs that allow it. It is forced, as `--tune` may do on any shape and in fixed point too.
 
-use hexlift::{Choice, CompileOptions, DType, Data, Precision, Soc};
-use hexlift_compiler::Choices;
+use hexlift::{Choice, DType};
 
-use super::{
-    assert_choices_keep_result, cases,
-    parts::{attention, linear, scaled_or_masked},
-};
-use crate::{
-    models::{Seeded, import, signed},
-    support::{Folder, session},
-};
+use super::parts::{attention, linear, scaled_or_masked};
+use crate::models::{Seeded, import, signed};
 
 fn check(choice: Choice, generate: fn(&mut Seeded) -> String) {
-    let forced = Choices::from([(choice, true)]);
-    let mut g = cases(choice.name(), generate, &forced);
+    super::check(choice.name(), generate, &[(choice, true)].into());
+    let mut g = Seeded::new(1);
+    for case in 0..super::CASES {
+        let value = generate(&mut g);
+        g.output(&format!("y{case}"), &value);
+    }
     let forbidden = import(&g).with_choices(&[(choice, false)].into()).optimize();
     assert!(!forbidden.rewrites().contains_key(choice.name()) && forbidden.decisions().contains_key(&(choice, false)));
-
-    let (sample, folder) = (g.sample(), Folder::with_model(&g));
-    assert_choices_keep_result(&g, &sample, &forced);
-    for (soc, precision) in [("SM8650", Precision::Fp16), ("QCS6490", Precision::W8A16)] {
-        let mut options = CompileOptions::new(folder.path("model.onnx"), Soc::find(soc).unwrap());
-        (options.output, options.choices.rewrites) = (Some(folder.path("model.bin")), forced.clone());
-        let data = vec![Data::Samples(vec![sample.clone()])];
-        if precision == Precision::Fp16 {
-            (options.data, options.tolerance.error, options.exact) = (data, Some(0.01), Some(Vec::new()));
-        } else {
-            (options.calibration, options.quantize.precision, options.tolerance.snr_db) =
-                (data, Some(precision), Some(20.0));
-        }
-        let compiled = session().compile(&options).unwrap_or_else(|error| panic!("{soc}: {error}"));
-        assert!(compiled.passed(), "{soc}: {:#?}", compiled.findings);
-    }
 }
 
 macro_rules! choices {
@@ -107,11 +88,6 @@ choices! {
         let normalized = g.op("LayerNormalization", [&sum, &gain]);
         let (start, step) = (g.size(0..=length - 1) as i64, g.pick(&[3, -3]));
         g.with_lists("Slice", &normalized, &[&[start], &[step * 99], &[1], &[step]])
-    };
-    linear_as_conv, LinearAsConv: |g| {
-        let (shape, outputs) = (g.shape(1..=5), g.size(1..=40));
-        let x = g.live(&shape);
-        linear(g, &x, shape[shape.len() - 1], outputs)
     };
     pool_mean, PoolMean: |g| {
         let shape = [g.size(1..=2), 2, g.pick(&[2, 7, 13, 128]), g.pick(&[2, 7, 30, 112])];

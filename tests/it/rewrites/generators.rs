@@ -376,7 +376,27 @@ properties! {
         }
         g.node("ReduceL2", [&x, &axes]).attr("keepdims", i64::from(keeps)).finish()
     };
+    guard_column_conv: |g| {
+        let (channels, length, kernel) = (g.pick(&[3, 32, 34]), 2 * g.size(3..=30), [g.size(2..=5), g.pick(&[1, 3])]);
+        let (x, weights) = (g.live(&[1, channels, length, 1]), g.random(&[channels, channels, kernel[0], kernel[1]]));
+        let before = g.size(0..=kernel[0] - 1);
+        let pads = signed(&[before, kernel[1] / 2, kernel[0] - 1 - before, kernel[1] / 2]);
+        let mut column = g.node("Conv", [&x, &weights]).attr("pads", pads).finish();
+        if g.coin() {
+            let op = g.pick(&["Add", "Mul"]);
+            column = g.op(op, [&column, &x]);
+        }
+        let (pixels, rows) = (g.transpose(&column, &[0, 2, 3, 1]), g.size(1..=2));
+        let rows = g.reshape(&pixels, &[rows, length / rows, channels]);
+        if g.coin() { linear(g, &rows, channels, 4) } else { rows }
+    };
     guard_reshaped_linear: |g| {
+        if g.coin() {
+            let (batch, rows, size) = (g.size(2..=4), g.size(1..=4), g.pick(&[4, 32]));
+            let heads = if rows == 1 { g.live(&[batch, batch, 1, size]) } else { g.live(&[batch, batch, batch, size]) };
+            let joined = g.reshape(&heads, &[batch, if rows == 1 { 1 } else { batch }, batch * size]);
+            return linear(g, &joined, batch * size, 5);
+        }
         let (batch, rows, columns, width) = (g.size(1..=3), g.size(2..=6), g.size(1..=4), g.size(2..=4));
         let (x, weights) = (g.live(&[batch, rows, columns]), g.random(&[rows * columns, rows * width]));
         let flat = g.op("Flatten", [&x]);

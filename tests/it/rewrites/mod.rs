@@ -1,12 +1,16 @@
 //! Each rewrite has a generator of graphs that it applies to. The rewritten graph must give ONNX Runtime's result for
 //! the original: closely on the CPU, and within fp16's error on the emulator.
+//!
+//! `HEXLIFT_SEEDS=0..20` tries more graphs than every run does.
 
-use hexlift::{NamedTensors, Precision};
-use hexlift_compiler::Choices;
+use std::collections::HashSet;
+
+use hexlift::{CompileOptions, Data, NamedTensors, Precision, Soc};
+use hexlift_compiler::{Choices, Plan};
 
 use crate::{
-    models::{Seeded, import, signed},
-    support::{Folder, assert_agrees, assert_quantizes, session},
+    models::{Seeded, import, seeds, signed},
+    support::{Folder, assert_agrees, session},
 };
 
 /// The graphs for each rewrite. They are the outputs of one model, so that the libraries start only once.
@@ -40,31 +44,68 @@ fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &Choic
     }
 }
 
-/// A model with all the cases, once it is known that the rewrite applies to many of them.
-fn cases(name: &str, generate: fn(&mut Seeded) -> String, choices: &Choices) -> Seeded {
-    let mut g = Seeded::new(1);
-    for case in 0..CASES {
-        let value = generate(&mut g);
-        g.output(&format!("y{case}"), &value);
+/// Runs the cases of a rewrite on the CPU, and on the emulator in fp16 and in fixed point.
+fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &Choices) {
+    let mut failures = Vec::new();
+    for seed in seeds(1..2) {
+        let mut g = Seeded::new(seed);
+        for case in 0..CASES {
+            let value = generate(&mut g);
+            g.output(&format!("y{case}"), &value);
+        }
+        let rewritten = import(&g).with_choices(choices).optimize();
+        let applied = rewritten.rewrites().get(name).copied().unwrap_or(0);
+        assert!(applied >= CASES / 3, "it was applied {applied} times");
+        let (sample, folder) = (g.sample(), Folder::with_model(&g));
+        assert_choices_keep_result(&g, &sample, choices);
+
+        let in_fp16 = ["SM8550", "SM8650", "SM8750", "SM8450", "SM8850"][seed as usize % 5];
+        for (soc, precision) in [(in_fp16, Precision::Fp16), ("QCS6490", Precision::W8A16)] {
+            let mut options = CompileOptions::new(folder.path("model.onnx"), Soc::find(soc).unwrap());
+            (options.output, options.choices.rewrites) = (Some(folder.path("model.bin")), choices.clone());
+            let data = vec![Data::Samples(vec![sample.clone()])];
+            if precision == Precision::Fp16 {
+                (options.data, options.tolerance.error) = (data, Some(0.01));
+            } else {
+                (options.calibration, options.quantize.precision) = (data, Some(precision));
+                options.tolerance.snr_db = Some(20.0);
+            }
+            let place = format!("seed {seed}, {soc}, {precision}");
+            let checks = match session().compile(&options) {
+                Ok(compiled) => compiled.verification.unwrap().outputs,
+                Err(error) => {
+                    failures.push(format!("{place}: {error}"));
+                    continue;
+                }
+            };
+            assert_eq!(checks.len(), CASES);
+            let failed = checks.iter().filter(|check| !check.passed);
+            failures.extend(failed.map(|it| {
+                format!("{place}: {} is {} off\n{}", it.name, it.error, steps_to(rewritten.lower(), &it.name))
+            }));
+        }
     }
-    let applied = import(&g).with_choices(choices).optimize().rewrites().get(name).copied().unwrap_or(0);
-    assert!(applied >= CASES / 3, "it was applied {applied} times");
-    g
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-fn check(name: &str, generate: fn(&mut Seeded) -> String) {
-    let mut g = cases(&name.replace('_', "-"), generate, &Choices::new());
-    let sample = g.sample();
-    assert_rewrites_keep_result(&g, &sample);
-    assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 20.0);
-    assert_agrees(&g, "SM8650", Some(sample));
+/// The part of a plan that one output depends on.
+fn steps_to(mut plan: Plan, output: &str) -> Plan {
+    let mut needed: HashSet<usize> = plan.outputs.iter().filter(|it| it.0.name == output).map(|it| it.1).collect();
+    for node in plan.nodes.iter().rev() {
+        if needed.contains(&node.outputs[0]) {
+            needed.extend(&node.inputs);
+        }
+    }
+    plan.nodes.retain(|node| needed.contains(&node.outputs[0]));
+    plan.inputs.retain(|(_, tensor)| needed.contains(tensor));
+    plan
 }
 
 macro_rules! properties {
     ($($name:ident: $generate:expr;)*) => {
         $(#[test]
         fn $name() {
-            super::check(stringify!($name), $generate);
+            super::check(&stringify!($name).replace('_', "-"), $generate, &Default::default());
         })*
 
         #[test]

@@ -64,8 +64,7 @@ choices! {
     ShuffleByConv = "shuffle-by-conv",
     /// Looks the rows of a large table up as those of an image.
     StandTable = "stand-table",
-    /// Computes a fully connected layer as a 1x1 convolution.
-    LinearAsConv = "linear-as-conv",
+
 }
 
 impl Choice {

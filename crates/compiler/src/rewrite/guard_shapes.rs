@@ -1,10 +1,10 @@
 //! Guards against arrangements of shapes that Qualcomm's compiler silently gets wrong, as seen with QAIRT 2.51.
 
-use super::{Rule, guard::may_be_fp16, kernels::as_conv};
+use super::{Rule, guard::may_be_fp16};
 use crate::{
     graph::{Graph, Value},
     lower::MAX_RANK,
-    ops::{Binary, MatMul, Op, Select, Unary},
+    ops::{Binary, Conv, FP16_MAX, MatMul, Op, Select, Unary},
 };
 
 /// These look at reshapes, so they come after the last rule that makes one.
@@ -16,6 +16,9 @@ pub(super) const RULES: &[Rule] = &[
     ("guard-choice", guard_choice),
     ("guard-slopes", guard_slopes),
 ];
+
+/// It applies beside any of the others.
+pub(super) const COLUMN_RULES: &[Rule] = &[("guard-column-conv", guard_column_conv)];
 
 pub(super) fn unreshaped(g: &Graph, value: Value) -> Option<Value> {
     matches!(g.op(value)?, Op::Reshape(_)).then(|| g.operands(value)[0])
@@ -36,17 +39,41 @@ fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Value> {
     g.reshape(sum, &g.shape(value)).ok()
 }
 
-/// The compiler drops the reshapes around a fully connected layer if they restore the number of rows, even where the
-/// first changes the last axis. It leaves a convolution alone.
+/// The compiler drops the reshapes around a fully connected layer if they restore the number of rows, or in fp16 the two
+/// axes before the last, even where the first changes the last axis. It leaves a convolution alone.
 fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Value> {
-    let linear = unreshaped(g, value)?;
+    let linear = unreshaped(g, value).unwrap_or(value);
     let (Op::Linear(_), &[rows, weights, bias]) = (g.op(linear)?, g.operands(linear)) else { return None };
-    let ([depth, _], before, after) = (g.dims(weights).ok()?, g.shape(unreshaped(g, rows)?), g.shape(value));
-    let (&last, leading) = before.split_last()?;
-    if last == depth || leading.iter().product::<usize>() != after.split_last()?.1.iter().product::<usize>() {
+    let ([depth, width], before, after) = (g.dims(weights).ok()?, g.shape(unreshaped(g, rows)?), g.shape(value));
+    let ((&last, from), (_, to)) = (before.split_last()?, after.split_last()?);
+    let inner = |leading: &[usize]| [0, 1].map(|back| leading.iter().nth_back(back).copied().unwrap_or(1));
+    let is_restored = from.iter().product::<usize>() == to.iter().product::<usize>()
+        || (may_be_fp16(g, linear) && inner(from) == inner(to) && inner(from) != [1, 1]);
+    if last == depth || !is_restored {
         return None;
     }
-    as_conv(g, [rows, weights, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
+    let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth]).ok()?;
+    let kernel = g.reshape(weights, &[1, 1, depth, width]).ok()?;
+    g.apply(Conv::pointwise(2), &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
+}
+
+/// The compiler moves a reshape before a padded convolution of one column, and leaves the kernel upright. An activation
+/// holds it in place, and where there is none, a clip that changes nothing.
+fn guard_column_conv(g: &mut Graph, value: Value) -> Option<Value> {
+    let is_padded_column = |conv: Value| {
+        let Some(Op::Conv(Conv { window, .. })) = g.op(conv) else { return false };
+        let [rows, _] = window.0[..] else { return false };
+        rows.before + rows.after > 0 && g.ty(conv).shape[2] == 1 && may_be_fp16(g, conv)
+    };
+    let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
+    let exposed: Vec<bool> = operands.iter().map(|&it| is_padded_column(it)).collect();
+    if matches!(op, Op::Transpose(_) | Op::Unary(Unary::Clip(..))) || !exposed.contains(&true) {
+        return None;
+    }
+    let limit = FP16_MAX as f32;
+    let held = |(&x, is_exposed)| if is_exposed { g.unary(Unary::clip(-limit, limit), x).ok() } else { Some(x) };
+    let operands = operands.iter().zip(exposed).map(held).collect::<Option<Vec<_>>>()?;
+    g.apply(op, &operands).ok()
 }
 
 /// The compiler moves a Sigmoid before a Concat and a reshape, to rank 5, where it has no kernel for a batch. A clip

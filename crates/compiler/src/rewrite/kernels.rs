@@ -4,7 +4,6 @@ use super::{Choice, Rule, layout::as_transpose};
 use crate::{
     graph::{Graph, Value},
     ops::{Binary, Conv, Gather, Linear, Op, Pool, Pooling, Reduction, Window, WindowAxis},
-    refusal::Result,
 };
 
 /// These come after the layout pass, and keep the layout that it chose.
@@ -12,7 +11,6 @@ pub(super) const RULES: &[Rule] = &[
     (Choice::PoolMean.name(), pool_mean),
     (Choice::UngroupConv.name(), ungroup_conv),
     (Choice::ResizeByProducts.name(), resize_by_products),
-    (Choice::LinearAsConv.name(), linear_as_conv),
     ("put-larger-first", put_larger_first),
 ];
 
@@ -84,23 +82,6 @@ fn stand_table(g: &mut Graph, value: Value) -> Option<Value> {
     let (column, list) =
         (g.reshape(table, &[1, rows, 1, width]).ok()?, g.reshape(indices, &[g.ty(indices).elements()]).ok()?);
     g.apply(Gather { axis: 1 }, &[column, list]).and_then(|found| g.reshape(found, &g.shape(value))).ok()
-}
-
-/// A fully connected layer as a convolution over one row of pixels.
-pub(super) fn as_conv(g: &mut Graph, [rows, weights, bias]: [Value; 3]) -> Result<Value> {
-    let [depth, width] = g.dims(weights)?;
-    let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth])?;
-    let kernel = g.reshape(weights, &[1, 1, depth, width])?;
-    g.apply(Conv::pointwise(2), &[image, kernel, bias])
-}
-
-/// The simulator finds the two alike. Older chips are said to prefer the convolution, which only a device can show.
-fn linear_as_conv(g: &mut Graph, value: Value) -> Option<Value> {
-    const MOST_ROWS: usize = 4096;
-    let (Op::Linear(_), &[rows, weights, bias]) = (g.op(value)?, g.operands(value)) else { return None };
-    g.tensor(weights).filter(|_| g.ty(value).elements() / g.ty(bias).elements() <= MOST_ROWS)?;
-    g.choose(Choice::LinearAsConv, false)?;
-    as_conv(g, [rows, weights, bias]).and_then(|sums| g.reshape(sums, &g.shape(value))).ok()
 }
 
 /// It has a fast form only for a second operand that is broadcast.

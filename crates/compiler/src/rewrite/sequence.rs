@@ -67,7 +67,10 @@ fn fold_sequence(g: &mut Graph, value: Value) -> Option<Value> {
     let (sliding, rows, [batch, _, channels]) = (conv.sliding, best_rows(conv.places)?, g.dims(conv.operands[0]).ok()?);
     let (width, before) = (conv.length / rows, sliding.before);
     let after = sliding.reach().saturating_sub(sliding.stride + before);
-    if before.max(after) > width {
+    // In 16-bit fixed point the compiler misreads the slices of a reshaped slice that takes strides.
+    let follows_strides =
+        matches!(g.op(conv.operands[0]), Some(Op::Slice(it)) if it.spans.iter().any(|span| span.step != 1));
+    if before.max(after) > width || follows_strides {
         return None;
     }
     let shortest = if conv.suits_a_column() { SHORTEST_BESIDE_A_COLUMN } else { SHORTEST };
