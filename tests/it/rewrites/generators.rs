@@ -376,18 +376,20 @@ properties! {
         }
         g.node("ReduceL2", [&x, &axes]).attr("keepdims", i64::from(keeps)).finish()
     };
-    guard_column_conv: |g| {
-        let (channels, length, kernel) = (g.pick(&[3, 32, 34]), 2 * g.size(3..=30), [g.size(2..=5), g.pick(&[1, 3])]);
-        let (x, weights) = (g.live(&[1, channels, length, 1]), g.random(&[channels, channels, kernel[0], kernel[1]]));
-        let before = g.size(0..=kernel[0] - 1);
-        let pads = signed(&[before, kernel[1] / 2, kernel[0] - 1 - before, kernel[1] / 2]);
-        let mut column = g.node("Conv", [&x, &weights]).attr("pads", pads).finish();
-        if g.coin() {
-            let op = g.pick(&["Add", "Mul"]);
-            column = g.op(op, [&column, &x]);
+    guard_thin_conv: |g| {
+        let (batch, channels, length) = (g.size(1..=2), g.pick(&[3, 32, 34]), 8 * g.size(1..=8));
+        let (sides, kernel) = (g.pick(&[[1, length], [length, 1]]), [g.size(2..=5), g.size(1..=4)]);
+        let (x, weights) = (g.live(&[batch, sides[0], sides[1], channels]), g.random(&[channels, channels, kernel[0], kernel[1]]));
+        let (image, before) = (g.transpose(&x, &[0, 3, 1, 2]), kernel.map(|taps| g.size(0..=taps - 1)));
+        let pads = signed(&[before[0], before[1], kernel[0] - 1 - before[0], kernel[1] - 1 - before[1]]);
+        let sums = g.node("Conv", [&image, &weights]).attr("pads", pads).finish();
+        let (mut pixels, rows) = (g.transpose(&sums, &[0, 2, 3, 1]), g.size(1..=2));
+        match g.size(0..=7) {
+            0 => pixels = g.op("Add", [&pixels, &x]),
+            1 => pixels = linear(g, &pixels, channels, channels),
+            _ => {}
         }
-        let (pixels, rows) = (g.transpose(&column, &[0, 2, 3, 1]), g.size(1..=2));
-        let rows = g.reshape(&pixels, &[rows, length / rows, channels]);
+        let rows = g.reshape(&pixels, &[batch * rows, length / rows, channels]);
         if g.coin() { linear(g, &rows, channels, 4) } else { rows }
     };
     guard_reshaped_linear: |g| {

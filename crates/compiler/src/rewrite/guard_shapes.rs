@@ -9,6 +9,7 @@ use crate::{
 
 /// These look at reshapes, so they come after the last rule that makes one.
 pub(super) const RULES: &[Rule] = &[
+    ("guard-thin-conv", guard_thin_conv),
     ("guard-reshaped-sum", guard_reshaped_sum),
     ("guard-reshaped-linear", guard_reshaped_linear),
     ("guard-reshaped-sigmoid", guard_reshaped_sigmoid),
@@ -16,9 +17,6 @@ pub(super) const RULES: &[Rule] = &[
     ("guard-choice", guard_choice),
     ("guard-slopes", guard_slopes),
 ];
-
-/// It applies beside any of the others.
-pub(super) const COLUMN_RULES: &[Rule] = &[("guard-column-conv", guard_column_conv)];
 
 pub(super) fn unreshaped(g: &Graph, value: Value) -> Option<Value> {
     matches!(g.op(value)?, Op::Reshape(_)).then(|| g.operands(value)[0])
@@ -57,23 +55,19 @@ fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Value> {
     g.apply(Conv::pointwise(2), &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
 }
 
-/// The compiler moves a reshape before a padded convolution of one column, and leaves the kernel upright. An activation
-/// holds it in place, and where there is none, a clip that changes nothing.
-fn guard_column_conv(g: &mut Graph, value: Value) -> Option<Value> {
-    let is_padded_column = |conv: Value| {
-        let Some(Op::Conv(Conv { window, .. })) = g.op(conv) else { return false };
-        let [rows, _] = window.0[..] else { return false };
-        rows.before + rows.after > 0 && g.ty(conv).shape[2] == 1 && may_be_fp16(g, conv)
-    };
-    let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
-    let exposed: Vec<bool> = operands.iter().map(|&it| is_padded_column(it)).collect();
-    if matches!(op, Op::Transpose(_) | Op::Unary(Unary::Clip(..))) || !exposed.contains(&true) {
+/// The compiler takes a convolution that keeps the shape of one row or one column for a fully connected layer, whatever
+/// its kernel, and moves a reshape before it. A clip that changes nothing holds the reshape in place.
+fn guard_thin_conv(g: &mut Graph, value: Value) -> Option<Value> {
+    let sums = unreshaped(g, value).filter(|&it| may_be_fp16(g, it))?;
+    let (Op::Conv(conv), [batch, height, width, channels]) = (g.op(sums)?, g.dims(sums).ok()?) else { return None };
+    let (shape, is_padded) = (g.shape(value), conv.window.0.iter().any(|axis| axis.before + axis.after > 0));
+    let keeps_shape = g.shape(g.operands(sums)[0])[1..3] == [height, width];
+    let only_drops_units = [batch, height, width, channels].ends_with(&shape);
+    if !is_padded || !keeps_shape || height.min(width) > 1 || shape.last() != Some(&channels) || only_drops_units {
         return None;
     }
     let limit = FP16_MAX as f32;
-    let held = |(&x, is_exposed)| if is_exposed { g.unary(Unary::clip(-limit, limit), x).ok() } else { Some(x) };
-    let operands = operands.iter().zip(exposed).map(held).collect::<Option<Vec<_>>>()?;
-    g.apply(op, &operands).ok()
+    g.unary(Unary::clip(-limit, limit), sums).and_then(|held| g.reshape(held, &shape)).ok()
 }
 
 /// The compiler moves a Sigmoid before a Concat and a reshape, to rank 5, where it has no kernel for a batch. A clip
