@@ -376,6 +376,16 @@ properties! {
         }
         g.node("ReduceL2", [&x, &axes]).attr("keepdims", i64::from(keeps)).finish()
     };
+    guard_dilated_chain: |g| {
+        let (axes, dilation) = (g.size(1..=2), g.size(2..=3));
+        let mut x = g.live(&[vec![1, 6], vec![12; axes]].concat());
+        for _ in 0..2 {
+            let (weights, before) = (g.random(&[vec![6, 6], vec![3; axes]].concat()), g.pick(&[1, dilation + 1]));
+            let pads = signed(&[vec![before; axes], vec![2 * dilation - before; axes]].concat());
+            x = g.node("Conv", [&x, &weights]).attr("pads", pads).attr("dilations", signed(&vec![dilation; axes])).finish();
+        }
+        x
+    };
     guard_thin_conv: |g| {
         let (batch, channels, length) = (g.size(1..=2), g.pick(&[3, 32, 34]), 8 * g.size(1..=8));
         let (sides, kernel) = (g.pick(&[[1, length], [length, 1]]), [g.size(2..=5), g.size(1..=4)]);
