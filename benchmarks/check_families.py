@@ -11,9 +11,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from compare import PROGRAM
 
 LIMIT = 0.02
-PROGRAM = Path(__file__).resolve().parents[1] / "target/release/hexlift"
 
 
 def check(model: Path, program: Path) -> tuple[str, bool]:

@@ -6,6 +6,7 @@ The exit status is 1 if a target is missed.
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -14,20 +15,16 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-# The most simulated NPU time that each model may take, as a share of the peer's.
-NPU_TARGETS = {
-    "resnet18": 1.0,
-    "mobilenet_v2": 1.0,
-    "wav2letter": 1.0,
-    "distilbert-sst2": 1.0,
-    "mobilebert": 0.6,
-    "deeplabv3": 0.45,
-}
-WALL_TARGET, MEMORY_TARGET, ERROR_TARGET = 0.8, 1.0, 0.02
+PROGRAM = HERE.parent / "target/release/hexlift"
+NAMES = ["resnet18", "mobilenet_v2", "wav2letter", "distilbert-sst2", "mobilebert", "deeplabv3"]
+# The most that each model may take, and the most for their geometric mean. All but the error are ratios.
+TARGETS = {"simulated NPU time": 1.0, "compile time": 0.8, "rebuild": 0.1, "peak memory": 1.0, "error": 0.02}
+MEAN_TARGETS = {"simulated NPU time": 0.6, "compile time": 0.5}
 
 Command = Sequence[str | Path]
 
@@ -82,6 +79,14 @@ def peak_megabytes(command: Command) -> float:
     return sum(peaks.values()) / 1024
 
 
+def rebuild_share(hexlift: Path, model: Path) -> float:
+    """The time of an unchanged rebuild, as a share of the first build's. It empties the cache."""
+    command: Command = [hexlift, "compile", model, "--no-verify", "--soc", "SM8650"]
+    run([hexlift, "cache", "clear"])
+    first = wall_seconds(command)
+    return statistics.median(wall_seconds(command) for _ in range(3)) / first
+
+
 def error_against_pytorch(hexlift: Path, model: Path) -> float:
     with tempfile.TemporaryDirectory() as folder:
         binary, outputs = Path(folder, "model.bin"), Path(folder, "outputs.npz")
@@ -91,45 +96,58 @@ def error_against_pytorch(hexlift: Path, model: Path) -> float:
         return max(float(np.abs(got[name] - expected[name]).max() / np.abs(expected[name]).max()) for name in expected)
 
 
-def compare(hexlift: Path, model: Path, repeats: int) -> list[str]:
-    """Print a model's row, and return the targets that it misses."""
-    ours: Command = [hexlift, "compile", model, "--no-verify", "--no-cache", "--json", "--soc"]
+def compile_json(hexlift: Path, model: Path, soc: str, *flags: str | Path) -> dict[str, Any]:
+    command: Command = [hexlift, "compile", model, "--no-verify", "--no-cache", "--json", "--soc", soc, *flags]
+    report: dict[str, Any] = json.loads(run(command))
+    return report
+
+
+def peer_estimate(model: Path) -> int:
+    printed = run([sys.executable, HERE / "peer_compile.py", model, "context.onnx", "--estimate"])
+    # Qualcomm's libraries print to the same stream, before it and after.
+    [summary] = re.findall(r'{"estimated_us".*}', printed)
+    return int(json.loads(summary)["estimated_us"])
+
+
+def compare(hexlift: Path, model: Path, repeats: int) -> dict[str, float]:
+    """Print a model's row, and return its figures."""
+    ours: Command = [hexlift, "compile", model, "--no-verify", "--no-cache", "--soc", "SM8650"]
     peer: Command = [sys.executable, HERE / "peer_compile.py", model, "context.onnx"]
-    timed = ([*ours, "SM8650"], peer)
 
     # These runs come first, and also bring the files into the page cache for both.
     error = error_against_pytorch(hexlift, model)
-    memory = Pair(*map(peak_megabytes, timed))
+    memory = Pair(peak_megabytes(ours), peak_megabytes(peer))
     # Taking turns spreads any drift of the machine over both.
-    turns = [[wall_seconds(command) for command in timed] for _ in range(repeats)]
+    turns = [[wall_seconds(command) for command in (ours, peer)] for _ in range(repeats)]
     wall = Pair(*(statistics.median(times) for times in zip(*turns, strict=True)))
-    npu = Pair(
-        json.loads(run([*ours, "QCS9100"]))["outputs"][0]["estimated_us"],
-        json.loads(run([*peer, "--estimate"]).splitlines()[-1])["estimated_us"],
-    )
-    print(f"| {model.stem} | {npu.cell(0)} | {wall.cell(2)} | {memory.cell(0)} | {error:.2%} |", flush=True)
-    checks = [
-        ("simulated NPU time", npu.ratio(), NPU_TARGETS.get(model.stem, 1.0)),
-        ("compile time", wall.ratio(), WALL_TARGET),
-        ("peak memory", memory.ratio(), MEMORY_TARGET),
-        ("error", error, ERROR_TARGET),
-    ]
-    return [f"{model.stem}: {what} is {got:.3f}, over {limit}" for what, got, limit in checks if not got <= limit]
+    rebuild = rebuild_share(hexlift, model)
+    npu = Pair(compile_json(hexlift, model, "QCS9100")["outputs"][0]["estimated_us"], peer_estimate(model))
+    cells = [model.stem, npu.cell(0), wall.cell(2), f"{rebuild:.3f}", memory.cell(0), f"{error:.2%}"]
+    print("|", " | ".join(cells), "|", flush=True)
+    return dict(zip(TARGETS, [npu.ratio(), wall.ratio(), rebuild, memory.ratio(), error], strict=True))
+
+
+def misses(name: str, figures: dict[str, float], targets: dict[str, float]) -> list[str]:
+    return [f"{name}: {it} is {figures[it]:.3f}, over {most}" for it, most in targets.items() if not figures[it] <= most]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, help="the folder that export_models.py wrote")
-    parser.add_argument("names", nargs="*", default=list(NPU_TARGETS))
-    parser.add_argument("--hexlift", type=Path, default=HERE.parent / "target/release/hexlift")
+    parser.add_argument("names", nargs="*", default=NAMES)
+    parser.add_argument("--hexlift", type=Path, default=PROGRAM)
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each tool; the median is shown")
     args = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-    print("| Model | Simulated NPU time, µs | Compile time, s | Peak memory, MB | Error |\n|---|---|---|---|---|")
+    print("| Model | Simulated NPU time, µs | Compile time, s | Rebuild | Peak memory, MB | Error |")
+    print("|---|---|---|---|---|---|")
     models = [args.models.resolve() / f"{name}.onnx" for name in args.names]
-    missed = [miss for model in models for miss in compare(args.hexlift.resolve(), model, args.repeats)]
-    sys.exit("\n".join(missed) or None)
+    rows = {model.stem: compare(args.hexlift.resolve(), model, args.repeats) for model in models}
+    means = {it: statistics.geometric_mean(row[it] for row in rows.values()) for it in MEAN_TARGETS}
+    print("| Geometric mean |", *(f"**{mean:.2f}** |" for mean in means.values()), "| | |")
+    missed = [miss for name, row in rows.items() for miss in misses(name, row, TARGETS)]
+    sys.exit("\n".join(missed + misses("the geometric mean", means, MEAN_TARGETS)) or None)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from pathlib import Path
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime as ort
-from compare import HERE, NPU_TARGETS, Command, Pair, run, wall_seconds
+from compare import HERE, NAMES, PROGRAM, Command, Pair, peer_estimate, run, wall_seconds
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
@@ -74,10 +74,9 @@ def compare(case: Case, emulate: bool) -> list[str]:
     """Print a row, and return the targets that it misses."""
     case.model.read_bytes()  # Into the page cache, for both.
     wall = Pair(wall_seconds(case.ours("SM8650")), wall_seconds(case.peer()))
-    estimate: Command = [case.folder / "peer.qdq.onnx", case.folder / "estimate.onnx", "--estimate"]
     npu = Pair(
         json.loads(run(case.ours("QCS9100")))["outputs"][0]["estimated_us"],
-        json.loads(run([sys.executable, HERE / "peer_compile.py", *estimate]).splitlines()[-1])["estimated_us"],
+        peer_estimate(case.folder / "peer.qdq.onnx"),
     )
     checks, noise = [("simulated NPU time", npu.ratio() <= 1), ("time", wall.ratio() <= WALL_TARGET)], ""
     if emulate:
@@ -107,8 +106,8 @@ def agreement(case: Case) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, help="the folder that export_models.py wrote")
-    parser.add_argument("names", nargs="*", default=list(NPU_TARGETS))
-    parser.add_argument("--hexlift", type=Path, default=HERE.parent / "target/release/hexlift")
+    parser.add_argument("names", nargs="*", default=NAMES)
+    parser.add_argument("--hexlift", type=Path, default=PROGRAM)
     parser.add_argument("--no-emulation", action="store_true", help="leave out the accuracy, which takes hours")
     args = parser.parse_args()
 

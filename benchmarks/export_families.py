@@ -130,6 +130,13 @@ MODELS: dict[str, Callable[[], Example]] = {
     "efficientnet": lambda: seeded(torchvision.models.efficientnet_b0()),
     "convnext": lambda: seeded(torchvision.models.convnext_tiny(layer_scale=0.5)),
     "swin": lambda: seeded(torchvision.models.swin_t()),
+    "resnet50": lambda: hub("ForImageClassification", "microsoft/resnet-50", {"pixel_values": photograph()}),
+    "mobilenet_v3": lambda: seeded(torchvision.models.mobilenet_v3_large()),
+    "shufflenet": lambda: seeded(torchvision.models.shufflenet_v2_x1_0()),
+    "squeezenet": lambda: seeded(torchvision.models.squeezenet1_1()),
+    "regnet": lambda: seeded(torchvision.models.regnet_y_800mf()),
+    "densenet": lambda: seeded(torchvision.models.densenet121()),
+    "googlenet": lambda: seeded(torchvision.models.googlenet(aux_logits=False, init_weights=False)),
     "unet": lambda: seeded(UNet()),
     "lstm": lambda: Example(Tagger(), {"words": torch.randint(1000, (1, SEQUENCE))}, "tags"),
 }

@@ -97,8 +97,7 @@ mod tests {
     "pool-mean": true,
     "ungroup-conv": true,
     "resize-by-products": true,
-    "shuffle-by-conv": true,
-    "stand-table": true
+    "shuffle-by-conv": true
   },
   "optimization_level": 2
 }

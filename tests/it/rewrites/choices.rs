@@ -1,6 +1,6 @@
 //! For each choice, random graphs that allow it. It is forced, as `--tune` may do on any shape and in fixed point too.
 
-use hexlift::{Choice, DType};
+use hexlift::Choice;
 
 use super::parts::{attention, linear, scaled_or_masked};
 use crate::models::{Seeded, import, signed};
@@ -121,11 +121,6 @@ choices! {
         g.op("Sub", [&a, &b])
     };
     stand_sequence, StandSequence: sequence;
-    stand_table, StandTable: |g| {
-        let (shape, picked) = ([g.size(5..=300), g.pick(&[1, 7, 32, 100])], g.shape(1..=3));
-        let (table, indices) = (g.random(&shape), g.live_as(DType::Int64, &picked));
-        g.op("Gather", [&table, &indices])
-    };
     ungroup_conv, UngroupConv: |g| {
         let [groups, each, outputs, kernel, stride] = [2..=4, 2..=8, 1..=8, 1..=3, 1..=2].map(|range| g.size(range));
         let (x, weights) = (g.live(&[1, groups * each, 7, 8]), g.random(&[groups * outputs, each, kernel, kernel]));

@@ -62,9 +62,6 @@ choices! {
     ResizeByProducts = "resize-by-products",
     /// Shuffles channels by a convolution.
     ShuffleByConv = "shuffle-by-conv",
-    /// Looks the rows of a large table up as those of an image.
-    StandTable = "stand-table",
-
 }
 
 impl Choice {

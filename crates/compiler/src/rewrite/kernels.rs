@@ -3,7 +3,7 @@
 use super::{Choice, Rule, layout::as_transpose};
 use crate::{
     graph::{Graph, Value},
-    ops::{Binary, Conv, Gather, Linear, Op, Pool, Pooling, Reduction, Window, WindowAxis},
+    ops::{Binary, Conv, Linear, Op, Pool, Pooling, Reduction, Window, WindowAxis},
 };
 
 /// These come after the layout pass, and keep the layout that it chose.
@@ -13,9 +13,6 @@ pub(super) const RULES: &[Rule] = &[
     (Choice::ResizeByProducts.name(), resize_by_products),
     ("put-larger-first", put_larger_first),
 ];
-
-/// The rules that move reshapes would compute what follows in the table's shape.
-pub(super) const LATE_RULES: &[Rule] = &[(Choice::StandTable.name(), stand_table)];
 
 /// The pool is faster only if its stride is its size.
 fn pool_mean(g: &mut Graph, value: Value) -> Option<Value> {
@@ -70,18 +67,6 @@ fn resize_by_products(g: &mut Graph, value: Value) -> Option<Value> {
     };
     let columns = stretched(x, [0, 3, 2, 1], height, resize.height)?;
     stretched(columns, [0, 1, 3, 2], width, resize.width)
-}
-
-/// The simulated time of a lookup in a matrix grows with its rows, and that of one in a column of pixels does not.
-fn stand_table(g: &mut Graph, value: Value) -> Option<Value> {
-    /// In fp16, a smaller table is copied into on-chip memory in either form.
-    const LARGE: usize = 1 << 22;
-    let (Op::Gather(Gather { axis: 0 }), &[table, indices]) = (g.op(value)?, g.operands(value)) else { return None };
-    let [rows, width] = g.dims(table).ok().filter(|_| g.tensor(table).is_some() && g.dtype(table).is_float())?;
-    g.choose(Choice::StandTable, rows * width > LARGE)?;
-    let (column, list) =
-        (g.reshape(table, &[1, rows, 1, width]).ok()?, g.reshape(indices, &[g.ty(indices).elements()]).ok()?);
-    g.apply(Gather { axis: 1 }, &[column, list]).and_then(|found| g.reshape(found, &g.shape(value))).ok()
 }
 
 /// It has a fast form only for a second operand that is broadcast.

@@ -60,7 +60,6 @@ pub fn rewrite_names() -> Vec<&'static str> {
         guard_shapes::RULES,
         integer::GUARDS,
         integer::RULES,
-        kernels::LATE_RULES,
         kernels::RULES,
         layout::RULES,
         rank::RULES,
@@ -95,7 +94,6 @@ pub(crate) fn optimize(graph: Graph, exact: &[ExactForm], tally: &mut Tally) -> 
     let graph = settle(graph, &[layout::RULES], tally);
     let graph = sweep(&sweep(&graph, attention::HEAD_RULES, tally), kernels::RULES, tally);
     let graph = settle(graph, &[rank::RULES, layout::RESHAPE_RULES], tally);
-    let graph = sweep(&graph, kernels::LATE_RULES, tally);
     sweep(&sweep(&graph, guard_shapes::RULES, tally), wide::FINAL_RULES, tally)
 }
 
