@@ -52,7 +52,7 @@ impl Session {
         let mut place = Place::choose(self, &options.artifact, options.device.as_ref())?;
         let artifact = Artifact::open(self, &options.artifact)?;
         let interface = place.interface(&artifact, options.graph.as_deref())?;
-        let inputs = options.data.load(self, &interface.inputs)?;
+        let inputs = options.data.for_forms(&artifact.images(&interface)).load(self, &interface.inputs)?;
         let mut given = inputs.iter().flat_map(|sample| sample.iter().zip(&interface.inputs));
         let mut unquantized = given.clone().filter(|(_, port)| port.range.is_none());
         unquantized.try_for_each(|((name, tensor), _)| check_fits_npu(name, tensor))?;

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use hexlift_artifact::{Content, GraphRecord, Item, Method, Value};
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
+use hexlift_tensor::ImageForms;
 
 pub(crate) use self::{
     describe::Description,
@@ -73,6 +74,12 @@ impl Artifact {
 
     pub fn record_of(&self, interface: &Interface) -> Option<&GraphRecord> {
         self.records.iter().find(|record| record.name == interface.name)
+    }
+
+    /// The inputs that the graph takes in another form than its model does.
+    pub fn images(&self, interface: &Interface) -> ImageForms {
+        let recorded = self.manifest.as_ref().zip(self.record_of(interface));
+        recorded.and_then(|(manifest, graph)| manifest.images.get(&graph.name)).cloned().unwrap_or_default()
     }
 
     /// Its coarsest arithmetic. Without a manifest, that is told from the wrapping and from the inputs and outputs.

@@ -36,8 +36,8 @@ fn stamp(path: &Path) -> io::Result<(u64, SystemTime)> {
     fs_err::metadata(path).and_then(|metadata| Ok((metadata.len(), metadata.modified()?)))
 }
 
-fn stamps(files: &[PathBuf]) -> Vec<Option<(u64, SystemTime)>> {
-    files.iter().map(|file| stamp(file).ok()).collect()
+fn stamps(files: &[Vec<PathBuf>]) -> Vec<Option<(u64, SystemTime)>> {
+    files.iter().flatten().map(|file| stamp(file).ok()).collect()
 }
 
 impl Session {
@@ -58,30 +58,34 @@ impl Session {
         }
         let compiled = compile()?;
         // A failure's advice names paths, and a file that changed meanwhile is not the one in the key.
-        let is_keepable = !compiled.findings.iter().any(Finding::is_error) && stamps(&files) == before;
+        let is_unchanged = || stamps(&files) == before || self.key(options, &files).is_ok_and(|now| now == key);
+        let is_keepable = !compiled.findings.iter().any(Finding::is_error) && is_unchanged();
         if is_keepable && let Err(error) = self.keep(key, &compiled, options.cache_bytes) {
             self.report(Event::Log(&format!("The result is not cached: {error}")));
         }
         Ok(compiled)
     }
 
-    fn files_read(&self, options: &CompileOptions, request: &Request) -> Result<Vec<PathBuf>> {
-        let mut files: Vec<_> = request.files().into_iter().chain(&options.encodings).cloned().collect();
-        let silent = self.with_sdk(None).silenced();
-        for data in options.calibration.iter().chain(&options.data) {
-            files.extend(data.files(&silent)?);
-        }
-        Ok(files)
+    /// Those of the models, and then those of each set of data.
+    fn files_read(&self, options: &CompileOptions, request: &Request) -> Result<Vec<Vec<PathBuf>>> {
+        let (own, silent) =
+            (request.files().into_iter().chain(&options.encodings).cloned(), self.with_sdk(None).silenced());
+        let of_data = options.calibration.iter().chain(&options.data).map(|data| data.files(&silent));
+        [Ok(own.collect())].into_iter().chain(of_data).collect()
     }
 
-    fn key(&self, options: &CompileOptions, files: &[PathBuf]) -> Result<Hash> {
-        // All but the folder of the output, so that an option that is added cannot be forgotten.
+    fn key(&self, options: &CompileOptions, files: &[Vec<PathBuf>]) -> Result<Hash> {
+        // All but the folders of the output and the data, so that an option that is added cannot be forgotten.
         let output = requested_path(options).file_name().map(PathBuf::from);
         let mut options = CompileOptions { output, cache_bytes: 0, ..options.clone() };
         let mut hasher = Hasher::new();
         for data in options.calibration.iter_mut().chain(&mut options.data) {
-            let Data::Samples(samples) = data else { continue };
-            samples.iter().flatten().for_each(|(_, tensor)| _ = hasher.update(hash(&tensor.to_bytes()).as_bytes()));
+            match data {
+                Data::Path(path) | Data::Images(path, _) => path.clear(),
+                Data::Samples(samples) => {
+                    samples.iter().flatten().for_each(|(_, it)| _ = hasher.update(hash(&it.to_bytes()).as_bytes()));
+                }
+            }
         }
         if let [only] = &mut options.models[..] {
             // Messages name the models' paths only if there are several.
@@ -90,9 +94,9 @@ impl Session {
         let sdk = self.sdk()?;
         let worker = which::which(&self.worker_program).map_err(io::Error::other)?;
         let programs = [stamp(&env::current_exe()?)?, stamp(&worker)?, stamp(&sdk.backend_library())?];
-        let names: Vec<_> = files.iter().map(|file| file.file_name()).collect();
+        let names: Vec<_> = files.iter().map(|set| Vec::from_iter(set.iter().map(|file| file.file_name()))).collect();
         hasher.update(format!("{:?}", (&options, &sdk.build_id, programs, names)).as_bytes());
-        for file in files {
+        for file in files.iter().flatten() {
             hasher.update(hash(&map_file(file)?).as_bytes());
         }
         Ok(hasher.finalize())

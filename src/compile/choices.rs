@@ -15,7 +15,7 @@ use crate::{Choice, Error, Result};
 pub struct Choices {
     /// The rewrites that are forced (`true`) or forbidden (`false`) wherever they are possible.
     #[serde(default)]
-    pub rewrites: hexlift_compiler::Choices,
+    pub rewrites: hexlift_compiler::ForcedChoices,
     /// That of Qualcomm's compiler, from 1 to 3. The default is 3.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub optimization_level: Option<u8>,

@@ -6,6 +6,7 @@ mod choices;
 mod cure;
 mod graph;
 mod hybrid;
+mod images;
 pub(crate) mod lanes;
 mod options;
 mod output;

@@ -54,7 +54,7 @@ pub struct CompileOptions {
     pub data: Vec<Data>,
     /// How close the results must be.
     pub tolerance: Tolerance,
-    /// The inputs that an app passes in another form than the model takes. With no name, every one that is an image.
+    /// The inputs that an app passes in another form than the model takes. With no name, the one that is an image.
     /// Data to verify and calibrate on is given in that form too.
     pub images: BTreeMap<Option<String>, ImageForm>,
     /// The lowerings to use in place of the defaults.
@@ -132,6 +132,8 @@ pub(crate) struct Survey {
     /// The functions that an exact form could still replace.
     pub approximated: BTreeSet<ExactForm>,
     pub decisions: Decisions,
+    /// Whether saved encodings left no decision open.
+    pub repeats_a_build: bool,
     pub work: Vec<Work>,
     pub advice: Vec<Advice>,
     /// The first sample that it was verified on.

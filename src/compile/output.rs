@@ -33,12 +33,6 @@ fn usage<T>(message: String, fix: &str) -> Result<T> {
 
 impl Format {
     pub fn of(options: &CompileOptions) -> Result<Self> {
-        let is_page = |path: &Path| {
-            path.extension().is_some_and(|it| ["html", "htm"].iter().any(|own| it.eq_ignore_ascii_case(own)))
-        };
-        if let Some(report) = options.report.as_ref().filter(|path| !is_page(path)) {
-            return usage(format!("the report `{}` is a web page", report.display()), "End its name in .html.");
-        }
         let path = requested_path(options);
         let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
             "bin" => Self::Binary,

@@ -94,6 +94,7 @@ impl Package {
             (manifest.binary, manifest.encodings) = (beside.clone(), recorded);
             manifest.exact.extend(options.exact.iter().flatten().map(ToString::to_string));
             manifest.choices.extend(options.choices.rewrites.iter().map(|(choice, &on)| (choice.to_string(), on)));
+            manifest.optimization_level = options.choices.optimization_level;
             let images = graphs.iter().zip(arithmetic).filter(|(_, it)| !it.images.is_empty());
             manifest.images.extend(images.map(|(graph, it)| (graph.name.clone(), it.images.clone())));
             let choices = options.tune.is_some().then(|| Choices::path_for(path));

@@ -1,6 +1,6 @@
 //! Takes one model from its import to a graph for each chip, through quantization if it is to have any.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use hexlift_compiler::{Noise, Program, Quantized, Quantizer};
 use hexlift_onnx::Model;
@@ -8,11 +8,12 @@ use hexlift_onnx::Model;
 use super::{
     Survey,
     graph::Graph,
+    images,
     output::{Destination, Format},
 };
 use crate::{
-    CompileOptions, Data, Encodings, Error, ErrorKind, Event, Finding, ImageForm, InputShapes, NamedTensors, Precision,
-    Result, Session, Soc, Tensor,
+    CompileOptions, Data, Encodings, Error, ErrorKind, Event, Finding, InputShapes, NamedTensors, Precision, Result,
+    Session, Soc, Tensor,
     port::Port,
     source::Source,
     verify::{Images, Samples, encoded_outputs},
@@ -23,7 +24,7 @@ pub(super) struct Imported<'a> {
     program: Program,
     pub images: Images,
     is_quantized: bool,
-    calibration: Option<&'a Data>,
+    calibration: Option<Cow<'a, Data>>,
     /// What to verify on, unless that comes from the calibration data.
     samples: Option<Samples>,
 }
@@ -38,7 +39,7 @@ pub(super) struct Prepared {
 }
 
 /// The entry for one model, of a list that has one for each or one for all.
-fn for_model<T>(list: &[T], index: usize) -> Option<&T> {
+pub(super) fn for_model<T>(list: &[T], index: usize) -> Option<&T> {
     list.get(index).or(list.first())
 }
 
@@ -67,13 +68,10 @@ impl<'a> Imported<'a> {
             shapes,
             file.map(|it| Encodings::load(it)).transpose()?.unwrap_or_default(),
         )?;
-        let asked = |port: &hexlift_compiler::Port| {
-            let for_all = options.images.get(&None).filter(|_| ImageForm::suits(&port.ty));
-            Some((port.name.clone(), options.images.get(&Some(port.name.clone())).or(for_all)?.clone()))
-        };
-        let images = Images::new(&program, program.inputs().iter().filter_map(asked).collect());
+        let images = Images::new(&program, images::forms_for(&program, &options.images)?);
         let program = program.with_images(&images.forms)?.with_choices(&options.choices.rewrites);
-        let (settings, calibration) = (&options.quantize, for_model(&options.calibration, index));
+        let data_in = |list: &'a [Data]| for_model(list, index).map(|data| data.for_forms(&images.forms));
+        let (settings, calibration, data) = (&options.quantize, data_in(&options.calibration), data_in(&options.data));
         let has_encodings = file.is_some() || program.has_encodings();
         let is_quantized = has_encodings
             || settings.layers.iter().map(|it| it.1).chain(settings.precision).any(|it| it != Precision::Fp16);
@@ -111,10 +109,9 @@ impl<'a> Imported<'a> {
                 .iter()
                 .try_for_each(|soc| check_has_fp16(soc, "Quantize it, with --precision w8a16 and --calibration."))?;
         }
-        let data = for_model(&options.data, index);
         let wants_samples =
             options.verify && program.refusals().is_empty() && (data.is_some() || calibration.is_none());
-        let samples = wants_samples.then(|| session.samples_for(&program, data)).transpose()?;
+        let samples = wants_samples.then(|| session.samples_for(&program, data.as_deref())).transpose()?;
         Ok(Self { program, images, is_quantized, calibration, samples })
     }
 
@@ -127,11 +124,15 @@ impl<'a> Imported<'a> {
         to: &[Destination],
     ) -> Result<Prepared> {
         let Self { program, images, is_quantized, calibration, mut samples } = self;
+        for (name, form) in &images.forms {
+            session.report(Event::Notice(&format!("The app passes `{name}` {form}")));
+        }
         let prepared = |program: &Program, mut graphs: Vec<Graph>, samples: Option<Samples>, findings| {
             graphs.iter_mut().for_each(|graph| graph.arithmetic.images.clone_from(&images.forms));
             let survey = Survey {
                 approximated: if is_quantized { Default::default() } else { program.approximations() },
                 decisions: program.decisions().clone(),
+                repeats_a_build: program.repeats_a_build(),
                 work: program.work(),
                 advice: program.advice(),
                 sample: samples.as_ref().map(|it| it.first().clone()),
@@ -150,7 +151,7 @@ impl<'a> Imported<'a> {
         }
         let ports: Vec<Port> = program.inputs().into_iter().map(Port::from).collect();
         let encoded = encoded_outputs(&program);
-        let dataset = calibration.map(|data| data.open(session, &ports)).transpose()?;
+        let dataset = calibration.as_ref().map(|data| data.open(session, &ports)).transpose()?;
         let mut quantizer = Quantizer::new(program, &options.quantize, dataset.is_some())?;
         let mut judged_on = Vec::new();
         if let Some(dataset) = &dataset {
@@ -208,7 +209,7 @@ impl Session {
             self.report(Event::Stage(&format!("Searching for the fewest layers that give {aim:.1} dB")));
             let quantized = quantizer.quantize_to_target(soc, &inputs, aim)?;
             if best.as_ref().is_none_or(|(_, best)| best.raised != quantized.raised) {
-                let actual = self.try_plan(quantized.program.lower(), soc)?.run(self, samples, None)?;
+                let actual = self.try_plan(quantized.program.lower(), soc, None)?.run(self, samples, None)?;
                 let reached =
                     Noise::of_worst_output(&actual.into_iter().map(tensors).collect::<Vec<_>>(), &expected).db();
                 if reached >= target {

@@ -1,6 +1,6 @@
 //! What a compile reads and where it writes, checked before any slow step.
 
-use std::path::PathBuf;
+use std::{ffi::OsStr, path::PathBuf};
 
 use hexlift_onnx::Model;
 
@@ -48,8 +48,7 @@ impl Request {
         };
         let imported = self.models.iter().zip(&self.sources).enumerate().map(import).collect::<Result<Vec<_>>>()?;
         if !options.images.is_empty() && imported.iter().all(|it| it.images.forms.is_empty()) {
-            let message =
-                "--image-input finds no float input with the axes batch, up to four channels, height and width";
+            let message = "--image-input finds no float input with four axes and up to four channels";
             return Err(Error::bad_input(
                 "usage",
                 message,
@@ -71,6 +70,10 @@ pub(super) fn check_options(options: &CompileOptions) -> Result<()> {
     if let Some((flag, count)) = lists.into_iter().find(|&(_, count)| count > 1 && count != models) {
         let message = format!("{flag} is given {count} times, and the number of models is {models}");
         return usage(&message, "Give it once for all models, or once for each in their order.");
+    }
+    let is_page = |it: &OsStr| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm");
+    if let Some(report) = options.report.as_ref().filter(|path| !path.extension().is_some_and(is_page)) {
+        return usage(&format!("the report `{}` is a web page", report.display()), "End its name in .html.");
     }
     match () {
         () if models == 0 || options.socs.is_empty() => {

@@ -16,11 +16,14 @@ pub(crate) struct Trial {
 }
 
 impl Session {
-    pub(crate) fn try_plan(&self, plan: Plan, soc: &'static Soc) -> Result<Trial> {
+    pub(crate) fn try_plan(&self, plan: Plan, soc: &'static Soc, optimization_level: Option<u8>) -> Result<Trial> {
         let (folder, graph) = (tempfile::tempdir()?, Graph::of_plan("trial".to_owned(), plan));
         let path = folder.path().join("trial.bin");
         let record: GraphRecord = graph.interface().record(&path, Hasher::new(std::io::sink()).finish());
-        Builder::start(self, soc, false, None)?.build(vec![graph], &path, |_, error| error)?.file.commit()?;
+        Builder::start(self, soc, false, optimization_level)?
+            .build(vec![graph], &path, |_, error| error)?
+            .file
+            .commit()?;
         Ok(Trial { artifact: Artifact::read(self, &path, Some(&[record]))?, path, _folder: folder })
     }
 }

@@ -7,10 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{TIMED_CHIP, lanes, request::Request};
+use super::{TIMED_CHIP, lanes, prepare::for_model, request::Request};
 use crate::{
     Choice, Choices, CompileOptions, Compiled, Error, ErrorKind, Event, Finding, OnDevice, Result, Session, Soc,
-    VerifyOptions,
+    Verification, VerifyOptions,
 };
 
 /// How to search.
@@ -83,6 +83,8 @@ struct Score {
     microseconds: u64,
     uncosted_ops: u64,
     traffic_bytes: u64,
+    /// False if a device ran it and got wrong results.
+    is_right: bool,
 }
 
 impl Score {
@@ -90,7 +92,9 @@ impl Score {
     fn fault(self, best: Self, baseline: Self, is_measured: bool) -> Option<&'static str> {
         const MORE_TRAFFIC: f64 = 1.05;
         let least_gain = if is_measured { 0.03 } else { 0.005 };
-        if self.microseconds as f64 >= best.microseconds as f64 * (1.0 - least_gain) {
+        if baseline.is_right && !self.is_right {
+            Some("its results are wrong on the device")
+        } else if self.microseconds as f64 >= best.microseconds as f64 * (1.0 - least_gain) {
             Some("it is no faster")
         } else if !is_measured && self.uncosted_ops > baseline.uncosted_ops {
             Some("it moves work into operators that the simulator has no cost for")
@@ -115,29 +119,32 @@ impl Search<'_> {
             (options.socs, options.verify, options.choices) = (vec![self.soc], false, choices);
         })?;
         let files = compiled.outputs.iter();
-        let score = Score {
-            microseconds: match self.device {
-                Some(device) => self.latency(&compiled, device)?,
-                None => files.clone().filter_map(|file| file.estimated_us).sum(),
-            },
-            uncosted_ops: files.clone().filter_map(|file| file.uncosted_ops).sum(),
-            traffic_bytes: files.filter_map(|file| file.traffic).map(|it| it.total_bytes()).sum(),
+        let (microseconds, is_right) = match self.device {
+            Some(device) => self.measure(&compiled, device)?,
+            None => (files.clone().map(|file| file.estimated_us).sum::<Option<_>>().ok_or_else(no_simulation)?, true),
         };
-        Ok((score, compiled))
+        let uncosted_ops = files.clone().filter_map(|file| file.uncosted_ops).sum();
+        let traffic_bytes = files.filter_map(|file| file.traffic).map(|it| it.total_bytes()).sum();
+        Ok((Score { microseconds, uncosted_ops, traffic_bytes, is_right }, compiled))
     }
 
-    fn latency(&self, compiled: &Compiled, device: &OnDevice) -> Result<u64> {
+    /// The latency of all graphs together, and whether they all verify.
+    fn measure(&self, compiled: &Compiled, device: &OnDevice) -> Result<(u64, bool)> {
         let graphs = compiled.outputs.iter().flat_map(|file| file.graphs.iter().map(move |graph| (file, graph)));
-        let time = |((file, graph), model): ((&crate::CompiledFile, &String), _)| {
+        let (mut microseconds, mut is_right) = (0, true);
+        for (index, ((file, graph), model)) in graphs.zip(&self.options.models).enumerate() {
             let mut options = VerifyOptions::new(&file.path, model);
             (options.graph, options.device) = (Some(graph.clone()), Some(device.clone()));
-            let run = self.session.verify(&options)?.device;
-            run.and_then(|run| run.latency.map(|it| it.median_us).or(run.mean_us)).ok_or_else(|| {
-                let fix = "Use hexlift's own runner, which `hexlift runner build` makes.";
-                Error::refused("usage", "the runner on the device tells no time", fix)
-            })
-        };
-        graphs.zip(&self.options.models).map(time).sum()
+            (options.data, options.tolerance) = (for_model(&self.options.data, index).cloned(), self.options.tolerance);
+            let Verification { device: run, passed, .. } = self.session.verify(&options)?;
+            is_right &= passed;
+            microseconds +=
+                run.and_then(|run| run.latency.map(|it| it.median_us).or(run.mean_us)).ok_or_else(|| {
+                    let fix = "Use hexlift's own runner, which `hexlift runner build` makes.";
+                    Error::refused("usage", "the runner on the device tells no time", fix)
+                })?;
+        }
+        Ok((microseconds, is_right))
     }
 
     /// Greedy: changes are tried side by side against the best so far. After a gain, those beside it are tried again.
@@ -183,11 +190,21 @@ impl Search<'_> {
     }
 }
 
+fn no_simulation() -> Error {
+    let message = "this SDK's compiler simulates no time, so --tune has nothing to rank by";
+    Error::refused("tuning", message, "Tune with the default SDK and pass the result to --choices, or pass --device.")
+}
+
+fn repeats_a_build(compiled: &Compiled) -> bool {
+    compiled.surveys.iter().any(|survey| survey.repeats_a_build)
+}
+
 /// The other way of each decision that was met, but for those that the user made. Taking a rewrite comes first: one
 /// that is taken by default has usually been measured.
 fn changes(options: &CompileOptions, compiled: &Compiled) -> VecDeque<Change> {
     let decisions = compiled.surveys.iter().flat_map(|survey| survey.decisions.keys());
-    let open = decisions.filter(|(choice, _)| !options.choices.rewrites.contains_key(choice));
+    let open =
+        decisions.filter(|(choice, _)| !options.choices.rewrites.contains_key(choice) && !repeats_a_build(compiled));
     let ordered: BTreeSet<_> = open.map(|&(choice, was_taken)| (was_taken, choice)).collect();
     let level = options.choices.optimization_level.is_none().then_some(Change::OptimizationLevel(2));
     ordered.into_iter().map(|(was_taken, choice)| Change::Rewrite(choice, !was_taken)).chain(level).collect()
@@ -227,6 +244,10 @@ impl Session {
             findings.push(Finding::note("tuning", message, "Raise --tune-budget."));
         }
         let mut compiled = compiled?;
+        if repeats_a_build(&compiled) {
+            let message = "saved encodings fit only the rewrites that they were made with, so no other was tried";
+            findings.push(Finding::note("tuning", message, "Tune with --calibration in place of --encodings."));
+        }
         compiled.findings.extend(findings);
         compiled.findings.sort_by_key(|finding| finding.severity);
         Ok(Compiled { tuning: Some(tuning), ..compiled })
@@ -239,12 +260,18 @@ mod tests {
 
     #[test]
     fn a_simulated_gain_must_not_hide_work() {
-        let score = |microseconds, uncosted_ops, traffic_bytes| Score { microseconds, uncosted_ops, traffic_bytes };
+        let score = |microseconds, uncosted_ops, traffic_bytes| Score {
+            microseconds,
+            uncosted_ops,
+            traffic_bytes,
+            is_right: true,
+        };
         let base = score(1000, 2, 1000);
         let is_kept = |it: Score| [false, true].map(|is_measured| it.fault(base, base, is_measured).is_none());
         assert_eq!(is_kept(score(900, 2, 1040)), [true, true]);
         assert_eq!(is_kept(score(990, 0, 1000)), [true, false]);
         assert_eq!(is_kept(score(500, 3, 1000)), [false, true]);
         assert_eq!(is_kept(score(500, 2, 1100)), [false, true]);
+        assert!(Score { is_right: false, ..score(500, 2, 1000) }.fault(base, base, true).is_some());
     }
 }

@@ -5,9 +5,12 @@ mod image;
 mod input_list;
 mod numpy;
 
-use std::path::{Path, PathBuf};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
 
-use hexlift_tensor::map_file;
+use hexlift_tensor::{ImageForms, map_file};
 
 pub use self::{
     image::{Preprocessing, Resize},
@@ -70,6 +73,19 @@ impl Data {
     pub(crate) fn load(&self, session: &Session, ports: &[Port]) -> Result<Vec<NamedTensors>> {
         let dataset = self.open(session, ports)?;
         dataset.spread(dataset.count())
+    }
+
+    /// The same without its mean and deviation, if a graph that takes these forms applies them itself.
+    pub(crate) fn for_forms(&self, forms: &ImageForms) -> Cow<'_, Self> {
+        let is_applied = |how: &Preprocessing| {
+            how.levels().is_ok_and(|own| forms.values().any(|it| it.levels.as_ref() == Some(&own)))
+        };
+        match self {
+            Self::Images(path, how) if is_applied(how) => {
+                Cow::Owned(Self::Images(path.clone(), Preprocessing { resize: how.resize, ..Preprocessing::default() }))
+            }
+            _ => Cow::Borrowed(self),
+        }
     }
 
     /// The files that the samples are read from, in order.

@@ -42,6 +42,7 @@ pub struct LayerCheck {
 pub(super) struct Twin {
     probe: Probe,
     soc: &'static Soc,
+    optimization_level: Option<u8>,
     model: PathBuf,
     outputs: Vec<String>,
 }
@@ -82,7 +83,7 @@ impl Twin {
         }
         let (soc, saved) =
             (Soc::find(&manifest.target.soc)?, Manifest::encodings_path(interface.path, &manifest.graphs, record));
-        let images = manifest.images.get(&record.name).cloned().unwrap_or_default();
+        let images = artifact.images(interface);
         let program = if manifest.target.precision == "fp16" {
             let exact: Vec<_> = manifest.exact.iter().filter_map(|form| form.parse().ok()).collect();
             let made = |choice: &Choice| Some((*choice, *manifest.choices.get(choice.name())?));
@@ -106,7 +107,8 @@ impl Twin {
             Quantizer::new(program, &QuantizeSettings::default(), false)?.quantize(soc)?.program
         };
         let outputs = model.graph.outputs.iter().map(|output| output.name.clone()).collect();
-        Ok(Self { probe: Probe::new(program), soc, model: path.to_owned(), outputs })
+        let optimization_level = manifest.optimization_level;
+        Ok(Self { probe: Probe::new(program), soc, optimization_level, model: path.to_owned(), outputs })
     }
 }
 
@@ -118,9 +120,9 @@ impl Session {
         options: &VerifyOptions,
         verification: &mut Verification,
     ) -> Result<()> {
-        let Twin { mut probe, soc, model, outputs } = twin;
+        let Twin { mut probe, soc, optimization_level, model, outputs } = twin;
         self.report(Event::Stage("Compiling a twin that shows its inner tensors"));
-        let (trial, names) = (self.try_plan(probe.plan(), soc)?, probe.names());
+        let (trial, names) = (self.try_plan(probe.plan(), soc, optimization_level)?, probe.names());
         let mut reference =
             Reference::start(self, &model, names.iter().filter(|it| !outputs.contains(it)).cloned().collect())?;
         for sample in &expected.samples.inputs {

@@ -143,13 +143,12 @@ impl Session {
         let place = Place::choose(self, &options.artifact, options.device.as_ref())?;
         let artifact = Artifact::open(self, &options.artifact)?;
         let interface = place.interface(&artifact, options.graph.as_deref())?;
-        let recorded = artifact.manifest.as_ref().zip(artifact.record_of(&interface));
-        let forms =
-            recorded.and_then(|(manifest, graph)| manifest.images.get(&graph.name)).cloned().unwrap_or_default();
+        let forms = artifact.images(&interface);
+        let data = options.data.as_ref().map(|data| data.for_forms(&forms));
         let shapes = pairing::open_shapes(&model, &interface.inputs, &forms);
         let program = Program::import(&model, &shapes)?;
         let images = Images::new(&program, forms);
-        let samples = self.samples_for(&program.with_images(&images.forms)?, options.data.as_ref())?.passed_as(images);
+        let samples = self.samples_for(&program.with_images(&images.forms)?, data.as_deref())?.passed_as(images);
         let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
         let samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
         let twin =

@@ -144,3 +144,17 @@ fn a_damaged_or_unusable_cache_only_costs_time() {
         .execute(cached.command("compile model.onnx --soc SM8650").env("HEXLIFT_CACHE_SIZE", "5"))
         .fails(2, "usage");
 }
+
+#[test]
+fn data_counts_by_its_use_and_not_by_its_folder() {
+    let cached = Cached::of(&product(0.5));
+    let put = |name: &str, last| cached.0.write_npz(name, &[("x", ramp(&[1, 32], 0.0, last))]);
+    for (name, last) in [("a/1.npz", 1.0), ("a/2.npz", 2.0), ("b/3.npz", 0.5), ("copy/3.npz", 0.5)] {
+        put(name, last);
+    }
+    let hits = |input: &str| cached.hits(&format!("--soc SM8650 --precision w8a16 --calibration a --input {input}"));
+    assert_eq!(["b", "copy"].map(hits), [false, true]);
+    assert_eq!([(); 2].map(|()| cached.hits("--soc SM8650 --encodings model.bin.encodings")), [false, true]);
+    fs_err::rename(cached.0.path("a/2.npz"), cached.0.path("b/2.npz")).unwrap();
+    assert!(!hits("b"));
+}

@@ -1,6 +1,7 @@
 //! `--image-input`.
 
 use hexlift::{DType, Tensor};
+use hexlift_onnx::GraphBuilder;
 
 use crate::{
     models::{classifier, product, tower},
@@ -44,6 +45,17 @@ fn a_quantized_graph_is_calibrated_on_the_levels_of_photographs() {
     folder.hexlift(&format!("compile model.onnx --soc QCS6490 -o model.pte {flags}")).ok();
     folder.hexlift("verify model.pte --against model.onnx --input photos --layers").ok();
     folder.hexlift("run model.pte --input photos/1.png -o y.npz").ok();
+
+    // The graph applies the statistics, so naming the same again changes nothing, and others are a mistake.
+    folder.hexlift(&format!("run model.pte --input photos/1.png -o same.npz {STATISTICS}")).ok();
+    assert!(folder.read("same.npz") == folder.read("y.npz"));
+    folder.hexlift("run model.pte --input photos/1.png -o y.npz --mean 0.5 --json").fails(2, "input-mismatch");
+    assert!(folder.hexlift("inspect model.pte").ok().stdout.contains("image: channels last, as levels"));
+
+    let again = "compile model.onnx --soc QCS6490 -o again.pte --encodings model.pte.encodings --no-verify --json";
+    folder.hexlift(again).ok();
+    assert!(folder.read("again.pte") == folder.read("model.pte"));
+    folder.hexlift(&format!("{again} --image-input nhwc-uint8")).fails(2, "usage");
 }
 
 #[test]
@@ -59,4 +71,31 @@ fn what_is_no_image_is_refused() {
         let refused = folder.hexlift(&format!("compile model.onnx --soc SM8650 --json --image-input {flags}"));
         assert!(refused.fails(2, "usage")["message"].as_str().unwrap().contains(reason), "{refused}");
     }
+}
+
+#[test]
+fn a_model_that_takes_the_channels_last_keeps_its_axes() {
+    let mut g = GraphBuilder::new(20);
+    let image = g.input("image", &[1, 6, 8, 3]);
+    let y = g.op("Neg", [&image]);
+    g.output("y", &y);
+    let (folder, levels) = (Folder::with_model(&g), Tensor::from_integers(DType::Uint8, &[1, 6, 8, 3], 0..144));
+    for (form, passed) in [("nhwc-uint8", levels.clone()), ("nchw-uint8", levels.permute(&[0, 3, 1, 2]))] {
+        folder.write_npz("x.npz", &[("image", passed)]);
+        folder.hexlift(&format!("compile model.onnx --soc SM8650 --image-input {form} --mean 0,100,200")).ok();
+        let actual = folder.run("x.npz").remove(0).remove(0).1.to_f32();
+        assert_eq!(actual, Vec::from_iter((0..144).map(|at| (at % 3 * 100 - at) as f32)), "{form}");
+    }
+}
+
+#[test]
+fn of_several_inputs_that_look_like_images_each_must_be_named() {
+    let mut g = GraphBuilder::new(20);
+    let (image, depth) = (g.input("image", &[1, 3, 8, 8]), g.input("depth", &[1, 1, 8, 8]));
+    let y = g.op("Mul", [&image, &depth]);
+    g.output("y", &y);
+    let folder = Folder::with_model(&g);
+    folder.hexlift("compile model.onnx --soc SM8650 --image-input nhwc-uint8 --json").fails(2, "usage");
+    let named = folder.hexlift("compile model.onnx --soc SM8650 --image-input image=nhwc-uint8").ok();
+    assert!(named.stderr.contains("passes `image` channels last") && !named.stderr.contains("`depth`"), "{named}");
 }

@@ -47,6 +47,13 @@ fn a_request_that_cannot_work_is_refused_before_the_search() {
 }
 
 #[test]
+fn an_sdk_that_simulates_nothing_cannot_tune() {
+    Folder::with_model(&grouped())
+        .hexlift("compile model.onnx --soc SM8650 --tune --sdk 2.47 --json")
+        .fails(1, "tuning");
+}
+
+#[test]
 fn saved_encodings_carry_their_choices() {
     let folder = with_data(&grouped());
     let choices = |on| format!(r#"{{"hexlift_choices_version": 1, "rewrites": {{"ungroup-conv": {on}}}}}"#);
@@ -60,5 +67,7 @@ fn saved_encodings_carry_their_choices() {
     compile("--encodings model.bin.encodings -o again.bin").ok();
     assert!(folder.read("again.bin") == folder.read("model.bin"));
     compile("--encodings model.bin.encodings --choices off.json").fails(2, "usage");
+    let tuned = compile("--encodings model.bin.encodings --tune -o again.bin").ok().json();
+    assert_eq!(tuned["tuning"]["trials"].as_array().unwrap().len(), 1, "{tuned:#}");
     compile("--choices model.bin.encodings").fails(2, "choices-unreadable");
 }

@@ -39,6 +39,9 @@ pub struct Manifest {
     /// The rewrites that were forced or forbidden.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub choices: BTreeMap<String, bool>,
+    /// That of Qualcomm's compiler, if it was not the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub optimization_level: Option<u8>,
     /// For each graph that takes images in another form than its model does, those forms by input.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<String, ImageForms>,
@@ -140,6 +143,7 @@ impl Manifest {
             exact: Vec::new(),
             encodings: Vec::new(),
             choices: BTreeMap::new(),
+            optimization_level: None,
             images: BTreeMap::new(),
         }
     }

@@ -1,5 +1,7 @@
 //! Converts an image in the graph, from the form in which the app passes it.
 
+use std::sync::Arc;
+
 use hexlift_target::Error;
 use hexlift_tensor::{DType, ImageForm, ImageForms, Levels, TensorType};
 
@@ -11,26 +13,29 @@ use crate::{
 };
 
 fn feed(form: &ImageForm, g: &mut Graph, name: &str, ty: &TensorType) -> Result<Value> {
-    let (axis, order) = if form.channels_last { (3, [0, 2, 3, 1]) } else { (1, [0, 1, 2, 3]) };
+    let shape: Vec<_> = inverse(&form.order_in_model()).into_iter().map(|axis| ty.shape[axis]).collect();
     let dtype = if form.levels.is_some() { DType::Uint8 } else { ty.dtype };
-    let mut x = g.add_input(name, TensorType::new(dtype, order.map(|axis| ty.shape[axis])))?;
+    let mut x = g.add_input(name, TensorType::new(dtype, shape))?;
     if let Some(Levels { scale, offset }) = &form.levels {
         let [scale, offset] = [scale, offset].map(|list| {
             let list = g.table(ty.dtype, &[list.len()], |at| list[at].into())?;
-            g.along_axis(list, axis, 4)
+            g.along_axis(list, form.channel_axis(), 4)
         });
         let levels = g.cast(x, ty.dtype)?;
         let scaled = g.mul(levels, scale?)?;
         x = g.add(scaled, offset?)?;
     }
-    g.transpose(x, &inverse(&order))
+    g.transpose(x, &form.order_in_model())
 }
 
 fn misfit(form: &ImageForm, ty: &TensorType) -> Option<&'static str> {
     let lists = form.levels.iter().flat_map(|it| [&it.scale, &it.offset]);
     if !ty.dtype.is_float() || ty.rank() != 4 {
         Some("is not an image of floats with the axes batch, channels, height and width")
-    } else if lists.into_iter().any(|list| ![1, ty.shape[1]].contains(&list.len())) {
+    } else if lists
+        .into_iter()
+        .any(|list| ![1, ty.shape[if form.model_channels_last { 3 } else { 1 }]].contains(&list.len()))
+    {
         Some("has another number of channels than the mean and the deviation")
     } else {
         None
@@ -38,6 +43,11 @@ fn misfit(form: &ImageForm, ty: &TensorType) -> Option<&'static str> {
 }
 
 impl Program {
+    /// The forms that its file of encodings was made for, if that repeats a build.
+    pub fn saved_images(&self) -> Option<&ImageForms> {
+        self.repeats_a_build().then_some(&self.encodings.images)
+    }
+
     /// Changes inputs to these forms, and converts them in the graph. Call it before optimizing.
     pub fn with_images(mut self, forms: &ImageForms) -> hexlift_target::Result<Self> {
         if forms.is_empty() {
@@ -63,6 +73,7 @@ impl Program {
             value.expect("it has the size that it had")
         };
         self.graph = self.graph.rebuild_from(fed, |_, value| value);
+        Arc::make_mut(&mut self.encodings).images.clone_from(forms);
         Ok(self)
     }
 }

@@ -54,7 +54,7 @@ pub use crate::{
     network::{Flow, Network, Parameters, Scale},
     plan::Plan,
     quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
-    rewrite::{Choice, Choices, Decisions, ExactForm, rewrite_names},
+    rewrite::{Choice, Decisions, ExactForm, ForcedChoices, rewrite_names},
     roles::InputRole,
     survey::{Advice, Work},
 };
@@ -104,12 +104,17 @@ impl Program {
     /// Whether the model or a file gives encodings for activations. Only a [`Quantizer`] makes a plan of those.
     pub fn has_encodings(&self) -> bool {
         let is_rounding = |(value, _): &(graph::Value, u32)| matches!(self.graph.op(*value), Some(Op::Quantize(_)));
-        !self.encodings.chosen.is_empty() || self.graph.live().iter().any(is_rounding)
+        self.repeats_a_build() || self.graph.live().iter().any(is_rounding)
+    }
+
+    /// Whether its encodings are those that hexlift saved, which fit only the graph as it was rewritten then.
+    pub fn repeats_a_build(&self) -> bool {
+        !self.encodings.chosen.is_empty()
     }
 
     /// Forces or forbids some rewrites, for when the program is optimized or quantized.
     #[must_use]
-    pub fn with_choices(mut self, choices: &Choices) -> Self {
+    pub fn with_choices(mut self, choices: &ForcedChoices) -> Self {
         self.graph.steering.choices.clone_from(choices);
         self
     }

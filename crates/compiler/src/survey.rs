@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::{
     Program,
     graph::{Graph, Value},
+    lower::CHANNEL_BLOCK,
     ops::{Binary, Conv, Op, Unary},
 };
 
@@ -42,7 +43,6 @@ type Lint = (&'static str, &'static str, fn(&Graph, Value) -> Option<bool>);
 
 /// A smaller tensor costs a few microseconds whatever is done to it.
 const LARGE: usize = 1 << 16;
-const CHANNEL_BLOCK: usize = 32;
 
 const LINTS: &[Lint] = &[
     (
@@ -103,7 +103,9 @@ fn is_transpose(g: &Graph, value: Value) -> bool {
 }
 
 fn is_image_input(g: &Graph, value: Value) -> bool {
-    g.inputs().iter().any(|(_, input)| *input == value) && ImageForm::suits(g.ty(value))
+    let ty = g.ty(value);
+    let is_channels_first = ImageForm::suits(ty) && !ImageForm::default().fitted_to(ty).model_channels_last;
+    g.inputs().iter().any(|(_, input)| *input == value) && is_channels_first
 }
 
 impl Program {

@@ -1,6 +1,6 @@
-//! The forms in which an app can pass an image, in place of the channels-first floats that a model takes.
+//! The forms in which an app can pass an image, in place of the floats that a model takes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,9 @@ pub struct ImageForm {
     pub channels_last: bool,
     /// If it is passed as `uint8`, what the levels stand for.
     pub levels: Option<Levels>,
+    /// Whether the model itself takes the channels last. A compile finds that out.
+    #[serde(default)]
+    pub model_channels_last: bool,
 }
 
 /// The model gets `level * scale + offset`.
@@ -28,27 +31,57 @@ pub struct Levels {
 /// The form of each input that has one, by name.
 pub type ImageForms = BTreeMap<String, ImageForm>;
 
-const TO_CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
-
 impl ImageForm {
-    /// Whether a model's input looks like a channels-first image.
+    /// Whether a model's input looks like an image.
     pub fn suits(ty: &TensorType) -> bool {
-        ty.dtype.is_float() && matches!(ty.shape[..], [_, 1..=4, _, _])
+        ty.dtype.is_float() && matches!(ty.shape[..], [_, 1..=4, _, _] | [_, _, _, 1..=4])
+    }
+
+    /// This form for one input of a model, which has its channels first unless only its last axis is that short.
+    #[must_use]
+    pub fn fitted_to(&self, ty: &TensorType) -> Self {
+        Self { model_channels_last: matches!(ty.shape[..], [_, rows, _, 1..=4] if rows > 4), ..self.clone() }
+    }
+
+    /// The permutation that turns the app's axes into the model's.
+    pub fn order_in_model(&self) -> [usize; 4] {
+        match (self.channels_last, self.model_channels_last) {
+            (true, false) => [0, 3, 1, 2],
+            (false, true) => [0, 2, 3, 1],
+            _ => [0, 1, 2, 3],
+        }
+    }
+
+    /// The axis of the channels, as the app passes them.
+    pub fn channel_axis(&self) -> usize {
+        if self.channels_last { 3 } else { 1 }
     }
 
     /// The shape in the model, for one that an app passes.
     pub fn shape_in_model(&self, passed: &[usize]) -> Vec<usize> {
-        let is_moved = self.channels_last && passed.len() == TO_CHANNELS_FIRST.len();
-        if is_moved { TO_CHANNELS_FIRST.map(|axis| passed[axis]).into() } else { passed.to_vec() }
+        if passed.len() == 4 { self.order_in_model().map(|axis| passed[axis]).into() } else { passed.to_vec() }
     }
 
     /// What the model gets, in its element type, for an image in this form.
     pub fn for_model(&self, passed: &Tensor, dtype: DType) -> Tensor {
-        let image = if self.channels_last { passed.permute(&TO_CHANNELS_FIRST) } else { passed.clone() };
-        let Some(Levels { scale, offset }) = &self.levels else { return image };
-        let (channels, pixels) = (image.shape()[1], image.shape()[2..].iter().product::<usize>());
-        let of = |list: &[f32], at: usize| list[at / pixels % channels % list.len()];
-        let values = image.to_f32().into_iter().enumerate().map(|(at, level)| level * of(scale, at) + of(offset, at));
-        Tensor::from_f32(image.shape(), values).cast(dtype)
+        let Some(Levels { scale, offset }) = &self.levels else { return passed.permute(&self.order_in_model()) };
+        let (shape, axis) = (passed.shape(), self.channel_axis());
+        let run = shape[axis + 1..].iter().product::<usize>();
+        let of = |list: &[f32], at: usize| list[at / run % shape[axis] % list.len()];
+        let values = passed.to_f32().into_iter().enumerate().map(|(at, level)| level * of(scale, at) + of(offset, at));
+        Tensor::from_f32(shape, values).cast(dtype).permute(&self.order_in_model())
+    }
+}
+
+/// As in `channels last, as levels that the graph multiplies by [0.5] and shifts by [-1.0]`.
+impl fmt::Display for ImageForm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "channels {}", if self.channels_last { "last" } else { "first" })?;
+        match &self.levels {
+            Some(Levels { scale, offset }) => {
+                write!(f, ", as levels that the graph multiplies by {scale:.4?} and shifts by {offset:.3?}")
+            }
+            None => write!(f, ", as floats"),
+        }
     }
 }

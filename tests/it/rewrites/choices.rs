@@ -127,3 +127,18 @@ choices! {
         g.node("Conv", [&x, &weights]).attr("group", groups as i64).attr("strides", signed(&[stride; 2])).finish()
     };
 }
+
+#[test]
+fn an_input_that_may_hold_infinities_meets_no_weights_of_zero() {
+    for is_computed in [false, true] {
+        let mut g = Seeded::new(0);
+        let input = g.live(&[1, 4, 4, 4]);
+        let part = if is_computed { g.op("Sigmoid", [&input]) } else { input };
+        let x = g.node("Concat", [&part, &part]).attr("axis", 1).finish();
+        let split = g.reshape(&x, &[1, 2, 4, 4, 4]);
+        let moved = g.transpose(&split, &[0, 2, 1, 3, 4]);
+        let shuffled = g.reshape(&moved, &[1, 8, 4, 4]);
+        g.output("y", &shuffled);
+        assert_eq!(import(&g).optimize().rewrites().contains_key("shuffle-by-conv"), is_computed);
+    }
+}

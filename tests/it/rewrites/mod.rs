@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use hexlift::{CompileOptions, Data, NamedTensors, Precision, Soc};
-use hexlift_compiler::{Choices, Plan};
+use hexlift_compiler::{ForcedChoices, Plan};
 
 use crate::{
     models::{Seeded, import, seeds, signed},
@@ -19,11 +19,11 @@ const CASES: usize = 12;
 /// Fails unless the graph gives ONNX Runtime's results, as it was imported, after all rewrites, and in the fast kernels.
 #[track_caller]
 pub fn assert_rewrites_keep_result(g: &Seeded, sample: &NamedTensors) {
-    assert_choices_keep_result(g, sample, &Choices::new());
+    assert_choices_keep_result(g, sample, &ForcedChoices::new());
 }
 
 #[track_caller]
-fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &Choices) {
+fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &ForcedChoices) {
     let folder = Folder::with_model(g);
     let expected = session().run_on_cpu(&folder.path("model.onnx"), std::slice::from_ref(sample)).unwrap().remove(0);
     let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
@@ -45,7 +45,7 @@ fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &Choic
 }
 
 /// Runs the cases of a rewrite on the CPU, and on the emulator in fp16 and in fixed point.
-fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &Choices) {
+fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &ForcedChoices) {
     let mut failures = Vec::new();
     for seed in seeds(1..2) {
         let mut g = Seeded::new(seed);

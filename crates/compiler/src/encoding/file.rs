@@ -3,12 +3,12 @@
 use std::{collections::HashMap, path::Path};
 
 use hexlift_target::{Error, Finding, Result};
-use hexlift_tensor::map_file;
+use hexlift_tensor::{ImageForms, map_file};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Entry, aimet};
-use crate::{Choices, Precision};
+use crate::{ForcedChoices, Precision};
 
 /// A large language model with a scale for each block takes about half of this.
 const MAX_FILE_BYTES: usize = 2 << 30;
@@ -22,7 +22,10 @@ pub struct Encodings {
     pub(crate) precision: Option<Precision>,
     /// The rewrites that were forced or forbidden.
     #[serde(default)]
-    pub(crate) choices: Choices,
+    pub(crate) choices: ForcedChoices,
+    /// The inputs that the graph converts.
+    #[serde(default)]
+    pub(crate) images: ImageForms,
     /// Whether weights were moved between layers before the ranges were taken.
     pub(crate) equalized: bool,
     /// Whether the inputs and outputs are quantized too.
@@ -109,8 +112,8 @@ impl Encodings {
             ("given", format!("[{}\n  ]", list(&self.given))),
             ("chosen", format!("[{}\n  ]", list(&self.chosen))),
         ];
-        fields
-            .splice(2..2, (!self.choices.is_empty()).then(|| ("choices", serde_json::json!(self.choices).to_string())));
+        let steering = [("choices", serde_json::json!(self.choices)), ("images", serde_json::json!(self.images))];
+        fields.splice(2..2, steering.map(|(key, it)| (key, it.to_string())).into_iter().filter(|(_, it)| it != "{}"));
         let lines: Vec<_> = fields.iter().map(|(key, value)| format!("  \"{key}\": {value}")).collect();
         format!("{{\n{}\n}}\n", lines.join(",\n"))
     }

@@ -166,6 +166,15 @@ impl Graph {
         Value(self.nodes.len() as u32 - 1)
     }
 
+    /// Builds nodes that count as part of whatever made `owner`.
+    pub fn on_behalf_of<T>(&mut self, owner: Value, build: impl FnOnce(&mut Self) -> T) -> T {
+        let origin = self.origin(owner).clone();
+        let own = std::mem::replace(&mut self.current_origin, origin);
+        let built = build(self);
+        self.current_origin = own;
+        built
+    }
+
     pub fn inputs(&self) -> &[(String, Value)] {
         &self.inputs
     }

@@ -29,6 +29,8 @@ use crate::{
 };
 
 pub(crate) const MAX_RANK: usize = 5;
+/// The NPU works on this many channels at once, however few there are.
+pub(crate) const CHANNEL_BLOCK: usize = 32;
 
 /// `taps` are values that become further outputs, just as they are held.
 pub(crate) fn lower(graph: &Graph, scheme: &Scheme, taps: &[Value], refusals: Vec<Finding>) -> Plan {

@@ -41,6 +41,8 @@ pub(crate) enum Unary {
 
 impl Unary {
     pub const RELU: Self = Self::clip(0.0, f32::INFINITY);
+    /// Changes nothing in fp16, and keeps Qualcomm's compiler from joining its neighbours. No model has these bounds.
+    pub const BARRIER: Self = Self::clip(-FP16_MAX as f32 - 1.0, FP16_MAX as f32 + 1.0);
     /// The weight of the cube in Gelu's tanh form.
     pub const GELU_CUBIC: f64 = 0.044715;
 

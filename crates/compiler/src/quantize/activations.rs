@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use hexlift_target::{Error, ErrorKind, Finding, Result};
 
 use super::{
-    Chip, Choice, Quantizer, RangeMethod,
+    Chip, Overrides, Quantizer, RangeMethod,
     bounds::{bounds, limits},
     observe::HIGHEST_MASK,
     ranges::{self, Reachable},
@@ -33,7 +33,7 @@ pub(super) struct Activations {
 }
 
 impl Quantizer {
-    pub(super) fn activations(&self, choice: &Choice, chip: Chip) -> Result<Activations> {
+    pub(super) fn activations(&self, overrides: &Overrides, chip: Chip) -> Result<Activations> {
         let g = &self.program.graph;
         let reachable = ranges::reachable(g, &self.roles, &self.observations);
         let needed = ranges::needed(g, &reachable.ranges, &self.observations);
@@ -55,7 +55,7 @@ impl Quantizer {
             let is_free = !self.chosen.contains_key(&value) && !self.settings.quantized_io;
             let is_crowded = is_free && outputs.contains(&value) && drowns_a_part(g, value, &reachable.ranges);
             let usual = self.activation_bits(value).map(|bits| if is_crowded { 16 } else { bits });
-            let bits = choice.activations.get(&value).copied().unwrap_or(usual);
+            let bits = overrides.activations.get(&value).copied().unwrap_or(usual);
             let fixed = match (g.op(value), bits) {
                 (Some(Op::Quantize(steps)), _) => Some(steps.0),
                 (_, None) => None,

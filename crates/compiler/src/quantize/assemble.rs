@@ -8,8 +8,8 @@ use std::{
 use hexlift_target::{Finding, Result};
 
 use super::{
-    Chip, Choice, Kernel, Operand, Precision, QuantizeSettings, Quantized, Quantizer, Scheme, activations::Activations,
-    kernels, layer::Layer, weights_name,
+    Chip, Kernel, Operand, Overrides, Precision, QuantizeSettings, Quantized, Quantizer, Scheme,
+    activations::Activations, kernels, layer::Layer, weights_name,
 };
 use crate::{
     Encodings, Program,
@@ -20,11 +20,11 @@ use crate::{
 };
 
 impl Quantizer {
-    pub(super) fn apply(&self, choice: &Choice, chip: Chip) -> Result<Quantized> {
+    pub(super) fn apply(&self, overrides: &Overrides, chip: Chip) -> Result<Quantized> {
         let g = &self.program.graph;
-        let Activations { held, derived, drowned } = self.activations(choice, chip)?;
+        let Activations { held, derived, drowned } = self.activations(overrides, chip)?;
         let live: Vec<Value> = g.live().into_iter().map(|(value, _)| value).collect();
-        let prepared = in_parallel(&live, |&value| self.kernel(value, &held, choice, chip));
+        let prepared = in_parallel(&live, |&value| self.kernel(value, &held, overrides, chip));
 
         // What was only derived is left out of the record, so that it is derived again for another chip.
         let left_out: HashSet<&str> = derived.iter().map(String::as_str).collect();
@@ -70,7 +70,7 @@ impl Quantizer {
         &self,
         value: Value,
         held: &HashMap<Value, Fixed>,
-        choice: &Choice,
+        overrides: &Overrides,
         chip: Chip,
     ) -> Result<Option<(Kernel, Option<Layer>)>> {
         let g = &self.program.graph;
@@ -80,9 +80,12 @@ impl Quantizer {
             kernel.operands[0] = Operand::Constant(Arc::new(table.clone()));
         }
         let layer = match kernel.operands[0] {
-            Operand::Live(input) if op.has_weights() => {
-                self.layer(value, (input, kernel.result.unwrap_or(input)), choice.weights.get(&value).copied(), chip)?
-            }
+            Operand::Live(input) if op.has_weights() => self.layer(
+                value,
+                (input, kernel.result.unwrap_or(input)),
+                overrides.weights.get(&value).copied(),
+                chip,
+            )?,
             _ => None,
         };
         if let Some(layer) = &layer {

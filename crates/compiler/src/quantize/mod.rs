@@ -60,12 +60,12 @@ pub struct Quantizer {
     chosen_weights: HashMap<Value, Numbers>,
     /// The integers of the constants that were rounded beforehand.
     rounded: HashMap<Value, Stored>,
-    by_name: Choice,
+    by_name: Overrides,
 }
 
 /// Bits that differ from the default, by leader and by layer.
 #[derive(Clone, Default)]
-struct Choice {
+struct Overrides {
     activations: HashMap<Value, Option<u8>>,
     weights: HashMap<Value, u8>,
 }
@@ -191,7 +191,7 @@ impl Quantizer {
         if quantizer.program.refusals.is_empty() {
             let warning = quantizer.restore()?;
             quantizer.program.warnings.extend(warning);
-            quantizer.by_name = quantizer.choice_by_name()?;
+            quantizer.by_name = quantizer.overrides_by_name()?;
         }
         Ok(quantizer)
     }

@@ -6,7 +6,7 @@ use hexlift_target::{Error, Finding, Result};
 use hexlift_tensor::Tensor;
 use wildmatch::WildMatch;
 
-use super::{Choice, Quantizer, weights::channel_scales, weights_name};
+use super::{Overrides, Quantizer, weights::channel_scales, weights_name};
 use crate::{
     encoding::{Entry, Numbers, mismatch},
     graph::Value,
@@ -14,8 +14,8 @@ use crate::{
 };
 
 impl Quantizer {
-    pub(super) fn choice_by_name(&self) -> Result<Choice> {
-        let (g, mut choice) = (&self.program.graph, Choice::default());
+    pub(super) fn overrides_by_name(&self) -> Result<Overrides> {
+        let (g, mut overrides) = (&self.program.graph, Overrides::default());
         for (pattern, precision) in &self.settings.layers {
             let usage = |why: &str, fix| {
                 Err(Error::bad_input("usage", format!("--layer-precision names `{pattern}`, {why}"), fix))
@@ -38,19 +38,19 @@ impl Quantizer {
                         "Change it in the encodings file, or quantize the float model.",
                     );
                 }
-                choice.activations.insert(leader, precision.bits().map(|(_, activations)| activations));
-                choice.weights.extend(precision.bits().map(|(weights, _)| (value, weights)));
+                overrides.activations.insert(leader, precision.bits().map(|(_, activations)| activations));
+                overrides.weights.extend(precision.bits().map(|(weights, _)| (value, weights)));
                 // A layer computes in the most bits that it reads or writes, so with fewer its input has to follow.
                 let input =
                     g.op(value).filter(|op| op.has_weights()).and_then(|_| self.ties.leader(g.operands(value)[0]));
                 if let Some((input, (_, bits))) = input.zip(precision.bits())
                     && self.activation_bits(input).is_none_or(|usual| usual > bits)
                 {
-                    choice.activations.entry(input).or_insert(Some(bits));
+                    overrides.activations.entry(input).or_insert(Some(bits));
                 }
             }
         }
-        Ok(choice)
+        Ok(overrides)
     }
 
     /// Takes over what a file chose for the rewritten graph, and returns a warning about any names that are not in it.

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use hexlift_target::{Result, Soc};
 use hexlift_tensor::Tensor;
 
-use super::{Chip, Choice, Noise, Operand, Quantized, Quantizer, Scheme};
+use super::{Chip, Noise, Operand, Overrides, Quantized, Quantizer, Scheme};
 use crate::{
     cpu::in_parallel,
     graph::{Graph, Value},
@@ -76,15 +76,15 @@ impl Quantizer {
         Ok(quantized)
     }
 
-    fn raised(&self, raises: &[Raise]) -> Choice {
-        let mut choice = self.by_name.clone();
+    fn raised(&self, raises: &[Raise]) -> Overrides {
+        let mut overrides = self.by_name.clone();
         for &raise in raises {
             match raise {
-                Raise::Activation(leader) => _ = choice.activations.insert(leader, Some(16)),
-                Raise::Weights(layer, bits) => _ = choice.weights.insert(layer, bits),
+                Raise::Activation(leader) => _ = overrides.activations.insert(leader, Some(16)),
+                Raise::Weights(layer, bits) => _ = overrides.weights.insert(layer, bits),
             }
         }
-        choice
+        overrides
     }
 
     /// What is neither given nor set by name, and can have more bits.

@@ -26,10 +26,14 @@ pub(super) fn required_encoding(op: &Op, bits: u8) -> Option<Fixed> {
     }
 }
 
+fn is_barrier(g: &Graph, value: Value) -> bool {
+    g.op(value) == Some(&Op::Unary(Unary::BARRIER))
+}
+
 /// Whether the result has the encoding of the first operand.
 pub(super) fn keeps_encoding(g: &Graph, value: Value) -> bool {
     let keeps = |op: &Op| op.only_selects() || matches!(op, Op::Cast(_) | Op::Resize(_));
-    g.op(value).is_some_and(keeps) && g.dtype(g.operands(value)[0]).is_float()
+    (g.op(value).is_some_and(keeps) || is_barrier(g, value)) && g.dtype(g.operands(value)[0]).is_float()
 }
 
 impl Ties {
@@ -69,7 +73,10 @@ impl Ties {
         let (mut names, mut unnamed) = (Vec::new(), HashMap::<&str, usize>::new());
         for value in values {
             names.extend(g.labels(value).iter().map(|label| (label.name.clone(), value)));
-            if g.labels(value).is_empty() {
+            if is_barrier(g, value) {
+                // It takes no number, so that saved encodings name the same tensors with a guard as without.
+                names.push((format!("{}#barrier", g.origin(value).name), value));
+            } else if g.labels(value).is_empty() {
                 let (node, count) = (&g.origin(value).name, unnamed.entry(&g.origin(value).name).or_default());
                 *count += 1;
                 names.push((format!("{node}#{count}"), value));

@@ -1,13 +1,16 @@
 //! The lowerings that are faster for some shapes and slower for others.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fmt,
 };
 
 use serde::{Deserialize, Serialize};
 
-use crate::graph::Graph;
+use crate::{
+    graph::{Graph, Value},
+    ops::Op,
+};
 
 macro_rules! choices {
     ($($(#[doc = $doc:literal])+ $variant:ident = $name:literal,)*) => {
@@ -78,7 +81,7 @@ impl fmt::Display for Choice {
 }
 
 /// The choices that are forced (`true`) or forbidden (`false`) wherever they are possible.
-pub type Choices = BTreeMap<Choice, bool>;
+pub type ForcedChoices = BTreeMap<Choice, bool>;
 
 /// For each choice that was possible, and whether it was taken, the nodes in question.
 pub type Decisions = BTreeMap<(Choice, bool), BTreeSet<String>>;
@@ -86,7 +89,7 @@ pub type Decisions = BTreeMap<(Choice, bool), BTreeSet<String>>;
 /// What goes with a graph through its rewrites.
 #[derive(Clone, Default)]
 pub(crate) struct Steering {
-    pub choices: Choices,
+    pub choices: ForcedChoices,
     pub is_quantized: bool,
     pub decisions: Decisions,
 }
@@ -99,6 +102,19 @@ impl Graph {
         let is_taken = choices.get(&choice).copied().unwrap_or(by_default);
         decisions.entry((choice, is_taken)).or_default().insert(self.current_origin.name.clone());
         is_taken.then_some(())
+    }
+
+    /// Whether some of a value comes straight from an input, which may hold infinities. A weight of zero makes NaN of those.
+    pub(super) fn passes_an_input(&self, value: Value) -> bool {
+        let (mut waiting, mut seen) = (vec![value], HashSet::new());
+        while let Some(source) = waiting.pop().map(|it| self.selected_from(it)) {
+            match self.op(source) {
+                None if self.tensor(source).is_none() => return true,
+                Some(Op::Concat(_)) if seen.insert(source) => waiting.extend(self.operands(source)),
+                _ => {}
+            }
+        }
+        false
     }
 
     /// `Some` unless the graph is to be quantized. For rewrites that are no [`Choice`], and were measured only in fp16.

@@ -69,10 +69,10 @@ fn fold_across_sum(g: &mut Graph, value: Value) -> Option<Value> {
     g.tensor(bias).and(g.tensor(scale)).filter(|it| it.largest_magnitude() <= LARGEST_SCALE)?;
     either_order(terms).into_iter().find_map(|[layer, x]| {
         g.op(layer).filter(|op| op.has_weights())?;
-        let origin = g.current_origin.clone();
-        let layer = g.mul(layer, scale).ok().and_then(|it| fold_scale_and_bias(g, it))?;
-        let layer = g.add(layer, bias).ok().and_then(|it| fold_scale_and_bias(g, it))?;
-        g.current_origin = origin;
+        let layer = g.on_behalf_of(layer, |g| {
+            let scaled = g.mul(layer, scale).ok().and_then(|it| fold_scale_and_bias(g, it))?;
+            g.add(scaled, bias).ok().and_then(|it| fold_scale_and_bias(g, it))
+        })?;
         g.mul(x, scale).and_then(|x| g.add(layer, x)).ok()
     })
 }

@@ -4,7 +4,7 @@ use super::{Rule, guard::may_be_fp16};
 use crate::{
     graph::{Graph, Value},
     lower::MAX_RANK,
-    ops::{Binary, Conv, FP16_MAX, MatMul, Op, Real, Select, Unary},
+    ops::{Binary, Conv, MatMul, Op, Select, Unary},
 };
 
 /// These look at reshapes, so they come after the last rule that makes one.
@@ -18,8 +18,6 @@ pub(super) const RULES: &[Rule] = &[
     ("guard-choice", guard_choice),
     ("guard-slopes", guard_slopes),
 ];
-
-const NO_CLIP: Unary = Unary::Clip(Real(-FP16_MAX as f32), Real(FP16_MAX as f32));
 
 pub(super) fn unreshaped(g: &Graph, value: Value) -> Option<Value> {
     matches!(g.op(value)?, Op::Reshape(_)).then(|| g.operands(value)[0])
@@ -69,7 +67,7 @@ fn guard_thin_conv(g: &mut Graph, value: Value) -> Option<Value> {
     if !is_padded || !keeps_shape || height.min(width) > 1 || shape.last() != Some(&channels) || only_drops_units {
         return None;
     }
-    g.unary(NO_CLIP, sums).and_then(|held| g.reshape(held, &shape)).ok()
+    g.unary(Unary::BARRIER, sums).and_then(|held| g.reshape(held, &shape)).ok()
 }
 
 /// Two dilated convolutions in a row are wrong together if their padding is no multiple of the dilation.
@@ -82,7 +80,7 @@ fn guard_dilated_chain(g: &mut Graph, value: Value) -> Option<Value> {
     if !is_offset(value) || !is_offset(x) || !may_be_fp16(g, value) {
         return None;
     }
-    g.unary(NO_CLIP, x).and_then(|held| g.apply(op, &[held, weights, bias])).ok()
+    g.unary(Unary::BARRIER, x).and_then(|held| g.apply(op, &[held, weights, bias])).ok()
 }
 
 /// The compiler moves a Sigmoid before a Concat and a reshape, to rank 5, where it has no kernel for a batch. A clip

@@ -58,7 +58,8 @@ fn resize_by_products(g: &mut Graph, value: Value) -> Option<Value> {
     let (resized, _) = as_transpose(g, value).filter(|(x, perm)| *perm == [0, 3, 1, 2] && g.has_one_reader(*x))?;
     let (&Op::Resize(resize), &[x]) = (g.op(resized)?, g.operands(resized)) else { return None };
     let [_, height, width, _] = g.dims(x).ok().filter(|it| it[1].max(it[2]) <= LONGEST_SIDE)?;
-    g.choose(Choice::ResizeByProducts, resize.height * resize.width >= LEAST_GROWTH * height * width)?;
+    let grows = resize.height * resize.width >= LEAST_GROWTH * height * width;
+    g.choose(Choice::ResizeByProducts, grows && !g.passes_an_input(x))?;
     let mut stretched = |x: Value, perm: [usize; 4], from: usize, to: usize| {
         let taps = resize.sampling.taps(from, to)?;
         let weight = |at: usize| taps[at % to].iter().filter(|tap| tap.0 == at / to).map(|tap| tap.1).sum();

@@ -31,7 +31,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use self::choice::Steering;
 pub use self::{
-    choice::{Choice, Choices, Decisions},
+    choice::{Choice, Decisions, ForcedChoices},
     exact::ExactForm,
 };
 use crate::graph::{Graph, Value};

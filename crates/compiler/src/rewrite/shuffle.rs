@@ -32,7 +32,7 @@ fn fuse_depth_to_space(g: &mut Graph, value: Value) -> Option<Value> {
     g.with_axis_last(x, 1, |g, image| g.apply(DepthToSpace { size, by_channel }, &[image])).ok()
 }
 
-/// Weights of zero and one move the channels exactly, and the image stays in the NPU's layout.
+/// Weights of zero and one move finite numbers exactly, and the image stays in the NPU's layout.
 fn shuffle_by_conv(g: &mut Graph, value: Value) -> Option<Value> {
     const MOST_CHANNELS: usize = 1024;
     let (x, split, perm) = as_shuffle(g, value)?;
@@ -41,7 +41,7 @@ fn shuffle_by_conv(g: &mut Graph, value: Value) -> Option<Value> {
     {
         return None;
     }
-    g.choose(Choice::ShuffleByConv, channels <= MOST_CHANNELS / 2)?;
+    g.choose(Choice::ShuffleByConv, channels <= MOST_CHANNELS / 2 && !g.passes_an_input(x))?;
     let source = |output: usize| output % groups * each + output / groups;
     let weight = |at: usize| f64::from(at / channels == source(at % channels));
     let weights = g.table(g.dtype(x), &[1, 1, channels, channels], weight).ok()?;

@@ -3,6 +3,7 @@
 use super::{Choice, Rule, guard_shapes::unreshaped};
 use crate::{
     graph::{Graph, Value},
+    lower::CHANNEL_BLOCK,
     ops::{Conv, Op, Slice, Span},
 };
 
@@ -18,14 +19,12 @@ fn as_slice(g: &Graph, value: Value) -> Option<(Value, Span)> {
 
 /// A packed projection, such as that of queries, keys and values, becomes one for each part.
 fn split_projection(g: &mut Graph, value: Value) -> Option<Value> {
-    /// The NPU computes this many channels at once.
-    const FEWEST_OUTPUTS: usize = 32;
     let (x, span) = as_slice(g, value)?;
     let layer = unreshaped(g, x).unwrap_or(x);
     // Otherwise some reader wants more than its share, and that would be computed twice.
     let is_parted = g.readers(x) * span.len <= g.ty(x).shape[span.axis] && (layer == x || g.has_one_reader(layer));
     let part = is_parted.then(|| with_outputs(g, layer, &g.shape(x), span))??;
-    g.choose(Choice::SplitProjection, *g.shape(part).last()? >= FEWEST_OUTPUTS)?;
+    g.choose(Choice::SplitProjection, *g.shape(part).last()? >= CHANNEL_BLOCK)?;
     g.reshape(part, &g.shape(value)).ok()
 }
 
@@ -45,11 +44,7 @@ fn with_outputs(g: &mut Graph, layer: Value, shape: &[usize], span: Span) -> Opt
         g.reshape(part, &[leading, vec![outputs / shape[span.axis] * span.len]].concat()).ok()
     };
     let operands = [x, kept(weights)?, kept(bias)?];
-    let origin = g.origin(layer).clone();
-    let reader = std::mem::replace(&mut g.current_origin, origin);
-    let part = g.apply(op, &operands).ok();
-    g.current_origin = reader;
-    part
+    g.on_behalf_of(layer, |g| g.apply(op, &operands)).ok()
 }
 
 /// A classifier reads one token of the last layer, so most of that layer is computed for that token alone.
@@ -81,10 +76,7 @@ impl Hoist {
     pub fn part_of(&mut self, g: &mut Graph, x: Value, span: Span) -> Option<Value> {
         self.steps += 1;
         if g.has_one_reader(x) && self.steps <= Self::MAX_STEPS {
-            let origin = g.origin(x).clone();
-            let reader = std::mem::replace(&mut g.current_origin, origin);
-            let part = self.through(g, x, span);
-            g.current_origin = reader;
+            let part = g.on_behalf_of(x, |g| self.through(g, x, span));
             if part.is_some() {
                 return part;
             }

@@ -3,6 +3,7 @@
 use super::{Choice, Rule};
 use crate::{
     graph::{Graph, Value},
+    lower::CHANNEL_BLOCK,
     ops::{Conv, Margin, Op, PadMode, SpaceToDepth, Window, WindowAxis},
     refusal::Result,
 };
@@ -15,8 +16,6 @@ pub(super) const RULES: &[Rule] = &[
 
 /// Where folding began to win in Qualcomm's simulator.
 const SHORTEST_STRIDE: usize = 8;
-/// The NPU works on this many channels at once, however few there are.
-const CHANNEL_BLOCK: usize = 32;
 
 /// The positions within one stride become channels, which leaves a short convolution with no stride.
 fn fold_stride(g: &mut Graph, value: Value) -> Option<Value> {

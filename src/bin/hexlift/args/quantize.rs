@@ -78,11 +78,4 @@ impl Images {
     pub fn data(&self, path: &Path) -> Data {
         Data::Images(path.to_owned(), self.preprocessing())
     }
-
-    /// For a graph that applies the mean and the deviation itself.
-    pub fn levels(&self, path: &Path) -> Data {
-        let mut preprocessing = Preprocessing::default();
-        preprocessing.resize = self.resize;
-        Data::Images(path.to_owned(), preprocessing)
-    }
 }

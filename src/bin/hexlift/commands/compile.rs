@@ -1,7 +1,5 @@
 //! `compile`.
 
-use std::path::Path;
-
 use hexlift::{Choices, CompileOptions, ImageForm, Result, Session, Soc};
 
 use super::{Report, by_name, cache, input_shapes, to_json};
@@ -27,12 +25,10 @@ pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
         form.levels = passed.as_levels.then(|| args.images.preprocessing().levels()).transpose()?;
         options.images.insert(Some(name).filter(|it| !it.is_empty()), form);
     }
-    let takes_levels = options.images.values().any(|form| form.levels.is_some());
-    let data = |path: &Path| if takes_levels { args.images.levels(path) } else { args.images.data(path) };
     options.verify = !args.no_verify;
-    options.data = args.input.iter().map(|path| data(path)).collect();
+    options.data = args.input.iter().map(|path| args.images.data(path)).collect();
     options.quantize = args.quantize.settings();
-    options.calibration = args.quantize.calibration.iter().map(|path| data(path)).collect();
+    options.calibration = args.quantize.calibration.iter().map(|path| args.images.data(path)).collect();
     options.encodings.clone_from(&args.quantize.encodings);
     options.target_snr_db = args.quantize.target_snr;
     options.tolerance = args.comparison.tolerance();

@@ -90,6 +90,8 @@ fn own_facts(item: &Inspection) -> Vec<Fact> {
     }
     let sources = item.manifest.iter().flat_map(|manifest| &manifest.graphs).map(|graph| &graph.source);
     facts.extend(sources.map(|source| ("Source", format!("{} (SHA-256 {})", source.file, source.digest.sha256))));
+    let images = item.manifest.iter().flat_map(|manifest| manifest.images.values()).flatten();
+    facts.extend(images.map(|(name, form)| ("Image", format!("{name}: {form}"))));
     facts
 }
 

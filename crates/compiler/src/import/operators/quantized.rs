@@ -144,11 +144,9 @@ fn quantize(g: &mut Graph, x: Value, parameters: &Parameters, dtype: DType, bits
         return Ok(g.constant(Tensor::from_reals(dtype, constant.shape(), steps)));
     }
     // The rounding belongs to the layer that it follows, which is the one to name if it goes wrong.
-    let (fixed, own_origin) = (parameters.fixed(dtype, bits)?, g.current_origin.clone());
-    g.current_origin = g.origin(x).clone();
-    let rounded = g.quantize(x, fixed);
-    g.current_origin = own_origin;
-    g.apply(Steps(fixed, dtype), &[rounded?])
+    let fixed = parameters.fixed(dtype, bits)?;
+    let rounded = g.on_behalf_of(x, |g| g.quantize(x, fixed))?;
+    g.apply(Steps(fixed, dtype), &[rounded])
 }
 
 fn dequantize(g: &mut Graph, x: Value, parameters: &Parameters, bits: u8) -> Result<Value> {
