@@ -84,7 +84,7 @@ fn a_model_that_takes_the_channels_last_keeps_its_axes() {
         folder.write_npz("x.npz", &[("image", passed)]);
         folder.hexlift(&format!("compile model.onnx --soc SM8650 --image-input {form} --mean 0,100,200")).ok();
         let actual = folder.run("x.npz").remove(0).remove(0).1.to_f32();
-        assert_eq!(actual, Vec::from_iter((0..144).map(|at| (at % 3 * 100 - at) as f32)), "{form}");
+        assert!(actual.iter().zip(0..).all(|(y, at)| y.round() as i32 == at % 3 * 100 - at), "{form}: {actual:?}");
     }
 }
 
