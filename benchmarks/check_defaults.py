@@ -15,14 +15,27 @@ from compare import PROGRAM, compile_json
 CHIPS = ["QCS9100", "SM8550", "SM8650", "SM8750"]
 # What --tune allows, too.
 MORE_TRAFFIC = 1.05
-CHOICES = """split-heads fold-sequence stand-sequence space-to-depth fold-stride fold-column-stride split-projection
-hoist-slice pool-mean ungroup-conv resize-by-products shuffle-by-conv""".split()
+CHOICES = [
+    "split-heads",
+    "fold-sequence",
+    "stand-sequence",
+    "space-to-depth",
+    "fold-stride",
+    "fold-column-stride",
+    "split-projection",
+    "hoist-slice",
+    "pool-mean",
+    "ungroup-conv",
+    "resize-by-products",
+    "shuffle-by-conv",
+]
 
 
 def check(hexlift: Path, model: Path, forbidden: Path) -> list[str]:
     """Print a model's row, and return the harm."""
-    name, choices = model.name.split(".")[0], [[], ["--choices", forbidden]]
-    simulated, *phones = zip(*(compile_json(hexlift, model, ",".join(CHIPS), *it)["outputs"] for it in choices))
+    name, choices = model.name.split(".")[0], [[], [f"--choices={forbidden}"]]
+    builds = [compile_json(hexlift, model, ",".join(CHIPS), *it)["outputs"] for it in choices]
+    simulated, *phones = zip(*builds, strict=True)
     uncosted = [output["uncosted_ops"] for output in simulated]
     cells, harm = [name, "{} / {}".format(*uncosted)], ["more uncosted operators"] * (uncosted[0] > uncosted[1])
     for outputs in phones:

@@ -41,12 +41,16 @@ class Pair:
         return f"{self.ours:,.{digits}f} / {self.peer:,.{digits}f} = **{self.ratio():.2f}**"
 
 
+class Failed(SystemExit):
+    """A command failed. Unless it is caught, the benchmark ends with its output."""
+
+
 def run(command: Command) -> str:
     """Run a command in an empty folder, and return what it printed."""
     with tempfile.TemporaryDirectory() as folder:
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if result.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
+        raise Failed(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
     return result.stdout
 
 
@@ -128,7 +132,9 @@ def compare(hexlift: Path, model: Path, repeats: int) -> dict[str, float]:
 
 
 def misses(name: str, figures: dict[str, float], targets: dict[str, float]) -> list[str]:
-    return [f"{name}: {it} is {figures[it]:.3f}, over {most}" for it, most in targets.items() if not figures[it] <= most]
+    return [
+        f"{name}: {it} is {figures[it]:.3f}, over {most}" for it, most in targets.items() if not figures[it] <= most
+    ]
 
 
 def main() -> None:

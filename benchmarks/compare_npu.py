@@ -8,7 +8,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from compare import PROGRAM, Pair, compile_json, peer_estimate
+from compare import PROGRAM, Failed, Pair, compile_json, peer_estimate
 
 TARGET = 0.7
 
@@ -21,18 +21,25 @@ def main() -> None:
     args = parser.parse_args()
     flags = ["--tune", "--tune-budget", args.tune] if args.tune else []
 
-    print("| Model | Simulated NPU time, µs | Tuned | By |\n|---|---|---|---|")
+    print("| Model | Simulated NPU time, µs | Uncosted | Tuned | By |\n|---|---|---|---|---|")
     ratios = []
     for model in map(Path.resolve, args.models):
+        name = model.name.split(".")[0]
+        try:
+            peer = peer_estimate(model)
+        except Failed:
+            print(f"| {name} | the peer fails | | | |", flush=True)
+            continue
         report = compile_json(args.hexlift.resolve(), model, "QCS9100", *flags)
-        best, tuning = report["outputs"][0]["estimated_us"], report["tuning"]
-        npu = Pair(tuning["baseline_us"] if tuning else best, peer_estimate(model))
+        [output], tuning = report["outputs"], report["tuning"]
+        best = output["estimated_us"]
+        npu = Pair(tuning["baseline_us"] if tuning else best, peer)
         kept = [trial["change"] for trial in tuning["trials"] if not trial["rejected"]] if tuning else []
         tuned = f"{best / npu.peer:.2f}" if kept else ""
-        print(f"| {model.name.split('.')[0]} | {npu.cell(0)} | {tuned} | {', '.join(kept)} |", flush=True)
+        print(f"| {name} | {npu.cell(0)} | {output['uncosted_ops']} | {tuned} | {', '.join(kept)} |", flush=True)
         ratios.append((npu.ratio(), best / npu.peer))
     mean, tuned_mean = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"| Geometric mean | **{mean:.2f}** | {f'{tuned_mean:.2f}' if flags else ''} | |")
+    print(f"| Geometric mean | **{mean:.2f}** | | {f'{tuned_mean:.2f}' if flags else ''} | |")
     sys.exit(f"the geometric mean is over {TARGET}" if mean > TARGET else None)
 
 
