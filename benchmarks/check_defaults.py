@@ -28,6 +28,7 @@ CHOICES = [
     "ungroup-conv",
     "resize-by-products",
     "shuffle-by-conv",
+    "pad-by-lines",
 ]
 
 

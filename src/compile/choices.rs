@@ -97,7 +97,8 @@ mod tests {
     "pool-mean": true,
     "ungroup-conv": true,
     "resize-by-products": true,
-    "shuffle-by-conv": true
+    "shuffle-by-conv": true,
+    "pad-by-lines": true
   },
   "optimization_level": 2
 }

@@ -96,6 +96,15 @@ choices! {
         let image = g.op("Conv", [&x, &weights, &bias]);
         g.op("GlobalAveragePool", [&image])
     };
+    pad_by_lines, PadByLines: |g| {
+        let (shape, mode) = ([g.size(1..=2), g.pick(&[3, 32]), g.size(5..=18), g.size(5..=18)], g.pick(&["reflect", "edge"]));
+        let pads = [0, 0, g.size(1..=4), g.size(0..=4), 0, 0, g.size(0..=4), g.size(1..=4)];
+        let (x, pads, weights) = (g.live(&shape), g.ints(&signed(&pads)), g.random(&[shape[1], shape[1], 1, 1]));
+        let x = if g.coin() { g.op("Conv", [&x, &weights]) } else { x };
+        let padded = g.node("Pad", [&x, &pads]).attr("mode", mode).finish();
+        let kernel = g.random(&[4, shape[1], 3, 3]);
+        if g.coin() { g.op("Conv", [&padded, &kernel]) } else { padded }
+    };
     resize_by_products, ResizeByProducts: |g| {
         let (shape, scale) = ([g.size(1..=2), g.size(1..=5), g.size(2..=9), g.size(2..=9)], g.size(2..=5));
         let (x, sizes) = (g.live(&shape), g.ints(&signed(&[shape[0], shape[1], scale * shape[2], scale * shape[3]])));

@@ -50,6 +50,8 @@ fn split_heads(g: &mut Graph, value: Value) -> Option<Value> {
     const MOST_HEADS: usize = 32;
     /// With fewer, the gain is a few percent at best, and the many nodes take longer to compile.
     const LONG_ROWS: usize = 192;
+    /// With more in one head, some chips spill several times as much as they do for all heads together.
+    const MOST_SCORES: usize = 1 << 20;
     let mixed = as_swapped(g, value).filter(|&it| g.op(it) == Some(&MatMul.into()) && g.has_one_reader(it))?;
     let ([batch, heads, rows, _], shares) = (g.dims(mixed).ok()?, g.operands(mixed)[0]);
     let is_softmax = |it: &Value| matches!(g.op(*it), Some(Op::Softmax(_)));
@@ -62,6 +64,9 @@ fn split_heads(g: &mut Graph, value: Value) -> Option<Value> {
         parts.push(hoist.part_of(g, mixed, Span { axis: 1, start: head, step: 1, len: 1 })?);
         slices_nothing &= hoist.live_slices == 0;
     }
-    g.choose(Choice::SplitHeads, slices_nothing && batch * rows >= LONG_ROWS)?;
+    g.choose(
+        Choice::SplitHeads,
+        slices_nothing && batch * rows >= LONG_ROWS && g.ty(shares).elements() / heads <= MOST_SCORES,
+    )?;
     g.concat(&parts, 3).and_then(|joined| g.reshape(joined, &g.shape(value))).ok()
 }

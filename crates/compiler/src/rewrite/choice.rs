@@ -65,6 +65,8 @@ choices! {
     ResizeByProducts = "resize-by-products",
     /// Shuffles channels by a convolution.
     ShuffleByConv = "shuffle-by-conv",
+    /// Reflects a border one line at a time, and pads the columns before the rows.
+    PadByLines = "pad-by-lines",
 }
 
 impl Choice {

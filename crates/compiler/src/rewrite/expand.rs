@@ -6,11 +6,11 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 
 use hexlift_tensor::DType;
 
-use super::{Rule, guard::may_be_fp16};
+use super::{Choice, Rule, guard::may_be_fp16, pad};
 use crate::{
     encoding::Fixed,
     graph::{Graph, Value},
-    ops::{Binary, Cast, Margin, Op, Pad, PadMode, Reduce, Reduction, Slice, Softmax, Span, Unary, inverse},
+    ops::{Binary, Cast, Op, Reduce, Reduction, Softmax, Unary, inverse},
     refusal::Result,
 };
 
@@ -18,7 +18,8 @@ pub(super) const RULES: &[Rule] = &[
     ("spell-out-log-softmax", spell_out_log_softmax),
     ("work-on-last-axis", work_on_last_axis),
     ("spell-out-function", spell_out_function),
-    ("spell-out-pad", spell_out_pad),
+    (Choice::PadByLines.name(), pad::pad_by_lines),
+    ("spell-out-pad", pad::spell_out_pad),
     ("spell-out-product", spell_out_product),
     ("spell-out-running-sum", spell_out_running_sum),
     ("spell-out-steps", spell_out_steps),
@@ -98,27 +99,6 @@ fn spell_out_steps(g: &mut Graph, value: Value) -> Option<Value> {
 fn compare_with_zero(g: &mut Graph, value: Value) -> Option<Value> {
     let (Op::Cast(Cast(DType::Bool)), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     g.with_scalar(Binary::NotEqual, x, 0.0).ok()
-}
-
-/// Its padding is wrong for some shapes in every mode, zeros too, and so is the sum of two padded tensors.
-fn spell_out_pad(g: &mut Graph, value: Value) -> Option<Value> {
-    let (Op::Pad(Pad { margins, mode }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
-    let pad_axis = |x: Value, Margin { axis, before, after }| {
-        let (mut parts, last) = (Vec::new(), g.ty(x).shape[axis] - 1);
-        for (len, edge, mirror_start) in [(before, 0, before), (after, last, last.saturating_sub(1))] {
-            let mut shape = g.shape(x);
-            shape[axis] = len;
-            parts.push(match mode {
-                PadMode::Constant(fill) => g.filled(g.dtype(x), &shape, fill.0.into())?,
-                PadMode::Reflect => {
-                    g.apply(Slice { spans: vec![Span { axis, start: mirror_start, step: -1, len }] }, &[x])?
-                }
-                PadMode::Edge => g.narrow(x, axis, edge, 1).and_then(|edge| g.broadcast(edge, &shape))?,
-            });
-        }
-        g.concat(&[parts[0], x, parts[1]], axis)
-    };
-    margins.into_iter().try_fold(x, pad_axis).ok()
 }
 
 /// It has no product.

@@ -18,6 +18,7 @@ mod integer;
 mod kernels;
 mod layout;
 mod mask;
+mod pad;
 mod rank;
 mod residual;
 mod sequence;
