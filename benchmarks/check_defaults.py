@@ -29,6 +29,7 @@ CHOICES = [
     "resize-by-products",
     "shuffle-by-conv",
     "pad-by-lines",
+    "fold-upsampling",
 ]
 
 

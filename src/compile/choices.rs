@@ -98,7 +98,8 @@ mod tests {
     "ungroup-conv": true,
     "resize-by-products": true,
     "shuffle-by-conv": true,
-    "pad-by-lines": true
+    "pad-by-lines": true,
+    "fold-upsampling": true
   },
   "optimization_level": 2
 }

@@ -80,6 +80,14 @@ choices! {
         let (x, weights) = (g.live(&shape), g.random(&[4, channels, kernel]));
         g.node("Conv", [&x, &weights]).attr("strides", [stride as i64]).attr("pads", signed(&pads)).finish()
     };
+    fold_upsampling, FoldUpsampling: |g| {
+        let (shape, kernel) = ([g.size(1..=2), g.pick(&[3, 32]), g.size(3..=9), g.size(3..=9)], [g.size(1..=5), g.size(1..=5)]);
+        let (x, sizes) = (g.live(&shape), g.ints(&signed(&[shape[0], shape[1], 2 * shape[2], 2 * shape[3]])));
+        let enlarged = g.op("Resize", [&x, "", "", &sizes]);
+        let (outputs, pads) = (g.pick(&[2, 40]), [0, 1, 0, 1].map(|axis| g.size(0..=kernel[axis] - 1)));
+        let (weights, bias) = (g.random(&[outputs, shape[1], kernel[0], kernel[1]]), g.random(&[outputs]));
+        g.node("Conv", [&enlarged, &weights, &bias]).attr("pads", signed(&pads)).finish()
+    };
     hoist_slice, HoistSlice: |g| {
         let mixed = attention(g, scaled_or_masked);
         let [_, length, width] = g.shape_of(&mixed)[..] else { unreachable!() };

@@ -253,6 +253,12 @@ properties! {
         let (vector, first) = (g.random_between(&shape[shape.len() - 1..], 0.5, 2.0), g.with(op, &x, number));
         g.either(op, &first, &vector)
     };
+    order_depth_by_pixel: |g| {
+        let ((x, inputs), size, channels) = (image(g, 2), g.size(2..=4), g.pick(&[1, 3, 16]));
+        let (weights, bias) = (g.random(&[channels * size * size, inputs, 1, 1]), g.random(&[channels * size * size]));
+        let deep = g.op("Conv", [&x, &weights, &bias]);
+        g.node("DepthToSpace", [&deep]).attr("blocksize", size as i64).attr("mode", "CRD").finish()
+    };
     pool_as_conv: |g| {
         let ((x, _), stride, counts_padding, rounds_up) = (image(g, 2), g.size(1..=2) as i64, g.coin(), g.coin());
         let pads = [1, g.size(0..=1), g.size(0..=1), g.size(0..=1)];
@@ -314,7 +320,7 @@ properties! {
         g.node("LogSoftmax", [&x]).attr("axis", axis).finish()
     };
     spell_out_pad: |g| {
-        let (mode, dtype) = g.pick(&[("reflect", DType::Float32), ("edge", DType::Float32), ("constant", DType::Int32)]);
+        let (mode, dtype) = g.pick(&[("reflect", DType::Float32), ("edge", DType::Float32), ("constant", DType::Int32), ("constant", DType::Uint8)]);
         let shape: Vec<_> = (0..g.size(1..=3)).map(|_| g.size(10..=11)).collect();
         let mut pads: Vec<_> = (0..2 * shape.len()).map(|_| g.size(0..=2)).collect();
         pads[0] = 9;
@@ -386,6 +392,17 @@ properties! {
             x = g.node("Conv", [&x, &weights]).attr("pads", pads).attr("dilations", signed(&vec![dilation; axes])).finish();
         }
         x
+    };
+    guard_joined_rows: |g| {
+        let (kernel, width) = (g.pick(&[2, 3, 5]), g.pick(&[1, 16]));
+        let [above, below] = [g.pick(&[kernel, kernel + 1, 16]), g.pick(&[kernel, 16])].map(|rows| {
+            let (x, weights) = (g.live(&[1, 32, rows, width]), g.random(&[32, 32, 1, 1]));
+            g.op("Conv", [&x, &weights])
+        });
+        let joined = g.node("Concat", [&above, &below]).attr("axis", 2).finish();
+        let x = if g.coin() { g.op("Relu", [&joined]) } else { joined };
+        let (op, weights) = (g.pick(&["Conv", "Conv", "ConvTranspose"]), g.random(&[32, 32, kernel, kernel.min(width)]));
+        g.op(op, [&x, &weights])
     };
     guard_thin_conv: |g| {
         let (batch, channels, length) = (g.size(1..=2), g.pick(&[3, 32, 34]), 8 * g.size(1..=8));

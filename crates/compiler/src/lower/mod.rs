@@ -97,6 +97,13 @@ impl Lowering<'_> {
         let (ty, held, kernel) = (self.graph.ty(value), self.held(value), self.scheme.kernels.get(&value));
         let types: Vec<_> = operands.iter().map(|&operand| self.graph.ty(operand)).collect();
         check_wrapping(op, &types, ty)?;
+        if let Some(fixed) = held.filter(|_| *op == Op::Unary(Unary::BARRIER)) {
+            // In fixed point the compiler would drop a clip that changes nothing.
+            let (x, result) =
+                (self.converted(self.tensors[&operands[0]], held), self.internal(ty.dtype, &ty.shape, Some(fixed)));
+            self.node(Call::new("ElementWiseMaximum"), vec![x, x], result);
+            return Ok(result);
+        }
         let only_converts = match (op, held) {
             (Op::Cast(_), _) => npu_dtype(types[0].dtype) == npu_dtype(ty.dtype),
             (Op::Fit(_), _) | (Op::Quantize(_), Some(_)) => true,

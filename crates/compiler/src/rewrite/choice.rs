@@ -67,6 +67,8 @@ choices! {
     ShuffleByConv = "shuffle-by-conv",
     /// Reflects a border one line at a time, and pads the columns before the rows.
     PadByLines = "pad-by-lines",
+    /// Convolves an image before its pixels are doubled, with a transposed convolution.
+    FoldUpsampling = "fold-upsampling",
 }
 
 impl Choice {

@@ -4,13 +4,14 @@ use super::{Rule, guard::may_be_fp16};
 use crate::{
     graph::{Graph, Value},
     lower::MAX_RANK,
-    ops::{Binary, Conv, MatMul, Op, Select, Unary},
+    ops::{Binary, Concat, Conv, ConvTranspose, MatMul, Op, Pool, Select, Unary},
 };
 
 /// These look at reshapes, so they come after the last rule that makes one.
 pub(super) const RULES: &[Rule] = &[
     ("guard-thin-conv", guard_thin_conv),
     ("guard-dilated-chain", guard_dilated_chain),
+    ("guard-joined-rows", guard_joined_rows),
     ("guard-reshaped-sum", guard_reshaped_sum),
     ("guard-reshaped-linear", guard_reshaped_linear),
     ("guard-reshaped-sigmoid", guard_reshaped_sigmoid),
@@ -81,6 +82,28 @@ fn guard_dilated_chain(g: &mut Graph, value: Value) -> Option<Value> {
         return None;
     }
     g.unary(Unary::BARRIER, x).and_then(|held| g.apply(op, &[held, weights, bias])).ok()
+}
+
+/// A window that slides over the seam between joined rows reads wrong ones, or crashes, if the seam falls on a tile's edge.
+fn guard_joined_rows(g: &mut Graph, value: Value) -> Option<Value> {
+    let (op, mut operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
+    let (Op::Conv(Conv { window, .. })
+    | Op::ConvTranspose(ConvTranspose { window, .. })
+    | Op::Pool(Pool { window, .. })) = &op
+    else {
+        return None;
+    };
+    let ([batch, height, _, _], mut source) =
+        (g.dims(operands[0]).ok().filter(|_| window.0[0].kernel > 1)?, operands[0]);
+    while unreshaped(g, source).or(g.as_unary(source, Unary::RELU)).is_some() {
+        source = g.operands(source)[0];
+    }
+    let &Op::Concat(Concat { axis }) = g.op(source)? else { return None };
+    if g.shape(source)[..=axis].iter().product::<usize>() != batch * height || g.shape(source)[axis] != height {
+        return None;
+    }
+    operands[0] = g.unary(Unary::BARRIER, operands[0]).ok()?;
+    g.apply(op, &operands).ok()
 }
 
 /// The compiler moves a Sigmoid before a Concat and a reshape, to rank 5, where it has no kernel for a batch. A clip

@@ -25,6 +25,7 @@ mod sequence;
 mod shuffle;
 mod slices;
 mod stride;
+mod upsampling;
 mod wide;
 mod window;
 
@@ -69,6 +70,7 @@ pub fn rewrite_names() -> Vec<&'static str> {
         shuffle::RULES,
         slices::RULES,
         stride::RULES,
+        upsampling::RULES,
         wide::RULES,
         wide::FINAL_RULES,
         window::RULES,
@@ -83,7 +85,7 @@ pub(crate) fn optimize(graph: Graph, exact: &[ExactForm], tally: &mut Tally) -> 
     let graph = settle(graph, &[algebra::RULES, fuse::RULES], tally);
     let graph = sweep(&mask::make_safe(&graph, tally), shuffle::RULES, tally);
     let graph = settle(graph, &[algebra::RULES, layout::RULES, fold::RULES], tally);
-    let graph = refine(graph, &[slices::RULES, attention::RULES].concat(), tally);
+    let graph = sweep(&refine(graph, &[slices::RULES, attention::RULES].concat(), tally), upsampling::RULES, tally);
     let graph = settle(
         graph,
         &[dilation::RULES, stride::RULES, window::RULES, integer::RULES, expand::RULES, wide::RULES],

@@ -23,7 +23,21 @@ pub(super) fn pad_by_lines(g: &mut Graph, value: Value) -> Option<Value> {
 
 pub(super) fn spell_out_pad(g: &mut Graph, value: Value) -> Option<Value> {
     let (Op::Pad(Pad { margins, mode }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
-    margins.into_iter().try_fold(x, |x, margin| pad_axis(g, x, margin, mode, false)).ok()
+    let is_framed_integer = matches!(mode, PadMode::Constant(_)) && margins.len() > 1 && !g.dtype(x).is_float();
+    let pad = |x, margin| {
+        if is_framed_integer { pad_as_matrix(g, x, margin, mode) } else { pad_axis(g, x, margin, mode, false) }
+    };
+    margins.into_iter().try_fold(x, pad).ok()
+}
+
+/// The compiler makes one padding again of joins along several axes, and for integers leaves some of it unwritten.
+fn pad_as_matrix(g: &mut Graph, x: Value, Margin { axis, before, after }: Margin, mode: PadMode) -> Result<Value> {
+    let mut shape = g.shape(x);
+    let (rows, run) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product::<usize>());
+    let matrix = g.reshape(x, &[rows, shape[axis] * run])?;
+    let padded = pad_axis(g, matrix, Margin { axis: 1, before: before * run, after: after * run }, mode, false)?;
+    shape[axis] += before + after;
+    g.reshape(padded, &shape)
 }
 
 fn pad_axis(g: &mut Graph, x: Value, margin: Margin, mode: PadMode, by_lines: bool) -> Result<Value> {

@@ -1,0 +1,81 @@
+//! Joins the enlarging of an image with the convolution beside it.
+
+use super::{Choice, Rule};
+use crate::{
+    graph::{Graph, Value},
+    ops::{Conv, ConvTranspose, DepthToSpace, FP16_MAX, MatMul, Op, Resize, Sampling, Window, WindowAxis},
+};
+
+pub(super) const RULES: &[Rule] =
+    &[(Choice::FoldUpsampling.name(), fold_upsampling), ("order-depth-by-pixel", order_depth_by_pixel)];
+
+/// Taps that see copies of one pixel are summed beforehand, which leaves a transposed convolution of the small image.
+fn fold_upsampling(g: &mut Graph, value: Value) -> Option<Value> {
+    /// The kernel grows, and reading it costs more than is saved unless the image is large and the layer narrow.
+    const FEWEST_PIXELS: usize = 64 * 64;
+    const MOST_PAIRS: usize = 128 * 128;
+    let (Op::Conv(Conv { window, groups: 1 }), &[enlarged, weights, bias]) = (g.op(value)?.clone(), g.operands(value))
+    else {
+        return None;
+    };
+    let (&Op::Resize(Resize { sampling: Sampling::Repeat, height, width }), &[x]) =
+        (g.op(enlarged)?, g.operands(enlarged))
+    else {
+        return None;
+    };
+    let ([_, rows, columns, _], [down, across, inputs, outputs]) = (g.dims(x).ok()?, g.dims(weights).ok()?);
+    let is_plain =
+        |axis: &WindowAxis| axis.stride == 1 && axis.dilation == 1 && axis.before.max(axis.after) < axis.kernel;
+    let has_room = g.grid(weights).is_none() && 4.0 * f64::from(g.tensor(weights)?.largest_magnitude()) <= FP16_MAX;
+    if [height, width] != [2 * rows, 2 * columns]
+        || !window.0.iter().all(is_plain)
+        || !has_room
+        || !g.has_one_reader(enlarged)
+    {
+        return None;
+    }
+    g.choose(
+        Choice::FoldUpsampling,
+        [down, across] == [3, 3] && height * width >= FEWEST_PIXELS && inputs * outputs <= MOST_PAIRS,
+    )?;
+    let transposed = |&WindowAxis { kernel, before, after, .. }: &WindowAxis| WindowAxis {
+        kernel: kernel + 1,
+        stride: 2,
+        dilation: 1,
+        before: kernel - 1 - before,
+        after: kernel - 1 - after,
+    };
+    let conv =
+        ConvTranspose { window: Window(window.0.iter().map(transposed).collect()), groups: 1, extra: vec![0; 2] };
+    let (taps, new_taps) = (down * across, (down + 1) * (across + 1));
+    let covers = |new: usize, old: usize, kernel: usize| (kernel - 1..=kernel).contains(&(new + old));
+    let share = |at: usize| {
+        let (new, old) = (at / taps, at % taps);
+        f64::from(covers(new / (across + 1), old / across, down) && covers(new % (across + 1), old % across, across))
+    };
+    let folded = || {
+        let (shares, old) =
+            (g.table(g.dtype(x), &[new_taps, taps], share)?, g.reshape(weights, &[taps, inputs * outputs])?);
+        let summed =
+            g.apply(MatMul, &[shares, old]).and_then(|it| g.reshape(it, &[down + 1, across + 1, inputs, outputs]))?;
+        g.apply(conv, &[x, summed, bias])
+    };
+    folded().ok()
+}
+
+/// The NPU spreads channels several times faster if those of one pixel lie together, and a layer can give them so.
+fn order_depth_by_pixel(g: &mut Graph, value: Value) -> Option<Value> {
+    let (&Op::DepthToSpace(DepthToSpace { size, by_channel: true }), &[layer]) = (g.op(value)?, g.operands(value))
+    else {
+        return None;
+    };
+    let (op @ Op::Conv(Conv { groups: 1, .. }), &[x, weights, bias]) = (g.op(layer)?.clone(), g.operands(layer)) else {
+        return None;
+    };
+    g.in_fp16().and(g.tensor(weights)).and(g.tensor(bias)).filter(|_| g.has_one_reader(layer))?;
+    let (channels, pixels) = (g.shape(value)[3], size * size);
+    let order = Vec::from_iter((0..channels * pixels).map(|at| at % channels * pixels + at / channels));
+    let operands = [x, g.take(weights, 3, &order).ok()?, g.take(bias, 0, &order).ok()?];
+    let layer = g.on_behalf_of(layer, |g| g.apply(op, &operands)).ok()?;
+    g.apply(DepthToSpace { size, by_channel: false }, &[layer]).ok()
+}
