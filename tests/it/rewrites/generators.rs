@@ -404,6 +404,19 @@ properties! {
         let (op, weights) = (g.pick(&["Conv", "Conv", "ConvTranspose"]), g.random(&[32, 32, kernel, kernel.min(width)]));
         g.op(op, [&x, &weights])
     };
+    guard_lookup: |g| {
+        let (dtype, shape, axis, places) = g.pick(&[
+            (DType::Int32, &[32, 8][..], 0, &[33][..]),
+            (DType::Int32, &[33, 8, 2], 1, &[1, 32]),
+            (DType::Int32, &[8, 100], 1, &[18, 15, 15]),
+            (DType::Float32, &[16], 0, &[40, 18, 32]),
+        ]);
+        let count = places.iter().product::<usize>();
+        let list = Vec::from_iter((0..count).map(|at| at * 7 % shape[axis]));
+        let (table, list) = (g.live_as(dtype, shape), g.ints(&signed(&list)));
+        let indices = g.reshape(&list, places);
+        g.node("Gather", [&table, &indices]).attr("axis", axis as i64).finish()
+    };
     guard_thin_conv: |g| {
         let (batch, channels, length) = (g.size(1..=2), g.pick(&[3, 32, 34]), 8 * g.size(1..=8));
         let (sides, kernel) = (g.pick(&[[1, length], [length, 1]]), [g.size(2..=5), g.size(1..=4)]);

@@ -8,7 +8,7 @@ use super::Rule;
 use crate::{
     graph::{Graph, Value},
     lower::can_wrap,
-    ops::{Binary, Fit, Op, Reduce, Reduction, Unary},
+    ops::{Binary, Fit, Gather, Op, Reduce, Reduction, Unary},
     refusal::Result,
 };
 
@@ -20,7 +20,7 @@ pub(super) const RULES: &[Rule] = &[
     ("spell-out-integer-sums", spell_out_integer_sums),
 ];
 
-pub(super) const GUARDS: &[Rule] = &[("guard-shift", guard_shift)];
+pub(super) const GUARDS: &[Rule] = &[("guard-shift", guard_shift), ("guard-lookup", guard_lookup)];
 
 fn widened(g: &mut Graph, value: Value) -> Option<Vec<Value>> {
     let operands = g.operands(value).to_vec();
@@ -212,6 +212,26 @@ fn guard_shift(g: &mut Graph, value: Value) -> Option<Value> {
         let (downwards, zero) = (g.div(mirrored, size).and_then(|it| g.line(it, -1.0, -1.0))?, g.scalar(x, 0.0));
         let downwards = g.select(is_below_one, zero, downwards)?;
         g.select(is_negative, downwards, upwards).and_then(|quotient| g.mul(quotient, sign))
+    };
+    guarded().ok()
+}
+
+/// Of a table of integers it can give zeros for the last row. It gets single elements right, so it looks up those.
+fn guard_lookup(g: &mut Graph, value: Value) -> Option<Value> {
+    let (&Op::Gather(Gather { axis }), &[table, indices]) = (g.op(value)?, g.operands(value)) else { return None };
+    let shape = g.shape(table);
+    let [outer, inner] = [&shape[..axis], &shape[axis + 1..]].map(|part| part.iter().product::<usize>());
+    if !g.dtype(table).is_integer() || (inner == 1 && outer == 1) {
+        return None;
+    }
+    let mut guarded = || {
+        let column = g.reshape(indices, &[1, g.ty(indices).elements(), 1]).and_then(|it| g.cast(it, DType::Int32))?;
+        let first_row = |at: usize| (at / inner * shape[axis] * inner + at % inner) as f64;
+        let offsets = g.table(DType::Int32, &[outer, 1, inner], first_row)?;
+        let places = g.scale(column, inner as f64).and_then(|starts| g.add(starts, offsets))?;
+        let (elements, list) =
+            (g.reshape(table, &[g.ty(table).elements()])?, g.reshape(places, &[g.ty(value).elements()])?);
+        g.apply(Gather { axis: 0 }, &[elements, list]).and_then(|it| g.reshape(it, &g.shape(value)))
     };
     guarded().ok()
 }

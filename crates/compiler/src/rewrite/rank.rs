@@ -5,7 +5,7 @@
 use super::{Rule, layout::moves_nothing};
 use crate::{
     graph::{Graph, Value},
-    lower::MAX_RANK,
+    lower::{CHANNEL_BLOCK, MAX_RANK},
     ops::{Binary, Gather, MatMul, Op, Transpose, WindowAxis, inverse},
 };
 
@@ -135,13 +135,17 @@ fn merge_batch_axes(g: &mut Graph, value: Value) -> Option<Value> {
 
 /// A gather of high rank, or with a scalar index, becomes one on `[outer, axis, inner]` with a list of indices.
 fn flatten_gather(g: &mut Graph, value: Value) -> Option<Value> {
+    const SMALL_RESULT: usize = 1024;
     let (&Op::Gather(Gather { axis }), &[data, indices]) = (g.op(value)?, g.operands(value)) else { return None };
     // The compiler fails on a gather along the last axis of an image that was just made channels-first.
     let follows_transpose = axis == 3 && g.op(data) == Some(&Transpose(vec![0, 3, 1, 2]).into());
-    if g.rank(indices) > 0 && g.rank(value) <= PREFERRED_RANK && !follows_transpose {
+    let shape = g.shape(data);
+    // It can scramble a large result, if the indices have several axes and each picks less than a block of channels.
+    let is_narrow = axis + 1 == shape.len() || shape[shape.len() - 1] < CHANNEL_BLOCK;
+    let may_scramble = is_narrow && g.rank(indices) > 1 && g.ty(value).elements() > SMALL_RESULT;
+    if g.rank(indices) > 0 && g.rank(value) <= PREFERRED_RANK && !follows_transpose && !may_scramble {
         return None;
     }
-    let shape = g.shape(data);
     let flat = vec![shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()];
     reshaped(g, value, Gather { axis: 1 }.into(), &[data, indices], &[flat, vec![g.ty(indices).elements()]])
 }
