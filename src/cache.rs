@@ -141,10 +141,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (cache, keys) = (Cache(folder.path().to_owned()), [b"a", b"b", b"c", b"d"].map(|it| hash(it)));
         let put = |index: usize, length| cache.put(keys[index], &[vec![0; length].into()], 2500).unwrap();
-        for index in 0..2 {
+        for (index, &key) in keys[..2].iter().enumerate() {
             put(index, 1000);
             let then = SystemTime::UNIX_EPOCH + Duration::from_secs(index as u64);
-            std::fs::File::open(cache.path_of(keys[index])).unwrap().set_modified(then).unwrap();
+            std::fs::File::open(cache.path_of(key)).unwrap().set_modified(then).unwrap();
         }
         cache.get(keys[0]).unwrap();
         put(2, 1000);
