@@ -89,6 +89,23 @@ fn a_model_that_takes_the_channels_last_keeps_its_axes() {
 }
 
 #[test]
+fn each_channel_keeps_its_own_mean_at_any_width() {
+    for width in [1, 7, 12, 96] {
+        let mut g = GraphBuilder::new(20);
+        let image = g.input("image", &[2, 3, 5, width]);
+        let y = g.op("Neg", [&image]);
+        g.output("y", &y);
+        let folder = Folder::with_model(&g);
+        let levels = Tensor::from_integers(DType::Uint8, &[2, 3, 5, width], (0..).map(|at| at % 251).take(30 * width));
+        folder.write_npz("x.npz", &[("image", levels.permute(&[0, 2, 3, 1]))]);
+        folder.hexlift("compile model.onnx --soc SM8650 --image-input nhwc-uint8 --mean 0,100,200").ok();
+        let actual = folder.run("x.npz").remove(0).remove(0).1.to_f32();
+        let expected = (0..30 * width).map(|at| (at / (5 * width) % 3 * 100) as f32 - (at % 251) as f32);
+        assert!(actual.iter().map(|y| y.round()).eq(expected), "width {width}: {actual:?}");
+    }
+}
+
+#[test]
 fn of_several_inputs_that_look_like_images_each_must_be_named() {
     let mut g = GraphBuilder::new(20);
     let (image, depth) = (g.input("image", &[1, 3, 8, 8]), g.input("depth", &[1, 1, 8, 8]));

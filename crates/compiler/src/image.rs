@@ -8,6 +8,7 @@ use hexlift_tensor::{DType, ImageForm, ImageForms, Levels, TensorType};
 use crate::{
     Program,
     graph::{Graph, Value},
+    lower::CHANNEL_BLOCK,
     ops::inverse,
     refusal::Result,
 };
@@ -16,16 +17,30 @@ fn feed(form: &ImageForm, g: &mut Graph, name: &str, ty: &TensorType) -> Result<
     let shape: Vec<_> = inverse(&form.order_in_model()).into_iter().map(|axis| ty.shape[axis]).collect();
     let dtype = if form.levels.is_some() { DType::Uint8 } else { ty.dtype };
     let mut x = g.add_input(name, TensorType::new(dtype, shape))?;
-    if let Some(Levels { scale, offset }) = &form.levels {
-        let [scale, offset] = [scale, offset].map(|list| {
-            let list = g.table(ty.dtype, &[list.len()], |at| list[at].into())?;
-            g.along_axis(list, form.channel_axis(), 4)
-        });
-        let levels = g.cast(x, ty.dtype)?;
-        let scaled = g.mul(levels, scale?)?;
-        x = g.add(scaled, offset?)?;
+    if let Some(levels) = &form.levels {
+        x = normalize(g, x, form, levels, ty.dtype)?;
     }
     g.transpose(x, &form.order_in_model())
+}
+
+fn normalize(g: &mut Graph, image: Value, form: &ImageForm, levels: &Levels, dtype: DType) -> Result<Value> {
+    let shape = g.dims::<4>(image)?;
+    let pixels = if form.channels_last { pixels_taken_together(shape[2]) } else { 1 };
+    let packed = g.reshape(image, &[shape[0], shape[1], shape[2] / pixels, shape[3] * pixels])?;
+    let [scale, offset] = [&levels.scale, &levels.offset].map(|list| {
+        let length = if list.len() == 1 { 1 } else { list.len() * pixels };
+        let list = g.table(dtype, &[length], |at| list[at % list.len()].into())?;
+        g.along_axis(list, form.channel_axis(), 4)
+    });
+    let floats = g.cast(packed, dtype)?;
+    let scaled = g.mul(floats, scale?)?;
+    let shifted = g.add(scaled, offset?)?;
+    g.reshape(shifted, &shape)
+}
+
+/// One pixel's channels leave the NPU's blocks nearly empty, which in 16-bit fixed point costs ten times as much.
+fn pixels_taken_together(width: usize) -> usize {
+    [CHANNEL_BLOCK, 16, 8, 4].into_iter().find(|&pixels| width.is_multiple_of(pixels)).unwrap_or(width)
 }
 
 fn misfit(form: &ImageForm, ty: &TensorType) -> Option<&'static str> {
