@@ -44,7 +44,7 @@ impl Choices {
         let mut file: serde_json::Map<String, Value> =
             serde_json::from_slice(json).map_err(|error| format!("is not a JSON object in UTF-8: {error}"))?;
         match file.remove(VERSION_KEY).and_then(|it| it.as_u64()) {
-            None => Err(format!("has no `{VERSION_KEY}`")),
+            None => Err(format!("has no `{VERSION_KEY}` that is a whole number")),
             Some(newer) if newer > Self::FORMAT_VERSION => Err(format!("has format {newer}, from a newer hexlift")),
             Some(_) => serde_json::from_value(file.into()).map_err(|error| format!("is damaged: {error}")),
         }

@@ -18,24 +18,27 @@ fn feed(form: &ImageForm, g: &mut Graph, name: &str, ty: &TensorType) -> Result<
     let dtype = if form.levels.is_some() { DType::Uint8 } else { ty.dtype };
     let mut x = g.add_input(name, TensorType::new(dtype, shape))?;
     if let Some(levels) = &form.levels {
-        x = normalize(g, x, form, levels, ty.dtype)?;
+        let order = if form.channels_last { [0, 1, 2, 3] } else { [0, 2, 3, 1] };
+        let image = g.transpose(x, &order)?;
+        let normalized = normalize(g, image, levels, ty.dtype)?;
+        x = g.transpose(normalized, &inverse(&order))?;
     }
     g.transpose(x, &form.order_in_model())
 }
 
-fn normalize(g: &mut Graph, image: Value, form: &ImageForm, levels: &Levels, dtype: DType) -> Result<Value> {
-    let shape = g.dims::<4>(image)?;
-    let pixels = if form.channels_last { pixels_taken_together(shape[2]) } else { 1 };
-    let packed = g.reshape(image, &[shape[0], shape[1], shape[2] / pixels, shape[3] * pixels])?;
+/// Makes floats of the levels of a channels-last image.
+fn normalize(g: &mut Graph, image: Value, levels: &Levels, dtype: DType) -> Result<Value> {
+    let [batch, height, width, channels] = g.dims(image)?;
+    let pixels = pixels_taken_together(width);
+    let packed = g.reshape(image, &[batch, height, width / pixels, pixels * channels])?;
     let [scale, offset] = [&levels.scale, &levels.offset].map(|list| {
-        let length = if list.len() == 1 { 1 } else { list.len() * pixels };
-        let list = g.table(dtype, &[length], |at| list[at % list.len()].into())?;
-        g.along_axis(list, form.channel_axis(), 4)
+        let length = if list.len() == 1 { 1 } else { pixels * channels };
+        g.table(dtype, &[1, 1, 1, length], |at| list[at % list.len()].into())
     });
     let floats = g.cast(packed, dtype)?;
     let scaled = g.mul(floats, scale?)?;
     let shifted = g.add(scaled, offset?)?;
-    g.reshape(shifted, &shape)
+    g.reshape(shifted, &[batch, height, width, channels])
 }
 
 /// One pixel's channels leave the NPU's blocks nearly empty, which in 16-bit fixed point costs ten times as much.

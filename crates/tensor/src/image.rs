@@ -53,7 +53,7 @@ impl ImageForm {
     }
 
     /// The axis of the channels, as the app passes them.
-    pub fn channel_axis(&self) -> usize {
+    fn channel_axis(&self) -> usize {
         if self.channels_last { 3 } else { 1 }
     }
 
