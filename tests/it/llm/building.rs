@@ -21,9 +21,11 @@ fn halfway(folder: &Folder) -> (Child, Pid) {
 fn a_killed_build_resumes_to_the_same_bytes() {
     let folder = with_model("llama3");
     folder.hexlift(&format!("{BUILD} whole")).ok();
-    let (child, _) = halfway(&folder);
+    let (child, worker) = halfway(&folder);
     assert!(build(&folder, "").fails(2, "usage")["message"].to_string().contains("in use by another build"));
     kill_process(Pid::from_child(&child), Signal::KILL).unwrap();
+    // Stopped before it asked to die with its parent, the worker would stay for ever. Otherwise it is gone already.
+    let _ = kill_process(worker, Signal::CONT);
     assert_eq!(folder.finish(child).status, None);
     assert!(!folder.path("bundle").exists());
 
