@@ -95,8 +95,8 @@ fn guard_joined_rows(g: &mut Graph, value: Value) -> Option<Value> {
     };
     let ([batch, height, _, _], mut source) =
         (g.dims(operands[0]).ok().filter(|_| window.0[0].kernel > 1)?, operands[0]);
-    while unreshaped(g, source).or(g.as_unary(source, Unary::RELU)).is_some() {
-        source = g.operands(source)[0];
+    while let Some(earlier) = unreshaped(g, source).or(g.as_unary(source, Unary::RELU)) {
+        source = earlier;
     }
     let &Op::Concat(Concat { axis }) = g.op(source)? else { return None };
     if g.shape(source)[..=axis].iter().product::<usize>() != batch * height || g.shape(source)[axis] != height {
