@@ -321,9 +321,11 @@ properties! {
     };
     spell_out_pad: |g| {
         let (mode, dtype) = g.pick(&[("reflect", DType::Float32), ("edge", DType::Float32), ("constant", DType::Int32), ("constant", DType::Uint8)]);
-        let shape: Vec<_> = (0..g.size(1..=3)).map(|_| g.size(10..=11)).collect();
+        let mut shape: Vec<_> = (0..g.size(1..=4)).map(|_| g.size(3..=5)).collect();
         let mut pads: Vec<_> = (0..2 * shape.len()).map(|_| g.size(0..=2)).collect();
-        pads[0] = 9;
+        // A narrower border of floats would go to `pad-by-lines`.
+        let wide = g.size(0..=shape.len() - 1);
+        (shape[wide], pads[wide]) = (g.size(10..=11), 9);
         let (x, pads) = (g.live_as(dtype, &shape), g.ints(&signed(&pads)));
         g.node("Pad", [&x, &pads]).attr("mode", mode).finish()
     };
