@@ -24,6 +24,7 @@
 mod cpu;
 mod encoding;
 mod graph;
+pub mod hazards;
 mod image;
 mod import;
 mod lower;
@@ -35,6 +36,7 @@ mod refusal;
 mod rewrite;
 mod roles;
 mod survey;
+mod workload;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -19,6 +19,7 @@ mod kernels;
 mod layout;
 mod mask;
 mod pad;
+mod precise;
 mod rank;
 mod residual;
 mod sequence;
@@ -64,6 +65,7 @@ pub fn rewrite_names() -> Vec<&'static str> {
         integer::RULES,
         kernels::RULES,
         layout::RULES,
+        precise::RULES,
         rank::RULES,
         residual::RULES,
         sequence::RULES,
@@ -83,6 +85,7 @@ pub fn rewrite_names() -> Vec<&'static str> {
 pub(crate) fn optimize(graph: Graph, exact: &[ExactForm], tally: &mut Tally) -> Graph {
     // Formulas are recognized first, while they still read as the exporter wrote them.
     let graph = settle(graph, &[algebra::RULES, fuse::RULES], tally);
+    let graph = sweep(&graph, precise::RULES, tally);
     let graph = sweep(&mask::make_safe(&graph, tally), shuffle::RULES, tally);
     let graph = settle(graph, &[algebra::RULES, layout::RULES, fold::RULES], tally);
     let graph = sweep(&refine(graph, &[slices::RULES, attention::RULES].concat(), tally), upsampling::RULES, tally);

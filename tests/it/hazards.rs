@@ -1,0 +1,1 @@
+//! What fp16 and int32 cannot hold, and generated inputs would not show.

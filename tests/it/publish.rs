@@ -1,0 +1,1 @@
+//! What a compile or a run may replace, and when.
