@@ -48,7 +48,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             change(&mut settings);
             let mut quantizer = Quantizer::new(program.clone(), &settings, true)?;
             quantizer.calibrate(calibration.len(), |index| Ok((index.to_string(), calibration[index].clone())))?;
-            print!(" {:.1} |", Noise::of_worst_output(&run(&quantizer.quantize(soc)?.program)?, &expected).db());
+            print!(" {:.1} |", Noise::of_worst_output(quantizer.output_parts(), &run(&quantizer.quantize(soc)?.program)?, &expected).db());
         }
         println!();
     }

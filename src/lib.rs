@@ -75,6 +75,6 @@ pub use crate::{
     selftest::{CaseReport, CaseStatus, Selftest, SelftestOptions},
     session::{Event, Session, SessionBuilder},
     site::{Target, TargetReport},
-    verify::{LayerCheck, Metric, OutputCheck, Tolerance, Verification, VerifyOptions},
+    verify::{LayerCheck, Metric, OutputCheck, PlanCheck, Tolerance, Verification, VerifyOptions},
     worker::{Traffic, serve_if_worker},
 };

@@ -16,7 +16,7 @@ use crate::{
     Session, Soc, Tensor,
     port::Port,
     source::Source,
-    verify::{Images, Samples, encoded_outputs},
+    verify::{Images, Samples},
 };
 
 /// A model that is imported, and of which all that can be checked quickly has been.
@@ -46,6 +46,13 @@ pub(super) fn for_model<T>(list: &[T], index: usize) -> Option<&T> {
 /// How many samples the emulator can run in some tens of seconds.
 fn affordable(program: &Program, least: u64) -> usize {
     (8_000_000_000 / program.multiplications().max(1)).clamp(least, 16) as usize
+}
+
+/// The calibration samples to keep back for verification: a fifth of them, evenly spaced, if there are enough.
+fn held_out(count: usize, most: usize) -> Vec<usize> {
+    const FEWEST_SAMPLES: usize = 10;
+    let held = if count < FEWEST_SAMPLES { 0 } else { most.min(count / 5) };
+    (0..held).map(|index| (2 * index + 1) * count / (2 * held)).collect()
 }
 
 fn tensors(sample: NamedTensors) -> Vec<Tensor> {
@@ -143,6 +150,9 @@ impl<'a> Imported<'a> {
         if !is_quantized {
             let program = program.optimize_with(options.exact.as_deref().unwrap_or_default());
             let graphs = vec![Graph::lower(session, &program, name, format); to.len()];
+            if let Some(samples) = &mut samples {
+                to.iter().for_each(|destination| samples.add_plan(destination.soc, program.clone()));
+            }
             return Ok(prepared(&program, graphs, samples, Vec::new()));
         }
         // A graph with holes cannot be calibrated.
@@ -150,15 +160,31 @@ impl<'a> Imported<'a> {
             return Err(Error::new(ErrorKind::Refused, program.refusals().to_vec()));
         }
         let ports: Vec<Port> = program.inputs().into_iter().map(Port::from).collect();
-        let encoded = encoded_outputs(&program);
+        let no_samples = Samples::of(&program, Vec::new());
         let dataset = calibration.as_ref().map(|data| data.open(session, &ports)).transpose()?;
         let mut quantizer = Quantizer::new(program, &options.quantize, dataset.is_some())?;
         let mut judged_on = Vec::new();
         if let Some(dataset) = &dataset {
-            session.report(Event::Stage(&format!("Calibrating on {} sample(s)", dataset.count())));
-            quantizer.calibrate(dataset.count(), |index| Ok((dataset.name(index), tensors(dataset.get(index)?))))?;
-            judged_on =
-                dataset.spread(affordable(quantizer.program(), if options.target_snr_db.is_some() { 4 } else { 1 }))?;
+            // The same samples are held out with --no-verify, so that it gives the same bytes.
+            let most = affordable(quantizer.program(), 1);
+            let held_out = held_out(dataset.count(), if options.data.is_empty() { most } else { 0 });
+            let used: Vec<usize> = (0..dataset.count()).filter(|index| !held_out.contains(index)).collect();
+            session.report(Event::Stage(&format!("Calibrating on {} sample(s)", used.len())));
+            quantizer.calibrate(used.len(), |at| Ok((dataset.name(used[at]), tensors(dataset.get(used[at])?))))?;
+            if options.target_snr_db.is_some() {
+                let count = used.len().min(affordable(quantizer.program(), 4));
+                judged_on = (0..count).map(|at| dataset.get(used[at * used.len() / count])).collect::<Result<_>>()?;
+            }
+            if options.verify && samples.is_none() {
+                let mut given = no_samples;
+                given.have_calibrated = held_out.is_empty();
+                given.inputs = if held_out.is_empty() {
+                    dataset.spread(most)?
+                } else {
+                    held_out.iter().map(|&index| dataset.get(index)).collect::<Result<_>>()?
+                };
+                samples = Some(given);
+            }
         }
         let (mut graphs, mut findings) = (Vec::new(), Vec::new());
         for &Destination { soc, .. } in to {
@@ -175,11 +201,12 @@ impl<'a> Imported<'a> {
             }
             findings
                 .extend(quantized.findings.iter().filter(|it| !findings.contains(*it)).cloned().collect::<Vec<_>>());
+            if let Some(samples) = &mut samples {
+                samples.add_plan(soc, quantized.program.clone());
+            }
             graphs.push(Graph::lower_quantized(session, quantized, name.clone(), format));
         }
-        samples = samples
-            .map(|it| it.within(graphs[0].ranges.clone()))
-            .or_else(|| options.verify.then(|| Samples::given(judged_on, encoded)));
+        samples = samples.map(|it| it.within(graphs[0].ranges.clone()));
         Ok(prepared(quantizer.program(), graphs, samples, findings))
     }
 }
@@ -210,8 +237,8 @@ impl Session {
             let quantized = quantizer.quantize_to_target(soc, &inputs, aim)?;
             if best.as_ref().is_none_or(|(_, best)| best.raised != quantized.raised) {
                 let actual = self.try_plan(quantized.program.lower(), soc, None)?.run(self, samples, None)?;
-                let reached =
-                    Noise::of_worst_output(&actual.into_iter().map(tensors).collect::<Vec<_>>(), &expected).db();
+                let actual: Vec<_> = actual.into_iter().map(tensors).collect();
+                let reached = Noise::of_worst_output(quantizer.output_parts(), &actual, &expected).db();
                 if reached >= target {
                     return Ok(quantized);
                 }

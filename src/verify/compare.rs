@@ -1,7 +1,7 @@
 //! Measures how far an output is from its reference.
 
-use hexlift_compiler::Noise;
-use hexlift_tensor::{FP16_MAX, FP16_SMALLEST_NORMAL};
+use hexlift_compiler::{Closeness, PartSummary, Parts};
+use hexlift_tensor::FP16_MAX;
 use serde::{Deserialize, Serialize};
 
 use super::{pairing::same_extent, tolerance::Limit};
@@ -12,11 +12,11 @@ use crate::{Finding, Tensor};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Metric {
-    /// The largest difference, as a fraction of the largest finite value on the CPU.
+    /// The largest difference, as a fraction of the largest value on the CPU, or of the values' span if that is less.
     RelativeError,
     /// The fraction of the elements that differ.
     Mismatches,
-    /// The root of the mean square of the differences, as a fraction of that of the CPU's values. 0.1 is 20 dB.
+    /// The root of the mean square of the differences, as a fraction of the deviation of the CPU's values. 0.1 is 20 dB.
     Noise,
 }
 
@@ -42,6 +42,9 @@ pub struct OutputCheck {
     pub passed: bool,
     #[serde(skip)]
     cause: Cause,
+    /// The part that has this error, unless the whole output does.
+    #[serde(skip)]
+    part: Option<PartSummary>,
 }
 
 /// What can be told of a difference from the two outputs alone.
@@ -54,42 +57,66 @@ enum Cause {
     Unknown,
 }
 
-fn measure(metric: Metric, actual: &[f64], expected: &[f64]) -> (f64, Cause) {
-    let differing = actual.iter().zip(expected).filter(|(a, b)| a != b && !(a.is_nan() && b.is_nan()));
-    if metric == Metric::Mismatches {
-        return (differing.count() as f64 / expected.len().max(1) as f64, Cause::Unknown);
+/// The share of the elements that differ.
+fn mismatches((actual, expected): &(Tensor, Tensor)) -> f64 {
+    let differing = actual.to_i64().into_iter().zip(expected.to_i64()).filter(|(a, b)| a != b);
+    differing.count() as f64 / expected.ty().elements().max(1) as f64
+}
+
+fn cause_of_difference(metric: Metric, pairs: &[(Tensor, Tensor)]) -> Cause {
+    let overflows = |tensor: &Tensor| tensor.floats().iter().any(|&x| x.is_nan() || f64::from(x.abs()) >= FP16_MAX);
+    if pairs.iter().any(|(_, expected)| expected.floats().iter().any(|x| !x.is_finite())) {
+        Cause::ReferenceNotFinite
+    } else if metric == Metric::RelativeError && pairs.iter().any(|(a, b)| overflows(a) || overflows(b)) {
+        Cause::Overflow
+    } else {
+        Cause::Unknown
     }
-    // An output that is all zeros still needs a scale.
-    let scale = expected.iter().filter(|x| x.is_finite()).fold(FP16_SMALLEST_NORMAL, |scale, x| scale.max(x.abs()));
-    let distances = differing.map(|(a, b)| if a.is_finite() && b.is_finite() { (a - b).abs() } else { f64::INFINITY });
-    let overflows = || actual.iter().chain(expected).any(|x| x.is_nan() || x.abs() >= FP16_MAX);
-    let cause = match () {
-        () if expected.iter().any(|x| !x.is_finite()) => Cause::ReferenceNotFinite,
-        () if metric == Metric::RelativeError && overflows() => Cause::Overflow,
-        () => Cause::Unknown,
-    };
-    (distances.fold(0.0, f64::max) / scale, cause)
 }
 
 impl OutputCheck {
     /// Each pair is a sample's actual and expected tensor. The noise is that of all; the others are of the worst.
-    pub(super) fn new(name: &str, pairs: &[(Tensor, Tensor)], Limit { metric, threshold }: Limit) -> Self {
-        let pairs = Vec::from_iter(pairs.iter().map(|(actual, expected)| Noise::without_mask(actual, expected)));
-        let is_comparable = |(actual, expected): &&(Tensor, Tensor)| same_extent(actual.shape(), expected.shape());
-        let mut noise = Noise::default();
-        pairs.iter().filter(is_comparable).for_each(|(actual, expected)| noise.add(actual, expected));
-        let measured = pairs.iter().map(|pair| match is_comparable(&pair) {
-            true => measure(metric, &pair.0.to_f64(), &pair.1.to_f64()),
-            false => (f64::INFINITY, Cause::OtherShape),
-        });
-        let (worst, cause) = measured.max_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a sample");
-        let error = if metric == Metric::Noise && cause != Cause::OtherShape { noise.fraction() } else { worst };
-        let (graph, soc, snr_db) = (String::new(), None, (metric != Metric::Mismatches).then(|| noise.db()));
-        Self { name: name.to_owned(), graph, soc, metric, error, threshold, snr_db, passed: error <= threshold, cause }
+    pub(super) fn new(name: &str, parts: &Parts, pairs: &[(Tensor, Tensor)], limit: Limit) -> Self {
+        let Limit { metric, threshold } = limit;
+        let mut check = Self {
+            name: name.to_owned(),
+            graph: String::new(),
+            soc: None,
+            metric,
+            error: f64::INFINITY,
+            threshold,
+            snr_db: None,
+            passed: false,
+            cause: Cause::Unknown,
+            part: None,
+        };
+        if pairs.iter().any(|(actual, expected)| !same_extent(actual.shape(), expected.shape())) {
+            check.cause = Cause::OtherShape;
+        } else if metric == Metric::Mismatches {
+            check.error = pairs.iter().map(mismatches).fold(0.0, f64::max);
+        } else {
+            let closeness = Closeness::measure(parts, pairs);
+            (check.error, check.part) = match metric {
+                Metric::Noise => (closeness.noise.fraction(), closeness.noisiest_part),
+                _ => (closeness.relative_error, closeness.furthest_part),
+            };
+            check.snr_db = Some(closeness.noise.db());
+            check.cause = cause_of_difference(metric, pairs);
+        }
+        check.passed = check.error <= threshold;
+        check
     }
 
-    pub(super) fn finding(&self, inputs_were_generated: bool) -> Option<Finding> {
+    /// `follows_plan` is whether the NPU is known to have computed what was planned.
+    pub(super) fn finding(&self, inputs_were_generated: bool, follows_plan: bool) -> Option<Finding> {
         let (name, error, threshold) = (&self.name, 100.0 * self.error, 100.0 * self.threshold);
+        let subject = match self.part {
+            Some(PartSummary { share, values: [low, high], .. }) => format!(
+                "a part of output `{name}` ({:.0}% of it, with values from {low:.4} to {high:.4})",
+                100.0 * share
+            ),
+            None => format!("output `{name}`"),
+        };
         let (code, message, fix) = match (self.metric, self.cause) {
             _ if self.passed => return None,
             (_, Cause::OtherShape) => (
@@ -117,18 +144,26 @@ impl OutputCheck {
             (Metric::Noise, Cause::Unknown) => (
                 "verification-failed",
                 format!(
-                    "output `{name}` has a signal-to-noise ratio of {:.1} dB, and the limit is {:.1} dB",
+                    "{subject} has a signal-to-noise ratio of {:.1} dB, and the limit is {:.1} dB",
                     self.snr_db.unwrap_or_default(),
                     -20.0 * self.threshold.log10()
                 ),
-                "Use more bits, with --precision or --target-snr, or more typical calibration data. If the model does its task well enough as it is, lower --min-snr.",
+                if self.part.is_some() {
+                    "Make that part an output of its own, so that it gets its own scale, or use more bits with --precision or --target-snr."
+                } else {
+                    "Use more bits, with --precision or --target-snr, or more typical calibration data. If the model does its task well enough as it is, lower --min-snr."
+                },
             ),
             (_, Cause::Unknown) => (
                 "verification-failed",
                 format!(
-                    "output `{name}` differs from the CPU's by {error:.2}% of its largest value, and the limit is {threshold}%"
+                    "{subject} differs from the CPU's by {error:.2}% of its range, and the limit is {threshold}%"
                 ),
-                "If the model gives this error at the same precision elsewhere too, rescale it or raise --tolerance. If not, please report it.",
+                if follows_plan {
+                    "The NPU computed what was planned, so the precision is too low for this model. Rescale it, try --precision w8a16, or raise --tolerance."
+                } else {
+                    "If the model gives this error at the same precision elsewhere too, rescale it or raise --tolerance. If not, please report it."
+                },
             ),
         };
         let advice =
@@ -144,14 +179,14 @@ mod tests {
 
     fn check(actual: [f32; 2], expected: [f32; 2]) -> OutputCheck {
         let pair = (Tensor::from_f32(&[2], actual), Tensor::from_f32(&[2], expected));
-        OutputCheck::new("y", &[pair], Limit { metric: Metric::RelativeError, threshold: 0.02 })
+        OutputCheck::new("y", &Parts::whole(&[2]), &[pair], Limit { metric: Metric::RelativeError, threshold: 0.02 })
     }
 
     #[test]
     fn noise_is_taken_over_all_samples() {
         let pair = |actual, expected| (Tensor::from_f32(&[1], [actual]), Tensor::from_f32(&[1], [expected]));
         let result =
-            OutputCheck::new("y", &[pair(10.0, 10.0), pair(1.0, 0.0)], Limit { metric: Metric::Noise, threshold: 0.2 });
+            OutputCheck::new("y", &Parts::whole(&[1]), &[pair(10.0, 10.0), pair(1.0, 0.0)], Limit { metric: Metric::Noise, threshold: 0.2 });
         assert_eq!((result.error, result.snr_db, result.passed), (0.1, Some(20.0), true));
     }
 
@@ -174,18 +209,10 @@ mod tests {
     }
 
     #[test]
-    fn a_mask_hides_no_error() {
-        assert!(!check([0.0, -10_000.0], [3.0, -10_000.0]).passed);
-        assert!(check([3.0, -9_000.0], [3.0, -10_000.0]).passed);
-        assert!(!check([3.0, -30.0], [3.0, -10_000.0]).passed);
-        assert!(!check([-6_000.0, -9_000.0], [-6_000.0, -10_000.0]).passed);
-    }
-
-    #[test]
     fn integers_must_be_equal() {
         let ids = |last| Tensor::from_integers(DType::Int64, &[2], [1000, last]);
         let result =
-            OutputCheck::new("y", &[(ids(1001), ids(1000))], Limit { metric: Metric::Mismatches, threshold: 0.0 });
+            OutputCheck::new("y", &Parts::whole(&[2]), &[(ids(1001), ids(1000))], Limit { metric: Metric::Mismatches, threshold: 0.0 });
         assert_eq!((result.metric, result.error, result.passed), (Metric::Mismatches, 0.5, false));
     }
 }

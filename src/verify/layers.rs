@@ -1,20 +1,13 @@
 //! `verify --layers`: builds the artifact's twin with its inner tensors as outputs, and names the layer at fault.
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashMap, path::Path};
 
-use hexlift_artifact::FileDigest;
-use hexlift_compiler::{LayerError, Probe, Program, Quantizer};
-use hexlift_onnx::Model;
+use hexlift_compiler::{LayerError, Probe};
 use serde::Serialize;
 
-use super::{Expected, reference::Reference};
+use super::{Expected, OutputResults, plan, reference::Reference, replay::Replay};
 use crate::{
-    Choice, Drift, Encodings, Error, Event, Finding, InputShapes, Manifest, Precision, QuantizeSettings, Result,
-    Session, Severity, Soc, Tensor, Verification, VerifyOptions,
-    artifact::{Artifact, Interface},
+    Drift, Event, Finding, NamedTensors, Precision, Result, Session, Severity, Tensor, Verification, VerifyOptions,
 };
 
 /// How one inner tensor compared.
@@ -39,111 +32,116 @@ pub struct LayerCheck {
     pub drift: Option<Drift>,
 }
 
-pub(super) struct Twin {
-    probe: Probe,
-    soc: &'static Soc,
-    optimization_level: Option<u8>,
-    model: PathBuf,
-    outputs: Vec<String>,
+/// Builds and runs an artifact's plan with some of its inner tensors as further outputs.
+struct Twin<'a> {
+    session: &'a Session,
+    replay: &'a Replay,
+    expected: &'a Expected,
+    options: &'a VerifyOptions,
 }
 
-impl Twin {
-    pub fn of(
-        artifact: &Artifact,
-        interface: &Interface,
-        path: &Path,
-        model: &Model,
-        shapes: &InputShapes,
-    ) -> Result<Self> {
-        if interface.frame.is_some() {
-            let message = "--layers cannot look inside an artifact that leaves nodes to the CPU";
-            return Err(Error::bad_input("usage", message, "Cut the model before those nodes, and compile that part."));
+impl Twin<'_> {
+    /// Shows every tensor to the probe. Returns the model's own outputs for each sample.
+    fn observe(&self, probe: &mut Probe, model: &Path) -> Result<Vec<NamedTensors>> {
+        let (session, samples, names) = (self.session, &self.expected.samples, probe.names());
+        let trial = session.try_plan(probe.plan(names.len()), self.replay.soc, self.replay.optimization_level)?;
+        let outputs = &self.expected.outputs[0];
+        let inner = names.iter().filter(|&name| outputs.iter().all(|(output, _)| output != name));
+        let mut reference = Reference::start(session, model, inner.cloned().collect())?;
+        let mut results = Vec::new();
+        for sample in &samples.inputs {
+            let on_cpu: HashMap<String, Tensor> = reference.run(&samples.images.for_model(sample))?.into_iter().collect();
+            let mut on_npu = trial.run(session, std::slice::from_ref(sample), self.options.device.as_ref())?.remove(0);
+            let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
+            let tapped: Vec<_> = on_npu.drain(outputs.len()..).map(|(_, tensor)| tensor).collect();
+            probe.add(&inputs, &tapped, &Vec::from_iter(names.iter().map(|name| on_cpu[name].clone())))?;
+            results.push(on_npu);
         }
-        let (Some(manifest), Some(record)) = (&artifact.manifest, artifact.record_of(interface)) else {
-            let message = format!(
-                "`{}` has no manifest, and --layers has to build it again to look inside",
-                interface.path.display()
-            );
-            return Err(Error::bad_input(
-                "usage",
-                message,
-                "Compile the model with hexlift, and keep the files that it writes together.",
-            ));
+        Ok(results)
+    }
+
+    /// Whether the model's own outputs are what the plan says.
+    fn follows_plan(&self, actual: &[NamedTensors]) -> bool {
+        let samples = &self.expected.samples;
+        let results = |(index, (name, _)): (usize, &(String, Tensor))| {
+            let pair = |(actual, expected): (&NamedTensors, &NamedTensors)| {
+                (samples.as_reals(name, &actual[index].1), samples.as_reals(name, &expected[index].1))
+            };
+            OutputResults { name: name.clone(), pairs: actual.iter().zip(&self.expected.outputs).map(pair).collect() }
         };
-        if FileDigest::of_file(path)? != record.source.digest {
-            let message = format!(
-                "--layers needs the model that the artifact was compiled from, and `{}` is another",
-                path.display()
-            );
-            return Err(Error::refused(
-                "model-mismatch",
-                message,
-                format!("Pass `{}` as it was then, or compile again.", record.source.file),
-            ));
+        let results: Vec<_> = self.expected.outputs[0].iter().enumerate().map(results).collect();
+        plan::check(&self.replay.program, samples, &results).iter().all(|check| check.passed)
+    }
+
+    /// For a fault that vanishes when all tensors are exposed: how many of the first ones it takes.
+    fn fewest_that_hide_the_fault(&self, probe: &Probe) -> Result<usize> {
+        let (mut too_few, mut enough) = (None::<usize>, probe.names().len());
+        while too_few.map_or(0, |count| count + 1) < enough {
+            let count = too_few.map_or(0, |count| count.midpoint(enough));
+            self.session.report(Event::Stage(&format!("Compiling a twin that shows {count} inner tensor(s)")));
+            let trial = self.session.try_plan(probe.plan(count), self.replay.soc, self.replay.optimization_level)?;
+            let actual = trial.run(self.session, &self.expected.samples.inputs, self.options.device.as_ref())?;
+            if self.follows_plan(&actual) { enough = count } else { too_few = Some(count) }
         }
-        let (soc, saved) =
-            (Soc::find(&manifest.target.soc)?, Manifest::encodings_path(interface.path, &manifest.graphs, record));
-        let images = artifact.images(interface);
-        let program = if manifest.target.precision == "fp16" {
-            let exact: Vec<_> = manifest.exact.iter().filter_map(|form| form.parse().ok()).collect();
-            let made = |choice: &Choice| Some((*choice, *manifest.choices.get(choice.name())?));
-            let choices = Choice::ALL.iter().filter_map(made).collect();
-            Program::import(model, shapes)?.with_images(&images)?.with_choices(&choices).optimize_with(&exact)
-        } else {
-            let digest = saved.exists().then(|| FileDigest::of_file(&saved)).transpose()?;
-            if !manifest.encodings.iter().any(|it| Some(&it.digest) == digest.as_ref()) {
-                let state = if digest.is_some() { "has changed since" } else { "is missing" };
-                let message = format!(
-                    "--layers needs the encodings that the artifact was compiled with, and `{}` {state}",
-                    saved.display()
-                );
-                return Err(Error::refused(
-                    "encodings-mismatch",
-                    message,
-                    "Compile again, with --encodings if you edited the file.",
-                ));
-            }
-            let program = Program::import_encoded(model, shapes, Encodings::load(&saved)?)?.with_images(&images)?;
-            Quantizer::new(program, &QuantizeSettings::default(), false)?.quantize(soc)?.program
-        };
-        let outputs = model.graph.outputs.iter().map(|output| output.name.clone()).collect();
-        let optimization_level = manifest.optimization_level;
-        Ok(Self { probe: Probe::new(program), soc, optimization_level, model: path.to_owned(), outputs })
+        Ok(enough)
+    }
+
+    /// Where a build that does not follow its plan goes wrong.
+    fn locate_miscompile(&self, probe: &Probe, layers: &[LayerError], outputs: &[NamedTensors]) -> Result<Finding> {
+        let fault = |message: String| Finding::error("compiler-fault", message, plan::REPORT_FAULT);
+        if let Some(layer) = layers.iter().find(|layer| layer.is_miscompiled) {
+            let message = format!(
+                "it is the first layer that the NPU does not compute as planned: `{}` has a signal-to-noise ratio of {:.1} dB by its own error",
+                layer.tensor,
+                layer.own.db()
+            );
+            return Ok(layer.origin.blame(fault(message)));
+        }
+        if !self.follows_plan(outputs) {
+            return Ok(fault("every layer is as planned, so the fault is in what moves or converts the outputs".to_owned()));
+        }
+        Ok(match self.fewest_that_hide_the_fault(probe)?.checked_sub(1).map(|last| &layers[last]) {
+            Some(layer) => layer.origin.blame(fault(format!(
+                "exposing inner tensors made the fault vanish. It does so with `{}`, so Qualcomm's compiler wrongly joins this node with one that reads it",
+                layer.tensor
+            ))),
+            None => Finding::error(
+                "compiler-fault",
+                "the fault vanishes when the model is compiled again",
+                "Compile it again: this artifact was made by another hexlift or SDK, or from other weights.",
+            ),
+        })
     }
 }
 
 impl Session {
     pub(super) fn compare_layers(
         &self,
-        twin: Twin,
+        replay: Replay,
+        model: &Path,
         expected: &Expected,
         options: &VerifyOptions,
         verification: &mut Verification,
     ) -> Result<()> {
-        let Twin { mut probe, soc, optimization_level, model, outputs } = twin;
         self.report(Event::Stage("Compiling a twin that shows its inner tensors"));
-        let (trial, names) = (self.try_plan(probe.plan(), soc, optimization_level)?, probe.names());
-        let mut reference =
-            Reference::start(self, &model, names.iter().filter(|it| !outputs.contains(it)).cloned().collect())?;
-        for sample in &expected.samples.inputs {
-            let on_cpu: HashMap<String, Tensor> =
-                reference.run(&expected.samples.images.for_model(sample))?.into_iter().collect();
-            let on_npu = trial.run(self, std::slice::from_ref(sample), options.device.as_ref())?.remove(0);
-            let [inputs, actual] = [&sample[..], &on_npu[outputs.len()..]]
-                .map(|named| Vec::from_iter(named.iter().map(|it| it.1.clone())));
-            probe.add(&inputs, &actual, &Vec::from_iter(names.iter().map(|name| on_cpu[name].clone())))?;
-        }
+        let twin = Twin { session: self, replay: &replay, expected, options };
+        let mut probe = Probe::new(replay.program.clone());
+        let outputs = twin.observe(&mut probe, model)?;
 
         let layers = probe.layers();
+        let has_fault = verification.plan.iter().any(|check| !check.passed);
         let limit = |layer: &LayerError| options.tolerance.layer_limit(layer.precision);
-        let drifts = |layer: &LayerError| layer.own.db() < limit(layer);
-        let noisiest =
-            || layers.iter().min_by(|a, b| a.own.db().total_cmp(&b.own.db())).filter(|_| !verification.passed);
-        let culprit = match layers.iter().find(|layer| drifts(layer)) {
-            Some(layer) => Some(finding(layer, "it is the first layer that drifts", limit(layer))),
-            None => noisiest().map(|layer| {
-                finding(layer, "no layer drifts by itself, but errors add up, and most come from here", limit(layer))
-            }),
+        let drifts = |layer: &LayerError| layer.own.db() < limit(layer) || (has_fault && layer.is_miscompiled);
+        let culprit = if has_fault {
+            Some(twin.locate_miscompile(&probe, &layers, &outputs)?)
+        } else if let Some(layer) = layers.iter().find(|layer| drifts(layer)) {
+            Some(finding(layer, "it is the first layer that drifts", limit(layer)))
+        } else if verification.passed {
+            None
+        } else {
+            let verdict = "no layer drifts by itself, but errors add up, and most come from here";
+            let noisiest = layers.iter().min_by(|a, b| a.own.db().total_cmp(&b.own.db()));
+            noisiest.map(|layer| finding(layer, verdict, limit(layer)))
         };
         let severity = if verification.passed { Severity::Warning } else { Severity::Error };
         verification.findings.splice(..0, culprit.map(|finding| finding.with_severity(severity)));

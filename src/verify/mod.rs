@@ -5,26 +5,29 @@ mod generate;
 mod images;
 mod layers;
 mod pairing;
+mod plan;
 mod reference;
+mod replay;
+mod samples;
 mod tolerance;
 
 use std::path::{Path, PathBuf};
 
-use hexlift_compiler::{InputRole, Program};
+use hexlift_compiler::Program;
 use hexlift_onnx::Model;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     compare::{Metric, OutputCheck},
     layers::LayerCheck,
+    plan::PlanCheck,
     tolerance::Tolerance,
 };
-pub(crate) use self::{images::Images, reference::Reference};
+pub(crate) use self::{images::Images, reference::Reference, samples::{Expected, Samples}};
 use crate::{
-    Data, DeviceRun, Encoding, Event, Finding, NamedTensors, OnDevice, Precision, Result, Session, Tensor,
+    Data, DeviceRun, Event, Finding, NamedTensors, OnDevice, Precision, Result, Session, Tensor,
     artifact::{Artifact, Interface},
     place::Place,
-    port::Port,
     source::Source,
 };
 
@@ -67,15 +70,19 @@ impl VerifyOptions {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verification {
-    /// Whether every output is within its threshold.
+    /// Whether the NPU computed the plan, and every output is within its threshold.
     pub passed: bool,
     /// The number of samples, of all graphs together.
     pub samples: usize,
     /// Whether hexlift generated the inputs.
     pub generated_inputs: bool,
+    /// Whether the samples are some that calibration saw, because there were too few to hold any out.
+    pub calibration_inputs: bool,
     /// Whether a twin that shares no weights was run, because the emulator cannot load the artifact itself.
     pub unshared_twin: bool,
-    /// Each output of each graph and chip, at its worst sample.
+    /// Each output against the simulation of its plan. It is empty if hexlift cannot know or simulate the plan.
+    pub plan: Vec<PlanCheck>,
+    /// Each output of each graph and chip against the float model, at its worst sample and part.
     pub outputs: Vec<OutputCheck>,
     /// The inner tensors in the order in which they are computed, if they were asked for.
     #[serde(skip_deserializing)]
@@ -85,52 +92,6 @@ pub struct Verification {
     pub device: Option<DeviceRun>,
     /// An error for each output that failed, and a device's warnings.
     pub findings: Vec<Finding>,
-}
-
-/// Inputs for a model.
-pub(crate) struct Samples {
-    inputs: Vec<NamedTensors>,
-    /// If they were generated, how the model uses each.
-    generated: Option<Vec<InputRole>>,
-    /// The outputs that the model quantizes. They are compared as the numbers that they stand for.
-    encoded: Vec<(String, Encoding)>,
-    images: Images,
-}
-
-pub(crate) fn encoded_outputs(program: &Program) -> Vec<(String, Encoding)> {
-    let outputs = program.outputs().into_iter().zip(program.output_encodings());
-    outputs.filter_map(|(port, encoding)| Some((port.name, encoding?))).collect()
-}
-
-impl Samples {
-    pub fn given(inputs: Vec<NamedTensors>, encoded: Vec<(String, Encoding)>) -> Self {
-        Self { inputs, generated: None, encoded, images: Images::default() }
-    }
-
-    /// Notes which of the inputs are not in the model's own form.
-    pub fn passed_as(self, images: Images) -> Self {
-        Self { images, ..self }
-    }
-
-    pub fn first(&self) -> &NamedTensors {
-        &self.inputs[0]
-    }
-
-    /// Keeps generated inputs within the ranges of those that are quantized.
-    pub fn within(mut self, ranges: impl IntoIterator<Item = Option<[f32; 2]>>) -> Self {
-        for (((_, data), role), range) in self.inputs[0].iter_mut().zip(self.generated.iter().flatten()).zip(ranges) {
-            if let Some(range) = range.filter(|_| *role == InputRole::Data && data.dtype().is_float()) {
-                *data = generate::within(data, range);
-            }
-        }
-        self
-    }
-}
-
-/// Inputs, with the CPU's outputs for them.
-pub(crate) struct Expected {
-    samples: Samples,
-    outputs: Vec<NamedTensors>,
 }
 
 impl Session {
@@ -150,38 +111,28 @@ impl Session {
         let images = Images::new(&program, forms);
         let samples = self.samples_for(&program.with_images(&images.forms)?, data.as_deref())?.passed_as(images);
         let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
-        let samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
-        let twin =
-            options.layers.then(|| layers::Twin::of(&artifact, &interface, &path, &model, &shapes)).transpose()?;
+        let mut samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
+        let replay = match replay::Replay::of(&artifact, &interface, &path, &model, &shapes) {
+            Err(error) if options.layers => return Err(error),
+            replay => replay.ok(),
+        };
+        if let Some(replay) = &replay {
+            samples.add_plan(replay.soc, replay.program.clone());
+        }
         let expected = self.run_reference(&path, samples)?;
         let mut verification =
             self.compare(place, &interface, &expected, options.tolerance, artifact.precision(&interface))?;
-        match twin {
-            Some(twin) => self.compare_layers(twin, &expected, options, &mut verification)?,
-            None if artifact.manifest.is_some() && interface.frame.is_none() => {
-                verification.point_to_layers(&options.artifact, &options.model)
+        match replay {
+            Some(replay) if options.layers => {
+                self.compare_layers(replay, &path, &expected, options, &mut verification)?
             }
+            Some(_) => verification.point_to_layers(&options.artifact, &options.model),
             None => {}
         }
         Ok(verification)
     }
 
-    pub(crate) fn samples_for(&self, program: &Program, data: Option<&Data>) -> Result<Samples> {
-        let ports: Vec<_> = program.inputs().into_iter().map(Port::from).collect();
-        let inputs = data.map_or_else(|| Ok(vec![generate::inputs(program)]), |data| data.load(self, &ports))?;
-        Ok(Samples {
-            inputs,
-            generated: data.is_none().then(|| program.input_roles()),
-            encoded: encoded_outputs(program),
-            images: Images::default(),
-        })
-    }
-
-    pub(crate) fn run_reference(&self, model: &Path, samples: Samples) -> Result<Expected> {
-        let inputs: Vec<_> = samples.inputs.iter().map(|sample| samples.images.for_model(sample)).collect();
-        Ok(Expected { outputs: self.run_on_cpu(model, &inputs)?, samples })
-    }
-
+    /// Runs the samples, and asks both questions of each output: did the NPU compute the plan, and is that close enough?
     pub(crate) fn compare(
         &self,
         mut place: Place,
@@ -190,7 +141,50 @@ impl Session {
         tolerance: Tolerance,
         precision: Precision,
     ) -> Result<Verification> {
-        let (inputs, generated) = (&expected.samples.inputs, expected.samples.generated.is_some());
+        let samples = &expected.samples;
+        let results = self.run_paired(&mut place, interface, expected)?;
+        let soc = interface.calls.first().and_then(|call| call.soc());
+        let mut plan = match soc.and_then(|soc| samples.plan_for(soc)) {
+            Some(program) => {
+                self.report(Event::Stage("Simulating the plan on the CPU"));
+                plan::check(program, samples, &results)
+            }
+            None => Vec::new(),
+        };
+        let mut outputs = Vec::new();
+        for result in &results {
+            let parts = samples.parts_of(&result.name, &result.pairs[0].1);
+            for limit in tolerance.limits(precision, result.pairs[0].1.dtype().is_float()) {
+                outputs.push(OutputCheck::new(&result.name, &parts, &result.pairs, limit));
+            }
+        }
+        let (graph, soc) = (interface.name.to_owned(), soc.map(|soc| soc.part.clone()));
+        plan.iter_mut().for_each(|check| (check.graph, check.soc) = (graph.clone(), soc.clone()));
+        outputs.iter_mut().for_each(|check| (check.graph, check.soc) = (graph.clone(), soc.clone()));
+
+        // More bits are no cure for a miscompile, so beside one the other failures get no advice.
+        let mut failures: Vec<Finding> = plan.iter().filter_map(PlanCheck::finding).collect();
+        if failures.is_empty() {
+            failures.extend(outputs.iter().filter_map(|check| check.finding(samples.are_generated(), !plan.is_empty())));
+        }
+        let (device, warnings) = place.finish();
+        Ok(Verification {
+            passed: failures.is_empty(),
+            samples: samples.inputs.len(),
+            generated_inputs: samples.are_generated(),
+            calibration_inputs: samples.have_calibrated,
+            unshared_twin: false,
+            plan,
+            outputs,
+            layers: None,
+            device,
+            findings: [failures, warnings].concat(),
+        })
+    }
+
+    /// Each of the model's outputs, in its order.
+    fn run_paired(&self, place: &mut Place, interface: &Interface, expected: &Expected) -> Result<Vec<OutputResults>> {
+        let inputs = &expected.samples.inputs;
         let given = pairing::inputs(&inputs[0], &interface.inputs)?;
         let taken = expected.outputs.iter().map(|sample| pairing::outputs(sample, &interface.outputs));
         let taken = taken.collect::<Result<Vec<_>>>()?.swap_remove(0);
@@ -204,40 +198,23 @@ impl Session {
         };
         let actual = place.execute(interface, &inputs.iter().map(in_order).collect::<Vec<_>>())?;
 
-        let check_output = |(index, &port): (usize, &usize)| {
-            let encoded = expected.samples.encoded.iter().find(|(name, _)| *name == expected.outputs[0][index].0);
-            let as_reals = |it: Tensor| {
-                encoded.filter(|_| it.dtype().is_integer()).map_or(it.clone(), |(_, encoding)| encoding.dequantize(&it))
+        let results = |(index, &port): (usize, &usize)| {
+            let name = &expected.outputs[0][index].0;
+            let pair = |(actual, on_cpu): (&NamedTensors, &NamedTensors)| {
+                let on_cpu = interface.outputs[port].as_reals(on_cpu[index].1.clone());
+                (expected.samples.as_reals(name, &actual[port].1), expected.samples.as_reals(name, &on_cpu))
             };
-            let pair = |(actual, expected): (&NamedTensors, &NamedTensors)| {
-                (
-                    as_reals(actual[port].1.clone()),
-                    as_reals(interface.outputs[port].as_reals(expected[index].1.clone())),
-                )
-            };
-            let (pairs, name): (Vec<_>, _) =
-                (actual.iter().zip(&expected.outputs).map(pair).collect(), &expected.outputs[0][index].0);
-            tolerance.limits(precision, pairs[0].1.dtype().is_float()).into_iter().map(move |limit| {
-                let mut check = OutputCheck::new(name, &pairs, limit);
-                interface.name.clone_into(&mut check.graph);
-                check.soc = interface.calls.first().and_then(|call| call.soc()).map(|soc| soc.part.clone());
-                check
-            })
+            OutputResults { name: name.clone(), pairs: actual.iter().zip(&expected.outputs).map(pair).collect() }
         };
-        let outputs: Vec<OutputCheck> = taken.ports.iter().enumerate().flat_map(check_output).collect();
-        let failures: Vec<Finding> = outputs.iter().filter_map(|check| check.finding(generated)).collect();
-        let (device, warnings) = place.finish();
-        Ok(Verification {
-            passed: failures.is_empty(),
-            samples: inputs.len(),
-            generated_inputs: generated,
-            unshared_twin: false,
-            outputs,
-            layers: None,
-            device,
-            findings: [failures, warnings].concat(),
-        })
+        Ok(taken.ports.iter().enumerate().map(results).collect())
     }
+}
+
+/// One output over all samples.
+struct OutputResults {
+    name: String,
+    /// The NPU's tensor and the CPU's.
+    pairs: Vec<(Tensor, Tensor)>,
 }
 
 impl Verification {
@@ -254,6 +231,8 @@ impl Verification {
     pub(crate) fn merge(mut self, other: Self, same_samples: bool) -> Self {
         self.passed &= other.passed;
         self.samples += if same_samples { 0 } else { other.samples };
+        self.calibration_inputs |= other.calibration_inputs;
+        self.plan.extend(other.plan);
         self.outputs.extend(other.outputs);
         self.findings.extend(other.findings);
         self

@@ -21,8 +21,10 @@
 
 #![forbid(unsafe_code)]
 
+mod accuracy;
 mod cpu;
 mod encoding;
+mod errata;
 mod graph;
 pub mod hazards;
 mod image;
@@ -49,13 +51,15 @@ use hexlift_target::{Error, ErrorKind, Finding, Result};
 use hexlift_tensor::{Encoding, Tensor, TensorType};
 
 pub use crate::{
+    accuracy::{Closeness, Deviation, Noise, PartSummary, Parts},
     cpu::in_parallel,
     encoding::Encodings,
+    errata::{Erratum, errata},
     graph::Origin,
     import::{CpuNode, InputShapes, Operator, Split, supported_operators, unsupported_nodes},
     network::{Flow, Network, Parameters, Scale},
     plan::Plan,
-    quantize::{Drift, LayerError, Noise, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
+    quantize::{Drift, LayerError, Precision, Probe, QuantizeSettings, Quantized, Quantizer, RangeMethod},
     rewrite::{Choice, Decisions, ExactForm, ForcedChoices, rewrite_names},
     roles::InputRole,
     survey::{Advice, Work},
@@ -82,6 +86,8 @@ pub struct Program {
     encodings: Arc<Encodings>,
     scheme: Arc<Scheme>,
     rewrites: BTreeMap<&'static str, usize>,
+    /// The errata whose workarounds are left out.
+    switched_off: BTreeSet<String>,
 }
 
 impl Program {
@@ -95,12 +101,12 @@ impl Program {
     pub fn import_encoded(model: &Model, shapes: &InputShapes, encodings: Encodings) -> Result<Self> {
         let Imported { graph, refusals, warnings } = import::import(model, shapes, &encodings)?;
         let (scheme, rewrites) = Default::default();
-        Ok(Self { graph, refusals, warnings, encodings: Arc::new(encodings), scheme, rewrites })
+        Ok(Self { graph, refusals, warnings, encodings: Arc::new(encodings), scheme, rewrites, switched_off: BTreeSet::new() })
     }
 
     fn of_graph(graph: Graph) -> Self {
         let (refusals, warnings, encodings, scheme, rewrites) = Default::default();
-        Self { graph, refusals, warnings, encodings, scheme, rewrites }
+        Self { graph, refusals, warnings, encodings, scheme, rewrites, switched_off: BTreeSet::new() }
     }
 
     /// Whether the model or a file gives encodings for activations. Only a [`Quantizer`] makes a plan of those.
@@ -146,7 +152,19 @@ impl Program {
 
     /// Makes the plan of an optimized or a quantized program. It may be compiled only if [`Plan::refusals`] is empty.
     pub fn lower(&self) -> Plan {
-        lower::lower(&self.graph, &self.scheme, &[], self.refusals.clone())
+        self.lower_with_taps(&[])
+    }
+
+    /// `taps` are values that become further outputs.
+    fn lower_with_taps(&self, taps: &[graph::Value]) -> Plan {
+        errata::work_around(lower::lower(&self.graph, &self.scheme, taps, self.refusals.clone()), &self.switched_off)
+    }
+
+    /// Leaves out the workarounds of these [`errata`], to learn whether an SDK or a device has the faults.
+    #[must_use]
+    pub fn without_workarounds(mut self, names: impl IntoIterator<Item = String>) -> Self {
+        self.switched_off.extend(names);
+        self
     }
 
     /// The nodes that could not be imported, each with the reason.

@@ -22,6 +22,8 @@ pub struct Plan {
     pub outputs: Vec<(Port, usize)>,
     /// The nodes that are missing from the plan, and why. What remains can be validated, but must not be compiled.
     pub refusals: Vec<Finding>,
+    /// The [errata](crate::errata) whose workarounds it holds.
+    pub workarounds: Vec<&'static str>,
 }
 
 /// What a tensor is to the graph.

@@ -69,6 +69,8 @@ impl Tensor {
 
     /// Repeats the tensor to fill `shape`, which it must be broadcastable to.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
+        let fits = self.shape().iter().rev().zip(shape.iter().rev()).all(|(&own, &size)| own == 1 || own == size);
+        assert!(fits, "{} does not broadcast to {shape:?}", self.ty);
         let mut view = self.clone();
         let kept = self.shape().iter().zip(&self.strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride });
         view.strides = std::iter::repeat_n(0, shape.len() - self.ty.rank()).chain(kept).collect();

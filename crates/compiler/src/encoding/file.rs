@@ -26,6 +26,9 @@ pub struct Encodings {
     /// The inputs that the graph converts.
     #[serde(default)]
     pub(crate) images: ImageForms,
+    /// The tensors that join parts of very different sizes, and are held in fp16 on a chip that has it.
+    #[serde(default)]
+    pub(crate) float_joins: Vec<String>,
     /// Whether weights were moved between layers before the ranges were taken.
     pub(crate) equalized: bool,
     /// Whether the inputs and outputs are quantized too.
@@ -40,7 +43,7 @@ pub struct Encodings {
 
 impl Encodings {
     /// The format that this version of hexlift writes. It reads that one and every earlier one.
-    pub const FORMAT_VERSION: u32 = 1;
+    pub const FORMAT_VERSION: u32 = 2;
 
     /// Reads a file of AIMET's or of hexlift's.
     pub fn load(path: &Path) -> Result<Self> {
@@ -112,8 +115,12 @@ impl Encodings {
             ("given", format!("[{}\n  ]", list(&self.given))),
             ("chosen", format!("[{}\n  ]", list(&self.chosen))),
         ];
-        let steering = [("choices", serde_json::json!(self.choices)), ("images", serde_json::json!(self.images))];
-        fields.splice(2..2, steering.map(|(key, it)| (key, it.to_string())).into_iter().filter(|(_, it)| it != "{}"));
+        let optional = [
+            ("choices", serde_json::json!(self.choices).to_string()),
+            ("images", serde_json::json!(self.images).to_string()),
+            ("float_joins", serde_json::json!(self.float_joins).to_string()),
+        ];
+        fields.splice(2..2, optional.into_iter().filter(|(_, text)| text != "{}" && text != "[]"));
         let lines: Vec<_> = fields.iter().map(|(key, value)| format!("  \"{key}\": {value}")).collect();
         format!("{{\n{}\n}}\n", lines.join(",\n"))
     }
@@ -166,7 +173,8 @@ mod tests {
     #[test]
     fn format_1_opens_whole_however_it_was_saved() {
         for text in [FORMAT_1.to_owned(), format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n\r\n"))] {
-            assert_eq!(Encodings::parse(text.as_bytes(), "e").unwrap().to_json(), FORMAT_1);
+            let written = Encodings::parse(text.as_bytes(), "e").unwrap().to_json();
+            assert_eq!(written, FORMAT_1.replace("version\": 1", "version\": 2"));
         }
     }
 }

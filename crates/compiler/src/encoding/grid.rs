@@ -61,11 +61,13 @@ impl Grid {
         })
     }
 
-    /// The grid of the constant times a positive factor for each position of its last axis.
+    /// The grid of the constant times positive factors: one in all, or one for each position of its last axis.
     pub fn scaled(&self, factors: &[f32]) -> Self {
         let times = |scales: &Tensor| {
             let mut shape = scales.without_repeats().shape().to_vec();
-            shape.last_mut().into_iter().for_each(|last| *last = factors.len());
+            if let Some(channels) = shape.last_mut() {
+                *channels = factors.len().max(*channels);
+            }
             let unique = scales.without_repeats().broadcast(&shape).floats();
             Tensor::from_f32(&shape, unique.iter().zip(factors.iter().cycle()).map(|(scale, factor)| scale * factor))
                 .broadcast(scales.shape())

@@ -8,8 +8,8 @@ type Arrange = Box<dyn Fn(usize, &Tensor) -> Tensor>;
 
 /// A QNN operator with its parameters.
 pub(crate) struct Call {
-    pub(super) op_type: &'static str,
-    pub(super) params: Vec<(String, Param)>,
+    pub op_type: &'static str,
+    pub params: Vec<(String, Param)>,
     pub(super) arrange: Option<Arrange>,
     pub(super) result_shape: Option<Vec<usize>>,
     pub(super) has_channels_first: bool,

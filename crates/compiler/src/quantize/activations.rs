@@ -7,12 +7,12 @@ use hexlift_target::{Error, ErrorKind, Finding, Result};
 use super::{
     Chip, Overrides, Quantizer, RangeMethod,
     bounds::{bounds, limits},
-    observe::HIGHEST_MASK,
     ranges::{self, Reachable},
     ties::{keeps_encoding, required_encoding},
 };
 use crate::{
     InputRole,
+    accuracy::HIGHEST_MASK,
     encoding::{Fixed, Range},
     graph::{Graph, Value},
     ops::Op,
@@ -21,15 +21,15 @@ use crate::{
 /// At 16 bits a range is this much wider than what was seen. It costs one bit, and saves unseen data from clipping.
 const HEADROOM: f32 = 2.0;
 
-/// A part of an output is too coarse with fewer steps than this.
-const FEWEST_STEPS: f32 = 32.0;
+/// The same for a tensor that joins small parts to large ones, and has no bit to spare.
+const CROWDED_HEADROOM: f32 = 1.125;
 
 pub(super) struct Activations {
     pub held: HashMap<Value, Fixed>,
     /// The leaders for which there was no encoding and no data.
     pub derived: Vec<String>,
-    /// The outputs that join parts of so different sizes that one has few steps.
-    pub drowned: Vec<String>,
+    /// The encodings that the joins which are held in fp16 would have on a chip without it.
+    pub unused: HashMap<Value, Fixed>,
 }
 
 impl Quantizer {
@@ -42,7 +42,7 @@ impl Quantizer {
         let inputs = g.inputs().iter().zip(&self.roles);
         let keep_masks =
             Vec::from_iter(inputs.filter(|(_, role)| matches!(role, InputRole::KeepMask)).map(|(it, _)| it.1));
-        let (mut derived, mut drowned) = (Vec::new(), Vec::new());
+        let (mut derived, mut unused) = (Vec::new(), HashMap::new());
         for (name, value) in self.ties.values() {
             let casts_mask =
                 matches!(g.op(value), Some(Op::Cast(_))) && keep_masks.contains(&g.selected_from(g.operands(value)[0]));
@@ -52,8 +52,7 @@ impl Quantizer {
             if self.ties.leader(value) != Some(value) {
                 continue;
             }
-            let is_free = !self.chosen.contains_key(&value) && !self.settings.quantized_io;
-            let is_crowded = is_free && outputs.contains(&value) && drowns_a_part(g, value, &reachable.ranges);
+            let is_crowded = self.joins.crowded.contains(&value);
             let usual = self.activation_bits(value).map(|bits| if is_crowded { 16 } else { bits });
             let bits = overrides.activations.get(&value).copied().unwrap_or(usual);
             let fixed = match (g.op(value), bits) {
@@ -73,18 +72,17 @@ impl Quantizer {
                     }
                 }
             };
-            if let Some(fixed) = fixed {
-                let narrowest = narrowest_part(g, value, |it| Some(encodings.get(&self.ties.leader(it)?)?.range()));
-                let is_drowned =
-                    outputs.contains(&value) && narrowest.is_some_and(|it| it < FEWEST_STEPS * fixed.scale());
-                drowned.extend(is_drowned.then(|| name.to_owned()));
+            let Some(fixed) = fixed else { continue };
+            if chip.has_fp16 && self.joins.in_float.contains(&value) && !self.by_name.activations.contains_key(&value) {
+                unused.insert(value, fixed);
+            } else {
                 known.insert(value, bounded.unwrap_or(Range::ALL).within(fixed.range()));
                 encodings.insert(value, fixed);
             }
         }
         let held =
             self.ties.values().filter_map(|(_, value)| Some((value, *encodings.get(&self.ties.leader(value)?)?)));
-        Ok(Activations { held: held.collect(), derived, drowned })
+        Ok(Activations { held: held.collect(), derived, unused })
     }
 
     /// An encoding that follows from the operator, or from its operands' encodings.
@@ -136,7 +134,8 @@ impl Quantizer {
         match (self.settings.ranges, &seen.histogram) {
             (RangeMethod::Auto, _) if bits > 8 => {
                 let possible = if let Some(Op::Unary(function)) = g.op(value) { limits(*function) } else { Range::ALL };
-                extremes.union(extremes.times(HEADROOM)).within(possible)
+                let headroom = if self.joins.crowded.contains(&value) { CROWDED_HEADROOM } else { HEADROOM };
+                extremes.union(extremes.times(headroom)).within(possible)
             }
             // The largest outputs are the ones that an app acts on.
             (RangeMethod::Auto, _) if is_output => extremes,
@@ -151,24 +150,6 @@ impl Quantizer {
         let finding = Finding::error("calibration-missing", message, super::SUPPLY_DATA);
         Error::new(ErrorKind::Refused, [self.program.graph.origin(value).blame(finding)])
     }
-}
-
-/// The width of the narrowest range that a concatenation joins.
-fn narrowest_part(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option<Range>) -> Option<f32> {
-    let parts = g.operands(value).iter().filter(|_| matches!(g.op(value), Some(Op::Concat(_))));
-    parts
-        .filter_map(|&it| range_of(it))
-        .map(|it| it.high.max(0.0) - it.low.min(0.0))
-        .filter(|&it| it > 0.0)
-        .reduce(f32::min)
-}
-
-/// Whether 8 bits leave too few steps to a part, as they do to a detector's scores beside its boxes.
-fn drowns_a_part(g: &Graph, value: Value, ranges: &HashMap<Value, Range>) -> bool {
-    let narrowest = narrowest_part(g, value, |it| ranges.get(&it).copied());
-    narrowest
-        .zip(ranges.get(&value))
-        .is_some_and(|(part, whole)| part < FEWEST_STEPS * Fixed::covering(*whole, 8).scale())
 }
 
 /// Steps on which a flag's one, or an integer, lies exactly. A mask that is a step off is no longer equal to zero.

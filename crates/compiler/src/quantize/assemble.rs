@@ -22,7 +22,7 @@ use crate::{
 impl Quantizer {
     pub(super) fn apply(&self, overrides: &Overrides, chip: Chip) -> Result<Quantized> {
         let g = &self.program.graph;
-        let Activations { held, derived, drowned } = self.activations(overrides, chip)?;
+        let Activations { held, derived, unused } = self.activations(overrides, chip)?;
         let live: Vec<Value> = g.live().into_iter().map(|(value, _)| value).collect();
         let prepared = in_parallel(&live, |&value| self.kernel(value, &held, overrides, chip));
 
@@ -30,8 +30,10 @@ impl Quantizer {
         let left_out: HashSet<&str> = derived.iter().map(String::as_str).collect();
         let is_chosen =
             |(name, it): &(&str, Value)| !matches!(g.op(*it), Some(Op::Quantize(_))) && !left_out.contains(name);
-        let entry =
-            |(name, it): (&str, Value)| Entry { name: name.to_owned(), encoding: held.get(&it).map(|&it| it.into()) };
+        let entry = |(name, value): (&str, Value)| {
+            let encoding = held.get(&value).or(unused.get(&value));
+            Entry { name: name.to_owned(), encoding: encoding.map(|&it| it.into()) }
+        };
         let mut chosen: Vec<Entry> = self.ties.leaders().filter(is_chosen).map(entry).collect();
         let names: HashMap<Value, &str> = self.ties.values().map(|(name, value)| (value, name)).collect();
         let (mut kernels, mut regridded) = (HashMap::new(), Vec::new());
@@ -54,8 +56,10 @@ impl Quantizer {
         let mut encodings = Encodings::clone(&self.program.encodings);
         (encodings.precision, encodings.equalized) = (precision, equalize);
         encodings.choices.clone_from(&self.program.graph.steering.choices);
+        let float_joins = self.ties.values().filter(|(_, value)| self.joins.in_float.contains(value));
+        encodings.float_joins = float_joins.map(|(name, _)| name.to_owned()).collect();
         (encodings.quantized_io, encodings.chosen) = (quantized_io, chosen);
-        let (scheme, findings) = (Scheme { held, kernels, quantized_io }, notes(&derived, &regridded, &drowned, chip));
+        let (scheme, findings) = (Scheme { held, kernels, quantized_io }, notes(&derived, &regridded, chip));
         Ok(Quantized {
             precisions: self.precisions(&scheme),
             program: Program { scheme: Arc::new(scheme), ..self.program.clone() },
@@ -114,7 +118,7 @@ impl Quantizer {
     }
 }
 
-fn notes(derived: &[String], regridded: &[String], drowned: &[String], chip: Chip) -> Vec<Finding> {
+fn notes(derived: &[String], regridded: &[String], chip: Chip) -> Vec<Finding> {
     const SHOWN: usize = 10;
     let mut notes = Vec::new();
     if !derived.is_empty() {
@@ -135,12 +139,6 @@ fn notes(derived: &[String], regridded: &[String], drowned: &[String], chip: Chi
         notes.push(
             Finding::warning("encodings-changed", message, fix).with_evidence(&regridded[..regridded.len().min(SHOWN)]),
         );
-    }
-    for name in drowned {
-        let message =
-            format!("the output's `{name}` joins parts of very different sizes, and the smallest keeps few steps");
-        let fix = "Make each part an output of its own, or give it more bits with --layer-precision.";
-        notes.push(Finding::warning("layer-drift", message, fix));
     }
     notes
 }

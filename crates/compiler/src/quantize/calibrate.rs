@@ -3,9 +3,10 @@
 use hexlift_target::{Error, Result};
 use hexlift_tensor::Tensor;
 
-use super::{Quantizer, RangeMethod, observe::Observations, ties};
+use super::{Quantizer, RangeMethod, observe::{Detail, Observations}, ties::{self, Ties}};
 use crate::{
     InputRole,
+    accuracy::trace_parts,
     cpu::{in_parallel, thread_count},
     graph::Value,
 };
@@ -25,12 +26,16 @@ impl Quantizer {
         };
         let bits = |it: &Value| self.by_name.activations.get(it).copied().unwrap_or(self.activation_bits(*it));
         let is_free = |it: &Value| self.program.graph.op(*it).is_none_or(|op| ties::required_encoding(op, 8).is_none());
-        let detailed =
+        let histograms =
             self.ties.leaders().map(|(_, leader)| leader).filter(|it| is_free(it) && has_histogram(bits(it))).collect();
+        let (g, mut parts) = (&self.program.graph, trace_parts(&self.program.graph));
+        let outputs: Vec<_> = g.outputs().iter().filter_map(|(_, output)| self.ties.leader(*output)).collect();
+        parts.retain(|value, parts| parts.count() > 1 || outputs.contains(value));
+        let detail = Detail { histograms, parts };
         let observe = |&index: &usize| {
             let (name, inputs) = load(index)?;
             self.program.check_inputs(&inputs)?;
-            Observations::of(&self.program.graph, &inputs, &detailed).map_err(|mut error| {
+            Observations::of(&self.program.graph, &inputs, &detail).map_err(|mut error| {
                 error.findings.iter_mut().for_each(|it| it.message = format!("{name}: {}", it.message));
                 error
             })
@@ -41,6 +46,11 @@ impl Quantizer {
             in_parallel(batch, observe).into_iter().try_for_each(|sample| sample.map(|it| all.add(it)))?;
         }
         self.observations.add(all);
+        if !self.program.repeats_a_build() {
+            self.joins = self.find_joins();
+            self.ties = Ties::of(&self.program.graph, &self.joins.in_float);
+            self.by_name = self.overrides_by_name()?;
+        }
         self.check_inputs_vary()
     }
 

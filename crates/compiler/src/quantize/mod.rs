@@ -9,11 +9,11 @@ mod calibrate;
 mod compensate;
 mod equalize;
 mod histogram;
+mod joins;
 mod kernels;
 mod layer;
 mod names;
 mod network;
-mod noise;
 mod observe;
 mod probe;
 mod ranges;
@@ -23,22 +23,21 @@ mod settings;
 mod ties;
 mod weights;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use hexlift_target::{Error, Finding, Result, Soc};
 
 pub use self::{
-    noise::Noise,
     probe::{Drift, LayerError, Probe},
     settings::{Precision, QuantizeSettings, RangeMethod},
 };
-use self::{observe::Observations, ties::Ties};
+use self::{joins::Joins, observe::Observations, ties::Ties};
 pub(crate) use self::{
     scheme::{Kernel, Operand, Scheme},
     weights::Stored,
 };
 use crate::{
-    Encodings, InputRole, Program,
+    Encodings, InputRole, Parts, Program,
     encoding::{Fixed, Numbers},
     graph::Value,
     ops::Op,
@@ -51,7 +50,10 @@ pub struct Quantizer {
     program: Program,
     settings: QuantizeSettings,
     roles: Vec<InputRole>,
+    /// Of the outputs, as the model has them.
+    output_parts: Vec<Parts>,
     ties: Ties,
+    joins: Joins,
     observations: Observations,
     /// Of weights and activations that nothing else decides. `None` is fp16.
     default_bits: Option<(u8, u8)>,
@@ -163,6 +165,7 @@ impl Quantizer {
                 return Err(Error::bad_input("usage", message, "Calibrate anew, without --encodings."));
             }
         }
+        let output_parts = program.output_parts();
         let mut program = program.optimize();
         let equalize = if saved.chosen.is_empty() { settings.equalize && will_calibrate } else { saved.equalized };
         if equalize {
@@ -174,19 +177,25 @@ impl Quantizer {
             quantized_io: settings.quantized_io || saved.quantized_io,
             ..settings.clone()
         };
-        let (ties, (observations, chosen, chosen_weights, rounded, by_name)) =
-            (Ties::of(&program.graph), Default::default());
+        let mut ties = Ties::of(&program.graph, &HashSet::new());
+        let saved_joins = ties.names.iter().filter(|(name, _)| saved.float_joins.contains(name));
+        let joins = Joins { in_float: saved_joins.map(|(_, value)| *value).collect(), ..Joins::default() };
+        if !joins.in_float.is_empty() {
+            ties = Ties::of(&program.graph, &joins.in_float);
+        }
         let mut quantizer = Self {
             program,
             settings,
             roles,
+            output_parts,
             ties,
-            observations,
+            joins,
+            observations: Observations::default(),
             default_bits,
-            chosen,
-            chosen_weights,
-            rounded,
-            by_name,
+            chosen: HashMap::new(),
+            chosen_weights: HashMap::new(),
+            rounded: HashMap::new(),
+            by_name: Overrides::default(),
         };
         if quantizer.program.refusals.is_empty() {
             let warning = quantizer.restore()?;
@@ -199,6 +208,11 @@ impl Quantizer {
     /// The optimized program, in floats.
     pub fn program(&self) -> &Program {
         &self.program
+    }
+
+    /// The parts of each output.
+    pub fn output_parts(&self) -> &[Parts] {
+        &self.output_parts
     }
 
     /// Quantizes as the settings say.

@@ -6,7 +6,7 @@ use hexlift_target::{Error, Result, Soc};
 use hexlift_tensor::Tensor;
 
 use super::{
-    Chip, Precision, QuantizeSettings, Quantizer, compensate::Moments, layer::scales_for, observe::Observations,
+    Chip, Precision, QuantizeSettings, Quantizer, compensate::Moments, layer::scales_for, observe::{Detail, Observations},
     ties::Ties,
 };
 use crate::{
@@ -34,7 +34,7 @@ impl Network<'_> {
         let (watched, mut observations) = (Vec::from_iter(moments.keys().copied()), Observations::default());
         for batch in Vec::from_iter(0..count).chunks(2 * thread_count()) {
             let mut inputs = vec![Vec::new(); watched.len()];
-            let observe = |&index: &usize| Observations::watching(g, &load(index)?, &HashSet::new(), &watched);
+            let observe = |&index: &usize| Observations::watching(g, &load(index)?, &Detail::default(), &watched);
             for sample in in_parallel(batch, observe) {
                 let (seen, mut tensors) = sample?;
                 observations.add(seen);
@@ -70,7 +70,7 @@ impl Network<'_> {
     }
 
     fn into_quantizer(self) -> Quantizer {
-        let ties = Ties::of(&self.graph);
+        let ties = Ties::of(&self.graph, &HashSet::new());
         let leaders = ties.names.iter().filter(|(_, value)| ties.leader(*value) == Some(*value));
         let chosen = leaders.filter_map(|(name, value)| Some((*value, Some(self.parameters.scale(name)?.fixed()))));
         Quantizer {
@@ -78,7 +78,9 @@ impl Network<'_> {
             program: Program::of_graph(self.graph),
             settings: QuantizeSettings { quantized_io: true, ..QuantizeSettings::default() },
             roles: self.roles,
+            output_parts: Vec::new(),
             ties,
+            joins: Default::default(),
             observations: Observations::default(),
             default_bits: Precision::W8A16.bits(),
             chosen_weights: Default::default(),

@@ -1,19 +1,18 @@
 //! What calibration remembers of each tensor. Its size does not depend on the number of samples.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use hexlift_target::{Error, ErrorKind, Finding, Result};
 use hexlift_tensor::Tensor;
 
 use super::histogram::Histogram;
 use crate::{
+    Parts,
+    accuracy::HIGHEST_MASK,
     encoding::Range,
     graph::{Graph, Value},
     ops::Op,
 };
-
-/// A score at or below this is masked.
-pub(super) const HIGHEST_MASK: f32 = -5_000.0;
 
 /// The range with a mask of minus infinity or the lowest float taken for a number that has usable steps.
 pub(super) fn with_moderate_mask(range: Range) -> Range {
@@ -26,10 +25,19 @@ pub(super) fn with_moderate_mask(range: Range) -> Range {
 pub(super) struct Seen {
     pub range: Range,
     pub histogram: Option<Histogram>,
+    /// Of a tensor on the way to an output: the range of each of its parts.
+    pub part_ranges: Vec<Range>,
     /// Of a Softmax: the lowest of the largest scores of the rows that were not wholly masked.
     pub lowest_peak: f32,
     /// Of a layer with weights: the sum over all samples of the mean of each input channel.
     channel_sums: Vec<f64>,
+}
+
+/// The values of which more than the range is kept.
+#[derive(Default)]
+pub(super) struct Detail {
+    pub histograms: HashSet<Value>,
+    pub parts: HashMap<Value, Parts>,
 }
 
 #[derive(Clone, Default)]
@@ -39,23 +47,23 @@ pub(super) struct Observations {
 }
 
 impl Observations {
-    /// Runs one sample. Only the values in `detailed` get a histogram.
-    pub fn of(g: &Graph, inputs: &[Tensor], detailed: &HashSet<Value>) -> Result<Self> {
-        Ok(Self::watching(g, inputs, detailed, &[])?.0)
+    /// Runs one sample.
+    pub fn of(g: &Graph, inputs: &[Tensor], detail: &Detail) -> Result<Self> {
+        Ok(Self::watching(g, inputs, detail, &[])?.0)
     }
 
     /// The same, with the tensors of the `watched` values, which are in order, followed by the outputs.
     pub fn watching(
         g: &Graph,
         inputs: &[Tensor],
-        detailed: &HashSet<Value>,
+        detail: &Detail,
         watched: &[Value],
     ) -> Result<(Self, Vec<Tensor>)> {
         let (mut seen, mut tensors) = (vec![None::<Seen>; g.size()], Vec::new());
         let outputs = g.run_with(inputs, |value, operands| {
             let result = g.compute(value, &operands)?;
             let mut own =
-                Seen { range: Range::EMPTY, histogram: None, lowest_peak: f32::INFINITY, channel_sums: Vec::new() };
+                Seen { range: Range::EMPTY, histogram: None, part_ranges: Vec::new(), lowest_peak: f32::INFINITY, channel_sums: Vec::new() };
             let width = operands[0].shape().last().copied().unwrap_or(1);
             match (g.op(value), g.operands(value).first().and_then(|first| seen[first.index()].as_ref())) {
                 // Reading these would spell out every transpose.
@@ -64,7 +72,10 @@ impl Observations {
                     let numbers = result.floats();
                     check_finite(g, value, &numbers)?;
                     own.range = with_moderate_mask(Range::of(&numbers));
-                    own.histogram = detailed.contains(&value).then(|| Histogram::of(&numbers));
+                    own.histogram = detail.histograms.contains(&value).then(|| Histogram::of(&numbers));
+                    if let Some(parts) = detail.parts.get(&value) {
+                        own.part_ranges = part_ranges(parts, &numbers);
+                    }
                 }
             }
             match g.op(value) {
@@ -86,6 +97,7 @@ impl Observations {
         self.samples += other.samples;
         for (own, more) in self.seen.iter_mut().flatten().zip(other.seen.iter().flatten()) {
             own.range = own.range.union(more.range);
+            own.part_ranges.iter_mut().zip(&more.part_ranges).for_each(|(own, more)| *own = own.union(*more));
             own.lowest_peak = own.lowest_peak.min(more.lowest_peak);
             own.histogram.iter_mut().zip(&more.histogram).for_each(|(own, more)| own.add(more));
             own.channel_sums.iter_mut().zip(&more.channel_sums).for_each(|(sum, more)| *sum += more);
@@ -111,6 +123,14 @@ fn check_finite(g: &Graph, value: Value, numbers: &[f32]) -> Result<()> {
     let fix = "Remove that sample, or prepare it as the model expects. No range can hold such a value.";
     let finding = Finding::error("calibration-invalid", format!("it holds {what}"), fix);
     Err(Error::new(ErrorKind::BadInput, [g.origin(value).blame(finding)]))
+}
+
+fn part_ranges(parts: &Parts, numbers: &[f32]) -> Vec<Range> {
+    let mut ranges = vec![Range::EMPTY; parts.count()];
+    for (part, &number) in parts.labels().into_iter().zip(numbers) {
+        ranges[part] = ranges[part].union(Range::new(number, number));
+    }
+    ranges
 }
 
 fn lowest_peak(scores: &[f32], width: usize) -> f32 {

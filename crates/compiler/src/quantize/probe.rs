@@ -9,12 +9,12 @@ use hexlift_target::Result;
 use hexlift_tensor::{FP16_MAX, Tensor};
 use serde::Serialize;
 
-use super::{Noise, Precision, observe::Observations, ranges};
+use super::{Precision, observe::{Detail, Observations}, ranges};
 use crate::{
-    Origin, Plan, Program,
+    Deviation, Noise, Origin, Parts, Plan, Program,
+    accuracy::Simulation,
     encoding::Range,
     graph::{Graph, Value},
-    lower,
     ops::{Op, Unary},
 };
 
@@ -51,6 +51,8 @@ pub struct LayerError {
     pub own: Noise,
     /// Why it added that.
     pub cause: Drift,
+    /// Whether the NPU's result is further from the simulation of this layer than its kernels' errors explain.
+    pub is_miscompiled: bool,
     /// The smallest and the largest value that it should have held.
     pub values: [f32; 2],
     /// The ends of its encoded range, if it is quantized.
@@ -64,7 +66,7 @@ struct Tap {
     own: Noise,
     clipping: Noise,
     rounding: Noise,
-    unexplained: Noise,
+    deviation: Deviation,
     /// Of the rewritten graph in floats against the model.
     rewritten: Noise,
     values: Range,
@@ -106,7 +108,7 @@ impl Probe {
                     own: total,
                     clipping: total,
                     rounding: total,
-                    unexplained: total,
+                    deviation: Deviation::new(&Parts::whole(&g.shape(value))),
                     rewritten: total,
                     values,
                     overflows: false,
@@ -127,10 +129,10 @@ impl Probe {
         self.taps.iter().map(|tap| self.program.graph.labels(tap.value)[0].name.clone()).collect()
     }
 
-    /// The plan, whose outputs are the model's and then one for each name.
-    pub fn plan(&self) -> Plan {
-        let taps: Vec<_> = self.taps.iter().map(|tap| tap.value).collect();
-        lower::lower(&self.program.graph, &self.program.scheme, &taps, self.program.refusals.clone())
+    /// The plan, whose outputs are the model's and then one for each of the first `count` names.
+    pub fn plan(&self, count: usize) -> Plan {
+        let taps: Vec<_> = self.taps[..count].iter().map(|tap| tap.value).collect();
+        self.program.lower_with_taps(&taps)
     }
 
     /// Adds a sample: for each name, the plan's output as floats, and the model's tensor on the CPU.
@@ -139,7 +141,7 @@ impl Probe {
         let places: HashMap<Value, usize> =
             self.taps.iter().enumerate().map(|(index, tap)| (tap.value, index)).collect();
         // Where the model's own values are not finite, nothing is known of what its readers need.
-        let seen = Observations::of(g, inputs, &HashSet::new()).unwrap_or_default();
+        let seen = Observations::of(g, inputs, &Detail::default()).unwrap_or_default();
         let needed = ranges::needed(g, &ranges::reachable(g, &[], &seen).ranges, &seen);
         let compare = |noise: &mut Noise, need: Range, actual: &Tensor, expected: &Tensor| {
             let held = |x: &f32| if x.is_nan() { *x } else { need.clamp(*x) };
@@ -162,7 +164,7 @@ impl Probe {
             }
             Ok(result)
         })?;
-        let mut overflowed = HashSet::new();
+        let (mut overflowed, mut in_floats) = (HashSet::new(), HashMap::new());
         g.run_with(inputs, |value, operands| {
             let exact = if let Some(Op::Quantize(_)) = g.op(value) {
                 operands[0].clone()
@@ -186,14 +188,25 @@ impl Probe {
                 compare(&mut tap.clipping, need(value), &clipped, &exact);
                 compare(&mut tap.rounding, need(value), &fixed.round(&clipped), &clipped);
             }
+            in_floats.insert(value, exact);
             Ok(actual)
         })?;
-        g.run_with(inputs, |value, operands| {
-            let simulated = scheme.simulate(g, value, operands)?;
-            let Some((&index, actual)) = places.get(&value).zip(observed(value)) else { return Ok(simulated) };
-            compare(&mut self.taps[index].unexplained, need(value), &actual, &simulated);
-            Ok(actual)
-        })?;
+        let mut simulated = HashMap::new();
+        for seed in [None, Some(0), Some(1), Some(2)] {
+            let mut run = Simulation::new(g, scheme, seed);
+            g.run_with(inputs, |value, operands| {
+                let result = run.step(value, operands)?;
+                let Some((&index, actual)) = places.get(&value).zip(observed(value)) else { return Ok(result) };
+                let deviation = &mut self.taps[index].deviation;
+                if seed.is_some() {
+                    deviation.add_simulation(&run.with_last_bit(value, result), &simulated[&value]);
+                } else {
+                    deviation.add_result(&actual, &result, &in_floats[&value]);
+                    simulated.insert(value, result);
+                }
+                Ok(actual)
+            })?;
+        }
         Ok(())
     }
 
@@ -209,12 +222,13 @@ impl Probe {
         let report = |(index, (tap, tensor)): (usize, (&Tap, String))| {
             let (layer, held) = (layer_of(g, tap.value, &readers), scheme.held.get(&tap.value));
             let explains = |part: Noise| part.noise >= 0.4 * tap.own.noise;
+            let is_miscompiled = !tap.overflows && !tap.deviation.is_explained();
             let cause = match () {
-                () if miscompiled == Some(index) => Drift::Lowering,
+                () if miscompiled == Some(index) || is_miscompiled => Drift::Lowering,
                 () if tap.overflows => Drift::Fp16Overflow,
                 () if held.is_some() && explains(tap.clipping) => Drift::Clipping,
                 () if held.is_some() && explains(tap.rounding) => Drift::CoarseScale,
-                () if explains(tap.unexplained) => Drift::Lowering,
+                () if explains(tap.deviation.noise()) => Drift::Lowering,
                 () => Drift::CoarseWeights,
             };
             LayerError {
@@ -224,6 +238,7 @@ impl Probe {
                 total: tap.total,
                 own: if miscompiled == Some(index) { tap.rewritten } else { tap.own },
                 cause,
+                is_miscompiled,
                 values: [tap.values.low, tap.values.high],
                 range: held.map(|it| [it.range().low, it.range().high]),
             }

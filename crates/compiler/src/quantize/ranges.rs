@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     bounds::{bounds, limits},
-    observe::{HIGHEST_MASK, Observations, with_moderate_mask},
+    observe::{Observations, with_moderate_mask},
 };
 use crate::{
     InputRole,
+    accuracy::HIGHEST_MASK,
     encoding::Range,
     graph::{Graph, Value},
     ops::{Binary, Op, Unary},

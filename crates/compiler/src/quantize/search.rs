@@ -8,8 +8,9 @@ use std::collections::{HashMap, HashSet};
 use hexlift_target::{Result, Soc};
 use hexlift_tensor::Tensor;
 
-use super::{Chip, Noise, Operand, Overrides, Quantized, Quantizer, Scheme};
+use super::{Chip, Operand, Overrides, Quantized, Quantizer, Scheme};
 use crate::{
+    Noise,
     cpu::in_parallel,
     graph::{Graph, Value},
     ops::Op,
@@ -37,9 +38,8 @@ impl Quantizer {
         };
         let expected = run_all(&Scheme::default())?;
         let meets = |raises: &[Raise]| -> Result<bool> {
-            Ok(Noise::of_worst_output(&run_all(&self.apply(&self.raised(raises), chip)?.program.scheme)?, &expected)
-                .db()
-                >= target_db)
+            let actual = run_all(&self.apply(&self.raised(raises), chip)?.program.scheme)?;
+            Ok(Noise::of_worst_output(&self.output_parts, &actual, &expected).db() >= target_db)
         };
         // 16-bit weights are slow, and are only considered when nothing else is left.
         let mut raises = Vec::new();
@@ -114,7 +114,8 @@ impl Quantizer {
             })?;
             let alone = |source: &Raise| with_one_source(g, scheme, *source, inputs, &floats);
             for (noise, actual) in noises.iter_mut().zip(in_parallel(&sources, alone)) {
-                *noise += Noise::of_worst_output(&[actual?], std::slice::from_ref(&expected)).fraction().powi(2);
+                let worst = Noise::of_worst_output(&self.output_parts, &[actual?], std::slice::from_ref(&expected));
+                *noise += worst.fraction().powi(2);
             }
         }
         let mut ranked: Vec<_> = noises.into_iter().zip(sources).collect();

@@ -37,7 +37,8 @@ pub(super) fn keeps_encoding(g: &Graph, value: Value) -> bool {
 }
 
 impl Ties {
-    pub fn of(g: &Graph) -> Self {
+    /// The operands of the values in `apart` do not follow them.
+    pub fn of(g: &Graph, apart: &HashSet<Value>) -> Self {
         let is_tensor = |value: &Value| g.dtype(*value).is_float() && g.tensor(*value).is_none();
         let live: Vec<Value> = g.live().into_iter().map(|(value, _)| value).collect();
         let values: Vec<Value> = live.iter().copied().filter(is_tensor).collect();
@@ -61,7 +62,7 @@ impl Ties {
             let reader = readers.get(&value).filter(|all| all.len() == 1).and_then(|all| *all.iter().next()?);
             let is_bound = g.op(value).is_some_and(|op| required_encoding(op, 8).is_some() || keeps_encoding(g, value));
             let follows = |reader: &Value| match g.op(*reader) {
-                _ if matches!(g.op(value), Some(Op::Quantize(_))) => false,
+                _ if matches!(g.op(value), Some(Op::Quantize(_))) || apart.contains(reader) => false,
                 Some(Op::Quantize(_)) => true,
                 Some(Op::Concat(_) | Op::Select(_) | Op::Unary(Unary::Clip(..))) => !is_bound,
                 _ => false,

@@ -6,7 +6,7 @@ use super::{Rule, layout::moves_nothing};
 use crate::{
     graph::{Graph, Value},
     lower::{CHANNEL_BLOCK, MAX_RANK},
-    ops::{Binary, Gather, MatMul, Op, Transpose, WindowAxis, inverse},
+    ops::{Binary, Gather, MatMul, Op, Reduce, Transpose, WindowAxis, inverse},
 };
 
 pub(super) const PREFERRED_RANK: usize = 4;
@@ -14,6 +14,7 @@ pub(super) const PREFERRED_RANK: usize = 4;
 pub(super) const RULES: &[Rule] = &[
     ("simplify-transpose", simplify_transpose),
     ("merge-axes", merge_axes),
+    ("merge-reduced-axes", merge_reduced_axes),
     ("merge-batch-axes", merge_batch_axes),
     ("flatten-gather", flatten_gather),
     ("lift-to-image", lift_to_image),
@@ -105,6 +106,25 @@ fn merge_axes(g: &mut Graph, value: Value) -> Option<Value> {
     };
     let (op, shapes): (_, Vec<Vec<usize>>) = (op.with_axes_moved(&moved)?, operands.iter().map(merged).collect());
     reshaped(g, value, op, &operands, &shapes)
+}
+
+/// It has no maximum or minimum at rank 5. Each run of neighbouring axes is reduced as the middle one of three.
+fn merge_reduced_axes(g: &mut Graph, value: Value) -> Option<Value> {
+    let (Op::Reduce(Reduce { kind, mut axes }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else {
+        return None;
+    };
+    if g.rank(x) <= PREFERRED_RANK {
+        return None;
+    }
+    axes.sort_unstable();
+    let mut shape = g.shape(x);
+    for run in axes.chunk_by(|a, b| a + 1 == *b) {
+        let (first, end) = (run[0], run[run.len() - 1] + 1);
+        let three = [&shape[..first], &shape[first..end], &shape[end..]].map(|sizes| sizes.iter().product());
+        x = g.reshape(x, &three).and_then(|lines| g.reduce(kind, lines, &[1])).ok()?;
+        shape[first..end].fill(1);
+    }
+    g.reshape(x, &shape).ok()
 }
 
 /// Merges the leading axes of an operator that must not stay at its rank, whichever way its operands broadcast.

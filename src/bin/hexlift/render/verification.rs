@@ -1,19 +1,25 @@
 //! The tables of outputs and of layers.
 
-use hexlift::{Drift, LayerCheck, Metric, Verification};
+use hexlift::{Drift, LayerCheck, Metric, PlanCheck, Verification};
 
 use super::{count, device_run, place, table};
 
 pub fn verification(verification: &Verification) -> String {
-    let samples =
-        count(verification.samples, if verification.generated_inputs { "generated sample" } else { "sample" });
+    let kind = if verification.generated_inputs {
+        "generated sample"
+    } else if verification.calibration_inputs {
+        "calibration sample"
+    } else {
+        "sample"
+    };
+    let samples = count(verification.samples, kind);
     let outputs = &verification.outputs;
     let (has_socs, has_graphs) =
         (outputs.iter().any(|it| it.soc != outputs[0].soc), outputs.iter().any(|it| it.graph != outputs[0].graph));
     let rows = outputs.iter().map(|output| {
         let place =
             [output.soc.as_deref().filter(|_| has_socs), has_graphs.then_some(&output.graph), Some(&output.name)];
-        let what = if output.metric == Metric::Mismatches { "of the elements differ" } else { "of the largest value" };
+        let what = if output.metric == Metric::Mismatches { "of the elements differ" } else { "of the range" };
         let error = match output.snr_db.filter(|_| output.metric == Metric::Noise) {
             Some(db) => {
                 format!("{db:.1} dB of signal to noise (limit {})", (-2e3 * output.threshold.log10()).round() / 1e2)
@@ -33,10 +39,20 @@ pub fn verification(verification: &Verification) -> String {
     };
     let (place, device) = (place(verification.device.as_ref()), device_run(verification.device.as_ref()));
     format!(
-        "{}Error of {place} against the CPU, on {samples}:\n{}{device}Verification {verdict}{twin}\n",
+        "{}Error of {place} against the CPU, on {samples}:\n{}{}{device}Verification {verdict}{twin}\n",
         verification.layers.as_deref().map(layers).unwrap_or_default(),
-        table("  ", rows)
+        table("  ", rows),
+        plan(&verification.plan)
     )
+}
+
+fn plan(checks: &[PlanCheck]) -> String {
+    let Some(worst) = checks.iter().max_by(|a, b| a.deviation.total_cmp(&b.deviation)) else { return String::new() };
+    if worst.passed {
+        "The results match hexlift's simulation of the plan\n".to_owned()
+    } else {
+        format!("The results DIFFER from hexlift's simulation of the plan, most in `{}`\n", worst.name)
+    }
 }
 
 fn layers(layers: &[LayerCheck]) -> String {

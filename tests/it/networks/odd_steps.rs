@@ -1,17 +1,11 @@
-//! Chains of random operators, where rewrites meet each other and Qualcomm's compiler meets odd shapes.
-//!
-//! `HEXLIFT_SEEDS=0..500` tries more of them than the few that every run does.
+//! Single operators with shapes, broadcasts and attributes that networks rarely have.
 
 use hexlift::{DType, Tensor};
 
-use crate::{
-    models::{Seeded, import, seeds, signed},
-    rewrites::assert_rewrites_keep_result,
-    support::Folder,
-};
+use crate::models::{Seeded, signed};
 
 /// One more operator after `x`. Each keeps values near 1, and is smooth enough that fp16's errors stay small.
-fn step(g: &mut Seeded, x: &str) -> String {
+pub fn step(g: &mut Seeded, x: &str) -> String {
     let shape = g.shape_of(x);
     let (rank, last) = (shape.len(), shape[shape.len() - 1]);
     let axis = g.size(0..=rank - 1);
@@ -55,7 +49,10 @@ fn step(g: &mut Seeded, x: &str) -> String {
         }
         8 => {
             let op = g.pick(&["ReduceMean", "ReduceMax", "ReduceMin", "ReduceSum"]);
-            let reduced = g.with_lists(op, x, &[&[axis as i64]]);
+            let mut reduced = g.with_lists(op, x, &[&[axis as i64]]);
+            if op == "ReduceSum" {
+                reduced = g.with("Div", &reduced, shape[axis] as f32);
+            }
             if g.coin() { g.op("Sub", [x, &reduced]) } else { reduced }
         }
         9 => {
@@ -181,7 +178,7 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
             g.with_lists("Tile", x, &[&repeats])
         }
         10 => {
-            let count = g.size(1..=size) as i64;
+            let count = g.size(1..=size.min(9)) as i64;
             let count = g.ints(&[count]);
             let values = format!("top_{x}");
             g.node("TopK", [x, &count]).attr("axis", axis as i64).finish_as(&[&values, &format!("places_{x}")]);
@@ -195,33 +192,3 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
     })
 }
 
-#[test]
-fn random_chains_give_the_cpus_result() {
-    let mut failures = Vec::new();
-    for seed in seeds(0..30) {
-        let mut g = Seeded::new(seed);
-        let shape: Vec<_> = (0..g.size(2..=5)).map(|_| g.pick(&[1, 2, 3, 4, 6, 9])).collect();
-        let mut x = g.live(&shape);
-        for _ in 0..g.size(2..=9) {
-            x = step(&mut g, &x);
-        }
-        // A result that cancels to nearly zero would make its rounding look large.
-        let (flat, one) = (g.with_lists("Reshape", &x, &[&[-1]]), g.constant(Tensor::from_f32(&[1], [1.0])));
-        let y = g.node("Concat", [&flat, &one]).attr("axis", 0).finish();
-        g.output("y", &y);
-        // A chain can end in a constant, and a graph that has only constants is refused.
-        let spare = g.live(&[2]);
-        let negated = g.op("Neg", [&spare]);
-        g.output("negated", &negated);
-        let (sample, soc) = (g.sample(), g.pick(&["SM8450", "SM8550", "SM8650", "SM8750", "SM8850"]));
-        assert_rewrites_keep_result(&g, &sample);
-        let findings = match Folder::with_model(&g).compile(soc, Some(sample)) {
-            Ok(compiled) => compiled.verification.unwrap().findings,
-            Err(error) => error.findings,
-        };
-        if let Some(finding) = findings.first() {
-            failures.push(format!("seed {seed}, {soc}: {}\n{}", finding.message, import(&g).optimize().lower()));
-        }
-    }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
-}

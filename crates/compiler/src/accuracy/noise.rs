@@ -2,7 +2,7 @@
 
 use hexlift_tensor::Tensor;
 
-use super::observe::HIGHEST_MASK;
+use super::{Closeness, Parts};
 
 /// The sums of the squares of a reference and of the differences from it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -15,38 +15,18 @@ impl Noise {
     /// What stands for no noise at all, so that a ratio is always a finite number.
     pub const EXACT_DB: f64 = 150.0;
 
-    /// Of the float output with the lowest ratio, given each sample's outputs.
-    pub fn of_worst_output(actual: &[Vec<Tensor>], expected: &[Vec<Tensor>]) -> Self {
+    pub(crate) fn new(signal: f64, noise: f64) -> Self {
+        Self { signal, noise }
+    }
+
+    /// Of the part of a float output that has the lowest ratio, given each sample's outputs.
+    pub fn of_worst_output(parts: &[Parts], actual: &[Vec<Tensor>], expected: &[Vec<Tensor>]) -> Self {
         let of_output = |index: usize| {
-            let mut noise = Self::default();
-            for (actual, expected) in actual.iter().zip(expected) {
-                let (actual, expected) = Self::without_mask(&actual[index], &expected[index]);
-                noise.add(&actual, &expected);
-            }
-            noise
+            let pairs = actual.iter().zip(expected).map(|(a, b)| (a[index].clone(), b[index].clone()));
+            Closeness::measure(&parts[index], &Vec::from_iter(pairs)).noise
         };
         let floats = (0..expected[0].len()).filter(|&index| expected[0][index].dtype().is_float());
         floats.map(of_output).min_by(|a, b| a.db().total_cmp(&b.db())).unwrap_or_default()
-    }
-
-    /// An output and its reference, with zeros where both are masked. A mask's size would hide any error in the rest.
-    pub fn without_mask(actual: &Tensor, expected: &Tensor) -> (Tensor, Tensor) {
-        /// A mask lies at least this many times further out than all else.
-        const GAP: f32 = 8.0;
-        let (found, wanted) = (actual.floats(), expected.floats());
-        let rest = wanted.iter().filter(|&&x| x > HIGHEST_MASK).map(|x| x.abs()).reduce(f32::max);
-        if rest.is_none_or(|it| GAP * it > -HIGHEST_MASK) || !expected.dtype().is_float() || found.len() != wanted.len()
-        {
-            return (actual.clone(), expected.clone());
-        }
-        let is_masked = |at: usize| wanted[at] <= HIGHEST_MASK && found[at] <= HIGHEST_MASK / 2.0;
-        let cleared = |values: &[f32], like: &Tensor| {
-            Tensor::from_f32(
-                like.shape(),
-                values.iter().enumerate().map(|(at, &x)| if is_masked(at) { 0.0 } else { x }),
-            )
-        };
-        (cleared(&found, actual), cleared(&wanted, expected))
     }
 
     /// Adds a pair of tensors. An infinity or a NaN is no difference only where both have it.

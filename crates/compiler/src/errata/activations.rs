@@ -1,0 +1,86 @@
+//! Faults in activation functions, most of which Qualcomm's compiler fuses with the layer before them.
+
+use hexlift_tensor::Tensor;
+
+use super::{
+    Erratum, knob,
+    editor::{Editor, TensorId},
+};
+use crate::{lower::Call, plan::PlanNode, refusal::Result};
+
+pub(super) const ERRATA: &[Erratum] = &[
+    Erratum {
+        name: "fused-clip",
+        fault: "In fixed point, a Clip after a layer is dropped, so that only the ends of the encoding bound it",
+        remedy: "a Maximum and a Minimum",
+        workaround: bound_apart,
+    },
+    Erratum {
+        name: "fused-silu",
+        fault: "In 16 bits, a convolution fused with x·Sigmoid(x) is wrong for many shapes",
+        remedy: "a copy between them",
+        workaround: part_silu,
+    },
+    Erratum {
+        name: "table-of-volume",
+        fault: "In fixed point, an activation between reshapes from and to five axes does not compile",
+        remedy: "a copy before it",
+        workaround: hold_reshape,
+    },
+];
+
+fn bound_apart(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let (bounds, result) = ([node.float("min_value")?, node.float("max_value")?], node.outputs[0]);
+    let encoding = e.tensor(result).quantization.clone()?;
+    let (shape, last_step) = (e.shape(result), f64::from((1 << encoding.bits) - 1));
+    let [low, high] = bounds.map(|it| (f64::from(it / encoding.scales[0]).round() + f64::from(encoding.zero_point)).clamp(0.0, last_step));
+    let mut x = node.inputs[0];
+    if knob("CL") == 1 { let x = e.barrier(x); return Some(Ok(e.again_on(node, x))); }
+    if e.tensor(x).quantization.as_ref() != Some(&encoding) {
+        x = e.call(Call::new("Convert"), &[x], result, &shape);
+    }
+    for (op_type, step, binds) in [("ElementWiseMaximum", low, low > 0.0), ("ElementWiseMinimum", high, high < last_step)] {
+        if binds {
+            let bound = Tensor::scalar(e.tensor(result).ty.dtype, step).reshape(&vec![1; shape.len()]);
+            let bound = e.constant_like(result, bound);
+            x = e.call(Call::new(op_type), &[x, bound], result, &shape);
+        }
+    }
+    Some(Ok(x))
+}
+
+fn part_silu(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let &[a, b] = &node.inputs[..] else { return None };
+    if !node.is(&["ElementWiseMultiply"]) || e.bits(a) != Some(16) {
+        return None;
+    }
+    let is_gate = |gate: TensorId, x: TensorId| e.producer(gate).is_some_and(|it| it.is(&["Sigmoid"]) && it.inputs == [x]);
+    let (x, gate) = [(a, b), (b, a)].into_iter().find(|&(x, gate)| is_gate(gate, x))?;
+    let (shape, sigmoid) = (e.shape(x), e.producer(gate)?.clone());
+    Some(Ok(match knob("SI") {
+        0 => {
+            let copy = e.barrier(x);
+            let gate = e.again_on(&sigmoid, copy);
+            e.again(node, &[copy, gate], &shape)
+        }
+        1 => e.again(node, &[gate, x], &shape),
+        2 => {
+            let gate = e.barrier(gate);
+            e.again(node, &[x, gate], &shape)
+        }
+        _ => {
+            let copy = e.barrier(x);
+            e.again(node, &[copy, gate], &shape)
+        }
+    }))
+}
+
+fn hold_reshape(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let x = *node.inputs.first()?;
+    let reshape = e.producer(x).filter(|it| it.is(&["Reshape"]))?;
+    if !node.is(&["Prelu"]) || e.bits(x).is_none() || e.shape(reshape.inputs[0]).len() < 5 {
+        return None;
+    }
+    let copy = e.barrier(x);
+    Some(Ok(e.again_on(node, copy)))
+}

@@ -1,0 +1,228 @@
+//! Copies a plan node by node, so that a workaround can put other nodes in the place of one.
+
+use std::collections::{HashMap, HashSet};
+
+use hexlift_tensor::{Tensor, TensorType};
+
+use crate::{
+    lower::Call,
+    ops::{Window, WindowAxis},
+    plan::{Param, Plan, PlanNode, PlanTensor, Role},
+    refusal::{MOVE_OUT, Refusal, Result},
+};
+
+/// A tensor, by its position in the plan.
+pub(super) type TensorId = usize;
+
+pub(super) struct Editor<'a> {
+    tensors: &'a mut Vec<PlanTensor>,
+    nodes: Vec<PlanNode>,
+    /// The position among `nodes` of the one that writes each tensor.
+    producers: HashMap<TensorId, usize>,
+    port_names: HashSet<String>,
+    /// The node that is being looked at. New nodes take its name and origin.
+    current: Option<PlanNode>,
+}
+
+/// Looks at a node whose operands are already edited. `None` leaves it alone; otherwise the tensor replaces its result.
+pub(super) type Workaround = fn(&mut Editor, &PlanNode) -> Option<Result<TensorId>>;
+
+/// Applies a workaround wherever it fits, and returns how often that was. One that cannot be built is a refusal.
+pub(super) fn sweep(plan: &mut Plan, workaround: Workaround) -> usize {
+    let ports = plan.inputs.iter().chain(&plan.outputs);
+    let port_names = ports.map(|(_, tensor)| plan.tensors[*tensor].name.clone()).collect();
+    let mut editor =
+        Editor { tensors: &mut plan.tensors, nodes: Vec::new(), producers: HashMap::new(), port_names, current: None };
+    let mut replaced: HashMap<TensorId, TensorId> = HashMap::new();
+    for mut node in std::mem::take(&mut plan.nodes) {
+        node.inputs.iter_mut().for_each(|input| *input = replaced.get(input).copied().unwrap_or(*input));
+        editor.current = Some(PlanNode { params: Vec::new(), ..node.clone() });
+        match workaround(&mut editor, &node) {
+            None => editor.push(node),
+            Some(Ok(result)) => {
+                assert_eq!(editor.tensors[result].ty, editor.tensors[node.outputs[0]].ty, "a workaround changed a type");
+                replaced.insert(node.outputs[0], result);
+            }
+            Some(Err(refusal)) => {
+                plan.refusals.push(refusal.about(&node.origin));
+                editor.push(node);
+            }
+        }
+    }
+    plan.nodes = editor.nodes;
+    replaced.len()
+}
+
+impl Editor<'_> {
+    pub fn tensor(&self, tensor: TensorId) -> &PlanTensor {
+        &self.tensors[tensor]
+    }
+
+    pub fn shape(&self, tensor: TensorId) -> Vec<usize> {
+        self.tensors[tensor].ty.shape.clone()
+    }
+
+    /// Its bits, if it is in fixed point.
+    pub fn bits(&self, tensor: TensorId) -> Option<u8> {
+        self.tensors[tensor].quantization.as_ref().map(|it| it.bits)
+    }
+
+    pub fn producer(&self, tensor: TensorId) -> Option<&PlanNode> {
+        self.producers.get(&tensor).map(|&at| &self.nodes[at])
+    }
+
+    /// The nearest node before a tensor that is none of these operators, each followed by its first operand.
+    pub fn producer_behind(&self, tensor: TensorId, passed: &[&str]) -> Option<&PlanNode> {
+        let mut node = self.producer(tensor)?;
+        while passed.contains(&node.op_type.as_str()) {
+            node = self.producer(node.inputs[0])?;
+        }
+        Some(node)
+    }
+
+    /// A new inner tensor with the element type and the encoding of another.
+    pub fn like(&mut self, model: TensorId, shape: &[usize]) -> TensorId {
+        let mut name = format!("t{}", self.tensors.len());
+        while self.port_names.contains(&name) {
+            name.push('_');
+        }
+        let (ty, quantization) = (TensorType::new(self.tensors[model].ty.dtype, shape), self.tensors[model].quantization.clone());
+        self.tensors.push(PlanTensor { name, ty, role: Role::Internal, quantization, data: None });
+        self.tensors.len() - 1
+    }
+
+    /// A new constant with the element type and the encoding of another tensor.
+    pub fn constant_like(&mut self, model: TensorId, data: Tensor) -> TensorId {
+        let constant = self.like(model, data.shape());
+        (self.tensors[constant].role, self.tensors[constant].data) = (Role::Constant, Some(data));
+        constant
+    }
+
+    /// The elements of a constant.
+    pub fn data(&self, tensor: TensorId) -> Result<Tensor> {
+        let reason = "its weights are computed, and a fault of Qualcomm's compiler can be avoided only with constant ones";
+        self.tensors[tensor].data.clone().ok_or_else(|| Refusal::unsupported(reason, MOVE_OUT))
+    }
+
+    /// Adds a node, whose result has this shape and is otherwise like `model`.
+    pub fn call(&mut self, call: Call, inputs: &[TensorId], model: TensorId, shape: &[usize]) -> TensorId {
+        let current = self.current.clone().expect("a node is being edited");
+        let node = PlanNode { op_type: call.op_type.to_owned(), params: call.params, outputs: vec![model], ..current };
+        self.again(&node, inputs, shape)
+    }
+
+    /// Adds a copy of a node, with other operands and a result of this shape.
+    pub fn again(&mut self, node: &PlanNode, inputs: &[TensorId], shape: &[usize]) -> TensorId {
+        let outputs: Vec<_> = node.outputs.iter().map(|&output| self.like(output, shape)).collect();
+        let result = outputs[0];
+        self.push(PlanNode { inputs: inputs.to_vec(), outputs, ..node.clone() });
+        result
+    }
+
+    /// Adds a copy of a node with another first operand of the same shape.
+    pub fn again_on(&mut self, node: &PlanNode, first: TensorId) -> TensorId {
+        self.again(node, &[&[first], &node.inputs[1..]].concat(), &self.shape(node.outputs[0]))
+    }
+
+    pub fn reshape(&mut self, x: TensorId, shape: &[usize]) -> TensorId {
+        match self.tensors[x].data.clone() {
+            _ if self.shape(x) == shape => x,
+            Some(data) => self.constant_like(x, data.reshape(shape)),
+            None => self.call(Call::new("Reshape"), &[x], x, shape),
+        }
+    }
+
+    /// `len` consecutive positions of one axis.
+    pub fn narrow(&mut self, x: TensorId, axis: usize, start: usize, len: usize) -> TensorId {
+        if let Some(data) = self.tensors[x].data.clone() {
+            return self.constant_like(x, data.slice(axis, start, 1, len));
+        }
+        let mut shape = self.shape(x);
+        let mut ranges: Vec<_> = shape.iter().map(|&size| [0, size as isize, 1]).collect();
+        (ranges[axis], shape[axis]) = ([start as isize, (start + len) as isize, 1], len);
+        self.call(Call::new("StridedSlice").int_rows("ranges", &ranges), &[x], x, &shape)
+    }
+
+    /// The parts have one encoding.
+    pub fn concat(&mut self, parts: &[TensorId], axis: usize) -> Result<TensorId> {
+        use crate::ops::{Concat, Operation};
+        let types: Vec<_> = parts.iter().map(|&part| &self.tensors[part].ty).collect();
+        let ty = Concat { axis }.infer(&types)?;
+        if let Some(constants) = parts.iter().map(|&part| self.tensors[part].data.as_ref()).collect::<Option<Vec<_>>>() {
+            let joined = Concat { axis }.evaluate(&constants, &TensorType::new(constants[0].dtype(), ty.shape))?;
+            return Ok(self.constant_like(parts[0], joined));
+        }
+        Ok(self.call(Call::new("Concat").uint("axis", axis), parts, parts[0], &ty.shape))
+    }
+
+    /// A copy of a tensor, across which Qualcomm's compiler joins nothing.
+    pub fn barrier(&mut self, x: TensorId) -> TensorId {
+        self.call(Call::new("ElementWiseMaximum"), &[x, x], x, &self.shape(x))
+    }
+
+    fn push(&mut self, node: PlanNode) {
+        self.producers.extend(node.outputs.iter().map(|&output| (output, self.nodes.len())));
+        self.nodes.push(node);
+    }
+}
+
+impl PlanNode {
+    pub(super) fn is(&self, op_types: &[&str]) -> bool {
+        op_types.contains(&self.op_type.as_str())
+    }
+
+    fn param(&self, name: &str) -> Option<&Param> {
+        self.params.iter().find(|(own, _)| own == name).map(|(_, value)| value)
+    }
+
+    /// The integers of a parameter, which may be one.
+    pub(super) fn integers(&self, name: &str) -> Option<Vec<i64>> {
+        match self.param(name)? {
+            Param::Int32(value) => Some(vec![(*value).into()]),
+            Param::Uint32(value) => Some(vec![(*value).into()]),
+            Param::Tensor(values) => Some(values.to_i64()),
+            Param::Bool(_) | Param::Float32(_) => None,
+        }
+    }
+
+    pub(super) fn axis(&self) -> Option<usize> {
+        Some(self.integers("axis")?[0] as usize)
+    }
+
+    pub(super) fn float(&self, name: &str) -> Option<f32> {
+        if let Param::Float32(value) = self.param(name)? { Some(*value) } else { None }
+    }
+
+    /// The window of a convolution or a pool.
+    pub(super) fn window(&self, editor: &Editor) -> Option<Window> {
+        let sizes = |name: &str| Some(Vec::from_iter(self.integers(name)?.into_iter().map(|it| it as usize)));
+        let (strides, pads, dilations) = (sizes("stride")?, sizes("pad_amount")?, sizes("dilation"));
+        let kernel = sizes("filter_size").unwrap_or_else(|| editor.shape(self.inputs[1]));
+        let axis = |at: usize| WindowAxis {
+            kernel: kernel[at],
+            stride: strides[at],
+            dilation: dilations.as_ref().map_or(1, |it| it[at]),
+            before: pads[2 * at],
+            after: pads[2 * at + 1],
+        };
+        Some(Window((0..strides.len()).map(axis).collect()))
+    }
+
+    /// The same node with another window. Its weights have to fit that.
+    pub(super) fn with_window(&self, window: &Window) -> Self {
+        let described = window
+            .describe(Call::new(""))
+            .uints("dilation", window.0.iter().map(|axis| axis.dilation))
+            .uints("filter_size", window.kernel());
+        self.with_params(described)
+    }
+
+    /// The same node, with each parameter that it has in common with `call` taken from there.
+    pub(super) fn with_params(&self, call: Call) -> Self {
+        let mut node = self.clone();
+        for (name, value) in call.params {
+            node.params.iter_mut().filter(|(own, _)| *own == name).for_each(|(_, own)| *own = value.clone());
+        }
+        node
+    }
+}

@@ -1,0 +1,86 @@
+//! Seeded graphs like real networks, compiled and emulated in each precision, for chips from V68 to V81.
+//!
+//! `HEXLIFT_SEEDS=0..1000` tries more of them than the few that every run does. The first ones that fail are shrunk,
+//! and kept under `target/tmp/networks`.
+
+mod blocks;
+mod network;
+mod odd_steps;
+mod shrink;
+
+use std::path::Path;
+
+use hexlift::{CompileOptions, Data, Precision, Soc, Verification};
+
+use self::shrink::{Case, shrink};
+use crate::{
+    models::seeds,
+    support::{Folder, session},
+};
+
+const MOST_SHRUNK: usize = 8;
+
+/// One for each architecture. The last has no fp16.
+const CHIPS: [&str; 6] = ["SM8450", "SM8550", "SM8650", "SM8750", "SM8850", "QCS6490"];
+
+fn verify(case: &Case, soc: &str, precision: Precision) -> hexlift::Result<Verification> {
+    let folder = Folder::new();
+    folder.write("model.onnx", case.model.to_bytes());
+    let mut options = CompileOptions::new(folder.path("model.onnx"), Soc::find(soc)?);
+    options.output = Some(folder.path("model.bin"));
+    let data = vec![Data::Samples(vec![case.sample.clone()])];
+    if precision == Precision::Fp16 {
+        options.data = data;
+    } else {
+        (options.calibration, options.quantize.precision) = (data, Some(precision));
+    }
+    Ok(session().compile(&options)?.verification.unwrap())
+}
+
+/// Why a case fails. It may not be refused, crash, differ from its plan, or be too far from the float model.
+fn failure(case: &Case, soc: &str, precision: Precision) -> Option<hexlift::Finding> {
+    match verify(case, soc, precision) {
+        Ok(verification) => {
+            let worst = verification.plan.iter().map(|it| it.deviation).fold(0.0, f64::max);
+            let snr = verification.outputs.iter().filter_map(|it| it.snr_db).fold(200.0, f64::min);
+            eprintln!("STAT {precision} {soc} {worst:.2} {snr:.1} {}", verification.plan.len());
+            verification.findings.into_iter().next()
+        }
+        Err(error) => error.findings.into_iter().next(),
+    }
+}
+
+fn assert_networks_are_right(precision: Precision, chips: &[&str]) {
+    let mut failures = Vec::new();
+    for seed in seeds(0..25) {
+        let mut network = blocks::generate(seed);
+        let (case, soc) = (Case { sample: network.sample(), model: network.g.model() }, chips[seed as usize % chips.len()]);
+        eprint!("{seed} ");
+        let Some(finding) = failure(&case, soc, precision) else { continue };
+        let fails_alike = |case: &Case| failure(case, soc, precision).is_some_and(|it| it.code == finding.code);
+        let case = if failures.len() < MOST_SHRUNK && std::env::var("NOSHRINK").is_err() { shrink(case, fails_alike) } else { case };
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("networks/{precision}-{soc}-{seed}"));
+        fs_err::create_dir_all(&folder).unwrap();
+        fs_err::write(folder.join("model.onnx"), case.model.to_bytes()).unwrap();
+        hexlift::write_npz(&folder.join("sample.npz"), &[case.sample]).unwrap();
+        let operators: Vec<_> = case.model.graph.nodes.iter().map(|node| node.op_type.as_str()).collect();
+        failures.push(format!("{}: {} {operators:?}", folder.display(), finding.message));
+        eprintln!("FAIL {}", failures.last().unwrap());
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn networks_are_right_in_fp16() {
+    assert_networks_are_right(Precision::Fp16, &CHIPS[..5]);
+}
+
+#[test]
+fn networks_are_right_in_w8a16() {
+    assert_networks_are_right(Precision::W8A16, &CHIPS);
+}
+
+#[test]
+fn networks_are_right_in_w8a8() {
+    assert_networks_are_right(Precision::W8A8, &CHIPS);
+}
