@@ -45,7 +45,10 @@ mod source;
 mod verify;
 mod worker;
 
-pub use hexlift_artifact::{BundleManifest, GenieConfig, Library, Manifest, Platform, Role};
+pub use hexlift_artifact::{
+    BuildVerdict, BundleManifest, GenieConfig, Library, Manifest, Platform, Preprocessing, PreprocessingOverrides,
+    Resize, Role,
+};
 pub use hexlift_compiler::{
     Choice, CpuNode, Drift, Encodings, ExactForm, InputShapes, Precision, QuantizeSettings, RangeMethod,
 };
@@ -60,7 +63,7 @@ pub use crate::{
     cache::CacheUsage,
     check::CheckReport,
     compile::{Choices, CompileOptions, Compiled, CompiledFile, TuneOptions, Tuning, TuningTrial},
-    data::{Data, NamedTensors, Preprocessing, Resize, write_npz},
+    data::{Data, NamedTensors, write_npz},
     deploy::{AndroidApp, DeployOptions, Deployed, DeployedFile},
     doctor::{Diagnosis, Observation},
     inspect::{

@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+use hexlift_artifact::{FileKind, check_is_not_read};
 use hexlift_tensor::FP16_MAX;
 
 use crate::{
-    Data, DeviceRun, Error, Finding, NamedTensors, OnDevice, Result, Sdk, Session, Tensor,
+    Data, DeviceRun, Error, Finding, NamedTensors, OnDevice, Result, Sdk, Session, Severity, Tensor,
     artifact::Artifact,
     place::Place,
     port::{Port, npu_limit, values_beyond_npu},
+    write_npz,
 };
 
 /// What to run, and on what.
@@ -23,12 +25,14 @@ pub struct RunOptions {
     pub graph: Option<String>,
     /// The device to run on, in place of the emulator.
     pub device: Option<OnDevice>,
+    /// The `.npz` file to save the outputs in. It may replace only another `.npz`, and none that is read.
+    pub output: Option<PathBuf>,
 }
 
 impl RunOptions {
     /// Runs the artifact's only graph.
     pub fn new(artifact: impl Into<PathBuf>, data: Data) -> Self {
-        Self { artifact: artifact.into(), data, graph: None, device: None }
+        Self { artifact: artifact.into(), data, graph: None, device: None, output: None }
     }
 }
 
@@ -49,10 +53,17 @@ pub struct Ran {
 impl Session {
     /// Runs an artifact on a device, or on the emulator, which gives the NPU's numbers but says nothing of its speed.
     pub fn run(&self, options: &RunOptions) -> Result<Ran> {
+        // Emulation can take minutes, so find out first whether its result can be saved.
+        if let Some(output) = &options.output {
+            let mut read = options.data.files(self)?;
+            read.push(options.artifact.clone());
+            check_is_not_read(output, &read)?;
+            FileKind::Npz.check_replaceable(output)?;
+        }
         let mut place = Place::choose(self, &options.artifact, options.device.as_ref())?;
         let artifact = Artifact::open(self, &options.artifact)?;
         let interface = place.interface(&artifact, options.graph.as_deref())?;
-        let inputs = options.data.for_forms(&artifact.images(&interface)).load(self, &interface.inputs)?;
+        let inputs = artifact.data_for(self, &interface, &options.data).load(self, &interface.inputs)?;
         let mut given = inputs.iter().flat_map(|sample| sample.iter().zip(&interface.inputs));
         let mut unquantized = given.clone().filter(|(_, port)| port.range.is_none());
         unquantized.try_for_each(|((name, tensor), _)| check_fits_npu(name, tensor))?;
@@ -68,6 +79,11 @@ impl Session {
         let overflow =
             samples.iter().flatten().filter(|_| uses_fp16).find_map(|(name, tensor)| overflow_warning(name, tensor));
         findings.extend(clipping.into_iter().chain(overflow).chain(steps));
+        let failure = artifact.manifest.as_ref().and_then(|manifest| manifest.failure(&options.artifact));
+        findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
+        if let Some(output) = &options.output {
+            write_npz(output, &samples)?;
+        }
         Ok(Ran { samples, findings, sdk: self.sdk()?.clone(), device })
     }
 }

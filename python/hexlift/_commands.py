@@ -2,7 +2,7 @@
 
 import os
 import pathlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from tempfile import TemporaryDirectory
 
 from ._data import Data, is_several, on_disk, on_disk_by_model, read_outputs
@@ -70,10 +70,19 @@ def verify(
     """Compares an artifact with its ONNX model on the CPU, or with the export of a PyTorch module."""
     with TemporaryDirectory(prefix="hexlift-") as folder:
         scratch = pathlib.Path(folder)
-        model, examples = as_onnx(against, example_inputs, scratch / "module.onnx")
+        needs_same_file = isinstance(against, Module) and flags.get("layers")
+        name = exported_name(artifact, flags) if needs_same_file else "module.onnx"
+        model, examples = as_onnx(against, example_inputs, scratch / name)
         input = examples if input is None else input
         flags |= {"against": model, "input": [] if input is None else on_disk(input, scratch / "input")}
         return demand("verify", [artifact], flags)
+
+
+def exported_name(artifact: Path, flags: Mapping[str, Flag]) -> str:
+    """The name under which `compile` exported the module. An export holds its own name, in that of its weights' file."""
+    shared = {keyword: flags[keyword] for keyword in ("sdk", "offline") if keyword in flags}
+    manifest = ask("inspect", [artifact], shared | {"quiet": True}).get("manifest")
+    return pathlib.Path(manifest["graphs"][0]["source"]["file"]).name if manifest else "module.onnx"
 
 
 def inspect(path: Path, **flags: Flag) -> Report:

@@ -6,7 +6,7 @@ mod frame;
 mod interface;
 mod types;
 
-use std::path::Path;
+use std::{borrow::Cow, path::Path};
 
 use hexlift_artifact::{Content, GraphRecord, Item, Method, Value};
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
@@ -17,7 +17,7 @@ pub(crate) use self::{
     interface::{Call, Interface, shares_weights},
     types::{encoding_of, stored_type, to_fixed_point_type, to_qnn_type},
 };
-use crate::{Error, ErrorKind, Manifest, Precision, Result, Session, Severity, Soc};
+use crate::{Data, Error, ErrorKind, Event, Manifest, Precision, Preprocessing, Result, Session, Severity, Soc};
 
 /// A file that holds compiled graphs, made by any tool.
 pub(crate) struct Artifact {
@@ -80,6 +80,31 @@ impl Artifact {
     pub fn images(&self, interface: &Interface) -> ImageForms {
         let recorded = self.manifest.as_ref().zip(self.record_of(interface));
         recorded.and_then(|(manifest, graph)| manifest.images.get(&graph.name)).cloned().unwrap_or_default()
+    }
+
+    /// The data as this graph takes it: images are prepared as they were for its build, but for the steps that the
+    /// data names, and without what the graph applies itself.
+    pub fn data_for<'a>(&self, session: &Session, interface: &Interface, data: &'a Data) -> Cow<'a, Data> {
+        let forms = self.images(interface);
+        let (Some(recorded), Some(path)) = (self.preprocessing(interface), data.path()) else {
+            return data.for_forms(&forms);
+        };
+        if !data.has_images(session) {
+            return data.for_forms(&forms);
+        }
+        let preprocessing = data.preprocessing_over(recorded.clone());
+        session.report(Event::Notice(if preprocessing == *recorded {
+            "The preprocessing is the one that the artifact was built with, from its manifest"
+        } else {
+            "The preprocessing differs from the one that the artifact was built with, as asked"
+        }));
+        Cow::Owned(Data::Images(path.to_owned(), preprocessing).for_forms(&forms).into_owned())
+    }
+
+    fn preprocessing(&self, interface: &Interface) -> Option<&Preprocessing> {
+        // A model with nodes on the CPU has no record of its own, and its partitions share their preprocessing.
+        let graph = self.record_of(interface).or(self.records.first())?;
+        self.manifest.as_ref()?.preprocessing.get(&graph.name)
     }
 
     /// Its coarsest arithmetic. Without a manifest, that is told from the wrapping and from the inputs and outputs.

@@ -61,6 +61,15 @@ impl<'a> Subject<'a> {
         Ok(Self { site, item, needs: needs.into_iter().map(str::to_owned).collect() })
     }
 
+    /// An error for the artifact, or each artifact in the folder, whose build failed.
+    pub fn failed_builds(&self) -> Result<Vec<Finding>> {
+        let mut failures = Vec::new();
+        for item in self.item.flattened() {
+            failures.extend(Manifest::read_beside(&item.path)?.and_then(|manifest| manifest.failure(&item.path)));
+        }
+        Ok(failures)
+    }
+
     /// The device picks these by its own architecture, whatever the artifact's is.
     fn stub_and_skel(&self) -> Vec<String> {
         self.site.soc.iter().flat_map(|soc| [stub_name(soc.htp_arch), skel_name(soc.htp_arch)]).collect()
@@ -94,6 +103,7 @@ impl Session {
             }
             set => (Some(set?), Vec::new()),
         };
+        findings.extend(subject.failed_builds()?);
         findings.extend(self.misfits(&subject, set.as_ref())?);
         if let (Some(set), Some(live)) = (&set, &site.live)
             && let Ok(bundle) = Bundle::assemble(self, &subject, set)

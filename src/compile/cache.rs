@@ -9,11 +9,10 @@ use std::{
 
 use blake3::{Hash, Hasher};
 use bytes::Bytes;
-use hexlift_artifact::PendingFile;
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
 
-use super::{output::requested_path, package::Package, request::Request};
+use super::{output::requested_path, publish::Finished};
 use crate::{
     CompileOptions, Compiled, CompiledFile, CpuNode, Data, Event, ExactForm, Finding, Result, Session, Tuning,
     Verification, cache::hash,
@@ -45,33 +44,29 @@ impl Session {
     pub(super) fn through_cache(
         &self,
         options: &CompileOptions,
-        compile: impl FnOnce() -> Result<Compiled>,
-    ) -> Result<Compiled> {
-        let request = Request::open(options)?;
-        let files = self.files_read(options, &request);
-        drop(request);
-        let Ok(files) = files else { return compile() };
+        model_files: &[PathBuf],
+        compile: impl FnOnce() -> Result<Finished>,
+    ) -> Result<Finished> {
+        let Ok(files) = self.files_read(options, model_files) else { return compile() };
         let before = stamps(&files);
         let Ok(key) = self.key(options, &files) else { return compile() };
-        if let Some(compiled) = self.cache().get(key).and_then(|parts| self.restore(options, &parts).transpose()) {
-            return compiled;
+        if let Some(finished) = self.cache().get(key).and_then(|parts| self.restore(options, &parts).transpose()) {
+            return finished;
         }
-        let compiled = compile()?;
+        let finished = compile()?;
         // A failure's advice names paths, and a file that changed meanwhile is not the one in the key.
         let is_unchanged = || stamps(&files) == before || self.key(options, &files).is_ok_and(|now| now == key);
-        let is_keepable = !compiled.findings.iter().any(Finding::is_error) && is_unchanged();
-        if is_keepable && let Err(error) = self.keep(key, &compiled, options.cache_bytes) {
+        let is_keepable = finished.compiled.passed() && is_unchanged();
+        if is_keepable && let Err(error) = self.keep(key, &finished, options.cache_bytes) {
             self.report(Event::Log(&format!("The result is not cached: {error}")));
         }
-        Ok(compiled)
+        Ok(finished)
     }
 
-    /// Those of the models, and then those of each set of data.
-    fn files_read(&self, options: &CompileOptions, request: &Request) -> Result<Vec<Vec<PathBuf>>> {
-        let (own, silent) =
-            (request.files().into_iter().chain(&options.encodings).cloned(), self.with_sdk(None).silenced());
-        let of_data = options.calibration.iter().chain(&options.data).map(|data| data.files(&silent));
-        [Ok(own.collect())].into_iter().chain(of_data).collect()
+    /// The files of the models, and then those of each set of data.
+    fn files_read(&self, options: &CompileOptions, model_files: &[PathBuf]) -> Result<Vec<Vec<PathBuf>>> {
+        let of_data = options.calibration.iter().chain(&options.data).map(|data| data.files(self));
+        [Ok(model_files.to_vec())].into_iter().chain(of_data).collect()
     }
 
     fn key(&self, options: &CompileOptions, files: &[Vec<PathBuf>]) -> Result<Hash> {
@@ -81,7 +76,7 @@ impl Session {
         let mut hasher = Hasher::new();
         for data in options.calibration.iter_mut().chain(&mut options.data) {
             match data {
-                Data::Path(path) | Data::Images(path, _) => path.clear(),
+                Data::Path(path) | Data::Overriding(path, _) | Data::Images(path, _) => path.clear(),
                 Data::Samples(samples) => {
                     samples.iter().flatten().for_each(|(_, it)| _ = hasher.update(hash(&it.to_bytes()).as_bytes()));
                 }
@@ -102,12 +97,12 @@ impl Session {
         Ok(hasher.finalize())
     }
 
-    fn keep(&self, key: Hash, compiled: &Compiled, most_bytes: u64) -> io::Result<()> {
-        let Compiled { mut outputs, verification, rewrites, exact, cpu_nodes, findings, tuning, .. } = compiled.clone();
+    fn keep(&self, key: Hash, finished: &Finished, most_bytes: u64) -> io::Result<()> {
+        let Compiled { mut outputs, verification, rewrites, exact, cpu_nodes, findings, tuning, .. } =
+            finished.compiled.clone();
         let mut parts = vec![Bytes::new()];
         for output in &mut outputs {
-            let written = output.written.clone();
-            parts.extend(output.paths().map(|path| written.0[path].clone()));
+            parts.extend(output.paths().map(|path| finished.files[path].clone()));
         }
         let rewrites = rewrites.into_iter().map(|(name, count)| (name.to_owned(), count)).collect();
         let (record, mut encoded) =
@@ -117,22 +112,21 @@ impl Session {
         self.cache().put(key, &parts, most_bytes)
     }
 
-    fn restore(&self, options: &CompileOptions, parts: &[Bytes]) -> Result<Option<Compiled>> {
+    fn restore(&self, options: &CompileOptions, parts: &[Bytes]) -> Result<Option<Finished>> {
         let record = parts.first().and_then(|first| ciborium::from_reader(&first[..]).ok());
         let Some(Record { mut outputs, verification, rewrites, exact, cpu_nodes, findings, tuning }) = record else {
             return Ok(None);
         };
-        let (requested, mut files) = (requested_path(options), Vec::new());
+        let (requested, mut files) = (requested_path(options), BTreeMap::new());
         for (path, contents) in outputs.iter_mut().flat_map(CompiledFile::paths).zip(&parts[1..]) {
             *path = requested.with_file_name(path.file_name().unwrap_or_default());
-            files.push(PendingFile::with_contents(path, contents)?);
+            files.insert(path.clone(), contents.clone());
         }
-        let outputs = Package { files, manifests: Vec::new(), reports: outputs }.commit()?;
         self.report(Event::Notice("Nothing has changed, so the result is taken from the cache"));
         let names = hexlift_compiler::rewrite_names().into_iter();
         let rewrites = names.filter_map(|name| Some((name, *rewrites.get(name)?))).collect();
         let (sdk, surveys) = (self.sdk()?.clone(), Vec::new());
-        Ok(Some(Compiled {
+        let compiled = Compiled {
             outputs,
             verification,
             sdk,
@@ -144,6 +138,7 @@ impl Session {
             report: None,
             cached: true,
             surveys,
-        }))
+        };
+        Ok(Some(Finished { compiled, files }))
     }
 }

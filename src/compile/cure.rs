@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{TIMED_CHIP, lanes};
+use super::{TIMED_CHIP, lanes, staged::Staged};
 use crate::{CompileOptions, Compiled, Event, ExactForm, Finding, Result, Session, Soc};
 
 /// Forms that do not pass are still used if they leave at most this share of the error.
@@ -25,7 +25,7 @@ fn listed(forms: &[ExactForm]) -> String {
     forms.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
 }
 
-/// Compiles that leave no file and report no progress.
+/// Compiles that report no progress.
 struct Trials<'a> {
     session: Session,
     options: &'a CompileOptions,
@@ -34,16 +34,17 @@ struct Trials<'a> {
 
 impl Trials<'_> {
     /// A compile that fails is no cure, and must not hide the result that there already is.
-    fn compile(&self, exact: &[ExactForm], adjust: impl Fn(&mut CompileOptions)) -> Option<Compiled> {
-        let options = CompileOptions { exact: Some(exact.to_vec()), ..self.options.clone() };
-        self.session.compile_aside(&options, adjust).ok().map(|(_, compiled)| compiled)
+    fn compile(&self, exact: &[ExactForm], adjust: impl Fn(&mut CompileOptions)) -> Option<Staged> {
+        let mut options = CompileOptions { exact: Some(exact.to_vec()), ..self.options.clone() };
+        adjust(&mut options);
+        self.session.compile_as_asked(&options).ok()
     }
 
     fn microseconds(&self, choices: Vec<Vec<ExactForm>>) -> Result<Times> {
         let soc = Soc::find(TIMED_CHIP)?;
         let time = |exact: Vec<ExactForm>| {
             let timed = self.compile(&exact, |options| (options.socs, options.verify) = (vec![soc], false));
-            Ok((exact, timed.and_then(|it| it.outputs.iter().map(|file| file.estimated_us).sum())))
+            Ok((exact, timed.and_then(|it| it.compiled.outputs.iter().map(|file| file.estimated_us).sum())))
         };
         Ok(lanes::run(choices, self.lanes, time)?.into_iter().collect())
     }
@@ -61,10 +62,11 @@ fn cost(times: &Times, exact: &[ExactForm]) -> String {
 }
 
 impl Session {
-    pub(super) fn cure(&self, options: &CompileOptions, failed: Compiled) -> Result<Compiled> {
+    pub(super) fn cure(&self, options: &CompileOptions, first: Staged) -> Result<Staged> {
+        let failed = &first.compiled;
         let all = Vec::from_iter(BTreeSet::from_iter(failed.surveys.iter().flat_map(|it| it.approximated.clone())));
         if all.is_empty() {
-            return Ok(failed);
+            return Ok(first);
         }
         // The CPU reference holds the weights too, in float32.
         let lanes = lanes::count(2 * failed.outputs.iter().map(|file| file.bytes).sum::<u64>());
@@ -73,38 +75,34 @@ impl Session {
         let mut fewer = subsets(&all);
         let times = trials.microseconds([&fewer[..], &[all.clone(), Vec::new()]].concat())?;
         fewer.sort_by_key(|exact| (exact.len(), times[exact].unwrap_or(u64::MAX)));
-        let Some(best) = self.cheapest_cure(&trials, &fewer, &all) else { return Ok(failed) };
-        if !best.passed() && worst(&best).0 >= WORTHWHILE * worst(&failed).0 {
-            return Ok(failed);
+        let Some(mut best) = self.cheapest_cure(&trials, &fewer, &all) else { return Ok(first) };
+        let compiled = &mut best.compiled;
+        if !compiled.passed() && worst(compiled).0 >= WORTHWHILE * worst(failed).0 {
+            return Ok(first);
         }
 
-        // The same build gives the same bytes. A failure is verified again, since its advice names the file.
-        let (verify, forms) = (!best.passed(), listed(&best.exact));
-        let mut compiled =
-            self.compile_as_asked(&CompileOptions { exact: Some(best.exact), verify, ..options.clone() })?;
-        if !verify {
-            (compiled.verification, compiled.findings) = (best.verification, best.findings);
-        }
-        let ([from, to], cost) = ([&failed, &compiled].map(|it| 100.0 * worst(it).1), cost(&times, &compiled.exact));
+        let (from, to) = (100.0 * worst(failed).1, 100.0 * worst(compiled).1);
+        let (forms, cost) = (listed(&compiled.exact), cost(&times, &compiled.exact));
         let message =
             format!("this model needs exact forms ({forms}): they take its error from {from:.2}% to {to:.2}%. {cost}");
         let fix = format!("Pass --exact {forms} to skip this search, or --exact none to keep the faster forms.");
         compiled.findings.push(Finding::note("exact-forms-used", message, fix));
-        Ok(compiled)
+        Ok(best)
     }
 
     /// The first of `fewer` that passes, or else the trial of `all`. Emulation is slow, so after the cheapest choice
     /// comes the test of whether any can pass.
-    fn cheapest_cure(&self, trials: &Trials, fewer: &[Vec<ExactForm>], all: &[ExactForm]) -> Option<Compiled> {
+    fn cheapest_cure(&self, trials: &Trials, fewer: &[Vec<ExactForm>], all: &[ExactForm]) -> Option<Staged> {
         let verified = |exact: &[ExactForm]| {
             self.report(Event::Stage(&format!("Verifying with --exact {}", listed(exact))));
             trials.compile(exact, |_| {})
         };
-        let first_passing =
-            |choices: &[Vec<ExactForm>]| choices.iter().find_map(|exact| verified(exact).filter(Compiled::passed));
+        let first_passing = |choices: &[Vec<ExactForm>]| {
+            choices.iter().find_map(|exact| verified(exact).filter(|trial| trial.compiled.passed()))
+        };
         let (cheapest, others) = fewer.split_at(fewer.len().min(1));
         first_passing(cheapest).or_else(|| match verified(all) {
-            Some(whole) if whole.passed() => first_passing(others).or(Some(whole)),
+            Some(whole) if whole.compiled.passed() => first_passing(others).or(Some(whole)),
             whole => whole,
         })
     }

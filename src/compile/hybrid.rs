@@ -16,10 +16,11 @@ use hexlift_tensor::map_file;
 use super::{
     output::{Destination, Format, file_name},
     package::Package,
+    staged::{Staged, say_where_kept},
 };
 use crate::{
-    Choices, CompileOptions, Compiled, CompiledFile, Data, Error, ErrorKind, Event, InputShapes, Manifest, Result,
-    Session, VerifyOptions,
+    Choices, CompileOptions, CompiledFile, Data, Error, ErrorKind, Event, InputShapes, Manifest, Result, Session,
+    VerifyOptions,
     port::Port,
     source::Source,
     verify::Reference,
@@ -65,41 +66,44 @@ fn check_settings(options: &CompileOptions, source: &Source) -> Result<()> {
 }
 
 impl Session {
-    pub(super) fn compile_hybrid(&self, options: &CompileOptions) -> Result<Compiled> {
+    pub(super) fn compile_hybrid(&self, options: &CompileOptions) -> Result<Staged> {
         let source = Source::of(&options.models[0])?;
         check_settings(options, &source)?;
         let model = Model::load(&source.onnx)?;
-        let files: Vec<_> = model.weight_files.iter().chain([&source.onnx]).collect();
-        let destinations = Destination::plan(options, Format::EpContext, &[String::new()], &files)?;
+        let mut forced = HashMap::new();
+        let mut split = self.split(&model, &options.shapes, &forced)?;
+        let data = if options.verify { self.hybrid_samples(&split.frame, options)? } else { None };
 
         // What lowering or Qualcomm's compiler refuses is only found out by trying.
-        let (mut forced, scratch) = (HashMap::new(), tempfile::tempdir()?);
-        let (split, mut compiled) = loop {
-            let split = self.split(&model, &options.shapes, &forced)?;
+        let scratch = tempfile::tempdir()?;
+        let Staged { folder: _contexts, mut compiled } = loop {
             let counts = (split.partitions.len(), split.cpu_nodes.len());
             self.report(Event::Stage(&format!(
                 "Compiling {} partition(s), with {} node(s) on the CPU",
                 counts.0, counts.1
             )));
             match self.compile_partitions(&split, &source.onnx, options, scratch.path()) {
-                Ok(compiled) => break (split, compiled),
+                Ok(staged) => break staged,
                 Err(error) => {
                     let before = forced.len();
                     forced.extend(blamed(&error, &split));
                     if forced.len() == before {
                         return Err(error);
                     }
+                    split = self.split(&model, &options.shapes, &forced)?;
                 }
             }
         };
 
+        let folder = Staged::new_folder()?;
+        let requested = Destination::plan(options, Format::EpContext, &[String::new()]);
+        let destinations: Vec<_> = requested.iter().map(|destination| destination.within(folder.path())).collect();
         let whole = SourceRecord { file: file_name(&source.onnx), digest: FileDigest::of_file(&source.onnx)? };
         let wrap = |(context, to)| package(&split.frame, context, to, &whole, options.embed);
         let packages = compiled.outputs.drain(..).zip(&destinations).map(wrap).collect::<Result<Vec<_>>>()?;
         compiled.outputs = packages.into_iter().map(Package::commit).collect::<Result<Vec<_>>>()?.concat();
         compiled.cpu_nodes = split.cpu_nodes;
 
-        let data = self.hybrid_samples(&split.frame, options)?;
         for (file, to) in compiled.outputs.iter().zip(&destinations).filter(|_| options.verify) {
             let asked = VerifyOptions::new(&file.path, &source.onnx);
             let verification =
@@ -113,8 +117,9 @@ impl Session {
                 .chain([verification])
                 .reduce(|all, chip| all.merge(chip, true));
         }
+        say_where_kept(&mut compiled.findings, requested.iter().map(|chip| chip.file_of(0)));
         compiled.findings.sort_by_key(|finding| finding.severity);
-        Ok(compiled)
+        Ok(Staged { folder, compiled })
     }
 
     fn split(&self, model: &Model, shapes: &InputShapes, forced: &HashMap<String, String>) -> Result<Split> {
@@ -147,7 +152,7 @@ impl Session {
         whole: &Path,
         options: &CompileOptions,
         scratch: &Path,
-    ) -> Result<Compiled> {
+    ) -> Result<Staged> {
         // ONNX Runtime wants the names of the graphs in one process to differ.
         let stem = whole.file_stem().unwrap_or_default().to_string_lossy();
         let models: Vec<_> =
@@ -159,7 +164,7 @@ impl Session {
         let calibration = options.calibration.first().map(|data| self.partition_data(split, whole, data, scratch));
         let inner = CompileOptions {
             models,
-            output: Some(scratch.join("context.bin")),
+            output: Some("context.bin".into()),
             embed: true,
             shapes: InputShapes::default(),
             calibration: calibration.transpose()?.unwrap_or_default(),
@@ -192,10 +197,13 @@ impl Session {
     /// What to verify on, unless that is to be generated.
     fn hybrid_samples(&self, frame: &Model, options: &CompileOptions) -> Result<Option<Data>> {
         const VERIFIED: usize = 4;
-        match (options.data.first(), options.calibration.first()) {
-            (None, Some(data)) => Ok(Some(Data::Samples(data.open(self, &inputs_of(frame))?.spread(VERIFIED)?))),
-            (given, _) => Ok(given.cloned()),
-        }
+        let ports = inputs_of(frame);
+        let samples = match (options.data.first(), options.calibration.first()) {
+            (Some(data), _) => data.load(self, &ports)?,
+            (None, Some(calibration)) => calibration.open(self, &ports)?.spread(VERIFIED)?,
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(Data::Samples(samples)))
     }
 }
 
@@ -250,7 +258,7 @@ fn package(
     for (from, to) in context.choices.iter().zip(&choices) {
         files.push(PendingFile::with_contents(to, &map_file(from)?)?);
     }
-    let manifests = vec![manifest.stage_beside(&path)?];
+    files.push(manifest.stage_beside(&path)?);
     let report = CompiledFile {
         binary: manifest.binary.map(|_| to.binary.clone()),
         manifest: Manifest::path_for(&path),
@@ -261,5 +269,5 @@ fn package(
         sha256: manifest.artifact.sha256,
         ..context
     };
-    Ok(Package { files, manifests, reports: vec![report] })
+    Ok(Package { files, reports: vec![report] })
 }

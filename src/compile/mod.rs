@@ -12,26 +12,25 @@ mod options;
 mod output;
 mod package;
 mod prepare;
+mod preprocessing;
+mod publish;
 mod request;
+mod staged;
 mod trace;
 mod trial;
 mod tune;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    thread,
-};
+use std::{collections::BTreeMap, path::PathBuf, thread};
 
 use hexlift_artifact::{FileDigest, GraphRecord};
-use tempfile::TempDir;
 
 use self::{
     build::{Builder, Built},
     graph::{Graph, GraphInterface},
-    output::{Destination, Format},
+    output::{Destination, Format, failed_path},
     package::Package,
     request::{Request, check_options},
+    staged::{Staged, say_where_kept},
 };
 pub use self::{
     choices::Choices,
@@ -58,56 +57,74 @@ struct Job<'a> {
     started: Option<Builder>,
 }
 
+/// What was built for one chip, and is to be verified.
+struct ChipBuild<'a> {
+    staged: &'a Destination,
+    requested: &'a Destination,
+    /// The same graphs with no weights shared, if the emulator needs that.
+    twin: Option<&'a Built>,
+    records: &'a [GraphRecord],
+    precisions: &'a [Precision],
+}
+
 impl Session {
     /// Compiles models with Qualcomm's compiler, and by default verifies the result on the emulator.
     ///
-    /// Whatever can be checked is checked before the slow steps. No output is replaced until all are built.
+    /// Whatever can be checked is checked before the slow steps. No output is replaced until all are built and have
+    /// passed, and then only a file of the same kind.
     pub fn compile(&self, options: &CompileOptions) -> Result<Compiled> {
         check_options(options)?;
-        let compile = || match &options.tune {
+        let options = &preprocessing::settle(self, options)?;
+        let request = Request::open(options)?;
+        request.check_outputs(options)?;
+        let model_files: Vec<PathBuf> = request.files().into_iter().chain(&options.encodings).cloned().collect();
+        let format = request.format;
+        drop(request);
+        // A search, or a model that needs the CPU, would come to a mistyped path only after its first builds.
+        if options.verify {
+            options.data.iter().try_for_each(|data| data.files(self).map(drop))?;
+        }
+
+        let build = || match &options.tune {
             Some(tune) => self.compile_tuned(options, tune),
             None => self.compile_cured(options),
         };
-        match &options.report {
-            Some(path) => self.write_report(path, options, compile()?),
-            // A device's latencies are no part of the key.
-            None if options.cache_bytes == 0 || options.tune.as_ref().is_some_and(|it| it.device.is_some()) => {
-                compile()
-            }
-            None => self.through_cache(options, compile),
-        }
+        // A device's latencies are no part of the cache's key.
+        let tunes_on_device = options.tune.as_ref().is_some_and(|tune| tune.device.is_some());
+        let finished = if let Some(path) = &options.report {
+            let staged = build()?;
+            let mut finished = staged.finish(self, options)?;
+            let page = self.report_page(options, &finished.compiled, &staged.compiled.outputs)?;
+            finished.files.insert(path.clone(), page.into());
+            finished.compiled.report = Some(path.clone());
+            finished
+        } else if options.cache_bytes == 0 || tunes_on_device {
+            build()?.finish(self, options)?
+        } else {
+            self.through_cache(options, &model_files, || build()?.finish(self, options))?
+        };
+        finished.publish(format, &model_files)
     }
 
-    fn compile_cured(&self, options: &CompileOptions) -> Result<Compiled> {
-        let compiled = self.compile_as_asked(options)?;
-        if compiled.passed() || options.exact.is_some() { Ok(compiled) } else { self.cure(options, compiled) }
+    fn compile_cured(&self, options: &CompileOptions) -> Result<Staged> {
+        let staged = self.compile_as_asked(options)?;
+        if staged.compiled.passed() || options.exact.is_some() { Ok(staged) } else { self.cure(options, staged) }
     }
 
-    /// A variant of a compile, into a folder that lasts as long as the first result does.
-    fn compile_aside(
-        &self,
-        options: &CompileOptions,
-        adjust: impl FnOnce(&mut CompileOptions),
-    ) -> Result<(TempDir, Compiled)> {
-        let folder = tempfile::tempdir()?;
-        let name = options.output.as_deref().and_then(Path::file_name).unwrap_or("trial.bin".as_ref());
-        let mut options = CompileOptions { output: Some(folder.path().join(name)), ..options.clone() };
-        adjust(&mut options);
-        self.compile_as_asked(&options).map(|compiled| (folder, compiled))
-    }
-
-    fn compile_as_asked(&self, options: &CompileOptions) -> Result<Compiled> {
+    fn compile_as_asked(&self, options: &CompileOptions) -> Result<Staged> {
         match self.compile_whole(options) {
             Err(error) if options.allow_cpu && hybrid::may_help(&error) => self.compile_hybrid(options),
             outcome => outcome,
         }
     }
 
-    fn compile_whole(&self, options: &CompileOptions) -> Result<Compiled> {
+    fn compile_whole(&self, options: &CompileOptions) -> Result<Staged> {
         let request = Request::open(options)?;
         let imported = request.import(self, options)?;
-        let Request { format, sources, models, graph_names: names, destinations } = request;
+        let Request { format, sources, models, graph_names: names, destinations: requested } = request;
         drop(models);
+        let folder = Staged::new_folder()?;
+        let destinations: Vec<_> = requested.iter().map(|destination| destination.within(folder.path())).collect();
 
         // The first worker loads Qualcomm's compiler while the graphs are rewritten.
         let (sdk, first) = (
@@ -118,9 +135,10 @@ impl Session {
         let (mut samples, mut rewrites, mut notes) = (Vec::new(), BTreeMap::new(), Vec::new());
         let mut surveys = Vec::new();
         for (index, (imported, name)) in imported.into_iter().zip(names).enumerate() {
-            let prepared = imported
+            let mut prepared = imported
                 .prepare(self, options, name, format, &destinations)
                 .map_err(|error| options.blame_model(index, error))?;
+            say_where_kept(&mut prepared.findings, requested.iter().map(|chip| chip.file_of(index)));
             graphs.iter_mut().zip(prepared.graphs).for_each(|(of_chip, graph)| of_chip.push(graph));
             prepared.rewrites.into_iter().for_each(|(rewrite, count)| *rewrites.entry(rewrite).or_default() += count);
             notes.extend(options.blame_model(index, Error::new(ErrorKind::Refused, prepared.findings)).findings);
@@ -155,8 +173,15 @@ impl Session {
         let packages = built.into_iter().zip(&destinations).zip(&records).map(package).collect::<Result<Vec<_>>>()?;
         let outputs = packages.into_iter().map(Package::commit).collect::<Result<Vec<_>>>()?.concat();
 
-        let verify_chip = |(index, destination): (usize, _)| {
-            self.verify_built(destination, twins.get(index), (&records[index], &precisions[index]), &expected, options)
+        let verify_chip = |(index, staged): (usize, _)| {
+            let chip = ChipBuild {
+                staged,
+                requested: &requested[index],
+                twin: twins.get(index),
+                records: &records[index],
+                precisions: &precisions[index],
+            };
+            self.verify_built(&chip, &expected, options)
         };
         let verified = destinations.iter().enumerate().filter(|_| options.verify).collect();
         let verification =
@@ -165,7 +190,7 @@ impl Session {
         findings.extend(notes.into_iter().chain(self.older_runtime_warning(format)?));
         findings.sort_by_key(|finding| finding.severity);
         let (sdk, exact) = (sdk.clone(), options.exact.clone().unwrap_or_default());
-        Ok(Compiled {
+        let compiled = Compiled {
             outputs,
             verification,
             sdk,
@@ -177,7 +202,8 @@ impl Session {
             report: None,
             cached: false,
             surveys,
-        })
+        };
+        Ok(Staged { folder, compiled })
     }
 
     /// A binary for each destination, followed by an unshared twin of each if verification needs those.
@@ -210,24 +236,18 @@ impl Session {
     }
 
     /// Runs each graph from the file that was written, so that the wrapping is checked too.
-    fn verify_built(
-        &self,
-        destination: &Destination,
-        twin: Option<&Built>,
-        (records, precisions): (&[GraphRecord], &[Precision]),
-        expected: &[Expected],
-        options: &CompileOptions,
-    ) -> Result<Verification> {
+    fn verify_built(&self, chip: &ChipBuild, expected: &[Expected], options: &CompileOptions) -> Result<Verification> {
+        let &ChipBuild { staged, requested, twin, records, precisions } = chip;
         let verify_graph = |(index, (record, expected)): (usize, (&GraphRecord, _))| {
-            let path = twin.map_or(destination.file_of(index), |twin| twin.file.temporary_path());
+            let path = twin.map_or(staged.file_of(index), |twin| twin.file.temporary_path());
             let artifact = Artifact::read(self, path, Some(records))?;
             let place = Place::Emulator(self);
             let interface = place.interface(&artifact, Some(&record.name))?;
             let mut verification = self.compare(place, &interface, expected, options.tolerance, precisions[index])?;
-            verification.point_to_layers(destination.file_of(index), &options.models[index]);
+            verification.point_to_layers(&failed_path(requested.file_of(index)), &options.models[index]);
             verification.unshared_twin = twin.is_some();
             let failed = Error::new(ErrorKind::Refused, verification.findings);
-            verification.findings = options.blame_soc(destination.soc, options.blame_model(index, failed)).findings;
+            verification.findings = options.blame_soc(staged.soc, options.blame_model(index, failed)).findings;
             Ok(verification)
         };
         let all = records.iter().zip(expected).enumerate().map(verify_graph).collect::<Result<Vec<_>>>()?;

@@ -2,19 +2,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     path::PathBuf,
-    sync::Arc,
 };
-
-use bytes::Bytes;
 
 use hexlift_compiler::{Advice, Decisions, Work};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Choices, CpuNode, Data, Error, ExactForm, ExecuTorch, Finding, ImageForm, InputShapes, NamedTensors,
-    QuantizeSettings, Sdk, Soc, Tolerance, Traffic, TuneOptions, Tuning, Verification,
+    BuildVerdict, Choices, CpuNode, Data, Error, ExactForm, ExecuTorch, Finding, ImageForm, InputShapes, NamedTensors,
+    PreprocessingOverrides, QuantizeSettings, Sdk, Soc, Tolerance, Traffic, TuneOptions, Tuning, Verification,
 };
 
 /// What to compile, and for which chips.
@@ -57,6 +53,9 @@ pub struct CompileOptions {
     /// The inputs that an app passes in another form than the model takes. With no name, the one that is an image.
     /// Data to verify and calibrate on is given in that form too.
     pub images: BTreeMap<Option<String>, ImageForm>,
+    /// How images are prepared, unless their [`Data`] says. The manifest records it for `run` and `verify`. Steps that
+    /// are not named are those of the build that saved the `encodings`, or else the defaults.
+    pub preprocessing: PreprocessingOverrides,
     /// The lowerings to use in place of the defaults.
     pub choices: Choices,
     /// How to search for the fastest choices, if at all.
@@ -89,6 +88,7 @@ impl CompileOptions {
             data: Vec::new(),
             tolerance,
             images: BTreeMap::new(),
+            preprocessing: PreprocessingOverrides::default(),
             choices: Choices::default(),
             tune: None,
             report: None,
@@ -97,7 +97,8 @@ impl CompileOptions {
     }
 }
 
-/// What a compile made. The files are written even if verification failed, so check [`Self::passed`].
+/// What a compile made. Check [`Self::passed`]: a build that failed is kept under other names, such as
+/// `model.failed.bin`, and replaces no earlier output.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Compiled {
@@ -172,18 +173,6 @@ pub struct CompiledFile {
     pub traffic: Option<Traffic>,
     /// The file of choices that repeats a tuned build.
     pub choices: Option<PathBuf>,
-    #[serde(skip)]
-    pub(super) written: Written,
-}
-
-/// The files as they were written. Another run may replace those at the paths at any time.
-#[derive(Clone, Default)]
-pub(super) struct Written(pub Arc<BTreeMap<PathBuf, Bytes>>);
-
-impl fmt::Debug for Written {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.keys()).finish()
-    }
 }
 
 impl CompiledFile {
@@ -212,8 +201,18 @@ pub(crate) fn prefixed(mut error: Error, place: &str) -> Error {
 }
 
 impl Compiled {
-    /// False if verification ran and failed.
+    /// False if verification ran and failed, or if a target for the signal-to-noise ratio was missed.
     pub fn passed(&self) -> bool {
-        self.verification.as_ref().is_none_or(|verification| verification.passed)
+        let is_within_limits = self.verification.as_ref().is_none_or(|verification| verification.passed);
+        is_within_limits && !self.findings.iter().any(Finding::is_error)
+    }
+
+    /// What its manifests record.
+    pub fn verdict(&self) -> BuildVerdict {
+        match (self.passed(), &self.verification) {
+            (false, _) => BuildVerdict::Failed,
+            (true, Some(_)) => BuildVerdict::Passed,
+            (true, None) => BuildVerdict::NotVerified,
+        }
     }
 }

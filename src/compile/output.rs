@@ -6,9 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use hexlift_artifact::PendingFile;
+use hexlift_artifact::FileKind;
 
-use crate::{CompileOptions, Error, ExecuTorch, Manifest, Result, Soc};
+use crate::{CompileOptions, Error, ExecuTorch, Result, Soc};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {
@@ -58,6 +58,14 @@ impl Format {
             _ => Ok(format),
         }
     }
+
+    pub fn kind(self) -> FileKind {
+        match self {
+            Self::Binary => FileKind::ContextBinary,
+            Self::Pte(_) => FileKind::Pte,
+            Self::EpContext => FileKind::EpContext,
+        }
+    }
 }
 
 pub(super) fn requested_path(options: &CompileOptions) -> PathBuf {
@@ -90,33 +98,25 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     path.with_file_name([stem, "_".as_ref(), suffix.as_ref(), ".".as_ref(), extension].join(OsStr::new("")))
 }
 
+/// Where a build that failed is kept: `out.failed.pte` for `out.pte`.
+pub(super) fn failed_path(path: &Path) -> PathBuf {
+    path.with_extension("failed").with_added_extension(path.extension().unwrap_or_default())
+}
+
 impl Destination {
-    /// One for each chip, once it is known that every file can be written and that none is part of a model.
-    pub fn plan(
-        options: &CompileOptions,
-        format: Format,
-        graphs: &[String],
-        sources: &[&PathBuf],
-    ) -> Result<Vec<Self>> {
+    /// One for each chip.
+    pub fn plan(options: &CompileOptions, format: Format, graphs: &[String]) -> Vec<Self> {
         let (mut socs, mut seen) = (options.socs.clone(), HashSet::new());
         socs.retain(|soc| seen.insert(&soc.part));
         let path = requested_path(options);
         let path_for = |soc: &Soc| if socs.len() > 1 { with_suffix(&path, &soc.part) } else { path.clone() };
-        let destinations: Vec<_> = socs.iter().map(|soc| Self::new(soc, format, path_for(soc), graphs)).collect();
+        socs.iter().map(|soc| Self::new(soc, format, path_for(soc), graphs)).collect()
+    }
 
-        // External weights are often called model.bin too.
-        let sources: Vec<_> = sources.iter().filter_map(|source| source.canonicalize().ok()).collect();
-        for Self { files, binary, .. } in &destinations {
-            let manifests = files.iter().map(|file| Manifest::path_for(file));
-            for path in files.iter().chain([binary]).cloned().chain(manifests).chain(options.report.clone()) {
-                if path.canonicalize().is_ok_and(|existing| sources.contains(&existing)) {
-                    let message = format!("`{}` is part of the model, and would be overwritten", path.display());
-                    return usage(message, "Choose another name with -o.");
-                }
-                PendingFile::create(&path)?;
-            }
-        }
-        Ok(destinations)
+    /// The same names in another folder.
+    pub fn within(&self, folder: &Path) -> Self {
+        let moved = |path: &PathBuf| folder.join(path.file_name().unwrap_or_default());
+        Self { files: self.files.iter().map(moved).collect(), binary: moved(&self.binary), ..*self }
     }
 
     fn new(soc: &'static Soc, format: Format, path: PathBuf, graphs: &[String]) -> Self {
@@ -135,6 +135,6 @@ impl Destination {
 }
 
 /// ONNX Runtime refuses a name with two dots in a row.
-fn binary_beside(model: &Path) -> PathBuf {
+pub(super) fn binary_beside(model: &Path) -> PathBuf {
     model.with_file_name(file_name(&with_suffix(model, "qnn").with_extension("bin")).replace("..", "_"))
 }

@@ -1,10 +1,9 @@
-//! Wraps a context binary for its runtime, and puts the files in place without harming anything.
+//! Wraps a context binary for its runtime, and writes its files in the folder where a build is staged.
 
 use std::{
     collections::BTreeSet,
-    io::{self, ErrorKind, Write},
+    io::{self, Write},
     path::Path,
-    sync::Arc,
 };
 
 use hexlift_artifact::{
@@ -17,7 +16,6 @@ use hexlift_tensor::map_file;
 
 use super::{
     build::Built,
-    options::Written,
     output::{Destination, Format, file_name},
 };
 use crate::{Choices, CompileOptions, CompiledFile, Manifest, Result, Sdk};
@@ -25,8 +23,6 @@ use crate::{Choices, CompileOptions, CompiledFile, Manifest, Result, Sdk};
 /// One chip's files, whole but not yet in place.
 pub(super) struct Package {
     pub files: Vec<PendingFile>,
-    /// The encodings and choices, and last the manifests.
-    pub manifests: Vec<PendingFile>,
     pub reports: Vec<CompiledFile>,
 }
 
@@ -40,7 +36,7 @@ impl Package {
     ) -> Result<Self> {
         let (binary, graphs_per_file) = (map_file(built.file.temporary_path())?, graphs.len() / to.files.len());
         let fits_inside = options.embed && graphs.len() == 1 && binary.len() as u64 <= epcontext::MAX_EMBEDDED_BYTES;
-        let mut package = Self { files: Vec::new(), manifests: Vec::new(), reports: Vec::new() };
+        let mut package = Self { files: Vec::new(), reports: Vec::new() };
         let mut kept = None;
         if to.format == Format::Binary || (to.format == Format::EpContext && !fits_inside) {
             kept = Some(SourceRecord {
@@ -67,7 +63,7 @@ impl Package {
                     file: file_name(&beside),
                     digest: FileDigest::of_file(file.temporary_path())?,
                 });
-                package.manifests.insert(0, file);
+                package.files.push(file);
                 encodings.push(beside);
             }
             let digest = match to.format {
@@ -99,9 +95,9 @@ impl Package {
             manifest.images.extend(images.map(|(graph, it)| (graph.name.clone(), it.images.clone())));
             let choices = options.tune.is_some().then(|| Choices::path_for(path));
             if let Some(beside) = &choices {
-                package.manifests.insert(0, PendingFile::with_contents(beside, options.choices.to_json().as_bytes())?);
+                package.files.push(PendingFile::with_contents(beside, options.choices.to_json().as_bytes())?);
             }
-            package.manifests.push(manifest.stage_beside(path)?);
+            package.files.push(manifest.stage_beside(path)?);
             let total = |figure: fn(Estimate) -> u64| figures.iter().map(|it| it.estimate.map(figure)).sum();
             package.reports.push(CompiledFile {
                 path: path.clone(),
@@ -118,7 +114,6 @@ impl Package {
                 uncosted_ops: total(|estimate| estimate.uncosted_ops),
                 traffic: figures.iter().map(|it| it.traffic).sum(),
                 choices,
-                written: Written::default(),
             });
         }
         Ok(package)
@@ -137,19 +132,8 @@ impl Package {
         Ok(digest)
     }
 
-    /// A kill in between leaves an artifact with no manifest, which runs, and never one with another's.
-    pub fn commit(mut self) -> Result<Vec<CompiledFile>> {
-        for report in &self.reports {
-            match fs_err::remove_file(&report.manifest) {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-                _ => {}
-            }
-        }
-        let mapped = |file: &PendingFile| Ok((file.destination().to_owned(), map_file(file.temporary_path())?));
-        let written =
-            Written(Arc::new(self.files.iter().chain(&self.manifests).map(mapped).collect::<io::Result<_>>()?));
-        self.reports.iter_mut().for_each(|report| report.written = written.clone());
-        self.files.into_iter().chain(self.manifests).try_for_each(PendingFile::commit)?;
+    pub fn commit(self) -> Result<Vec<CompiledFile>> {
+        self.files.into_iter().try_for_each(PendingFile::commit)?;
         Ok(self.reports)
     }
 }

@@ -2,13 +2,14 @@
 
 use std::{ffi::OsStr, path::PathBuf};
 
+use hexlift_artifact::{FileKind, PendingFile, check_is_not_read};
 use hexlift_onnx::Model;
 
 use super::{
     output::{self, Destination, Format},
     prepare::Imported,
 };
-use crate::{CompileOptions, Error, Result, Session, source::Source};
+use crate::{CompileOptions, Error, Manifest, Result, Session, source::Source};
 
 pub(super) struct Request {
     pub format: Format,
@@ -24,9 +25,24 @@ impl Request {
         let sources = options.models.iter().map(|path| Source::of(path)).collect::<Result<Vec<_>>>()?;
         let models = sources.iter().map(|source| Model::load(&source.onnx)).collect::<Result<Vec<_>>>()?;
         let graph_names = output::graph_names(&options.models, format);
-        let mut request = Self { format, sources, models, graph_names, destinations: Vec::new() };
-        request.destinations = Destination::plan(options, format, &request.graph_names, &request.files())?;
-        Ok(request)
+        let destinations = Destination::plan(options, format, &graph_names);
+        Ok(Self { format, sources, models, graph_names, destinations })
+    }
+
+    /// Fails unless the outputs can be written without harm. What only the build decides is checked as it is published.
+    pub fn check_outputs(&self, options: &CompileOptions) -> Result<()> {
+        let read = self.files();
+        for Destination { files, binary, .. } in &self.destinations {
+            for file in files {
+                check_is_not_read(file, &read)?;
+                self.format.kind().check_replaceable(file)?;
+                PendingFile::create(&Manifest::path_for(file))?;
+            }
+            if self.format == Format::EpContext && (!options.embed || files.len() > 1) {
+                FileKind::ContextBinary.check_replaceable(binary)?;
+            }
+        }
+        options.report.iter().try_for_each(|page| FileKind::Html.check_replaceable(page))
     }
 
     /// Those of the models.

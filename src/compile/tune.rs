@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{TIMED_CHIP, lanes, prepare::for_model, request::Request};
+use super::{TIMED_CHIP, lanes, prepare::for_model, request::Request, staged::Staged};
 use crate::{
     Choice, Choices, CompileOptions, Compiled, Error, ErrorKind, Event, Finding, OnDevice, Result, Session, Soc,
     Verification, VerifyOptions,
@@ -115,9 +115,8 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn score(&self, choices: Choices) -> Result<(Score, Compiled)> {
-        let (_folder, compiled) = self.session.compile_aside(self.options, |options| {
-            (options.socs, options.verify, options.choices) = (vec![self.soc], false, choices);
-        })?;
+        let options = CompileOptions { socs: vec![self.soc], verify: false, choices, ..self.options.clone() };
+        let Staged { folder: _folder, compiled } = self.session.compile_as_asked(&options)?;
         let files = compiled.outputs.iter();
         let (microseconds, is_right) = match self.device {
             Some(device) => self.measure(&compiled, device)?,
@@ -211,7 +210,7 @@ fn changes(options: &CompileOptions, compiled: &Compiled) -> VecDeque<Change> {
 }
 
 impl Session {
-    pub(super) fn compile_tuned(&self, options: &CompileOptions, tune: &TuneOptions) -> Result<Compiled> {
+    pub(super) fn compile_tuned(&self, options: &CompileOptions, tune: &TuneOptions) -> Result<Staged> {
         let soc = if tune.device.is_some() { options.socs[0] } else { Soc::find(TIMED_CHIP)? };
         // What is wrong with the request must not come to light only after the search.
         let request = Request::open(options)?;
@@ -221,14 +220,15 @@ impl Session {
         let mut tuning = search.run(self, tune.budget)?;
 
         let mut findings = Vec::new();
-        let mut compiled = self.compile_cured(&CompileOptions { choices: tuning.choices.clone(), ..options.clone() });
-        let has_failed = compiled.as_ref().map_or_else(|error| error.kind != ErrorKind::BadInput, |it| !it.passed());
+        let mut staged = self.compile_cured(&CompileOptions { choices: tuning.choices.clone(), ..options.clone() });
+        let has_failed =
+            staged.as_ref().map_or_else(|error| error.kind != ErrorKind::BadInput, |it| !it.compiled.passed());
         if has_failed && tuning.choices != options.choices {
             let message =
                 format!("the fastest choices ({}) did not build or verify, so they are not used", tuning.choices);
             findings.push(Finding::warning("tuning", message, "To see why, pass them with --choices."));
             (tuning.choices, tuning.best_us) = (options.choices.clone(), tuning.baseline_us);
-            compiled = self.compile_cured(options);
+            staged = self.compile_cured(options);
         }
         let others: Vec<_> = options.socs.iter().filter(|it| it.part != soc.part).map(|it| it.part.as_str()).collect();
         if !others.is_empty() {
@@ -243,14 +243,15 @@ impl Session {
             let message = format!("the budget ran out with {} change(s) untried", tuning.untried);
             findings.push(Finding::note("tuning", message, "Raise --tune-budget."));
         }
-        let mut compiled = compiled?;
+        let Staged { folder, mut compiled } = staged?;
         if repeats_a_build(&compiled) {
             let message = "saved encodings fit only the rewrites that they were made with, so no other was tried";
             findings.push(Finding::note("tuning", message, "Tune with --calibration in place of --encodings."));
         }
         compiled.findings.extend(findings);
         compiled.findings.sort_by_key(|finding| finding.severity);
-        Ok(Compiled { tuning: Some(tuning), ..compiled })
+        compiled.tuning = Some(tuning);
+        Ok(Staged { folder, compiled })
     }
 }
 

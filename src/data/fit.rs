@@ -1,6 +1,6 @@
-//! Checks names and shapes, and converts element types where nothing is lost by it.
+//! Matches arrays to inputs by name, and converts element types where nothing is lost by it.
 
-use super::{NamedTensors, Problem};
+use super::{Notify, Problem};
 use crate::{Tensor, port::Port};
 
 pub(super) fn describe(ports: &[Port]) -> String {
@@ -8,12 +8,18 @@ pub(super) fn describe(ports: &[Port]) -> String {
 }
 
 /// The position among `names` of each port's name. Other names do no harm, so one file can hold outputs as well.
-pub(super) fn positions(names: &[String], ports: &[Port]) -> Result<Vec<usize>, Problem> {
+pub(super) fn positions(names: &[String], ports: &[Port], notify: Notify) -> Result<Vec<usize>, Problem> {
     // `numpy.savez(file, a, b)` gives its arrays these names.
     let unnamed = |index| names.iter().position(|name| *name == format!("arr_{index}"));
     if let Some(positions) = (0..ports.len()).map(unnamed).collect::<Option<_>>().filter(|_| names.len() == ports.len())
     {
         return Ok(positions);
+    }
+    if let ([name], [port]) = (names, ports)
+        && port.position_in(names).is_none()
+    {
+        notify(format!("The only array, `{name}`, is taken for the only input, `{}`", port.name));
+        return Ok(vec![0]);
     }
     let position = |port: &Port| {
         port.position_in(names).ok_or_else(|| {
@@ -24,35 +30,19 @@ pub(super) fn positions(names: &[String], ports: &[Port]) -> Result<Vec<usize>, 
     ports.iter().map(position).collect()
 }
 
-pub(super) fn sample(given: &NamedTensors, ports: &[Port]) -> Result<NamedTensors, Problem> {
-    let names: Vec<_> = given.iter().map(|(name, _)| name.clone()).collect();
-    let fitted = positions(&names, ports)?
-        .into_iter()
-        .zip(ports)
-        .map(|(at, port)| Ok((port.name.clone(), tensor(&given[at].1, port)?)));
-    fitted.collect()
-}
-
-pub(super) fn check_shape(shape: &[usize], port: &Port) -> Result<(), Problem> {
-    let wanted = &port.ty.shape[..];
-    let fix = match (shape, wanted) {
-        _ if shape == wanted => return Ok(()),
-        ([] | [1], [] | [1]) => return Ok(()),
-        (_, [1, rest @ ..]) if shape == rest => "Add the batch axis, as with data[None].",
-        ([n, h, w, c], _) if [*n, *c, *h, *w] == wanted => "The data is channels-last. Use data.transpose(0, 3, 1, 2).",
-        ([_, rest @ ..], [_, others @ ..]) if rest == others => {
-            "Put each sample in its own file, and pass their folder."
-        }
-        _ => "Give the data that shape, or compile the model for this one.",
+/// The input that a file with one tensor and no name is for.
+pub(super) fn only_port(ports: &[Port]) -> Result<&Port, Problem> {
+    let [port] = ports else {
+        let message = format!("it holds one tensor, and the model takes {}", describe(ports));
+        return Err(Problem::mismatch(message, "Save them in one file with numpy.savez, under those names."));
     };
-    Err(Problem::mismatch(format!("`{}` has the shape {shape:?}, and the model takes {wanted:?}", port.name), fix))
+    Ok(port)
 }
 
 /// Floats may be rounded to a narrower float. Any other change of value is an error.
 pub(super) fn tensor(given: &Tensor, port: &Port) -> Result<Tensor, Problem> {
-    check_shape(given.shape(), port)?;
     if port.takes_as_steps(given.dtype()) {
-        return Ok(given.reshape(&port.ty.shape));
+        return Ok(given.clone());
     }
     let converted = given.cast(port.ty.dtype);
     if given.dtype() != port.ty.dtype {
@@ -69,5 +59,5 @@ pub(super) fn tensor(given: &Tensor, port: &Port) -> Result<Tensor, Problem> {
             return Err(Problem::mismatch(message, format!("Save it as {}.", port.ty.dtype)));
         }
     }
-    Ok(converted.reshape(&port.ty.shape))
+    Ok(converted)
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use hexlift_tensor::map_file;
 
-use super::{NamedTensors, Problem, fit};
-use crate::{DType, Tensor, TensorType, port::Port};
+use super::{Notify, Problem, fit, raw};
+use crate::{Tensor, port::Port};
 
 /// The lines that are samples, with their numbers.
 pub(super) fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>, Problem> {
@@ -18,7 +18,7 @@ pub(super) fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>, Problem> {
 }
 
 /// `name:=file name:=file`, or the files alone in the order of the inputs.
-pub(super) fn read_line(line: &str, list: &Path, ports: &[Port]) -> Result<NamedTensors, Problem> {
+pub(super) fn read_line(line: &str, list: &Path, ports: &[Port], notify: Notify) -> Result<Vec<Tensor>, Problem> {
     let line = without_spaced_marks(line);
     // With one input the whole line is its entry, so its path may hold spaces.
     let entries: Vec<&str> = if ports.len() == 1 && line.matches(":=").count() < 2 {
@@ -33,10 +33,12 @@ pub(super) fn read_line(line: &str, list: &Path, ports: &[Port]) -> Result<Named
             let message = format!("it lists {} files, and the model takes {}", entries.len(), fit::describe(ports));
             return Err(Problem::mismatch(message, "Write name:=file for each input, with no spaces in the paths."));
         }
-        Some((names, files)) => fit::positions(&names, ports)?.into_iter().map(|position| files[position]).collect(),
+        Some((names, files)) => {
+            fit::positions(&names, ports, notify)?.into_iter().map(|position| files[position]).collect()
+        }
         None => entries,
     };
-    files.into_iter().zip(ports).map(|(file, port)| Ok((port.name.clone(), read_raw(file, list, port)?))).collect()
+    files.into_iter().zip(ports).map(|(file, port)| read_raw(file, list, port, notify)).collect()
 }
 
 /// Every file that a line could name, whatever the inputs are.
@@ -56,20 +58,8 @@ fn locate(file: &str, list: &Path) -> PathBuf {
     Some(list.with_file_name(file)).filter(|beside| beside.exists()).unwrap_or_else(|| file.into())
 }
 
-fn read_raw(file: &str, list: &Path, port: &Port) -> Result<Tensor, Problem> {
+fn read_raw(file: &str, list: &Path, port: &Port, notify: Notify) -> Result<Tensor, Problem> {
     let bytes = map_file(&locate(file, list))
         .map_err(|error| Problem::unreadable(error, "Give paths relative to the list, or absolute ones."))?;
-    // A file holds the input's own type or, as Qualcomm's tools expect by default, float32.
-    let read_as = |dtype| Tensor::from_bytes(TensorType::new(dtype, port.ty.shape.clone()), bytes.clone());
-    let tensor = [port.ty.dtype, port.stored, DType::Float32].into_iter().find_map(read_as).ok_or_else(|| {
-        let message = format!(
-            "`{file}` has {} bytes, and `{}` ({}) takes {}",
-            bytes.len(),
-            port.name,
-            port.ty,
-            port.ty.elements() * port.ty.dtype.size()
-        );
-        Problem::mismatch(message, format!("Write it with data.astype('{}').tofile(path).", port.ty.dtype))
-    })?;
-    fit::tensor(&tensor, port)
+    raw::read(&bytes, file, port, notify)
 }

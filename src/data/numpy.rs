@@ -1,16 +1,13 @@
-//! NumPy's `.npy` and `.npz` files.
+//! Reads NumPy's `.npy` and `.npz` files.
 
-use std::{
-    io::{self, BufWriter, Cursor, Read, Write},
-    path::Path,
-};
+use std::io::{self, Cursor, Read};
 
-use hexlift_artifact::PendingFile;
-use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
-use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
+use bytes::Bytes;
+use npyz::{Endianness, NpyHeader, Order};
+use zip::{CompressionMethod, ZipArchive};
 
-use super::{NamedTensors, Problem, fit};
-use crate::{DType, Error, Result, Tensor, TensorType, port::Port};
+use super::{Notify, Problem, fit, stack};
+use crate::{DType, Tensor, TensorType, port::Port};
 
 /// NumPy's code for each type, without the byte order.
 const CODES: [(&str, DType); 12] = [
@@ -35,92 +32,111 @@ fn damaged(error: impl std::fmt::Display) -> Problem {
     )
 }
 
-pub(super) fn read_npz(bytes: &[u8], ports: &[Port]) -> Result<NamedTensors, Problem> {
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
-    let names = archive.file_names().map(|name| name.map(|name| name.strip_suffix(".npy").unwrap_or(&name).to_owned()));
-    let names = names.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
-    let positions = fit::positions(&names, ports)?;
-    let read = |(position, port): (usize, &Port)| {
-        Ok((port.name.clone(), read_npy(archive.by_index(position).map_err(damaged)?, port)?))
-    };
-    positions.into_iter().zip(ports).map(read).collect()
+/// A file with an array for each port.
+pub(super) struct NumpyFile<'a> {
+    bytes: Bytes,
+    ports: &'a [Port],
+    /// `None` for an `.npy` file.
+    archive: Option<Archive>,
 }
 
-/// The shape is checked before the data is read, so no file can ask for more memory than the model's input takes.
-pub(super) fn read_npy(mut file: impl Read, port: &Port) -> Result<Tensor, Problem> {
-    let header = NpyHeader::from_reader(&mut file).map_err(damaged)?;
-    let known = |plain: &npyz::TypeStr| {
-        CODES.iter().find(|(code, _)| plain.to_string()[1..] == **code).map(|it| (it.1, plain.endianness()))
-    };
-    let Some((dtype, byte_order)) = (if let npyz::DType::Plain(plain) = header.dtype() { known(&plain) } else { None })
-    else {
-        let message = format!("`{}` has the type {}, which is not a number", port.name, header.dtype().descr());
-        return Err(Problem::mismatch(message, format!("Save it as a plain array of {}.", port.ty.dtype)));
-    };
-    let mut shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    fit::check_shape(&shape, port)?;
-
-    let mut bytes = Vec::new();
-    // One byte more than is needed reaches the end of an archive's member, where its checksum is tested.
-    file.take((port.ty.elements() * dtype.size()) as u64 + 1).read_to_end(&mut bytes).map_err(damaged)?;
-    if byte_order == Endianness::Big {
-        bytes.chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
-    }
-    let mut axes: Vec<usize> = (0..shape.len()).collect();
-    if header.order() == Order::Fortran {
-        shape.reverse();
-        axes.reverse();
-    }
-    let tensor = Tensor::from_bytes(TensorType::new(dtype, shape), bytes)
-        .ok_or_else(|| damaged("its size does not fit its shape"))?;
-    fit::tensor(&tensor.permute(&axes), port)
+struct Archive {
+    zip: ZipArchive<Cursor<Bytes>>,
+    /// The index of each port's array.
+    members: Vec<usize>,
 }
 
-/// Writes samples that have the same names and types to an `.npz` file. Several are stacked along a new first axis.
-pub fn write_npz(path: &Path, samples: &[NamedTensors]) -> Result<()> {
-    let mut archive = ZipWriter::new(PendingFile::create(path)?);
-    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
-    let first = samples.first().map_or(&[][..], Vec::as_slice);
-    // A model may list an output twice, and an archive may not.
-    for (index, (name, _)) in
-        first.iter().enumerate().filter(|&(index, (name, _))| first[..index].iter().all(|it| it.0 != *name))
-    {
-        if samples.iter().any(|sample| sample[index].1.ty() != first[index].1.ty()) {
-            let message = format!("`{name}` has different shapes in these samples, so they cannot be stacked");
-            return Err(Error::bad_input("usage", message, "Run one sample at a time."));
+impl<'a> NumpyFile<'a> {
+    pub fn single(bytes: Bytes, port: &'a Port) -> Self {
+        Self { bytes, ports: std::slice::from_ref(port), archive: None }
+    }
+
+    pub fn archive(bytes: Bytes, ports: &'a [Port], notify: Notify) -> Result<Self, Problem> {
+        let zip = ZipArchive::new(Cursor::new(bytes.clone())).map_err(damaged)?;
+        let names = zip.file_names().map(|name| name.map(|name| name.strip_suffix(".npy").unwrap_or(&name).to_owned()));
+        let names = names.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
+        let members = fit::positions(&names, ports, notify)?;
+        Ok(Self { bytes, ports, archive: Some(Archive { zip, members }) })
+    }
+
+    /// Reads only the headers.
+    pub fn shapes(&mut self) -> Result<Vec<Vec<usize>>, Problem> {
+        let mut shapes = Vec::new();
+        for (index, port) in self.ports.iter().enumerate() {
+            let header = match &mut self.archive {
+                Some(Archive { zip, members }) => Header::read(zip.by_index(members[index]).map_err(damaged)?, port)?,
+                None => Header::read(&self.bytes[..], port)?,
+            };
+            shapes.push(header.ty.shape);
         }
-        archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
-        write_npy(BufWriter::new(&mut archive), &samples.iter().map(|sample| &sample[index].1).collect::<Vec<_>>())?;
+        Ok(shapes)
     }
-    Ok(archive.finish().map_err(io::Error::from)?.commit()?)
+
+    /// The shapes are checked first, so no file can ask for more memory than its samples take.
+    pub fn arrays(mut self) -> Result<Vec<Tensor>, Problem> {
+        stack::count(&self.shapes()?, self.ports)?;
+        (0..self.ports.len()).map(|index| self.array(index)).collect()
+    }
+
+    /// An array that is not compressed stays in the file's map, since a stack of samples may be larger than memory.
+    fn array(&mut self, index: usize) -> Result<Tensor, Problem> {
+        let port = &self.ports[index];
+        let Some(Archive { zip, members }) = &mut self.archive else { return read_npy(&self.bytes, port) };
+        let mut member = zip.by_index(members[index]).map_err(damaged)?;
+        // Reading to the end of a member tests its checksum.
+        if let (CompressionMethod::Stored, Some(start)) = (member.compression(), member.data_start()) {
+            let length = io::copy(&mut member, &mut io::sink()).map_err(damaged)?;
+            return read_npy(&self.bytes.slice(start as usize..(start + length) as usize), port);
+        }
+        let header = Header::read(&mut member, port)?;
+        let mut data = Vec::new();
+        member.take(header.ty.bytes().unwrap_or_default() as u64 + 1).read_to_end(&mut data).map_err(damaged)?;
+        header.tensor(data.into())
+    }
 }
 
-fn write_npy(file: impl Write, tensors: &[&Tensor]) -> io::Result<()> {
-    let count = Some(tensors.len()).filter(|&count| count > 1);
-    let shape: Vec<u64> = count.iter().chain(tensors[0].shape()).map(|&size| size as u64).collect();
-    macro_rules! write_as {
-        ($type:ty, $read:expr) => {{
-            let mut writer =
-                npyz::WriteOptions::<$type>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
-            for bytes in tensors.iter().map(|tensor| tensor.to_bytes()) {
-                writer.extend(bytes.as_chunks().0.iter().copied().map($read))?;
-            }
-            writer.finish()
-        }};
+fn read_npy(file: &Bytes, port: &Port) -> Result<Tensor, Problem> {
+    let mut rest = &file[..];
+    let header = Header::read(&mut rest, port)?;
+    header.tensor(file.slice(file.len() - rest.len()..))
+}
+
+struct Header {
+    ty: TensorType,
+    byte_order: Endianness,
+    order: Order,
+}
+
+impl Header {
+    fn read(file: impl Read, port: &Port) -> Result<Self, Problem> {
+        let header = NpyHeader::from_reader(file).map_err(damaged)?;
+        if let npyz::DType::Plain(plain) = header.dtype()
+            && let Some(&(_, dtype)) = CODES.iter().find(|(code, _)| plain.to_string()[1..] == **code)
+        {
+            let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
+            return Ok(Self {
+                ty: TensorType::new(dtype, shape),
+                byte_order: plain.endianness(),
+                order: header.order(),
+            });
+        }
+        let message = format!("`{}` has the type {}, which is not a number", port.name, header.dtype().descr());
+        Err(Problem::mismatch(message, format!("Save it as a plain array of {}.", port.ty.dtype)))
     }
-    match tensors[0].dtype() {
-        DType::Bool => write_as!(bool, |[byte]: [u8; 1]| byte != 0),
-        DType::Int8 => write_as!(i8, i8::from_le_bytes),
-        DType::Int16 => write_as!(i16, i16::from_le_bytes),
-        DType::Int32 => write_as!(i32, i32::from_le_bytes),
-        DType::Int64 => write_as!(i64, i64::from_le_bytes),
-        DType::Uint8 => write_as!(u8, u8::from_le_bytes),
-        DType::Uint16 => write_as!(u16, u16::from_le_bytes),
-        DType::Uint32 => write_as!(u32, u32::from_le_bytes),
-        DType::Uint64 => write_as!(u64, u64::from_le_bytes),
-        DType::Float16 => write_as!(half::f16, half::f16::from_le_bytes),
-        DType::Float32 => write_as!(f32, f32::from_le_bytes),
-        DType::Float64 => write_as!(f64, f64::from_le_bytes),
-        other => Err(io::Error::other(format!("NumPy has no {other}"))),
+
+    fn tensor(self, mut data: Bytes) -> Result<Tensor, Problem> {
+        let Self { mut ty, byte_order, order } = self;
+        if byte_order == Endianness::Big {
+            let mut swapped = data.to_vec();
+            swapped.chunks_mut(ty.dtype.size()).for_each(<[u8]>::reverse);
+            data = swapped.into();
+        }
+        let mut axes: Vec<usize> = (0..ty.rank()).collect();
+        if order == Order::Fortran {
+            ty.shape.reverse();
+            axes.reverse();
+        }
+        let tensor = Tensor::from_bytes(ty, data).ok_or_else(|| damaged("its size does not fit its shape"))?;
+        Ok(tensor.permute(&axes))
     }
 }

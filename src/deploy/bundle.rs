@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use hexlift_artifact::{Blob, Content, Extent, FileDigest, Item};
+use hexlift_artifact::{Blob, Content, Extent, FileDigest, FileKind, Item};
 use hexlift_device::{dsp_folders, quote};
 use hexlift_explain::Cause;
 
@@ -33,12 +33,14 @@ pub(crate) struct File {
     pub bytes: Bytes,
     pub digest: FileDigest,
     pub executable: bool,
+    /// What it is, if it is a compiled artifact.
+    pub kind: Option<FileKind>,
 }
 
 impl File {
     fn new(path: String, bytes: Bytes) -> Self {
         let executable = path.starts_with("bin/") || path == "run.sh";
-        Self { path, digest: FileDigest::of_bytes(&bytes), bytes, executable }
+        Self { path, digest: FileDigest::of_bytes(&bytes), bytes, executable, kind: None }
     }
 
     fn library(blob: &Blob) -> Self {
@@ -104,12 +106,10 @@ impl Bundle {
         let first_context = subject.item.contexts.first().map(|context| context.blob.extent().clone());
         let mut bundle = Self { name, os, files, runner, base, first_context };
         for path in paths.iter().filter(|path| path.is_file()) {
-            bundle.files.extend(
-                bundle
-                    .place_of(path)
-                    .map(|place| Blob::open(path).map(|it| File::new(place, it.bytes())))
-                    .transpose()?,
-            );
+            if let Some(place) = bundle.place_of(path) {
+                let blob = Blob::open(path)?;
+                bundle.files.push(File { kind: FileKind::of_artifact(&blob), ..File::new(place, blob.bytes()) });
+            }
         }
         Ok(bundle)
     }

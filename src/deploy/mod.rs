@@ -79,7 +79,14 @@ impl Session {
         if site.live.is_none() && options.to.is_none() {
             return Err(Error::bad_input("usage", "there is nowhere to deploy to", "Pass --device or --to."));
         }
-        let (mut bundle, mut findings) = self.pack(&options.artifact, &site, options.check)?;
+        // `run` and `verify` pack a failed build too, so that a device can examine it.
+        let subject = Subject::open(&options.artifact, &site)?;
+        let failures = subject.failed_builds()?;
+        if options.check && !failures.is_empty() {
+            return Err(Error::new(ErrorKind::Refused, failures));
+        }
+        let (mut bundle, mut findings) = self.pack_subject(&subject, options.check)?;
+        findings.extend(failures.into_iter().map(as_warning));
         findings.extend(bundle.runner.clone().err().into_iter().flat_map(|error| error.findings).map(as_warning));
         let (folder, android, changed) = match (&options.to, &site.live) {
             (None, Some(live)) => (bundle.folder_on(live), None, self.send(&bundle, live)?),
@@ -108,16 +115,19 @@ impl Session {
 
     /// The files to deploy, and what the check has to say of them.
     pub(crate) fn pack(&self, artifact: &Path, site: &Site, check: bool) -> Result<(Bundle, Vec<Finding>)> {
-        let subject = Subject::open(artifact, site)?;
+        self.pack_subject(&Subject::open(artifact, site)?, check)
+    }
+
+    fn pack_subject(&self, subject: &Subject, check: bool) -> Result<(Bundle, Vec<Finding>)> {
         bundle::check_is_deployable(&subject.item)?;
-        let boards = site.soc.is_some_and(|soc| soc.linux != Some(false)).then_some(Os::Linux);
-        let libraries = self.libraries_for(&subject, boards)?;
-        let mut findings = if check { self.misfits(&subject, Some(&libraries))? } else { Vec::new() };
+        let boards = subject.site.soc.is_some_and(|soc| soc.linux != Some(false)).then_some(Os::Linux);
+        let libraries = self.libraries_for(subject, boards)?;
+        let mut findings = if check { self.misfits(subject, Some(&libraries))? } else { Vec::new() };
         findings.sort_by_key(|finding| finding.severity);
         if findings.iter().any(Finding::is_error) {
             return Err(Error::new(ErrorKind::Refused, findings));
         }
-        Ok((Bundle::assemble(self, &subject, &libraries)?, findings))
+        Ok((Bundle::assemble(self, subject, &libraries)?, findings))
     }
 
     /// Returns the paths of the files that were sent.
@@ -126,7 +136,7 @@ impl Session {
         if let Some(full) = bundle.lack_of_space(live, &changed) {
             return Err(Error::new(ErrorKind::Refused, [full]));
         }
-        for File { path, bytes, digest, executable } in &changed {
+        for File { path, bytes, digest, executable, .. } in &changed {
             self.report(Event::Stage(&format!("Sending {path}")));
             let progress = |done| self.report(Event::Progress { done, total: digest.bytes });
             live.device.push(&format!("{folder}/{path}"), bytes, &digest.sha256, *executable, &progress)?;
@@ -140,6 +150,14 @@ fn as_warning(finding: Finding) -> Finding {
 }
 
 fn write_locally(bundle: &Bundle, folder: &Path) -> Result<Vec<String>> {
+    for file in &bundle.files {
+        let path = folder.join(&file.path);
+        if let Some(kind) = file.kind
+            && path.exists()
+        {
+            kind.check_replaceable(&path)?;
+        }
+    }
     let mut written = Vec::new();
     for file in &bundle.files {
         let path = folder.join(&file.path);

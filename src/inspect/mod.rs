@@ -94,7 +94,11 @@ impl Session {
                 return Err(Error::bad_input("usage", message, "Leave them out."));
             }
             None => match fitting_manifest(path, item.bytes) {
-                Ok(manifest) => inspection.manifest = manifest,
+                Ok(manifest) => {
+                    let failure = manifest.as_ref().and_then(|manifest| manifest.failure(path));
+                    inspection.findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
+                    inspection.manifest = manifest;
+                }
                 Err(error) => {
                     inspection.findings.extend(error.findings.into_iter().map(|it| it.with_severity(Severity::Warning)))
                 }

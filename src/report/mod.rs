@@ -2,9 +2,8 @@
 
 mod chart;
 
-use std::{collections::BTreeSet, path::Path};
+use std::collections::BTreeSet;
 
-use hexlift_artifact::PendingFile;
 use hexlift_compiler::Work;
 use hexlift_device::quote;
 use hexlift_target::size;
@@ -20,12 +19,18 @@ use crate::{
 const MOST_ROWS: usize = 10;
 
 impl Session {
-    pub(crate) fn write_report(&self, path: &Path, options: &CompileOptions, compiled: Compiled) -> Result<Compiled> {
+    /// `staged` are the outputs where they lie until they are published.
+    pub(crate) fn report_page(
+        &self,
+        options: &CompileOptions,
+        compiled: &Compiled,
+        staged: &[CompiledFile],
+    ) -> Result<String> {
         // The graphs are the same for every chip, but for the steps of a quantized one.
-        let first_chip = compiled.outputs.iter().filter(|file| file.soc == compiled.outputs[0].soc);
+        let first_chip = staged.iter().filter(|file| file.soc == staged[0].soc);
         let graphs = first_chip.flat_map(|file| file.graphs.iter().map(move |graph| (file, graph)));
         let section = |(index, ((file, name), survey)): (usize, ((_, &String), _))| {
-            let layers = self.layers_of(options, &compiled, (file, name), index);
+            let layers = self.layers_of(options, compiled, (file, name), index);
             graph_section(name, survey, layers)
         };
         let graphs: Vec<_> = graphs.zip(&compiled.surveys).enumerate().map(section).collect();
@@ -38,10 +43,7 @@ impl Session {
             compiled,
             choices => compiled.tuning.as_ref().map(|tuning| tuning.choices.to_string()),
         };
-        let html =
-            render(&page).map_err(|error| Error::internal(format!("the report cannot be filled in: {error}")))?;
-        PendingFile::with_contents(path, html.as_bytes())?.commit()?;
-        Ok(Compiled { report: Some(path.to_owned()), ..compiled })
+        render(&page).map_err(|error| Error::internal(format!("the report cannot be filled in: {error}")))
     }
 
     /// The error of each layer on the first sample, or why that is not known.

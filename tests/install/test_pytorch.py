@@ -39,6 +39,12 @@ def test_arguments_by_name_may_come_in_any_order():
     assert hexlift.compile(Net(), examples, soc="SM8650", output="net.bin")["verification"]["passed"]
 
 
+def test_the_layers_of_a_module_are_verified_under_any_name_of_the_artifact():
+    net, examples = Net(), (torch.randn(1, 3, 8, 8), 3, torch.randn(1, 8))
+    hexlift.compile(net, examples, soc=["SM8550", "SM8650"], output="net.pte")
+    assert hexlift.verify("net_SM8650.pte", net, examples, layers=True)["verification"]["layers"]
+
+
 def test_a_module_needs_examples_and_an_output():
     for arguments, words in [
         ({"output": "net.pte"}, "example_inputs="),

@@ -1,7 +1,8 @@
-//! `--image-input`.
+//! Image files, their preprocessing, and `--image-input`.
 
-use hexlift::{DType, Tensor};
+use hexlift::{DType, Data, Preprocessing, Resize, Tensor, TensorType};
 use hexlift_onnx::GraphBuilder;
+use image::{ImageBuffer, ImageFormat, Luma, Rgb, RgbImage, Rgba, RgbaImage};
 
 use crate::{
     models::{classifier, product, tower},
@@ -38,8 +39,8 @@ fn a_quantized_graph_is_calibrated_on_the_levels_of_photographs() {
     let folder = Folder::with_model(&tower());
     fs_err::create_dir(folder.path("photos")).unwrap();
     for index in 1..5 {
-        let pixel = |x: u32, y: u32| image::Rgb([x * 21, y * 21, (x * y * index) % 256].map(|level| level as u8));
-        image::RgbImage::from_fn(12, 12, pixel).save(folder.path(&format!("photos/{index}.png"))).unwrap();
+        let pixel = |x: u32, y: u32| Rgb([x * 21, y * 21, (x * y * index) % 256].map(|level| level as u8));
+        RgbImage::from_fn(12, 12, pixel).save(folder.path(&format!("photos/{index}.png"))).unwrap();
     }
     let flags = format!("--precision w8a16 --calibration photos --image-input nhwc-uint8 {STATISTICS} --min-snr 30");
     folder.hexlift(&format!("compile model.onnx --soc QCS6490 -o model.pte {flags}")).ok();
@@ -115,4 +116,95 @@ fn of_several_inputs_that_look_like_images_each_must_be_named() {
     folder.hexlift("compile model.onnx --soc SM8650 --image-input nhwc-uint8 --json").fails(2, "usage");
     let named = folder.hexlift("compile model.onnx --soc SM8650 --image-input image=nhwc-uint8").ok();
     assert!(named.stderr.contains("passes `image` channels last") && !named.stderr.contains("`depth`"), "{named}");
+}
+
+fn pixels(
+    folder: &Folder,
+    file: &str,
+    how: Preprocessing,
+    dtype: DType,
+    shape: [usize; 4],
+) -> hexlift::Result<Vec<f32>> {
+    let inputs = [("x".to_owned(), TensorType::new(dtype, shape))];
+    Ok(session().read_data(&Data::Images(folder.path(file), how), &inputs)?[0][0].1.to_f32())
+}
+
+#[test]
+fn each_format_gives_the_same_pixels_and_none_may_be_truncated() {
+    let folder = Folder::new();
+    let image = RgbImage::from_fn(64, 64, |x, y| Rgb([4 * x, 4 * y, 2 * (x + y)].map(|level| level as u8)));
+    let read = |name| pixels(&folder, name, Preprocessing::default(), DType::Uint8, [1, 64, 64, 3]);
+    for (name, format, error) in [
+        ("a.png", ImageFormat::Png, 0.0),
+        ("a.webp", ImageFormat::WebP, 0.0),
+        ("a.BMP", ImageFormat::Bmp, 0.0),
+        ("a.tif", ImageFormat::Tiff, 0.0),
+        ("a.jfif", ImageFormat::Jpeg, 12.0),
+    ] {
+        image.save_with_format(folder.path(name), format).unwrap();
+        let levels = read(name).unwrap();
+        assert!(levels.iter().zip(image.iter()).all(|(&a, &b)| (a - f32::from(b)).abs() <= error), "{name}");
+        let whole = folder.read(name);
+        for length in [0, whole.len() / 2, whole.len() * 9 / 10] {
+            folder.write(name, &whole[..length]);
+            assert_eq!(read(name).unwrap_err().findings[0].code, "input-unreadable", "{name}, {length} bytes");
+        }
+    }
+}
+
+#[test]
+fn transparency_goes_over_white_and_16_bits_are_kept() {
+    let folder = Folder::new();
+    let read = |name, dtype, shape| pixels(&folder, name, Preprocessing::default(), dtype, shape).unwrap();
+    let alphas = [0, 51, 255];
+    RgbaImage::from_fn(3, 1, |x, _| Rgba([0, 255, 0, alphas[x as usize]])).save(folder.path("clear.png")).unwrap();
+    assert_eq!(read("clear.png", DType::Uint8, [1, 3, 1, 3])[..3], [255.0, 204.0, 0.0]);
+
+    for name in ["deep.png", "deep.tiff"] {
+        let levels = [1_u16, 1000, 65535];
+        ImageBuffer::from_fn(3, 1, |x, _| Luma([levels[x as usize]])).save(folder.path(name)).unwrap();
+        assert_eq!(read(name, DType::Float32, [1, 1, 1, 3]), levels.map(|level| f32::from(level) / 65535.0));
+        assert_eq!(read(name, DType::Int32, [1, 1, 1, 3]), levels.map(f32::from));
+        assert_eq!(read(name, DType::Uint8, [1, 1, 1, 3]), [0.0, 4.0, 255.0]);
+    }
+}
+
+#[test]
+fn letterboxing_keeps_the_proportions_and_bgr_comes_before_the_mean() {
+    let folder = Folder::new();
+    RgbImage::from_pixel(20, 5, Rgb([200, 100, 0])).save(folder.path("wide.png")).unwrap();
+    let mut how = Preprocessing::default();
+    how.resize = Resize::LETTERBOX;
+    how.bgr = true;
+    how.mean = vec![10.0, 0.0, 0.0];
+    let values = pixels(&folder, "wide.png", how, DType::Float32, [1, 3, 4, 4]).unwrap();
+    let rows = [[104.0, -10.0, 104.0, 104.0], [114.0, 100.0, 114.0, 114.0], [114.0, 200.0, 114.0, 114.0]];
+    assert_eq!(values, Vec::from_iter(rows.as_flattened().iter().flat_map(|&level| [level; 4])));
+}
+
+#[test]
+fn run_and_verify_prepare_images_as_the_build_did() {
+    let folder = Folder::with_model(&classifier());
+    RgbImage::from_fn(16, 8, |x, y| Rgb([15 * x as u8, 30 * y as u8, 40])).save(folder.path("a.png")).unwrap();
+    let flags = format!("--resize letterbox=0 --bgr {STATISTICS}");
+    let run = |artifact: &str, flags: &str| {
+        folder.hexlift(&format!("run {artifact} --input a.png -o y.npz {flags}")).ok();
+        folder.read("y.npz")
+    };
+    for (artifact, source) in [
+        ("q.pte", format!("--precision w8a16 --calibration a.png {flags}")),
+        ("again.bin", "--encodings q.pte.encodings --input a.png".to_owned()),
+        ("fp16.onnx", format!("--input a.png {flags}")),
+        ("levels.bin", format!("--image-input nhwc-uint8 {flags}")),
+    ] {
+        folder.hexlift(&format!("compile model.onnx --soc SM8650 -o {artifact} {source}")).ok();
+        let expected = run(artifact, &flags);
+        assert!(run(artifact, "") == expected, "{artifact}");
+        assert!(run(artifact, "--rgb") != expected, "{artifact}");
+        let said = folder.hexlift(&format!("verify {artifact} --against model.onnx --input a.png")).ok().stderr;
+        assert!(said.contains("from its manifest") && said.contains("bars of level 0, in BGR order"), "{said}");
+    }
+    let one_step_changed = run("fp16.onnx", "--resize crop");
+    folder.remove("fp16.onnx.manifest.json");
+    assert!(run("fp16.onnx", &format!("--resize crop --bgr {STATISTICS}")) == one_step_changed);
 }

@@ -41,6 +41,11 @@ impl Context {
         matches!(*self.blob, [0, 0, 0, 2, 0, 0, 0, 2 | 3, ..])
     }
 
+    /// Whether more than its first bytes, which weights can have too, shows it to be a context binary.
+    pub(crate) fn is_plausible(&self) -> bool {
+        self.has_known_format() || self.build_id().is_some()
+    }
+
     /// The size that the header implies, in the one version that is known to.
     pub fn stated_size(&self) -> Option<u64> {
         let number = |offset: usize| Some(u64::from_le_bytes(*self.blob.get(offset..)?.first_chunk()?));

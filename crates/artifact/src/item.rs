@@ -128,7 +128,7 @@ impl Item {
         match signature {
             Signature::Context => {
                 let context = Context::new(blob.clone());
-                let is_context = context.has_known_format() || context.build_id().is_some();
+                let is_context = context.is_plausible();
                 Ok(is_context.then(|| Self { contexts: vec![context], ..Self::new(&blob, Content::ContextBinary) }))
             }
             Signature::Pte => pte::read(&blob).map(Some),

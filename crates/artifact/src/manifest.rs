@@ -2,15 +2,16 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
-use hexlift_target::{Error, Result, SdkVersion};
+use hexlift_target::{Error, Finding, Result, SdkVersion};
 use hexlift_tensor::{DType, ImageForms, TensorType, map_file};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{FileDigest, PendingFile};
+use crate::{FileDigest, PendingFile, Preprocessing};
 
 /// Describes an artifact. It holds no time and no path, so the same build gives the same manifest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +46,35 @@ pub struct Manifest {
     /// For each graph that takes images in another form than its model does, those forms by input.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<String, ImageForms>,
+    /// For each graph, how the images that it was calibrated or verified on were prepared.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub preprocessing: BTreeMap<String, Preprocessing>,
+    /// How its build ended. The oldest manifests do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<BuildVerdict>,
+}
+
+/// How a build ended. All the artifacts of one build share it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum BuildVerdict {
+    /// Every output was within its limits.
+    Passed,
+    /// An output was over its limit, or a target was missed.
+    Failed,
+    /// Verification was turned off.
+    NotVerified,
+}
+
+impl fmt::Display for BuildVerdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::NotVerified => "not verified",
+        })
+    }
 }
 
 /// The SDK that compiled an artifact.
@@ -145,6 +175,8 @@ impl Manifest {
             choices: BTreeMap::new(),
             optimization_level: None,
             images: BTreeMap::new(),
+            preprocessing: BTreeMap::new(),
+            verdict: None,
         }
     }
 
@@ -176,9 +208,24 @@ impl Manifest {
         parse_versioned(contents, path, Self::FORMAT_VERSION)
     }
 
+    /// The text of its file.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("it has only plain fields") + "\n"
+    }
+
     /// Writes the manifest beside an artifact, to be committed with it.
     pub fn stage_beside(&self, artifact: &Path) -> io::Result<PendingFile> {
-        PendingFile::with_contents(&Self::path_for(artifact), (serde_json::to_string_pretty(self)? + "\n").as_bytes())
+        PendingFile::with_contents(&Self::path_for(artifact), self.to_json().as_bytes())
+    }
+
+    /// An error about the artifact, if its build failed.
+    pub fn failure(&self, artifact: &Path) -> Option<Finding> {
+        if self.verdict != Some(BuildVerdict::Failed) {
+            return None;
+        }
+        let message = format!("`{}` comes from a build that failed verification", artifact.display());
+        let fix = "Mend what `hexlift verify --layers` names, and compile again. To accept the error, compile with a wider limit.";
+        Some(Finding::error("artifact-failed-verification", message, fix))
     }
 
     /// Fails unless the artifact, and any binary beside it, are the ones that the manifest was written for.
@@ -246,6 +293,18 @@ mod tests {
     fn format_1_opens_whole() {
         let written = serde_json::to_value(parse(FORMAT_1).unwrap()).unwrap();
         assert_eq!(written, serde_json::from_str::<serde_json::Value>(FORMAT_1).unwrap());
+    }
+
+    #[test]
+    fn the_verdict_and_the_preprocessing_open_whole() {
+        let added = r#""verdict": "not_verified", "preprocessing": {
+            "a": {"resize": {"letterbox": 114}, "bgr": true, "mean": [0.5], "deviation": [0.25, 0.5, 1.0]},
+            "b": {"resize": {"shorter_side": 256}, "bgr": false, "mean": [0.0], "deviation": [1.0]},
+            "c": {"resize": "crop", "bgr": false, "mean": [0.0], "deviation": [1.0]}
+        }, "sdk""#;
+        let text = FORMAT_1.replace(r#""sdk""#, added);
+        let written = serde_json::to_value(parse(&text).unwrap()).unwrap();
+        assert_eq!(written, serde_json::from_str::<serde_json::Value>(&text).unwrap());
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use hexlift::{Data, Precision, Preprocessing, QuantizeSettings, RangeMethod, Resize};
+use hexlift::{Data, Precision, PreprocessingOverrides, QuantizeSettings, RangeMethod, Resize};
 
 use super::values::{parse_decibels, parse_layer, parse_numbers, parse_ranges, parse_resize};
 
@@ -54,28 +54,36 @@ impl Quantize {
 type Numbers = Box<[f32]>;
 
 #[derive(Args)]
-#[command(next_help_heading = "Images")]
+#[command(next_help_heading = "Images (run and verify default to what the artifact was built with)")]
 pub struct Images {
-    /// stretch; crop, at the centre; or the length that the shorter side gets before such a crop, such as 256
-    #[arg(long, value_name = "HOW", value_parser = parse_resize, default_value = "stretch")]
-    resize: Resize,
-    /// What to subtract from the levels, which go from 0 to 1, or to 255 if this or --std is above 1
-    #[arg(long, value_name = "R,G,B", value_parser = parse_numbers, default_value = "0", allow_hyphen_values = true)]
-    mean: Numbers,
-    /// What to divide them by then
-    #[arg(long, value_name = "R,G,B", value_parser = parse_numbers, default_value = "1", alias = "deviation")]
-    std: Numbers,
+    /// stretch; crop, at the centre; the length that the shorter side gets before such a crop, such as 256; or letterbox, with bars of level 114 or as in letterbox=0 [default: stretch]
+    #[arg(long, value_name = "HOW", value_parser = parse_resize)]
+    resize: Option<Resize>,
+    /// Put the blue channel first, as OpenCV does. --mean and --std are then in that order too
+    #[arg(long)]
+    bgr: bool,
+    /// Put the red channel first, which is the default
+    #[arg(long, conflicts_with = "bgr")]
+    rgb: bool,
+    /// What to subtract from the levels, which go from 0 to 1, or to 255 if this or --std is above 1 [default: 0]
+    #[arg(long, value_name = "R,G,B", value_parser = parse_numbers, allow_hyphen_values = true)]
+    mean: Option<Numbers>,
+    /// What to divide them by then [default: 1]
+    #[arg(long, value_name = "R,G,B", value_parser = parse_numbers, alias = "deviation")]
+    std: Option<Numbers>,
 }
 
 impl Images {
-    pub fn preprocessing(&self) -> Preprocessing {
-        let mut preprocessing = Preprocessing::default();
-        (preprocessing.resize, preprocessing.mean, preprocessing.deviation) =
-            (self.resize, self.mean.to_vec(), self.std.to_vec());
-        preprocessing
+    pub fn overrides(&self) -> PreprocessingOverrides {
+        let mut overrides = PreprocessingOverrides::default();
+        overrides.resize = self.resize;
+        overrides.bgr = (self.bgr || self.rgb).then_some(self.bgr);
+        overrides.mean = self.mean.as_deref().map(<[f32]>::to_vec);
+        overrides.deviation = self.std.as_deref().map(<[f32]>::to_vec);
+        overrides
     }
 
     pub fn data(&self, path: &Path) -> Data {
-        Data::Images(path.to_owned(), self.preprocessing())
+        Data::Overriding(path.to_owned(), self.overrides())
     }
 }

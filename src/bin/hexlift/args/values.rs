@@ -113,10 +113,15 @@ pub fn parse_ranges(text: &str) -> Result<RangeMethod, String> {
 }
 
 pub fn parse_resize(text: &str) -> Result<Resize, String> {
-    Ok(match text.trim().to_lowercase().as_str() {
+    let text = text.to_lowercase().replace(' ', "");
+    if let Some(grey) = text.strip_prefix("letterbox=") {
+        return grey.parse().map(Resize::Letterbox).map_err(|_| "write a grey level from 0 to 255".to_owned());
+    }
+    Ok(match text.as_str() {
         "stretch" => Resize::Stretch,
         "crop" => Resize::Crop,
-        side => Resize::ShorterSide(side.parse().map_err(|_| "write stretch, crop or a number of pixels")?),
+        "letterbox" => Resize::LETTERBOX,
+        side => Resize::ShorterSide(side.parse().map_err(|_| "write stretch, crop, letterbox or a number of pixels")?),
     })
 }
 

@@ -1,6 +1,6 @@
 //! `compile`.
 
-use hexlift::{Choices, CompileOptions, ImageForm, Result, Session, Soc};
+use hexlift::{Choices, CompileOptions, Data, ImageForm, Preprocessing, Result, Session, Soc};
 
 use super::{Report, by_name, cache, input_shapes, to_json};
 use crate::{args, render};
@@ -22,13 +22,17 @@ pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
     for (name, passed) in by_name("--image-input", &Vec::from_iter(images))? {
         let mut form = ImageForm::default();
         form.channels_last = passed.channels_last;
-        form.levels = passed.as_levels.then(|| args.images.preprocessing().levels()).transpose()?;
+        form.levels = passed
+            .as_levels
+            .then(|| args.images.overrides().applied_to(Preprocessing::default()).levels())
+            .transpose()?;
         options.images.insert(Some(name).filter(|it| !it.is_empty()), form);
     }
+    options.preprocessing = args.images.overrides();
     options.verify = !args.no_verify;
-    options.data = args.input.iter().map(|path| args.images.data(path)).collect();
+    options.data = args.input.iter().cloned().map(Data::Path).collect();
     options.quantize = args.quantize.settings();
-    options.calibration = args.quantize.calibration.iter().map(|path| args.images.data(path)).collect();
+    options.calibration = args.quantize.calibration.iter().cloned().map(Data::Path).collect();
     options.encodings.clone_from(&args.quantize.encodings);
     options.target_snr_db = args.quantize.target_snr;
     options.tolerance = args.comparison.tolerance();

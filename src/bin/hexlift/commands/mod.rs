@@ -102,18 +102,11 @@ fn input_shapes(sizes: &args::Sizes) -> Result<InputShapes> {
 }
 
 fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {
-    let existing = args.output.canonicalize().ok();
-    if existing.is_some() && [&args.artifact, &args.input].iter().any(|path| path.canonicalize().ok() == existing) {
-        let message = format!("`{}` is read by this command, and would be overwritten", args.output.display());
-        return Err(Error::bad_input("usage", message, "Choose another name with -o."));
-    }
-    // Emulation can take minutes, so find out first whether its result can be saved.
-    hexlift_artifact::PendingFile::create(&args.output)?;
     let mut options = RunOptions::new(&args.artifact, args.images.data(&args.input));
     options.graph.clone_from(&args.graph);
     options.device = args.remote.options()?;
+    options.output = Some(args.output.clone());
     let ran = session.run(&options)?;
-    hexlift::write_npz(&args.output, &ran.samples)?;
 
     let outputs = ran.samples[0].iter();
     let table = render::table("  ", outputs.clone().map(|(name, tensor)| [name.clone(), tensor.ty().to_string()]));
@@ -143,7 +136,9 @@ fn verify(session: &Session, args: &args::Verify) -> Result<Report> {
 }
 
 fn selftest(session: &Session, args: &args::Selftest) -> Result<Report> {
-    args.junit.as_deref().map(hexlift_artifact::PendingFile::create).transpose()?;
+    if let Some(path) = &args.junit {
+        hexlift_artifact::FileKind::Junit.check_replaceable(path)?;
+    }
     let target = args.place.target()?;
     let soc = target.soc.map_or_else(|| session.soc_of_device(target.device.as_deref().unwrap_or_default()), Ok)?;
     let mut options = SelftestOptions::new(soc);

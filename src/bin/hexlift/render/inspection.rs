@@ -92,6 +92,12 @@ fn own_facts(item: &Inspection) -> Vec<Fact> {
     facts.extend(sources.map(|source| ("Source", format!("{} (SHA-256 {})", source.file, source.digest.sha256))));
     let images = item.manifest.iter().flat_map(|manifest| manifest.images.values()).flatten();
     facts.extend(images.map(|(name, form)| ("Image", format!("{name}: {form}"))));
+    if let Some(manifest) = &item.manifest {
+        let mut recorded: Vec<_> = manifest.preprocessing.values().collect();
+        recorded.dedup();
+        facts.extend(recorded.into_iter().map(|preprocessing| ("Input", preprocessing.to_string())));
+        facts.extend(manifest.verdict.map(|verdict| ("Verdict", verdict.to_string())));
+    }
     facts
 }
 

@@ -79,6 +79,9 @@ pub fn compiled(compiled: &Compiled) -> String {
         text.extend((file.graphs.len() > 1).then(|| format!("  Graphs: {}\n", file.graphs.join(", "))));
         text.extend(file.estimated_us.map(|time| format!("Simulated NPU time: {time} µs\n")));
     }
+    if !compiled.passed() {
+        text += "The build failed, so it has `.failed` in its name and replaces no earlier output\n";
+    }
     if let Some(Tuning { soc, measured, baseline_us, best_us, choices, trials, .. }) = &compiled.tuning {
         let (kind, tried) = (if *measured { "measured" } else { "simulated" }, count(trials.len(), "change"));
         text += &format!("Tuned over {tried}, from {baseline_us} to {best_us} µs, {kind} on {soc}: {choices}\n");

@@ -1,0 +1,123 @@
+//! Puts the files of a finished build in place. Nothing else in a compile changes the output's folder.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use hexlift_artifact::{FileDigest, FileKind, PendingFile, check_is_not_read};
+
+use super::output::{Format, failed_path};
+use crate::{BuildVerdict, Choices, Compiled, CompiledFile, Error, Manifest, Result};
+
+/// A build with its verdict, of which nothing is written yet.
+pub(super) struct Finished {
+    pub compiled: Compiled,
+    /// The contents for each of its paths.
+    pub files: BTreeMap<PathBuf, Bytes>,
+}
+
+impl Finished {
+    /// `read` are the models and encodings that the build was made from.
+    pub fn publish(self, format: Format, read: &[PathBuf]) -> Result<Compiled> {
+        match self.write(format, read) {
+            Ok(()) => Ok(self.compiled),
+            Err(mut error) => {
+                // Why a build failed matters even if it cannot be kept.
+                error.findings.extend(self.compiled.findings.into_iter().filter(|finding| finding.is_error()));
+                Err(error)
+            }
+        }
+    }
+
+    /// Every file is whole on its disk before the first is renamed, so that a full disk replaces none.
+    fn write(&self, format: Format, read: &[PathBuf]) -> Result<()> {
+        let outputs = &self.compiled.outputs;
+        let passed = self.compiled.passed();
+        let (mut manifests, mut others) = (Vec::new(), Vec::new());
+        for (path, contents) in &self.files {
+            let is_manifest = outputs.iter().any(|output| output.manifest == *path);
+            let pending = PendingFile::with_contents(path, contents)?;
+            if is_manifest { manifests.push(pending) } else { others.push(pending) }
+        }
+
+        let _turn = lock_folder_of(&outputs[0].path)?;
+        for output in outputs {
+            check_kinds(output, format)?;
+            if !passed {
+                check_is_no_good_build(&output.path)?;
+            }
+        }
+        if !passed {
+            outputs.iter().try_for_each(|output| remove_failed_build(&output.path, read))?;
+            // The manifests go first, so that a kill leaves no failed artifact that does not say so.
+            return Ok(manifests.into_iter().chain(others).try_for_each(PendingFile::commit)?);
+        }
+        // A kill between these renames leaves an artifact with no manifest, which runs, and never one with another's.
+        for output in outputs {
+            remove_if_there(&output.manifest)?;
+        }
+        others.into_iter().chain(manifests).try_for_each(PendingFile::commit)?;
+        for output in outputs {
+            // The new build is in place, and a leftover that cannot be removed does not make it a failure.
+            let _ = remove_failed_build(&failed_path(&output.path), read);
+        }
+        Ok(())
+    }
+}
+
+/// Builds to one folder take turns, so that the files of two are never mixed. The lock ends with the handle.
+fn lock_folder_of(file: &Path) -> io::Result<fs_err::File> {
+    let absolute = std::path::absolute(file)?;
+    let folder = fs_err::File::open(absolute.parent().unwrap_or(&absolute))?;
+    folder.file().lock()?;
+    Ok(folder)
+}
+
+fn check_kinds(output: &CompiledFile, format: Format) -> Result<()> {
+    format.kind().check_replaceable(&output.path)?;
+    if let Some(binary) = &output.binary {
+        FileKind::ContextBinary.check_replaceable(binary)?;
+    }
+    output.encodings.iter().chain(&output.choices).try_for_each(|path| FileKind::Json.check_replaceable(path))
+}
+
+/// The manifest beside an artifact, if it says that its build failed.
+fn failed_manifest(artifact: &Path) -> Option<Manifest> {
+    let manifest = Manifest::read_beside(artifact).ok()??;
+    (manifest.verdict == Some(BuildVerdict::Failed)).then_some(manifest)
+}
+
+/// The user may have given a good artifact the very name that a failed one gets.
+fn check_is_no_good_build(path: &Path) -> Result<()> {
+    if !Manifest::read_beside(path).is_ok_and(|it| it.is_some()) || !path.exists() || failed_manifest(path).is_some() {
+        return Ok(());
+    }
+    let message = format!("the build failed, and `{}`, where it would be kept, holds one that did not", path.display());
+    Err(Error::bad_input("output-would-overwrite", message, "Choose another name with -o, or move that file."))
+}
+
+/// Removes only what is still as the failed build wrote it, and what the new build did not read.
+fn remove_failed_build(artifact: &Path, read: &[PathBuf]) -> io::Result<()> {
+    let Some(manifest) = failed_manifest(artifact) else { return Ok(()) };
+    let mut written = vec![(artifact.to_owned(), &manifest.artifact)];
+    for record in manifest.binary.iter().chain(&manifest.encodings) {
+        written.push((artifact.with_file_name(record.file.replace('/', "_")), &record.digest));
+    }
+    for (path, digest) in written {
+        if FileDigest::of_file(&path).is_ok_and(|found| found == *digest) && check_is_not_read(&path, read).is_ok() {
+            fs_err::remove_file(path)?;
+        }
+    }
+    remove_if_there(&Choices::path_for(artifact))?;
+    remove_if_there(&Manifest::path_for(artifact))
+}
+
+fn remove_if_there(path: &Path) -> io::Result<()> {
+    match fs_err::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,185 @@
+//! The samples of some data by index, each read when it is asked for.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use hexlift_tensor::map_file;
+
+use super::{
+    FORMATS, NamedTensors, Problem, fit, image, input_list,
+    locate::{Format, Location},
+    numpy::NumpyFile,
+    stack,
+};
+use crate::{Event, Preprocessing, Result, Session, Tensor, port::Port, session::Listener};
+
+/// Samples that fit a model's inputs.
+#[derive(Clone)]
+pub(crate) struct Dataset<'a> {
+    reader: Arc<Reader<'a>>,
+    samples: Vec<Sample>,
+}
+
+/// One of the `stacked` samples at a location.
+#[derive(Clone, Copy)]
+struct Sample {
+    location: usize,
+    position: usize,
+    stacked: usize,
+}
+
+/// What a dataset shares with its subsets.
+struct Reader<'a> {
+    locations: Vec<Location<'a>>,
+    ports: &'a [Port],
+    preprocessing: Preprocessing,
+    /// A compressed stack would otherwise be inflated again for each of its samples.
+    last_read: Mutex<Option<Arrays>>,
+    listener: Listener,
+    notices: Mutex<HashSet<String>>,
+}
+
+/// What one location holds for each port.
+struct Arrays {
+    location: usize,
+    tensors: Vec<Tensor>,
+}
+
+impl<'a> Dataset<'a> {
+    /// Reads only the shapes, which say how many samples there are.
+    pub(super) fn new(
+        session: &Session,
+        locations: Vec<Location<'a>>,
+        ports: &'a [Port],
+        preprocessing: Preprocessing,
+    ) -> Result<Self> {
+        let reader = Reader {
+            locations,
+            ports,
+            preprocessing,
+            last_read: Mutex::default(),
+            listener: session.listener.clone(),
+            notices: Mutex::default(),
+        };
+        let mut samples = Vec::new();
+        for location in 0..reader.locations.len() {
+            let stacked = reader.count_at(location).map_err(|problem| problem.in_source(&reader.name(location)))?;
+            samples.extend((0..stacked).map(|position| Sample { location, position, stacked }));
+        }
+        if samples.len() > reader.locations.len() {
+            reader.notify(format!("The arrays are stacks along their first axis, of {} samples in all", samples.len()));
+        }
+        Ok(Self { reader: Arc::new(reader), samples })
+    }
+
+    pub fn count(&self) -> usize {
+        self.samples.len()
+    }
+
+    /// The samples at these indices, in that order. They keep their names.
+    pub fn subset(&self, indices: impl IntoIterator<Item = usize>) -> Self {
+        Self { reader: self.reader.clone(), samples: indices.into_iter().map(|index| self.samples[index]).collect() }
+    }
+
+    /// What errors call a sample.
+    pub fn name(&self, index: usize) -> String {
+        let Sample { location, position, stacked } = self.samples[index];
+        let name = self.reader.name(location);
+        if stacked > 1 { format!("{name}: sample {position}") } else { name }
+    }
+
+    /// A sample with exactly the ports' names, order and shapes, and their types or steps.
+    pub fn get(&self, index: usize) -> Result<NamedTensors> {
+        self.reader.read(self.samples[index]).map_err(|problem| problem.in_source(&self.name(index)))
+    }
+
+    pub fn all(&self) -> Result<Vec<NamedTensors>> {
+        (0..self.count()).map(|index| self.get(index)).collect()
+    }
+
+    /// At most this many samples, evenly spaced.
+    pub fn spread(&self, most: usize) -> Result<Vec<NamedTensors>> {
+        let count = most.min(self.count());
+        self.subset((0..count).map(|index| index * self.count() / count)).all()
+    }
+}
+
+impl Reader<'_> {
+    fn name(&self, location: usize) -> String {
+        match &self.locations[location] {
+            Location::Memory { .. } if self.locations.len() == 1 => "the data".to_owned(),
+            Location::Memory { index, .. } => format!("sample {index} of the data"),
+            Location::File(file) => format!("`{}`", file.display()),
+            Location::Line { list, number, .. } => format!("`{}`: line {number}", list.display()),
+        }
+    }
+
+    /// Says a thing once, however many files it is true of.
+    fn notify(&self, notice: String) {
+        if self.notices.lock().unwrap_or_else(PoisonError::into_inner).insert(notice.clone()) {
+            (self.listener)(Event::Notice(&notice));
+        }
+    }
+
+    fn count_at(&self, location: usize) -> Result<usize, Problem> {
+        let shapes = match &self.locations[location] {
+            Location::Memory { .. } => self.arrays_at(location)?.iter().map(|array| array.shape().to_vec()).collect(),
+            Location::File(file) => match Format::of(file) {
+                Some(format @ (Format::Npy | Format::Npz)) => self.open_numpy(map_file(file)?, format)?.shapes()?,
+                _ => return Ok(1),
+            },
+            Location::Line { .. } => return Ok(1),
+        };
+        stack::count(&shapes, self.ports)
+    }
+
+    fn open_numpy(&self, bytes: bytes::Bytes, format: Format) -> Result<NumpyFile<'_>, Problem> {
+        match format {
+            Format::Npz => NumpyFile::archive(bytes, self.ports, &|notice| self.notify(notice)),
+            _ => Ok(NumpyFile::single(bytes, fit::only_port(self.ports)?)),
+        }
+    }
+
+    fn arrays_at(&self, location: usize) -> Result<Vec<Tensor>, Problem> {
+        let notify = |notice| self.notify(notice);
+        match &self.locations[location] {
+            Location::Memory { tensors, .. } => {
+                let names: Vec<_> = tensors.iter().map(|(name, _)| name.clone()).collect();
+                Ok(fit::positions(&names, self.ports, &notify)?.into_iter().map(|at| tensors[at].1.clone()).collect())
+            }
+            Location::Line { list, text, .. } => input_list::read_line(text, list, self.ports, &notify),
+            Location::File(file) => match Format::of(file) {
+                Some(format @ (Format::Npy | Format::Npz)) => self.open_numpy(map_file(file)?, format)?.arrays(),
+                Some(Format::Image) => {
+                    Ok(vec![image::read(&map_file(file)?, fit::only_port(self.ports)?, &self.preprocessing)?])
+                }
+                _ => Err(Problem::unreadable("its name does not say what format it has", FORMATS)),
+            },
+        }
+    }
+
+    fn stack_at(&self, location: usize) -> Result<Vec<Tensor>, Problem> {
+        let mut last_read = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
+        let arrays = match last_read.take() {
+            Some(arrays) if arrays.location == location => arrays,
+            _ => Arrays { location, tensors: self.arrays_at(location)? },
+        };
+        Ok(last_read.insert(arrays).tensors.clone())
+    }
+
+    fn read(&self, Sample { location, position, stacked }: Sample) -> Result<NamedTensors, Problem> {
+        let arrays = if stacked > 1 { self.stack_at(location)? } else { self.arrays_at(location)? };
+        let shapes: Vec<_> = arrays.iter().map(|array| array.shape().to_vec()).collect();
+        if stack::count(&shapes, self.ports)? != stacked {
+            return Err(Problem::unreadable("it changed while it was read", "Run the command again."));
+        }
+        let mut sample = Vec::new();
+        for (array, port) in arrays.iter().zip(self.ports) {
+            let tensor = fit::tensor(&stack::sample_of(array, position, stacked, port), port)?;
+            sample.push((port.name.clone(), tensor));
+        }
+        Ok(sample)
+    }
+}

@@ -1,0 +1,65 @@
+//! Saves samples as an `.npz` file.
+
+use std::{
+    io::{self, BufWriter, Write},
+    path::Path,
+};
+
+use hexlift_artifact::{FileKind, PendingFile};
+use npyz::WriterBuilder;
+use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+
+use super::NamedTensors;
+use crate::{DType, Error, Result, Tensor};
+
+/// Writes samples that have the same names and types to an `.npz` file. Several are stacked along a new first axis.
+///
+/// It replaces no file but another `.npz`.
+pub fn write_npz(path: &Path, samples: &[NamedTensors]) -> Result<()> {
+    FileKind::Npz.check_replaceable(path)?;
+    let mut archive = ZipWriter::new(PendingFile::create(path)?);
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let first = samples.first().map_or(&[][..], Vec::as_slice);
+    // A model may list an output twice, and an archive may not.
+    for (index, (name, _)) in
+        first.iter().enumerate().filter(|&(index, (name, _))| first[..index].iter().all(|it| it.0 != *name))
+    {
+        if samples.iter().any(|sample| sample[index].1.ty() != first[index].1.ty()) {
+            let message = format!("`{name}` has different shapes in these samples, so they cannot be stacked");
+            return Err(Error::bad_input("usage", message, "Run one sample at a time."));
+        }
+        archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
+        write_npy(BufWriter::new(&mut archive), &samples.iter().map(|sample| &sample[index].1).collect::<Vec<_>>())?;
+    }
+    Ok(archive.finish().map_err(io::Error::from)?.commit()?)
+}
+
+fn write_npy(file: impl Write, tensors: &[&Tensor]) -> io::Result<()> {
+    let count = Some(tensors.len()).filter(|&count| count > 1);
+    let shape: Vec<u64> = count.iter().chain(tensors[0].shape()).map(|&size| size as u64).collect();
+    macro_rules! write_as {
+        ($type:ty, $read:expr) => {{
+            let mut writer =
+                npyz::WriteOptions::<$type>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
+            for bytes in tensors.iter().map(|tensor| tensor.to_bytes()) {
+                writer.extend(bytes.as_chunks().0.iter().copied().map($read))?;
+            }
+            writer.finish()
+        }};
+    }
+    match tensors[0].dtype() {
+        DType::Bool => write_as!(bool, |[byte]: [u8; 1]| byte != 0),
+        DType::Int8 => write_as!(i8, i8::from_le_bytes),
+        DType::Int16 => write_as!(i16, i16::from_le_bytes),
+        DType::Int32 => write_as!(i32, i32::from_le_bytes),
+        DType::Int64 => write_as!(i64, i64::from_le_bytes),
+        DType::Uint8 => write_as!(u8, u8::from_le_bytes),
+        DType::Uint16 => write_as!(u16, u16::from_le_bytes),
+        DType::Uint32 => write_as!(u32, u32::from_le_bytes),
+        DType::Uint64 => write_as!(u64, u64::from_le_bytes),
+        DType::Float16 => write_as!(half::f16, half::f16::from_le_bytes),
+        DType::Float32 => write_as!(f32, f32::from_le_bytes),
+        DType::Float64 => write_as!(f64, f64::from_le_bytes),
+        other => Err(io::Error::other(format!("NumPy has no {other}"))),
+    }
+}
