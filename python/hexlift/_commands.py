@@ -79,7 +79,7 @@ def verify(
 
 
 def exported_name(artifact: Path, flags: Mapping[str, Flag]) -> str:
-    """The name under which `compile` exported the module. An export holds its own name, in that of its weights' file."""
+    """The name under which `compile` exported the module. An export names its weights' file after itself."""
     shared = {keyword: flags[keyword] for keyword in ("sdk", "offline") if keyword in flags}
     manifest = ask("inspect", [artifact], shared | {"quiet": True}).get("manifest")
     return pathlib.Path(manifest["graphs"][0]["source"]["file"]).name if manifest else "module.onnx"

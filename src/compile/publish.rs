@@ -81,7 +81,10 @@ fn check_kinds(output: &CompiledFile, format: Format) -> Result<()> {
     if let Some(binary) = &output.binary {
         FileKind::ContextBinary.check_replaceable(binary)?;
     }
-    output.encodings.iter().chain(&output.choices).try_for_each(|path| FileKind::Json.check_replaceable(path))
+    for path in output.encodings.iter().chain(&output.choices).chain([&output.manifest]) {
+        FileKind::OwnJson.check_replaceable(path)?;
+    }
+    Ok(())
 }
 
 /// The manifest beside an artifact, if it says that its build failed.
@@ -92,10 +95,10 @@ fn failed_manifest(artifact: &Path) -> Option<Manifest> {
 
 /// The user may have given a good artifact the very name that a failed one gets.
 fn check_is_no_good_build(path: &Path) -> Result<()> {
-    if !Manifest::read_beside(path).is_ok_and(|it| it.is_some()) || !path.exists() || failed_manifest(path).is_some() {
+    if !path.exists() || failed_manifest(path).is_some() {
         return Ok(());
     }
-    let message = format!("the build failed, and `{}`, where it would be kept, holds one that did not", path.display());
+    let message = format!("the build failed, and `{}`, where it would be kept, is no failed build", path.display());
     Err(Error::bad_input("output-would-overwrite", message, "Choose another name with -o, or move that file."))
 }
 

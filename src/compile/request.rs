@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, path::PathBuf};
 
-use hexlift_artifact::{FileKind, PendingFile, check_is_not_read};
+use hexlift_artifact::{FileKind, check_is_not_read};
 use hexlift_onnx::Model;
 
 use super::{
@@ -36,7 +36,7 @@ impl Request {
             for file in files {
                 check_is_not_read(file, &read)?;
                 self.format.kind().check_replaceable(file)?;
-                PendingFile::create(&Manifest::path_for(file))?;
+                FileKind::OwnJson.check_replaceable(&Manifest::path_for(file))?;
             }
             if self.format == Format::EpContext && (!options.embed || files.len() > 1) {
                 FileKind::ContextBinary.check_replaceable(binary)?;

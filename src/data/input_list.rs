@@ -11,7 +11,8 @@ use crate::{Tensor, port::Port};
 pub(super) fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>, Problem> {
     let text = str::from_utf8(bytes)
         .map_err(|error| Problem::unreadable(format!("it is not UTF-8 text: {error}"), "Save it as UTF-8."))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate();
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let lines = text.split(['\n', '\r']).map(str::trim).enumerate();
     // Qualcomm's tools take the names of outputs on lines that begin with these marks.
     let samples = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '%']));
     Ok(samples.map(|(index, line)| (index + 1, line.to_owned())).collect())

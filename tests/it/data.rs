@@ -41,7 +41,9 @@ fn every_form_of_one_tensor_gives_the_same_result() {
     folder.write("raw/my x.raw", x.to_bytes());
     folder.write("raw/clean.txt", "x:=my x.raw\n");
     folder.write("raw/windows.txt", "\u{feff}#y\r\n\r\n  my x.raw \r\n\r\n");
-    let files = "named.npz UNNAMED.NPZ plain.npy integers.npy fortran.npy big.npy raw/clean.txt raw/windows.txt";
+    folder.write("raw/mac.txt", "#y\rmy x.raw\r");
+    let files =
+        "raw/mac.txt named.npz UNNAMED.NPZ plain.npy integers.npy fortran.npy big.npy raw/clean.txt raw/windows.txt";
     for file in files.split(' ') {
         assert_eq!(result(&folder, file), [-1.0, -2.0, -3.0, -4.0, -5.0, -6.0], "{file}");
     }

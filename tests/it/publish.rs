@@ -151,9 +151,10 @@ fn only_a_file_of_the_kind_being_written_is_replaced() {
     let compile = "compile model.onnx --soc SM8650 --no-verify";
     folder.hexlift(&format!("{compile} -o out/m.bin")).ok();
     folder.write("out/other.onnx", product(0.25).to_bytes());
-    for name in ["weights.bin", "npu_qnn.bin", "q.bin.encodings", "notes.pte", "notes.html", "notes.xml", "notes.npz"] {
+    for name in ["weights.bin", "npu_qnn.bin", "notes.pte", "notes.html", "notes.xml", "notes.npz"] {
         folder.write(&format!("out/{name}"), [0, 0, 0, 1, 0, 0, 0, 7]);
     }
+    folder.write("out/q.bin.encodings", r#"{"version": "1.0.0", "activation_encodings": []}"#);
     folder.write("out/x.npz", folder.read("data/0.npz"));
     let earlier = outputs(&folder);
     for command in [

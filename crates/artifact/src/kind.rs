@@ -1,6 +1,9 @@
 //! The kinds of file that hexlift writes. Each may replace only another of its kind.
 
-use std::{io::Cursor, path::Path};
+use std::{
+    io::{Cursor, ErrorKind},
+    path::Path,
+};
 
 use hexlift_onnx::Model;
 use hexlift_target::{Error, Result};
@@ -19,8 +22,8 @@ pub enum FileKind {
     Pte,
     /// An ONNX model with EPContext nodes.
     EpContext,
-    /// A file of encodings or choices.
-    Json,
+    /// A manifest, encodings or choices in hexlift's own format.
+    OwnJson,
     /// A NumPy archive.
     Npz,
     /// A web page.
@@ -38,10 +41,10 @@ impl FileKind {
     /// Fails unless the path can be written, and holds nothing, an empty file, or a file of this kind.
     pub fn check_replaceable(self, path: &Path) -> Result<()> {
         PendingFile::create(path)?;
-        if !path.exists() {
-            return Ok(());
-        }
-        let existing = Blob::open(path)?;
+        let existing = match Blob::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            existing => existing?,
+        };
         if existing.is_empty() || self.matches(&existing) {
             return Ok(());
         }
@@ -54,7 +57,7 @@ impl FileKind {
             Self::ContextBinary => "a context binary",
             Self::Pte => "an ExecuTorch program",
             Self::EpContext => "a compiled EPContext model",
-            Self::Json => "a JSON file",
+            Self::OwnJson => "a JSON file of hexlift's",
             Self::Npz => "a NumPy archive",
             Self::Html => "a web page",
             Self::Junit => "a JUnit report",
@@ -70,7 +73,8 @@ impl FileKind {
                 signature == Some(Signature::Onnx)
                     && Model::decode(blob.bytes(), "").is_ok_and(|model| epcontext::is_compiled(&model))
             }
-            Self::Json => signature == Some(Signature::Json),
+            // Each has a key such as `hexlift_version`, which AIMET's encodings lack.
+            Self::OwnJson => signature == Some(Signature::Json) && memmem::find(blob, b"\"hexlift_").is_some(),
             Self::Npz => signature == Some(Signature::Zip) && holds_only_arrays(blob),
             Self::Html => begins_with_tag(blob, "<!doctype html") || begins_with_tag(blob, "<html"),
             Self::Junit => begins_with_tag(blob, "<testsuite"),
