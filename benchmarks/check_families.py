@@ -25,9 +25,10 @@ def check(model: Path, program: Path) -> tuple[str, bool]:
         binary, outputs = Path(folder, "model.bin"), Path(folder, "outputs.npz")
         command = [str(program), "compile", str(model), "--soc=SM8650", f"--input={given}", "-o", str(binary), *shapes]
         report = json.loads(subprocess.run([*command, "--json", "-q"], stdout=subprocess.PIPE, check=False).stdout)
-        if not binary.exists():
+        if "outputs" not in report:
             return f"refused: {report['findings'][0]['message']}", False
-        subprocess.run([program, "run", binary, "--input", given, "-o", outputs], capture_output=True, check=True)
+        built = report["outputs"][0]["path"]
+        subprocess.run([program, "run", built, "--input", given, "-o", outputs], capture_output=True, check=True)
         [(key, wanted)] = np.load(expected).items()
         error = np.abs(np.load(outputs)[key] - wanted).max() / np.abs(wanted).max()
     exact = f" (exact {', '.join(report['exact'])})" if report["exact"] else ""

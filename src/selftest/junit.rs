@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use hexlift_artifact::PendingFile;
+use hexlift_artifact::{FileKind, PendingFile};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::{CaseReport, CaseStatus, Selftest};
@@ -40,6 +40,7 @@ impl Selftest {
 }
 
 fn write(path: &Path, name: &str, cases: impl IntoIterator<Item = TestCase>) -> Result<()> {
+    FileKind::Junit.check_replaceable(path)?;
     let (mut report, mut suite) = (Report::new("hexlift selftest"), TestSuite::new(name));
     suite.add_test_cases(cases);
     let text = report.add_test_suite(suite).to_string().map_err(|error| Error::internal(error.to_string()))?;

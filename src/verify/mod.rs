@@ -105,7 +105,7 @@ impl Session {
         let artifact = Artifact::open(self, &options.artifact)?;
         let interface = place.interface(&artifact, options.graph.as_deref())?;
         let forms = artifact.images(&interface);
-        let data = options.data.as_ref().map(|data| data.for_forms(&forms));
+        let data = options.data.as_ref().map(|data| artifact.data_for(self, &interface, data));
         let shapes = pairing::open_shapes(&model, &interface.inputs, &forms);
         let program = Program::import(&model, &shapes)?;
         let images = Images::new(&program, forms);

@@ -9,12 +9,15 @@ use crate::{
     support::Folder,
 };
 
+/// The header of a context binary, which a compile may replace.
+const EARLIER: &[u8] = &[0, 0, 0, 2, 0, 0, 0, 3];
+
 /// What the user sees when `model.onnx` is compiled. An earlier output must survive it.
 fn failure(folder: &Folder, flags: &str) -> String {
-    folder.write("out.bin", "earlier");
+    folder.write("out.bin", EARLIER);
     let before = folder.list(".");
     let outcome = folder.hexlift(&format!("compile model.onnx -q -o out.bin {flags}"));
-    assert_eq!((folder.read("out.bin"), folder.list(".")), (b"earlier".to_vec(), before), "{outcome}");
+    assert_eq!((folder.read("out.bin"), folder.list(".")), (EARLIER.to_vec(), before), "{outcome}");
     outcome.to_string()
 }
 
@@ -103,7 +106,7 @@ fn the_output_never_replaces_the_weights() {
     let (model, weights) = with_external_weights("model.bin");
     let folder = Folder::with_model(&model);
     folder.write("model.bin", &weights);
-    folder.hexlift("compile model.onnx --soc SM8650 --json").fails(2, "usage");
+    folder.hexlift("compile model.onnx --soc SM8650 --json").fails(2, "output-would-overwrite");
     assert!(folder.read("model.bin") == weights);
 }
 
@@ -150,11 +153,11 @@ fn unusable_chips_are_refused() {
 #[test]
 fn a_full_disk_leaves_the_earlier_output() {
     let folder = Folder::with_model(&classifier());
-    folder.write("model.bin", "earlier");
+    folder.write("model.bin", EARLIER);
     // A limit on the size of files makes a write fail half way, as a full disk does, and needs no root.
     let script = r#"trap "" XFSZ; ulimit -f 8; exec "$0" compile model.onnx --soc SM8650 --json"#;
     folder.execute(folder.program("sh").args(["-c", script, crate::support::PROGRAM])).fails(2, "disk-full");
-    assert_eq!(folder.read("model.bin"), b"earlier");
+    assert_eq!(folder.read("model.bin"), EARLIER);
     assert_eq!(folder.list("."), ["model.bin", "model.onnx"]);
 }
 

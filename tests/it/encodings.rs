@@ -224,7 +224,7 @@ fn a_bad_encoding_in_a_folder_is_traced_to_its_layer() {
     folder.write("m.aimet/m.onnx", model(None).to_bytes());
     folder.write("m.aimet/m.encodings", file.to_string());
     folder.hexlift("compile m.aimet --soc SM8650 --json").fails(1, "verification-failed");
-    let finding = folder.hexlift("verify m.bin --against m.aimet --layers --json").fails(1, "layer-drift");
+    let finding = folder.hexlift("verify m.failed.bin --against m.aimet --layers --json").fails(1, "layer-drift");
     assert!(finding["node"] == "Conv_0" && finding["message"].as_str().unwrap().contains("`a`"), "{finding}");
 }
 

@@ -61,9 +61,9 @@ fn a_planted_encoding_is_named_with_its_cause() {
             compile.fails(1, "verification-failed")["fix"]
                 .as_str()
                 .unwrap()
-                .contains("verify model.bin --against model.onnx --layers")
+                .contains("verify model.failed.bin --against model.onnx --layers")
         );
-        let verify = folder.hexlift(&format!("{VERIFY} --min-snr 20"));
+        let verify = folder.hexlift(&format!("{} --min-snr 20", VERIFY.replace("model.bin", "model.failed.bin")));
         assert_eq!(verify.fails(1, "layer-drift")["node"], node);
         let layers = verify.json()["verification"]["layers"].as_array().unwrap().clone();
         let drifting: Vec<_> = layers.iter().filter(|it| !it["drift"].is_null()).collect();
@@ -75,7 +75,7 @@ fn a_planted_encoding_is_named_with_its_cause() {
             "{name}: {next}"
         );
     }
-    folder.write("model.bin.encodings", sound.to_string());
+    folder.write("model.bin.encodings", folder.read("model.failed.bin.encodings"));
     folder.hexlift(VERIFY).fails(1, "encodings-mismatch");
 }
 

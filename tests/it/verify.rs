@@ -47,7 +47,7 @@ fn a_compile_that_overflows_fp16_exits_with_1() {
     folder.write_npz("large.npz", &[("x", Tensor::from_f32(&[1, 32], [1000.0; 32]))]);
     let outcome = folder.hexlift("compile model.onnx --soc SM8650 --input large.npz --json");
     outcome.fails(1, "wrong-output-fp16-overflow");
-    let ran = folder.hexlift("run model.bin --input large.npz -o out.npz --json");
+    let ran = folder.hexlift("run model.failed.bin --input large.npz -o out.npz --json");
     assert_eq!(ran.json()["findings"][0]["code"], "wrong-output-fp16-overflow");
 }
 
