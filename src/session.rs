@@ -47,6 +47,8 @@ pub struct Session {
     pub(crate) chosen_sdk: OnceLock<Sdk>,
     /// When Qualcomm's compiler is stopped, for a job that is only a trial.
     pub(crate) deadline: Option<Instant>,
+    /// The errata whose workarounds are left out, as `HEXLIFT_NO_WORKAROUNDS` lists them.
+    pub(crate) no_workarounds: Vec<String>,
 }
 
 /// Sets up a [`Session`].
@@ -100,7 +102,22 @@ impl SessionBuilder {
             listener: self.listener.unwrap_or_else(|| Arc::new(|_| {})),
             chosen_sdk: OnceLock::new(),
             deadline: None,
+            no_workarounds: errata_from_env()?,
         })
+    }
+}
+
+fn errata_from_env() -> Result<Vec<String>> {
+    let listed = env::var("HEXLIFT_NO_WORKAROUNDS").unwrap_or_default();
+    let names: Vec<_> = listed.split(',').map(|name| name.trim().to_lowercase()).filter(|name| !name.is_empty()).collect();
+    let known: Vec<_> = hexlift_compiler::errata().map(|erratum| erratum.name).collect();
+    match names.iter().find(|name| !known.contains(&name.as_str())) {
+        None => Ok(names),
+        Some(unknown) => Err(Error::bad_input(
+            "usage",
+            format!("HEXLIFT_NO_WORKAROUNDS names `{unknown}`, which is no erratum"),
+            format!("Name some of: {}.", known.join(", ")),
+        )),
     }
 }
 
@@ -131,6 +148,7 @@ impl Session {
             listener,
             chosen_sdk: OnceLock::new(),
             deadline: self.deadline,
+            no_workarounds: self.no_workarounds.clone(),
         }
     }
 

@@ -90,7 +90,7 @@ impl Session {
         let worker = which::which(&self.worker_program).map_err(io::Error::other)?;
         let programs = [stamp(&env::current_exe()?)?, stamp(&worker)?, stamp(&sdk.backend_library())?];
         let names: Vec<_> = files.iter().map(|set| Vec::from_iter(set.iter().map(|file| file.file_name()))).collect();
-        hasher.update(format!("{:?}", (&options, &sdk.build_id, programs, names)).as_bytes());
+        hasher.update(format!("{:?}", (&options, &sdk.build_id, programs, names, &self.no_workarounds)).as_bytes());
         for file in files.iter().flatten() {
             hasher.update(hash(&map_file(file)?).as_bytes());
         }

@@ -14,6 +14,7 @@ use hexlift_onnx::{Model, proto};
 use hexlift_tensor::map_file;
 
 use super::{
+    holdout::Holdout,
     output::{Destination, Format, file_name},
     package::Package,
     staged::{Staged, say_where_kept},
@@ -21,6 +22,8 @@ use super::{
 use crate::{
     Choices, CompileOptions, CompiledFile, Data, Error, ErrorKind, Event, InputShapes, Manifest, Result, Session,
     VerifyOptions,
+    PlanCheck, Tolerance,
+    data::Dataset,
     port::Port,
     source::Source,
     verify::Reference,
@@ -29,6 +32,9 @@ use crate::{
         protocol::{Job, Reply},
     },
 };
+
+/// How many calibration samples are verified on.
+const MOST_VERIFIED: usize = 4;
 
 /// Whether an error is about nodes, which the CPU could take.
 pub(super) fn may_help(error: &Error) -> bool {
@@ -72,7 +78,17 @@ impl Session {
         let model = Model::load(&source.onnx)?;
         let mut forced = HashMap::new();
         let mut split = self.split(&model, &options.shapes, &forced)?;
-        let data = if options.verify { self.hybrid_samples(&split.frame, options)? } else { None };
+        let ports = inputs_of(&split.frame);
+        let calibration = options.calibration.first().map(|data| data.open(self, &ports)).transpose()?;
+        let holdout = calibration.map(|dataset| Holdout::of(&dataset, MOST_VERIFIED, options));
+        let data = match (options.data.first(), &holdout) {
+            _ if !options.verify => None,
+            (Some(data), _) => Some(Data::Samples(data.load(self, &ports)?)),
+            (None, Some(holdout)) => Some(Data::Samples(holdout.verification.all()?)),
+            (None, None) => None,
+        };
+        let verified_on = data.as_ref().map(|data| data.open(self, &ports)).transpose()?;
+        let datasets = [holdout.as_ref().map(|it| &it.calibration), verified_on.as_ref()];
 
         // What lowering or Qualcomm's compiler refuses is only found out by trying.
         let scratch = tempfile::tempdir()?;
@@ -82,7 +98,7 @@ impl Session {
                 "Compiling {} partition(s), with {} node(s) on the CPU",
                 counts.0, counts.1
             )));
-            match self.compile_partitions(&split, &source.onnx, options, scratch.path()) {
+            match self.compile_partitions(&split, &source.onnx, options, datasets, scratch.path()) {
                 Ok(staged) => break staged,
                 Err(error) => {
                     let before = forced.len();
@@ -103,11 +119,17 @@ impl Session {
         let packages = compiled.outputs.drain(..).zip(&destinations).map(wrap).collect::<Result<Vec<_>>>()?;
         compiled.outputs = packages.into_iter().map(Package::commit).collect::<Result<Vec<_>>>()?.concat();
         compiled.cpu_nodes = split.cpu_nodes;
+        // What was found of the partitions names files that are gone.
+        let plan = compiled.verification.take().map(|partitions| partitions.plan).unwrap_or_default();
+        compiled.findings.retain(|finding| !finding.is_error());
 
         for (file, to) in compiled.outputs.iter().zip(&destinations).filter(|_| options.verify) {
             let asked = VerifyOptions::new(&file.path, &source.onnx);
-            let verification =
+            let mut verification =
                 self.verify(&VerifyOptions { data: data.clone(), tolerance: options.tolerance, ..asked })?;
+            verification.calibration_inputs = options.data.is_empty() && holdout.as_ref().is_some_and(|it| it.overlaps);
+            let is_of_chip = |check: &&PlanCheck| check.soc == verification.outputs[0].soc;
+            verification.add_plan_checks(plan.iter().filter(is_of_chip).cloned().collect());
             let failed = Error::new(ErrorKind::Refused, verification.findings.clone());
             compiled.findings.extend(options.blame_soc(to.soc, failed).findings);
             compiled.verification = compiled
@@ -151,6 +173,7 @@ impl Session {
         split: &Split,
         whole: &Path,
         options: &CompileOptions,
+        [calibration, verified_on]: [Option<&Dataset>; 2],
         scratch: &Path,
     ) -> Result<Staged> {
         // ONNX Runtime wants the names of the graphs in one process to differ.
@@ -161,23 +184,30 @@ impl Session {
             .iter()
             .zip(&split.partitions)
             .try_for_each(|(path, partition)| fs_err::write(path, partition.to_bytes()))?;
-        let calibration = options.calibration.first().map(|data| self.partition_data(split, whole, data, scratch));
+        let data_of = |dataset: Option<&Dataset>| match dataset {
+            Some(dataset) => self.partition_data(split, whole, dataset, scratch),
+            None => Ok(Vec::new()),
+        };
+        let calibration = data_of(calibration)?;
         let inner = CompileOptions {
             models,
             output: Some("context.bin".into()),
             embed: true,
             shapes: InputShapes::default(),
-            calibration: calibration.transpose()?.unwrap_or_default(),
-            verify: false,
+            // With data of its own, a compile holds no more samples out.
+            data: if verified_on.is_some() { data_of(verified_on)? } else { calibration.clone() },
+            calibration,
+            // Each partition is held to its plan. Only the whole model has to be close to the CPU's.
+            verify: verified_on.is_some(),
+            tolerance: Tolerance { error: Some(f64::INFINITY), mismatches: Some(1.0), ..Tolerance::default() },
             ..options.clone()
         };
         self.without_progress()?.compile_whole(&inner)
     }
 
-    /// For each partition, a folder with the inputs that it gets when the CPU runs the whole model on `data`.
-    fn partition_data(&self, split: &Split, whole: &Path, data: &Data, scratch: &Path) -> Result<Vec<Data>> {
-        let (frame, ports) = (&split.frame.graph, inputs_of(&split.frame));
-        let dataset = data.open(self, &ports)?;
+    /// For each partition, a folder with the inputs that it gets when the CPU runs the whole model on these samples.
+    fn partition_data(&self, split: &Split, whole: &Path, dataset: &Dataset, scratch: &Path) -> Result<Vec<Data>> {
+        let frame = &split.frame.graph;
         let is_inner = |name: &&String| frame.inputs.iter().chain(&frame.outputs).all(|it| it.name != **name);
         let inner = frame.value_infos.iter().map(|it| &it.name).filter(is_inner).cloned().collect();
         let mut reference = Reference::start(self, whole, inner)?;
@@ -192,18 +222,6 @@ impl Session {
             }
         }
         Ok(folders.into_iter().map(Data::Path).collect())
-    }
-
-    /// What to verify on, unless that is to be generated.
-    fn hybrid_samples(&self, frame: &Model, options: &CompileOptions) -> Result<Option<Data>> {
-        const VERIFIED: usize = 4;
-        let ports = inputs_of(frame);
-        let samples = match (options.data.first(), options.calibration.first()) {
-            (Some(data), _) => data.load(self, &ports)?,
-            (None, Some(calibration)) => calibration.open(self, &ports)?.spread(VERIFIED)?,
-            (None, None) => return Ok(None),
-        };
-        Ok(Some(Data::Samples(samples)))
     }
 }
 

@@ -5,6 +5,7 @@ mod cache;
 mod choices;
 mod cure;
 mod graph;
+mod holdout;
 mod hybrid;
 mod images;
 pub(crate) mod lanes;

@@ -8,6 +8,7 @@ use hexlift_onnx::Model;
 use super::{
     Survey,
     graph::Graph,
+    holdout::Holdout,
     images,
     output::{Destination, Format},
 };
@@ -48,13 +49,6 @@ fn affordable(program: &Program, least: u64) -> usize {
     (8_000_000_000 / program.multiplications().max(1)).clamp(least, 16) as usize
 }
 
-/// The calibration samples to keep back for verification: a fifth of them, evenly spaced, if there are enough.
-fn held_out(count: usize, most: usize) -> Vec<usize> {
-    const FEWEST_SAMPLES: usize = 10;
-    let held = if count < FEWEST_SAMPLES { 0 } else { most.min(count / 5) };
-    (0..held).map(|index| (2 * index + 1) * count / (2 * held)).collect()
-}
-
 fn tensors(sample: NamedTensors) -> Vec<Tensor> {
     sample.into_iter().map(|(_, tensor)| tensor).collect()
 }
@@ -77,6 +71,7 @@ impl<'a> Imported<'a> {
         )?;
         let images = Images::new(&program, images::forms_for(&program, &options.images)?);
         let program = program.with_images(&images.forms)?.with_choices(&options.choices.rewrites);
+        let program = program.without_workarounds(session.no_workarounds.clone());
         let data_in = |list: &'a [Data]| for_model(list, index).map(|data| data.for_forms(&images.forms));
         let (settings, calibration, data) = (&options.quantize, data_in(&options.calibration), data_in(&options.data));
         let has_encodings = file.is_some() || program.has_encodings();
@@ -160,30 +155,22 @@ impl<'a> Imported<'a> {
             return Err(Error::new(ErrorKind::Refused, program.refusals().to_vec()));
         }
         let ports: Vec<Port> = program.inputs().into_iter().map(Port::from).collect();
-        let no_samples = Samples::of(&program, Vec::new());
+        let mut no_samples = Samples::of(&program, Vec::new());
         let dataset = calibration.as_ref().map(|data| data.open(session, &ports)).transpose()?;
         let mut quantizer = Quantizer::new(program, &options.quantize, dataset.is_some())?;
         let mut judged_on = Vec::new();
         if let Some(dataset) = &dataset {
-            // The same samples are held out with --no-verify, so that it gives the same bytes.
-            let most = affordable(quantizer.program(), 1);
-            let held_out = held_out(dataset.count(), if options.data.is_empty() { most } else { 0 });
-            let used: Vec<usize> = (0..dataset.count()).filter(|index| !held_out.contains(index)).collect();
-            session.report(Event::Stage(&format!("Calibrating on {} sample(s)", used.len())));
-            quantizer.calibrate(used.len(), |at| Ok((dataset.name(used[at]), tensors(dataset.get(used[at])?))))?;
+            let Holdout { calibration, verification, overlaps } =
+                Holdout::of(dataset, affordable(quantizer.program(), 1), options);
+            session.report(Event::Stage(&format!("Calibrating on {} sample(s)", calibration.count())));
+            let load = |index| Ok((calibration.name(index), tensors(calibration.get(index)?)));
+            quantizer.calibrate(calibration.count(), load)?;
             if options.target_snr_db.is_some() {
-                let count = used.len().min(affordable(quantizer.program(), 4));
-                judged_on = (0..count).map(|at| dataset.get(used[at * used.len() / count])).collect::<Result<_>>()?;
+                judged_on = calibration.spread(affordable(quantizer.program(), 4))?;
             }
             if options.verify && samples.is_none() {
-                let mut given = no_samples;
-                given.have_calibrated = held_out.is_empty();
-                given.inputs = if held_out.is_empty() {
-                    dataset.spread(most)?
-                } else {
-                    held_out.iter().map(|&index| dataset.get(index)).collect::<Result<_>>()?
-                };
-                samples = Some(given);
+                (no_samples.inputs, no_samples.have_calibrated) = (verification.all()?, overlaps);
+                samples = Some(no_samples);
             }
         }
         let (mut graphs, mut findings) = (Vec::new(), Vec::new());

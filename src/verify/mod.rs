@@ -112,7 +112,7 @@ impl Session {
         let samples = self.samples_for(&program.with_images(&images.forms)?, data.as_deref())?.passed_as(images);
         let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
         let mut samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
-        let replay = match replay::Replay::of(&artifact, &interface, &path, &model, &shapes) {
+        let replay = match replay::Replay::of(self, &artifact, &interface, &path, &model, &shapes) {
             Err(error) if options.layers => return Err(error),
             replay => replay.ok(),
         };
@@ -162,24 +162,23 @@ impl Session {
         plan.iter_mut().for_each(|check| (check.graph, check.soc) = (graph.clone(), soc.clone()));
         outputs.iter_mut().for_each(|check| (check.graph, check.soc) = (graph.clone(), soc.clone()));
 
-        // More bits are no cure for a miscompile, so beside one the other failures get no advice.
-        let mut failures: Vec<Finding> = plan.iter().filter_map(PlanCheck::finding).collect();
-        if failures.is_empty() {
-            failures.extend(outputs.iter().filter_map(|check| check.finding(samples.are_generated(), !plan.is_empty())));
-        }
+        let follows_plan = !plan.is_empty();
+        let failures: Vec<_> = outputs.iter().filter_map(|it| it.finding(samples.are_generated(), follows_plan)).collect();
         let (device, warnings) = place.finish();
-        Ok(Verification {
+        let mut verification = Verification {
             passed: failures.is_empty(),
             samples: samples.inputs.len(),
             generated_inputs: samples.are_generated(),
             calibration_inputs: samples.have_calibrated,
             unshared_twin: false,
-            plan,
+            plan: Vec::new(),
             outputs,
             layers: None,
             device,
             findings: [failures, warnings].concat(),
-        })
+        };
+        verification.add_plan_checks(plan);
+        Ok(verification)
     }
 
     /// Each of the model's outputs, in its order.
@@ -218,6 +217,17 @@ struct OutputResults {
 }
 
 impl Verification {
+    /// More bits are no cure for a miscompile, so its finding takes the place of those that would advise them.
+    pub(crate) fn add_plan_checks(&mut self, checks: Vec<PlanCheck>) {
+        let faults: Vec<_> = checks.iter().filter_map(PlanCheck::finding).collect();
+        if !faults.is_empty() {
+            self.passed = false;
+            self.findings.retain(|finding| !finding.is_error());
+            self.findings.splice(..0, faults);
+        }
+        self.plan = checks;
+    }
+
     /// Adds to each failure's fix the command that looks inside.
     pub(crate) fn point_to_layers(&mut self, artifact: &Path, model: &Path) {
         let [artifact, model] = [artifact, model].map(|path| hexlift_device::quote(&path.to_string_lossy()));

@@ -7,7 +7,7 @@ use hexlift_compiler::{Program, Quantizer};
 use hexlift_onnx::Model;
 
 use crate::{
-    Choice, Encodings, Error, InputShapes, Manifest, QuantizeSettings, Result, Soc,
+    Choice, Encodings, Error, InputShapes, Manifest, QuantizeSettings, Result, Session, Soc,
     artifact::{Artifact, Interface},
 };
 
@@ -21,6 +21,7 @@ pub(super) struct Replay {
 impl Replay {
     /// The errors are for `--layers`, which cannot do without it.
     pub fn of(
+        session: &Session,
         artifact: &Artifact,
         interface: &Interface,
         path: &Path,
@@ -78,6 +79,7 @@ impl Replay {
             let program = Program::import_encoded(model, shapes, Encodings::load(&saved)?)?.with_images(&images)?;
             Quantizer::new(program, &QuantizeSettings::default(), false)?.quantize(soc)?.program
         };
+        let program = program.without_workarounds(session.no_workarounds.clone());
         Ok(Self { program, soc, optimization_level: manifest.optimization_level })
     }
 }

@@ -157,7 +157,7 @@ impl Port {
 
 impl Manifest {
     /// The format that this version of hexlift writes. It reads that one and every earlier one.
-    pub const FORMAT_VERSION: u32 = 1;
+    pub const FORMAT_VERSION: u32 = 2;
 
     /// A manifest in the current format.
     pub fn new(artifact: FileDigest, sdk: SdkRecord, target: TargetRecord, graphs: Vec<GraphRecord>) -> Self {
@@ -314,6 +314,6 @@ mod tests {
 
     #[test]
     fn a_newer_format_asks_for_an_upgrade() {
-        assert_eq!(parse(r#"{"format_version": 2}"#).unwrap_err().findings[0].fix, "Upgrade hexlift.");
+        assert_eq!(parse(r#"{"format_version": 3}"#).unwrap_err().findings[0].fix, "Upgrade hexlift.");
     }
 }

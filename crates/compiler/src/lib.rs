@@ -141,7 +141,8 @@ impl Program {
     /// The same, with the exact forms of these functions.
     #[must_use]
     pub fn optimize_with(mut self, exact: &[ExactForm]) -> Self {
-        self.graph = rewrite::optimize(self.graph, exact, &mut self.rewrites);
+        let rewriter = rewrite::Rewriter { graph: self.graph, tally: &mut self.rewrites, refusals: &mut self.refusals };
+        self.graph = rewriter.optimize(exact);
         self
     }
 

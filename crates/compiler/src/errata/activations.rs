@@ -3,7 +3,7 @@
 use hexlift_tensor::Tensor;
 
 use super::{
-    Erratum, knob,
+    Erratum,
     editor::{Editor, TensorId},
 };
 use crate::{lower::Call, plan::PlanNode, refusal::Result};
@@ -17,8 +17,8 @@ pub(super) const ERRATA: &[Erratum] = &[
     },
     Erratum {
         name: "fused-silu",
-        fault: "In 16 bits, a convolution fused with x·Sigmoid(x) is wrong for many shapes",
-        remedy: "a copy between them",
+        fault: "In 16 bits, x·Sigmoid(x) after a convolution or a norm is wrong for many shapes",
+        remedy: "a copy of the Sigmoid",
         workaround: part_silu,
     },
     Erratum {
@@ -27,7 +27,25 @@ pub(super) const ERRATA: &[Erratum] = &[
         remedy: "a copy before it",
         workaround: hold_reshape,
     },
+    Erratum {
+        name: "dropped-saturation",
+        fault: "A Quantize and a Dequantize with only movements between them cancel, so that nothing is clipped",
+        remedy: "a copy between them",
+        workaround: keep_saturation,
+    },
 ];
+
+/// What the compiler moves other operators across.
+const MOVEMENTS: [&str; 3] = ["Convert", "Reshape", "Transpose"];
+
+fn keep_saturation(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let source = e.producer(e.source_behind(node.inputs[0], &MOVEMENTS))?;
+    if !node.is(&["Dequantize"]) || !source.is(&["Quantize"]) {
+        return None;
+    }
+    let copy = e.barrier(node.inputs[0]);
+    Some(Ok(e.again_on(node, copy)))
+}
 
 fn bound_apart(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     let (bounds, result) = ([node.float("min_value")?, node.float("max_value")?], node.outputs[0]);
@@ -35,7 +53,6 @@ fn bound_apart(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     let (shape, last_step) = (e.shape(result), f64::from((1 << encoding.bits) - 1));
     let [low, high] = bounds.map(|it| (f64::from(it / encoding.scales[0]).round() + f64::from(encoding.zero_point)).clamp(0.0, last_step));
     let mut x = node.inputs[0];
-    if knob("CL") == 1 { let x = e.barrier(x); return Some(Ok(e.again_on(node, x))); }
     if e.tensor(x).quantization.as_ref() != Some(&encoding) {
         x = e.call(Call::new("Convert"), &[x], result, &shape);
     }
@@ -54,25 +71,13 @@ fn part_silu(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     if !node.is(&["ElementWiseMultiply"]) || e.bits(a) != Some(16) {
         return None;
     }
-    let is_gate = |gate: TensorId, x: TensorId| e.producer(gate).is_some_and(|it| it.is(&["Sigmoid"]) && it.inputs == [x]);
+    let source = |tensor: TensorId| e.source_behind(tensor, &MOVEMENTS);
+    let is_gate = |gate: TensorId, x: TensorId| {
+        e.producer(source(gate)).is_some_and(|it| it.is(&["Sigmoid"]) && source(it.inputs[0]) == source(x))
+    };
     let (x, gate) = [(a, b), (b, a)].into_iter().find(|&(x, gate)| is_gate(gate, x))?;
-    let (shape, sigmoid) = (e.shape(x), e.producer(gate)?.clone());
-    Some(Ok(match knob("SI") {
-        0 => {
-            let copy = e.barrier(x);
-            let gate = e.again_on(&sigmoid, copy);
-            e.again(node, &[copy, gate], &shape)
-        }
-        1 => e.again(node, &[gate, x], &shape),
-        2 => {
-            let gate = e.barrier(gate);
-            e.again(node, &[x, gate], &shape)
-        }
-        _ => {
-            let copy = e.barrier(x);
-            e.again(node, &[copy, gate], &shape)
-        }
-    }))
+    let copy = e.barrier(gate);
+    Some(Ok(e.again(node, &[x, copy], &e.shape(node.outputs[0]))))
 }
 
 fn hold_reshape(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {

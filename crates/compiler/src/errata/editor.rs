@@ -6,7 +6,7 @@ use hexlift_tensor::{Tensor, TensorType};
 
 use crate::{
     lower::Call,
-    ops::{Window, WindowAxis},
+    ops::{Concat, Operation, Window, WindowAxis},
     plan::{Param, Plan, PlanNode, PlanTensor, Role},
     refusal::{MOVE_OUT, Refusal, Result},
 };
@@ -42,6 +42,7 @@ pub(super) fn sweep(plan: &mut Plan, workaround: Workaround) -> usize {
             Some(Ok(result)) => {
                 assert_eq!(editor.tensors[result].ty, editor.tensors[node.outputs[0]].ty, "a workaround changed a type");
                 replaced.insert(node.outputs[0], result);
+                editor.hand_over_port(node.outputs[0], result);
             }
             Some(Err(refusal)) => {
                 plan.refusals.push(refusal.about(&node.origin));
@@ -71,13 +72,12 @@ impl Editor<'_> {
         self.producers.get(&tensor).map(|&at| &self.nodes[at])
     }
 
-    /// The nearest node before a tensor that is none of these operators, each followed by its first operand.
-    pub fn producer_behind(&self, tensor: TensorId, passed: &[&str]) -> Option<&PlanNode> {
-        let mut node = self.producer(tensor)?;
-        while passed.contains(&node.op_type.as_str()) {
-            node = self.producer(node.inputs[0])?;
+    /// The tensor that these operators, in any number, have made into this one.
+    pub fn source_behind(&self, mut tensor: TensorId, op_types: &[&str]) -> TensorId {
+        while let Some(node) = self.producer(tensor).filter(|node| node.is(op_types)) {
+            tensor = node.inputs[0];
         }
-        Some(node)
+        tensor
     }
 
     /// A new inner tensor with the element type and the encoding of another.
@@ -145,7 +145,6 @@ impl Editor<'_> {
 
     /// The parts have one encoding.
     pub fn concat(&mut self, parts: &[TensorId], axis: usize) -> Result<TensorId> {
-        use crate::ops::{Concat, Operation};
         let types: Vec<_> = parts.iter().map(|&part| &self.tensors[part].ty).collect();
         let ty = Concat { axis }.infer(&types)?;
         if let Some(constants) = parts.iter().map(|&part| self.tensors[part].data.as_ref()).collect::<Option<Vec<_>>>() {
@@ -158,6 +157,14 @@ impl Editor<'_> {
     /// A copy of a tensor, across which Qualcomm's compiler joins nothing.
     pub fn barrier(&mut self, x: TensorId) -> TensorId {
         self.call(Call::new("ElementWiseMaximum"), &[x, x], x, &self.shape(x))
+    }
+
+    /// If the replaced tensor was one of the graph's outputs, the last node writes to that in place of its own result.
+    fn hand_over_port(&mut self, replaced: TensorId, result: TensorId) {
+        if self.tensors[replaced].role == Role::Output {
+            let last = self.nodes.last_mut().filter(|node| node.outputs == [result]);
+            last.expect("a workaround at an output ends in a node of its own").outputs = vec![replaced];
+        }
     }
 
     fn push(&mut self, node: PlanNode) {

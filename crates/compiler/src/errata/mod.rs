@@ -35,7 +35,7 @@ pub(crate) fn work_around(mut plan: Plan, switched_off: &BTreeSet<String>) -> Pl
     if !plan.refusals.is_empty() {
         return plan;
     }
-    for erratum in errata().filter(|erratum| !switched_off.contains(erratum.name) && !std::env::var("OFF").is_ok_and(|it| it.contains(erratum.name))) {
+    for erratum in errata().filter(|erratum| !switched_off.contains(erratum.name)) {
         if sweep(&mut plan, erratum.workaround) > 0 {
             plan.workarounds.push(erratum.name);
         }

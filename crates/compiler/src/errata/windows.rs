@@ -17,9 +17,9 @@ pub(super) const ERRATA: &[Erratum] = &[
     },
     Erratum {
         name: "long-reach",
-        fault: "A convolution of one row is wrong if its window reaches over more than an eighth of the row",
-        remedy: "the row stood up as a column",
-        workaround: stand_up_long_reach,
+        fault: "In fp16, a convolution of one row or column is wrong if its padding is over an eighth of the length",
+        remedy: "one more position, which is cut off",
+        workaround: lengthen_line,
     },
 ];
 
@@ -42,20 +42,21 @@ fn widen_nine_by_nine(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId
     Some(build())
 }
 
-/// The compiler folds a row into eight, and lets each borrow only from its neighbours.
-fn stand_up_long_reach(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
-    const FOLDED_ROWS: usize = 8;
-    let (mut window, &[x, weights, bias]) = (node.window(e)?, &node.inputs[..]) else { return None };
-    let (&[batch, 1, width, channels], &[_, columns]) = (&e.shape(x)[..], &window.0[..]) else { return None };
-    let borrowed = columns.before.max(columns.reach().saturating_sub(columns.before + 1));
-    let result = e.shape(node.outputs[0]);
-    if !node.is(&CONVOLUTIONS) || window.0[0].kernel > 1 || result[1] > 1 || FOLDED_ROWS * borrowed <= width || borrowed < super::knob("LR") {
+/// The compiler folds a line into eight, and lets each borrow only from its neighbours. It does that only if the result
+/// is as long as the operand.
+fn lengthen_line(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    const FOLDED_LINES: usize = 8;
+    let (mut window, image, mut result) = (node.window(e)?, e.shape(node.inputs[0]), e.shape(node.outputs[0]));
+    if !node.is(&CONVOLUTIONS) || e.bits(node.inputs[0]).is_some() || image != [&result[..3], &image[3..]].concat() {
         return None;
     }
-    window.0.swap(0, 1);
-    let mut kernel = e.shape(weights);
-    kernel.swap(0, 1);
-    let (column, weights) = (e.reshape(x, &[batch, width, 1, channels]), e.reshape(weights, &kernel));
-    let sums = e.again(&node.with_window(&window), &[column, weights, bias], &[batch, result[2], 1, result[3]]);
-    Some(Ok(e.reshape(sums, &result)))
+    let axis = [1, 2].into_iter().find(|&axis| image[3 - axis] == 1 && image[axis] > 1)?;
+    let sliding = &mut window.0[axis - 1];
+    if FOLDED_LINES * sliding.before.max(sliding.after) <= image[axis] || image[axis] < super::knob("LR") {
+        return None;
+    }
+    sliding.after += sliding.stride;
+    result[axis] += 1;
+    let longer = e.again(&node.with_window(&window), &node.inputs, &result);
+    Some(Ok(e.narrow(longer, axis, 0, image[axis])))
 }

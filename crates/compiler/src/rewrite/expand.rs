@@ -6,7 +6,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 
 use hexlift_tensor::DType;
 
-use super::{Choice, Rule, guard::may_be_fp16, pad};
+use super::{Choice, Required, guard::may_be_fp16, pad};
 use crate::{
     encoding::Fixed,
     graph::{Graph, Value},
@@ -14,7 +14,7 @@ use crate::{
     refusal::Result,
 };
 
-pub(super) const RULES: &[Rule] = &[
+pub(super) const RULES: &[Required] = &[
     ("spell-out-log-softmax", spell_out_log_softmax),
     ("work-on-last-axis", work_on_last_axis),
     ("spell-out-function", spell_out_function),
@@ -28,27 +28,29 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 /// Its own is off by 83 in any row whose values lie more than 88 apart.
-fn spell_out_log_softmax(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_log_softmax(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (&Op::Softmax(Softmax { axis, log: true }), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    let (shifted, _) = g.less_largest(x, &[axis]).ok()?;
-    let log_sum = g.log_sum_exp(shifted, &[axis]).ok()?;
-    g.binary(Binary::Sub, shifted, log_sum).ok()
+    let mut spelled = || {
+        let (shifted, _) = g.less_largest(x, &[axis])?;
+        let log_sum = g.log_sum_exp(shifted, &[axis])?;
+        g.binary(Binary::Sub, shifted, log_sum)
+    };
+    Some(spelled())
 }
 
 /// Softmax and the norms exist only for the last axis.
-fn work_on_last_axis(g: &mut Graph, value: Value) -> Option<Value> {
+fn work_on_last_axis(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let op = g.op(value).filter(|op| matches!(op, Op::Normalize(_) | Op::Softmax(_)))?;
     let axis = op.axes()?[0];
     let perm: Vec<usize> = (0..g.rank(value)).filter(|&other| other != axis).chain([axis]).collect();
     let (op, operands) = (op.with_axes_moved(&inverse(&perm))?, g.operands(value).to_vec());
-    let moved = operands.iter().map(|&operand| g.transpose(operand, &perm).ok()).collect::<Option<Vec<_>>>()?;
-    let result = g.apply(op, &moved).ok()?;
-    g.transpose(result, &inverse(&perm)).ok()
+    let moved = operands.iter().map(|&operand| g.transpose(operand, &perm)).collect::<Result<Vec<_>>>();
+    Some(moved.and_then(|moved| g.apply(op, &moved)).and_then(|result| g.transpose(result, &inverse(&perm))))
 }
 
-fn spell_out_function(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_function(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (&Op::Unary(function), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    formula(g, function, x).ok()?
+    formula(g, function, x).transpose()
 }
 
 fn formula(g: &mut Graph, function: Unary, x: Value) -> Result<Option<Value>> {
@@ -82,7 +84,7 @@ fn formula(g: &mut Graph, function: Unary, x: Value) -> Result<Option<Value>> {
 }
 
 /// Quantized integers that the model goes on to use as integers.
-fn spell_out_steps(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_steps(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (&Op::Steps(steps), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     let (Fixed { bits, zero_point, .. }, dtype) = (steps.0, steps.1);
     let mut spelled = || {
@@ -92,32 +94,32 @@ fn spell_out_steps(g: &mut Graph, value: Value) -> Option<Value> {
         let counts = g.quantize(counts, Fixed::new(bits, 1.0, zero_point - steps.encoding().zero_point as i32))?;
         g.cast(counts, dtype)
     };
-    spelled().ok()
+    Some(spelled())
 }
 
 /// It casts negative numbers to false.
-fn compare_with_zero(g: &mut Graph, value: Value) -> Option<Value> {
+fn compare_with_zero(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Cast(Cast(DType::Bool)), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    g.with_scalar(Binary::NotEqual, x, 0.0).ok()
+    Some(g.with_scalar(Binary::NotEqual, x, 0.0))
 }
 
 /// It has no product.
-fn spell_out_product(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_product(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Reduce(Reduce { kind: Reduction::Prod, axes }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
-    g.halve(Binary::Mul, x, &axes).ok()
+    Some(g.halve(Binary::Mul, x, &axes))
 }
 
 /// Its running sum is itself held in fp16, so a long one drifts, and stops growing at 2048 times its terms.
-fn spell_out_running_sum(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_running_sum(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const LONGEST: usize = 16;
     let (&Op::CumSum(sum), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    (may_be_fp16(g, value) && g.ty(x).shape[sum.axis] > LONGEST).then(|| g.scan(Binary::Add, x, sum.axis).ok())?
+    (may_be_fp16(g, value) && g.ty(x).shape[sum.axis] > LONGEST).then(|| g.scan(Binary::Add, x, sum.axis))
 }
 
 /// Few of its operators take bools. The others get them as numbers.
-fn widen_bool(g: &mut Graph, value: Value) -> Option<Value> {
+fn widen_bool(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (op, mut operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let widened = match &op {
         Op::ArgExtreme(_) | Op::Gather(_) | Op::Reduce(_) | Op::Slice(_) => 0..1,
@@ -129,9 +131,12 @@ fn widen_bool(g: &mut Graph, value: Value) -> Option<Value> {
         return None;
     }
     let has_bool_data = !matches!(op, Op::ArgExtreme(_) | Op::Binary(_));
-    for operand in &mut operands[widened] {
-        *operand = g.cast(*operand, DType::Float16).ok()?;
-    }
-    let result = g.apply(op, &operands).ok()?;
-    if has_bool_data { g.with_scalar(Binary::NotEqual, result, 0.0).ok() } else { Some(result) }
+    let on_numbers = || {
+        for operand in &mut operands[widened] {
+            *operand = g.cast(*operand, DType::Float16)?;
+        }
+        let result = g.apply(op, &operands)?;
+        if has_bool_data { g.with_scalar(Binary::NotEqual, result, 0.0) } else { Ok(result) }
+    };
+    Some(on_numbers())
 }

@@ -5,13 +5,14 @@
 
 use std::f64::consts::TAU;
 
-use super::{Rule, guard_shapes::unreshaped};
+use super::{Required, guard_shapes::unreshaped};
 use crate::{
     graph::{Graph, Value},
     ops::{Binary, Cast, Concat, FP16_MAX, Op, Reduction, Unary},
+    refusal::Result,
 };
 
-pub(super) const RULES: &[Rule] = &[
+pub(super) const RULES: &[Required] = &[
     ("guard-domain", guard_domain),
     ("guard-angle", guard_angle),
     ("guard-fused-activation", guard_fused_activation),
@@ -33,7 +34,7 @@ pub(super) fn may_be_fp16(g: &Graph, value: Value) -> bool {
 }
 
 /// Holds an argument where the function works. Beyond these bounds its result no longer changes in fp16.
-fn guard_domain(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_domain(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (&Op::Unary(function), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     let domain = match function {
         _ if !may_be_fp16(g, value) => return None,
@@ -45,12 +46,11 @@ fn guard_domain(g: &mut Graph, value: Value) -> Option<Value> {
         Unary::Atan => Unary::clip(-30_000.0, 30_000.0),
         _ => return None,
     };
-    let held = g.unary(domain, x).ok()?;
-    g.unary(function, held).ok()
+    Some(g.unary(domain, x).and_then(|held| g.unary(function, held)))
 }
 
 /// Its error grows with the angle, to 20% at 100. So whole turns are taken off first, in parts whose multiples are exact.
-fn guard_angle(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_angle(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const PARTS: [f64; 4] = [6.0, 0.25, 0.031_25, TAU - 6.281_25];
     let (&Op::Unary(function @ (Unary::Cos | Unary::Sin)), &[x]) = (g.op(value)?, g.operands(value)) else {
         return None;
@@ -58,25 +58,31 @@ fn guard_angle(g: &mut Graph, value: Value) -> Option<Value> {
     if !may_be_fp16(g, value) {
         return None;
     }
-    let turns = g.scale(x, TAU.recip()).and_then(|turns| g.unary(Unary::Round, turns)).ok()?;
-    let rest = PARTS.into_iter().try_fold(x, |rest, part| g.scale(turns, -part).and_then(|whole| g.add(rest, whole)));
-    g.unary(function, rest.ok()?).ok()
+    let mut reduced = || {
+        let turns = g.scale(x, TAU.recip()).and_then(|turns| g.unary(Unary::Round, turns))?;
+        let mut rest = x;
+        for part in PARTS {
+            rest = g.scale(turns, -part).and_then(|whole| g.add(rest, whole))?;
+        }
+        g.unary(function, rest)
+    };
+    Some(reduced())
 }
 
 /// After a layer, or a sum or scaling that it can make one of, it takes Tanh from a coarse table and is up to 3.5% low.
 /// A clip that changes nothing parts them.
-fn guard_fused_activation(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_fused_activation(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const SATURATED: f32 = 10.0;
     let x = g.as_unary(value, Unary::Tanh).filter(|_| may_be_fp16(g, value))?;
     let source = g.selected_from(x);
     let multiplies_live = g.as_binary(source, Binary::Mul).is_some_and(|[_, factor]| g.tensor(factor).is_none());
     g.op(source).filter(|op| !multiplies_live && !matches!(op, Op::Unary(Unary::Clip(..))))?;
-    g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|held| g.unary(Unary::Tanh, held)).ok()
+    Some(g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|held| g.unary(Unary::Tanh, held)))
 }
 
 /// A square overflows from 256 on and vanishes below 0.0002, where the root of their sum is still far within range. So
 /// the terms are measured against the largest.
-fn guard_length(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_length(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     /// The reciprocals of both are normal fp16 numbers.
     const UNITS: [f32; 2] = [1e-4, 16_000.0];
     let radicand = g.as_unary(value, Unary::Sqrt).filter(|_| may_be_fp16(g, value))?;
@@ -85,12 +91,12 @@ fn guard_length(g: &mut Graph, value: Value) -> Option<Value> {
     let total = g.selected_from(sum);
     let (Op::Reduce(reduce), &[squares]) = (g.op(total)?.clone(), g.operands(total)) else { return None };
     let [x, _] = g.as_binary(unreshaped(g, squares).unwrap_or(squares), Binary::Mul).filter(|[a, b]| a == b)?;
-    let x = g.reshape(x, &g.shape(squares)).ok()?;
     let is_same_order = sum == total || (matches!(g.op(sum)?, Op::Reshape(_)) && g.operands(sum) == [total]);
     if !is_same_order || g.ty(sum) != g.ty(value) || !matches!(reduce.kind, Reduction::Mean | Reduction::Sum) {
         return None;
     }
     let mut guarded = || {
+        let x = g.reshape(x, &g.shape(squares))?;
         let largest = g.unary(Unary::Abs, x).and_then(|sizes| g.reduce(Reduction::Max, sizes, &reduce.axes))?;
         let count = if reduce.kind == Reduction::Sum { g.ty(x).elements() / g.ty(total).elements() } else { 1 };
         let floor = (epsilon / count as f64).sqrt();
@@ -106,11 +112,11 @@ fn guard_length(g: &mut Graph, value: Value) -> Option<Value> {
         let root = g.unary(Unary::Sqrt, mean).and_then(|root| g.scale(root, (count as f64).sqrt()))?;
         g.mul(root, unit).and_then(|length| g.reshape(length, &g.shape(value)))
     };
-    guarded().ok()
+    Some(guarded())
 }
 
 /// It gives zero for any divisor above 16384, whose reciprocal is subnormal. Such a divisor is scaled down first.
-fn guard_division(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_division(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const LARGE: f64 = 16_000.0;
     let [x, divisor] = g.as_binary(value, Binary::Div).filter(|_| may_be_fp16(g, value))?;
     let is_small = matches!(g.op(divisor), Some(Op::Unary(Unary::Sqrt | Unary::Sigmoid | Unary::Tanh)));
@@ -128,11 +134,11 @@ fn guard_division(g: &mut Graph, value: Value) -> Option<Value> {
         let (x, divisor) = (g.mul(x, factor)?, g.mul(divisor, factor)?);
         g.binary(Binary::Div, x, divisor)
     };
-    scaled().ok()
+    Some(scaled())
 }
 
 /// It gives zero for `0⁰`, and 131008 for a result below `2⁻¹²⁶`. A small constant exponent meets neither.
-fn guard_power(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_power(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let [base, exponent] = g.as_binary(value, Binary::Pow).filter(|_| may_be_fp16(g, value))?;
     if g.uniform(exponent).is_some_and(|it| it != 0.0 && it.abs() <= 5.0) {
         return None;
@@ -148,7 +154,7 @@ fn guard_power(g: &mut Graph, value: Value) -> Option<Value> {
         let (zero, one) = (g.scalar(value, 0.0), g.scalar(value, 1.0));
         g.select(vanishes, zero, value).and_then(|power| g.select(is_one, one, power))
     };
-    guarded().ok()
+    Some(guarded())
 }
 
 /// Whether a float is known, within this many steps back, to hold whole numbers. In fixed point they are only nearly
@@ -166,24 +172,27 @@ fn is_whole(g: &Graph, x: Value, steps: usize) -> bool {
 }
 
 /// It may round a float that is cast to an integer, where ONNX truncates.
-fn guard_truncation(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_truncation(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (&Op::Cast(Cast(to)), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     if !g.dtype(x).is_float() || !to.is_integer() || is_whole(g, x, 8) {
         return None;
     }
-    let (magnitude, sign) = (g.unary(Unary::Abs, x).ok()?, g.unary(Unary::Sign, x).ok()?);
-    let whole = g.unary(Unary::Floor, magnitude).and_then(|floor| g.mul(floor, sign)).ok()?;
-    g.cast(whole, to).ok()
+    let mut truncated = || {
+        let (magnitude, sign) = (g.unary(Unary::Abs, x)?, g.unary(Unary::Sign, x)?);
+        let whole = g.unary(Unary::Floor, magnitude).and_then(|floor| g.mul(floor, sign))?;
+        g.cast(whole, to)
+    };
+    Some(truncated())
 }
 
 /// A sum can misread a concatenation that has constants at both ends. So one end is joined first.
-fn guard_framed_concat(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_framed_concat(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (&Op::Concat(Concat { axis }), &[first, ref middle @ .., last]) = (g.op(value)?, g.operands(value)) else {
         return None;
     };
     if middle.is_empty() || g.tensor(first).is_none() || g.tensor(last).is_none() {
         return None;
     }
-    let rest = g.concat(&[middle, &[last]].concat(), axis).ok()?;
-    g.concat(&[first, rest], axis).ok()
+    let rest = [middle, &[last]].concat();
+    Some(g.concat(&rest, axis).and_then(|rest| g.concat(&[first, rest], axis)))
 }

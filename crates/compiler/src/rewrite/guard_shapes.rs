@@ -1,14 +1,15 @@
 //! Guards against arrangements of shapes that Qualcomm's compiler silently gets wrong, as seen with QAIRT 2.51.
 
-use super::{Rule, guard::may_be_fp16};
+use super::{Required, guard::may_be_fp16};
 use crate::{
     graph::{Graph, Value},
     lower::MAX_RANK,
     ops::{Binary, Concat, Conv, ConvTranspose, MatMul, Op, Pool, Select, Unary},
+    refusal::Result,
 };
 
 /// These look at reshapes, so they come after the last rule that makes one.
-pub(super) const RULES: &[Rule] = &[
+pub(super) const RULES: &[Required] = &[
     ("guard-thin-conv", guard_thin_conv),
     ("guard-dilated-chain", guard_dilated_chain),
     ("guard-joined-rows", guard_joined_rows),
@@ -26,7 +27,7 @@ pub(super) fn unreshaped(g: &Graph, value: Value) -> Option<Value> {
 
 /// A constant that is added between two reshapes can scramble the data, if the first changes the last axis. So it is
 /// added before both.
-fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let sum = unreshaped(g, value)?;
     let [middle, constant] = g.as_binary(sum, Binary::Add)?;
     let (x, addend) = (unreshaped(g, middle)?, g.tensor(constant)?.broadcast(&g.shape(sum)));
@@ -34,14 +35,17 @@ fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Value> {
         return None;
     }
     let shape = if g.rank(x) <= MAX_RANK { g.shape(x) } else { vec![g.ty(x).elements()] };
-    let (x, addend) = (g.reshape(x, &shape).ok()?, g.constant(addend.reshape(&shape).without_repeats()));
-    let sum = g.add(x, addend).ok()?;
-    g.reshape(sum, &g.shape(value)).ok()
+    let mut added_first = || {
+        let (x, addend) = (g.reshape(x, &shape)?, g.constant(addend.reshape(&shape).without_repeats()));
+        let sum = g.add(x, addend)?;
+        g.reshape(sum, &g.shape(value))
+    };
+    Some(added_first())
 }
 
 /// The compiler drops the reshapes around a fully connected layer if they restore the number of rows, or in fp16 the two
 /// axes before the last, even where the first changes the last axis. It leaves a convolution alone.
-fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let linear = unreshaped(g, value).unwrap_or(value);
     let (Op::Linear(_), &[rows, weights, bias]) = (g.op(linear)?, g.operands(linear)) else { return None };
     let ([depth, width], before, after) = (g.dims(weights).ok()?, g.shape(unreshaped(g, rows)?), g.shape(value));
@@ -52,14 +56,17 @@ fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Value> {
     if last == depth || !is_restored {
         return None;
     }
-    let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth]).ok()?;
-    let kernel = g.reshape(weights, &[1, 1, depth, width]).ok()?;
-    g.apply(Conv::pointwise(2), &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after)).ok()
+    let mut convolved = || {
+        let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth])?;
+        let kernel = g.reshape(weights, &[1, 1, depth, width])?;
+        g.apply(Conv::pointwise(2), &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after))
+    };
+    Some(convolved())
 }
 
 /// The compiler takes a convolution that keeps the shape of one row or one column for a fully connected layer, whatever
 /// its kernel, and moves a reshape before it. A clip that changes nothing holds the reshape in place.
-fn guard_thin_conv(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_thin_conv(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let sums = unreshaped(g, value).filter(|&it| may_be_fp16(g, it))?;
     let (Op::Conv(conv), [batch, height, width, channels]) = (g.op(sums)?, g.dims(sums).ok()?) else { return None };
     let (shape, is_padded) = (g.shape(value), conv.window.0.iter().any(|axis| axis.before + axis.after > 0));
@@ -68,11 +75,11 @@ fn guard_thin_conv(g: &mut Graph, value: Value) -> Option<Value> {
     if !is_padded || !keeps_shape || height.min(width) > 1 || shape.last() != Some(&channels) || only_drops_units {
         return None;
     }
-    g.unary(Unary::BARRIER, sums).and_then(|held| g.reshape(held, &shape)).ok()
+    Some(g.unary(Unary::BARRIER, sums).and_then(|held| g.reshape(held, &shape)))
 }
 
 /// Two dilated convolutions in a row are wrong together if their padding is no multiple of the dilation.
-fn guard_dilated_chain(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_dilated_chain(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let is_offset = |value: Value| match g.op(value) {
         Some(Op::Conv(conv)) => conv.window.0.iter().any(|axis| !axis.before.is_multiple_of(axis.dilation)),
         _ => false,
@@ -81,12 +88,12 @@ fn guard_dilated_chain(g: &mut Graph, value: Value) -> Option<Value> {
     if !is_offset(value) || !is_offset(x) || !may_be_fp16(g, value) {
         return None;
     }
-    g.unary(Unary::BARRIER, x).and_then(|held| g.apply(op, &[held, weights, bias])).ok()
+    Some(g.unary(Unary::BARRIER, x).and_then(|held| g.apply(op, &[held, weights, bias])))
 }
 
 /// A window that slides over the seam between joined rows reads wrong ones, or crashes, if the seam falls on a tile's edge.
-fn guard_joined_rows(g: &mut Graph, value: Value) -> Option<Value> {
-    let (op, mut operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
+fn guard_joined_rows(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+    let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let (Op::Conv(Conv { window, .. })
     | Op::ConvTranspose(ConvTranspose { window, .. })
     | Op::Pool(Pool { window, .. })) = &op
@@ -102,32 +109,30 @@ fn guard_joined_rows(g: &mut Graph, value: Value) -> Option<Value> {
     if g.shape(source)[..=axis].iter().product::<usize>() != batch * height || g.shape(source)[axis] != height {
         return None;
     }
-    operands[0] = g.unary(Unary::BARRIER, operands[0]).ok()?;
-    g.apply(op, &operands).ok()
+    Some(g.unary(Unary::BARRIER, operands[0]).and_then(|held| g.apply(op, &[&[held], &operands[1..]].concat())))
 }
 
 /// The compiler moves a Sigmoid before a Concat and a reshape, to rank 5, where it has no kernel for a batch. A clip
 /// that changes nothing holds it in place.
-fn guard_reshaped_sigmoid(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_reshaped_sigmoid(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const SATURATED: f32 = 20.0;
     let x = g.as_unary(value, Unary::Sigmoid).filter(|_| may_be_fp16(g, value))?;
     let parts = if let Some(Op::Concat(_)) = g.op(x) { g.operands(x) } else { &[x] };
     parts.iter().filter_map(|&part| unreshaped(g, part)).find(|&source| g.rank(source) >= MAX_RANK)?;
-    g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|held| g.unary(Unary::Sigmoid, held)).ok()
+    Some(g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|held| g.unary(Unary::Sigmoid, held)))
 }
 
 /// A product of rank 4 can lose all but the first of a batch that only one operand has. So the other is repeated.
-fn guard_batch_product(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_batch_product(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::MatMul(_), &[a, b], &[batch, _, _, _]) = (g.op(value)?, g.operands(value), &g.shape(value)[..]) else {
         return None;
     };
     let [a, b] = [a, b].map(|x| g.broadcast(x, &[&[batch], &g.shape(x)[1..]].concat()));
-    g.apply(MatMul, &[a.ok()?, b.ok()?]).ok()
+    Some(a.and_then(|a| g.apply(MatMul, &[a, b?])))
 }
 
 /// In 16-bit fixed point a choice broadcasts only single numbers, and otherwise fails when it is run.
-fn guard_choice(g: &mut Graph, value: Value) -> Option<Value> {
-    const SMALL_MATRIX: usize = 4096;
+fn guard_choice(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Select(_), operands, shape) = (g.op(value)?, g.operands(value).to_vec(), g.shape(value)) else {
         return None;
     };
@@ -135,25 +140,33 @@ fn guard_choice(g: &mut Graph, value: Value) -> Option<Value> {
     if !g.dtype(value).is_float() || (g.fixed_point_bits.is_none() && !operands.iter().any(follows_rounding)) {
         return None;
     }
+    Some(select_unbroadcast(g, &operands, &shape))
+}
+
+fn select_unbroadcast(g: &mut Graph, operands: &[Value], shape: &[usize]) -> Result<Value> {
+    const SMALL_MATRIX: usize = 4096;
     let whole = |(index, &it): (usize, &Value)| match g.ty(it).elements() {
-        1 if index > 0 => Some(it),
-        _ => g.broadcast(it, &shape).ok(),
+        1 if index > 0 => Ok(it),
+        _ => g.broadcast(it, shape),
     };
-    let mut operands = operands.iter().enumerate().map(whole).collect::<Option<Vec<_>>>()?;
+    let mut operands = operands.iter().enumerate().map(whole).collect::<Result<Vec<_>>>()?;
     // The compiler folds one small matrix of flags and one of numbers into different shapes, but leaves a row alone.
-    let count = g.ty(value).elements();
+    let count: usize = shape.iter().product();
     if count <= SMALL_MATRIX && shape.iter().rev().take(2).product::<usize>() == count {
-        operands = operands.into_iter().map(|it| g.reshape(it, &[g.ty(it).elements()]).ok()).collect::<Option<_>>()?;
+        operands = operands.into_iter().map(|it| g.reshape(it, &[g.ty(it).elements()])).collect::<Result<_>>()?;
     }
-    g.apply(Select, &operands).and_then(|chosen| g.reshape(chosen, &shape)).ok()
+    g.apply(Select, &operands).and_then(|chosen| g.reshape(chosen, shape))
 }
 
 /// In fixed point PRelu has slopes only along the last axis.
-fn guard_slopes(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_slopes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let [x, slopes] = g.as_binary(value, Binary::PRelu).filter(|_| g.dtype(value).is_float())?;
     if may_be_fp16(g, value) || g.ty(slopes).shape.last().is_none_or(|&last| last == g.ty(slopes).elements()) {
         return None;
     }
-    let (positive, negative) = (g.unary(Unary::RELU, x).ok()?, g.unary(Unary::clip(f32::NEG_INFINITY, 0.0), x).ok()?);
-    g.mul(negative, slopes).and_then(|sloped| g.add(positive, sloped)).ok()
+    let mut decomposed = || {
+        let (positive, negative) = (g.unary(Unary::RELU, x)?, g.unary(Unary::clip(f32::NEG_INFINITY, 0.0), x)?);
+        g.mul(negative, slopes).and_then(|sloped| g.add(positive, sloped))
+    };
+    Some(decomposed())
 }

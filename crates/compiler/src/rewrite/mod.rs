@@ -32,15 +32,30 @@ mod window;
 
 use std::collections::BTreeMap;
 
+use hexlift_target::Finding;
+
 pub(crate) use self::choice::Steering;
 pub use self::{
     choice::{Choice, Decisions, ForcedChoices},
     exact::ExactForm,
 };
-use crate::graph::{Graph, Value};
+use crate::{
+    graph::{Graph, Value},
+    refusal::Result,
+};
 
-/// A named rule.
+/// A named rule that only improves the graph.
 type Rule = (&'static str, fn(&mut Graph, Value) -> Option<Value>);
+
+/// A named rule without which the NPU refuses the graph or gets it wrong. `None` is no match. Where it matches and cannot
+/// be built, the node is refused.
+type Required = (&'static str, fn(&mut Graph, Value) -> Option<Result<Value>>);
+
+#[derive(Clone, Copy)]
+enum RuleSet<'a> {
+    Optional(&'a [Rule]),
+    Required(&'a [Required]),
+}
 
 /// How often each rule was applied.
 type Tally = BTreeMap<&'static str, usize>;
@@ -50,92 +65,126 @@ const MAX_ROUNDS: usize = 12;
 
 /// The names under which rewrites are counted, in alphabetical order.
 pub fn rewrite_names() -> Vec<&'static str> {
-    let sets = [
+    let optional = [
         algebra::RULES,
         attention::HEAD_RULES,
         attention::RULES,
         dilation::RULES,
         exact::RULES,
-        expand::RULES,
         fold::RULES,
         fuse::RULES,
-        guard::RULES,
-        guard_shapes::RULES,
         integer::GUARDS,
         integer::RULES,
         kernels::RULES,
         layout::RULES,
         precise::RULES,
-        rank::RULES,
         residual::RULES,
         sequence::RULES,
         shuffle::RULES,
         slices::RULES,
         stride::RULES,
         upsampling::RULES,
-        wide::RULES,
-        wide::FINAL_RULES,
-        window::RULES,
     ];
-    let mut names: Vec<_> = sets.into_iter().flatten().map(|&(name, _)| name).chain(mask::NAMES).collect();
+    let required =
+        [expand::RULES, guard::RULES, guard_shapes::RULES, rank::RULES, wide::RULES, wide::FINAL_RULES, window::RULES];
+    let mut names = mask::NAMES.to_vec();
+    names.extend(optional.into_iter().flatten().map(|&(name, _)| name));
+    names.extend(required.into_iter().flatten().map(|&(name, _)| name));
     names.sort_unstable();
     names
 }
 
-pub(crate) fn optimize(graph: Graph, exact: &[ExactForm], tally: &mut Tally) -> Graph {
-    // Formulas are recognized first, while they still read as the exporter wrote them.
-    let graph = settle(graph, &[algebra::RULES, fuse::RULES], tally);
-    let graph = sweep(&graph, precise::RULES, tally);
-    let graph = sweep(&mask::make_safe(&graph, tally), shuffle::RULES, tally);
-    let graph = settle(graph, &[algebra::RULES, layout::RULES, fold::RULES], tally);
-    let graph = sweep(&refine(graph, &[slices::RULES, attention::RULES].concat(), tally), upsampling::RULES, tally);
-    let graph = settle(
-        graph,
-        &[dilation::RULES, stride::RULES, window::RULES, integer::RULES, expand::RULES, wide::RULES],
-        tally,
-    );
-    let graph = settle(sweep(&graph, &[integer::GUARDS, sequence::RULES].concat(), tally), &[expand::RULES], tally);
-    let graph = sweep(&graph, &Vec::from_iter(exact.iter().map(|form| form.rule())), tally);
-    let graph = sweep(&graph, &[guard::RULES, residual::RULES].concat(), tally);
-    let graph = settle(graph, &[layout::RULES], tally);
-    let graph = sweep(&sweep(&graph, attention::HEAD_RULES, tally), kernels::RULES, tally);
-    let graph = settle(graph, &[rank::RULES, layout::RESHAPE_RULES], tally);
-    sweep(&sweep(&graph, guard_shapes::RULES, tally), wide::FINAL_RULES, tally)
+/// A graph that is being rewritten.
+pub(crate) struct Rewriter<'a> {
+    pub graph: Graph,
+    pub tally: &'a mut Tally,
+    /// The nodes for which a required rule could not be built.
+    pub refusals: &'a mut Vec<Finding>,
 }
 
-/// Applies rules that open the way for the layout pass and for folding, and then those, for as long as they apply.
-fn refine(mut graph: Graph, rules: &[Rule], tally: &mut Tally) -> Graph {
-    for _ in 0..MAX_ROUNDS {
-        let before = tally.clone();
-        graph = settle(graph, &[rules], tally);
-        if *tally == before {
-            break;
-        }
-        graph = settle(graph, &[layout::RULES, fold::RULES], tally);
+impl Rewriter<'_> {
+    pub fn optimize(mut self, exact: &[ExactForm]) -> Graph {
+        use RuleSet::{Optional, Required};
+        // Formulas are recognized first, while they still read as the exporter wrote them.
+        self.settle(&[Optional(algebra::RULES), Optional(fuse::RULES)]);
+        self.sweep(&[Optional(precise::RULES)]);
+        self.graph = mask::make_safe(&self.graph, self.tally);
+        self.sweep(&[Optional(shuffle::RULES)]);
+        self.settle(&[Optional(algebra::RULES), Optional(layout::RULES), Optional(fold::RULES)]);
+        self.refine(&[slices::RULES, attention::RULES].concat());
+        self.sweep(&[Optional(upsampling::RULES)]);
+        self.settle(&[
+            Optional(dilation::RULES),
+            Optional(stride::RULES),
+            Required(window::RULES),
+            Optional(integer::RULES),
+            Required(expand::RULES),
+            Required(wide::RULES),
+        ]);
+        self.sweep(&[Optional(integer::GUARDS), Optional(sequence::RULES)]);
+        self.settle(&[Required(expand::RULES)]);
+        self.sweep(&[Optional(&Vec::from_iter(exact.iter().map(|form| form.rule())))]);
+        self.sweep(&[Required(guard::RULES), Optional(residual::RULES)]);
+        self.settle(&[Optional(layout::RULES)]);
+        self.sweep(&[Optional(attention::HEAD_RULES)]);
+        self.sweep(&[Optional(kernels::RULES)]);
+        self.settle(&[Required(rank::RULES), Optional(layout::RESHAPE_RULES)]);
+        self.sweep(&[Required(guard_shapes::RULES)]);
+        self.sweep(&[Required(wide::FINAL_RULES)]);
+        self.graph
     }
-    graph
-}
 
-/// Applies the first rule that fits to each value.
-fn sweep(graph: &Graph, rules: &[Rule], tally: &mut Tally) -> Graph {
-    graph.rebuild(|g, value| {
-        let applied = |&(name, rule): &Rule| Some((name, rule(g, value).filter(|&new| new != value)?));
-        let Some((name, replacement)) = rules.iter().find_map(applied) else { return value };
-        *tally.entry(name).or_default() += 1;
-        replacement
-    })
-}
-
-/// Sweeps with each set of rules in turn, until none applies.
-fn settle(mut graph: Graph, rule_sets: &[&[Rule]], tally: &mut Tally) -> Graph {
-    let mut idle_sweeps = 0;
-    for rules in rule_sets.iter().cycle().take(MAX_ROUNDS * rule_sets.len()) {
-        let before = tally.clone();
-        graph = sweep(&graph, rules, tally);
-        idle_sweeps = if *tally == before { idle_sweeps + 1 } else { 0 };
-        if idle_sweeps == rule_sets.len() {
-            break;
+    /// Applies rules that open the way for the layout pass and for folding, and then those, for as long as they apply.
+    fn refine(&mut self, rules: &[Rule]) {
+        for _ in 0..MAX_ROUNDS {
+            let before = self.tally.clone();
+            self.settle(&[RuleSet::Optional(rules)]);
+            if *self.tally == before {
+                break;
+            }
+            self.settle(&[RuleSet::Optional(layout::RULES), RuleSet::Optional(fold::RULES)]);
         }
     }
-    graph
+
+    /// Applies the first rule that fits to each value.
+    fn sweep(&mut self, sets: &[RuleSet]) {
+        self.graph = self.graph.rebuild(|g, value| match sets.iter().find_map(|set| set.first_match(g, value)) {
+            None => value,
+            Some((name, Ok(replacement))) => {
+                *self.tally.entry(name).or_default() += 1;
+                replacement
+            }
+            Some((_, Err(refusal))) => {
+                let finding = refusal.about(g.origin(value));
+                if !self.refusals.contains(&finding) {
+                    self.refusals.push(finding);
+                }
+                value
+            }
+        });
+    }
+
+    /// Sweeps with each set of rules in turn, until none applies.
+    fn settle(&mut self, sets: &[RuleSet]) {
+        let mut idle_sweeps = 0;
+        for set in sets.iter().cycle().take(MAX_ROUNDS * sets.len()) {
+            let before = self.tally.clone();
+            self.sweep(&[*set]);
+            idle_sweeps = if *self.tally == before { idle_sweeps + 1 } else { 0 };
+            if idle_sweeps == sets.len() {
+                break;
+            }
+        }
+    }
+}
+
+impl RuleSet<'_> {
+    /// The first rule that changes a value or fails to, with its name.
+    fn first_match(self, g: &mut Graph, value: Value) -> Option<(&'static str, Result<Value>)> {
+        let changes = |(_, outcome): &(_, Result<Value>)| !matches!(outcome, Ok(same) if *same == value);
+        match self {
+            Self::Optional(rules) => rules.iter().filter_map(|&(name, rule)| Some((name, Ok(rule(g, value)?)))).find(changes),
+            Self::Required(rules) => rules.iter().filter_map(|&(name, rule)| Some((name, rule(g, value)?))).find(changes),
+        }
+    }
 }

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// A slice that runs backwards, or that cuts across an earlier join, can cost several times the convolution after it.
-pub(super) fn pad_by_lines(g: &mut Graph, value: Value) -> Option<Value> {
+pub(super) fn pad_by_lines(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const MOST_LINES: usize = 8;
     let (Op::Pad(Pad { mut margins, mode }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
     let is_narrow = margins.iter().all(|margin| margin.before.max(margin.after) <= MOST_LINES);
@@ -18,16 +18,16 @@ pub(super) fn pad_by_lines(g: &mut Graph, value: Value) -> Option<Value> {
     }
     g.choose(Choice::PadByLines, true)?;
     margins.sort_by_key(|margin| std::cmp::Reverse(margin.axis));
-    margins.into_iter().try_fold(x, |x, margin| pad_axis(g, x, margin, mode, true)).ok()
+    Some(margins.into_iter().try_fold(x, |x, margin| pad_axis(g, x, margin, mode, true)))
 }
 
-pub(super) fn spell_out_pad(g: &mut Graph, value: Value) -> Option<Value> {
+pub(super) fn spell_out_pad(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Pad(Pad { margins, mode }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
     let is_framed_integer = matches!(mode, PadMode::Constant(_)) && margins.len() > 1 && !g.dtype(x).is_float();
     let pad = |x, margin| {
         if is_framed_integer { pad_as_matrix(g, x, margin, mode) } else { pad_axis(g, x, margin, mode, false) }
     };
-    margins.into_iter().try_fold(x, pad).ok()
+    Some(margins.into_iter().try_fold(x, pad))
 }
 
 /// The compiler makes one padding again of joins along several axes, and for integers leaves some of it unwritten.

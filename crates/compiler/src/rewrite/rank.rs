@@ -2,16 +2,17 @@
 //!
 //! It has no rank above 5, is slow at 5, and multiplies matrices wrongly there. Its image operators want exactly 4.
 
-use super::{Rule, layout::moves_nothing};
+use super::{Required, layout::moves_nothing};
 use crate::{
     graph::{Graph, Value},
     lower::{CHANNEL_BLOCK, MAX_RANK},
     ops::{Binary, Gather, MatMul, Op, Reduce, Transpose, WindowAxis, inverse},
+    refusal::Result,
 };
 
 pub(super) const PREFERRED_RANK: usize = 4;
 
-pub(super) const RULES: &[Rule] = &[
+pub(super) const RULES: &[Required] = &[
     ("simplify-transpose", simplify_transpose),
     ("merge-axes", merge_axes),
     ("merge-reduced-axes", merge_reduced_axes),
@@ -21,22 +22,22 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 /// Applies `op` to the operands in other shapes, and gives the result the shape of `value`.
-fn reshaped(g: &mut Graph, value: Value, op: Op, operands: &[Value], shapes: &[Vec<usize>]) -> Option<Value> {
+fn reshaped(g: &mut Graph, value: Value, op: Op, operands: &[Value], shapes: &[Vec<usize>]) -> Result<Value> {
     let operands = operands
         .iter()
         .zip(shapes)
-        .map(|(&operand, shape)| g.reshape(operand, shape).ok())
-        .collect::<Option<Vec<_>>>()?;
-    let result = g.apply(op, &operands).ok()?;
-    g.reshape(result, &g.shape(value)).ok()
+        .map(|(&operand, shape)| g.reshape(operand, shape))
+        .collect::<Result<Vec<_>>>()?;
+    let result = g.apply(op, &operands)?;
+    g.reshape(result, &g.shape(value))
 }
 
 /// Drops unit axes and merges axes that stay together. What is still too high is done in several steps.
-fn simplify_transpose(g: &mut Graph, value: Value) -> Option<Value> {
+fn simplify_transpose(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Transpose(Transpose(perm)), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     let shape = g.shape(x);
     if moves_nothing(&shape, perm) {
-        return g.reshape(x, &g.shape(value)).ok();
+        return Some(g.reshape(x, &g.shape(value)));
     }
     if shape.len() <= PREFERRED_RANK {
         return None;
@@ -55,31 +56,29 @@ fn simplify_transpose(g: &mut Graph, value: Value) -> Option<Value> {
     let sizes: Vec<usize> = in_source.iter().map(|&(_, size)| size).collect();
     let perm: Vec<usize> = runs.iter().filter_map(|run| in_source.iter().position(|other| other == run)).collect();
     if perm.len() <= MAX_RANK {
-        return reshaped(g, value, Transpose(perm).into(), &[x], &[sizes]);
+        return Some(reshaped(g, value, Transpose(perm).into(), &[x], &[sizes]));
     }
-    let moved = transpose_in_steps(g, x, &sizes, &perm)?;
-    g.reshape(moved, &g.shape(value)).ok()
+    Some(transpose_in_steps(g, x, &sizes, &perm).and_then(|moved| g.reshape(moved, &g.shape(value))))
 }
 
 /// Brings one axis at a time forward to its place, which takes four axes: done, passed, moved and the rest.
-fn transpose_in_steps(g: &mut Graph, mut x: Value, sizes: &[usize], perm: &[usize]) -> Option<Value> {
+fn transpose_in_steps(g: &mut Graph, mut x: Value, sizes: &[usize], perm: &[usize]) -> Result<Value> {
     let mut order: Vec<usize> = (0..perm.len()).collect();
     for (place, axis) in perm.iter().enumerate() {
         let from = inverse(&order)[*axis];
         if from > place {
             let size = |axes: &[usize]| axes.iter().map(|&axis| sizes[axis]).product();
             let blocks = g
-                .reshape(x, &[size(&order[..place]), size(&order[place..from]), sizes[*axis], size(&order[from + 1..])])
-                .ok()?;
-            x = g.transpose(blocks, &[0, 2, 1, 3]).ok()?;
+                .reshape(x, &[size(&order[..place]), size(&order[place..from]), sizes[*axis], size(&order[from + 1..])])?;
+            x = g.transpose(blocks, &[0, 2, 1, 3])?;
             order[place..=from].rotate_right(1);
         }
     }
-    Some(x)
+    Ok(x)
 }
 
 /// Merges neighbouring axes that the operator does not work along, where all operands broadcast them alike.
-fn merge_axes(g: &mut Graph, value: Value) -> Option<Value> {
+fn merge_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (op, operands, shape) = (g.op(value)?, g.operands(value).to_vec(), g.shape(value));
     let worked = op.axes().filter(|_| shape.len() > PREFERRED_RANK)?;
     let pattern = |axis: usize| operands.iter().map(|&operand| g.ty(operand).shape[axis] == 1).collect::<Vec<_>>();
@@ -105,11 +104,11 @@ fn merge_axes(g: &mut Graph, value: Value) -> Option<Value> {
         groups.iter().map(|group| group.iter().map(|&axis| g.ty(*operand).shape[axis]).product()).collect()
     };
     let (op, shapes): (_, Vec<Vec<usize>>) = (op.with_axes_moved(&moved)?, operands.iter().map(merged).collect());
-    reshaped(g, value, op, &operands, &shapes)
+    Some(reshaped(g, value, op, &operands, &shapes))
 }
 
 /// It has no maximum or minimum at rank 5. Each run of neighbouring axes is reduced as the middle one of three.
-fn merge_reduced_axes(g: &mut Graph, value: Value) -> Option<Value> {
+fn merge_reduced_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Reduce(Reduce { kind, mut axes }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
@@ -118,17 +117,20 @@ fn merge_reduced_axes(g: &mut Graph, value: Value) -> Option<Value> {
     }
     axes.sort_unstable();
     let mut shape = g.shape(x);
+    let mut reduced = || {
     for run in axes.chunk_by(|a, b| a + 1 == *b) {
         let (first, end) = (run[0], run[run.len() - 1] + 1);
         let three = [&shape[..first], &shape[first..end], &shape[end..]].map(|sizes| sizes.iter().product());
-        x = g.reshape(x, &three).and_then(|lines| g.reduce(kind, lines, &[1])).ok()?;
+        x = g.reshape(x, &three).and_then(|lines| g.reduce(kind, lines, &[1]))?;
         shape[first..end].fill(1);
     }
-    g.reshape(x, &shape).ok()
+    g.reshape(x, &shape)
+    };
+    Some(reduced())
 }
 
 /// Merges the leading axes of an operator that must not stay at its rank, whichever way its operands broadcast.
-fn merge_batch_axes(g: &mut Graph, value: Value) -> Option<Value> {
+fn merge_batch_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (op, mut operands, shape) = (g.op(value)?.clone(), g.operands(value).to_vec(), g.shape(value));
     let merged_axes = shape.len().checked_sub(PREFERRED_RANK).filter(|&extra| extra > 0)? + 1;
     let batched = match op {
@@ -141,20 +143,23 @@ fn merge_batch_axes(g: &mut Graph, value: Value) -> Option<Value> {
         _ => return None,
     };
     let mut shapes: Vec<_> = operands.iter().map(|&operand| g.shape(operand)).collect();
+    let merged = || {
     for (operand, own) in operands.iter_mut().zip(&mut shapes).take(batched) {
         // An operand that is broadcast along only some of these axes has to be repeated.
         if own[..merged_axes].iter().any(|&size| size > 1) {
             own[..merged_axes].copy_from_slice(&shape[..merged_axes]);
-            *operand = g.broadcast(*operand, own).ok()?;
+            *operand = g.broadcast(*operand, own)?;
         }
         let batch = own.drain(..merged_axes).product();
         own.insert(0, batch);
     }
     reshaped(g, value, op, &operands, &shapes)
+    };
+    Some(merged())
 }
 
 /// A gather of high rank, or with a scalar index, becomes one on `[outer, axis, inner]` with a list of indices.
-fn flatten_gather(g: &mut Graph, value: Value) -> Option<Value> {
+fn flatten_gather(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const SMALL_RESULT: usize = 1024;
     let (&Op::Gather(Gather { axis }), &[data, indices]) = (g.op(value)?, g.operands(value)) else { return None };
     // The compiler fails on a gather along the last axis of an image that was just made channels-first.
@@ -167,11 +172,11 @@ fn flatten_gather(g: &mut Graph, value: Value) -> Option<Value> {
         return None;
     }
     let flat = vec![shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()];
-    reshaped(g, value, Gather { axis: 1 }.into(), &[data, indices], &[flat, vec![g.ty(indices).elements()]])
+    Some(reshaped(g, value, Gather { axis: 1 }.into(), &[data, indices], &[flat, vec![g.ty(indices).elements()]]))
 }
 
 /// An operator on sequences becomes one on images that are one row high.
-fn lift_to_image(g: &mut Graph, value: Value) -> Option<Value> {
+fn lift_to_image(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (mut op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let mut shapes: Vec<_> = operands.iter().map(|&operand| g.shape(operand)).collect();
     match (&mut op, shapes[0].len()) {
@@ -191,5 +196,5 @@ fn lift_to_image(g: &mut Graph, value: Value) -> Option<Value> {
     if matches!(op, Op::Conv(_) | Op::ConvTranspose(_)) {
         shapes[1].insert(0, 1);
     }
-    reshaped(g, value, op, &operands, &shapes)
+    Some(reshaped(g, value, op, &operands, &shapes))
 }

@@ -4,14 +4,14 @@
 
 use hexlift_tensor::{DType, folded_row};
 
-use super::{Rule, exact::spelled_softmax, rank::PREFERRED_RANK};
+use super::{Required, exact::spelled_softmax, rank::PREFERRED_RANK};
 use crate::{
     graph::{Graph, Value},
     ops::{ArgExtreme, Binary, Conv, GroupNorm, Linear, Norm, Op, Pool, Real, Reduction, Softmax, Unary, WindowAxis},
-    refusal::Result,
+    refusal::{MOVE_OUT, Refusal, Result},
 };
 
-pub(super) const RULES: &[Rule] = &[
+pub(super) const RULES: &[Required] = &[
     ("split-long-window", split_long_window),
     ("split-wide-linear", split_wide_linear),
     ("spell-out-wide-norm", spell_out_wide_norm),
@@ -19,7 +19,7 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 /// The rules that move reshapes would undo this.
-pub(super) const FINAL_RULES: &[Rule] = &[("fold-wide-row", fold_wide_row)];
+pub(super) const FINAL_RULES: &[Required] = &[("fold-wide-row", fold_wide_row)];
 
 /// Some of its kernels count positions in 16 bits.
 const LONGEST: usize = 1 << 15;
@@ -33,35 +33,37 @@ fn pieces(total: usize, most: usize) -> impl Iterator<Item = (usize, usize)> {
 }
 
 /// A strided convolution is wrong beyond 65536 positions, and any takes minutes to compile well before that.
-fn split_long_window(g: &mut Graph, value: Value) -> Option<Value> {
+fn split_long_window(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const PIECE: usize = 4096;
     let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let (Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. })) = &op else { return None };
     let (axis, &sliding) = (1..).zip(&window.0).find(|&(axis, _)| g.ty(operands[0]).shape[axis] > LONGEST)?;
     let (size, places) = (g.ty(operands[0]).shape[axis], g.ty(value).shape[axis]);
+    let too_wide = || Refusal::unsupported("its window or its padding is too wide to split its long axis", MOVE_OUT);
+    let Some(room) = LONGEST.checked_sub(sliding.reach()) else { return Some(Err(too_wide())) };
     let piece = |(first, count): (usize, usize)| {
         // In the padded axis.
         let (from, to) = (first * sliding.stride, (first + count - 1) * sliding.stride + sliding.reach());
-        let (start, end) = (from.saturating_sub(sliding.before), to.checked_sub(sliding.before)?.min(size));
+        let (start, end) = (from.saturating_sub(sliding.before), to.saturating_sub(sliding.before).min(size));
         let (before, after) = (sliding.before.saturating_sub(from), to.saturating_sub(sliding.before + size));
-        let (mut op, length) = (op.clone(), end.checked_sub(start).filter(|&length| length <= LONGEST)?);
+        let (mut op, length) = (op.clone(), end.checked_sub(start).filter(|&length| length > 0).ok_or_else(too_wide)?);
         if let Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. }) = &mut op {
             window.0[axis - 1] = WindowAxis { before, after, ..sliding };
         }
-        let part = g.narrow(operands[0], axis, start, length).ok()?;
-        g.apply(op, &[&[part], &operands[1..]].concat()).ok()
+        let part = g.narrow(operands[0], axis, start, length)?;
+        g.apply(op, &[&[part], &operands[1..]].concat())
     };
-    let most = PIECE.min((LONGEST.checked_sub(sliding.reach())? / sliding.stride) + 1);
-    let parts = pieces(places, most).map(piece).collect::<Option<Vec<_>>>()?;
-    g.concat(&parts, axis).ok()
+    let most = PIECE.min(room / sliding.stride + 1);
+    let parts = pieces(places, most).map(piece).collect::<Result<Vec<_>>>();
+    Some(parts.and_then(|parts| g.concat(&parts, axis)))
 }
 
 /// With more features than this on either side it runs out of on-chip memory, or takes minutes to compile.
-fn split_wide_linear(g: &mut Graph, value: Value) -> Option<Value> {
+fn split_wide_linear(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const MOST_FEATURES: usize = 60_000;
     let (Op::Linear(_), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else { return None };
     let ([inputs, outputs], last) = (g.dims(weights).ok()?, g.rank(x) - 1);
-    let mut split = || {
+    let split = || {
         let mut parts = Vec::new();
         if outputs > MOST_FEATURES {
             for (start, len) in pieces(outputs, LONGEST) {
@@ -77,15 +79,15 @@ fn split_wide_linear(g: &mut Graph, value: Value) -> Option<Value> {
         }
         g.combine(Binary::Add, &parts)
     };
-    (inputs.max(outputs) > MOST_FEATURES).then(|| split().ok())?
+    (inputs.max(outputs) > MOST_FEATURES).then(split)
 }
 
 /// These need all that they normalize at once. Reductions and elementwise operators can be tiled.
-fn spell_out_wide_norm(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_wide_norm(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (op, operands, shape) = (g.op(value)?.clone(), g.operands(value).to_vec(), g.shape(value));
     let standard = match op {
         Op::Softmax(Softmax { axis, log: false }) if shape[axis] > WIDEST_ROW => {
-            return spelled_softmax(g, operands[0], axis).ok();
+            return Some(spelled_softmax(g, operands[0], axis));
         }
         Op::Normalize(it) if shape[it.axis] > WIDEST_ROW => {
             standardized(g, operands[0], &[it.axis], it.norm, it.epsilon)
@@ -103,7 +105,7 @@ fn spell_out_wide_norm(g: &mut Graph, value: Value) -> Option<Value> {
         }
         _ => return None,
     };
-    standard.and_then(|standard| g.mul(standard, operands[1])).and_then(|scaled| g.add(scaled, operands[2])).ok()
+    Some(standard.and_then(|standard| g.mul(standard, operands[1])).and_then(|scaled| g.add(scaled, operands[2])))
 }
 
 /// Both roots have the form that is guarded against overflow.
@@ -121,7 +123,7 @@ fn standardized(g: &mut Graph, mut x: Value, axes: &[usize], norm: Norm, epsilon
 }
 
 /// In a longer row it does not give the first of several equal elements.
-fn spell_out_wide_position(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_wide_position(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     /// Its reductions of integers go through float32.
     const EXACT: usize = 1 << 24;
     let (&Op::ArgExtreme(ArgExtreme { largest, axis }), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
@@ -132,11 +134,11 @@ fn spell_out_wide_position(g: &mut Graph, value: Value) -> Option<Value> {
         let positions = g.counting(DType::Int64, size, axis, g.rank(x))?;
         g.keep_where(is_it, positions, (size - 1) as f64).and_then(|found| g.reduce(Reduction::Min, found, &[axis]))
     };
-    spelled().ok()
+    Some(spelled())
 }
 
 /// A last axis becomes two, in an operator that does not mind.
-fn fold_wide_row(g: &mut Graph, value: Value) -> Option<Value> {
+fn fold_wide_row(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let mut op = g.op(value).filter(|op| op.is_elementwise() || matches!(op, Op::Reduce(_)))?.clone();
     let (operands, last) = (g.operands(value).to_vec(), g.rank(value).checked_sub(1)?);
     let row = folded_row(operands.iter().map(|&it| g.ty(it).shape[last]).max().filter(|&size| size > WIDEST_ROW)?)?;
@@ -146,10 +148,13 @@ fn fold_wide_row(g: &mut Graph, value: Value) -> Option<Value> {
         reduce.axes.extend(reduce.axes.contains(&last).then_some(last + 1));
         reduce.axes = reduce.axes.iter().filter_map(|axis| axis.checked_sub(dropped)).collect();
     }
+    if last - dropped >= PREFERRED_RANK {
+        return None;
+    }
     let fold = |&operand: &Value| {
         let shape = g.shape(operand);
-        g.reshape(operand, &[&shape[dropped..last], if shape[last] > 1 { &row } else { &[1, 1] }].concat()).ok()
+        g.reshape(operand, &[&shape[dropped..last], if shape[last] > 1 { &row } else { &[1, 1] }].concat())
     };
-    let folded = operands.iter().map(fold).collect::<Option<Vec<_>>>().filter(|_| last - dropped < PREFERRED_RANK)?;
-    g.apply(op, &folded).and_then(|result| g.reshape(result, &g.shape(value))).ok()
+    let folded = operands.iter().map(fold).collect::<Result<Vec<_>>>();
+    Some(folded.and_then(|folded| g.apply(op, &folded)).and_then(|result| g.reshape(result, &g.shape(value))))
 }

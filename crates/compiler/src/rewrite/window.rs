@@ -2,14 +2,14 @@
 //!
 //! Each comment says what Qualcomm's emulator was seen to do, with QAIRT 2.51.
 
-use super::Rule;
+use super::Required;
 use crate::{
     graph::{Graph, Value},
     ops::{Binary, Conv, ConvTranspose, Margin, Op, PadMode, Pool, Pooling, Slice, Span, Window, WindowAxis},
-    refusal::Result,
+    refusal::{MOVE_OUT, Refusal, Result},
 };
 
-pub(super) const RULES: &[Rule] = &[
+pub(super) const RULES: &[Required] = &[
     ("separate-pool", separate_pool),
     ("pool-as-gathers", pool_as_gathers),
     ("stack-conv", stack_conv),
@@ -21,44 +21,47 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 /// It pools in two dimensions at most. A box can be pooled along one axis after another.
-fn separate_pool(g: &mut Graph, value: Value) -> Option<Value> {
+fn separate_pool(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Pool(Pool { kind, window }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
-    for (axis, sliding) in (1..).zip(&window.0).filter(|_| window.0.len() > 2) {
-        let mut shape = g.shape(x);
-        let lines =
-            g.reshape(x, &[shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()]).ok()?;
-        shape[axis] = g.ty(value).shape[axis];
-        x = g
-            .apply(Pool { kind, window: Window(vec![*sliding]) }, &[lines])
-            .and_then(|it| g.reshape(it, &shape))
-            .ok()?;
-    }
-    (window.0.len() > 2).then_some(x)
+    let separated = || {
+        for (axis, sliding) in (1..).zip(&window.0) {
+            let mut shape = g.shape(x);
+            let lines = g.reshape(x, &[shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()])?;
+            shape[axis] = g.ty(value).shape[axis];
+            x = g.apply(Pool { kind, window: Window(vec![*sliding]) }, &[lines]).and_then(|it| g.reshape(it, &shape))?;
+        }
+        Ok(x)
+    };
+    (window.0.len() > 2).then(separated)
 }
 
 /// Its maximum has no dilation, and takes no integers. A tap in the padding is replaced by one of the same window.
-fn pool_as_gathers(g: &mut Graph, value: Value) -> Option<Value> {
+fn pool_as_gathers(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Pool(Pool { kind: Pooling::Max, window }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
     if g.dtype(x).is_float() && window.0.iter().all(|axis| axis.dilation == 1) {
         return None;
     }
-    for (axis, sliding) in (1..).zip(&window.0) {
-        let (size, places) = (g.ty(x).shape[axis], g.ty(value).shape[axis]);
-        let seen = |tap: usize| {
-            let inside = |place| (tap..sliding.kernel).chain(0..tap).find_map(|tap| sliding.position(place, tap, size));
-            g.take(x, axis, &(0..places).map(inside).collect::<Option<Vec<_>>>()?).ok()
-        };
-        let taps = (0..sliding.kernel).map(seen).collect::<Option<Vec<_>>>()?;
-        x = g.combine(Binary::Max, &taps).ok()?;
-    }
-    Some(x)
+    let mut gathered = || {
+        for (axis, sliding) in (1..).zip(&window.0) {
+            let (size, places) = (g.ty(x).shape[axis], g.ty(value).shape[axis]);
+            let seen = |tap: usize| {
+                let inside = |place| (tap..sliding.kernel).chain(0..tap).find_map(|tap| sliding.position(place, tap, size));
+                let positions: Option<Vec<_>> = (0..places).map(inside).collect();
+                g.take(x, axis, &positions.ok_or_else(|| Refusal::unsupported("a window sees only padding", MOVE_OUT))?)
+            };
+            let taps = (0..sliding.kernel).map(seen).collect::<Result<Vec<_>>>()?;
+            x = g.combine(Binary::Max, &taps)?;
+        }
+        Ok(x)
+    };
+    Some(gathered())
 }
 
 /// In three dimensions it has no dilation or groups. That is a sum of convolutions in one dimension fewer, of the planes
 /// that each tap of the first axis sees.
-fn stack_conv(g: &mut Graph, value: Value) -> Option<Value> {
+fn stack_conv(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Conv(Conv { window, groups }), &[x, weights, bias]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
@@ -78,11 +81,11 @@ fn stack_conv(g: &mut Graph, value: Value) -> Option<Value> {
         }
         g.combine(Binary::Add, &terms).and_then(|sum| g.reshape(sum, &g.shape(value)))
     };
-    stacked().ok()
+    Some(stacked())
 }
 
 /// Its mean gives zeros for some paddings, and has no dilation. A depthwise convolution computes the same.
-fn pool_as_conv(g: &mut Graph, value: Value) -> Option<Value> {
+fn pool_as_conv(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Pool(Pool { kind: Pooling::Mean, window }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
@@ -91,16 +94,17 @@ fn pool_as_conv(g: &mut Graph, value: Value) -> Option<Value> {
     }
     let (kernel, groups) = (window.kernel(), *g.shape(x).last()?);
     let share = 1.0 / kernel.iter().product::<usize>() as f64;
-    let (weights, bias) = (
-        g.filled(g.dtype(x), &[kernel, vec![1, groups]].concat(), share).ok()?,
-        g.filled(g.dtype(x), &[groups], 0.0).ok()?,
-    );
-    g.apply(Conv { window, groups }, &[x, weights, bias]).ok()
+    let convolved = || {
+        let weights = g.filled(g.dtype(x), &[kernel, vec![1, groups]].concat(), share)?;
+        let bias = g.filled(g.dtype(x), &[groups], 0.0)?;
+        g.apply(Conv { window, groups }, &[x, weights, bias])
+    };
+    Some(convolved())
 }
 
 /// Takes the leading padding out of a window that cannot be trusted with it.
-fn unfold_padding(g: &mut Graph, value: Value) -> Option<Value> {
-    let (mut op, mut operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
+fn unfold_padding(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+    let (mut op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let (window, mode, is_unsafe): (_, _, fn(&WindowAxis) -> bool) = match &mut op {
         // It reads outside the image if the first window lies wholly in the padding.
         Op::Conv(conv) => (&mut conv.window, PadMode::ZEROS, |axis| axis.before >= axis.reach()),
@@ -114,23 +118,21 @@ fn unfold_padding(g: &mut Graph, value: Value) -> Option<Value> {
     let unsafe_axes = window.0.iter_mut().zip(1..).filter(|(window, _)| is_unsafe(window));
     let margins =
         unsafe_axes.map(|(window, axis)| Margin { axis, before: std::mem::take(&mut window.before), after: 0 });
-    operands[0] = g.pad(operands[0], margins, mode).ok()?;
-    g.apply(op, &operands).ok()
+    Some(g.pad(operands[0], margins, mode).and_then(|padded| g.apply(op, &[&[padded], &operands[1..]].concat())))
 }
 
 /// Its maximum crashes on a window that is one column wide and skips columns. A slice skips them instead.
-fn unfold_stride(g: &mut Graph, value: Value) -> Option<Value> {
+fn unfold_stride(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Pool(mut pool), &[x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
     let axis = pool.window.0.len();
     let columns = pool.window.0.last_mut().filter(|it| it.kernel == 1 && it.stride > 1 && it.before + it.after == 0)?;
     let step = std::mem::replace(&mut columns.stride, 1) as isize;
     let kept = Span { axis, start: 0, step, len: g.ty(value).shape[axis] };
-    let x = g.apply(Slice { spans: vec![kept] }, &[x]).ok()?;
-    g.apply(pool, &[x]).ok()
+    Some(g.apply(Slice { spans: vec![kept] }, &[x]).and_then(|x| g.apply(pool, &[x])))
 }
 
 /// A depthwise convolution cannot have both a dilation and a stride. A slice takes the strides afterwards.
-fn stride_afterwards(g: &mut Graph, value: Value) -> Option<Value> {
+fn stride_afterwards(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Conv(mut conv), operands) = (g.op(value)?.clone(), g.operands(value).to_vec()) else { return None };
     let has = |property: fn(&WindowAxis) -> usize| conv.window.0.iter().any(|axis| property(axis) > 1);
     if conv.groups == 1 || !has(|axis| axis.dilation) || !has(|axis| axis.stride) {
@@ -143,33 +145,33 @@ fn stride_afterwards(g: &mut Graph, value: Value) -> Option<Value> {
         len: g.ty(value).shape[axis],
     };
     let spans = (1..).zip(&mut conv.window.0).map(span).collect();
-    g.apply(conv, &operands).and_then(|dense| g.apply(Slice { spans }, &[dense])).ok()
+    Some(g.apply(conv, &operands).and_then(|dense| g.apply(Slice { spans }, &[dense])))
 }
 
 /// Its own has no dilation, and is wrong with output padding or in three dimensions. The same is an ordinary
 /// convolution, with the kernel mirrored, of the image spread out with zeros.
-fn spell_out_conv_transpose(g: &mut Graph, value: Value) -> Option<Value> {
-    let (Op::ConvTranspose(conv), &[mut x, mut weights, bias]) = (g.op(value)?.clone(), g.operands(value)) else {
-        return None;
-    };
-    if conv.is_native() {
-        return None;
-    }
+fn spell_out_conv_transpose(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+    let Op::ConvTranspose(conv) = g.op(value)?.clone() else { return None };
+    (!conv.is_native()).then(|| convolve_spread(g, conv, value))
+}
+
+fn convolve_spread(g: &mut Graph, conv: ConvTranspose, value: Value) -> Result<Value> {
+    let [mut x, mut weights, bias] = [0, 1, 2].map(|index| g.operands(value)[index]);
     let ConvTranspose { mut window, groups, .. } = conv;
     for (index, window) in window.0.iter_mut().enumerate() {
         let axis = index + 1;
-        x = spread(g, x, axis, window.stride).ok()?;
+        x = spread(g, x, axis, window.stride)?;
         let mirrored = Span { axis: index, start: window.kernel - 1, step: -1, len: window.kernel };
-        weights = g.apply(Slice { spans: vec![mirrored] }, &[weights]).ok()?;
+        weights = g.apply(Slice { spans: vec![mirrored] }, &[weights])?;
 
         // Padding wider than the window crops the image instead.
         let (overhang, needed) = (window.reach() - 1, g.ty(value).shape[axis] + window.reach() - 1);
         let (cropped, before) = (window.before.saturating_sub(overhang), overhang.saturating_sub(window.before));
-        let kept = g.ty(x).shape[axis].checked_sub(cropped)?.min(needed - before);
-        x = g.narrow(x, axis, cropped, kept).ok()?;
+        let kept = g.ty(x).shape[axis].saturating_sub(cropped).min(needed - before);
+        x = g.narrow(x, axis, cropped, kept)?;
         *window = WindowAxis { stride: 1, before, after: needed - before - kept, ..*window };
     }
-    g.apply(Conv { window, groups }, &[x, weights, bias]).ok()
+    g.apply(Conv { window, groups }, &[x, weights, bias])
 }
 
 /// Follows each position of an axis with `stride - 1` zeros.
