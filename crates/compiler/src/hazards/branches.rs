@@ -1,0 +1,147 @@
+//! Branches that no sample takes. The NPU computes both sides of an If or a Where, and verification sees only one.
+
+use std::collections::{HashMap, HashSet};
+
+use hexlift_tensor::Tensor;
+
+use super::{Context, Hazard};
+use crate::{
+    graph::{Graph, Source, Value},
+    ops::{Op, Unary},
+};
+
+/// One side of a choice.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Branch {
+    choice: Value,
+    /// The condition under which it is taken.
+    when: bool,
+}
+
+impl Branch {
+    fn result(self, g: &Graph) -> Value {
+        g.operands(self.choice)[if self.when { 1 } else { 2 }]
+    }
+}
+
+pub(super) struct Branches {
+    /// The live values, in order.
+    values: Vec<Value>,
+    /// Those that a sample has yet to take, in order.
+    open: Vec<Branch>,
+}
+
+/// Whether it is a choice that the model itself makes, by its data.
+pub(super) fn is_branch(g: &Graph, value: Value) -> bool {
+    matches!(g.op(value), Some(Op::Select(_)))
+        && matches!(g.origin(value).op_type.as_str(), "If" | "Where")
+        && g.tensor(g.operands(value)[0]).is_none()
+}
+
+/// Whether a branch computes floats of its own. A constant, an input or what the condition compares is only copied.
+fn computes(g: &Graph, branch: Branch) -> bool {
+    let (condition, result) = (g.operands(branch.choice)[0], g.selected_from(branch.result(g)));
+    let is_compared = g.operands(g.selected_from(condition)).iter().any(|&it| g.selected_from(it) == result);
+    g.dtype(result).is_float() && g.op(result).is_some() && !is_compared
+}
+
+impl Branches {
+    pub fn of(context: &Context) -> Self {
+        let (g, mut open) = (context.g, Vec::new());
+        for &choice in context.values.iter().filter(|&&value| is_branch(g, value)) {
+            // The guard after a Softmax is rewritten, and following it would run the whole model.
+            if g.op(g.operands(choice)[0]) != Some(&Unary::IsNan.into()) {
+                open.extend(
+                    [true, false].map(|when| Branch { choice, when }).into_iter().filter(|&it| computes(g, it)),
+                );
+            }
+        }
+        Self { values: context.values.clone(), open }
+    }
+
+    pub fn untaken(&self) -> Vec<Hazard> {
+        let hazard = |branch: &Branch| Hazard {
+            node: branch.choice,
+            reason: format!("no sample takes the branch where its condition is {}", branch.when),
+        };
+        self.open.iter().map(hazard).collect()
+    }
+
+    /// Closes the branches that a sample takes, and tells whether there were any.
+    pub fn follow(&mut self, g: &Graph, inputs: &[Tensor]) -> bool {
+        let before = self.open.len();
+        if before == 0 {
+            return false;
+        }
+        let choices: HashSet<Value> = self.open.iter().map(|branch| branch.choice).collect();
+        let enclosing = self.enclosing(g, &choices);
+        let conditions = self.compute(g, inputs, enclosing.iter().map(|&choice| g.operands(choice)[0]).collect());
+
+        // A branch counts only if its result reaches an output, which it does not from inside one that is not taken.
+        let mut reached: HashSet<Value> = g.outputs().iter().map(|(_, output)| *output).collect();
+        let mut taken = HashSet::new();
+        for &value in self.values.iter().rev() {
+            if !reached.contains(&value) {
+                continue;
+            } else if !enclosing.contains(&value) {
+                reached.extend(g.operands(value));
+                continue;
+            }
+            let condition = g.operands(value)[0];
+            reached.insert(condition);
+            let flags = conditions.get(&condition).map(Tensor::to_i64).unwrap_or_default();
+            for when in [true, false].into_iter().filter(|&when| flags.contains(&when.into())) {
+                let branch = Branch { choice: value, when };
+                reached.insert(branch.result(g));
+                taken.insert(branch);
+            }
+        }
+        self.open.retain(|branch| !taken.contains(branch));
+        self.open.len() < before
+    }
+
+    /// These choices, and the later ones that can discard their results.
+    fn enclosing(&self, g: &Graph, choices: &HashSet<Value>) -> HashSet<Value> {
+        let (mut enclosing, mut dependent) = (choices.clone(), choices.clone());
+        for &value in &self.values {
+            if g.operands(value).iter().any(|operand| dependent.contains(operand)) {
+                dependent.insert(value);
+                if is_branch(g, value) && g.op(g.operands(value)[0]) != Some(&Unary::IsNan.into()) {
+                    enclosing.insert(value);
+                }
+            }
+        }
+        enclosing
+    }
+
+    /// Runs as much of the graph as the wanted values need. Those that cannot be computed are left out.
+    fn compute(&self, g: &Graph, inputs: &[Tensor], wanted: HashSet<Value>) -> HashMap<Value, Tensor> {
+        let mut readers: HashMap<Value, usize> = wanted.into_iter().map(|value| (value, 1)).collect();
+        for value in self.values.iter().rev() {
+            if readers.contains_key(value) {
+                g.operands(*value).iter().for_each(|&operand| *readers.entry(operand).or_default() += 1);
+            }
+        }
+        let mut tensors: HashMap<Value, Tensor> = g.inputs().iter().map(|(_, it)| *it).zip(inputs.to_vec()).collect();
+        for &value in &self.values {
+            let tensor = match g.source(value) {
+                _ if !readers.contains_key(&value) => None,
+                Source::Input => None,
+                Source::Constant(tensor) => Some(tensor.clone()),
+                Source::Op(_, operands) => {
+                    let given: Option<Vec<Tensor>> = operands.iter().map(|it| tensors.get(it).cloned()).collect();
+                    for operand in operands {
+                        let left = readers.entry(*operand).or_insert(1);
+                        *left -= 1;
+                        if *left == 0 {
+                            tensors.remove(operand);
+                        }
+                    }
+                    given.and_then(|given| g.compute(value, &given).ok())
+                }
+            };
+            tensors.extend(tensor.map(|tensor| (value, tensor)));
+        }
+        tensors
+    }
+}
