@@ -38,7 +38,9 @@ const MOST_VERIFIED: usize = 4;
 
 /// Whether an error is about nodes, which the CPU could take.
 pub(super) fn may_help(error: &Error) -> bool {
-    error.kind == ErrorKind::Refused && error.findings.iter().any(|finding| finding.node.is_some())
+    let is_about_verifying = |code: &str| matches!(code, "model-random" | "verification-needs-data");
+    error.kind == ErrorKind::Refused
+        && error.findings.iter().any(|finding| finding.node.is_some() && !is_about_verifying(&finding.code))
 }
 
 /// The nodes that an error is about, with the reason. For an input or output, those that read or write it.

@@ -17,7 +17,7 @@ use crate::{
     Session, Soc, Tensor,
     port::Port,
     source::Source,
-    verify::{Images, Samples},
+    verify::{Images, Samples, check_not_random},
 };
 
 /// A model that is imported, and of which all that can be checked quickly has been.
@@ -69,6 +69,9 @@ impl<'a> Imported<'a> {
             shapes,
             file.map(|it| Encodings::load(it)).transpose()?.unwrap_or_default(),
         )?;
+        if options.verify || !options.allow_cpu {
+            check_not_random(model, &program, options.allow_cpu)?;
+        }
         let images = Images::new(&program, images::forms_for(&program, &options.images)?);
         let program = program.with_images(&images.forms)?.with_choices(&options.choices.rewrites);
         let program = program.without_workarounds(session.no_workarounds.clone());

@@ -6,6 +6,7 @@ mod images;
 mod layers;
 mod pairing;
 mod plan;
+mod random;
 mod reference;
 mod replay;
 mod samples;
@@ -23,7 +24,7 @@ pub use self::{
     plan::PlanCheck,
     tolerance::Tolerance,
 };
-pub(crate) use self::{images::Images, reference::Reference, samples::{Expected, Samples}};
+pub(crate) use self::{images::Images, random::check_not_random, reference::Reference, samples::{Expected, Samples}};
 use crate::{
     Data, DeviceRun, Event, Finding, NamedTensors, OnDevice, Precision, Result, Session, Tensor,
     artifact::{Artifact, Interface},
@@ -108,6 +109,7 @@ impl Session {
         let data = options.data.as_ref().map(|data| artifact.data_for(self, &interface, data));
         let shapes = pairing::open_shapes(&model, &interface.inputs, &forms);
         let program = Program::import(&model, &shapes)?;
+        check_not_random(&model, &program, true)?;
         let images = Images::new(&program, forms);
         let samples = self.samples_for(&program.with_images(&images.forms)?, data.as_deref())?.passed_as(images);
         let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;

@@ -58,9 +58,12 @@ impl Samples {
 
     /// Keeps generated inputs within the ranges of those that are quantized.
     pub fn within(mut self, ranges: impl IntoIterator<Item = Option<[f32; 2]>>) -> Self {
-        for (((_, data), role), range) in self.inputs[0].iter_mut().zip(self.generated.iter().flatten()).zip(ranges) {
-            if let Some(range) = range.filter(|_| *role == InputRole::Data && data.dtype().is_float()) {
-                *data = generate::within(data, range);
+        for (index, (role, range)) in self.generated.iter().flatten().zip(ranges).enumerate() {
+            let Some(range) = range.filter(|_| *role == InputRole::Data) else { continue };
+            for (_, data) in self.inputs.iter_mut().map(|sample| &mut sample[index]) {
+                if data.dtype().is_float() {
+                    *data = generate::within(data, range);
+                }
             }
         }
         self
@@ -101,7 +104,7 @@ impl Samples {
 impl Session {
     pub(crate) fn samples_for(&self, program: &Program, data: Option<&Data>) -> Result<Samples> {
         let ports: Vec<_> = program.inputs().into_iter().map(Port::from).collect();
-        let inputs = data.map_or_else(|| Ok(vec![generate::inputs(program)]), |data| data.load(self, &ports))?;
+        let inputs = data.map_or_else(|| generate::samples(program), |data| data.load(self, &ports))?;
         Ok(Samples { generated: data.is_none().then(|| program.input_roles()), ..Samples::of(program, inputs) })
     }
 

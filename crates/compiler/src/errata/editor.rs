@@ -124,6 +124,22 @@ impl Editor<'_> {
         self.again(node, &[&[first], &node.inputs[1..]].concat(), &self.shape(node.outputs[0]))
     }
 
+    /// Adds a copy of a node in which each operand that is at risk is replaced, if any is.
+    pub fn again_with(
+        &mut self,
+        node: &PlanNode,
+        is_at_risk: impl Fn(&Self, TensorId) -> bool,
+        replace: impl Fn(&mut Self, TensorId) -> TensorId,
+    ) -> Option<TensorId> {
+        let mut inputs = node.inputs.clone();
+        for input in &mut inputs {
+            if is_at_risk(self, *input) {
+                *input = replace(self, *input);
+            }
+        }
+        (inputs != node.inputs).then(|| self.again(node, &inputs, &self.shape(node.outputs[0])))
+    }
+
     pub fn reshape(&mut self, x: TensorId, shape: &[usize]) -> TensorId {
         match self.tensors[x].data.clone() {
             _ if self.shape(x) == shape => x,

@@ -21,6 +21,12 @@ pub(super) const ERRATA: &[Erratum] = &[
         remedy: "a Convert before it",
         workaround: convert_before_concat,
     },
+    Erratum {
+        name: "joined-lookups",
+        fault: "In 16 bits, a Concat of reshaped Gathers is wrong",
+        remedy: "a copy of each before it",
+        workaround: copy_lookups,
+    },
 ];
 
 fn widen_rows(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
@@ -51,6 +57,17 @@ fn widen_rows(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     Some(build())
 }
 
+fn copy_lookups(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let is_at_risk = |e: &Editor, part: TensorId| {
+        let source = e.source_behind(part, &["Reshape"]);
+        source != part && e.bits(part) == Some(16) && e.producer(source).is_some_and(|it| it.is(&["Gather"]))
+    };
+    if !node.is(&["Concat"]) {
+        return None;
+    }
+    e.again_with(node, is_at_risk, Editor::barrier).map(Ok)
+}
+
 /// Whether some of a tensor's elements come through a slice with strides, by movements alone.
 fn has_strided_source(e: &Editor, tensor: TensorId) -> bool {
     let (mut waiting, mut seen) = (vec![tensor], HashSet::new());
@@ -71,14 +88,8 @@ fn convert_before_concat(e: &mut Editor, node: &PlanNode) -> Option<Result<Tenso
     let is_at_risk = |e: &Editor, part: TensorId| {
         e.tensor(part).quantization != e.tensor(result).quantization && has_strided_source(e, part)
     };
-    if !node.is(&["Concat"]) || !node.inputs.iter().any(|&part| is_at_risk(e, part)) {
+    if !node.is(&["Concat"]) {
         return None;
     }
-    let mut parts = node.inputs.clone();
-    for part in &mut parts {
-        if is_at_risk(e, *part) {
-            *part = e.call(Call::new("Convert"), &[*part], result, &e.shape(*part));
-        }
-    }
-    Some(Ok(e.again(node, &parts, &e.shape(result))))
+    e.again_with(node, is_at_risk, |e, part| e.call(Call::new("Convert"), &[part], result, &e.shape(part))).map(Ok)
 }

@@ -4,7 +4,7 @@
 
 use hexlift_tensor::{DType, Tensor};
 
-use super::Rule;
+use super::Required;
 use crate::{
     graph::{Graph, Value},
     lower::can_wrap,
@@ -12,7 +12,7 @@ use crate::{
     refusal::Result,
 };
 
-pub(super) const RULES: &[Rule] = &[
+pub(super) const RULES: &[Required] = &[
     ("wrap-around", wrap_around),
     ("spell-out-bits", spell_out_bits),
     ("spell-out-remainder", spell_out_remainder),
@@ -20,7 +20,7 @@ pub(super) const RULES: &[Rule] = &[
     ("spell-out-integer-sums", spell_out_integer_sums),
 ];
 
-pub(super) const GUARDS: &[Rule] = &[("guard-shift", guard_shift), ("guard-lookup", guard_lookup)];
+pub(super) const GUARDS: &[Required] = &[("guard-shift", guard_shift), ("guard-lookup", guard_lookup)];
 
 fn widened(g: &mut Graph, value: Value) -> Option<Vec<Value>> {
     let operands = g.operands(value).to_vec();
@@ -43,7 +43,7 @@ fn wrapped(g: &mut Graph, x: Value, dtype: DType) -> Result<Value> {
 }
 
 /// Types of 8 and 16 bits, where the exact result is sure to fit 32.
-fn wrap_around(g: &mut Graph, value: Value) -> Option<Value> {
+fn wrap_around(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (op, dtype) = (g.op(value)?.clone(), g.dtype(value));
     let is_exact = match op {
         Op::Binary(Binary::Mul | Binary::PRelu) => dtype != DType::Uint16,
@@ -54,8 +54,8 @@ fn wrap_around(g: &mut Graph, value: Value) -> Option<Value> {
         return None;
     }
     let operands = widened(g, value)?;
-    let exact = if matches!(op, Op::Cast(_)) { operands[0] } else { g.apply(op, &operands).ok()? };
-    wrapped(g, exact, dtype).ok()
+    let exact = if matches!(op, Op::Cast(_)) { Ok(operands[0]) } else { g.apply(op, &operands) };
+    Some(exact.and_then(|exact| wrapped(g, exact, dtype)))
 }
 
 /// Rounds down, where a quotient truncates. The divisor is positive.
@@ -63,7 +63,7 @@ fn floor_divide(g: &mut Graph, x: Value, divisor: Value) -> Result<Value> {
     g.binary(Binary::Mod, x, divisor).and_then(|rest| g.sub(x, rest)).and_then(|multiple| g.div(multiple, divisor))
 }
 
-fn spell_out_bits(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_bits(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (&Op::Binary(op), dtype) = (g.op(value)?, g.dtype(value)) else { return None };
     let is_signed = *dtype.integer_range().filter(|_| op.works_on_bits())?.start() < 0;
     let [a, b] = widened(g, value)?.try_into().ok()?;
@@ -85,16 +85,19 @@ fn spell_out_bits(g: &mut Graph, value: Value) -> Option<Value> {
                 Binary::ShiftRight => steps.into_iter().try_fold(a, |x, step| floor_divide(g, x, step)),
                 _ if dtype == DType::Int64 => g.combine(Binary::Mul, &[a, steps[0], steps[1]]),
                 _ => {
-                    let lanes = g.counting(DType::Float64, bits, g.rank(a), g.rank(a) + 1).ok()?;
                     let amounts = g.constant(amounts);
-                    let places = g.unsqueeze(amounts, g.rank(a)).and_then(|it| g.add(it, lanes)).ok()?;
+                    let mut shifted = || {
+                    let lanes = g.counting(DType::Float64, bits, g.rank(a), g.rank(a) + 1)?;
+                    let places = g.unsqueeze(amounts, g.rank(a)).and_then(|it| g.add(it, lanes))?;
                     lanes_of(g, a, bits).and_then(|flags| from_lanes(g, flags, places, bits, is_held_signed))
+                    };
+                    shifted()
                 }
             }
         }
         _ => {
-            let places = g.counting(DType::Float64, bits, 0, 1).ok()?;
             let mut joined = || {
+            let places = g.counting(DType::Float64, bits, 0, 1)?;
                 let (a, b) = (lanes_of(g, a, bits)?, lanes_of(g, b, bits)?);
                 let flags = match op {
                     Binary::BitAnd => g.binary(Binary::Min, a, b)?,
@@ -106,7 +109,7 @@ fn spell_out_bits(g: &mut Graph, value: Value) -> Option<Value> {
             joined()
         }
     };
-    result.and_then(|result| g.apply(Fit(dtype), &[result])).ok()
+    Some(result.and_then(|result| g.apply(Fit(dtype), &[result])))
 }
 
 /// The bits of each number along a new last axis, the lowest first.
@@ -132,7 +135,7 @@ fn from_lanes(g: &mut Graph, flags: Value, places: Value, bits: usize, is_signed
 }
 
 /// It has none. A float's quotient can be off by one, so its rest is corrected.
-fn spell_out_remainder(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_remainder(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (&Op::Binary(op @ (Binary::Mod | Binary::Rem)), dtype) = (g.op(value)?, g.dtype(value)) else { return None };
     let operands = if dtype.is_float() { g.operands(value).to_vec() } else { widened(g, value)? };
     let (x, divisor) = (operands[0], operands[1]);
@@ -154,49 +157,55 @@ fn spell_out_remainder(g: &mut Graph, value: Value) -> Option<Value> {
         }
         g.apply(Fit(dtype), &[rest])
     };
-    spelled().ok()
+    Some(spelled())
 }
 
 /// It has none. For a constant exponent, the squares that its bits name are multiplied.
-fn spell_out_integer_power(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_integer_power(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let [mut square, exponent] = g.as_binary(value, Binary::Pow).filter(|_| g.dtype(value).is_integer())?;
     let exponents = g.tensor(exponent)?.to_i64();
     let bits = exponents
         .iter()
         .try_fold(0, |bits, &it| Some(bits.max(u64::BITS - u64::try_from(it).ok()?.leading_zeros())))?;
+    let mut multiplied = || {
     let mut power = g.scalar(value, 1.0);
     for bit in 0..bits {
-        let is_set = g.table(DType::Bool, &g.shape(exponent), |at| (exponents[at] >> bit & 1) as f64).ok()?;
-        power = g.keep_where(is_set, square, 1.0).and_then(|factor| g.mul(power, factor)).ok()?;
-        square = g.mul(square, square).ok()?;
+        let is_set = g.table(DType::Bool, &g.shape(exponent), |at| (exponents[at] >> bit & 1) as f64)?;
+        power = g.keep_where(is_set, square, 1.0).and_then(|factor| g.mul(power, factor))?;
+        square = g.mul(square, square)?;
     }
-    g.broadcast(power, &g.shape(value)).ok()
+    g.broadcast(power, &g.shape(value))
+    };
+    Some(multiplied())
 }
 
 /// Its sums of integers go through float32, and it has no mean or matrix product of them. Sums of flags stay small.
-fn spell_out_integer_sums(g: &mut Graph, value: Value) -> Option<Value> {
+fn spell_out_integer_sums(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     const EXACT_IN_FLOAT32: usize = 1 << 24;
     let (op, &x) = (g.op(value).filter(|_| g.dtype(value).is_integer())?.clone(), g.operands(value).first()?);
     let counts_flags = |x: Value| matches!(g.op(x), Some(Op::Cast(_))) && g.dtype(g.operands(x)[0]) == DType::Bool;
     let (is_small, rank) = (counts_flags(g.selected_from(x)) && g.ty(x).elements() <= EXACT_IN_FLOAT32, g.rank(value));
     match op {
-        Op::CumSum(sum) if !is_small => g.scan(Binary::Add, x, sum.axis).ok(),
-        Op::Reduce(Reduce { kind: Reduction::Sum, axes }) if !is_small => g.halve(Binary::Add, x, &axes).ok(),
+        Op::CumSum(sum) if !is_small => Some(g.scan(Binary::Add, x, sum.axis)),
+        Op::Reduce(Reduce { kind: Reduction::Sum, axes }) if !is_small => Some(g.halve(Binary::Add, x, &axes)),
         Op::Reduce(Reduce { kind: Reduction::Mean, axes }) => {
             let count = g.ty(x).elements() / g.ty(value).elements();
-            g.halve(Binary::Add, x, &axes).and_then(|sum| g.with_scalar(Binary::Div, sum, count as f64)).ok()
+            Some(g.halve(Binary::Add, x, &axes).and_then(|sum| g.with_scalar(Binary::Div, sum, count as f64)))
         }
         Op::MatMul(_) => {
-            let (rows, columns) = (g.unsqueeze(x, rank).ok()?, g.unsqueeze(g.operands(value)[1], rank - 2).ok()?);
-            let sums = g.mul(rows, columns).and_then(|terms| g.halve(Binary::Add, terms, &[rank - 1])).ok()?;
-            g.squeeze(sums, &[rank - 1]).ok()
+            let mut summed = || {
+            let (rows, columns) = (g.unsqueeze(x, rank)?, g.unsqueeze(g.operands(value)[1], rank - 2)?);
+            let sums = g.mul(rows, columns).and_then(|terms| g.halve(Binary::Add, terms, &[rank - 1]))?;
+            g.squeeze(sums, &[rank - 1])
+            };
+            Some(summed())
         }
         _ => None,
     }
 }
 
 /// It divides by a constant power of two with a shift, which rounds negative numbers down and not towards zero.
-fn guard_shift(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_shift(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let [x, divisor] =
         g.as_binary(value, Binary::Div).filter(|_| g.dtype(value).integer_range().is_some_and(|it| *it.start() < 0))?;
     let divisors = g.tensor(divisor)?.without_repeats().to_i64();
@@ -213,11 +222,11 @@ fn guard_shift(g: &mut Graph, value: Value) -> Option<Value> {
         let downwards = g.select(is_below_one, zero, downwards)?;
         g.select(is_negative, downwards, upwards).and_then(|quotient| g.mul(quotient, sign))
     };
-    guarded().ok()
+    Some(guarded())
 }
 
 /// Of a table of integers it can give zeros for the last row. It gets single elements right, so it looks up those.
-fn guard_lookup(g: &mut Graph, value: Value) -> Option<Value> {
+fn guard_lookup(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (&Op::Gather(Gather { axis }), &[table, indices]) = (g.op(value)?, g.operands(value)) else { return None };
     let shape = g.shape(table);
     let [outer, inner] = [&shape[..axis], &shape[axis + 1..]].map(|part| part.iter().product::<usize>());
@@ -233,5 +242,5 @@ fn guard_lookup(g: &mut Graph, value: Value) -> Option<Value> {
             (g.reshape(table, &[g.ty(table).elements()])?, g.reshape(places, &[g.ty(value).elements()])?);
         g.apply(Gather { axis: 0 }, &[elements, list]).and_then(|it| g.reshape(it, &g.shape(value)))
     };
-    guarded().ok()
+    Some(guarded())
 }

@@ -73,8 +73,6 @@ pub fn rewrite_names() -> Vec<&'static str> {
         exact::RULES,
         fold::RULES,
         fuse::RULES,
-        integer::GUARDS,
-        integer::RULES,
         kernels::RULES,
         layout::RULES,
         precise::RULES,
@@ -86,7 +84,7 @@ pub fn rewrite_names() -> Vec<&'static str> {
         upsampling::RULES,
     ];
     let required =
-        [expand::RULES, guard::RULES, guard_shapes::RULES, rank::RULES, wide::RULES, wide::FINAL_RULES, window::RULES];
+        [expand::RULES, guard::RULES, guard_shapes::RULES, integer::GUARDS, integer::RULES, rank::RULES, wide::RULES, wide::FINAL_RULES, window::RULES];
     let mut names = mask::NAMES.to_vec();
     names.extend(optional.into_iter().flatten().map(|&(name, _)| name));
     names.extend(required.into_iter().flatten().map(|&(name, _)| name));
@@ -117,11 +115,11 @@ impl Rewriter<'_> {
             Optional(dilation::RULES),
             Optional(stride::RULES),
             Required(window::RULES),
-            Optional(integer::RULES),
+            Required(integer::RULES),
             Required(expand::RULES),
             Required(wide::RULES),
         ]);
-        self.sweep(&[Optional(integer::GUARDS), Optional(sequence::RULES)]);
+        self.sweep(&[Required(integer::GUARDS), Optional(sequence::RULES)]);
         self.settle(&[Required(expand::RULES)]);
         self.sweep(&[Optional(&Vec::from_iter(exact.iter().map(|form| form.rule())))]);
         self.sweep(&[Required(guard::RULES), Optional(residual::RULES)]);

@@ -4,7 +4,7 @@ mod angle;
 mod hash;
 mod phase;
 
-use super::{Rule, Tally, algebra, fuse, settle, sweep};
+use super::{Rewriter, Rule, RuleSet::Optional, Tally, algebra, fuse};
 use crate::graph::Graph;
 
 const LOOK_UP_ANGLE: Rule = ("look-up-angle", phase::look_up_angle);
@@ -19,8 +19,9 @@ impl Graph {
     /// The graph with its formulas fused, and with the rewrites that are exact for every input. A timestep that arrives
     /// in float32 is left as it is, because the input itself is rounded.
     pub fn with_exact_arithmetic(&self) -> Self {
-        let tally = &mut Tally::new();
-        let fused = settle(self.clone(), &[algebra::RULES, fuse::RULES], tally);
-        sweep(&fused, &[LOOK_UP_ANGLE, ("look-up-timestep", phase::look_up_float16_timestep), REDUCE_HASH], tally)
+        let mut rewriter = Rewriter { graph: self.clone(), tally: &mut Tally::new(), refusals: &mut Vec::new() };
+        rewriter.settle(&[Optional(algebra::RULES), Optional(fuse::RULES)]);
+        rewriter.sweep(&[Optional(&[LOOK_UP_ANGLE, ("look-up-timestep", phase::look_up_float16_timestep), REDUCE_HASH])]);
+        rewriter.graph
     }
 }
