@@ -1,10 +1,10 @@
-//! Builds the models and the inputs that `cases.txt` describes. A test builds them all, so a mistake there panics.
+//! Builds the models and the inputs that `cases.txt` and `errata.txt` describe. A test builds them all, so a mistake there panics.
 
 use hexlift_onnx::{Attribute, GraphBuilder, proto};
 use rand::{SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{DType, NamedTensors, Tensor};
+use crate::{DType, NamedTensors, Precision, Tensor};
 
 const OPSET: i64 = 24;
 
@@ -12,19 +12,36 @@ const OPSET: i64 = 24;
 pub(super) struct Case {
     /// As in `Conv/depthwise`.
     pub name: String,
+    /// The fault of Qualcomm's compiler that it provokes, if it is such a case.
+    pub erratum: Option<Provoked>,
     operator: &'static str,
     nodes: &'static str,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Provoked {
+    pub name: &'static str,
+    /// The precision in which the fault shows.
+    pub precision: Precision,
+}
+
+fn lines(text: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.map(|line| line.split_once(": ").expect("a case has nodes"))
+}
+
 /// In order of name.
 pub(super) fn all() -> Vec<Case> {
-    let lines = include_str!("cases.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let cases_of = |line: &'static str| {
-        let (head, nodes) = line.split_once(": ").expect("a case has nodes");
+    let cases_of = |(head, nodes): (&'static str, &'static str)| {
         let (operators, variant) = head.split_once('/').unwrap_or((head, "basic"));
-        operators.split(',').map(move |operator| Case { name: format!("{operator}/{variant}"), operator, nodes })
+        operators.split(',').map(move |operator| Case { name: format!("{operator}/{variant}"), erratum: None, operator, nodes })
     };
-    let mut cases: Vec<_> = lines.flat_map(cases_of).collect();
+    let mut cases: Vec<_> = lines(include_str!("cases.txt")).flat_map(cases_of).collect();
+    for (head, nodes) in lines(include_str!("errata.txt")) {
+        let (name, precision) = head.split_once(' ').expect("an erratum has a precision");
+        let erratum = Some(Provoked { name, precision: parsed(precision) });
+        cases.push(Case { name: format!("erratum/{name}"), erratum, operator: "", nodes });
+    }
     cases.sort_by(|a, b| a.name.cmp(&b.name));
     cases
 }
@@ -170,7 +187,9 @@ mod tests {
 
     #[test]
     fn every_operator_has_a_case_that_imports() {
-        let cases = super::all();
+        let mut cases = super::all();
+        assert!(cases.is_sorted_by(|a, b| a.name < b.name), "two cases have one name");
+        cases.retain(|case| case.erratum.is_none());
         for case in &cases {
             let model = case.build().0.model();
             assert!(model.graph.nodes.iter().any(|node| node.op_type == case.operator.trim_start_matches("ms.")));
@@ -180,6 +199,11 @@ mod tests {
         let supported: BTreeSet<_> = supported_operators().into_iter().map(name).collect();
         let tested: BTreeSet<_> = cases.iter().map(|case| case.operator.to_owned()).collect();
         assert_eq!(Vec::from_iter(supported.symmetric_difference(&tested)), [""; 0]);
-        assert!(cases.is_sorted_by(|a, b| a.name < b.name), "two cases have one name");
+    }
+
+    #[test]
+    fn every_erratum_has_a_case() {
+        let provoked: BTreeSet<_> = super::all().iter().filter_map(|case| Some(case.erratum?.name)).collect();
+        assert_eq!(provoked, hexlift_compiler::errata().map(|erratum| erratum.name).collect());
     }
 }

@@ -64,6 +64,8 @@ pub struct CaseReport {
     pub status: CaseStatus,
     /// Why it did not pass.
     pub finding: Option<Finding>,
+    /// For an `erratum/` case that passed: whether it goes wrong here without hexlift's workaround.
+    pub has_fault: Option<bool>,
     /// The command that runs it alone.
     pub command: String,
     /// How long it took.
@@ -112,7 +114,8 @@ fn chosen(filters: &[String]) -> Result<Vec<Case>> {
 impl Session {
     /// Checks the setup with a tiny graph, and then runs each case. A broken setup is an error with one finding.
     pub fn selftest(&self, options: &SelftestOptions) -> Result<Selftest> {
-        let (cases, soc) = (chosen(&options.filters)?, options.soc);
+        let (mut cases, soc) = (chosen(&options.filters)?, options.soc);
+        cases.retain(|case| soc.fp16 || case.erratum.is_none_or(|erratum| erratum.precision != Precision::Fp16));
         let precision = options.precision.unwrap_or(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 });
         self.check_setup(options, precision).map_err(|mut error| {
             error.findings.truncate(1);
@@ -129,11 +132,18 @@ impl Session {
         let repeat = self.repeat_command(options, precision);
         let run = |case: Case| {
             let began = Instant::now();
+            let precision = case.erratum.map_or(precision, |erratum| erratum.precision);
             let (status, finding) = quiet.judge(&case, options, precision);
+            let mut has_fault = None;
+            if let (Some(erratum), CaseStatus::Passed) = (case.erratum, status) {
+                let mut unguarded = quiet.without_progress()?;
+                unguarded.no_workarounds = vec![erratum.name.to_owned()];
+                has_fault = Some(unguarded.judge(&case, options, precision).0 != CaseStatus::Passed);
+            }
             self.report(Event::Progress { done: done.fetch_add(1, Ordering::Relaxed) + 1, total });
             let (command, seconds) =
                 (format!("hexlift selftest {} {repeat}", case.name), began.elapsed().as_secs_f64());
-            Ok(CaseReport { name: case.name, status, finding, command, seconds })
+            Ok(CaseReport { name: case.name, status, finding, has_fault, command, seconds })
         };
         let cases = lanes::run(cases, if options.device.is_some() { 1 } else { lanes::count(0) }, run)?;
 

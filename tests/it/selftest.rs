@@ -21,6 +21,14 @@ fn every_case_passes_in_fixed_point() {
 }
 
 #[test]
+fn each_erratum_is_wrong_without_its_workaround_and_right_with_it() {
+    let report = Folder::new().hexlift("selftest erratum/ --soc SM8750 --json").ok().json();
+    let cases = report["cases"].as_array().unwrap();
+    assert_eq!(cases.len(), hexlift_compiler::errata().count());
+    assert_eq!(Vec::from_iter(cases.iter().filter(|case| case["has_fault"] != true)), [&report; 0]);
+}
+
+#[test]
 fn a_filter_takes_parts_of_names_or_one_whole_name() {
     let folder = Folder::new();
     let names = |filters: &str| {
