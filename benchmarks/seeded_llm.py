@@ -47,6 +47,7 @@ MODELS = {
     "qwen3": config(
         "qwen3", (2, 64, 96, 4, 2, 264), head_dim=32, rope_parameters={"rope_type": "default", "rope_theta": 500.0}
     ),
+    "deep": config("llama", (10, 64, 96, 2, 2, 264)),
     "llama-3.2-1b": config(
         "llama",
         (16, 2048, 8192, 32, 8, 128256),

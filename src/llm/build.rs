@@ -1,6 +1,6 @@
 //! `llm build`: makes a bundle a part at a time.
 
-use std::path::Path;
+use std::{env, io, path::Path};
 
 use hexlift_artifact::{FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
 use hexlift_compiler::{Plan, in_parallel};
@@ -27,7 +27,8 @@ pub(super) struct Build<'a> {
 impl Session {
     /// Quantizes and compiles a language model into a folder that Genie runs, and by default verifies it.
     ///
-    /// If it is interrupted, the same call goes on after the last part that was finished.
+    /// If it is interrupted, the same call goes on after the last part that was finished. Only a bundle that passes
+    /// takes the place of an earlier one.
     pub fn build_llm(&self, options: &LlmOptions) -> Result<BuiltBundle> {
         let model = Model::open(&options.model)?;
         let (outline, forecast) = Outline::new(&model, options)?;
@@ -63,9 +64,13 @@ impl Session {
         findings.extend(verification.iter().flat_map(|it| it.findings()));
         findings.extend(state.parts.into_iter().flat_map(|part| part.findings));
         findings.sort_by_key(|finding| finding.severity);
-        let (path, context, shares_weights) =
-            (options.output.clone(), build.outline.context(), build.outline.shares_weights);
-        build.workspace.commit()?;
+        let (context, shares_weights) = (build.outline.context(), build.outline.shares_weights);
+        let path = if findings.iter().any(crate::Finding::is_error) {
+            build.workspace.keep_as_failed()?
+        } else {
+            build.workspace.publish()?;
+            options.output.clone()
+        };
         Ok(BuiltBundle {
             path,
             manifest,
@@ -103,7 +108,15 @@ impl Build<'_> {
     /// Covers all that a part depends on, so that none is taken over from another build.
     fn key(&self, sources: &[SourceRecord]) -> Result<FileDigest> {
         let Outline { bits, shapes, corpus, trial, shares_weights, cuts } = &self.outline;
-        let makers = (env!("CARGO_PKG_VERSION"), &self.session.sdk()?.build_id, self.options.soc);
+        let sdk = self.session.sdk()?;
+        let worker = which::which(&self.session.worker_program).map_err(io::Error::other)?;
+        // Two builds of one version of hexlift can quantize differently, so the files themselves are stamped.
+        let mut programs = Vec::new();
+        for program in [env::current_exe()?, worker, sdk.backend_library()] {
+            let metadata = fs_err::metadata(program)?;
+            programs.push((metadata.len(), metadata.modified()?));
+        }
+        let makers = (programs, &sdk.build_id, self.options.soc);
         let all = (makers, sources, &self.model.config, bits, shapes, corpus, trial, shares_weights, cuts);
         Ok(FileDigest::of_bytes(format!("{all:?}").as_bytes()))
     }

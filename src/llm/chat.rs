@@ -7,8 +7,11 @@ use hexlift_llm::Language;
 use serde::Serialize;
 
 use crate::{
-    BundleManifest, Error, ErrorKind, Event, Finding, GenieConfig, OnDevice, Result, Session, Turn,
-    artifact::shares_weights, check::genie::damage, remote::Remote, worker::protocol::Query,
+    BundleManifest, Error, ErrorKind, Event, Finding, GenieConfig, OnDevice, Result, Session, Severity, Turn,
+    artifact::shares_weights,
+    check::genie::{FAILED_VERIFICATION, damage},
+    remote::Remote,
+    worker::protocol::Query,
 };
 
 /// Which bundle to talk to, and where.
@@ -79,6 +82,10 @@ impl Session {
     fn check_emulable(&self, folder: &Path) -> Result<Vec<Finding>> {
         let inspection = self.inspect(folder)?;
         let mut findings = inspection.findings;
+        // Talking to a bundle on the emulator is a way to see how badly it failed.
+        for finding in findings.iter_mut().filter(|finding| finding.code == FAILED_VERIFICATION) {
+            finding.severity = Severity::Warning;
+        }
         findings.extend(BundleManifest::read_in(folder)?.iter().flat_map(|manifest| damage(folder, manifest)));
         let graphs = inspection.contexts.iter().filter(|it| it.graphs.len() > 1).flat_map(|it| &it.graphs);
         if shares_weights(graphs.map(|graph| graph.shared_weights_bytes)) {

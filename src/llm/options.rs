@@ -59,11 +59,11 @@ impl LlmOptions {
     }
 }
 
-/// What `llm build` made. The bundle is written even if verification failed, so check [`Self::passed`].
+/// What `llm build` made. Failing verification is not an error, so check [`Self::passed`].
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct BuiltBundle {
-    /// The folder.
+    /// The folder: the one that was asked for or, if a check failed, that name with `.failed` added.
     pub path: PathBuf,
     /// What is in it.
     pub manifest: BundleManifest,

@@ -1,4 +1,4 @@
-//! `BUNDLE.partial`: where a build keeps its finished parts until it is done.
+//! `BUNDLE.partial`, where a build keeps its finished parts until its verdict, and where the bundle goes after that.
 
 use std::{
     io,
@@ -8,6 +8,7 @@ use std::{
 use hexlift_artifact::{FileDigest, PendingFile, SourceRecord};
 use hexlift_llm::Streams;
 use hexlift_tensor::map_file;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 
 use crate::{BundleManifest, Error, Finding, Precision, Result};
@@ -53,6 +54,7 @@ impl Workspace {
         let output =
             fs_err::canonicalize(output).or_else(|_| std::path::absolute(output))?.components().collect::<PathBuf>();
         check_replaceable(&output)?;
+        check_replaceable(&failed_path_for(&output))?;
         let root = root_for(&output);
         if root.exists() && !root.join(LOCK).exists() && !names_in(&root).is_ok_and(|names| names.is_empty()) {
             return Err(in_the_way(&root, "is not an unfinished build"));
@@ -107,15 +109,39 @@ impl Workspace {
         Ok(PendingFile::with_contents(&self.root.join(STATE), &bytes)?.commit()?)
     }
 
-    /// Puts the bundle in its place.
-    pub fn commit(self) -> Result<()> {
-        check_replaceable(&self.output)?;
-        if self.output.exists() {
-            let replaced = tempfile::tempdir_in(&self.root)?.keep();
-            fs_err::rename(&self.output, replaced)?;
+    /// Puts the bundle in its place, and removes what an earlier build that failed left.
+    pub fn publish(self) -> Result<()> {
+        self.move_bundle_to(&self.output)?;
+        let failed = failed_path_for(&self.output);
+        if failed.exists() && check_replaceable(&failed).is_ok() {
+            self.discard(&failed)?;
         }
-        fs_err::rename(self.bundle(), &self.output)?;
         Ok(fs_err::remove_dir_all(&self.root)?)
+    }
+
+    /// Puts the bundle beside its place, which stays as it was, and returns that folder.
+    pub fn keep_as_failed(self) -> Result<PathBuf> {
+        let failed = failed_path_for(&self.output);
+        self.move_bundle_to(&failed)?;
+        fs_err::remove_dir_all(&self.root)?;
+        Ok(failed)
+    }
+
+    fn move_bundle_to(&self, destination: &Path) -> Result<()> {
+        check_replaceable(destination)?;
+        if destination.exists() {
+            // An exchange leaves no moment without a bundle. Some network file systems lack it.
+            if renameat_with(CWD, self.bundle(), CWD, destination, RenameFlags::EXCHANGE).is_ok() {
+                return Ok(());
+            }
+            self.discard(destination)?;
+        }
+        Ok(fs_err::rename(self.bundle(), destination)?)
+    }
+
+    /// Moves a folder into the workspace, so that it is gone at once and never half deleted.
+    fn discard(&self, folder: &Path) -> io::Result<()> {
+        fs_err::rename(folder, tempfile::tempdir_in(&self.root)?.keep().join("discarded"))
     }
 }
 
@@ -132,14 +158,33 @@ fn root_for(output: &Path) -> PathBuf {
     output.components().as_path().with_added_extension("partial")
 }
 
+fn failed_path_for(output: &Path) -> PathBuf {
+    output.components().as_path().with_added_extension("failed")
+}
+
 /// A later step must not blame the path for a build that never got to write it.
 pub(crate) fn check_is_finished(bundle: &Path) -> Result<()> {
-    if bundle.exists() || !root_for(bundle).join(LOCK).exists() {
+    if bundle.exists() {
         return Ok(());
     }
-    let message = format!("`{}` does not exist, because its build has not finished", bundle.display());
-    let fix = "Run the same `hexlift llm build` again, unless it is still running. It keeps the parts that are done.";
-    Err(Error::bad_input("file-not-found", message, fix))
+    let missing = |why: &str, fix: String| {
+        Error::bad_input(
+            "file-not-found",
+            format!("`{}` does not exist, because its build {why}", bundle.display()),
+            fix,
+        )
+    };
+    if root_for(bundle).join(LOCK).exists() {
+        let fix =
+            "Run the same `hexlift llm build` again, unless it is still running. It keeps the parts that are done.";
+        return Err(missing("has not finished", fix.to_owned()));
+    }
+    let failed = failed_path_for(bundle);
+    if failed.join(BundleManifest::FILE_NAME).exists() {
+        let fix = format!("Mend what that build reported, and build again. Its result is in `{}`.", failed.display());
+        return Err(missing("failed verification", fix));
+    }
+    Ok(())
 }
 
 fn names_in(folder: &Path) -> io::Result<Vec<String>> {

@@ -78,8 +78,12 @@ impl BundleManifest {
         let path = folder.join(Self::FILE_NAME);
         match map_file(&path) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-            contents => parse_versioned(&contents?, &path, Self::FORMAT_VERSION).map(Some),
+            contents => Self::parse(&contents?, &path).map(Some),
         }
+    }
+
+    pub(crate) fn parse(contents: &[u8], path: &Path) -> Result<Self> {
+        parse_versioned(contents, path, Self::FORMAT_VERSION)
     }
 }
 
@@ -104,8 +108,7 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        let manifest: BundleManifest =
-            parse_versioned(FORMAT_1.as_bytes(), Path::new("m"), BundleManifest::FORMAT_VERSION).unwrap();
+        let manifest = BundleManifest::parse(FORMAT_1.as_bytes(), Path::new("m")).unwrap();
         assert_eq!(serde_json::to_value(manifest).unwrap(), serde_json::from_str::<Value>(FORMAT_1).unwrap());
     }
 }

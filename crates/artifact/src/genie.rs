@@ -4,7 +4,7 @@ use hexlift_target::{Error, Finding, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Blob, Content, Context, Item, tree::Entry};
+use crate::{Blob, BundleManifest, Content, Context, Item, tree::Entry};
 
 const BINARIES: &str = "ctx-bins";
 /// Configurations take a few kilobytes. Tokenizers, which are JSON too, take megabytes.
@@ -34,6 +34,9 @@ pub struct GenieConfig {
     pub positions: Value,
     /// How many models it names. The other fields are those of the first.
     pub models: usize,
+    /// The verdict in the manifest beside it, if hexlift built and verified the bundle.
+    #[serde(skip)]
+    pub verified: Option<bool>,
     /// The whole file.
     #[serde(skip)]
     pub json: Value,
@@ -82,6 +85,7 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
             || json!({"rope-dim": setting("QnnHtp", "pos-id-dim"), "rope-theta": setting("QnnHtp", "rope-theta")}),
         ),
         models: binaries.len(),
+        verified: verdict_beside(entry),
         json: json.clone(),
     };
     if config.binaries.is_empty() {
@@ -95,6 +99,12 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
         item.contexts.push(Context::new(binary));
     }
     Ok(Some(item))
+}
+
+/// This reaches into archives too. A manifest that cannot be read is reported by the checks that need all of it.
+fn verdict_beside(config: Entry) -> Option<bool> {
+    let manifest = config.open_beside(BundleManifest::FILE_NAME).ok()?;
+    BundleManifest::parse(&manifest, manifest.path()).ok()?.verified
 }
 
 fn open_part(config: Entry, location: &str, findings: &mut Vec<Finding>) -> Result<Blob> {

@@ -41,10 +41,11 @@ impl Shape {
         vec![Self { rows, context }, Self { rows: 1, context }]
     }
 
-    /// Genie orders parts by these names. `part` counts from zero.
+    /// Genie orders parts by these names, and up to 2.49 as text, so the number is padded. `part` counts from zero.
     pub fn graph_name(self, part: usize, parts: usize) -> String {
         let kind = if self.rows == 1 { "token" } else { "prompt" };
-        format!("{kind}_ar{}_cl{}_{}_of_{parts}", self.rows, self.context, part + 1)
+        let digits = parts.to_string().len();
+        format!("{kind}_ar{}_cl{}_{:0digits$}_of_{parts}", self.rows, self.context, part + 1)
     }
 
     pub(crate) fn past(self) -> usize {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hexlift_llm::{LOGITS, MASK, TOKENS, is_cache, is_stream};
 
+use super::order::PartName;
 use crate::{Finding, GraphReport, TensorReport};
 
 pub(super) struct Graphs<'a>(pub Vec<&'a GraphReport>);
@@ -14,7 +15,7 @@ impl Graphs<'_> {
     }
 
     pub fn is_language_model(&self) -> bool {
-        self.tensors().any(|it| is_cache(&it.name)) || self.0.iter().any(|graph| numbered(graph).is_some())
+        self.tensors().any(|it| is_cache(&it.name)) || self.0.iter().any(|graph| PartName::of(graph).is_some())
     }
 
     /// The longest last axis of the tensors whose names begin so.
@@ -33,7 +34,8 @@ impl Graphs<'_> {
     }
 
     fn missing_part(&self) -> Option<String> {
-        let parts: BTreeSet<_> = self.0.iter().filter_map(|graph| numbered(graph)).collect();
+        let names = self.0.iter().filter_map(|graph| PartName::of(graph));
+        let parts: BTreeSet<_> = names.map(|name| (name.number, name.count)).collect();
         let count = parts.iter().map(|&(_, count)| count).max().unwrap_or(0);
         if let Some(part) = (1..=count).find(|&part| !parts.contains(&(part, count))) {
             return Some(format!("no graph is number {part} of {count}"));
@@ -86,10 +88,4 @@ impl Graphs<'_> {
         let message = format!("`{}` has two different encodings, and Genie needs one", tensor.name);
         Some((message, "Take all parts from one build, in which a cache's input and output have the same encoding."))
     }
-}
-
-/// Its number and the count, if its name ends as in `_2_of_3`.
-fn numbered(graph: &GraphReport) -> Option<(usize, usize)> {
-    let (rest, count) = graph.name.rsplit_once("_of_")?;
-    Some((rest.rsplit('_').next()?.parse().ok()?, count.parse().ok()?))
 }

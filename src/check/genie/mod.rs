@@ -1,6 +1,7 @@
 //! Finds the mistakes in a Genie bundle, most of which Genie accepts, to give wrong tokens.
 
 mod graphs;
+mod order;
 mod settings;
 
 use std::path::Path;
@@ -9,6 +10,9 @@ use hexlift_artifact::{Content, FileDigest, Item, SourceRecord};
 
 use self::graphs::Graphs;
 use crate::{BundleManifest, ContextReport, Finding, Result};
+
+/// The code of the error for a bundle whose manifest says that it failed.
+pub(crate) const FAILED_VERIFICATION: &str = "artifact-failed-verification";
 
 /// The folder of a bundle that is known by its folder or by its configuration.
 pub(crate) fn folder_of(item: &Item) -> &Path {
@@ -22,16 +26,27 @@ pub(crate) fn misfits(
     manifest: Result<Option<&BundleManifest>>,
 ) -> Vec<Finding> {
     let Content::GenieBundle(config) = &item.content else { return Vec::new() };
+    let mut findings = Vec::new();
+    if config.verified == Some(false) {
+        let fix = "Build it again with --precision w8a16, or with other calibration text. --min-snr changes the limit.";
+        findings.push(Finding::error(FAILED_VERIFICATION, "the bundle failed verification when it was built", fix));
+    }
     let graphs = Graphs(contexts.iter().flat_map(|context| &context.graphs).collect());
     let is_read = contexts.len() == item.contexts.len() && contexts.iter().all(|context| !context.graphs.is_empty());
     if !is_read || !graphs.is_language_model() {
-        return Vec::new();
+        return findings;
     }
     if config.models > 1 {
         let message = format!("`{}` names several models, so their settings were not checked", config.config);
-        return vec![Finding::warning("not-checked", message, "Check each with a configuration of its own.")];
+        findings.push(Finding::warning("not-checked", message, "Check each with a configuration of its own."));
+        return findings;
     }
-    [graphs.misfits(), settings::misfits(folder_of(item), config, &graphs, manifest)].concat()
+    findings.extend(graphs.misfits());
+    // Genie is never older than the SDK that made a binary which it loads.
+    let oldest_genie = contexts.iter().filter_map(|context| context.sdk_version).max();
+    findings.extend(order::misfit(&graphs.0, oldest_genie));
+    findings.extend(settings::misfits(folder_of(item), config, &graphs, manifest));
+    findings
 }
 
 /// An error for each binary that is not the one in the manifest.

@@ -39,10 +39,6 @@ pub(super) fn misfits(
     // A bundle inside an archive has no folder to look in.
     if folder.is_dir() || folder.as_os_str().is_empty() {
         let manifest = manifest.map_err(|error| findings.extend(error.findings)).ok().flatten();
-        findings.extend(manifest.iter().filter(|it| it.verified == Some(false)).map(|_| {
-            let fix = "Build it again with --precision w8a16, or with other calibration text.";
-            Finding::warning("verification-failed", "the bundle failed verification when it was built", fix)
-        }));
         findings.extend(positions(folder, config, manifest));
         findings.extend(tokenizer(folder, config, graphs, manifest));
     }

@@ -1,13 +1,14 @@
 //! Precisions, parts, resuming, and what becomes of the output folder.
 
-use std::process::Child;
+use std::{io::Write, process::Child};
 
 use rustix::process::{Pid, Signal, kill_process};
+use zip::write::SimpleFileOptions;
 
 use super::{assert_above, contents, edit};
 use crate::{
     seeded_llm::{BUILD, build, stop_second_part, with_model},
-    support::Folder,
+    support::{Folder, PROGRAM, session},
 };
 
 /// Starts a build into `bundle/`, and stops it once the first part is done and the second one's worker has begun.
@@ -79,8 +80,66 @@ fn four_bits_work_in_genie_and_part_by_part() {
     assert_eq!(by_part["manifest"], whole["manifest"]);
     (0..2).for_each(|part| assert_above(&by_part["verification"]["parts_snr_db"][part], 30.0));
     assert_eq!(by_part["verification"]["not_checked"][0], "the parts together in Genie");
-    build(&folder, "--precision w4a16 --min-snr 50").fails(1, "verification-failed");
-    assert_eq!(folder.hexlift("inspect bundle --json").codes(), ["warning verification-failed"]);
+}
+
+#[test]
+fn a_build_that_fails_or_is_killed_leaves_the_earlier_bundle() {
+    let folder = with_model("llama2");
+    let fail = || build(&folder, "--precision w4a16 --no-share --min-snr 50");
+    fail().fails(1, "verification-failed");
+    let missing = folder.hexlift("check bundle --soc SM8650 --json").fails(2, "file-not-found");
+    assert!(missing["message"].to_string().contains("its build failed verification"), "{missing}");
+    build(&folder, "--no-verify").ok();
+    assert_eq!(folder.list("."), ["bundle", "model"]);
+    let good = contents(&folder, "bundle");
+
+    let failed = fail().json();
+    assert_eq!((&failed["path"], &failed["manifest"]["verified"]), (&"[folder]/bundle.failed".into(), &false.into()));
+    assert_eq!(folder.list("."), ["bundle", "bundle.failed", "model"]);
+    let mut archive = zip::ZipWriter::new(fs_err::File::create(folder.path("app.zip")).unwrap());
+    for (bytes, name) in contents(&folder, "bundle.failed") {
+        let stored = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        archive.start_file(format!("assets/{name}"), stored).unwrap();
+        archive.write_all(&bytes).unwrap();
+    }
+    archive.finish().unwrap();
+    for artifact in ["bundle.failed", "bundle.failed/genie_config.json", "app.zip"] {
+        folder.hexlift(&format!("check {artifact} --soc SM8650 --json")).fails(1, "artifact-failed-verification");
+    }
+    let chat = folder.hexlift("llm chat bundle.failed --prompt Hi --max-tokens 1 --json").ok();
+    assert_eq!(chat.codes()[0], "warning artifact-failed-verification");
+
+    let (child, worker) = halfway(&folder);
+    kill_process(worker, Signal::KILL).unwrap();
+    folder.finish(child).fails(3, "host-oom");
+    assert!(contents(&folder, "bundle") == good);
+    folder.hexlift("check bundle --soc SM8650").ok();
+}
+
+#[test]
+fn twelve_parts_run_in_order_in_a_genie_that_sorts_names_as_text() {
+    let folder = with_model("deep");
+    session().install_sdk(Some("2.49")).unwrap();
+    // That is enough for one layer in a part, and not for two.
+    let built = build(&folder, "--sdk 2.49 --no-share --max-memory 500.7MB").ok().json();
+    assert_eq!(built["forecast"]["parts"], 12);
+    assert_above(&built["verification"]["genie"]["simulation_snr_db"], 25.0);
+    let inspection = folder.hexlift("inspect bundle --json").ok().json();
+    assert_eq!(inspection["contexts"][1]["graphs"][0]["name"], "prompt_ar8_cl64_02_of_12");
+    assert_eq!(inspection["findings"], serde_json::json!([]));
+}
+
+#[test]
+fn no_part_of_another_build_of_hexlift_is_reused() {
+    let folder = with_model("llama3");
+    let (child, worker) = halfway(&folder);
+    kill_process(worker, Signal::KILL).unwrap();
+    folder.finish(child).fails(3, "host-oom");
+    // It has the same version, and other bytes. A child makes it, for a file that any thread has open cannot be run.
+    let script = r#"cp "$0" rebuilt && echo >> rebuilt && exec ./rebuilt "$@""#;
+    let mut rebuilt = folder.program("sh");
+    rebuilt.args(["-c", script, PROGRAM]).args(BUILD.split(' ')).arg("bundle");
+    assert_eq!(folder.execute(&mut rebuilt).ok().json()["resumed_parts"], 0);
 }
 
 #[test]
@@ -120,9 +179,11 @@ fn nothing_of_the_users_is_replaced() {
     build(&folder, "--no-verify").ok();
     edit(&folder, "bundle/genie_config.json", |config| config["dialog"]["sampler"]["temp"] = 0.7.into());
     folder.write("other.partial/notes.txt", "mine");
-    let before = ["bundle", "model", "other.partial"].map(|name| contents(&folder, name));
-    for output in ["bundle", "model", "model/config.json", "other"] {
+    folder.write("third.failed/notes.txt", "mine");
+    let all_files = || ["bundle", "model", "other.partial", "third.failed"].map(|name| contents(&folder, name));
+    let before = all_files();
+    for output in ["bundle", "model", "model/config.json", "other", "third"] {
         folder.hexlift(&format!("{BUILD} {output}")).fails(2, "usage");
     }
-    assert!(["bundle", "model", "other.partial"].map(|name| contents(&folder, name)) == before);
+    assert!(all_files() == before);
 }

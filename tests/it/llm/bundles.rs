@@ -10,7 +10,7 @@ use super::{edit, in_transformers};
 use crate::{
     fixtures::genie_config,
     seeded_llm::{build, with_model},
-    support::Folder,
+    support::{Folder, session},
 };
 
 const CONFIG: &str = "bundle/genie_config.json";
@@ -130,4 +130,41 @@ fn logits_of_the_last_row_alone_are_found() {
     folder.hexlift("compile prompt_ar8_cl64_1_of_1.onnx --soc SM8650 --no-verify -o bundle/part.bin").ok();
     let finding = folder.hexlift("inspect bundle --json").fails(1, "artifact-inconsistent");
     assert!(finding["message"].to_string().contains("takes 8 tokens and gives logits for 1"), "{finding}");
+}
+
+/// Compiles a chain of graphs with these names, as another tool might. Returns what `check` says of their order.
+fn order_findings(names: &[String], sdk: &str) -> Vec<String> {
+    let folder = Folder::new();
+    for (index, name) in names.iter().enumerate() {
+        let mut g = GraphBuilder::new(20);
+        let hidden = if index == 0 {
+            let (table, ids) = (g.random(&[256, 256]), g.typed_input("input_ids", DType::Int32, &[1, 1]));
+            g.op("Gather", [&table, &ids])
+        } else {
+            let before = g.input(&format!("hidden_{index}"), &[1, 1, 256]);
+            g.op("Relu", [&before])
+        };
+        let is_last = index + 1 == names.len();
+        g.output(&if is_last { "logits".to_owned() } else { format!("hidden_{}", index + 1) }, &hidden);
+        folder.write(&format!("{name}.onnx"), g.to_bytes());
+    }
+    folder.write(CONFIG, genie_config(&["parts.bin"]));
+    let models = names.join(".onnx ") + ".onnx";
+    folder.hexlift(&format!("compile {models} --soc SM8650 --sdk {sdk} --no-verify -o bundle/parts.bin")).ok();
+    let mut codes = folder.hexlift(&format!("check bundle --soc SM8650 --sdk {sdk} --json")).codes();
+    codes.retain(|code| code.ends_with("artifact-inconsistent"));
+    codes
+}
+
+#[test]
+fn parts_that_genie_would_run_out_of_order_are_found() {
+    session().install_sdk(Some("2.49")).unwrap();
+    let (error, warning) = ("error artifact-inconsistent", "warning artifact-inconsistent");
+    let unpadded = Vec::from_iter((1..=10).map(|part| format!("token_ar1_cl64_{part}_of_10")));
+    assert_eq!(order_findings(&unpadded, "2.49"), [error]);
+    assert_eq!(order_findings(&unpadded, "2.51"), [warning]);
+    let padded = Vec::from_iter((1..=10).map(|part| format!("token_ar1_cl64_{part:02}_of_10")));
+    assert_eq!(order_findings(&padded, "2.49"), [""; 0]);
+    let swapped = ["ar1_1_of_3", "ar1_3_of_3", "ar1_2_of_3"].map(String::from);
+    assert_eq!(order_findings(&swapped, "2.51"), [error]);
 }

@@ -7,7 +7,8 @@ use super::{count, size};
 pub fn bundle(built: &BuiltBundle) -> String {
     let manifest = &built.manifest;
     let text = format!(
-        "Wrote {} ({} in {}): {} for {}, with a context of {}, by QAIRT {}\n",
+        "{} {} ({} in {}): {} for {}, with a context of {}, by QAIRT {}\n",
+        if built.passed() { "Wrote" } else { "Kept the failed build as" },
         built.path.display(),
         size(manifest.parts.iter().map(|part| part.digest.bytes).sum()),
         count(manifest.parts.len(), "part"),
