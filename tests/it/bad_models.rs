@@ -173,3 +173,20 @@ fn damaged_models_never_panic() {
     }
     assert!((100..4900).contains(&imported), "{imported} were imported");
 }
+
+#[test]
+fn an_omitted_output_is_no_tensor() {
+    for (steps, outputs) in [(3, ["all", "", "last"]), (1, ["", "last", ""])] {
+        let mut g = GraphBuilder::new(20);
+        let (x, weights, recurrence) = (g.input("x", &[steps, 1, 4]), g.random(&[1, 16, 4]), g.random(&[1, 16, 4]));
+        g.node("LSTM", [&x, &weights, &recurrence]).attr("hidden_size", 4).finish_as(&outputs);
+        for name in outputs.into_iter().filter(|name| !name.is_empty()) {
+            let y = g.op("Sigmoid", [name]);
+            g.output(&format!("y_{name}"), &y);
+        }
+        let verified = Folder::with_binary(&g).hexlift("verify model.bin --against model.onnx --layers --json").ok();
+        let layers = verified.json()["verification"]["layers"].take();
+        let names = Vec::from_iter(layers.as_array().unwrap().iter().map(|layer| layer["name"].as_str().unwrap()));
+        assert!(names.contains(&"last") && !names.contains(&""), "{names:?}");
+    }
+}

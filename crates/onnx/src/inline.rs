@@ -5,40 +5,101 @@ use std::collections::{HashMap, HashSet};
 use crate::proto;
 
 const MAX_DEPTH: usize = 64;
-const MAX_NODES: usize = 1_000_000;
+/// The most nodes that a graph may have.
+pub const MAX_NODES: usize = 250_000;
 
-/// Returns the names that it made up for the functions' inner values. The error completes "a model with".
+/// Why a model's functions cannot be expanded.
+pub(crate) enum NotInlined {
+    /// It completes "a model with".
+    Invalid(String),
+    /// With the node of this label, the graph would have over [`MAX_NODES`] nodes.
+    TooLarge(String),
+}
+
+/// The domain, name and overload of a function.
+type FunctionId<'a> = [&'a str; 3];
+
+/// Returns the names that it made up for the functions' inner values.
 pub(crate) fn inline_functions(
     graph: &mut proto::Graph,
     functions: &[proto::Function],
-) -> Result<HashSet<String>, String> {
+) -> Result<HashSet<String>, NotInlined> {
+    if functions.is_empty() {
+        return Ok(HashSet::new());
+    }
     let mut inliner = Inliner {
         functions: functions.iter().map(|it| ([&*it.domain, &*it.name, &*it.overload], it)).collect(),
+        sizes: HashMap::new(),
         made_up: HashSet::new(),
         calls: 0,
         nodes: 0,
     };
-    if !functions.is_empty() {
-        graph.nodes = inliner.expand(std::mem::take(&mut graph.nodes), 0)?;
+    // Functions that each call the next twice double the count at each level, so it is found before any is copied.
+    let mut count = 0_usize;
+    for node in &graph.nodes {
+        count = count.saturating_add(inliner.expanded_size(node, 0)?);
+        if count > MAX_NODES {
+            return Err(NotInlined::TooLarge(node.label().to_owned()));
+        }
     }
+    graph.nodes = inliner.expand(std::mem::take(&mut graph.nodes), 0)?;
     Ok(inliner.made_up)
 }
 
+fn check_depth(depth: usize) -> Result<(), NotInlined> {
+    if depth > MAX_DEPTH {
+        return Err(NotInlined::Invalid(format!("functions that nest over {MAX_DEPTH} deep")));
+    }
+    Ok(())
+}
+
 struct Inliner<'a> {
-    functions: HashMap<[&'a str; 3], &'a proto::Function>,
+    functions: HashMap<FunctionId<'a>, &'a proto::Function>,
+    /// How many nodes a call of each function becomes, once that is known.
+    sizes: HashMap<FunctionId<'a>, usize>,
     made_up: HashSet<String>,
     calls: usize,
     nodes: usize,
 }
 
-impl Inliner<'_> {
-    fn expand(&mut self, nodes: Vec<proto::Node>, depth: usize) -> Result<Vec<proto::Node>, String> {
-        self.nodes += nodes.len();
-        if depth > MAX_DEPTH || self.nodes > MAX_NODES {
-            return Err(format!("functions that nest over {MAX_DEPTH} deep, or make over {MAX_NODES} nodes"));
+impl<'a> Inliner<'a> {
+    /// The node itself, with all that lies in its subgraphs and in the function that it calls.
+    fn expanded_size(&mut self, node: &proto::Node, depth: usize) -> Result<usize, NotInlined> {
+        check_depth(depth)?;
+        let mut size = 1_usize;
+        for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
+            size = size.saturating_add(self.total_size(&graph.nodes, depth + 1)?);
         }
+        let called: Option<&'a proto::Function> =
+            self.functions.get(&[&*node.domain, &*node.op_type, &*node.overload]).copied();
+        if let Some(function) = called {
+            let id = [&*function.domain, &*function.name, &*function.overload];
+            if !self.sizes.contains_key(&id) {
+                let body = self.total_size(&function.nodes, depth + 1)?;
+                self.sizes.insert(id, body);
+            }
+            size = size.saturating_add(self.sizes[&id]);
+        }
+        Ok(size)
+    }
+
+    fn total_size(&mut self, nodes: &[proto::Node], depth: usize) -> Result<usize, NotInlined> {
+        let mut size = 0_usize;
+        for node in nodes {
+            size = size.saturating_add(self.expanded_size(node, depth)?);
+        }
+        Ok(size)
+    }
+
+    fn expand(&mut self, nodes: Vec<proto::Node>, depth: usize) -> Result<Vec<proto::Node>, NotInlined> {
+        check_depth(depth)?;
         let mut expanded = Vec::new();
         for mut node in nodes {
+            // The first count misses the copies of a subgraph that is passed to a function as an attribute.
+            self.nodes += 1;
+            if self.nodes > MAX_NODES {
+                return Err(NotInlined::TooLarge(node.label().to_owned()));
+            }
             let Some(&function) = self.functions.get(&[&*node.domain, &*node.op_type, &*node.overload]) else {
                 for graph in node.attributes.iter_mut().filter_map(|attribute| attribute.graph.as_mut()) {
                     graph.nodes = self.expand(std::mem::take(&mut graph.nodes), depth + 1)?;
@@ -46,7 +107,7 @@ impl Inliner<'_> {
                 expanded.push(node);
                 continue;
             };
-            let body = self.body_for(&node, function)?;
+            let body = self.body_for(&node, function).map_err(NotInlined::Invalid)?;
             expanded.extend(self.expand(body, depth + 1)?);
         }
         Ok(expanded)
@@ -126,5 +187,36 @@ impl Call<'_> {
                 .inspect(|&given| *attribute = proto::Attribute { name: attribute.name.clone(), ..given.clone() })
                 .is_some()
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use crate::{GraphBuilder, Model, proto};
+
+    /// A function that calls the one below it twice.
+    fn doubling(level: usize) -> proto::Function {
+        let callee = if level == 0 { "Relu".to_owned() } else { format!("f{}", level - 1) };
+        let mut body = GraphBuilder::new(20);
+        let once = body.op(&callee, ["x"]);
+        body.node(&callee, [&once]).finish_as(&["y"]);
+        let (inputs, outputs) = (vec!["x".to_owned()], vec!["y".to_owned()]);
+        proto::Function { name: format!("f{level}"), inputs, outputs, nodes: body.graph.nodes, ..Default::default() }
+    }
+
+    #[test]
+    fn functions_are_counted_before_they_are_expanded() {
+        let decode = |levels: usize| {
+            let mut main = GraphBuilder::new(20);
+            main.op(&format!("f{}", levels - 1), ["x"]);
+            let (opsets, functions) = (main.model().opsets, (0..levels).map(doubling).collect());
+            let file = proto::Model { ir_version: 10, graph: Some(main.graph), opsets, functions };
+            Model::decode(file.encode_to_vec().into(), "model")
+        };
+        assert_eq!(decode(5).unwrap().graph.nodes.len(), 32);
+        let finding = decode(60).unwrap_err().findings.remove(0);
+        assert_eq!((&*finding.code, finding.node.as_deref()), ("work-too-large", Some("f59_0")));
     }
 }

@@ -15,6 +15,7 @@ mod tensor;
 
 pub use beside::{Unreachable, find_beside};
 pub use builder::{Attribute, GraphBuilder, NodeBuilder};
+pub use inline::MAX_NODES;
 pub use model::{Model, with_outputs};
 pub use sniff::other_format;
 pub use tensor::{dtype_from_code, dtype_to_code, four_bit_holder};

@@ -6,11 +6,15 @@ use std::{
 };
 
 use bytes::Bytes;
-use hexlift_target::{Error, Result};
+use hexlift_target::{Error, ErrorKind, Finding, Result};
 use hexlift_tensor::map_file;
 use prost::Message;
 
-use crate::{Unreachable, find_beside, inline::inline_functions, proto, sniff};
+use crate::{
+    Unreachable, find_beside,
+    inline::{MAX_NODES, NotInlined, inline_functions},
+    proto, sniff,
+};
 
 /// Protobuf's own limit. Larger models keep their weights in external files.
 const MAX_FILE_BYTES: usize = 2 << 30;
@@ -73,8 +77,12 @@ impl Model {
         let begins_like_onnx = bytes[0] == 0x08;
         match proto::Model::decode(bytes) {
             Ok(proto::Model { ir_version, graph: Some(mut graph), mut opsets, functions }) if !opsets.is_empty() => {
-                let inlined_values = inline_functions(&mut graph, &functions)
-                    .map_err(|why| unreadable(&format!("a model with {why}"), "Export it again, without functions."))?;
+                let inlined_values = inline_functions(&mut graph, &functions).map_err(|why| match why {
+                    NotInlined::Invalid(why) => {
+                        unreadable(&format!("a model with {why}"), "Export it again, without functions.")
+                    }
+                    NotInlined::TooLarge(node) => too_many_nodes(&node),
+                })?;
                 for opset in functions.into_iter().flat_map(|function| function.opsets) {
                     opsets.extend(opsets.iter().all(|known| known.domain != opset.domain).then_some(opset));
                 }
@@ -91,6 +99,12 @@ impl Model {
             _ => Err(unreadable("not an ONNX model", "Pass a .onnx file, such as torch.onnx.export writes.")),
         }
     }
+}
+
+fn too_many_nodes(node: &str) -> Error {
+    let message = format!("node `{node}`: with it, the model's functions expand to over {MAX_NODES} nodes");
+    let finding = Finding::error("work-too-large", message, "Split the model.").with_node(node);
+    Error::new(ErrorKind::Refused, [finding])
 }
 
 /// The contents of a model file, with these tensors as further outputs. All else is kept, known to us or not.

@@ -17,6 +17,7 @@ pub(crate) use self::{layers::matrix, threads::thread_count};
 use crate::{
     graph::{Graph, Source, Value},
     ops::Op,
+    workload,
 };
 
 impl Graph {
@@ -86,12 +87,8 @@ impl Graph {
 
     /// The multiplications of an operator, where one that has none counts one for each element.
     pub fn operations(&self, value: Value) -> Option<u64> {
-        let (op, operands) = (self.op(value)?, self.operands(value));
-        let depth = match op {
-            Op::MatMul(_) => *self.ty(operands[0]).shape.last()?,
-            _ if op.has_weights() => self.ty(operands[1]).elements() / self.ty(operands[2]).elements(),
-            _ => 1,
-        };
-        Some(depth as u64 * self.ty(value).elements() as u64)
+        let operands = Vec::from_iter(self.operands(value).iter().map(|&operand| self.ty(operand)));
+        let result = self.ty(value);
+        Some(workload::multiplications(self.op(value)?, &operands, result).unwrap_or(result.elements() as u64))
     }
 }

@@ -22,6 +22,7 @@ use crate::{
     ops::Op,
     refusal::{Refusal, Result},
     rewrite::Steering,
+    workload::{Operand, Workload},
 };
 
 /// Far above what fits in one NPU graph, and low enough that no size arithmetic overflows.
@@ -62,6 +63,16 @@ struct Node {
     grid: Option<Arc<Grid>>,
 }
 
+impl Node {
+    fn constant(&self) -> Option<&Tensor> {
+        if let Source::Constant(tensor) = &self.source { Some(tensor) } else { None }
+    }
+
+    fn as_operand(&self, value: Value) -> Operand<'_> {
+        Operand { value, ty: &self.ty, constant: self.constant() }
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     Op(Op, Vec<Value>),
@@ -82,6 +93,7 @@ pub(crate) struct Graph {
     /// Whether the nodes that are being added run even when the model would skip them.
     pub is_speculative: bool,
     pub steering: Steering,
+    pub workload: Workload,
 }
 
 impl Graph {
@@ -101,8 +113,13 @@ impl Graph {
             ..=SMALL_CONSTANT => Key::Small(tensor.ty().clone(), tensor.to_bytes().into()),
             _ => Key::Large(tensor.view_key()),
         };
+        if let Some(&value) = self.known.get(&key) {
+            return value;
+        }
         let ty = tensor.ty().clone();
-        self.intern(key, Source::Constant(tensor), ty)
+        let value = self.push(Source::Constant(tensor), ty);
+        self.known.insert(key, value);
+        value
     }
 
     /// A float constant whose elements are kept elsewhere, and which is equal to no other.
@@ -129,35 +146,41 @@ impl Graph {
         if ty.elements() == 0 {
             return Ok(self.constant(Tensor::from_integers(ty.dtype, &ty.shape, [])));
         }
-        if let Some(constants) = inputs.iter().map(|&input| self.tensor(input)).collect::<Option<Vec<_>>>() {
-            if !op.only_moves_data() {
-                check_computed_size(&ty)?;
-            }
-            let folded = op.evaluate(&constants, &ty)?;
-            let moved = |part: &Tensor| {
-                op.evaluate(&[&[part], &constants[1..]].concat(), &TensorType::new(part.dtype(), ty.shape.clone()))
-            };
-            let grid = self.grid(inputs[0]).filter(|_| op.only_moves_data()).map(|grid| grid.try_map(moved));
-            return Ok(self.constant_on(folded, grid.transpose()?));
+        if inputs.iter().all(|&input| self.tensor(input).is_some()) {
+            return self.fold(&op, inputs, &ty);
         }
-        match self.shortcut(&op, inputs, &ty) {
-            Some(value) => value,
-            None => Ok(self.intern(Key::Op(op.clone(), inputs.to_vec()), Source::Op(op, inputs.to_vec()), ty)),
+        if let Some(value) = self.shortcut(&op, inputs, &ty) {
+            return value;
         }
+        let key = Key::Op(op.clone(), inputs.to_vec());
+        if let Some(&value) = self.known.get(&key) {
+            return Ok(value);
+        }
+        let operands = Vec::from_iter(inputs.iter().map(|&value| self.nodes[value.index()].as_operand(value)));
+        self.workload.add_operator(&op, &operands, &ty)?;
+        let value = self.push(Source::Op(op, inputs.to_vec()), ty);
+        self.known.insert(key, value);
+        Ok(value)
+    }
+
+    /// Computes an operator whose operands are all constants.
+    fn fold(&mut self, op: &Op, inputs: &[Value], ty: &TensorType) -> Result<Value> {
+        let constants = Vec::from_iter(inputs.iter().filter_map(|input| self.nodes[input.index()].constant()));
+        self.workload.add_folding(op, &constants, ty)?;
+        if !op.only_moves_data() {
+            check_computed_size(ty)?;
+        }
+        let folded = op.evaluate(&constants, ty)?;
+        let moved = |part: &Tensor| {
+            op.evaluate(&[&[part], &constants[1..]].concat(), &TensorType::new(part.dtype(), ty.shape.clone()))
+        };
+        let grid = self.grid(inputs[0]).filter(|_| op.only_moves_data()).map(|grid| grid.try_map(moved));
+        Ok(self.constant_on(folded, grid.transpose()?))
     }
 
     /// Whether applying `op` would give a node that is already there.
     pub fn contains(&self, op: impl Into<Op>, inputs: &[Value]) -> bool {
         self.known.contains_key(&Key::Op(op.into(), inputs.to_vec()))
-    }
-
-    fn intern(&mut self, key: Key, source: Source, ty: TensorType) -> Value {
-        if let Some(&value) = self.known.get(&key) {
-            return value;
-        }
-        let value = self.push(source, ty);
-        self.known.insert(key, value);
-        value
     }
 
     fn push(&mut self, source: Source, ty: TensorType) -> Value {
@@ -198,7 +221,7 @@ impl Graph {
 
     /// The contents of `value`, if it is a constant.
     pub fn tensor(&self, value: Value) -> Option<&Tensor> {
-        if let Source::Constant(tensor) = self.source(value) { Some(tensor) } else { None }
+        self.nodes[value.index()].constant()
     }
 
     pub fn grid(&self, value: Value) -> Option<&Arc<Grid>> {

@@ -1,5 +1,7 @@
 //! Control flow. The NPU has none, so branches are chosen or merged, and loops unrolled.
 
+use std::collections::{HashMap, HashSet};
+
 use hexlift_onnx::proto;
 use hexlift_tensor::DType;
 
@@ -8,10 +10,7 @@ use super::{
     node::{Node, resolve_axis},
     operators::{Family, Import::Control, check_steps},
 };
-use crate::{
-    graph::Value,
-    refusal::{MOVE_OUT, Refusal},
-};
+use crate::{graph::Value, refusal::Refusal};
 
 /// It gets the node's inputs as they are bound, for they need not be tensors.
 pub(super) type Import = for<'a> fn(&mut Importer<'a>, &Node<'a>, Vec<Binding>) -> Result<Vec<Binding>, Halt>;
@@ -34,12 +33,8 @@ fn tensors(bindings: &[Binding]) -> Result<Vec<Value>, Halt> {
 impl<'a> Importer<'a> {
     /// Imports one run of a subgraph. Its names end with it, and a refusal inside is that of the node that holds it.
     fn call(&mut self, body: &'a proto::Graph, arguments: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
-        /// Loops within loops could otherwise take any time.
-        const MAX_NODES: usize = 1_000_000;
-        self.unrolled += body.nodes.len() + 1;
-        if self.unrolled > MAX_NODES {
-            return Err(Refusal::unsupported(format!("unrolling makes over {MAX_NODES} nodes"), MOVE_OUT).into());
-        } else if arguments.len() != body.inputs.len() {
+        self.graph.workload.add_subgraph(body.nodes.len())?;
+        if arguments.len() != body.inputs.len() {
             return invalid("its body does not take as many inputs as it is given");
         }
         let hidden = Vec::from_iter(body.defined_names().map(|name| (name, self.bindings.remove(name))));
@@ -53,6 +48,14 @@ impl<'a> Importer<'a> {
             self.bindings.remove(name);
             self.bindings.extend(outer.map(|outer| (name, outer)));
         }
+        outputs
+    }
+
+    /// The same for the body of a loop that, with the loops around it, takes `steps` steps.
+    fn call_body(&mut self, body: &'a proto::Graph, arguments: Vec<Binding>, steps: u64) -> Result<Vec<Binding>, Halt> {
+        let outer_steps = self.graph.workload.enclosing_steps.replace(steps);
+        let outputs = self.call(body, arguments);
+        self.graph.workload.enclosing_steps = outer_steps;
         outputs
     }
 }
@@ -89,22 +92,47 @@ fn advance(mut outputs: Vec<Binding>, states: usize, collected: &mut Vec<Vec<Val
     Ok(outputs)
 }
 
+/// Whether the condition that a Loop's body gives depends neither on the step's number nor on a state.
+fn has_fixed_condition(body: &proto::Graph) -> bool {
+    let mut producers = HashMap::new();
+    for node in &body.nodes {
+        producers.extend(node.outputs.iter().map(|name| (name.as_str(), node)));
+    }
+    let mut sources = HashSet::new();
+    let mut pending = Vec::from_iter(body.outputs.first().map(|condition| condition.name.as_str()));
+    while let Some(name) = pending.pop() {
+        if sources.insert(name)
+            && let Some(node) = producers.get(name)
+        {
+            pending.extend(node.reads());
+        }
+    }
+    let is_condition = |index: usize| index == 1;
+    body.inputs.iter().enumerate().all(|(index, input)| is_condition(index) || !sources.contains(input.name.as_str()))
+}
+
 fn repeat<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
     let (body, most) = (node.subgraph("body")?, node.optional_number(&importer.graph, 0)?);
     let first_condition = node.optional(1).map_or_else(|| importer.graph.filled(DType::Bool, &[], 1.0), Ok)?;
     let mut states = [&[Binding::Value(first_condition)], inputs.get(2..).unwrap_or_default()].concat();
     let step_shape =
         body.inputs.first().and_then(|it| it.fixed_type()).map(|ty| vec![1; ty.rank()]).unwrap_or_default();
-    let mut collected = Vec::new();
+    let (mut collected, is_counted) = (Vec::new(), has_fixed_condition(body));
     for step in (0..).take_while(|&step| most.is_none_or(|most| (step as f64) < most)) {
         let reason = "the number of its steps depends on the data";
         let unknown = || Refusal::new("dynamic-shape", reason, "Export one step of it, and loop in the app.");
         if importer.graph.uniform(states[0].value()?).ok_or_else(unknown)? == 0.0 {
             break;
         }
-        check_steps(step + 1)?;
+        // A fixed condition that has held after one step holds after all.
+        let sure_steps = match most {
+            Some(most) if is_counted && step > 0 => most.ceil() as usize,
+            _ => step + 1,
+        };
+        let (all_steps, before) = (check_steps(&importer.graph, sure_steps)?, importer.graph.workload.totals);
         let (count, number) = (states.len(), Binding::Value(importer.graph.indices(&step_shape, [step])));
-        states = advance(importer.call(body, [vec![number], states].concat())?, count, &mut collected)?;
+        states = advance(importer.call_body(body, [vec![number], states].concat(), all_steps)?, count, &mut collected)?;
+        importer.graph.workload.end_step(before, step, sure_steps - step - 1)?;
     }
     let stacked = collected.iter().map(|steps| Ok(Binding::Value(importer.graph.stack(steps, 0)?)));
     states.into_iter().skip(1).map(Ok).chain(stacked).collect()
@@ -128,8 +156,9 @@ fn scan<'a>(importer: &mut Importer<'a>, node: &Node<'a>, mut states: Vec<Bindin
     if scanned.iter().any(|&(x, axis, _)| g.ty(x).shape[axis] != steps) {
         return invalid("the inputs that it scans differ in length");
     }
-    check_steps(steps)?;
+    let all_steps = check_steps(g, steps)?;
     for step in 0..steps {
+        let before = importer.graph.workload.totals;
         for &(x, axis, is_reversed) in &scanned {
             states.push(Binding::Value(importer.graph.at(
                 x,
@@ -137,7 +166,8 @@ fn scan<'a>(importer: &mut Importer<'a>, node: &Node<'a>, mut states: Vec<Bindin
                 if is_reversed { steps - 1 - step } else { step },
             )?));
         }
-        states = advance(importer.call(body, states)?, count, &mut collected)?;
+        states = advance(importer.call_body(body, states, all_steps)?, count, &mut collected)?;
+        importer.graph.workload.end_step(before, step, steps - step - 1)?;
     }
     for (index, mut steps) in collected.into_iter().enumerate() {
         if entry(&output_ways, index) != 0 {

@@ -64,7 +64,7 @@ impl<'a> Given<'a> {
         }
         let Some(tensor) = g.tensor(value).cloned() else {
             let fixed = numbers.as_fixed().map_err(misfit)?;
-            return Ok(g.quantize(value, fixed).expect("it is a float"));
+            return g.quantize(value, fixed).map_err(|refusal| super::fatal(refusal, &g.current_origin));
         };
         let grid = numbers.as_grid(tensor.shape(), self.layer_axes(name, g.rank(value))).ok_or_else(|| {
             let (count, shape) = (numbers.scales.len(), tensor.shape());

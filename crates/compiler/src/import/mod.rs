@@ -16,7 +16,7 @@ use std::{
 };
 
 use hexlift_onnx::{Model, dtype_from_code, four_bit_holder, proto};
-use hexlift_target::{Error, Finding};
+use hexlift_target::{Error, ErrorKind, Finding};
 
 use self::{given::Given, node::Node, operators::Import};
 pub use self::{
@@ -25,9 +25,10 @@ pub use self::{
     split::{CpuNode, Split},
 };
 use crate::{
-    Encodings, Origin,
+    Encodings, Origin, Program,
     graph::{Graph, Value, check_size},
     refusal::{MOVE_OUT, Refusal},
+    workload::{WORK_TOO_LARGE, Workload},
 };
 
 const OLDEST_OPSET: i64 = 7;
@@ -40,19 +41,18 @@ pub(crate) struct Imported {
 }
 
 pub(crate) fn import(model: &Model, shapes: &InputShapes, encodings: &Encodings) -> hexlift_target::Result<Imported> {
-    let mut importer = Importer::with_inputs(model, shapes, encodings)?;
-    // In the main graph a refusal is recorded, and halts nothing.
-    if let Err(Halt::Fatal(error)) = importer.subgraph(&model.graph) {
-        return Err(error);
+    Importer::with_inputs(model, shapes, encodings)?.finish(model, encodings)
+}
+
+impl Program {
+    /// Like [`Self::import`], for a model that runs partly on the CPU. A node that is over the limits on work is then
+    /// one of the [`Self::refusals`], and no error.
+    pub fn import_hybrid(model: &Model, shapes: &InputShapes) -> hexlift_target::Result<Self> {
+        let encodings = Encodings::default();
+        let importer = Importer { is_hybrid: true, ..Importer::with_inputs(model, shapes, &encodings)? };
+        let Imported { graph, refusals, warnings } = importer.finish(model, &encodings)?;
+        Ok(Self { refusals, warnings, ..Self::of_graph(graph) })
     }
-    model.graph.outputs.iter().for_each(|output| importer.output(&output.name));
-    if importer.unchecked > 0 {
-        let message = format!("{} more node(s) depend on these, and could not be checked", importer.unchecked);
-        let fix = "Run onnx.shape_inference.infer_shapes on the model first to have them checked as well.";
-        importer.refusals.push(Finding::note("nodes-unchecked", message, fix));
-    }
-    let warnings = Vec::from_iter(encodings.report_unmatched(&importer.given.unmatched(), encodings.given.len())?);
-    Ok(Imported { graph: importer.graph, refusals: importer.refusals, warnings })
 }
 
 /// The nodes of the main graph whose operators hexlift lacks. Unlike an import, it needs no shapes and no weights.
@@ -65,6 +65,11 @@ pub fn unsupported_nodes(model: &Model) -> Vec<Finding> {
 fn malformed(reason: impl std::fmt::Display) -> Error {
     let fix = "Export the model again, and check it with onnx.checker.check_model.";
     Error::bad_input("model-invalid", format!("the model is not valid ONNX: {reason}"), fix)
+}
+
+/// A refusal that ends the import.
+fn fatal(refusal: Refusal, origin: &Origin) -> Error {
+    Error::new(ErrorKind::Refused, [refusal.about(origin)])
 }
 
 /// What a name of the model stands for.
@@ -127,8 +132,8 @@ struct Importer<'a> {
     unchecked: usize,
     /// How many subgraphs the current node lies in.
     depth: usize,
-    /// How many nodes of subgraphs were imported.
-    unrolled: usize,
+    /// Whether to go on after a node that is over the limits, because the CPU runs it.
+    is_hybrid: bool,
 }
 
 impl<'a> Importer<'a> {
@@ -143,6 +148,10 @@ impl<'a> Importer<'a> {
         if model.graph.outputs.is_empty() {
             return Err(malformed("it has no outputs"));
         }
+        if let Some(first_too_many) = model.graph.nodes.get(hexlift_onnx::MAX_NODES) {
+            let origin = Origin::new(first_too_many.label(), &first_too_many.op_type);
+            Workload::check_nodes(model.graph.nodes.len()).map_err(|refusal| fatal(refusal, &origin))?;
+        }
         let mut importer = Self {
             opset,
             given: Given::new(encodings, &model.graph),
@@ -156,14 +165,36 @@ impl<'a> Importer<'a> {
             inlined: model.inlined_values.iter().map(String::as_str).collect(),
             ..Self::default()
         };
+        importer.graph.workload = Workload::limited(model.graph.weight_bytes());
         // Encodings of another model are better told by their names than by the first shape that does not fit.
         encodings.report_unmatched(&importer.given.unmatched(), encodings.given.len())?;
         for (name, ty) in signature::fix_input_types(&model.graph, shapes)? {
-            importer.graph.current_origin = Arc::new(Origin::new(name, "input"));
-            let input = importer.graph.add_input(name, ty).map_err(|refusal| importer.fatal(refusal))?;
+            let (g, origin) = (&mut importer.graph, Arc::new(Origin::new(name, "input")));
+            g.current_origin = origin.clone();
+            let input = g.add_input(name, ty.clone()).map_err(|refusal| fatal(refusal, &origin))?;
+            g.workload.add_port(&ty).map_err(|refusal| fatal(refusal, &origin))?;
             importer.bind(name, Binding::Value(input))?;
         }
         Ok(importer)
+    }
+
+    /// Imports the nodes and the outputs of the model whose inputs it has.
+    fn finish(mut self, model: &'a Model, encodings: &Encodings) -> hexlift_target::Result<Imported> {
+        // In the main graph a refusal is recorded, and halts nothing.
+        if let Err(Halt::Fatal(error)) = self.subgraph(&model.graph) {
+            return Err(error);
+        }
+        for output in &model.graph.outputs {
+            self.output(&output.name)?;
+        }
+        if self.unchecked > 0 {
+            let message = format!("{} more node(s) depend on these, and could not be checked", self.unchecked);
+            let fix = "Run onnx.shape_inference.infer_shapes on the model first to have them checked as well.";
+            self.refusals.push(Finding::note("nodes-unchecked", message, fix));
+        }
+        let warnings = Vec::from_iter(encodings.report_unmatched(&self.given.unmatched(), encodings.given.len())?);
+        self.graph.workload = Workload::default();
+        Ok(Imported { graph: self.graph, refusals: self.refusals, warnings })
     }
 
     /// Binds the names of a graph's weights and of the results that its outputs need.
@@ -198,6 +229,10 @@ impl<'a> Importer<'a> {
     }
 
     fn bind(&mut self, name: &'a str, mut binding: Binding) -> hexlift_target::Result<()> {
+        // A node leaves out an optional output by giving it no name.
+        if name.is_empty() {
+            return Ok(());
+        }
         if let Binding::Value(value) = &mut binding {
             *value = self.given.apply(&mut self.graph, name, *value)?;
             // The tensors of subgraphs and functions cannot be asked of the CPU reference.
@@ -216,7 +251,13 @@ impl<'a> Importer<'a> {
             Ok(results) => results,
             Err(Halt::Refused(refusal)) if self.depth > 0 => return Err(refusal.inside(&origin).into()),
             Err(Halt::Refused(refusal)) => {
-                self.refusals.push(refusal.about(&origin));
+                let finding = refusal.about(&origin);
+                // To look for further refusals would take the very time that the limits save.
+                if finding.code == WORK_TOO_LARGE && !self.is_hybrid {
+                    let findings = [finding].into_iter().chain(self.refusals.drain(..));
+                    return Err(Error::new(ErrorKind::Refused, findings).into());
+                }
+                self.refusals.push(finding);
                 self.cut_out(proto)
             }
             Err(Halt::Unchecked) if self.depth == 0 => {
@@ -233,7 +274,17 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
+    /// A node that is refused is not charged for, since the CPU may run it.
     fn results(&mut self, proto: &'a proto::Node) -> Result<Vec<Binding>, Halt> {
+        let before = self.graph.workload.totals;
+        let results = self.decompose(proto);
+        if results.is_err() {
+            self.graph.workload.totals = before;
+        }
+        results
+    }
+
+    fn decompose(&mut self, proto: &'a proto::Node) -> Result<Vec<Binding>, Halt> {
         let import = operators::find(proto)?;
         let bound = |name: &String| self.bindings.get(name.as_str()).filter(|_| !name.is_empty());
         let (mut inputs, mut has_four_bits, mut list) = (Vec::new(), false, Vec::new());
@@ -293,15 +344,17 @@ impl<'a> Importer<'a> {
         proto.outputs.iter().map(stand_in).map(|value| value.map_or(Binding::Lost, Binding::Value)).collect()
     }
 
-    fn output(&mut self, name: &str) {
+    fn output(&mut self, name: &str) -> hexlift_target::Result<()> {
+        let (g, origin) = (&mut self.graph, Origin::new(name, "output"));
         match self.bindings[name].value() {
-            Ok(value) => self.graph.add_output(name, value),
-            Err(Halt::Refused(refusal)) => self.refusals.push(refusal.about(&Origin::new(name, "output"))),
+            Ok(value) => {
+                let ty = g.ty(value).clone();
+                g.workload.add_port(&ty).map_err(|refusal| fatal(refusal, &origin))?;
+                g.add_output(name, value);
+            }
+            Err(Halt::Refused(refusal)) => self.refusals.push(refusal.about(&origin)),
             Err(_) => {}
         }
-    }
-
-    fn fatal(&self, refusal: Refusal) -> Error {
-        Error::new(hexlift_target::ErrorKind::Refused, [refusal.about(&self.graph.current_origin)])
+        Ok(())
     }
 }

@@ -66,10 +66,14 @@ impl<'a> Node<'a> {
     /// An optional input that must be known at compile time.
     pub fn optional_constant(&self, g: &Graph, index: usize) -> Result<Option<Tensor>> {
         let Some(value) = self.optional(index) else { return Ok(None) };
-        g.tensor(value).cloned().map(Some).ok_or_else(|| {
+        let Some(tensor) = g.tensor(value) else {
             let reason = format!("its input `{}` depends on the data, and must be constant", self.proto.inputs[index]);
-            Refusal::new("dynamic-shape", reason, "Make it a constant in the model: shapes cannot depend on the data.")
-        })
+            let advice = "Make it a constant in the model: shapes cannot depend on the data.";
+            return Err(Refusal::new("dynamic-shape", reason, advice));
+        };
+        // The caller lists its elements, and a few bytes can stand for any number of them.
+        g.workload.check_constant(tensor.ty().elements())?;
+        Ok(Some(tensor.clone()))
     }
 
     pub fn constant(&self, g: &Graph, index: usize) -> Result<Tensor> {

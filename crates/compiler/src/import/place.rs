@@ -8,7 +8,8 @@ use std::{
 use hexlift_onnx::{Model, proto};
 use hexlift_target::Result;
 
-use super::{Binding, Halt, Importer, Origin, order};
+use super::{Binding, Halt, Importer, Origin, fatal, order};
+use crate::workload::Workload;
 
 /// Gives the types of a small model's outputs, as far as they follow from those of its inputs.
 pub(super) type Infer<'a> = &'a mut dyn FnMut(&Model) -> Result<Option<Vec<proto::ValueInfo>>>;
@@ -62,7 +63,12 @@ impl<'a> Placer<'a> {
             // Only the file can tell the type of an operator that ONNX Runtime does not have.
             let declared = || self.importer.declared.get(name.as_str()).copied();
             let info = types.as_ref().map_or_else(declared, |types| types.iter().find(|it| it.name == *name));
-            let input = info.and_then(|it| self.importer.graph.add_input(name, it.fixed_type()?).ok());
+            let ty = info.and_then(proto::ValueInfo::fixed_type);
+            if let Some(ty) = &ty {
+                // The CPU would have to hold it too.
+                Workload::check_tensor(ty).map_err(|refusal| fatal(refusal, &origin))?;
+            }
+            let input = ty.and_then(|ty| self.importer.graph.add_input(name, ty).ok());
             self.open.extend(info.map(|info| (name.as_str(), info.clone())));
             self.importer.bind(name, input.map_or(Binding::Lost, Binding::Value))?;
         }

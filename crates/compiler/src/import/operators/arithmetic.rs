@@ -77,7 +77,8 @@ fn bitwise_not(g: &mut Graph, node: &Node) -> Result<Value> {
 fn is_infinite(g: &mut Graph, node: &Node) -> Result<Value> {
     let (negative, positive) = (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?);
     let reason = "the NPU cannot tell an infinity from a large number";
-    let x = g.tensor(node.input(0)?).ok_or_else(|| Refusal::unsupported(reason, MOVE_OUT))?;
+    let x = g.tensor(node.input(0)?).cloned().ok_or_else(|| Refusal::unsupported(reason, MOVE_OUT))?;
+    g.workload.add_constant(x.ty().elements())?;
     let flags = x.map(|x| (x.is_infinite() && if x < 0.0 { negative } else { positive }).into());
     Ok(g.constant(flags.cast(DType::Bool)))
 }
@@ -97,7 +98,7 @@ fn pow(g: &mut Graph, node: &Node) -> Result<Value> {
     let (base, exponent) = (node.input(0)?, node.input(1)?);
     let dtype = g.dtype(base);
     let is_whole = g.dtype(exponent).is_integer()
-        || g.tensor(exponent).is_some_and(|it| it.to_f64().iter().all(|x| x.fract() == 0.0));
+        || g.tensor(exponent).is_some_and(|it| it.without_repeats().to_f64().iter().all(|x| x.fract() == 0.0));
     if dtype.is_integer() && !is_whole && g.tensor(base).and(g.tensor(exponent)).is_none() {
         return Err(Refusal::unsupported(
             "in fp16 a fractional power of an integer can be cut to the wrong one",

@@ -1,6 +1,6 @@
 //! Operators that are settled at compile time.
 
-use hexlift_tensor::{DType, Tensor, TensorType};
+use hexlift_tensor::{DType, Tensor};
 
 use super::{
     Family,
@@ -60,14 +60,12 @@ fn eye_like(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn range(g: &mut Graph, node: &Node) -> Result<Value> {
-    const MAX_LENGTH: f64 = (1 << 26) as f64;
     // It sets the precision for 16-bit floats, and this computes in 64 bits anyway.
     node.ignore("stash_type");
     let (start, limit, step) = (node.number(g, 0)?, node.number(g, 1)?, node.number(g, 2)?);
     let length = ((limit - start) / step).ceil();
-    ensure!(length <= MAX_LENGTH, "it has {length} elements, and the limit is {MAX_LENGTH}");
-    let TensorType { dtype, .. } = *g.ty(node.input(0)?);
-    Ok(g.constant(Tensor::from_reals(dtype, &[length as usize], (0..length as usize).map(|i| start + i as f64 * step))))
+    ensure!(length < f64::INFINITY, "it never gets from {start} to {limit} in steps of {step}");
+    g.table(g.dtype(node.input(0)?), &[length as usize], |index| start + index as f64 * step)
 }
 
 fn shape(g: &mut Graph, node: &Node) -> Result<Value> {

@@ -64,7 +64,7 @@ pub(super) fn rows_and_positions(
     ensure!(fits, "indices of shape {:?} do not fit data of shape {shape:?}", g.shape(tuples));
 
     let batch_shape = [&shape[..batch_axes], &vec![1; listed.len() - batch_axes]].concat();
-    let mut positions = g.indices(&batch_shape, 0..batch_shape.iter().product());
+    let mut positions = g.table(DType::Int64, &batch_shape, |sample| sample as f64)?;
     for (part, &size) in shape[batch_axes..indexed_axes].iter().enumerate() {
         let column = g.narrow(tuples, listed.len(), part, 1)?;
         let column = g.reshape(column, &listed)?;
@@ -121,6 +121,7 @@ fn non_zero(g: &mut Graph, node: &Node) -> Result<Value> {
     let unknown = || Refusal::new("dynamic-shape", "the size of its result depends on the data", advice);
     let x = g.tensor(node.input(0)?).cloned().ok_or_else(unknown)?;
     ensure!(x.ty().rank() > 0, "hexlift does not know it for a scalar");
+    g.workload.add_constant(x.ty().elements() * x.ty().rank())?;
     let (mut elements, mut found) = (x.to_f64().into_iter(), Vec::new());
     for_each_index(x.shape(), |index| found.extend_from_slice(if elements.next() == Some(0.0) { &[] } else { index }));
     let rows = g.indices(&[found.len() / x.ty().rank(), x.ty().rank()], found);

@@ -16,7 +16,7 @@ const LIMITS: &[(&str, &str)] = &[
         "Constant scales; one for a whole activation",
     ),
     ("Det", "Up to 3 by 3"),
-    ("GRU LSTM RNN", "Up to 10,000 steps; Sigmoid, Tanh, Relu, HardSigmoid or LeakyRelu"),
+    ("GRU LSTM RNN", "Up to 4,096 steps; Sigmoid, Tanh, Relu, HardSigmoid or LeakyRelu"),
     (
         "GridSample",
         "Floats. Unless the grid is constant, up to 2048 pixels along an axis, and fp16 places a point only to 1/4000 of that axis",
@@ -24,8 +24,8 @@ const LIMITS: &[(&str, &str)] = &[
     ("If", "If the condition depends on the data, both branches run, and must give the same shapes"),
     ("IsInf NonZero", "A constant input"),
     ("IsNaN", "A constant input, or as the guard after a Softmax"),
-    ("LinearAttention Scan", "Up to 10,000 steps"),
-    ("Loop", "Up to 10,000 steps, whose number does not depend on the data"),
+    ("LinearAttention Scan", "Up to 4,096 steps"),
+    ("Loop", "Up to 4,096 steps, whose number does not depend on the data"),
     ("MaxPool", "Indices for windows of up to 1024 elements"),
     (
         "MaxUnpool Scatter ScatterElements ScatterND TensorScatter",

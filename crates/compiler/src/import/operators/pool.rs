@@ -1,5 +1,7 @@
 //! Pooling.
 
+use std::ops::Range;
+
 use hexlift_tensor::{DType, Tensor, for_each_index, row_major_strides};
 
 use super::{
@@ -61,6 +63,7 @@ fn first_positions(g: &mut Graph, x: Value, largest: Value, window: &Window, by_
     let (shape, places, rank) = (g.shape(x), g.shape(largest), g.rank(x));
     let count = window.kernel().into_iter().fold(1, usize::saturating_mul);
     ensure!(count <= MAX_TAPS, "hexlift finds indices only in windows of up to {MAX_TAPS} elements");
+    g.workload.add_constant(count * places[2..].iter().sum::<usize>())?;
     let mut strides = row_major_strides(&shape[2..]);
     if by_columns {
         strides = (2..rank).map(|axis| shape[2..axis].iter().product()).collect();
@@ -127,19 +130,18 @@ fn average_pool(g: &mut Graph, node: &Node) -> Result<Value> {
     g.with_axis_last(x, 1, |g, image| {
         let mean = g.apply(Pool { kind: Pooling::Mean, window }, &[image])?;
         let places = g.shape(mean)[1..=size.len()].to_vec();
-        let factors = declared.0.iter().zip(&size).zip(&places).map(|((&axis, &size), &places)| {
-            let (counted, size) = if counts_padding {
-                (WindowAxis { before: 0, ..axis }, axis.before + size + axis.after)
-            } else {
-                (axis, size)
-            };
-            let taps = |place| (0..axis.kernel).filter(|&tap| counted.position(place, tap, size).is_some()).count();
-            (0..places).map(|place| axis.kernel as f64 / taps(place) as f64).collect()
-        });
-        let factors: Vec<Vec<f64>> = factors.collect();
+        g.workload.add_constant(places.iter().sum())?;
+        let mut factors = Vec::new();
+        for ((&axis, &size), &places) in declared.0.iter().zip(&size).zip(&places) {
+            let padded = axis.before + size + axis.after;
+            let counted = if counts_padding { 0..padded } else { axis.before..axis.before + size };
+            let factor = |place| axis.kernel as f64 / taps_within(axis, place, &counted) as f64;
+            factors.push(Vec::from_iter((0..places).map(factor)));
+        }
         if factors.iter().flatten().all(|&factor| factor == 1.0) {
             return Ok(mean);
         }
+        g.workload.add_constant(places.iter().product())?;
         let mut corrections = Vec::new();
         for_each_index(&places, |place| {
             corrections.push(place.iter().zip(&factors).map(|(&i, axis)| axis[i]).product())
@@ -147,4 +149,10 @@ fn average_pool(g: &mut Graph, node: &Node) -> Result<Value> {
         let correction = g.constant(Tensor::from_reals(g.dtype(mean), &[places, vec![1]].concat(), corrections));
         g.mul(mean, correction)
     })
+}
+
+/// How many taps of the window at `place` lie in this range of the padded axis.
+fn taps_within(axis: WindowAxis, place: usize, range: &Range<usize>) -> usize {
+    let taps_before = |end: usize| end.saturating_sub(place * axis.stride).div_ceil(axis.dilation).min(axis.kernel);
+    taps_before(range.end) - taps_before(range.start)
 }

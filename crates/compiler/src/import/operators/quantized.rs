@@ -137,7 +137,8 @@ fn dequantize_linear(g: &mut Graph, node: &Node, has_four_bits: bool) -> Result<
 
 fn quantize(g: &mut Graph, x: Value, parameters: &Parameters, dtype: DType, bits: u8) -> Result<Value> {
     ensure!(dtype.is_integer() && bits <= 16, "it cannot quantize to {dtype}");
-    if let Some(constant) = g.tensor(x) {
+    if let Some(constant) = &g.tensor(x).cloned() {
+        g.workload.add_constant(constant.ty().elements())?;
         let grid = parameters.grid(g, constant.shape(), dtype, bits)?;
         let [reals, scales, zeros] = [&grid.round(constant), &grid.scales, &grid.zero_points].map(Tensor::to_f64);
         let steps = (0..reals.len()).map(|i| (reals[i] / scales[i]).round() + zeros[i] + lowest_step(dtype, bits));
@@ -152,7 +153,8 @@ fn quantize(g: &mut Graph, x: Value, parameters: &Parameters, dtype: DType, bits
 fn dequantize(g: &mut Graph, x: Value, parameters: &Parameters, bits: u8) -> Result<Value> {
     let (dtype, float) = (g.dtype(x), parameters.scales.dtype());
     ensure!(dtype.is_integer(), "it cannot dequantize {dtype}");
-    if let Some(steps) = g.tensor(x) {
+    if let Some(steps) = g.tensor(x).cloned() {
+        g.workload.add_constant(steps.ty().elements())?;
         let shape = steps.shape();
         let (scales, zeros) =
             (parameters.spread(&parameters.scales, shape)?, parameters.spread(&parameters.zero_points, shape)?);

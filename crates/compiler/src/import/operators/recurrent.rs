@@ -16,11 +16,12 @@ pub(super) const OPERATORS: Family = &[
     ("RNN", Many(|g, n| unroll(g, n, &RNN))),
 ];
 
-pub(in crate::import) fn check_steps(steps: usize) -> Result<()> {
-    const MAX_STEPS: usize = 10_000;
-    let reason = format!("it takes {steps} steps, and hexlift unrolls from 1 to {MAX_STEPS}");
-    let refusal = Refusal::unsupported(reason, "Export a shorter piece, and pass the state from call to call.");
-    (1..=MAX_STEPS).contains(&steps).then_some(()).ok_or(refusal)
+/// Returns how many steps that makes with the loops around the node.
+pub(in crate::import) fn check_steps(g: &Graph, steps: usize) -> Result<u64> {
+    if steps == 0 {
+        return Err(Refusal::unsupported("it takes no steps", "Give it a sequence that is not empty."));
+    }
+    g.workload.check_steps(steps)
 }
 
 type Step = fn(&mut Graph, &Direction, Value, &[Value]) -> Result<Vec<Value>>;
@@ -166,7 +167,7 @@ fn unroll(g: &mut Graph, node: &Node, cell: &Cell) -> Result<Vec<Value>> {
         && g.shape(biases) == [ways.len(), 2 * width]
         && node.int("hidden_size")?.is_none_or(|size| size == hidden as i64);
     ensure!(fits, "its weights do not fit the input {} and its hidden size", g.ty(x));
-    check_steps(steps)?;
+    check_steps(g, steps)?;
     let (activations, rows) = (activations(node, cell, ways.len())?, g.reshape(x, &[steps * batch, features])?);
 
     let mut results = vec![Vec::new(); 1 + cell.states];
@@ -185,10 +186,12 @@ fn unroll(g: &mut Graph, node: &Node, cell: &Cell) -> Result<Vec<Value>> {
         };
         let mut states = (0..cell.states).map(initial).collect::<Result<Vec<_>>>()?;
         let mut outputs = vec![x; steps];
-        for step in (0..steps).map(|count| if is_reversed { steps - 1 - count } else { count }) {
+        for count in 0..steps {
+            let (step, before) = (if is_reversed { steps - 1 - count } else { count }, g.workload.totals);
             let input = g.narrow(inputs, 0, step * batch, batch)?;
             let next = (cell.step)(g, &layer, input, &states)?;
             (outputs[step], states) = within_lengths(g, node.optional(4), step, next, &states)?;
+            g.workload.end_step(before, count, (ways.len() - index) * steps - count - 1)?;
         }
         // An empty sequence leaves zeros, as in ONNX Runtime.
         if node.optional(5).or(node.optional(6)).is_some() {

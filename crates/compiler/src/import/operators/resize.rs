@@ -9,6 +9,7 @@ use crate::{
     import::node::{Node, resolve_axes, sizes},
     ops::{Resize, Sampling, Taps},
     refusal::{MOVE_OUT, Refusal, Result, ensure},
+    workload::Workload,
 };
 
 pub(super) const OPERATORS: Family = &[("Resize", One(resize)), ("Upsample", One(resize))];
@@ -89,13 +90,28 @@ struct Filter {
 }
 
 impl Filter {
-    fn taps(&self, coordinate: f32, AxisChange { from: size, scale, .. }: AxisChange) -> Taps {
+    /// The number of taps for one position.
+    fn width(&self, axis: AxisChange) -> usize {
+        let radius = match self.kernel {
+            Kernel::Nearest(_) => return 1,
+            Kernel::Linear => 1.0,
+            Kernel::Cubic(_) => 2.0,
+        };
+        2 * (radius / self.narrowing(axis)).ceil() as usize
+    }
+
+    fn narrowing(&self, axis: AxisChange) -> f64 {
+        if self.antialias { f64::from(axis.scale).clamp((axis.from as f64).recip(), 1.0) } else { 1.0 }
+    }
+
+    fn taps(&self, coordinate: f32, axis: AxisChange) -> Taps {
+        let size = axis.from;
         let (radius, a) = match self.kernel {
             Kernel::Nearest(round) => return vec![((round(coordinate) as usize).min(size - 1), 1.0)],
             Kernel::Linear => (1.0, None),
             Kernel::Cubic(coefficient) => (2.0, Some(coefficient)),
         };
-        let narrowing = if self.antialias { f64::from(scale).clamp((size as f64).recip(), 1.0) } else { 1.0 };
+        let narrowing = self.narrowing(axis);
         let tap = |position: i64| {
             let d = (position as f64 - f64::from(coordinate)).abs() * narrowing;
             let weight = match a {
@@ -107,7 +123,7 @@ impl Filter {
             let inside = position.clamp(0, size as i64 - 1);
             (inside as usize, if self.excludes_outside && inside != position { 0.0 } else { weight })
         };
-        let reach = (radius / narrowing).ceil() as i64;
+        let reach = (self.width(axis) / 2) as i64;
         let taps: Taps =
             (1 - reach..=reach).map(|offset| tap((coordinate.floor() as i64).saturating_add(offset))).collect();
         let total: f64 = taps.iter().map(|&(_, weight)| weight).sum();
@@ -138,6 +154,9 @@ fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
         return Err(Refusal::unsupported("it both grows and shrinks", "Export the model with opset 11 or later."));
     } else if !g.dtype(x).is_float() && !is_nearest {
         return Err(Refusal::unsupported("it interpolates integers", MOVE_OUT));
+    }
+    for &axis in changes.iter().filter(|axis| !axis.is_kept()) {
+        g.workload.add_constant(axis.to * filter.width(axis))?;
     }
     let taps_of = |axis: AxisChange| match axis.is_kept() {
         true => (0..axis.to).map(|position| vec![(position, 1.0)]).collect(),
@@ -216,7 +235,9 @@ fn axis_changes(g: &Graph, node: &Node, crops: bool) -> Result<Vec<AxisChange>> 
     for &AxisChange { from, to, .. } in &changes {
         ensure!(from > 0 && (1..=MAX_AXIS_SIZE).contains(&to), "it cannot resize an axis from {from} to {to}");
     }
-    check_size(&TensorType::new(ty.dtype, changes.iter().map(|axis| axis.to).collect::<Vec<_>>()))?;
+    let resized = TensorType::new(ty.dtype, changes.iter().map(|axis| axis.to).collect::<Vec<_>>());
+    check_size(&resized)?;
+    Workload::check_tensor(&resized)?;
     Ok(changes)
 }
 
@@ -236,8 +257,14 @@ fn weighted_gather(g: &mut Graph, x: Value, axis: usize, taps: &[Taps]) -> Resul
     const MOST_GATHERS: usize = 4;
     let size = g.ty(x).shape[axis];
     if taps[0].len() > MOST_GATHERS {
-        let matrix =
-            g.table(g.dtype(x), &[size, taps.len()], |at| weight_at(&taps[at % taps.len()], at / taps.len()))?;
+        g.workload.add_constant(size * taps.len())?;
+        let mut weights = vec![0.0; size * taps.len()];
+        for (column, own) in taps.iter().enumerate() {
+            for &(position, weight) in own {
+                weights[position * taps.len() + column] += weight;
+            }
+        }
+        let matrix = g.constant(Tensor::from_reals(g.dtype(x), &[size, taps.len()], weights));
         return g.with_axis_last(x, axis, |g, rows| {
             g.matmul(rows, matrix)
                 .and_then(|it| g.reshape(it, &[&g.shape(rows)[..g.rank(rows) - 1], &[taps.len()]].concat()))

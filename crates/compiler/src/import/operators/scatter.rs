@@ -43,8 +43,10 @@ fn scatter(g: &mut Graph, data: Value, positions: Value, updates: Value, joining
         return Ok(data);
     }
     let (rows, new_rows) = (g.reshape(data, &[lines * size, width])?, g.reshape(updates, &[lines * count, width])?);
-    let result = match g.tensor(positions).map(|it| it.to_i64()) {
+    let result = match g.tensor(positions).cloned() {
         Some(positions) => {
+            g.workload.add_constant(lines * size.max(count))?;
+            let positions = positions.to_i64();
             ensure!(
                 positions.iter().all(|it| (0..size as i64).contains(it)),
                 "an index is outside an axis of size {size}"
@@ -223,6 +225,7 @@ fn col_to_image(g: &mut Graph, node: &Node) -> Result<Value> {
     ensure!(places.iter().product::<usize>() == count, "an image of {image:?} does not have {count} blocks");
     let (planes, pixels) = (batch * depth / taps, image.iter().product());
     let updates = g.reshape(x, &[planes, taps * count]).and_then(|x| g.swap_axes(x, 0, 1))?;
+    g.workload.add_constant(usize::max(pixels, taps * count))?;
     let mut writers = vec![Vec::new(); pixels];
     window.for_each_tap(&places, &framed, |place, tap, pixel| writers[pixel].push(tap * count + place));
     let zeros = g.filled(g.dtype(x), &[pixels, planes], 0.0)?;

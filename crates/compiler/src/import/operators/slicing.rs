@@ -1,6 +1,6 @@
 //! Operators that cut, join and pad.
 
-use hexlift_tensor::{DType, Tensor};
+use hexlift_tensor::DType;
 
 use super::{
     Family,
@@ -155,8 +155,9 @@ fn trilu(g: &mut Graph, node: &Node) -> Result<Value> {
     let diagonal = node.optional_number(g, 1)?.unwrap_or(0.0) as i64;
     ensure!(g.rank(x) >= 2, "its input {} is not a matrix", g.ty(x));
     let (rows, columns) = (g.ty(x).shape[g.rank(x) - 2], g.ty(x).shape[g.rank(x) - 1]);
-    let offsets = (0..rows as i64).flat_map(|row| (0..columns as i64).map(move |column| column - row));
-    let kept = offsets.map(|offset| i64::from(if upper { offset >= diagonal } else { offset <= diagonal }));
-    let (kept, zero) = (g.constant(Tensor::from_integers(DType::Bool, &[rows, columns], kept)), g.scalar(x, 0.0));
-    g.select(kept, x, zero)
+    let kept = g.table(DType::Bool, &[rows, columns], |at| {
+        let offset = (at % columns) as i64 - (at / columns) as i64;
+        f64::from(if upper { offset >= diagonal } else { offset <= diagonal })
+    })?;
+    g.keep_where(kept, x, 0.0)
 }

@@ -44,7 +44,7 @@ fn linear_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let queries = split_heads(g, node.input(0)?, node.count("q_num_heads")?)?;
     let (keys, values) = (split_heads(g, node.input(1)?, heads)?, split_heads(g, node.input(2)?, heads)?);
     let ([batch, _, steps, depth], [.., width]) = (g.dims(keys)?, g.dims::<4>(values)?);
-    check_steps(steps)?;
+    check_steps(g, steps)?;
     let scale = Some(node.float("scale", 0.0)?).filter(|&scale| scale != 0.0);
     let queries = g.scale(queries, scale.map_or((depth as f64).sqrt().recip(), f64::from))?;
     let decay =
@@ -55,6 +55,7 @@ fn linear_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let past = node.optional(3).map_or_else(|| g.filled(g.dtype(keys), &shape, 0.0), Ok)?;
     let (mut state, mut results) = (g.cast(past, g.dtype(keys))?, Vec::new());
     for step in 0..steps {
+        let before = g.workload.totals;
         let (query, key) = (g.narrow(queries, 2, step, 1)?, g.narrow(keys, 2, step, 1)?);
         let mut value = g.narrow(values, 2, step, 1)?;
         if let Some(decay) = decay {
@@ -69,6 +70,7 @@ fn linear_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         state = g.add(state, update)?;
         ensure!(g.shape(state) == shape, "its state is {}, not {shape:?}", g.ty(state));
         results.push(grouped_product(g, query, state)?);
+        g.workload.end_step(before, step, steps - step - 1)?;
     }
     let results = g.concat(&results, 2)?;
     Ok(vec![merge_heads(g, results)?, g.cast(state, g.dtype(past))?])
