@@ -215,10 +215,12 @@ fn large_computed_constants_are_refused() {
         })
     };
     let messages = refusals([
-        reading_zeros("Exp", &[200_000_000]),
+        model(|g| {
+            let (column, row) = (g.random(&[15_000, 1]), g.random(&[15_000]));
+            g.op("Add", [&column, &row])
+        }),
         reading_zeros("ReduceSum", &[1_000_000_000]),
         reading_zeros("NonZero", &[1_000_000_000]),
-        reading_zeros("IsInf", &[1_000_000_000]),
         model(|g| {
             let square = zeros(g, &[4096, 4096]);
             g.op("MatMul", [&square, &square])
@@ -277,6 +279,11 @@ fn what_users_bring_is_within_the_limits() {
         g.node("AveragePool", [x]).attr("kernel_shape", [half_a_minute as i64]).finish()
     }));
     accepted(&pool("MaxPool", &[1, 1, 512, 512], &[101, 101]));
+    accepted(&on_input(&[64, 1080, 1920], |g, x| {
+        let all = zeros(g, &[64, 1080, 1920]);
+        let ones = g.op("Exp", [&all]);
+        g.op("Add", [x, &ones])
+    }));
     accepted(&lstm(3000, "forward"));
     accepted(&on_input(&[8], |g, x| repeat(g, x, 4096, tanh)));
     accepted(&counting_to(10));

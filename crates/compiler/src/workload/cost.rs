@@ -1,8 +1,8 @@
 //! What one operator costs, from its shapes alone.
 
-use hexlift_tensor::TensorType;
+use hexlift_tensor::{Tensor, TensorType};
 
-use crate::ops::{Op, Pooling, Window};
+use crate::ops::{Op, Pooling, Unary, Window};
 
 /// The multiply-accumulates of a layer or a matrix product.
 pub(crate) fn multiplications(op: &Op, operands: &[&TensorType], result: &TensorType) -> Option<u64> {
@@ -14,6 +14,31 @@ pub(crate) fn multiplications(op: &Op, operands: &[&TensorType], result: &Tensor
         Op::Conv(_) | Op::Linear(_) => Some(pixels(result)? * operands[1].elements() as u64),
         _ => None,
     }
+}
+
+/// The elements of the largest tensor that computing an operator on constants writes out.
+pub(super) fn folded_elements(op: &Op, operands: &[&Tensor], result: &TensorType) -> usize {
+    match op {
+        // These give views of their operand.
+        Op::Repeat(_) | Op::Slice(_) | Op::Transpose(_) => 0,
+        Op::Reshape(_) if operands[0].reshape_in_place(&result.shape).is_some() => 0,
+        Op::Unary(Unary::Abs | Unary::Neg) if result.dtype.is_integer() => result.elements(),
+        // These compute a repeated element once.
+        Op::Binary(_) | Op::Cast(_) | Op::Unary(_) => {
+            let distinct = Vec::from_iter(operands.iter().map(|operand| operand.without_repeats()));
+            let size = |axis: usize| distinct.iter().map(|operand| operand.shape()[axis]).max().unwrap_or(1);
+            (0..result.rank()).map(size).product()
+        }
+        // The others copy a broadcast operand, which took no memory until then.
+        _ => {
+            let copied = operands.iter().filter(|operand| is_broadcast(operand));
+            copied.map(|operand| operand.ty().elements()).fold(result.elements(), usize::max)
+        }
+    }
+}
+
+pub(super) fn is_broadcast(tensor: &Tensor) -> bool {
+    tensor.without_repeats().ty().elements() < tensor.ty().elements()
 }
 
 /// The cost of sliding a window over a channels-last image.

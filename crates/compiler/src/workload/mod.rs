@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use hexlift_tensor::{Tensor, TensorType};
 
 pub(crate) use self::cost::multiplications;
-use self::cost::{Expansion, WindowCost};
+use self::cost::{Expansion, WindowCost, folded_elements, is_broadcast};
 use crate::{
     graph::Value,
     ops::Op,
@@ -168,12 +168,7 @@ impl Workload {
     pub fn add_folding(&mut self, op: &Op, operands: &[&Tensor], result: &TensorType) -> Result<()> {
         /// Folding an element takes about as long as this many multiply-accumulates.
         const PRODUCTS_AN_ELEMENT: u64 = 8;
-        let is_view = match op {
-            Op::Repeat(_) | Op::Slice(_) | Op::Transpose(_) => true,
-            Op::Reshape(_) => operands[0].reshape_in_place(&result.shape).is_some(),
-            _ => false,
-        };
-        if is_view || !self.is_limited {
+        if !self.is_limited {
             return Ok(());
         }
         let types = Vec::from_iter(operands.iter().map(|operand| operand.ty()));
@@ -182,9 +177,7 @@ impl Workload {
         if let Op::Pool(pool) = op {
             self.totals.constant_elements += WindowCost::of(&pool.window, types[0], result).taps;
         }
-        // A broadcast operand takes no memory until the evaluator copies it.
-        let copied = operands.iter().filter(|operand| is_broadcast(operand)).map(|operand| operand.ty().elements());
-        self.add_constant(copied.fold(result.elements(), usize::max))
+        self.add_constant(folded_elements(op, operands, result))
     }
 
     /// Refuses to list this many elements at compile time.
@@ -239,10 +232,6 @@ impl Workload {
         let constants = ALL_CONSTANTS.raised_by(16 * self.weight_bytes);
         constants.check("with it, computing constants takes the work of", totals.constant_elements)
     }
-}
-
-fn is_broadcast(tensor: &Tensor) -> bool {
-    tensor.without_repeats().ty().elements() < tensor.ty().elements()
 }
 
 fn check_window(op: &Op, image: &TensorType, result: &TensorType) -> Result<()> {

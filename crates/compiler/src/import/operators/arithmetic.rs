@@ -77,8 +77,7 @@ fn bitwise_not(g: &mut Graph, node: &Node) -> Result<Value> {
 fn is_infinite(g: &mut Graph, node: &Node) -> Result<Value> {
     let (negative, positive) = (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?);
     let reason = "the NPU cannot tell an infinity from a large number";
-    let x = g.tensor(node.input(0)?).cloned().ok_or_else(|| Refusal::unsupported(reason, MOVE_OUT))?;
-    g.workload.add_constant(x.ty().elements())?;
+    let x = g.tensor(node.input(0)?).ok_or_else(|| Refusal::unsupported(reason, MOVE_OUT))?;
     let flags = x.map(|x| (x.is_infinite() && if x < 0.0 { negative } else { positive }).into());
     Ok(g.constant(flags.cast(DType::Bool)))
 }
