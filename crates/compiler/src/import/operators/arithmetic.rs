@@ -97,7 +97,7 @@ fn pow(g: &mut Graph, node: &Node) -> Result<Value> {
     let (base, exponent) = (node.input(0)?, node.input(1)?);
     let dtype = g.dtype(base);
     let is_whole = g.dtype(exponent).is_integer()
-        || g.tensor(exponent).is_some_and(|it| it.to_f64().iter().all(|x| x.fract() == 0.0));
+        || g.tensor(exponent).is_some_and(|it| it.without_repeats().to_f64().iter().all(|x| x.fract() == 0.0));
     if dtype.is_integer() && !is_whole && g.tensor(base).and(g.tensor(exponent)).is_none() {
         return Err(Refusal::unsupported(
             "in fp16 a fractional power of an integer can be cut to the wrong one",
