@@ -5,7 +5,7 @@ mod junit;
 
 use std::{
     sync::atomic::{AtomicU64, Ordering},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use hexlift_device::quote;
@@ -19,6 +19,9 @@ use crate::{
 
 /// One operator alone has to do better than a whole model.
 const FP16_ERROR: f64 = 0.01;
+
+/// One fault is that the compiler never ends. It is stopped this much later than the guarded case would suggest.
+const HANG: Duration = Duration::from_secs(3);
 
 /// Which cases to run, and for what.
 #[derive(Clone, Debug)]
@@ -138,6 +141,7 @@ impl Session {
             if let (Some(erratum), CaseStatus::Passed) = (case.erratum, status) {
                 let mut unguarded = quiet.without_progress()?;
                 unguarded.no_workarounds = vec![erratum.name.to_owned()];
+                unguarded.deadline = Some(Instant::now() + HANG + 2 * began.elapsed());
                 has_fault = Some(unguarded.judge(&case, options, precision).0 != CaseStatus::Passed);
             }
             self.report(Event::Progress { done: done.fetch_add(1, Ordering::Relaxed) + 1, total });

@@ -108,7 +108,8 @@ impl Session {
         let forms = artifact.images(&interface);
         let data = options.data.as_ref().map(|data| artifact.data_for(self, &interface, data));
         let shapes = pairing::open_shapes(&model, &interface.inputs, &forms);
-        let program = Program::import(&model, &shapes)?;
+        let import = if interface.frame.is_some() { Program::import_hybrid } else { Program::import };
+        let program = import(&model, &shapes)?;
         check_not_random(&model, &program, true)?;
         let images = Images::new(&program, forms);
         let samples = self.samples_for(&program.with_images(&images.forms)?, data.as_deref())?.passed_as(images);

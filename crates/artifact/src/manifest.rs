@@ -151,7 +151,7 @@ impl Port {
 
     /// The shape in the binary.
     pub fn shape_in_binary(&self) -> Vec<usize> {
-        hexlift_tensor::port_shape(&self.shape)
+        hexlift_tensor::typed_port_shape(&self.ty())
     }
 }
 

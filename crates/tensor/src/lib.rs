@@ -24,5 +24,5 @@ pub use encoding::Encoding;
 pub use floats::Floats;
 pub use image::{ImageForm, ImageForms, Levels};
 pub use map::map_file;
-pub use shape::{TensorType, folded_row, for_each_index, port_shape, row_major_strides};
+pub use shape::{TensorType, folded_row, for_each_index, port_shape, row_major_strides, typed_port_shape};
 pub use view::{Tensor, ViewKey};

@@ -79,3 +79,11 @@ pub fn port_shape(shape: &[usize]) -> Vec<usize> {
     let (merged, kept) = shape.split_at(shape.len().saturating_sub(4).max(1).min(shape.len()));
     [&[merged.iter().product()], kept].concat()
 }
+
+/// The same for a tensor of this type. The NPU has no kernel that reads or writes five axes of int64.
+pub fn typed_port_shape(ty: &TensorType) -> Vec<usize> {
+    match port_shape(&ty.shape)[..] {
+        [first, second, ref rest @ ..] if rest.len() == 3 && ty.dtype == DType::Int64 => [&[first * second], rest].concat(),
+        ref shape => shape.to_vec(),
+    }
+}

@@ -108,7 +108,9 @@ impl Network {
         let result = match g.size(0..=15) {
             0..=3 => g.op("Relu", [name]),
             4..=6 => {
-                let gate = g.op("Sigmoid", [name]);
+                // The steeper one is CLIP's QuickGelu.
+                let argument = if g.size(1..=5) == 1 { g.with("Mul", name, 1.702) } else { name.clone() };
+                let gate = g.op("Sigmoid", [&argument]);
                 g.either("Mul", name, &gate)
             }
             7 | 8 => {

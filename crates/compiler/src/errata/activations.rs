@@ -27,25 +27,10 @@ pub(super) const ERRATA: &[Erratum] = &[
         remedy: "a copy before it",
         workaround: hold_reshape,
     },
-    Erratum {
-        name: "dropped-saturation",
-        fault: "A Quantize and a Dequantize with only movements between them cancel, so that nothing is clipped",
-        remedy: "a copy between them",
-        workaround: keep_saturation,
-    },
 ];
 
 /// What the compiler moves other operators across.
 const MOVEMENTS: [&str; 3] = ["Convert", "Reshape", "Transpose"];
-
-fn keep_saturation(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
-    let source = e.producer(e.source_behind(node.inputs[0], &MOVEMENTS))?;
-    if !node.is(&["Dequantize"]) || !source.is(&["Quantize"]) {
-        return None;
-    }
-    let copy = e.barrier(node.inputs[0]);
-    Some(Ok(e.again_on(node, copy)))
-}
 
 fn bound_apart(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     let (bounds, result) = ([node.float("min_value")?, node.float("max_value")?], node.outputs[0]);

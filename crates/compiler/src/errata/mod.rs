@@ -5,8 +5,9 @@
 
 mod activations;
 mod editor;
+mod layers;
 mod movement;
-mod windows;
+mod conversions;
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -27,7 +28,7 @@ pub struct Erratum {
 
 /// All of them, in the order in which they are applied. Each sees what the earlier ones emitted.
 pub fn errata() -> impl Iterator<Item = &'static Erratum> {
-    [windows::ERRATA, activations::ERRATA, movement::ERRATA].into_iter().flatten()
+    [layers::ERRATA, activations::ERRATA, movement::ERRATA, conversions::ERRATA].into_iter().flatten()
 }
 
 /// Applies the workarounds, but for those that are named.
@@ -58,8 +59,4 @@ fn drop_unread_nodes(plan: &mut Plan) {
         }
     }
     plan.nodes.retain(|node| read.contains(&node.outputs[0]));
-}
-
-pub(super) fn knob(name: &str) -> usize {
-    std::env::var(name).map_or(0, |it| it.parse().unwrap())
 }

@@ -1,7 +1,5 @@
 //! Faults in the operators that only move elements.
 
-use std::collections::HashSet;
-
 use super::{
     Erratum,
     editor::{Editor, TensorId},
@@ -16,10 +14,10 @@ pub(super) const ERRATA: &[Erratum] = &[
         workaround: widen_rows,
     },
     Erratum {
-        name: "requantized-slices",
-        fault: "A Concat that changes the encoding of a slice with strides is wrong",
-        remedy: "a Convert before it",
-        workaround: convert_before_concat,
+        name: "odd-table",
+        fault: "In 8 bits, a Gather from several tables of an odd length misreads every second one",
+        remedy: "tables with a spare row",
+        workaround: lengthen_tables,
     },
     Erratum {
         name: "joined-lookups",
@@ -29,10 +27,11 @@ pub(super) const ERRATA: &[Erratum] = &[
     },
 ];
 
+/// The faults of Gather were seen from twice this many on.
+const FEWEST_INDICES: usize = 16;
+
 fn widen_rows(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     const FAULTY_ROW_BYTES: [usize; 3] = [8, 16, 32];
-    /// The fault was seen from twice this many on.
-    const FEWEST_INDICES: usize = 16;
     let (axis, &[table, indices]) = (node.axis()?, &node.inputs[..]) else { return None };
     let (shape, count, size) = (e.shape(table), e.tensor(indices).ty.elements(), e.tensor(table).ty.dtype.size());
     let (outer, width) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
@@ -68,28 +67,14 @@ fn copy_lookups(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     e.again_with(node, is_at_risk, Editor::barrier).map(Ok)
 }
 
-/// Whether some of a tensor's elements come through a slice with strides, by movements alone.
-fn has_strided_source(e: &Editor, tensor: TensorId) -> bool {
-    let (mut waiting, mut seen) = (vec![tensor], HashSet::new());
-    while let Some(tensor) = waiting.pop() {
-        let Some(node) = e.producer(tensor).filter(|_| seen.insert(tensor)) else { continue };
-        if node.integers("ranges").is_some_and(|ranges| ranges.chunks(3).any(|range| range[2] != 1)) {
-            return true;
-        }
-        if node.is(&["Concat", "Reshape", "StridedSlice", "Transpose"]) {
-            waiting.extend(&node.inputs);
-        }
-    }
-    false
-}
-
-fn convert_before_concat(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
-    let result = node.outputs[0];
-    let is_at_risk = |e: &Editor, part: TensorId| {
-        e.tensor(part).quantization != e.tensor(result).quantization && has_strided_source(e, part)
-    };
-    if !node.is(&["Concat"]) {
+fn lengthen_tables(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let (axis, &[tables, indices]) = (node.axis()?, &node.inputs[..]) else { return None };
+    let shape = e.shape(tables);
+    let (count, length): (usize, usize) = (shape[..axis].iter().product(), shape[axis..].iter().product());
+    let is_long = e.tensor(indices).ty.elements() >= FEWEST_INDICES;
+    if !node.is(&["Gather"]) || e.bits(tables) != Some(8) || count == 1 || length.is_multiple_of(2) || !is_long {
         return None;
     }
-    e.again_with(node, is_at_risk, |e, part| e.call(Call::new("Convert"), &[part], result, &e.shape(part))).map(Ok)
+    let spare = e.narrow(tables, axis, 0, 1);
+    Some(e.concat(&[tables, spare], axis).map(|longer| e.again_on(node, longer)))
 }

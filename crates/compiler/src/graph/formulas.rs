@@ -76,6 +76,7 @@ impl Graph {
     /// A constant whose elements are a function of their row-major position.
     pub fn table(&mut self, dtype: DType, shape: &[usize], element: impl Fn(usize) -> f64) -> Result<Value> {
         let ty = TensorType::new(dtype, shape);
+        self.workload.add_constant(ty.elements())?;
         check_computed_size(&ty)?;
         Ok(self.constant(Tensor::from_reals(dtype, shape, (0..ty.elements()).map(element))))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hexlift_tensor::{DType, TensorType, port_shape};
+use hexlift_tensor::{DType, TensorType, typed_port_shape};
 
 use super::{
     Call, Lowering,
@@ -116,7 +116,7 @@ impl Lowering<'_> {
                 },
                 |()| ty.dtype,
             );
-        let index = self.tensor(Some(name), TensorType::new(dtype, port_shape(&ty.shape)), role);
+        let index = self.tensor(Some(name), TensorType::new(dtype, typed_port_shape(ty)), role);
         self.encode(index, fixed);
         let ty = TensorType::new(fixed.map_or(ty.dtype, |it| it.dtype()), ty.shape.clone());
         let ports = if role == Role::Input { &mut self.plan.inputs } else { &mut self.plan.outputs };
