@@ -32,7 +32,7 @@ impl PlanCheck {
     pub(super) fn finding(&self) -> Option<Finding> {
         let Self { name, deviation, snr_db, .. } = self;
         let message = format!(
-            "the NPU did not compute what was planned: output `{name}` agrees with hexlift's simulation to {snr_db:.1} dB, and is {deviation:.0} times as far off as rounding explains"
+            "the NPU did not compute what was planned: output `{name}` agrees with hexlift's simulation to {snr_db:.1} dB, and is {deviation:.1} times as far off as rounding explains"
         );
         (!self.passed).then(|| Finding::error("compiler-fault", message, REPORT_FAULT))
     }

@@ -50,24 +50,33 @@ fn failure(case: &Case, soc: &str, precision: Precision) -> Option<hexlift::Find
     }
 }
 
+/// A graph may be too ill-conditioned for its precision, and is then rightly turned down. More than this share of them
+/// would point to a fault in the quantizer.
+const MOST_TOO_NOISY: f64 = 0.01;
+
 fn assert_networks_are_right(precision: Precision, chips: &[&str]) {
-    let mut failures = Vec::new();
-    for seed in seeds(0..25) {
+    let (seeds, mut failures, mut too_noisy) = (seeds(0..25), Vec::new(), Vec::new());
+    for seed in seeds.clone() {
         let mut network = blocks::generate(seed);
-        let (case, soc) = (Case { sample: network.sample(), model: network.g.model() }, chips[seed as usize % chips.len()]);
+        let mut case = Case { sample: network.sample(), model: network.g.model() };
+        let soc = chips[seed as usize % chips.len()];
         eprint!("{seed} ");
         let Some(finding) = failure(&case, soc, precision) else { continue };
-        let fails_alike = |case: &Case| failure(case, soc, precision).is_some_and(|it| it.code == finding.code);
-        let case = if failures.len() < MOST_SHRUNK && std::env::var("NOSHRINK").is_err() { shrink(case, fails_alike) } else { case };
+        let is_noise = precision != Precision::Fp16 && finding.code == "verification-failed";
+        if !is_noise && failures.len() < MOST_SHRUNK && std::env::var("NOSHRINK").is_err() {
+            case = shrink(case, |case| failure(case, soc, precision).is_some_and(|it| it.code == finding.code));
+        }
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("networks/{precision}-{soc}-{seed}"));
         fs_err::create_dir_all(&folder).unwrap();
         fs_err::write(folder.join("model.onnx"), case.model.to_bytes()).unwrap();
         hexlift::write_npz(&folder.join("sample.npz"), &[case.sample]).unwrap();
         let operators: Vec<_> = case.model.graph.nodes.iter().map(|node| node.op_type.as_str()).collect();
-        failures.push(format!("{}: {} {operators:?}", folder.display(), finding.message));
-        eprintln!("FAIL {}", failures.last().unwrap());
+        let report = format!("{}: {} {operators:?}", folder.display(), finding.message);
+        eprintln!("FAIL {report}");
+        if is_noise { too_noisy.push(report) } else { failures.push(report) }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert!(too_noisy.len() as f64 <= MOST_TOO_NOISY * seeds.count() as f64, "{}", too_noisy.join("\n"));
 }
 
 #[test]

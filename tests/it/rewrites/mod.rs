@@ -110,10 +110,10 @@ macro_rules! properties {
 
         #[test]
         fn every_rewrite_has_a_property() {
-            // These apply only in fixed point, on request, or to huge tensors or values, and are tested with that.
+            // These apply only in fixed point, on request, or to volumes, huge tensors or huge values, and are tested with that.
             let elsewhere = "drop-quantized-nan-test guard-choice guard-slopes spell-out-steps exact-gelu \
                 exact-sigmoid exact-softmax fold-wide-row spell-out-wide-norm spell-out-wide-position split-long-window split-wide-linear \
-                look-up-angle look-up-timestep reduce-hash";
+                look-up-angle look-up-timestep reduce-hash merge-reduced-axes";
             let elsewhere = Vec::from_iter(elsewhere.split(' ').map(String::from));
             let mut tested = [&[$(stringify!($name).replace('_', "-")),*][..], &elsewhere].concat();
             tested.extend(super::choices::TESTED.iter().map(|choice| choice.to_string()));

@@ -37,7 +37,7 @@ impl Distances {
 
 impl Deviation {
     /// The most [`Self::ratio`] that a sound build shows.
-    pub const LIMIT: f64 = 4.0;
+    pub const LIMIT: f64 = 2.0;
     /// One simulation with errors may miss a near tie that the NPU met. Up to this many are run before a build fails.
     pub const MOST_SIMULATIONS: u64 = 16;
 

@@ -52,7 +52,8 @@ fn keep_saturation(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> 
     const MOVEMENTS: [&str; 5] = ["Gather", "Reshape", "StridedSlice", "Tile", "Transpose"];
     let x = *node.inputs.first().filter(|_| node.is(&["Convert", "Dequantize"]))?;
     let first = e.producer(e.source_behind(x, &MOVEMENTS)).filter(|it| it.is(&["Convert", "Quantize"]))?;
-    let (between, step) = (range(e, x), e.tensor(x).quantization.as_ref()?.scales[0]);
+    let steps = [x, node.outputs[0]].into_iter().filter_map(|it| Some(e.tensor(it).quantization.as_ref()?.scales[0]));
+    let (between, step) = (range(e, x), steps.fold(0.0, f32::max));
     let reached = range(e, first.inputs[0]).within(range(e, node.outputs[0]));
     if Range::new(between.low - step, between.high + step).contains(reached) {
         return None;

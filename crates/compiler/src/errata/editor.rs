@@ -6,7 +6,7 @@ use hexlift_tensor::{Tensor, TensorType};
 
 use crate::{
     lower::Call,
-    ops::{Concat, Operation, Window, WindowAxis},
+    ops::{Concat, Operation, Span, Window, WindowAxis},
     plan::{Param, Plan, PlanNode, PlanTensor, Role},
     refusal::{MOVE_OUT, Refusal, Result},
 };
@@ -150,12 +150,17 @@ impl Editor<'_> {
 
     /// `len` consecutive positions of one axis.
     pub fn narrow(&mut self, x: TensorId, axis: usize, start: usize, len: usize) -> TensorId {
+        self.slice(x, Span { axis, start, step: 1, len })
+    }
+
+    /// The span runs forwards.
+    pub fn slice(&mut self, x: TensorId, span: Span) -> TensorId {
         if let Some(data) = self.tensors[x].data.clone() {
-            return self.constant_like(x, data.slice(axis, start, 1, len));
+            return self.constant_like(x, data.slice(span.axis, span.start, span.step, span.len));
         }
         let mut shape = self.shape(x);
         let mut ranges: Vec<_> = shape.iter().map(|&size| [0, size as isize, 1]).collect();
-        (ranges[axis], shape[axis]) = ([start as isize, (start + len) as isize, 1], len);
+        (ranges[span.axis], shape[span.axis]) = ([span.start as isize, span.last() + 1, span.step], span.len);
         self.call(Call::new("StridedSlice").int_rows("ranges", &ranges), &[x], x, &shape)
     }
 

@@ -1,4 +1,4 @@
-//! Faults in convolutions and fully connected layers.
+//! Faults in convolutions, pools and fully connected layers.
 
 use hexlift_tensor::Tensor;
 
@@ -6,7 +6,7 @@ use super::{
     Erratum,
     editor::{Editor, TensorId},
 };
-use crate::{plan::PlanNode, refusal::Result};
+use crate::{ops::Span, plan::PlanNode, refusal::Result};
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
@@ -32,6 +32,18 @@ pub(super) const ERRATA: &[Erratum] = &[
         fault: "In fp16, a convolution of one row or column is wrong if its padding is over an eighth of the length",
         remedy: "one more position, which is cut off",
         workaround: lengthen_line,
+    },
+    Erratum {
+        name: "long-batches",
+        fault: "In fp16, a fully connected layer of several matrices with over 1,024 rows each mixes up the rows",
+        remedy: "one matrix of all the rows",
+        workaround: stack_matrices,
+    },
+    Erratum {
+        name: "wide-max-pool",
+        fault: "In fp16, a max pool of 7 or 8 columns with a stride reads beyond some windows",
+        remedy: "a pool without that stride, and a slice",
+        workaround: stride_by_slice,
     },
 ];
 
@@ -112,4 +124,29 @@ fn lengthen_line(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     result[axis] += 1;
     let longer = e.again(&node.with_window(&window), &node.inputs, &result);
     Some(Ok(e.narrow(longer, axis, 0, image[axis])))
+}
+
+fn stack_matrices(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    const MOST_ROWS: usize = 1024;
+    let (x, shape) = (node.inputs[0], e.shape(node.inputs[0]));
+    let [matrices @ .., rows, depth] = &shape[..] else { return None };
+    let count: usize = matrices.iter().product();
+    let is_long = *rows > MOST_ROWS || matrices.iter().any(|&size| size > MOST_ROWS);
+    if !node.is(&["FullyConnected"]) || e.bits(x).is_some() || count == 1 || !is_long {
+        return None;
+    }
+    let matrix = e.reshape(x, &[count * rows, *depth]);
+    Some(Ok(e.again_on(node, matrix)))
+}
+
+fn stride_by_slice(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let (mut window, x, result) = (node.window(e)?, node.inputs[0], e.shape(node.outputs[0]));
+    let columns = window.0.last_mut()?;
+    if !node.is(&["PoolMax2d"]) || e.bits(x).is_some() || !(7..=8).contains(&columns.kernel) || columns.stride == 1 || result[2] == 1 {
+        return None;
+    }
+    let stride = std::mem::replace(&mut columns.stride, 1);
+    let dense = [result[0], result[1], columns.places(e.shape(x)[2])?, result[3]];
+    let pooled = e.again(&node.with_window(&window), &[x], &dense);
+    Some(Ok(e.slice(pooled, Span { axis: 2, start: 0, step: stride as isize, len: result[2] })))
 }

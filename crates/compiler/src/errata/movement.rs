@@ -19,12 +19,6 @@ pub(super) const ERRATA: &[Erratum] = &[
         remedy: "tables with a spare row",
         workaround: lengthen_tables,
     },
-    Erratum {
-        name: "joined-lookups",
-        fault: "In 16 bits, a Concat of reshaped Gathers is wrong",
-        remedy: "a copy of each before it",
-        workaround: copy_lookups,
-    },
 ];
 
 /// The faults of Gather were seen from twice this many on.
@@ -54,17 +48,6 @@ fn widen_rows(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
         Ok(e.reshape(picked, &e.shape(node.outputs[0])))
     };
     Some(build())
-}
-
-fn copy_lookups(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
-    let is_at_risk = |e: &Editor, part: TensorId| {
-        let source = e.source_behind(part, &["Reshape"]);
-        source != part && e.bits(part) == Some(16) && e.producer(source).is_some_and(|it| it.is(&["Gather"]))
-    };
-    if !node.is(&["Concat"]) {
-        return None;
-    }
-    e.again_with(node, is_at_risk, Editor::barrier).map(Ok)
 }
 
 fn lengthen_tables(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {

@@ -1,0 +1,55 @@
+//! Faults in normalizations.
+
+use super::{
+    Erratum,
+    editor::{Editor, TensorId},
+};
+use crate::{lower::CHANNEL_BLOCK, plan::PlanNode, refusal::Result};
+
+pub(super) const ERRATA: &[Erratum] = &[
+    Erratum {
+        name: "narrow-rms-norm",
+        fault: "In fp16 and in 8 bits, RMSNorm over 32 values or fewer gives zeros or noise for some rows",
+        remedy: "each row repeated until it is longer",
+        workaround: repeat_rows,
+    },
+    Erratum {
+        name: "norm-of-joined-channels",
+        fault: "In fixed point, a group or instance norm of a Concat or of a grouped convolution is wrong",
+        remedy: "a copy before it",
+        workaround: copy_channels,
+    },
+];
+
+/// A row that is repeated has the same mean square.
+fn repeat_rows(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let mut shape = e.shape(node.outputs[0]);
+    let (last, width) = (shape.len() - 1, shape[shape.len() - 1]);
+    if !node.is(&["RmsNorm"]) || e.bits(node.inputs[0]) == Some(16) || width > CHANNEL_BLOCK {
+        return None;
+    }
+    let copies = CHANNEL_BLOCK / width + 1;
+    shape[last] *= copies;
+    let mut build = || {
+        let repeated = |&operand: &TensorId| e.concat(&vec![operand; copies], e.shape(operand).len() - 1);
+        let operands = node.inputs.iter().map(repeated).collect::<Result<Vec<_>>>()?;
+        let normalized = e.again(node, &operands, &shape);
+        Ok(e.narrow(normalized, last, 0, width))
+    };
+    Some(build())
+}
+
+/// The compiler moves activations and reshapes across a Concat, so only what mixes or sums channels hides one.
+fn copy_channels(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let x = node.inputs[0];
+    if !node.is(&["GroupNorm", "InstanceNorm"]) || e.bits(x).is_none() {
+        return None;
+    }
+    let source = e.producer(e.source_behind(x, &["Relu", "Reshape"]))?;
+    let is_dense = source.is(&["Conv2d", "TransposeConv2d"]) && source.integers("group") == Some(vec![1]);
+    if is_dense || source.is(&["DepthWiseConv2d", "ElementWiseAdd"]) {
+        return None;
+    }
+    let copy = e.barrier(x);
+    Some(Ok(e.again_on(node, copy)))
+}
