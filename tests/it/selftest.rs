@@ -22,10 +22,14 @@ fn every_case_passes_in_fixed_point() {
 
 #[test]
 fn each_erratum_is_wrong_without_its_workaround_and_right_with_it() {
-    let report = Folder::new().hexlift("selftest erratum/ --soc SM8750 --json").ok().json();
-    let cases = report["cases"].as_array().unwrap();
-    assert_eq!(cases.len(), hexlift_compiler::errata().count());
-    assert_eq!(Vec::from_iter(cases.iter().filter(|case| case["has_fault"] != true)), [&report; 0]);
+    let mut unseen = Vec::from_iter(hexlift_compiler::errata().map(|erratum| format!("erratum/{}", erratum.name)));
+    // Some faults depend on how a chip's memory makes the compiler tile the graph.
+    for soc in ["SM8750", "QCS6490"] {
+        let report = Folder::new().hexlift(&format!("selftest {} --soc {soc} --json", unseen.join(" "))).ok().json();
+        let cases = report["cases"].as_array().unwrap();
+        unseen.retain(|name| !cases.iter().any(|case| case["name"] == **name && case["has_fault"] == true));
+    }
+    assert_eq!(unseen, [""; 0]);
 }
 
 #[test]

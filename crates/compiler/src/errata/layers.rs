@@ -1,5 +1,7 @@
 //! Faults in convolutions, pools and fully connected layers.
 
+use std::collections::HashSet;
+
 use hexlift_tensor::Tensor;
 
 use super::{
@@ -44,6 +46,12 @@ pub(super) const ERRATA: &[Erratum] = &[
         fault: "In fp16, a max pool of 7 or 8 columns with a stride reads beyond some windows",
         remedy: "a pool without that stride, and a slice",
         workaround: stride_by_slice,
+    },
+    Erratum {
+        name: "hidden-seam",
+        fault: "A window reads wrong rows near the seam of a Concat of rows, even with other joins in between",
+        remedy: "a copy before the window",
+        workaround: copy_joined_rows,
     },
 ];
 
@@ -149,4 +157,28 @@ fn stride_by_slice(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> 
     let dense = [result[0], result[1], columns.places(e.shape(x)[2])?, result[3]];
     let pooled = e.again(&node.with_window(&window), &[x], &dense);
     Some(Ok(e.slice(pooled, Span { axis: 2, start: 0, step: stride as isize, len: result[2] })))
+}
+
+/// Whether a tensor is joined along this axis, behind operators that Qualcomm's compiler sees through.
+fn has_seam(e: &Editor, tensor: TensorId, axis: usize) -> bool {
+    let (mut waiting, mut seen) = (vec![(tensor, axis)], HashSet::new());
+    while let Some((tensor, axis)) = waiting.pop() {
+        let Some(node) = e.producer(tensor).filter(|_| seen.insert(tensor)) else { continue };
+        match node.op_type.as_str() {
+            "Concat" if node.axis() == Some(axis) => return true,
+            "Concat" | "Convert" | "Relu" | "StridedSlice" => waiting.extend(node.inputs.iter().map(|&it| (it, axis))),
+            "Transpose" => waiting.extend(node.integers("perm").map(|perm| (node.inputs[0], perm[axis] as usize))),
+            _ => {}
+        }
+    }
+    false
+}
+
+fn copy_joined_rows(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let (window, x) = (node.window(e)?, node.inputs[0]);
+    if window.0.len() != 2 || window.0[0].kernel == 1 || !has_seam(e, x, 1) {
+        return None;
+    }
+    let copy = e.barrier(x);
+    Some(Ok(e.again_on(node, copy)))
 }
