@@ -6,7 +6,7 @@ use hexlift_target::Finding;
 use hexlift_tensor::{Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 
-use crate::{Origin, Port};
+use crate::{Origin, Port, encoding::Fixed};
 
 /// A graph of QNN operators. Tensors are referred to by their position in [`Self::tensors`].
 #[derive(Clone, Debug, Default)]
@@ -65,6 +65,12 @@ pub struct Quantization {
     pub zero_point: i32,
     /// The axis of the channels, if they have their own scales.
     pub axis: Option<usize>,
+}
+
+impl Quantization {
+    pub(crate) fn of(fixed: Fixed) -> Self {
+        Self { bits: fixed.bits, scales: vec![fixed.scale()], zero_point: fixed.zero_point, axis: None }
+    }
 }
 
 /// One QNN operator.

@@ -158,6 +158,9 @@ impl Network {
         }
         let dilations: &[usize] = if axes == 1 { &[2, 3, 4, 5, 8, 12, 16, 27] } else { &[2, 2, 3, 4, 6, 12] };
         let dilation = if self.one_in(4) { self.g.pick(dilations) } else { 1 };
+        // The taps of an even kernel could all fall beside a small image.
+        let misses = kernel.iter().zip(x.sides()).any(|(size, side)| size % 2 == 0 && dilation > *side);
+        let dilation = if misses { 1 } else { dilation };
         let stride = if keeps_size || self.g.coin() { 1 } else { self.g.pick(&[2, 2, 2, 3, 4]) };
         let (style, mut before, mut after) = (self.g.size(0..=5), Vec::new(), Vec::new());
         for (size, side) in kernel.iter().zip(x.sides()) {

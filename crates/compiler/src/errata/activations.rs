@@ -27,6 +27,12 @@ pub(super) const ERRATA: &[Erratum] = &[
         remedy: "a copy before it",
         workaround: hold_reshape,
     },
+    Erratum {
+        name: "slopes-after-strides",
+        fault: "In 16 bits, a PRelu after a convolution with both a dilation and a stride does not compile",
+        remedy: "a copy between them",
+        workaround: part_slopes,
+    },
 ];
 
 /// What the compiler moves other operators across.
@@ -71,6 +77,12 @@ fn hold_reshape(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     if !node.is(&["Prelu"]) || e.bits(x).is_none() || e.shape(reshape.inputs[0]).len() < 5 {
         return None;
     }
-    let copy = e.barrier(x);
-    Some(Ok(e.again_on(node, copy)))
+    Some(Ok(e.again_after_barrier(node)))
+}
+
+fn part_slopes(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let x = *node.inputs.first().filter(|_| node.is(&["Prelu"]))?;
+    let window = e.producer(e.source_behind(x, &MOVEMENTS))?.window(e)?;
+    let (is_dilated, is_strided) = (window.0.iter().any(|it| it.dilation > 1), window.0.iter().any(|it| it.stride > 1));
+    (e.bits(x) == Some(16) && is_dilated && is_strided).then(|| Ok(e.again_after_barrier(node)))
 }

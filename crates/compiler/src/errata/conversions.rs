@@ -6,7 +6,7 @@ use super::{
     Erratum,
     editor::{Editor, TensorId},
 };
-use crate::{encoding::Range, lower::Call, plan::PlanNode, refusal::Result};
+use crate::{encoding::{Fixed, Range}, lower::Call, plan::PlanNode, refusal::Result};
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
@@ -42,9 +42,7 @@ fn convert_before_concat(e: &mut Editor, node: &PlanNode) -> Option<Result<Tenso
 
 /// The numbers that a tensor can hold.
 fn range(e: &Editor, tensor: TensorId) -> Range {
-    let Some(encoding) = &e.tensor(tensor).quantization else { return Range::ALL };
-    let (lowest, count) = (-encoding.zero_point as f32, (1_u32 << encoding.bits) as f32);
-    Range::new(lowest, lowest + count - 1.0).times(encoding.scales[0])
+    e.encoding(tensor).map_or(Range::ALL, Fixed::range)
 }
 
 /// A Relu or a Clip costs nothing where an encoding ends at its bounds, so the model's result can depend on this.
@@ -52,14 +50,13 @@ fn keep_saturation(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> 
     const MOVEMENTS: [&str; 5] = ["Gather", "Reshape", "StridedSlice", "Tile", "Transpose"];
     let x = *node.inputs.first().filter(|_| node.is(&["Convert", "Dequantize"]))?;
     let first = e.producer(e.source_behind(x, &MOVEMENTS)).filter(|it| it.is(&["Convert", "Quantize"]))?;
-    let steps = [x, node.outputs[0]].into_iter().filter_map(|it| Some(e.tensor(it).quantization.as_ref()?.scales[0]));
+    let steps = [x, node.outputs[0]].into_iter().filter_map(|it| e.encoding(it)).map(Fixed::scale);
     let (between, step) = (range(e, x), steps.fold(0.0, f32::max));
     let reached = range(e, first.inputs[0]).within(range(e, node.outputs[0]));
     if Range::new(between.low - step, between.high + step).contains(reached) {
         return None;
     }
-    let copy = e.barrier(x);
-    Some(Ok(e.again_on(node, copy)))
+    Some(Ok(e.again_after_barrier(node)))
 }
 
 fn cast_four_axes(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {

@@ -5,9 +5,10 @@ use std::collections::{HashMap, HashSet};
 use hexlift_tensor::{Tensor, TensorType};
 
 use crate::{
+    encoding::Fixed,
     lower::Call,
-    ops::{Concat, Operation, Span, Window, WindowAxis},
-    plan::{Param, Plan, PlanNode, PlanTensor, Role},
+    ops::{Concat, FP16_MAX, Operation, Span, Window, WindowAxis},
+    plan::{Param, Plan, PlanNode, PlanTensor, Quantization, Role},
     refusal::{MOVE_OUT, Refusal, Result},
 };
 
@@ -82,12 +83,17 @@ impl Editor<'_> {
 
     /// A new inner tensor with the element type and the encoding of another.
     pub fn like(&mut self, model: TensorId, shape: &[usize]) -> TensorId {
+        let tensor = self.add_tensor(TensorType::new(self.tensors[model].ty.dtype, shape));
+        self.tensors[tensor].quantization = self.tensors[model].quantization.clone();
+        tensor
+    }
+
+    fn add_tensor(&mut self, ty: TensorType) -> TensorId {
         let mut name = format!("t{}", self.tensors.len());
         while self.port_names.contains(&name) {
             name.push('_');
         }
-        let (ty, quantization) = (TensorType::new(self.tensors[model].ty.dtype, shape), self.tensors[model].quantization.clone());
-        self.tensors.push(PlanTensor { name, ty, role: Role::Internal, quantization, data: None });
+        self.tensors.push(PlanTensor { name, ty, role: Role::Internal, quantization: None, data: None });
         self.tensors.len() - 1
     }
 
@@ -122,6 +128,12 @@ impl Editor<'_> {
     /// Adds a copy of a node with another first operand of the same shape.
     pub fn again_on(&mut self, node: &PlanNode, first: TensorId) -> TensorId {
         self.again(node, &[&[first], &node.inputs[1..]].concat(), &self.shape(node.outputs[0]))
+    }
+
+    /// Adds a copy of a node with a [barrier](Self::barrier) before its first operand.
+    pub fn again_after_barrier(&mut self, node: &PlanNode) -> TensorId {
+        let copy = self.barrier(node.inputs[0]);
+        self.again_on(node, copy)
     }
 
     /// Adds a copy of a node in which each operand that is at risk is replaced, if any is.
@@ -175,9 +187,31 @@ impl Editor<'_> {
         Ok(self.call(Call::new("Concat").uint("axis", axis), parts, parts[0], &ty.shape))
     }
 
-    /// A copy of a tensor, across which Qualcomm's compiler joins nothing.
+    /// A copy of a tensor, across which Qualcomm's compiler joins nothing: the maximum of it and the lowest number. The
+    /// maximum of a tensor and itself would not do, since the compiler can overwrite an operand that is read twice.
     pub fn barrier(&mut self, x: TensorId) -> TensorId {
-        self.call(Call::new("ElementWiseMaximum"), &[x, x], x, &self.shape(x))
+        let (dtype, shape) = (self.tensors[x].ty.dtype, self.shape(x));
+        let lowest = dtype.integer_range().map_or(-FP16_MAX, |range| *range.start() as f64);
+        let lowest = self.constant_like(x, Tensor::scalar(dtype, lowest).reshape(&vec![1; shape.len()]));
+        self.call(Call::new("ElementWiseMaximum"), &[x, lowest], x, &shape)
+    }
+
+    /// The same numbers in another encoding.
+    pub fn convert(&mut self, x: TensorId, to: Fixed) -> TensorId {
+        let model = self.encoded(&self.shape(x), to);
+        self.call(Call::new("Convert"), &[x], model, &self.shape(x))
+    }
+
+    /// A new inner tensor in fixed point.
+    pub fn encoded(&mut self, shape: &[usize], fixed: Fixed) -> TensorId {
+        let tensor = self.add_tensor(TensorType::new(fixed.dtype(), shape));
+        self.tensors[tensor].quantization = Some(Quantization::of(fixed));
+        tensor
+    }
+
+    /// The encoding of a tensor that has one scale.
+    pub fn encoding(&self, tensor: TensorId) -> Option<Fixed> {
+        self.tensors[tensor].quantization.as_ref().map(|it| Fixed::new(it.bits, it.scales[0], it.zero_point))
     }
 
     /// If the replaced tensor was one of the graph's outputs, the last node writes to that in place of its own result.

@@ -1,6 +1,4 @@
-//! Faults in convolutions, pools and fully connected layers.
-
-use std::collections::HashSet;
+//! Faults in convolutions and fully connected layers.
 
 use hexlift_tensor::Tensor;
 
@@ -8,7 +6,7 @@ use super::{
     Erratum,
     editor::{Editor, TensorId},
 };
-use crate::{ops::Span, plan::PlanNode, refusal::Result};
+use crate::{lower::CHANNEL_BLOCK, ops::Window, plan::PlanNode, refusal::Result};
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
@@ -16,6 +14,12 @@ pub(super) const ERRATA: &[Erratum] = &[
         fault: "In 8 bits, a depthwise convolution of up to four channels with a stride gives a constant for some kernels",
         remedy: "a dense convolution",
         workaround: make_dense,
+    },
+    Erratum {
+        name: "pointwise-depthwise",
+        fault: "In 16 bits, a 1×1 depthwise convolution of positive numbers saturates in some channels",
+        remedy: "a second column of zero weights",
+        workaround: widen_pointwise,
     },
     Erratum {
         name: "single-feature",
@@ -42,16 +46,10 @@ pub(super) const ERRATA: &[Erratum] = &[
         workaround: stack_matrices,
     },
     Erratum {
-        name: "wide-max-pool",
-        fault: "In fp16, a max pool of 7 or 8 columns with a stride reads beyond some windows",
-        remedy: "a pool without that stride, and a slice",
-        workaround: stride_by_slice,
-    },
-    Erratum {
-        name: "hidden-seam",
-        fault: "A window reads wrong rows near the seam of a Concat of rows, even with other joins in between",
-        remedy: "a copy before the window",
-        workaround: copy_joined_rows,
+        name: "tall-narrow-sum",
+        fault: "A reshape of a sum of thousands of narrow rows is moved before it, and then does not fit 2 MB of VTCM",
+        remedy: "a copy before the reshape",
+        workaround: hold_tall_sum,
     },
 ];
 
@@ -99,20 +97,30 @@ fn add_feature(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
 }
 
 fn widen_nine_by_nine(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
-    let (mut window, &[x, weights, bias]) = (node.window(e)?, &node.inputs[..]) else { return None };
-    if !node.is(&CONVOLUTIONS) || window.kernel() != [9, 9] || e.shape(x)[3] != 3 || e.bits(x).is_none() {
-        return None;
+    let (window, x) = (node.window(e)?, node.inputs[0]);
+    let is_faulty = node.is(&CONVOLUTIONS) && window.kernel() == [9, 9] && e.shape(x)[3] == 3 && e.bits(x).is_some();
+    is_faulty.then(|| add_zero_column(e, node, window))
+}
+
+fn widen_pointwise(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let window = node.window(e)?;
+    let is_faulty = node.is(&["DepthWiseConv2d"]) && window.kernel() == [1, 1] && e.bits(node.inputs[0]) == Some(16);
+    is_faulty.then(|| add_zero_column(e, node, window))
+}
+
+/// The same convolution with a wider kernel, for which the compiler has no special form.
+fn add_zero_column(e: &mut Editor, node: &PlanNode, mut window: Window) -> Result<TensorId> {
+    let (weights, columns) = (node.inputs[1], &mut window.0[1]);
+    if columns.kernel == 1 {
+        columns.dilation = 1;
     }
-    window.0[1].kernel += 1;
-    window.0[1].after += window.0[1].dilation;
-    let mut build = || {
-        let mut column = e.data(weights)?.shape().to_vec();
-        column[1] = 1;
-        let zeros = zeros_like(e, weights, &column);
-        let widened = e.concat(&[weights, zeros], 1)?;
-        Ok(e.again(&node.with_window(&window), &[x, widened, bias], &e.shape(node.outputs[0])))
-    };
-    Some(build())
+    columns.kernel += 1;
+    columns.after += columns.dilation;
+    let mut column = e.data(weights)?.shape().to_vec();
+    column[1] = 1;
+    let zeros = zeros_like(e, weights, &column);
+    let operands = [node.inputs[0], e.concat(&[weights, zeros], 1)?, node.inputs[2]];
+    Ok(e.again(&node.with_window(&window), &operands, &e.shape(node.outputs[0])))
 }
 
 /// The compiler folds a line into eight, and lets each borrow only from its neighbours. It does that only if the result
@@ -147,38 +155,13 @@ fn stack_matrices(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     Some(Ok(e.again_on(node, matrix)))
 }
 
-fn stride_by_slice(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
-    let (mut window, x, result) = (node.window(e)?, node.inputs[0], e.shape(node.outputs[0]));
-    let columns = window.0.last_mut()?;
-    if !node.is(&["PoolMax2d"]) || e.bits(x).is_some() || !(7..=8).contains(&columns.kernel) || columns.stride == 1 || result[2] == 1 {
+fn hold_tall_sum(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    const MOST_ROWS: usize = 2048;
+    let x = *node.inputs.first().filter(|_| node.is(&["Reshape"]))?;
+    let (sum, &[_, rows, width]) = (e.producer(x)?, &e.shape(x)[..]) else { return None };
+    let is_layer = |&term: &TensorId| e.producer(e.source_behind(term, &["Reshape"])).is_some_and(|it| it.is(&["FullyConnected"]));
+    if !sum.is(&["ElementWiseAdd"]) || !sum.inputs.iter().any(is_layer) || rows <= MOST_ROWS || width >= CHANNEL_BLOCK {
         return None;
     }
-    let stride = std::mem::replace(&mut columns.stride, 1);
-    let dense = [result[0], result[1], columns.places(e.shape(x)[2])?, result[3]];
-    let pooled = e.again(&node.with_window(&window), &[x], &dense);
-    Some(Ok(e.slice(pooled, Span { axis: 2, start: 0, step: stride as isize, len: result[2] })))
-}
-
-/// Whether a tensor is joined along this axis, behind operators that Qualcomm's compiler sees through.
-fn has_seam(e: &Editor, tensor: TensorId, axis: usize) -> bool {
-    let (mut waiting, mut seen) = (vec![(tensor, axis)], HashSet::new());
-    while let Some((tensor, axis)) = waiting.pop() {
-        let Some(node) = e.producer(tensor).filter(|_| seen.insert(tensor)) else { continue };
-        match node.op_type.as_str() {
-            "Concat" if node.axis() == Some(axis) => return true,
-            "Concat" | "Convert" | "Relu" | "StridedSlice" => waiting.extend(node.inputs.iter().map(|&it| (it, axis))),
-            "Transpose" => waiting.extend(node.integers("perm").map(|perm| (node.inputs[0], perm[axis] as usize))),
-            _ => {}
-        }
-    }
-    false
-}
-
-fn copy_joined_rows(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
-    let (window, x) = (node.window(e)?, node.inputs[0]);
-    if window.0.len() != 2 || window.0[0].kernel == 1 || !has_seam(e, x, 1) {
-        return None;
-    }
-    let copy = e.barrier(x);
-    Some(Ok(e.again_on(node, copy)))
+    Some(Ok(e.again_after_barrier(node)))
 }

@@ -1,10 +1,10 @@
-//! Faults in normalizations.
+//! Faults in normalizations and reductions.
 
 use super::{
     Erratum,
     editor::{Editor, TensorId},
 };
-use crate::{lower::CHANNEL_BLOCK, plan::PlanNode, refusal::Result};
+use crate::{encoding::Fixed, lower::{CHANNEL_BLOCK, Call}, plan::PlanNode, refusal::Result};
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
@@ -18,6 +18,18 @@ pub(super) const ERRATA: &[Erratum] = &[
         fault: "In fixed point, a group or instance norm of a Concat or of a grouped convolution is wrong",
         remedy: "a copy before it",
         workaround: copy_channels,
+    },
+    Erratum {
+        name: "fine-softmax",
+        fault: "A Softmax of scores with a scale below 2⁻¹⁷ is wrong",
+        remedy: "a Convert to a scale of 2⁻¹⁶",
+        workaround: coarsen_scores,
+    },
+    Erratum {
+        name: "reduced-unit-axis",
+        fault: "In fixed point, a maximum over several axes, of which the last has one element, gives the lowest number",
+        remedy: "the reduction without such axes",
+        workaround: skip_unit_axes,
     },
 ];
 
@@ -50,6 +62,25 @@ fn copy_channels(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     if is_dense || source.is(&["DepthWiseConv2d", "ElementWiseAdd"]) {
         return None;
     }
-    let copy = e.barrier(x);
-    Some(Ok(e.again_on(node, copy)))
+    Some(Ok(e.again_after_barrier(node)))
+}
+
+/// A difference of one such step changes a probability by less than one of its own.
+fn coarsen_scores(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    const FINEST_SCALE: f32 = 1.0 / 65536.0;
+    let x = *node.inputs.first().filter(|_| node.is(&["Softmax"]))?;
+    let fine = e.encoding(x).filter(|fixed| fixed.scale() < FINEST_SCALE)?;
+    let zero_point = (-fine.range().low / FINEST_SCALE).round() as i32;
+    let scores = e.convert(x, Fixed::new(fine.bits, FINEST_SCALE, zero_point));
+    Some(Ok(e.again_on(node, scores)))
+}
+
+fn skip_unit_axes(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let (axes, x) = (node.integers("axes")?, node.inputs[0]);
+    let shape = e.shape(x);
+    let longer: Vec<usize> = axes.iter().map(|&axis| axis as usize).filter(|&axis| shape[axis] > 1).collect();
+    if !node.is(&["ReduceMax", "ReduceMin"]) || e.bits(x).is_none() || longer.len() == axes.len() {
+        return None;
+    }
+    Some(Ok(e.again_on(&node.with_params(Call::new("ReduceMax").uints("axes", longer)), x)))
 }

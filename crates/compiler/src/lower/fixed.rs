@@ -20,12 +20,7 @@ impl Lowering<'_> {
         let Some(fixed) = fixed else { return };
         let tensor = &mut self.plan.tensors[index];
         tensor.ty.dtype = fixed.dtype();
-        tensor.quantization = Some(Quantization {
-            bits: fixed.bits,
-            scales: vec![fixed.scale()],
-            zero_point: fixed.zero_point,
-            axis: None,
-        });
+        tensor.quantization = Some(Quantization::of(fixed));
         self.encodings.insert(index, fixed);
     }
 

@@ -14,7 +14,7 @@ use std::{
 };
 
 use hexlift_target::Finding;
-use hexlift_tensor::{DType, TensorType, ViewKey};
+use hexlift_tensor::{DType, Tensor, TensorType, ViewKey};
 
 use self::precision::{check_constant, check_wrapping, npu_dtype};
 pub(crate) use self::{call::Call, precision::can_wrap};
@@ -24,7 +24,7 @@ use crate::{
     graph::{Graph, Source, Value},
     ops::{Op, Unary},
     plan::{Plan, PlanNode, PlanTensor, Role},
-    quantize::{Operand, Scheme},
+    quantize::{Operand, Scheme, Stored},
     refusal::{MOVE_OUT, Refusal, Result},
 };
 
@@ -101,7 +101,9 @@ impl Lowering<'_> {
             // In fixed point the compiler would drop a clip that changes nothing.
             let (x, result) =
                 (self.converted(self.tensors[&operands[0]], held), self.internal(ty.dtype, &ty.shape, Some(fixed)));
-            self.node(Call::new("ElementWiseMaximum"), vec![x, x], result);
+            let (call, lowest) = (Call::new("ElementWiseMaximum"), Tensor::from_f32(&vec![1; ty.rank()], [fixed.range().low]));
+            let lowest = self.stored(&Stored::whole(&lowest, fixed), 0, &call);
+            self.node(call, vec![x, lowest], result);
             return Ok(result);
         }
         let only_converts = match (op, held) {
