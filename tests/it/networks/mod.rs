@@ -62,7 +62,7 @@ fn assert_networks_are_right(precision: Precision, chips: &[&str]) {
         let soc = chips[seed as usize % chips.len()];
         eprint!("{seed} ");
         let Some(finding) = failure(&case, soc, precision) else { continue };
-        let is_noise = precision != Precision::Fp16 && finding.code == "verification-failed";
+        let is_noise = finding.code == "verification-failed";
         if !is_noise && failures.len() < MOST_SHRUNK && std::env::var("NOSHRINK").is_err() {
             case = shrink(case, |case| failure(case, soc, precision).is_some_and(|it| it.code == finding.code));
         }

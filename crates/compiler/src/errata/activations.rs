@@ -1,12 +1,10 @@
 //! Faults in activation functions, most of which Qualcomm's compiler fuses with the layer before them.
 
-use hexlift_tensor::Tensor;
-
 use super::{
     Erratum,
     editor::{Editor, TensorId},
 };
-use crate::{lower::Call, plan::PlanNode, refusal::Result};
+use crate::{encoding::Range, plan::PlanNode, refusal::Result};
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
@@ -39,22 +37,12 @@ pub(super) const ERRATA: &[Erratum] = &[
 const MOVEMENTS: [&str; 3] = ["Convert", "Reshape", "Transpose"];
 
 fn bound_apart(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
-    let (bounds, result) = ([node.float("min_value")?, node.float("max_value")?], node.outputs[0]);
-    let encoding = e.tensor(result).quantization.clone()?;
-    let (shape, last_step) = (e.shape(result), f64::from((1 << encoding.bits) - 1));
-    let [low, high] = bounds.map(|it| (f64::from(it / encoding.scales[0]).round() + f64::from(encoding.zero_point)).clamp(0.0, last_step));
-    let mut x = node.inputs[0];
-    if e.tensor(x).quantization.as_ref() != Some(&encoding) {
-        x = e.call(Call::new("Convert"), &[x], result, &shape);
+    let (bounds, mut x) = (Range::new(node.float("min_value")?, node.float("max_value")?), node.inputs[0]);
+    let encoding = e.encoding(node.outputs[0])?;
+    if e.encoding(x) != Some(encoding) {
+        x = e.convert(x, encoding);
     }
-    for (op_type, step, binds) in [("ElementWiseMaximum", low, low > 0.0), ("ElementWiseMinimum", high, high < last_step)] {
-        if binds {
-            let bound = Tensor::scalar(e.tensor(result).ty.dtype, step).reshape(&vec![1; shape.len()]);
-            let bound = e.constant_like(result, bound);
-            x = e.call(Call::new(op_type), &[x, bound], result, &shape);
-        }
-    }
-    Some(Ok(x))
+    Some(Ok(e.clamp(x, bounds)))
 }
 
 fn part_silu(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {

@@ -10,14 +10,26 @@ use crate::{encoding::{Fixed, Range}, lower::Call, plan::PlanNode, refusal::Resu
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
+        name: "maximum-of-bytes",
+        fault: "In 8 bits, the Maximum or Minimum of two images is wrong for some shapes",
+        remedy: "the same in 16 bits",
+        workaround: compare_in_16_bits,
+    },
+    Erratum {
         name: "requantizing-concat",
         fault: "A Concat does not convert a part in another encoding that comes from a slice",
         remedy: "a Convert before it",
         workaround: convert_before_concat,
     },
     Erratum {
+        name: "folded-convert",
+        fault: "A Convert to a narrower range is folded into what reads it, which then no longer clips",
+        remedy: "a Maximum and a Minimum before it",
+        workaround: clamp_before_convert,
+    },
+    Erratum {
         name: "dropped-saturation",
-        fault: "Two conversions with only movements between them become one, which no longer clips to the range between",
+        fault: "A Quantize and the next conversion become one, which no longer clips to the range between",
         remedy: "a copy between them",
         workaround: keep_saturation,
     },
@@ -40,23 +52,54 @@ fn convert_before_concat(e: &mut Editor, node: &PlanNode) -> Option<Result<Tenso
     e.again_with(node, differs, |e, part| e.call(Call::new("Convert"), &[part], result, &e.shape(part))).map(Ok)
 }
 
-/// The numbers that a tensor can hold.
-fn range(e: &Editor, tensor: TensorId) -> Range {
-    e.encoding(tensor).map_or(Range::ALL, Fixed::range)
+fn compare_in_16_bits(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let (&[a, b], narrow) = (&node.inputs[..], e.encoding(node.outputs[0])?) else { return None };
+    if !node.is(&["ElementWiseMaximum", "ElementWiseMinimum"]) || narrow.bits > 8 || e.tensor(b).ty.elements() == 1 {
+        return None;
+    }
+    let wide = narrow.with_bits(16);
+    let operands = [a, b].map(|operand| match e.tensor(operand).data.clone() {
+        Some(steps) => {
+            let model = e.encoded(steps.shape(), wide);
+            e.constant_like(model, steps.cast(wide.dtype()).map(|step| 256.0 * step))
+        }
+        None => e.convert(operand, wide),
+    });
+    let shape = e.shape(node.outputs[0]);
+    let widened = PlanNode { outputs: vec![e.encoded(&shape, wide)], ..node.clone() };
+    let result = e.again(&widened, &operands, &shape);
+    Some(Ok(e.convert(result, narrow)))
 }
 
-/// A Relu or a Clip costs nothing where an encoding ends at its bounds, so the model's result can depend on this.
+/// Whether one encoding holds numbers that lie more than a step outside another.
+fn reaches_beyond(wide: Fixed, narrow: Fixed) -> bool {
+    let (step, kept) = (wide.scale().max(narrow.scale()), narrow.range());
+    !Range::new(kept.low - step, kept.high + step).contains(wide.range())
+}
+
+/// A Relu or a Clip is lowered to a Convert where an encoding ends at its bounds, so the result depends on the clipping.
+fn clamp_before_convert(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let x = *node.inputs.first().filter(|_| node.is(&["Convert"]))?;
+    let (from, to) = (e.encoding(x)?, e.encoding(node.outputs[0])?);
+    // A flag or a count that was just cast uses little of its range.
+    let is_cast = e.producer(x).is_some_and(|it| it.is(&["Cast"]));
+    if !reaches_beyond(from, to) || is_cast {
+        return None;
+    }
+    // The bounds are rounded outwards, so that every number keeps the step that it had.
+    let outwards = |bound: f32| (bound / from.scale()).abs().ceil().copysign(bound) * from.scale();
+    let clamped = e.clamp(x, Range::new(outwards(to.range().low), outwards(to.range().high)));
+    Some(Ok(e.again_on(node, clamped)))
+}
+
+/// A Relu or a Clip of an input costs nothing where the input's encoding ends at its bounds.
 fn keep_saturation(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     const MOVEMENTS: [&str; 5] = ["Gather", "Reshape", "StridedSlice", "Tile", "Transpose"];
     let x = *node.inputs.first().filter(|_| node.is(&["Convert", "Dequantize"]))?;
-    let first = e.producer(e.source_behind(x, &MOVEMENTS)).filter(|it| it.is(&["Convert", "Quantize"]))?;
-    let steps = [x, node.outputs[0]].into_iter().filter_map(|it| e.encoding(it)).map(Fixed::scale);
-    let (between, step) = (range(e, x), steps.fold(0.0, f32::max));
-    let reached = range(e, first.inputs[0]).within(range(e, node.outputs[0]));
-    if Range::new(between.low - step, between.high + step).contains(reached) {
-        return None;
-    }
-    Some(Ok(e.again_after_barrier(node)))
+    e.producer(e.source_behind(x, &MOVEMENTS)).filter(|it| it.is(&["Quantize"]))?;
+    let between = e.encoding(x)?;
+    let is_lost = e.encoding(node.outputs[0]).is_none_or(|last| reaches_beyond(last, between));
+    is_lost.then(|| Ok(e.again_after_barrier(node)))
 }
 
 fn cast_four_axes(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use hexlift_tensor::{Tensor, TensorType};
 
 use crate::{
-    encoding::Fixed,
+    encoding::{Fixed, Range},
     lower::Call,
     ops::{Concat, FP16_MAX, Operation, Span, Window, WindowAxis},
     plan::{Param, Plan, PlanNode, PlanTensor, Quantization, Role},
@@ -187,13 +187,28 @@ impl Editor<'_> {
         Ok(self.call(Call::new("Concat").uint("axis", axis), parts, parts[0], &ty.shape))
     }
 
-    /// A copy of a tensor, across which Qualcomm's compiler joins nothing: the maximum of it and the lowest number. The
-    /// maximum of a tensor and itself would not do, since the compiler can overwrite an operand that is read twice.
+    /// A copy of a tensor, across which Qualcomm's compiler joins nothing: the maximum of it and the lowest number.
     pub fn barrier(&mut self, x: TensorId) -> TensorId {
         let (dtype, shape) = (self.tensors[x].ty.dtype, self.shape(x));
         let lowest = dtype.integer_range().map_or(-FP16_MAX, |range| *range.start() as f64);
         let lowest = self.constant_like(x, Tensor::scalar(dtype, lowest).reshape(&vec![1; shape.len()]));
         self.call(Call::new("ElementWiseMaximum"), &[x, lowest], x, &shape)
+    }
+
+    /// Holds a tensor in fixed point within bounds. It adds nothing for a bound that
+    /// the encoding already keeps.
+    pub fn clamp(&mut self, mut x: TensorId, bounds: Range) -> TensorId {
+        let (fixed, shape) = (self.encoding(x).expect("it is in fixed point"), self.shape(x));
+        let limits = fixed.reach();
+        let [low, high] = [bounds.low, bounds.high].map(|bound| limits.clamp((bound / fixed.scale()).round()));
+        for (op_type, bound, limit) in [("ElementWiseMaximum", low, limits.low), ("ElementWiseMinimum", high, limits.high)] {
+            if bound != limit {
+                let stored = Tensor::scalar(fixed.dtype(), f64::from(bound) + f64::from(fixed.zero_point));
+                let bound = self.constant_like(x, stored.reshape(&vec![1; shape.len()]));
+                x = self.call(Call::new(op_type), &[x, bound], x, &shape);
+            }
+        }
+        x
     }
 
     /// The same numbers in another encoding.

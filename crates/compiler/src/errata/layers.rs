@@ -34,6 +34,12 @@ pub(super) const ERRATA: &[Erratum] = &[
         workaround: widen_nine_by_nine,
     },
     Erratum {
+        name: "wide-strided-batch",
+        fault: "In 16 bits, a convolution of a batch with a stride of 2 and 9 columns or more is wrong",
+        remedy: "a convolution for each sample",
+        workaround: split_batch,
+    },
+    Erratum {
         name: "long-reach",
         fault: "In fp16, a convolution of one row or column is wrong if its padding is over an eighth of the length",
         remedy: "one more position, which is cut off",
@@ -121,6 +127,21 @@ fn add_zero_column(e: &mut Editor, node: &PlanNode, mut window: Window) -> Resul
     let zeros = zeros_like(e, weights, &column);
     let operands = [node.inputs[0], e.concat(&[weights, zeros], 1)?, node.inputs[2]];
     Ok(e.again(&node.with_window(&window), &operands, &e.shape(node.outputs[0])))
+}
+
+fn split_batch(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let (window, x, mut shape) = (node.window(e)?, node.inputs[0], e.shape(node.outputs[0]));
+    let (columns, batch) = (window.0.last()?, std::mem::replace(&mut shape[0], 1));
+    let is_wide = columns.kernel >= 9 && columns.stride.is_multiple_of(2);
+    if !node.is(&CONVOLUTIONS) || e.bits(x) != Some(16) || batch == 1 || !is_wide {
+        return None;
+    }
+    let convolve = |index: usize| {
+        let sample = e.narrow(x, 0, index, 1);
+        e.again(node, &[&[sample], &node.inputs[1..]].concat(), &shape)
+    };
+    let samples: Vec<_> = (0..batch).map(convolve).collect();
+    Some(e.concat(&samples, 0))
 }
 
 /// The compiler folds a line into eight, and lets each borrow only from its neighbours. It does that only if the result

@@ -6,14 +6,14 @@ use super::{
     Erratum,
     editor::{Editor, TensorId},
 };
-use crate::{ops::Span, plan::PlanNode, refusal::Result};
+use crate::{ops::{Span, Window, WindowAxis}, plan::PlanNode, refusal::Result};
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
-        name: "four-by-four-mean",
-        fault: "In 8 bits, a 4×4 average pool with a stride of 4 is wrong if its result has a much finer scale",
-        remedy: "the pool in 16 bits",
-        workaround: pool_in_16_bits,
+        name: "staged-pool",
+        fault: "A pool that the compiler splits into smaller ones clips their results, misplaces them or crashes: in fixed point one whose stride is its even size, and in fp16 a 9×9 average",
+        remedy: "a pool of the rows and one of the columns",
+        workaround: pool_axes_apart,
     },
     Erratum {
         name: "wide-max-pool",
@@ -35,15 +35,29 @@ pub(super) const ERRATA: &[Erratum] = &[
     },
 ];
 
-fn pool_in_16_bits(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
-    let (window, x, shape) = (node.window(e)?, node.inputs[0], e.shape(node.outputs[0]));
-    let (from, to) = (e.encoding(x)?, e.encoding(node.outputs[0])?);
-    if !node.is(&["PoolAvg2d"]) || from.bits > 8 || window.0.iter().any(|axis| (axis.kernel, axis.stride) != (4, 4)) {
+fn pool_axes_apart(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let (window, mut x, shape) = (node.window(e)?, node.inputs[0], e.shape(node.outputs[0]));
+    let (&[rows, columns], is_mean) = (&window.0[..], node.is(&["PoolAvg2d"])) else { return None };
+    let is_staged = match e.bits(x) {
+        Some(_) => [rows, columns].iter().all(|it| it.kernel == it.stride && it.kernel >= 4 && it.kernel.is_multiple_of(2)),
+        None => is_mean && window.kernel() == [9, 9],
+    };
+    if !(is_mean || node.is(&["PoolMax2d"])) || !is_staged {
         return None;
     }
-    let (wide, result) = (e.convert(x, from.with_bits(16)), e.encoded(&shape, to.with_bits(16)));
-    let pooled = e.again_on(&PlanNode { outputs: vec![result], ..node.clone() }, wide);
-    Some(Ok(e.convert(pooled, to)))
+    // A mean of rows that was rounded to 8 bits would be coarser than the result.
+    let (encoding, mut last) = (e.encoding(node.outputs[0]), node.clone());
+    if let Some((from, to)) = e.encoding(x).zip(encoding).filter(|(from, _)| is_mean && from.bits == 8) {
+        x = e.convert(x, from.with_bits(16));
+        last.outputs = vec![e.encoded(&shape, to.with_bits(16))];
+    }
+    let first = PlanNode { outputs: vec![x], ..node.with_window(&Window(vec![rows, WindowAxis::POINT])) };
+    let strips = e.again(&first, &[x], &[shape[0], shape[1], e.shape(x)[2], shape[3]]);
+    let pooled = e.again_on(&last.with_window(&Window(vec![WindowAxis::POINT, columns])), strips);
+    Some(Ok(match encoding {
+        Some(fixed) if e.encoding(pooled) != encoding => e.convert(pooled, fixed),
+        _ => pooled,
+    }))
 }
 
 fn stride_by_slice(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
