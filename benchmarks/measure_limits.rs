@@ -33,7 +33,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             settings.precision = Some(precision);
             let actual = benchmark.quantized(&settings)?;
             let kept = actual.iter().zip(&expected).filter(|(a, b)| top_class(a) == top_class(b)).count();
-            print!(" {:.1} dB, {kept} of {} |", Noise::of_worst_output(&parts, &actual, &expected).db(), expected.len());
+            print!(
+                " {:.1} dB, {kept} of {} |",
+                Noise::of_worst_output(&parts, &actual, &expected).db(),
+                expected.len()
+            );
         }
         println!();
     }

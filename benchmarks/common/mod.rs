@@ -14,7 +14,8 @@ pub struct Benchmark {
 
 impl Benchmark {
     pub fn load(folder: &str, name: &str) -> Result<Self> {
-        let (session, path) = (Session::builder().build()?, |suffix| Path::new(folder).join(format!("{name}.{suffix}")));
+        let (session, path) =
+            (Session::builder().build()?, |suffix| Path::new(folder).join(format!("{name}.{suffix}")));
         let program = Program::import(&Model::load(&path("onnx"))?, &InputShapes::default())?;
         let inputs: Vec<_> = program.inputs().into_iter().map(|port| (port.name, port.ty)).collect();
         let read = |suffix| -> Result<Vec<Vec<Tensor>>> {
@@ -32,7 +33,8 @@ impl Benchmark {
     /// The same of a build for SM8650, simulated on the CPU.
     pub fn quantized(&self, settings: &QuantizeSettings) -> Result<Vec<Vec<Tensor>>> {
         let mut quantizer = Quantizer::new(self.program.clone(), settings, true)?;
-        quantizer.calibrate(self.calibration.len(), |index| Ok((index.to_string(), self.calibration[index].clone())))?;
+        quantizer
+            .calibrate(self.calibration.len(), |index| Ok((index.to_string(), self.calibration[index].clone())))?;
         self.run(&quantizer.quantize(Soc::find("SM8650")?)?.program)
     }
 

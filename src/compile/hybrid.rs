@@ -20,9 +20,8 @@ use super::{
     staged::{Staged, say_where_kept},
 };
 use crate::{
-    Choices, CompileOptions, CompiledFile, Data, Error, ErrorKind, Event, InputShapes, Manifest, Result, Session,
-    VerifyOptions,
-    PlanCheck, Tolerance,
+    Choices, CompileOptions, CompiledFile, Data, Error, ErrorKind, Event, InputShapes, Manifest, PlanCheck, Result,
+    Session, Tolerance, VerifyOptions,
     data::Dataset,
     port::Port,
     source::Source,

@@ -34,7 +34,12 @@ fn lines(text: &'static str) -> impl Iterator<Item = (&'static str, &'static str
 pub(super) fn all() -> Vec<Case> {
     let cases_of = |(head, nodes): (&'static str, &'static str)| {
         let (operators, variant) = head.split_once('/').unwrap_or((head, "basic"));
-        operators.split(',').map(move |operator| Case { name: format!("{operator}/{variant}"), erratum: None, operator, nodes })
+        operators.split(',').map(move |operator| Case {
+            name: format!("{operator}/{variant}"),
+            erratum: None,
+            operator,
+            nodes,
+        })
     };
     let mut cases: Vec<_> = lines(include_str!("cases.txt")).flat_map(cases_of).collect();
     for (head, nodes) in lines(include_str!("errata.txt")) {

@@ -156,9 +156,7 @@ impl OutputCheck {
             ),
             (_, Cause::Unknown) => (
                 "verification-failed",
-                format!(
-                    "{subject} differs from the CPU's by {error:.2}% of its range, and the limit is {threshold}%"
-                ),
+                format!("{subject} differs from the CPU's by {error:.2}% of its range, and the limit is {threshold}%"),
                 if follows_plan {
                     "The NPU computed what was planned, so the precision is too low for this model. Rescale it, try --precision w8a16, or raise --tolerance."
                 } else {
@@ -185,8 +183,12 @@ mod tests {
     #[test]
     fn noise_is_taken_over_all_samples() {
         let pair = |actual, expected| (Tensor::from_f32(&[1], [actual]), Tensor::from_f32(&[1], [expected]));
-        let result =
-            OutputCheck::new("y", &Parts::whole(&[1]), &[pair(10.0, 10.0), pair(1.0, 0.0)], Limit { metric: Metric::Noise, threshold: 0.2 });
+        let result = OutputCheck::new(
+            "y",
+            &Parts::whole(&[1]),
+            &[pair(10.0, 10.0), pair(1.0, 0.0)],
+            Limit { metric: Metric::Noise, threshold: 0.2 },
+        );
         assert_eq!((result.error, result.snr_db, result.passed), (0.1, Some(20.0), true));
     }
 
@@ -211,8 +213,12 @@ mod tests {
     #[test]
     fn integers_must_be_equal() {
         let ids = |last| Tensor::from_integers(DType::Int64, &[2], [1000, last]);
-        let result =
-            OutputCheck::new("y", &Parts::whole(&[2]), &[(ids(1001), ids(1000))], Limit { metric: Metric::Mismatches, threshold: 0.0 });
+        let result = OutputCheck::new(
+            "y",
+            &Parts::whole(&[2]),
+            &[(ids(1001), ids(1000))],
+            Limit { metric: Metric::Mismatches, threshold: 0.0 },
+        );
         assert_eq!((result.metric, result.error, result.passed), (Metric::Mismatches, 0.5, false));
     }
 }

@@ -50,7 +50,8 @@ impl Twin<'_> {
         let mut reference = Reference::start(session, model, inner.cloned().collect())?;
         let mut results = Vec::new();
         for sample in &samples.inputs {
-            let on_cpu: HashMap<String, Tensor> = reference.run(&samples.images.for_model(sample))?.into_iter().collect();
+            let on_cpu: HashMap<String, Tensor> =
+                reference.run(&samples.images.for_model(sample))?.into_iter().collect();
             let mut on_npu = trial.run(session, std::slice::from_ref(sample), self.options.device.as_ref())?.remove(0);
             let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
             let tapped: Vec<_> = on_npu.drain(outputs.len()..).map(|(_, tensor)| tensor).collect();
@@ -98,7 +99,9 @@ impl Twin<'_> {
             return Ok(layer.origin.blame(fault(message)));
         }
         if !self.follows_plan(outputs) {
-            return Ok(fault("every layer is as planned, so the fault is in what moves or converts the outputs".to_owned()));
+            return Ok(fault(
+                "every layer is as planned, so the fault is in what moves or converts the outputs".to_owned(),
+            ));
         }
         Ok(match self.fewest_that_hide_the_fault(probe)?.checked_sub(1).map(|last| &layers[last]) {
             Some(layer) => layer.origin.blame(fault(format!(

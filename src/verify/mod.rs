@@ -24,7 +24,12 @@ pub use self::{
     plan::PlanCheck,
     tolerance::Tolerance,
 };
-pub(crate) use self::{images::Images, random::check_not_random, reference::Reference, samples::{Expected, Samples}};
+pub(crate) use self::{
+    images::Images,
+    random::check_not_random,
+    reference::Reference,
+    samples::{Expected, Samples},
+};
 use crate::{
     Data, DeviceRun, Event, Finding, NamedTensors, OnDevice, Precision, Result, Session, Tensor,
     artifact::{Artifact, Interface},
@@ -166,7 +171,8 @@ impl Session {
         outputs.iter_mut().for_each(|check| (check.graph, check.soc) = (graph.clone(), soc.clone()));
 
         let follows_plan = !plan.is_empty();
-        let failures: Vec<_> = outputs.iter().filter_map(|it| it.finding(samples.are_generated(), follows_plan)).collect();
+        let failures: Vec<_> =
+            outputs.iter().filter_map(|it| it.finding(samples.are_generated(), follows_plan)).collect();
         let (device, warnings) = place.finish();
         let mut verification = Verification {
             passed: failures.is_empty(),

@@ -83,7 +83,9 @@ fn lookups_reach_the_last_row_of_every_table() {
 #[test]
 fn a_window_may_reach_far_along_a_sequence() {
     let mut g = Seeded::new(0);
-    for (index, [length, size, dilation]) in [[256, 7, 12], [64, 11, 4], [256, 81, 1], [1000, 11, 27]].iter().enumerate() {
+    for (index, [length, size, dilation]) in
+        [[256, 7, 12], [64, 11, 4], [256, 81, 1], [1000, 11, 27]].iter().enumerate()
+    {
         let (x, weights) = (g.live(&[1, 8, *length]), g.random(&[8, 8, *size]));
         let conv = g.node("Conv", [&x, &weights]).attr("dilations", [*dilation as i64]);
         let y = conv.attr("pads", signed(&[size / 2 * dilation; 2])).finish();

@@ -204,7 +204,9 @@ fn strided_columns_fold_into_channels_exactly() {
         (Quantizer::new(import(&g), &settings, true).unwrap(), Vec::from_iter(sample.iter().map(|it| it.1.clone())));
     assert!(quantizer.program().rewrites()["fold-column-stride"] >= 8);
     let [folded, plain] = [quantizer.program(), &import(&g)].map(|program| [program.evaluate(&inputs).unwrap()]);
-    assert!(Noise::of_worst_output(&[hexlift_compiler::Parts::whole(plain[0][0].shape())], &folded, &plain).db() > 100.0);
+    assert!(
+        Noise::of_worst_output(&[hexlift_compiler::Parts::whole(plain[0][0].shape())], &folded, &plain).db() > 100.0
+    );
     assert_quantizes(&g, "QCS6490", Precision::W8A8, &sample, 30.0);
 }
 

@@ -156,7 +156,7 @@ fn a_partition_is_held_to_its_plan_too() {
     g.output("sums", &sums);
     g.output("y", &y);
     let folder: Folder = with_data(&g);
-    let mut command =
-        folder.command("compile model.onnx --soc SM8650 --allow-cpu -o out.onnx --precision w8a16 --calibration data --json");
+    let mut command = folder
+        .command("compile model.onnx --soc SM8650 --allow-cpu -o out.onnx --precision w8a16 --calibration data --json");
     folder.execute(command.env("HEXLIFT_NO_WORKAROUNDS", "nine-by-nine")).fails(1, "compiler-fault");
 }

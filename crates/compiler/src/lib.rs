@@ -101,7 +101,15 @@ impl Program {
     pub fn import_encoded(model: &Model, shapes: &InputShapes, encodings: Encodings) -> Result<Self> {
         let Imported { graph, refusals, warnings } = import::import(model, shapes, &encodings)?;
         let (scheme, rewrites) = Default::default();
-        Ok(Self { graph, refusals, warnings, encodings: Arc::new(encodings), scheme, rewrites, switched_off: BTreeSet::new() })
+        Ok(Self {
+            graph,
+            refusals,
+            warnings,
+            encodings: Arc::new(encodings),
+            scheme,
+            rewrites,
+            switched_off: BTreeSet::new(),
+        })
     }
 
     fn of_graph(graph: Graph) -> Self {

@@ -83,7 +83,9 @@ pub fn port_shape(shape: &[usize]) -> Vec<usize> {
 /// The same for a tensor of this type. The NPU has no kernel that reads or writes five axes of int64.
 pub fn typed_port_shape(ty: &TensorType) -> Vec<usize> {
     match port_shape(&ty.shape)[..] {
-        [first, second, ref rest @ ..] if rest.len() == 3 && ty.dtype == DType::Int64 => [&[first * second], rest].concat(),
+        [first, second, ref rest @ ..] if rest.len() == 3 && ty.dtype == DType::Int64 => {
+            [&[first * second], rest].concat()
+        }
         ref shape => shape.to_vec(),
     }
 }

@@ -37,7 +37,8 @@ impl Network {
         let channels = self.channel_count(MOST_ELEMENTS / batch / sides.iter().product::<usize>());
         if sides.len() == 1 && self.one_in(3) {
             let size = self.g.pick(&[2, 16, 17, 50, 100, 256]);
-            let (table, rows) = (self.g.random_between(&[size, channels], -2.0, 2.0), self.rows(size, batch * sides[0]));
+            let (table, rows) =
+                (self.g.random_between(&[size, channels], -2.0, 2.0), self.rows(size, batch * sides[0]));
             let ids = self.live_indices(&[batch, sides[0]], &rows);
             let embedded = Flow { name: self.g.op("Gather", [&table, &ids]), shape: vec![batch, sides[0], channels] };
             return self.transpose(&embedded, &[0, 2, 1]);
@@ -137,14 +138,20 @@ impl Network {
         let factor = if x.elements() << (2 * axes) <= MOST_ELEMENTS { self.g.pick(&[2, 2, 3, 4]) } else { 2 };
         let name = match self.g.size(0..=3) {
             0 => {
-                let (size, outputs) = (self.g.pick(&[factor, factor + 1, 2 * factor]), self.channel_count(x.channels()));
-                let weights = self.weights(&[vec![x.channels(), outputs], vec![size; axes]].concat(), x.channels() << axes);
+                let (size, outputs) =
+                    (self.g.pick(&[factor, factor + 1, 2 * factor]), self.channel_count(x.channels()));
+                let weights =
+                    self.weights(&[vec![x.channels(), outputs], vec![size; axes]].concat(), x.channels() << axes);
                 let (pad, extra) = ((size - factor).div_ceil(2), (size - factor) % 2);
-                let conv = self.g.node("ConvTranspose", [&x.name, &weights]).attr("strides", signed(&vec![factor; axes]));
-                conv.attr("pads", signed(&vec![pad; 2 * axes])).attr("output_padding", signed(&vec![extra; axes])).finish()
+                let conv =
+                    self.g.node("ConvTranspose", [&x.name, &weights]).attr("strides", signed(&vec![factor; axes]));
+                conv.attr("pads", signed(&vec![pad; 2 * axes]))
+                    .attr("output_padding", signed(&vec![extra; axes]))
+                    .finish()
             }
             1 if axes == 2 => {
-                let (blocks, mode) = (self.layer(x, factor * factor * x.channels().min(3), true), self.g.pick(&["DCR", "CRD"]));
+                let (blocks, mode) =
+                    (self.layer(x, factor * factor * x.channels().min(3), true), self.g.pick(&["DCR", "CRD"]));
                 self.g.node("DepthToSpace", [&blocks.name]).attr("blocksize", factor as i64).attr("mode", mode).finish()
             }
             _ => return self.resize(x, &Vec::from_iter(x.sides().iter().map(|side| side * factor))),
@@ -174,7 +181,8 @@ impl Network {
         let tokens = self.transpose(&flat, &[0, 2, 1]);
         let mut normed = tokens.clone();
         if width >= 8 {
-            let (gain, op) = (self.g.random_between(&[width], 0.5, 1.5), self.g.pick(&["LayerNormalization", "RMSNormalization"]));
+            let (gain, op) =
+                (self.g.random_between(&[width], 0.5, 1.5), self.g.pick(&["LayerNormalization", "RMSNormalization"]));
             normed.name = self.g.node(op, [&tokens.name, &gain]).attr("epsilon", 0.01).finish();
         }
         let heads = self.g.pick(&[1, 2, 4]);
@@ -209,7 +217,8 @@ impl Network {
     fn lookup(&mut self, x: &Flow) -> Flow {
         let axis = self.g.size(1..=x.shape.len() - 1);
         let mut shape = x.shape.clone();
-        shape[axis] = self.g.pick(&[1, 2, 5, 16, 32, 50, 64, 100]).min((MOST_ELEMENTS * shape[axis] / x.elements()).max(1));
+        shape[axis] =
+            self.g.pick(&[1, 2, 5, 16, 32, 50, 64, 100]).min((MOST_ELEMENTS * shape[axis] / x.elements()).max(1));
         let rows = self.rows(x.shape[axis], shape[axis]);
         let indices = self.indices(&[rows.len()], &rows);
         Flow { name: self.g.node("Gather", [&x.name, &indices]).attr("axis", axis as i64).finish(), shape }
@@ -235,7 +244,8 @@ impl Network {
             _ => {
                 let run: usize = shape[axis + 1..].iter().product();
                 let places = (0..shape.iter().product()).map(|at: usize| positions[at / run % shape[axis]]);
-                let (indices, reduction) = (self.indices(&shape, &Vec::from_iter(places)), self.g.pick(&["none", "add"]));
+                let (indices, reduction) =
+                    (self.indices(&shape, &Vec::from_iter(places)), self.g.pick(&["none", "add"]));
                 let scatter = self.g.node("ScatterElements", [&x.name, &indices, &update]).attr("axis", axis as i64);
                 scatter.attr("reduction", reduction).finish()
             }
@@ -273,7 +283,8 @@ impl Network {
         match self.g.size(0..=7) {
             0 | 1 => {
                 let pooled = if x.elements() / batch > 4096 || self.g.coin() { self.global_pool(x) } else { x.clone() };
-                let (flat, classes) = (self.reshape(&pooled, &[batch, pooled.elements() / batch]), self.g.pick(&[2, 10, 33, 100]));
+                let (flat, classes) =
+                    (self.reshape(&pooled, &[batch, pooled.elements() / batch]), self.g.pick(&[2, 10, 33, 100]));
                 let logits = self.linear(&flat, classes);
                 if self.one_in(3) { self.g.op("Softmax", [&logits.name]) } else { logits.name }
             }

@@ -127,7 +127,8 @@ impl Network {
                 self.g.op("PRelu", [name, &slopes])
             }
             _ => {
-                let op = g.pick(&["HardSwish", "Gelu", "Gelu", "Tanh", "Sigmoid", "HardSigmoid", "Elu", "Mish", "Softplus"]);
+                let op =
+                    g.pick(&["HardSwish", "Gelu", "Gelu", "Tanh", "Sigmoid", "HardSigmoid", "Elu", "Mish", "Softplus"]);
                 g.op(op, [name])
             }
         };
@@ -137,7 +138,8 @@ impl Network {
     /// A convolution with a drawn kernel, dilation and groups. With `keeps_size` it has no stride, and pads fully.
     pub fn conv(&mut self, x: &Flow, outputs: usize, keeps_size: bool) -> Flow {
         let axes = x.sides().len();
-        let divisors = Vec::from_iter((1..=outputs).filter(|&it| outputs.is_multiple_of(it) && x.channels().is_multiple_of(it)));
+        let divisors =
+            Vec::from_iter((1..=outputs).filter(|&it| outputs.is_multiple_of(it) && x.channels().is_multiple_of(it)));
         let groups = match self.g.size(0..=3) {
             0 => divisors[divisors.len() - 1],
             1 => self.g.pick(&divisors),
@@ -173,13 +175,17 @@ impl Network {
             before.push(first);
             after.push(last);
         }
-        let terms = x.channels() / groups * kernel.iter().zip(x.sides()).map(|(size, side)| side.div_ceil(dilation).min(*size)).product::<usize>();
-        let mut operands = vec![x.name.clone(), self.weights(&[vec![outputs, x.channels() / groups], kernel].concat(), terms)];
+        let terms = x.channels() / groups
+            * kernel.iter().zip(x.sides()).map(|(size, side)| side.div_ceil(dilation).min(*size)).product::<usize>();
+        let mut operands =
+            vec![x.name.clone(), self.weights(&[vec![outputs, x.channels() / groups], kernel].concat(), terms)];
         if self.g.coin() {
             operands.push(self.g.random(&[outputs]));
         }
-        let conv = self.g.node("Conv", operands).attr("group", groups as i64).attr("pads", signed(&[before, after].concat()));
-        let name = conv.attr("strides", signed(&vec![stride; axes])).attr("dilations", signed(&vec![dilation; axes])).finish();
+        let conv =
+            self.g.node("Conv", operands).attr("group", groups as i64).attr("pads", signed(&[before, after].concat()));
+        let name =
+            conv.attr("strides", signed(&vec![stride; axes])).attr("dilations", signed(&vec![dilation; axes])).finish();
         self.flow(name)
     }
 
@@ -201,7 +207,11 @@ impl Network {
             0 if pixels >= 16 => self.g.node("InstanceNormalization", operands).attr("epsilon", 0.01).finish(),
             1 if pixels >= 16 => {
                 let groups = self.g.pick(&Vec::from_iter((1..=channels).filter(|&it| channels.is_multiple_of(it))));
-                self.g.node("GroupNormalization", operands).attr("num_groups", groups as i64).attr("epsilon", 0.01).finish()
+                self.g
+                    .node("GroupNormalization", operands)
+                    .attr("num_groups", groups as i64)
+                    .attr("epsilon", 0.01)
+                    .finish()
             }
             _ => {
                 let (mean, variance) = (self.g.random(&[channels]), self.g.random_between(&[channels], 0.5, 2.0));
@@ -241,7 +251,10 @@ impl Network {
     pub fn concat(&mut self, parts: &[Flow], axis: usize) -> Flow {
         let mut shape = parts[0].shape.clone();
         shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();
-        Flow { name: self.g.node("Concat", parts.iter().map(|part| &part.name)).attr("axis", axis as i64).finish(), shape }
+        Flow {
+            name: self.g.node("Concat", parts.iter().map(|part| &part.name)).attr("axis", axis as i64).finish(),
+            shape,
+        }
     }
 
     pub fn slice(&mut self, x: &Flow, axis: usize, start: usize, end: usize, step: usize) -> Flow {

@@ -191,4 +191,3 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
         _ => return None,
     })
 }
-

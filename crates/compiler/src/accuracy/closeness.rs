@@ -120,8 +120,7 @@ impl Group {
 impl Closeness {
     /// Each pair is a sample's actual and expected tensor, of equal size.
     pub fn measure(parts: &Parts, pairs: &[(Tensor, Tensor)]) -> Self {
-        let mut whole =
-            Self { noise: Noise::default(), noisiest_part: None, relative_error: 0.0, furthest_part: None };
+        let mut whole = Self { noise: Noise::default(), noisiest_part: None, relative_error: 0.0, furthest_part: None };
         let empty = Sums { values: Moments::EMPTY, less_offsets: Moments::EMPTY, noise: 0.0, largest_difference: 0.0 };
         let mut sums = vec![empty; parts.count()];
         let (labels, offsets) = (parts.labels(), parts.offsets());

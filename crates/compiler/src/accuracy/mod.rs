@@ -7,10 +7,10 @@ mod noise;
 mod parts;
 mod simulation;
 
-pub(crate) use self::{masks::HIGHEST_MASK, parts::trace_parts, simulation::Simulation};
 pub use self::{
     closeness::{Closeness, PartSummary},
     deviation::Deviation,
     noise::Noise,
     parts::Parts,
 };
+pub(crate) use self::{masks::HIGHEST_MASK, parts::trace_parts, simulation::Simulation};

@@ -20,6 +20,12 @@ pub(super) const ERRATA: &[Erratum] = &[
         workaround: part_silu,
     },
     Erratum {
+        name: "product-with-tanh",
+        fault: "In 16 bits, a product with a Tanh after a convolution of a sequence is wrong, as in Mish",
+        remedy: "a copy of the Tanh",
+        workaround: part_tanh,
+    },
+    Erratum {
         name: "table-of-volume",
         fault: "In fixed point, an activation between reshapes from and to five axes does not compile",
         remedy: "a copy before it",
@@ -57,6 +63,16 @@ fn part_silu(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     let (x, gate) = [(a, b), (b, a)].into_iter().find(|&(x, gate)| is_gate(gate, x))?;
     let copy = e.barrier(gate);
     Some(Ok(e.again(node, &[x, copy], &e.shape(node.outputs[0]))))
+}
+
+fn part_tanh(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    if !node.is(&["ElementWiseMultiply"]) {
+        return None;
+    }
+    let is_tanh = |e: &Editor, factor: TensorId| {
+        e.bits(factor) == Some(16) && e.producer(e.source_behind(factor, &MOVEMENTS)).is_some_and(|it| it.is(&["Tanh"]))
+    };
+    e.again_with(node, is_tanh, Editor::barrier).map(Ok)
 }
 
 fn hold_reshape(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {

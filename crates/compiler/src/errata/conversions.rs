@@ -6,7 +6,12 @@ use super::{
     Erratum,
     editor::{Editor, TensorId},
 };
-use crate::{encoding::{Fixed, Range}, lower::Call, plan::PlanNode, refusal::Result};
+use crate::{
+    encoding::{Fixed, Range},
+    lower::Call,
+    plan::{PlanNode, Role},
+    refusal::Result,
+};
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
@@ -23,9 +28,9 @@ pub(super) const ERRATA: &[Erratum] = &[
     },
     Erratum {
         name: "folded-convert",
-        fault: "A Convert to a narrower range is folded into what reads it, which then no longer clips",
-        remedy: "a Maximum and a Minimum before it",
-        workaround: clamp_before_convert,
+        fault: "A Convert to a narrower range is folded into what reads it, which then loses precision and no longer clips",
+        remedy: "a copy after it",
+        workaround: hold_convert,
     },
     Erratum {
         name: "dropped-saturation",
@@ -78,18 +83,16 @@ fn reaches_beyond(wide: Fixed, narrow: Fixed) -> bool {
 }
 
 /// A Relu or a Clip is lowered to a Convert where an encoding ends at its bounds, so the result depends on the clipping.
-fn clamp_before_convert(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+fn hold_convert(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     let x = *node.inputs.first().filter(|_| node.is(&["Convert"]))?;
     let (from, to) = (e.encoding(x)?, e.encoding(node.outputs[0])?);
     // A flag or a count that was just cast uses little of its range.
     let is_cast = e.producer(x).is_some_and(|it| it.is(&["Cast"]));
-    if !reaches_beyond(from, to) || is_cast {
+    if !reaches_beyond(from, to) || is_cast || e.tensor(node.outputs[0]).role == Role::Output {
         return None;
     }
-    // The bounds are rounded outwards, so that every number keeps the step that it had.
-    let outwards = |bound: f32| (bound / from.scale()).abs().ceil().copysign(bound) * from.scale();
-    let clamped = e.clamp(x, Range::new(outwards(to.range().low), outwards(to.range().high)));
-    Some(Ok(e.again_on(node, clamped)))
+    let converted = e.again_on(node, x);
+    Some(Ok(e.barrier(converted)))
 }
 
 /// A Relu or a Clip of an input costs nothing where the input's encoding ends at its bounds.

@@ -41,7 +41,10 @@ pub(super) fn sweep(plan: &mut Plan, workaround: Workaround) -> usize {
         match workaround(&mut editor, &node) {
             None => editor.push(node),
             Some(Ok(result)) => {
-                assert_eq!(editor.tensors[result].ty, editor.tensors[node.outputs[0]].ty, "a workaround changed a type");
+                assert_eq!(
+                    editor.tensors[result].ty, editor.tensors[node.outputs[0]].ty,
+                    "a workaround changed a type"
+                );
                 replaced.insert(node.outputs[0], result);
                 editor.hand_over_port(node.outputs[0], result);
             }
@@ -106,7 +109,8 @@ impl Editor<'_> {
 
     /// The elements of a constant.
     pub fn data(&self, tensor: TensorId) -> Result<Tensor> {
-        let reason = "its weights are computed, and a fault of Qualcomm's compiler can be avoided only with constant ones";
+        let reason =
+            "its weights are computed, and a fault of Qualcomm's compiler can be avoided only with constant ones";
         self.tensors[tensor].data.clone().ok_or_else(|| Refusal::unsupported(reason, MOVE_OUT))
     }
 
@@ -180,7 +184,8 @@ impl Editor<'_> {
     pub fn concat(&mut self, parts: &[TensorId], axis: usize) -> Result<TensorId> {
         let types: Vec<_> = parts.iter().map(|&part| &self.tensors[part].ty).collect();
         let ty = Concat { axis }.infer(&types)?;
-        if let Some(constants) = parts.iter().map(|&part| self.tensors[part].data.as_ref()).collect::<Option<Vec<_>>>() {
+        if let Some(constants) = parts.iter().map(|&part| self.tensors[part].data.as_ref()).collect::<Option<Vec<_>>>()
+        {
             let joined = Concat { axis }.evaluate(&constants, &TensorType::new(constants[0].dtype(), ty.shape))?;
             return Ok(self.constant_like(parts[0], joined));
         }
@@ -201,7 +206,9 @@ impl Editor<'_> {
         let (fixed, shape) = (self.encoding(x).expect("it is in fixed point"), self.shape(x));
         let limits = fixed.reach();
         let [low, high] = [bounds.low, bounds.high].map(|bound| limits.clamp((bound / fixed.scale()).round()));
-        for (op_type, bound, limit) in [("ElementWiseMaximum", low, limits.low), ("ElementWiseMinimum", high, limits.high)] {
+        for (op_type, bound, limit) in
+            [("ElementWiseMaximum", low, limits.low), ("ElementWiseMinimum", high, limits.high)]
+        {
             if bound != limit {
                 let stored = Tensor::scalar(fixed.dtype(), f64::from(bound) + f64::from(fixed.zero_point));
                 let bound = self.constant_like(x, stored.reshape(&vec![1; shape.len()]));

@@ -180,7 +180,8 @@ fn hold_tall_sum(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     const MOST_ROWS: usize = 2048;
     let x = *node.inputs.first().filter(|_| node.is(&["Reshape"]))?;
     let (sum, &[_, rows, width]) = (e.producer(x)?, &e.shape(x)[..]) else { return None };
-    let is_layer = |&term: &TensorId| e.producer(e.source_behind(term, &["Reshape"])).is_some_and(|it| it.is(&["FullyConnected"]));
+    let is_layer =
+        |&term: &TensorId| e.producer(e.source_behind(term, &["Reshape"])).is_some_and(|it| it.is(&["FullyConnected"]));
     if !sum.is(&["ElementWiseAdd"]) || !sum.inputs.iter().any(is_layer) || rows <= MOST_ROWS || width >= CHANNEL_BLOCK {
         return None;
     }

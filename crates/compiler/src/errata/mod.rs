@@ -4,12 +4,12 @@
 //! same encodings, so neither the simulation nor a saved encodings file knows of it.
 
 mod activations;
+mod conversions;
 mod editor;
 mod layers;
 mod movement;
 mod norms;
 mod windows;
-mod conversions;
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -30,7 +30,9 @@ pub struct Erratum {
 
 /// All of them, in the order in which they are applied. Each sees what the earlier ones emitted.
 pub fn errata() -> impl Iterator<Item = &'static Erratum> {
-    [layers::ERRATA, windows::ERRATA, activations::ERRATA, norms::ERRATA, movement::ERRATA, conversions::ERRATA].into_iter().flatten()
+    [layers::ERRATA, windows::ERRATA, activations::ERRATA, norms::ERRATA, movement::ERRATA, conversions::ERRATA]
+        .into_iter()
+        .flatten()
 }
 
 /// Applies the workarounds, but for those that are named.

@@ -19,6 +19,12 @@ pub(super) const ERRATA: &[Erratum] = &[
         remedy: "tables with a spare row",
         workaround: lengthen_tables,
     },
+    Erratum {
+        name: "padded-batch",
+        fault: "In fp16, a slice of a batch that was joined to a constant is wrong",
+        remedy: "a copy before the slice",
+        workaround: copy_padded_batch,
+    },
 ];
 
 /// The faults of Gather were seen from twice this many on.
@@ -60,4 +66,12 @@ fn lengthen_tables(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> 
     }
     let spare = e.narrow(tables, axis, 0, 1);
     Some(e.concat(&[tables, spare], axis).map(|longer| e.again_on(node, longer)))
+}
+
+fn copy_padded_batch(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
+    let x = *node.inputs.first().filter(|_| node.is(&["StridedSlice"]))?;
+    let concat = e.producer(x).filter(|it| it.is(&["Concat"]) && it.axis() == Some(0))?;
+    let is_padded = concat.inputs.iter().any(|&part| e.tensor(part).data.is_some());
+    let is_image = e.tensor(x).ty.rank() >= 4 && e.tensor(x).ty.dtype.is_float();
+    (is_padded && is_image).then(|| Ok(e.again_after_barrier(node)))
 }

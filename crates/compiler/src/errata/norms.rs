@@ -4,7 +4,12 @@ use super::{
     Erratum,
     editor::{Editor, TensorId},
 };
-use crate::{encoding::Fixed, lower::{CHANNEL_BLOCK, Call}, plan::PlanNode, refusal::Result};
+use crate::{
+    encoding::Fixed,
+    lower::{CHANNEL_BLOCK, Call},
+    plan::PlanNode,
+    refusal::Result,
+};
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {

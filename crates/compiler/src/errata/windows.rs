@@ -6,7 +6,11 @@ use super::{
     Erratum,
     editor::{Editor, TensorId},
 };
-use crate::{ops::{Span, Window, WindowAxis}, plan::PlanNode, refusal::Result};
+use crate::{
+    ops::{Span, Window, WindowAxis},
+    plan::PlanNode,
+    refusal::Result,
+};
 
 pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
@@ -39,7 +43,9 @@ fn pool_axes_apart(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> 
     let (window, mut x, shape) = (node.window(e)?, node.inputs[0], e.shape(node.outputs[0]));
     let (&[rows, columns], is_mean) = (&window.0[..], node.is(&["PoolAvg2d"])) else { return None };
     let is_staged = match e.bits(x) {
-        Some(_) => [rows, columns].iter().all(|it| it.kernel == it.stride && it.kernel >= 4 && it.kernel.is_multiple_of(2)),
+        Some(_) => {
+            [rows, columns].iter().all(|it| it.kernel == it.stride && it.kernel >= 4 && it.kernel.is_multiple_of(2))
+        }
         None => is_mean && window.kernel() == [9, 9],
     };
     if !(is_mean || node.is(&["PoolMax2d"])) || !is_staged {
@@ -63,7 +69,12 @@ fn pool_axes_apart(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> 
 fn stride_by_slice(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     let (mut window, x, result) = (node.window(e)?, node.inputs[0], e.shape(node.outputs[0]));
     let columns = window.0.last_mut()?;
-    if !node.is(&["PoolMax2d"]) || e.bits(x).is_some() || !(7..=8).contains(&columns.kernel) || columns.stride == 1 || result[2] == 1 {
+    if !node.is(&["PoolMax2d"])
+        || e.bits(x).is_some()
+        || !(7..=8).contains(&columns.kernel)
+        || columns.stride == 1
+        || result[2] == 1
+    {
         return None;
     }
     let stride = std::mem::replace(&mut columns.stride, 1);

@@ -101,7 +101,8 @@ impl Lowering<'_> {
             // In fixed point the compiler would drop a clip that changes nothing.
             let (x, result) =
                 (self.converted(self.tensors[&operands[0]], held), self.internal(ty.dtype, &ty.shape, Some(fixed)));
-            let (call, lowest) = (Call::new("ElementWiseMaximum"), Tensor::from_f32(&vec![1; ty.rank()], [fixed.range().low]));
+            let (call, lowest) =
+                (Call::new("ElementWiseMaximum"), Tensor::from_f32(&vec![1; ty.rank()], [fixed.range().low]));
             let lowest = self.stored(&Stored::whole(&lowest, fixed), 0, &call);
             self.node(call, vec![x, lowest], result);
             return Ok(result);

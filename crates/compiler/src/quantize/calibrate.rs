@@ -3,7 +3,11 @@
 use hexlift_target::{Error, Result};
 use hexlift_tensor::Tensor;
 
-use super::{Quantizer, RangeMethod, observe::{Detail, Observations}, ties::{self, Ties}};
+use super::{
+    Quantizer, RangeMethod,
+    observe::{Detail, Observations},
+    ties::{self, Ties},
+};
 use crate::{
     InputRole,
     accuracy::trace_parts,

@@ -37,7 +37,8 @@ impl Quantizer {
             let whole = parts.iter().fold(Range::new(0.0, 0.0), |all, &part| all.union(part));
             let varying = || parts.iter().filter(|part| part.high > part.low);
             let narrowest = varying().map(|part| part.high - part.low).fold(f32::INFINITY, f32::min);
-            let is_given = g.op(leader).is_some_and(|op| matches!(op, Op::Quantize(_)) || required_encoding(op, 8).is_some());
+            let is_given =
+                g.op(leader).is_some_and(|op| matches!(op, Op::Quantize(_)) || required_encoding(op, 8).is_some());
             if is_given || narrowest >= NARROWEST_SHARE * (whole.high - whole.low) {
                 continue;
             }

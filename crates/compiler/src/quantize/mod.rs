@@ -27,11 +27,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use hexlift_target::{Error, Finding, Result, Soc};
 
+use self::{joins::Joins, observe::Observations, ties::Ties};
 pub use self::{
     probe::{Drift, LayerError, Probe},
     settings::{Precision, QuantizeSettings, RangeMethod},
 };
-use self::{joins::Joins, observe::Observations, ties::Ties};
 pub(crate) use self::{
     scheme::{Kernel, Operand, Scheme},
     weights::Stored,

@@ -6,7 +6,10 @@ use hexlift_target::{Error, Result, Soc};
 use hexlift_tensor::Tensor;
 
 use super::{
-    Chip, Precision, QuantizeSettings, Quantizer, compensate::Moments, layer::scales_for, observe::{Detail, Observations},
+    Chip, Precision, QuantizeSettings, Quantizer,
+    compensate::Moments,
+    layer::scales_for,
+    observe::{Detail, Observations},
     ties::Ties,
 };
 use crate::{

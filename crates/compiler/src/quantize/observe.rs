@@ -53,17 +53,17 @@ impl Observations {
     }
 
     /// The same, with the tensors of the `watched` values, which are in order, followed by the outputs.
-    pub fn watching(
-        g: &Graph,
-        inputs: &[Tensor],
-        detail: &Detail,
-        watched: &[Value],
-    ) -> Result<(Self, Vec<Tensor>)> {
+    pub fn watching(g: &Graph, inputs: &[Tensor], detail: &Detail, watched: &[Value]) -> Result<(Self, Vec<Tensor>)> {
         let (mut seen, mut tensors) = (vec![None::<Seen>; g.size()], Vec::new());
         let outputs = g.run_with(inputs, |value, operands| {
             let result = g.compute(value, &operands)?;
-            let mut own =
-                Seen { range: Range::EMPTY, histogram: None, part_ranges: Vec::new(), lowest_peak: f32::INFINITY, channel_sums: Vec::new() };
+            let mut own = Seen {
+                range: Range::EMPTY,
+                histogram: None,
+                part_ranges: Vec::new(),
+                lowest_peak: f32::INFINITY,
+                channel_sums: Vec::new(),
+            };
             let width = operands[0].shape().last().copied().unwrap_or(1);
             match (g.op(value), g.operands(value).first().and_then(|first| seen[first.index()].as_ref())) {
                 // Reading these would spell out every transpose.

@@ -9,7 +9,11 @@ use hexlift_target::Result;
 use hexlift_tensor::{FP16_MAX, Tensor};
 use serde::Serialize;
 
-use super::{Precision, observe::{Detail, Observations}, ranges};
+use super::{
+    Precision,
+    observe::{Detail, Observations},
+    ranges,
+};
 use crate::{
     Deviation, Noise, Origin, Parts, Plan, Program,
     accuracy::Simulation,

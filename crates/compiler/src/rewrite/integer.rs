@@ -87,9 +87,9 @@ fn spell_out_bits(g: &mut Graph, value: Value) -> Option<Result<Value>> {
                 _ => {
                     let amounts = g.constant(amounts);
                     let mut shifted = || {
-                    let lanes = g.counting(DType::Float64, bits, g.rank(a), g.rank(a) + 1)?;
-                    let places = g.unsqueeze(amounts, g.rank(a)).and_then(|it| g.add(it, lanes))?;
-                    lanes_of(g, a, bits).and_then(|flags| from_lanes(g, flags, places, bits, is_held_signed))
+                        let lanes = g.counting(DType::Float64, bits, g.rank(a), g.rank(a) + 1)?;
+                        let places = g.unsqueeze(amounts, g.rank(a)).and_then(|it| g.add(it, lanes))?;
+                        lanes_of(g, a, bits).and_then(|flags| from_lanes(g, flags, places, bits, is_held_signed))
                     };
                     shifted()
                 }
@@ -97,7 +97,7 @@ fn spell_out_bits(g: &mut Graph, value: Value) -> Option<Result<Value>> {
         }
         _ => {
             let mut joined = || {
-            let places = g.counting(DType::Float64, bits, 0, 1)?;
+                let places = g.counting(DType::Float64, bits, 0, 1)?;
                 let (a, b) = (lanes_of(g, a, bits)?, lanes_of(g, b, bits)?);
                 let flags = match op {
                     Binary::BitAnd => g.binary(Binary::Min, a, b)?,
@@ -168,13 +168,13 @@ fn spell_out_integer_power(g: &mut Graph, value: Value) -> Option<Result<Value>>
         .iter()
         .try_fold(0, |bits, &it| Some(bits.max(u64::BITS - u64::try_from(it).ok()?.leading_zeros())))?;
     let mut multiplied = || {
-    let mut power = g.scalar(value, 1.0);
-    for bit in 0..bits {
-        let is_set = g.table(DType::Bool, &g.shape(exponent), |at| (exponents[at] >> bit & 1) as f64)?;
-        power = g.keep_where(is_set, square, 1.0).and_then(|factor| g.mul(power, factor))?;
-        square = g.mul(square, square)?;
-    }
-    g.broadcast(power, &g.shape(value))
+        let mut power = g.scalar(value, 1.0);
+        for bit in 0..bits {
+            let is_set = g.table(DType::Bool, &g.shape(exponent), |at| (exponents[at] >> bit & 1) as f64)?;
+            power = g.keep_where(is_set, square, 1.0).and_then(|factor| g.mul(power, factor))?;
+            square = g.mul(square, square)?;
+        }
+        g.broadcast(power, &g.shape(value))
     };
     Some(multiplied())
 }
@@ -194,9 +194,9 @@ fn spell_out_integer_sums(g: &mut Graph, value: Value) -> Option<Result<Value>> 
         }
         Op::MatMul(_) => {
             let mut summed = || {
-            let (rows, columns) = (g.unsqueeze(x, rank)?, g.unsqueeze(g.operands(value)[1], rank - 2)?);
-            let sums = g.mul(rows, columns).and_then(|terms| g.halve(Binary::Add, terms, &[rank - 1]))?;
-            g.squeeze(sums, &[rank - 1])
+                let (rows, columns) = (g.unsqueeze(x, rank)?, g.unsqueeze(g.operands(value)[1], rank - 2)?);
+                let sums = g.mul(rows, columns).and_then(|terms| g.halve(Binary::Add, terms, &[rank - 1]))?;
+                g.squeeze(sums, &[rank - 1])
             };
             Some(summed())
         }

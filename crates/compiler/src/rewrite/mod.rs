@@ -83,8 +83,17 @@ pub fn rewrite_names() -> Vec<&'static str> {
         stride::RULES,
         upsampling::RULES,
     ];
-    let required =
-        [expand::RULES, guard::RULES, guard_shapes::RULES, integer::GUARDS, integer::RULES, rank::RULES, wide::RULES, wide::FINAL_RULES, window::RULES];
+    let required = [
+        expand::RULES,
+        guard::RULES,
+        guard_shapes::RULES,
+        integer::GUARDS,
+        integer::RULES,
+        rank::RULES,
+        wide::RULES,
+        wide::FINAL_RULES,
+        window::RULES,
+    ];
     let mut names = mask::NAMES.to_vec();
     names.extend(optional.into_iter().flatten().map(|&(name, _)| name));
     names.extend(required.into_iter().flatten().map(|&(name, _)| name));
@@ -181,8 +190,12 @@ impl RuleSet<'_> {
     fn first_match(self, g: &mut Graph, value: Value) -> Option<(&'static str, Result<Value>)> {
         let changes = |(_, outcome): &(_, Result<Value>)| !matches!(outcome, Ok(same) if *same == value);
         match self {
-            Self::Optional(rules) => rules.iter().filter_map(|&(name, rule)| Some((name, Ok(rule(g, value)?)))).find(changes),
-            Self::Required(rules) => rules.iter().filter_map(|&(name, rule)| Some((name, rule(g, value)?))).find(changes),
+            Self::Optional(rules) => {
+                rules.iter().filter_map(|&(name, rule)| Some((name, Ok(rule(g, value)?)))).find(changes)
+            }
+            Self::Required(rules) => {
+                rules.iter().filter_map(|&(name, rule)| Some((name, rule(g, value)?))).find(changes)
+            }
         }
     }
 }

@@ -23,11 +23,8 @@ pub(super) const RULES: &[Required] = &[
 
 /// Applies `op` to the operands in other shapes, and gives the result the shape of `value`.
 fn reshaped(g: &mut Graph, value: Value, op: Op, operands: &[Value], shapes: &[Vec<usize>]) -> Result<Value> {
-    let operands = operands
-        .iter()
-        .zip(shapes)
-        .map(|(&operand, shape)| g.reshape(operand, shape))
-        .collect::<Result<Vec<_>>>()?;
+    let operands =
+        operands.iter().zip(shapes).map(|(&operand, shape)| g.reshape(operand, shape)).collect::<Result<Vec<_>>>()?;
     let result = g.apply(op, &operands)?;
     g.reshape(result, &g.shape(value))
 }
@@ -68,8 +65,10 @@ fn transpose_in_steps(g: &mut Graph, mut x: Value, sizes: &[usize], perm: &[usiz
         let from = inverse(&order)[*axis];
         if from > place {
             let size = |axes: &[usize]| axes.iter().map(|&axis| sizes[axis]).product();
-            let blocks = g
-                .reshape(x, &[size(&order[..place]), size(&order[place..from]), sizes[*axis], size(&order[from + 1..])])?;
+            let blocks = g.reshape(
+                x,
+                &[size(&order[..place]), size(&order[place..from]), sizes[*axis], size(&order[from + 1..])],
+            )?;
             x = g.transpose(blocks, &[0, 2, 1, 3])?;
             order[place..=from].rotate_right(1);
         }
@@ -118,13 +117,13 @@ fn merge_reduced_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     axes.sort_unstable();
     let mut shape = g.shape(x);
     let mut reduced = || {
-    for run in axes.chunk_by(|a, b| a + 1 == *b) {
-        let (first, end) = (run[0], run[run.len() - 1] + 1);
-        let three = [&shape[..first], &shape[first..end], &shape[end..]].map(|sizes| sizes.iter().product());
-        x = g.reshape(x, &three).and_then(|lines| g.reduce(kind, lines, &[1]))?;
-        shape[first..end].fill(1);
-    }
-    g.reshape(x, &shape)
+        for run in axes.chunk_by(|a, b| a + 1 == *b) {
+            let (first, end) = (run[0], run[run.len() - 1] + 1);
+            let three = [&shape[..first], &shape[first..end], &shape[end..]].map(|sizes| sizes.iter().product());
+            x = g.reshape(x, &three).and_then(|lines| g.reduce(kind, lines, &[1]))?;
+            shape[first..end].fill(1);
+        }
+        g.reshape(x, &shape)
     };
     Some(reduced())
 }
@@ -144,16 +143,16 @@ fn merge_batch_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     };
     let mut shapes: Vec<_> = operands.iter().map(|&operand| g.shape(operand)).collect();
     let merged = || {
-    for (operand, own) in operands.iter_mut().zip(&mut shapes).take(batched) {
-        // An operand that is broadcast along only some of these axes has to be repeated.
-        if own[..merged_axes].iter().any(|&size| size > 1) {
-            own[..merged_axes].copy_from_slice(&shape[..merged_axes]);
-            *operand = g.broadcast(*operand, own)?;
+        for (operand, own) in operands.iter_mut().zip(&mut shapes).take(batched) {
+            // An operand that is broadcast along only some of these axes has to be repeated.
+            if own[..merged_axes].iter().any(|&size| size > 1) {
+                own[..merged_axes].copy_from_slice(&shape[..merged_axes]);
+                *operand = g.broadcast(*operand, own)?;
+            }
+            let batch = own.drain(..merged_axes).product();
+            own.insert(0, batch);
         }
-        let batch = own.drain(..merged_axes).product();
-        own.insert(0, batch);
-    }
-    reshaped(g, value, op, &operands, &shapes)
+        reshaped(g, value, op, &operands, &shapes)
     };
     Some(merged())
 }

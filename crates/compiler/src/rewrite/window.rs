@@ -26,9 +26,12 @@ fn separate_pool(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let separated = || {
         for (axis, sliding) in (1..).zip(&window.0) {
             let mut shape = g.shape(x);
-            let lines = g.reshape(x, &[shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()])?;
+            let lines =
+                g.reshape(x, &[shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()])?;
             shape[axis] = g.ty(value).shape[axis];
-            x = g.apply(Pool { kind, window: Window(vec![*sliding]) }, &[lines]).and_then(|it| g.reshape(it, &shape))?;
+            x = g
+                .apply(Pool { kind, window: Window(vec![*sliding]) }, &[lines])
+                .and_then(|it| g.reshape(it, &shape))?;
         }
         Ok(x)
     };
@@ -47,7 +50,8 @@ fn pool_as_gathers(g: &mut Graph, value: Value) -> Option<Result<Value>> {
         for (axis, sliding) in (1..).zip(&window.0) {
             let (size, places) = (g.ty(x).shape[axis], g.ty(value).shape[axis]);
             let seen = |tap: usize| {
-                let inside = |place| (tap..sliding.kernel).chain(0..tap).find_map(|tap| sliding.position(place, tap, size));
+                let inside =
+                    |place| (tap..sliding.kernel).chain(0..tap).find_map(|tap| sliding.position(place, tap, size));
                 let positions: Option<Vec<_>> = (0..places).map(inside).collect();
                 g.take(x, axis, &positions.ok_or_else(|| Refusal::unsupported("a window sees only padding", MOVE_OUT))?)
             };

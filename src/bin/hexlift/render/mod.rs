@@ -99,7 +99,8 @@ pub fn compiled(compiled: &Compiled) -> String {
 pub fn selftest(results: &Selftest) -> String {
     let row = |case: &hexlift::CaseReport| {
         if let Some(has_fault) = case.has_fault {
-            let what = if has_fault { "the fault is there, and the workaround cures it" } else { "the fault is not there" };
+            let what =
+                if has_fault { "the fault is there, and the workaround cures it" } else { "the fault is not there" };
             return Some([case.name.clone(), "passed".to_owned(), what.to_owned()]);
         }
         let status = if case.status == CaseStatus::Failed { "FAILED" } else { "not supported" };

@@ -21,7 +21,11 @@ impl Graph {
     pub fn with_exact_arithmetic(&self) -> Self {
         let mut rewriter = Rewriter { graph: self.clone(), tally: &mut Tally::new(), refusals: &mut Vec::new() };
         rewriter.settle(&[Optional(algebra::RULES), Optional(fuse::RULES)]);
-        rewriter.sweep(&[Optional(&[LOOK_UP_ANGLE, ("look-up-timestep", phase::look_up_float16_timestep), REDUCE_HASH])]);
+        rewriter.sweep(&[Optional(&[
+            LOOK_UP_ANGLE,
+            ("look-up-timestep", phase::look_up_float16_timestep),
+            REDUCE_HASH,
+        ])]);
         rewriter.graph
     }
 }
