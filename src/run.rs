@@ -42,7 +42,7 @@ impl RunOptions {
 pub struct Ran {
     /// For each sample, the outputs in the model's order and under its names. Quantized ones are float32.
     pub samples: Vec<NamedTensors>,
-    /// Warnings.
+    /// An error if an output overflowed, and warnings.
     pub findings: Vec<Finding>,
     /// The SDK that read the artifact, and whose emulator ran it unless a device did.
     pub sdk: Sdk,
@@ -75,9 +75,11 @@ impl Session {
         let (device, mut findings) = place.finish();
         let steps = given.clone().find_map(|((_, tensor), port)| steps_note(port, tensor));
         let clipping = given.find_map(|((_, tensor), port)| clipping_warning(port, tensor));
-        let uses_fp16 = artifact.manifest.as_ref().is_none_or(|manifest| manifest.target.uses_fp16());
-        let overflow =
-            samples.iter().flatten().filter(|_| uses_fp16).find_map(|(name, tensor)| overflow_warning(name, tensor));
+        let target = artifact.manifest.as_ref().map(|manifest| &manifest.target);
+        let is_all_fp16 = target.is_some_and(|target| target.precision == "fp16");
+        let outputs = samples.iter().flatten().filter(|_| target.is_none_or(|target| target.uses_fp16()));
+        let overflows = outputs.filter_map(|(name, tensor)| overflow(name, tensor, is_all_fp16));
+        let overflow = overflows.min_by_key(|finding| finding.severity);
         findings.extend(clipping.into_iter().chain(overflow).chain(steps));
         let failure = artifact.manifest.as_ref().and_then(|manifest| manifest.failure(&options.artifact));
         findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
@@ -122,11 +124,15 @@ fn steps_note(port: &Port, tensor: &Tensor) -> Option<Finding> {
     })
 }
 
-fn overflow_warning(name: &str, tensor: &Tensor) -> Option<Finding> {
+/// An error if the overflow is certain. A very negative number may be a mask, and fixed point holds larger ones.
+fn overflow(name: &str, tensor: &Tensor, is_all_fp16: bool) -> Option<Finding> {
     let largest = tensor.largest_magnitude();
-    (tensor.dtype().is_float() && (f64::from(largest) >= FP16_MAX || largest.is_nan())).then(|| {
-        let message = format!("output `{name}` reaches {largest}, so something probably overflowed fp16");
-        let fix = "Compare it with the CPU's result, with `hexlift verify`.";
-        Finding::warning("wrong-output-fp16-overflow", message, fix)
-    })
+    if !tensor.dtype().is_float() || f64::from(largest) < FP16_MAX {
+        return None;
+    }
+    let is_certain = is_all_fp16 && tensor.floats().iter().any(|&x| x.is_nan() || f64::from(x) > FP16_MAX);
+    let (severity, verb) = if is_certain { (Severity::Error, "overflowed") } else { (Severity::Warning, "probably overflowed") };
+    let message = format!("output `{name}` reaches {largest}, so something {verb} fp16");
+    let fix = "Compare it with the CPU's result, with `hexlift verify`.";
+    Some(Finding::warning("wrong-output-fp16-overflow", message, fix).with_severity(severity))
 }

@@ -12,7 +12,7 @@ use super::{
     outline::Trial,
     workspace::State,
 };
-use crate::{Data, Error, Event, Finding, Result, RunOptions, Tolerance, worker::protocol::Query};
+use crate::{Data, Error, Event, Finding, Precision, Result, RunOptions, worker::protocol::Query};
 
 /// The emulator and the simulation round alike, but a step that falls the other way grows from layer to layer. In a
 /// trained model they agree to 20 or 30 dB, and with a wrong operator or input to hardly any.
@@ -99,7 +99,7 @@ impl Build<'_> {
 
         let mut verification = LlmVerification {
             passed: true,
-            min_snr_db: self.options.min_snr_db.unwrap_or(Tolerance::least_snr_db(precision(state))),
+            min_snr_db: self.options.min_snr_db.unwrap_or(least_snr_db(precision(state))),
             simulation: SimulationCheck { tokens, same_top, snr_db: score.snr_db(), perplexity, float_perplexity },
             genie: is_whole.then(|| self.run_in_genie(score)).transpose()?,
             parts_snr_db: state.parts.iter().filter_map(|part| part.snr_db).collect(),
@@ -171,5 +171,14 @@ impl LlmVerification {
             Finding::error("verification-failed", format!("{what} have {db:.1} dB, below the limit of {least} dB"), fix)
         };
         failed.map(finding).collect()
+    }
+}
+
+/// The default limit on the logits' ratio, which is taken over the whole vocabulary and about zero.
+fn least_snr_db(precision: Precision) -> f64 {
+    match precision {
+        Precision::W4A8 | Precision::W4A16 => 6.0,
+        Precision::W8A8 => 12.0,
+        _ => 18.0,
     }
 }

@@ -105,7 +105,7 @@ impl Twin<'_> {
         }
         Ok(match self.fewest_that_hide_the_fault(probe)?.checked_sub(1).map(|last| &layers[last]) {
             Some(layer) => layer.origin.blame(fault(format!(
-                "exposing inner tensors made the fault vanish. It does so with `{}`, so Qualcomm's compiler wrongly joins this node with one that reads it",
+                "exposing inner tensors made the fault vanish. It does so with `{}`, so Qualcomm's compiler wrongly joins this node with its neighbours",
                 layer.tensor
             ))),
             None => Finding::error(

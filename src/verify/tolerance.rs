@@ -37,7 +37,7 @@ fn defaults(precision: Precision) -> Defaults {
         Precision::W16A16 => (Some(30.0), 0.01, 30.0),
         Precision::W8A16 => (Some(18.0), 0.05, 25.0),
         Precision::W8A8 => (Some(12.0), 0.10, 18.0),
-        _ => (Some(6.0), 0.20, 10.0),
+        _ => (Some(12.0), 0.10, 10.0),
     };
     Defaults { snr_db, mismatches, layer_snr_db }
 }
@@ -56,11 +56,6 @@ impl Tolerance {
         let error = self.error.or(snr_db.is_none().then_some(FP16_ERROR));
         let noise = snr_db.map(|db| Limit { metric: Metric::Noise, threshold: 10_f64.powf(-db / 20.0) });
         error.map(|threshold| Limit { metric: Metric::RelativeError, threshold }).into_iter().chain(noise).collect()
-    }
-
-    /// The least signal-to-noise ratio of a quantized output.
-    pub(crate) fn least_snr_db(precision: Precision) -> f64 {
-        defaults(precision).snr_db.unwrap_or(-20.0 * FP16_ERROR.log10())
     }
 
     pub(super) fn layer_limit(self, precision: Precision) -> f64 {

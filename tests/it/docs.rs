@@ -13,6 +13,15 @@ fn assert_current(name: &str, expected: &[u8]) {
     assert!(fs_err::read(path).unwrap() == expected, "{name} is stale: run this test with HEXLIFT_UPDATE=1");
 }
 
+/// The table stands between two marks in a page.
+#[track_caller]
+fn assert_table_is_current(name: &str, table: &str) {
+    const MARK: &str = "<!-- generated -->\n";
+    let page = fs_err::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap();
+    let [before, _, after] = page.split(MARK).collect::<Vec<_>>()[..] else { panic!("{name} lost its marks") };
+    assert_current(name, [before, table, after].join(MARK).as_bytes());
+}
+
 #[test]
 fn the_example_model_is_current_and_verifies() {
     assert_current("examples/tiny.onnx", &classifier().to_bytes());
@@ -21,9 +30,6 @@ fn the_example_model_is_current_and_verifies() {
 
 #[test]
 fn the_list_of_operators_is_current() {
-    const MARK: &str = "<!-- generated -->\n";
-    let page = include_str!("../../docs/operators.md");
-    let [before, _, after] = page.split(MARK).collect::<Vec<_>>()[..] else { panic!("the page lost its marks") };
     let mut rows: Vec<(Option<&str>, Vec<String>)> = Vec::new();
     for operator in hexlift_compiler::supported_operators() {
         let name = format!("{}{}", if operator.domain.is_empty() { "" } else { "ms." }, operator.name);
@@ -36,7 +42,14 @@ fn the_list_of_operators_is_current() {
         .iter()
         .map(|(limit, names)| format!("| {} | {} |\n", names.join(", "), limit.unwrap_or("None of their own")));
     let table = format!("| Operators | Limits |\n|---|---|\n{}", rows.collect::<String>());
-    assert_current("docs/operators.md", [before, &table, after].join(MARK).as_bytes());
+    assert_table_is_current("docs/operators.md", &table);
+}
+
+#[test]
+fn the_list_of_errata_is_current() {
+    let row = |it: &hexlift_compiler::Erratum| format!("| `{}` | {} | {} |\n", it.name, it.fault, it.remedy);
+    let rows: String = hexlift_compiler::errata().map(row).collect();
+    assert_table_is_current("docs/errata.md", &format!("| Erratum | Fault | hexlift emits |\n|---|---|---|\n{rows}"));
 }
 
 #[test]

@@ -200,11 +200,11 @@ fn faults_in_a_file_are_named() {
 #[test]
 fn a_constant_that_cannot_keep_a_scale_for_each_channel_is_reported() {
     let mut g = GraphBuilder::new(21);
-    let (x, factors) = (g.input("x", &[2, 2]), g.constant(Tensor::from_f32(&[2], [3.0, 0.1])));
+    let (x, factors) = (g.input("x", &[2, 2]), g.constant(Tensor::from_f32(&[2], [3.0, 1.0])));
     let y = g.op("Mul", [&x, &factors]);
     g.output("y", &y);
     let activation = |name| json!({"name": name, "output_dtype": "int8", "y_scale": 0.1});
-    let factors = json!({"name": factors, "output_dtype": "int8", "axis": 0, "y_scale": [0.03, 0.001]});
+    let factors = json!({"name": factors, "output_dtype": "int8", "axis": 0, "y_scale": [0.03, 0.01]});
     let folder = Folder::with_model(&g);
     folder.write(
         "e.json",
@@ -239,7 +239,7 @@ fn the_channels_of_a_square_weight_are_found_through_a_transpose() {
         "scale": [0.01, 0.0001], "offset": [-128, -128]});
     let folder = with_data(&g);
     folder.write("e.json", json!({"version": "1.0.0", "param_encodings": [entry]}).to_string());
-    let flags = "--soc QCS6490 --encodings e.json --precision w8a16 --calibration data --min-snr 50";
+    let flags = "--soc SM8650 --encodings e.json --precision w8a16 --calibration data --min-snr 50";
     folder.hexlift(&format!("compile model.onnx {flags}")).ok();
 }
 

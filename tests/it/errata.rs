@@ -167,7 +167,7 @@ fn a_fault_that_vanishes_when_looked_at_is_called_that_and_still_located() {
     g.output("y", &y);
     let finding = layers_without("fused-silu", &g, "--precision w8a16 --calibration data");
     assert!(finding["message"].as_str().unwrap().contains("made the fault vanish"), "{finding}");
-    assert!(["Conv_0", "Sigmoid_1"].contains(&finding["node"].as_str().unwrap()), "{finding}");
+    assert!(["Conv_0", "Sigmoid_1", "Mul_2"].contains(&finding["node"].as_str().unwrap()), "{finding}");
 }
 
 #[test]

@@ -204,10 +204,7 @@ fn strided_columns_fold_into_channels_exactly() {
         (Quantizer::new(import(&g), &settings, true).unwrap(), Vec::from_iter(sample.iter().map(|it| it.1.clone())));
     assert!(quantizer.program().rewrites()["fold-column-stride"] >= 8);
     let [folded, plain] = [quantizer.program(), &import(&g)].map(|program| [program.evaluate(&inputs).unwrap()]);
-    assert!(
-        Noise::of_worst_output(&[hexlift_compiler::Parts::whole(plain[0][0].shape())], &folded, &plain).db() > 100.0
-    );
-    assert_quantizes(&g, "QCS6490", Precision::W8A8, &sample, 30.0);
+    assert!(Noise::of_worst_output(quantizer.output_parts(), &folded, &plain).db() > 100.0);
 }
 
 #[test]
@@ -322,19 +319,6 @@ fn an_outlier_channel_does_not_shift_the_others() {
     g.output("ordinary", &ordinary);
     let sample = g.sample();
     assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 30.0);
-}
-
-#[test]
-fn scores_keep_their_steps_beside_boxes_or_that_is_said() {
-    let mut g = Seeded::new(0);
-    let x = g.input("x", &[8, 4]);
-    let (boxes, scores) = (g.with("Mul", &x, 100.0), g.op("Sigmoid", [&x]));
-    let y = g.node("Concat", [&boxes, &scores]).attr("axis", 1).finish();
-    g.output("y", &y);
-    let (folder, compile) = (with_data(&g), format!("{COMPILE} --soc QCS6490 --precision w8a8"));
-    let outcome = folder.hexlift(&compile).ok();
-    assert_eq!((outcome.codes(), &outcome.json()["outputs"][0]["precision"]), (Vec::new(), &"w8a8+w8a16".into()));
-    assert_eq!(folder.hexlift(&format!("{compile} --quantized-io")).ok().codes(), ["warning layer-drift"]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hexlift::{CompileOptions, Compiled, Data, NamedTensors, Precision, Release, RunOptions, Session, Soc, Tensor};
+use hexlift::{CompileOptions, Compiled, Data, NamedTensors, Precision, Release, RunOptions, Session, Soc, Tensor, Verification};
 use hexlift_onnx::GraphBuilder;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -138,7 +138,8 @@ pub fn named(tensors: &[(&str, Tensor)]) -> NamedTensors {
 #[track_caller]
 pub fn assert_agrees(model: &GraphBuilder, soc: &str, inputs: Option<NamedTensors>) {
     let compiled = Folder::with_model(model).compile(soc, inputs).unwrap_or_else(|error| panic!("{soc}: {error}"));
-    let checks = compiled.verification.unwrap().outputs;
+    let Verification { plan, outputs: checks, .. } = compiled.verification.unwrap();
+    assert!(plan.iter().all(|check| check.passed), "{soc}: {plan:?}");
     assert_eq!(checks.len(), model.graph.outputs.len());
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).map(|it| (&it.name, it.error)).collect();
     assert!(failed.is_empty(), "{soc}: {failed:?}\n{}", crate::models::import(model).optimize().lower());
@@ -152,7 +153,8 @@ pub fn assert_quantizes(model: &GraphBuilder, soc: &str, precision: Precision, s
     (options.output, options.quantize.precision) = (Some(folder.path("model.bin")), Some(precision));
     (options.calibration, options.tolerance.snr_db) = (vec![Data::Samples(vec![sample.clone()])], Some(snr_db));
     let compiled = session().compile(&options).unwrap_or_else(|error| panic!("{soc}, {precision}: {error}"));
-    let checks = compiled.verification.unwrap().outputs;
+    let Verification { plan, outputs: checks, .. } = compiled.verification.unwrap();
+    assert!(plan.iter().all(|check| check.passed), "{soc}: {plan:?}");
     assert_eq!(checks.len(), model.graph.outputs.len());
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).map(|it| (&it.name, it.error)).collect();
     if !failed.is_empty() {

@@ -5,7 +5,6 @@ use hexlift_compiler::Closeness;
 
 use crate::{
     models::{Seeded, import, ramp, tower, with_data},
-    support::Folder,
 };
 
 const JOINS: [&str; 6] = ["concat", "scaled after", "transposed", "chosen", "padded", "one layer"];
@@ -151,11 +150,11 @@ fn samples_are_held_out_of_calibration_if_there_are_enough() {
 fn a_partition_is_held_to_its_plan_too() {
     let mut g = Seeded::new(0);
     let (x, weights) = (g.live(&[1, 3, 16, 16]), g.random(&[4, 3, 9, 9]));
-    let sums = g.op("Conv", [&x, &weights]);
+    let sums = g.node("Conv", [&x, &weights]).attr("pads", [4; 4]).finish();
     let y = g.op("Tan", [&sums]);
     g.output("sums", &sums);
     g.output("y", &y);
-    let folder: Folder = with_data(&g);
+    let folder = with_data(&g);
     let mut command = folder
         .command("compile model.onnx --soc SM8650 --allow-cpu -o out.onnx --precision w8a16 --calibration data --json");
     folder.execute(command.env("HEXLIFT_NO_WORKAROUNDS", "nine-by-nine")).fails(1, "compiler-fault");

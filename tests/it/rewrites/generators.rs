@@ -375,7 +375,11 @@ properties! {
     };
     guard_length: |g| {
         let ((x, _), scale) = (rows(g), g.pick(&[0.001, 1.0, 1000.0]));
-        let x = g.with("Mul", &x, scale);
+        // An error is measured against how much the lengths differ.
+        let mut column = g.shape_of(&x);
+        *column.last_mut().unwrap() = 1;
+        let sizes = g.random_between(&column, 0.2 * scale, scale);
+        let x = g.op("Mul", [&x, &sizes]);
         let (axes, keeps) = (g.ints(&[-1]), g.coin());
         if g.coin() {
             let squares = g.op("Mul", [&x, &x]);

@@ -72,7 +72,12 @@ fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &ForcedChoice
             }
             let place = format!("seed {seed}, {soc}, {precision}");
             let checks = match session().compile(&options) {
-                Ok(compiled) => compiled.verification.unwrap().outputs,
+                Ok(compiled) => {
+                    let verification = compiled.verification.unwrap();
+                    let miscompiled = verification.plan.iter().filter(|check| !check.passed);
+                    failures.extend(miscompiled.map(|check| format!("{place}: {check:?}")));
+                    verification.outputs
+                }
                 Err(error) => {
                     failures.push(format!("{place}: {error}"));
                     continue;

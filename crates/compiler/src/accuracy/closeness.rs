@@ -91,8 +91,8 @@ struct Group {
 }
 
 impl Group {
-    fn of(sums: &Sums, is_probability: bool) -> Self {
-        let (plain, shifted) = (sums.values.signal(is_probability), sums.less_offsets.signal(is_probability));
+    fn of(sums: &Sums, is_bounded: bool) -> Self {
+        let (plain, shifted) = (sums.values.signal(is_bounded), sums.less_offsets.signal(is_bounded));
         let offsets_dominate = shifted.energy > 0.0 && shifted.energy * SAME_SIZE.powi(2) < plain.energy;
         Self {
             count: sums.values.count,
@@ -162,13 +162,13 @@ impl Closeness {
     }
 }
 
-/// A part that is all zeros has no scale of its own, and counts only in the whole.
+/// A part that is all but zero, as a dead channel is, has no scale of its own, and counts only in the whole.
 fn groups(parts: &Parts, sums: &[Sums]) -> Vec<Group> {
     let seen = sums.iter().enumerate().filter(|(_, part)| part.values.count > 0);
-    let mut each: Vec<Group> = seen.map(|(part, sums)| Group::of(sums, parts.is_probability(part))).collect();
+    let mut each: Vec<Group> = seen.map(|(part, sums)| Group::of(sums, parts.is_bounded(part))).collect();
     each.sort_by(|a, b| b.amplitude().total_cmp(&a.amplitude()));
     let loudest = each.first().map_or(0.0, Group::amplitude);
-    each.retain(|part| part.amplitude() > FLOAT_RESOLUTION.powi(2) * loudest);
+    each.retain(|part| part.amplitude() > FLOAT_RESOLUTION * loudest);
 
     let (mut groups, small): (Vec<_>, Vec<_>) = each.into_iter().partition(|part| part.count >= FEWEST_ALONE);
     let mut first_amplitude = f64::INFINITY;

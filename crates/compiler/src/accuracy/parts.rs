@@ -16,9 +16,11 @@ use crate::{
 /// How many operators before an output are followed. It keeps the work linear in long chains.
 const DEEPEST: usize = 48;
 /// Factors belong to different parts if there is this ratio between them, with none in between.
-const GAP: f32 = 8.0;
+const GAP: f32 = 32.0;
 /// A constant with up to this many values was written by hand. One with more was learned, and has outliers.
-const FEW_VALUES: usize = 32;
+const FEW_VALUES: usize = 16;
+/// A wider layer gives classes or features, which have one scale.
+const WIDEST_HEAD: usize = 1024;
 
 /// How the elements of a tensor fall into parts, each of which is judged on its own scale.
 #[derive(Clone)]
@@ -27,8 +29,8 @@ pub struct Parts {
     labels: Tensor,
     /// The constant that was added to each element.
     offsets: Tensor,
-    /// For each part, whether it holds probabilities. Their level means something, unlike an offset.
-    is_probability: Vec<bool>,
+    /// For each part, whether it comes from a bounded function. A probability's level means something, unlike an offset.
+    is_bounded: Vec<bool>,
     holds_mask: bool,
 }
 
@@ -39,7 +41,7 @@ fn zeros(shape: &[usize]) -> Tensor {
 impl Parts {
     /// One part, of which nothing is known.
     pub fn whole(shape: &[usize]) -> Self {
-        Self { labels: zeros(shape), offsets: zeros(shape), is_probability: vec![false], holds_mask: false }
+        Self { labels: zeros(shape), offsets: zeros(shape), is_bounded: vec![false], holds_mask: false }
     }
 
     /// The number of elements.
@@ -48,7 +50,7 @@ impl Parts {
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.is_probability.len()
+        self.is_bounded.len()
     }
 
     /// The part of each element, in row-major order.
@@ -60,8 +62,8 @@ impl Parts {
         self.offsets.to_f32()
     }
 
-    pub(super) fn is_probability(&self, part: usize) -> bool {
-        self.is_probability[part]
+    pub(super) fn is_bounded(&self, part: usize) -> bool {
+        self.is_bounded[part]
     }
 
     pub(super) fn holds_mask(&self) -> bool {
@@ -78,15 +80,15 @@ impl Parts {
         let distinct = broadcast_shapes(&[own.shape(), other.shape()]).expect("the operands broadcast");
         let (own, other) = (own.broadcast(&distinct).floats(), other.broadcast(&distinct).floats());
         let mut numbers = HashMap::new();
-        let mut is_probability = Vec::new();
+        let mut is_bounded = Vec::new();
         let label = |(&own, &other): (&f32, &f32)| {
             *numbers.entry((own as usize, other as usize)).or_insert_with(|| {
-                is_probability.push(self.is_probability[own as usize]);
-                (is_probability.len() - 1) as f32
+                is_bounded.push(self.is_bounded[own as usize]);
+                (is_bounded.len() - 1) as f32
             })
         };
         let labels = Tensor::from_f32(&distinct, own.iter().zip(other.iter()).map(label)).broadcast(shape);
-        Self { labels, offsets: self.offsets.broadcast(shape), is_probability, holds_mask: false }
+        Self { labels, offsets: self.offsets.broadcast(shape), is_bounded, holds_mask: false }
     }
 }
 
@@ -139,28 +141,29 @@ fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Part
     let floats = TensorType::new(DType::Float32, shape.clone());
     Some(match op {
         Op::Cast(_) | Op::Quantize(_) => operand(0),
-        Op::Softmax(softmax) => Parts { is_probability: vec![!softmax.log], ..Parts::whole(&shape) },
-        Op::Unary(Unary::Sigmoid) => {
-            Parts { is_probability: vec![true; operand(0).count()], ..operand(0).without_offsets() }
+        Op::Softmax(softmax) => Parts { is_bounded: vec![!softmax.log], ..Parts::whole(&shape) },
+        Op::Unary(Unary::Atan | Unary::Cos | Unary::Erf | Unary::Sigmoid | Unary::Sin | Unary::Tanh) => {
+            Parts { is_bounded: vec![true; operand(0).count()], ..operand(0).without_offsets() }
         }
         Op::Unary(Unary::Clip(..)) => operand(0),
         Op::Unary(_) => operand(0).without_offsets(),
         Op::Binary(binary) => trace_binary(g, *binary, [operands[0], operands[1]], [operand(0), operand(1)], &shape)?,
         Op::Select(_) => {
-            let both = operand(1).refined(&operand(2).labels, &shape).without_offsets();
+            let (live, other) = if g.tensor(operands[1]).is_some() { (2, 1) } else { (1, 2) };
+            let both = operand(live).refined(&operand(other).labels, &shape).without_offsets();
             match g.tensor(operands[0]) {
                 Some(condition) => both.refined(&condition.cast(DType::Float32), &shape),
                 None => both,
             }
         }
         Op::Concat(_) => {
-            let mut joined = Parts { is_probability: Vec::new(), ..Parts::whole(&shape) };
+            let mut joined = Parts { is_bounded: Vec::new(), ..Parts::whole(&shape) };
             let (mut labels, mut offsets) = (Vec::new(), Vec::new());
             for part in (0..operands.len()).map(operand) {
                 let first = joined.count() as f64;
                 labels.push(part.labels.without_repeats().map(|label| first + label).broadcast(part.labels.shape()));
                 offsets.push(part.offsets);
-                joined.is_probability.extend(part.is_probability);
+                joined.is_bounded.extend(part.is_bounded);
             }
             joined.labels = op.evaluate(&Vec::from_iter(&labels), &floats).ok()?;
             joined.offsets = op.evaluate(&Vec::from_iter(&offsets), &floats).ok()?;
@@ -176,7 +179,7 @@ fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Part
             };
             parts.labels = padded(&parts.labels, parts.count() as f32)?;
             parts.offsets = padded(&parts.offsets, 0.0)?;
-            parts.is_probability.push(false);
+            parts.is_bounded.push(false);
             parts
         }
         _ if op.only_moves_data() => {
@@ -230,7 +233,7 @@ fn trace_binary(g: &Graph, op: Binary, operands: [Value; 2], parts: [Parts; 2], 
 fn trace_layer(g: &Graph, layer: Value) -> Option<Parts> {
     let (operands, shape) = (g.operands(layer), g.shape(layer));
     let (weights, channels) = (g.tensor(operands[1])?, *shape.last()?);
-    if channels > FEW_VALUES * FEW_VALUES {
+    if channels > WIDEST_HEAD {
         return None;
     }
     let mut squares = vec![0.0; channels];

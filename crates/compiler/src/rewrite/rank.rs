@@ -2,11 +2,11 @@
 //!
 //! It has no rank above 5, is slow at 5, and multiplies matrices wrongly there. Its image operators want exactly 4.
 
-use super::{Required, layout::moves_nothing};
+use super::{Required, guard::may_be_fp16, layout::moves_nothing};
 use crate::{
     graph::{Graph, Value},
     lower::{CHANNEL_BLOCK, MAX_RANK},
-    ops::{Binary, Gather, MatMul, Op, Reduce, Transpose, WindowAxis, inverse},
+    ops::{Binary, Gather, MatMul, Op, Reduce, Reduction, Transpose, WindowAxis, inverse},
     refusal::Result,
 };
 
@@ -106,12 +106,13 @@ fn merge_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     Some(reshaped(g, value, op, &operands, &shapes))
 }
 
-/// It has no maximum or minimum at rank 5. Each run of neighbouring axes is reduced as the middle one of three.
+/// Only in fixed point does it have a maximum and a minimum at rank 5. Each run of neighbouring axes is reduced as the middle one of three.
 fn merge_reduced_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Reduce(Reduce { kind, mut axes }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
-    if g.rank(x) <= PREFERRED_RANK {
+    let is_missing = matches!(kind, Reduction::Max | Reduction::Min) && (!g.dtype(x).is_float() || may_be_fp16(g, value));
+    if !is_missing || g.rank(x) <= PREFERRED_RANK {
         return None;
     }
     axes.sort_unstable();

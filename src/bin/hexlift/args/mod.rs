@@ -177,13 +177,13 @@ pub struct Sizes {
 
 #[derive(Args)]
 pub struct Comparison {
-    /// The largest error that passes, as a percentage of the output's largest value [default: 2 in fp16]
+    /// The largest error that passes, as a percentage of the range of each part of an output [default: 2 in fp16]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     tolerance: Option<f64>,
-    /// The least signal-to-noise ratio that passes [default: 18 for w8a16, 12 for w8a8, 6 for w4a16]
+    /// The least signal-to-noise ratio that passes [default: 18 for w8a16, 12 for w8a8 and 4 bits]
     #[arg(long, value_name = "DB", value_parser = parse_decibels, allow_negative_numbers = true)]
     min_snr: Option<f64>,
-    /// The percentage of an integer or boolean output that may differ [default: 0 in fp16, 5 to 20 in fixed point]
+    /// The percentage of an integer or boolean output that may differ [default: 0 in fp16, 1 to 10 in fixed point]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     allow_mismatches: Option<f64>,
 }

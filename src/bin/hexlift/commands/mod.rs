@@ -120,7 +120,7 @@ fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {
     let outputs: Vec<_> =
         outputs.map(|(name, it)| json!({ "name": name, "dtype": it.dtype(), "shape": it.shape() })).collect();
     let json = json!({ "path": to_json(&args.output)?, "samples": ran.samples.len(), "outputs": outputs, "sdk": to_json(&ran.sdk)?, "device": ran.device });
-    Ok(Report::new(text, json).with_findings(ran.findings))
+    Ok(Report::new(text, json).answered_by(ran.findings))
 }
 
 fn verify(session: &Session, args: &args::Verify) -> Result<Report> {
