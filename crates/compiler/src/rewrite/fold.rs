@@ -78,7 +78,7 @@ fn fold_across_sum(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// Padding that a window can apply by itself.
-fn fold_pad(g: &mut Graph, value: Value) -> Option<Value> {
+pub(super) fn fold_pad(g: &mut Graph, value: Value) -> Option<Value> {
     let (mut op, mut operands) =
         (g.op(value).filter(|op| matches!(op, Op::Conv(_) | Op::Pool(_)))?.clone(), g.operands(value).to_vec());
     // Padding of the model's own input lies before the transpose to channels-last.

@@ -74,9 +74,19 @@ impl Pass {
         self.unbounded.extend(is_unbounded.then_some(value));
     }
 
+    /// Such padding goes into the pool's window later, where it takes none of the steps of fixed point.
+    fn is_masked_only_by_padding(&self, g: &mut Graph, pool: Value) -> bool {
+        matches!(g.op(pool), Some(Op::Pool(_)))
+            && super::fold::fold_pad(g, pool)
+                .is_some_and(|folded| self.splitter.get(g.selected_from(g.operands(folded)[0])).is_none())
+    }
+
     /// Rebuilds an operator for which any very negative number is as good as another, on operands that fit fp16.
     fn absorb(&mut self, g: &mut Graph, value: Value) -> Option<Value> {
         let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
+        if self.is_masked_only_by_padding(g, value) {
+            return None;
+        }
         let absorbs = match &op {
             Op::Softmax(softmax) => !softmax.log,
             Op::Unary(Unary::Clip(low, _)) => f64::from(low.0) >= MASKED,
