@@ -33,13 +33,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     for name in names {
         let mut benchmark = Benchmark::load(folder, name)?;
         benchmark.tests.truncate(TEST_SAMPLES);
-        let (parts, expected) = (benchmark.program.output_parts(), benchmark.expected()?);
+        let expected = benchmark.expected()?;
         print!("| {name}, {precision} |");
         for (_, change) in METHODS {
             let mut settings = QuantizeSettings::default();
             settings.precision = Some(precision.parse()?);
             change(&mut settings);
-            print!(" {:.1} |", Noise::of_worst_output(&parts, &benchmark.quantized(&settings)?, &expected).db());
+            let mut noise = Noise::default();
+            for (actual, expected) in benchmark.quantized(&settings)?.iter().zip(&expected) {
+                noise.add(&actual[0], &expected[0]);
+            }
+            print!(" {:.1} |", noise.db());
         }
         println!();
     }
