@@ -131,7 +131,8 @@ fn overflow(name: &str, tensor: &Tensor, is_all_fp16: bool) -> Option<Finding> {
         return None;
     }
     let is_certain = is_all_fp16 && tensor.floats().iter().any(|&x| x.is_nan() || f64::from(x) > FP16_MAX);
-    let (severity, verb) = if is_certain { (Severity::Error, "overflowed") } else { (Severity::Warning, "probably overflowed") };
+    let (severity, verb) =
+        if is_certain { (Severity::Error, "overflowed") } else { (Severity::Warning, "probably overflowed") };
     let message = format!("output `{name}` reaches {largest}, so something {verb} fp16");
     let fix = "Compare it with the CPU's result, with `hexlift verify`.";
     Some(Finding::warning("wrong-output-fp16-overflow", message, fix).with_severity(severity))

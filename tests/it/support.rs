@@ -9,7 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hexlift::{CompileOptions, Compiled, Data, NamedTensors, Precision, Release, RunOptions, Session, Soc, Tensor, Verification};
+use hexlift::{
+    CompileOptions, Compiled, Data, NamedTensors, Precision, Release, RunOptions, Session, Soc, Tensor, Verification,
+};
 use hexlift_onnx::GraphBuilder;
 use serde_json::Value;
 use tempfile::TempDir;

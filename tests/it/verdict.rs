@@ -3,9 +3,7 @@
 use hexlift::{DType, Tensor};
 use hexlift_compiler::Closeness;
 
-use crate::{
-    models::{Seeded, import, ramp, tower, with_data},
-};
+use crate::models::{Seeded, import, ramp, tower, with_data};
 
 const JOINS: [&str; 6] = ["concat", "scaled after", "transposed", "chosen", "padded", "one layer"];
 

@@ -40,12 +40,7 @@ fn verify(case: &Case, soc: &str, precision: Precision) -> hexlift::Result<Verif
 /// Why a case fails. It may not be refused, crash, differ from its plan, or be too far from the float model.
 fn failure(case: &Case, soc: &str, precision: Precision) -> Option<hexlift::Finding> {
     match verify(case, soc, precision) {
-        Ok(verification) => {
-            let worst = verification.plan.iter().map(|it| it.deviation).fold(0.0, f64::max);
-            let snr = verification.outputs.iter().filter_map(|it| it.snr_db).fold(200.0, f64::min);
-            eprintln!("STAT {precision} {soc} {worst:.2} {snr:.1} {}", verification.plan.len());
-            verification.findings.into_iter().next()
-        }
+        Ok(verification) => verification.findings.into_iter().next(),
         Err(error) => error.findings.into_iter().next(),
     }
 }
@@ -60,10 +55,9 @@ fn assert_networks_are_right(precision: Precision, chips: &[&str]) {
         let mut network = blocks::generate(seed);
         let mut case = Case { sample: network.sample(), model: network.g.model() };
         let soc = chips[seed as usize % chips.len()];
-        eprint!("{seed} ");
         let Some(finding) = failure(&case, soc, precision) else { continue };
         let is_noise = finding.code == "verification-failed";
-        if !is_noise && failures.len() < MOST_SHRUNK && std::env::var("NOSHRINK").is_err() {
+        if !is_noise && failures.len() < MOST_SHRUNK {
             case = shrink(case, |case| failure(case, soc, precision).is_some_and(|it| it.code == finding.code));
         }
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("networks/{precision}-{soc}-{seed}"));
@@ -72,7 +66,6 @@ fn assert_networks_are_right(precision: Precision, chips: &[&str]) {
         hexlift::write_npz(&folder.join("sample.npz"), &[case.sample]).unwrap();
         let operators: Vec<_> = case.model.graph.nodes.iter().map(|node| node.op_type.as_str()).collect();
         let report = format!("{}: {} {operators:?}", folder.display(), finding.message);
-        eprintln!("FAIL {report}");
         if is_noise { too_noisy.push(report) } else { failures.push(report) }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));

@@ -16,7 +16,7 @@ pub(super) const ERRATA: &[Erratum] = &[
     Erratum {
         name: "fused-silu",
         fault: "In 16 bits, x·Sigmoid(x) after a convolution or a norm is wrong for many shapes",
-        remedy: "a copy of the Sigmoid",
+        remedy: "a product of the Sigmoid with 1",
         workaround: part_silu,
     },
     Erratum {
@@ -61,7 +61,8 @@ fn part_silu(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
         e.producer(source(gate)).is_some_and(|it| it.is(&["Sigmoid"]) && source(it.inputs[0]) == source(x))
     };
     let (x, gate) = [(a, b), (b, a)].into_iter().find(|&(x, gate)| is_gate(gate, x))?;
-    let copy = e.barrier(gate);
+    // In Qualcomm's simulation, a barrier costs nearly four times as much.
+    let copy = e.times_one(gate);
     Some(Ok(e.again(node, &[x, copy], &e.shape(node.outputs[0]))))
 }
 

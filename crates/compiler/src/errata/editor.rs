@@ -200,6 +200,16 @@ impl Editor<'_> {
         self.call(Call::new("ElementWiseMaximum"), &[x, lowest], x, &shape)
     }
 
+    /// A tensor in 16 bits, multiplied by 1.
+    pub fn times_one(&mut self, x: TensorId) -> TensorId {
+        const ONE: f32 = 32_768.0;
+        let shape = self.shape(x);
+        let (fixed, unit_shape) = (Fixed::new(16, ONE.recip(), 0), vec![1; shape.len()]);
+        let model = self.encoded(&unit_shape, fixed);
+        let one = self.constant_like(model, Tensor::scalar(fixed.dtype(), ONE.into()).reshape(&unit_shape));
+        self.call(Call::new("ElementWiseMultiply"), &[x, one], x, &shape)
+    }
+
     /// Holds a tensor in fixed point within bounds. It adds nothing for a bound that
     /// the encoding already keeps.
     pub fn clamp(&mut self, mut x: TensorId, bounds: Range) -> TensorId {

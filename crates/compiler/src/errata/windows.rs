@@ -111,6 +111,7 @@ fn copy_joined_rows(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>>
 fn copy_cropped_columns(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     let (window, x) = (node.window(e)?, node.inputs[0]);
     let crops = |node: &PlanNode, axis: usize| node.integers("ranges").is_some_and(|ranges| ranges[3 * axis] > 0);
-    let is_at_risk = window.0.len() == 2 && window.kernel() != [1, 1] && e.bits(x).is_some() && is_behind(e, x, 2, crops);
+    let is_at_risk =
+        window.0.len() == 2 && window.kernel() != [1, 1] && e.bits(x).is_some() && is_behind(e, x, 2, crops);
     is_at_risk.then(|| Ok(e.again_after_barrier(node)))
 }

@@ -111,7 +111,8 @@ fn merge_reduced_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     let (Op::Reduce(Reduce { kind, mut axes }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
-    let is_missing = matches!(kind, Reduction::Max | Reduction::Min) && (!g.dtype(x).is_float() || may_be_fp16(g, value));
+    let is_missing =
+        matches!(kind, Reduction::Max | Reduction::Min) && (!g.dtype(x).is_float() || may_be_fp16(g, value));
     if !is_missing || g.rank(x) <= PREFERRED_RANK {
         return None;
     }
