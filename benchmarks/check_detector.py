@@ -90,7 +90,9 @@ def main() -> None:
         for soc in args.socs:
             build = ["compile", "yolo.onnx", "--soc", soc, "--precision", "w8a16", "--calibration", "calibration.npy"]
             run = ["run", "yolo.bin", "--input", "test.npy", "-o", "out.npz"]
-            if any(subprocess.run([args.program, *it, "-q"], cwd=folder, check=False).returncode for it in (build, run)):
+            if any(
+                subprocess.run([args.program, *it, "-q"], cwd=folder, check=False).returncode for it in (build, run)
+            ):
                 passed = False
                 continue
             actual = torch.tensor(np.load(Path(folder, "out.npz"))["y"]).reshape(expected.shape)
