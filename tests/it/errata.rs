@@ -44,6 +44,16 @@ fn silu_is_right_for_any_size() {
 }
 
 #[test]
+fn a_prelu_of_a_small_input_compiles() {
+    let mut g = Seeded::new(0);
+    let (x, slopes) = (g.live(&[1, 3, 11, 95]), g.random_between(&[3, 1, 1], 0.0, 0.4));
+    let y = g.op("PRelu", [&x, &slopes]);
+    g.output("y", &y);
+    let sample = g.sample();
+    assert_quantizes(&g, "SM8850", Precision::W8A16, &sample, 40.0);
+}
+
+#[test]
 fn a_clip_holds_whatever_is_before_and_after_it() {
     let cases = [[0.0, 1.0], [0.2, 1.0], [-1.0, -0.1]].into_iter().flat_map(|it| [0, 1, 2].map(|before| (it, before)));
     assert_right_in_fixed_point(cases, |g, (bounds, before)| {

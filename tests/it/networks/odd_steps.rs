@@ -150,6 +150,8 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
         }
         5 if rank >= 2 => {
             let (offset, is_upper) = (g.size(0..=2) as f64 - 1.0, g.coin());
+            // Beside the diagonal of a single row or column there may be nothing left.
+            let offset = if shape[rank - 2..].contains(&1) { 0.0 } else { offset };
             let offset = g.constant(Tensor::scalar(DType::Int64, offset));
             g.node("Trilu", [x, &offset]).attr("upper", i64::from(is_upper)).finish()
         }

@@ -91,8 +91,16 @@ fn hold_convert(e: &mut Editor, node: &PlanNode) -> Option<Result<TensorId>> {
     if !reaches_beyond(from, to) || is_cast || e.tensor(node.outputs[0]).role == Role::Output {
         return None;
     }
-    let converted = e.again_on(node, x);
-    Some(Ok(e.barrier(converted)))
+    // Two such copies of a small input, as in a PRelu, crash the compiler unless they are flat.
+    const MOST_FLATTENED: usize = 8192;
+    let (shape, elements) = (e.shape(x), e.tensor(x).ty.elements());
+    let is_input = e.producer(x).is_some_and(|it| it.is(&["Quantize"]));
+    let held_shape =
+        if is_input && to.bits == 16 && elements <= MOST_FLATTENED { vec![elements] } else { shape.clone() };
+    let source = e.reshape(x, &held_shape);
+    let converted = e.again(node, &[source], &held_shape);
+    let copy = e.barrier(converted);
+    Some(Ok(e.reshape(copy, &shape)))
 }
 
 /// A Relu or a Clip of an input costs nothing where the input's encoding ends at its bounds.
