@@ -205,6 +205,7 @@ fn strided_columns_fold_into_channels_exactly() {
     assert!(quantizer.program().rewrites()["fold-column-stride"] >= 8);
     let [folded, plain] = [quantizer.program(), &import(&g)].map(|program| [program.evaluate(&inputs).unwrap()]);
     assert!(Noise::of_worst_output(quantizer.output_parts(), &folded, &plain).db() > 100.0);
+    assert_quantizes(&g, "QCS6490", Precision::W8A8, &sample, 30.0);
 }
 
 #[test]
