@@ -40,6 +40,12 @@ fn stamps(files: &[Vec<PathBuf>]) -> Vec<Option<(u64, SystemTime)>> {
 }
 
 impl Session {
+    /// Of the programs that make a build. Two builds of one version of hexlift can give different results.
+    pub(crate) fn program_stamps(&self) -> Result<[(u64, SystemTime); 3]> {
+        let worker = which::which(&self.worker_program).map_err(io::Error::other)?;
+        Ok([stamp(&env::current_exe()?)?, stamp(&worker)?, stamp(&self.sdk()?.backend_library())?])
+    }
+
     /// A cache that fails only costs time. What is wrong with the request is left for the compile to say.
     pub(super) fn through_cache(
         &self,
@@ -86,9 +92,7 @@ impl Session {
             // Messages name the models' paths only if there are several.
             *only = only.file_name().unwrap_or_default().into();
         }
-        let sdk = self.sdk()?;
-        let worker = which::which(&self.worker_program).map_err(io::Error::other)?;
-        let programs = [stamp(&env::current_exe()?)?, stamp(&worker)?, stamp(&sdk.backend_library())?];
+        let (sdk, programs) = (self.sdk()?, self.program_stamps()?);
         let names: Vec<_> = files.iter().map(|set| Vec::from_iter(set.iter().map(|file| file.file_name()))).collect();
         hasher.update(format!("{:?}", (&options, &sdk.build_id, programs, names, &self.no_workarounds)).as_bytes());
         for file in files.iter().flatten() {

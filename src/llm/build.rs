@@ -1,6 +1,6 @@
 //! `llm build`: makes a bundle a part at a time.
 
-use std::{env, io, path::Path};
+use std::path::Path;
 
 use hexlift_artifact::{FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
 use hexlift_compiler::{Plan, in_parallel};
@@ -108,15 +108,7 @@ impl Build<'_> {
     /// Covers all that a part depends on, so that none is taken over from another build.
     fn key(&self, sources: &[SourceRecord]) -> Result<FileDigest> {
         let Outline { bits, shapes, corpus, trial, shares_weights, cuts } = &self.outline;
-        let sdk = self.session.sdk()?;
-        let worker = which::which(&self.session.worker_program).map_err(io::Error::other)?;
-        // Two builds of one version of hexlift can quantize differently, so the files themselves are stamped.
-        let mut programs = Vec::new();
-        for program in [env::current_exe()?, worker, sdk.backend_library()] {
-            let metadata = fs_err::metadata(program)?;
-            programs.push((metadata.len(), metadata.modified()?));
-        }
-        let makers = (programs, &sdk.build_id, self.options.soc);
+        let makers = (self.session.program_stamps()?, &self.session.sdk()?.build_id, self.options.soc);
         let all = (makers, sources, &self.model.config, bits, shapes, corpus, trial, shares_weights, cuts);
         Ok(FileDigest::of_bytes(format!("{all:?}").as_bytes()))
     }

@@ -100,16 +100,7 @@ impl Program {
     /// The same with the encodings of a file.
     pub fn import_encoded(model: &Model, shapes: &InputShapes, encodings: Encodings) -> Result<Self> {
         let Imported { graph, refusals, warnings } = import::import(model, shapes, &encodings)?;
-        let (scheme, rewrites) = Default::default();
-        Ok(Self {
-            graph,
-            refusals,
-            warnings,
-            encodings: Arc::new(encodings),
-            scheme,
-            rewrites,
-            switched_off: BTreeSet::new(),
-        })
+        Ok(Self { refusals, warnings, encodings: Arc::new(encodings), ..Self::of_graph(graph) })
     }
 
     fn of_graph(graph: Graph) -> Self {

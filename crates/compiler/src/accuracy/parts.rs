@@ -110,7 +110,7 @@ pub(crate) fn trace_parts(g: &Graph) -> HashMap<Value, Parts> {
     let mut depths: HashMap<Value, usize> = g.outputs().iter().map(|(_, output)| (*output, 0)).collect();
     for (value, _) in live.iter().rev() {
         let Some(depth) = depths.get(value).copied() else { continue };
-        if depth < DEEPEST && g.op(*value).is_some_and(keeps_elements_apart) {
+        if depth < DEEPEST && g.op(*value).is_some_and(Op::keeps_elements_apart) {
             for operand in g.operands(*value) {
                 depths.entry(*operand).and_modify(|known| *known = (depth + 1).min(*known)).or_insert(depth + 1);
             }
@@ -124,10 +124,6 @@ pub(crate) fn trace_parts(g: &Graph) -> HashMap<Value, Parts> {
         }
     }
     traced
-}
-
-fn keeps_elements_apart(op: &Op) -> bool {
-    op.is_elementwise() || op.only_moves_data() || matches!(op, Op::Concat(_) | Op::Pad(_))
 }
 
 fn parts_of(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Parts {

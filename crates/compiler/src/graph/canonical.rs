@@ -17,6 +17,11 @@ impl Graph {
         value
     }
 
+    /// How many elements go into each result of a reduction.
+    pub fn reduced_count(&self, reduction: Value) -> f64 {
+        (self.ty(self.operands(reduction)[0]).elements() / self.ty(reduction).elements()) as f64
+    }
+
     /// A simpler way to the result of `op`, which has type `ty`.
     pub(super) fn shortcut(&mut self, op: &Op, inputs: &[Value], ty: &TensorType) -> Option<Result<Value>> {
         let x = inputs[0];

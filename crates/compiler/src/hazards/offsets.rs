@@ -8,6 +8,7 @@ use hexlift_tensor::{DType, Tensor};
 
 use super::{Context, Hazard};
 use crate::{
+    accuracy::HIGHEST_MASK,
     graph::{Graph, Value},
     ops::{Binary, FP16_MAX, Op, Operation, Unary},
 };
@@ -16,8 +17,6 @@ use crate::{
 const LARGE_MEAN: f64 = 32.0;
 /// An image's levels spread about as widely as their mean is large.
 const HIGHEST_LEVEL: f64 = 255.0;
-/// What is added to scores is a mask from here on.
-const SMALLEST_MASK: f64 = 5000.0;
 
 /// A value that is linear in a float input.
 #[derive(Clone)]
@@ -71,7 +70,7 @@ fn is_image(shape: &[usize]) -> bool {
 fn judge(context: &Context, value: Value, linear: &Linear) -> Option<Hazard> {
     let mean = linear.mean.as_ref()?;
     let size = f64::from(mean.sizes.largest_magnitude());
-    let is_mask = size >= SMALLEST_MASK && context.is_added_to_scores(value);
+    let is_mask = -size <= f64::from(HIGHEST_MASK) && context.is_added_to_scores(value);
     if size < LARGE_MEAN || is_mask || mean.is_level {
         return None;
     }

@@ -63,7 +63,7 @@ impl Ranges {
             return None;
         }
         let widest = match g.op(value)? {
-            Op::Reduce(reduce) if reduce.kind == Reduction::Mean => range.times(reduced_count(g, value)),
+            Op::Reduce(reduce) if reduce.kind == Reduction::Mean => range.times(g.reduced_count(value)),
             _ => range,
         };
         (!Interval::INT32.contains(widest)).then_some(widest.magnitude())
@@ -92,8 +92,8 @@ impl Ranges {
                 _ => first,
             },
             Op::Reduce(reduce) => match reduce.kind {
-                Reduction::Prod => Interval::around_zero(first.magnitude().powf(reduced_count(g, value))),
-                Reduction::Sum => first.times(reduced_count(g, value)),
+                Reduction::Prod => Interval::around_zero(first.magnitude().powf(g.reduced_count(value))),
+                Reduction::Sum => first.times(g.reduced_count(value)),
                 _ => first,
             },
             Op::Select(_) => union(&operands[1..]),
@@ -118,9 +118,4 @@ fn input_range(context: &Context, input: Value) -> Interval {
         // A node on the CPU computes it, and gives indices or sizes.
         Interval::of_type(dtype).within(Interval::around_zero(FP16_MAX))
     }
-}
-
-/// How many elements go into each result of a reduction.
-fn reduced_count(g: &Graph, value: Value) -> f64 {
-    (g.ty(g.operands(value)[0]).elements() / g.ty(value).elements()) as f64
 }

@@ -129,6 +129,11 @@ operators!(
 );
 
 impl Op {
+    /// Whether it mixes no elements from different places.
+    pub fn keeps_elements_apart(&self) -> bool {
+        self.is_elementwise() || self.only_moves_data() || matches!(self, Self::Concat(_) | Self::Pad(_))
+    }
+
     /// Whether every element of the result is an element of the first operand.
     pub fn only_moves_data(&self) -> bool {
         matches!(self, Self::Gather(_) | Self::Repeat(_) | Self::Reshape(_) | Self::Slice(_) | Self::Transpose(_))

@@ -27,7 +27,7 @@ mod shuffle;
 mod slices;
 mod stride;
 mod upsampling;
-mod wide;
+pub(crate) mod wide;
 mod window;
 
 use std::collections::BTreeMap;

@@ -22,7 +22,9 @@ pub(super) const RULES: &[Required] = &[
 pub(super) const FINAL_RULES: &[Required] = &[("fold-wide-row", fold_wide_row)];
 
 /// Some of its kernels count positions in 16 bits.
-const LONGEST: usize = 1 << 15;
+pub(crate) const LONGEST: usize = 1 << 15;
+/// The most results in one piece of a window over a longer axis.
+pub(crate) const PIECE: usize = 4096;
 /// Its on-chip memory holds a few rows of this many elements, even on the chips that have only 2 MB.
 const WIDEST_ROW: usize = 1 << 17;
 
@@ -34,7 +36,6 @@ fn pieces(total: usize, most: usize) -> impl Iterator<Item = (usize, usize)> {
 
 /// A strided convolution is wrong beyond 65536 positions, and any takes minutes to compile well before that.
 fn split_long_window(g: &mut Graph, value: Value) -> Option<Result<Value>> {
-    const PIECE: usize = 4096;
     let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let (Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. })) = &op else { return None };
     let (axis, &sliding) = (1..).zip(&window.0).find(|&(axis, _)| g.ty(operands[0]).shape[axis] > LONGEST)?;

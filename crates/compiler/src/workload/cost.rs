@@ -2,7 +2,10 @@
 
 use hexlift_tensor::{Tensor, TensorType};
 
-use crate::ops::{Op, Pooling, Unary, Window};
+use crate::{
+    ops::{Op, Pooling, Unary, Window},
+    rewrite::wide::{LONGEST, PIECE},
+};
 
 /// The multiply-accumulates of a layer or a matrix product.
 pub(crate) fn multiplications(op: &Op, operands: &[&TensorType], result: &TensorType) -> Option<u64> {
@@ -113,11 +116,9 @@ fn is_dilated(window: &Window) -> bool {
 
 /// The operators for a window over a long axis, which is cut into pieces that each take a slice and a window.
 fn pieces(window: &Window, image: &TensorType, result: &TensorType) -> u64 {
-    const LONGEST_AXIS: usize = 1 << 15;
-    const PIECE: usize = 4096;
     let mut operators = 1;
     for axis in 1..=window.0.len() {
-        if image.shape[axis] > LONGEST_AXIS {
+        if image.shape[axis] > LONGEST {
             operators *= 2 * result.shape[axis].div_ceil(PIECE) as u64;
         }
     }

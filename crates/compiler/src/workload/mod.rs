@@ -99,8 +99,8 @@ impl Totals {
     }
 }
 
-/// The account of one import. The default has no limits, and is that of a graph which is being rewritten: a rule
-/// cannot refuse, so what the rules will add is estimated at import.
+/// The account of one import. The default has no limits, and is that of a graph which is being rewritten: what
+/// the rules will add is estimated at import.
 #[derive(Clone, Default)]
 pub(crate) struct Workload {
     is_limited: bool,

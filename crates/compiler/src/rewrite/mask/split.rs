@@ -8,6 +8,7 @@ use crate::{
     graph::{Graph, Source, Value},
     ops::{Binary, Cast, FP16_MAX, Op, Pad, PadMode, Real, Reduction, Unary},
     refusal::Result,
+    roles::names_a_mask,
 };
 
 /// The mark for a huge finite number. It is below any usable score, and four of it still fit fp16.
@@ -116,11 +117,10 @@ impl Splitter {
     pub fn visit(&mut self, g: &mut Graph, value: Value) {
         let (op, operands) = match g.source(value).clone() {
             Source::Op(op, operands) if g.dtype(value).is_float() => (op, operands),
-            Source::Input if g.origin(value).name.to_lowercase().contains("mask") => return self.flags.extend([value]),
+            Source::Input if names_a_mask(&g.origin(value).name) => return self.flags.extend([value]),
             _ => return self.flags.extend((!g.dtype(value).is_float()).then_some(value)),
         };
-        let carries = op.is_elementwise() || op.only_moves_data() || matches!(op, Op::Concat(_) | Op::Pad(_));
-        if !carries {
+        if !op.keeps_elements_apart() {
             return;
         }
         if operands.iter().all(|it| self.flags.contains(it) || g.tensor(*it).is_some()) {

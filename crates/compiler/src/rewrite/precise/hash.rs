@@ -90,7 +90,7 @@ impl Reducer<'_> {
             Op::Binary(Binary::Mul) => (self.product(values[0], values[1]), parts[0].bound * parts[1].bound),
             Op::Binary(Binary::Add | Binary::Sub) => (self.reduced(op, &values), parts[0].bound + parts[1].bound),
             Op::Binary(_) => (self.reduced(op, &values), 2.0 * widest),
-            Op::Reduce(_) => (self.reduced(op, &values), widest * terms_of(self.g, x)),
+            Op::Reduce(_) => (self.reduced(op, &values), widest * self.g.reduced_count(x)),
             _ => (self.g.apply(op, &values), widest),
         };
         let overflows = bound >= 2.0 * INT32_LIMIT || parts.iter().any(|part| part.overflows);
@@ -103,7 +103,7 @@ impl Reducer<'_> {
             Op::Binary(Binary::Add | Binary::Mul | Binary::Sub) => true,
             Op::Binary(Binary::BitAnd | Binary::BitOr | Binary::BitXor) => self.takes_low_bits,
             Op::Reduce(reduce) if reduce.kind == Reduction::Sum => {
-                self.is_uniform && terms_of(self.g, x) * self.largest < INT32_LIMIT
+                self.is_uniform && self.g.reduced_count(x) * self.largest < INT32_LIMIT
             }
             Op::Concat(_) | Op::Repeat(_) | Op::Reshape(_) | Op::Slice(_) | Op::Transpose(_) => self.is_uniform,
             _ => false,
@@ -139,11 +139,6 @@ impl Reducer<'_> {
         }
         Ok(product)
     }
-}
-
-/// How many elements a reduction adds up for each of its results.
-fn terms_of(g: &Graph, sum: Value) -> f64 {
-    (g.ty(g.operands(sum)[0]).elements() / g.ty(sum).elements()) as f64
 }
 
 /// The largest magnitude of a value that is not looked into. Whatever the NPU computes lies within int32.
