@@ -13,10 +13,11 @@ use std::{
 use blake3::{Hash, Hasher, OUT_LEN};
 use bytes::{Buf, Bytes};
 use hexlift_artifact::PendingFile;
+use hexlift_diag::Result;
 use hexlift_tensor::map_file;
 use serde::Serialize;
 
-use crate::{Result, Session};
+use crate::Session;
 
 /// What the cache holds.
 #[derive(Clone, Debug, Serialize)]

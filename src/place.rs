@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use bytes::Bytes;
+use hexlift_diag::{Code, Error, Finding, Result};
 
 use crate::{
-    DeviceRun, Error, Event, Finding, NamedTensors, OnDevice, Result, SdkVersion, Session,
+    DeviceRun, Event, NamedTensors, OnDevice, SdkVersion, Session,
     artifact::{Artifact, Call, Interface},
     remote::Remote,
     worker::{
@@ -80,7 +81,7 @@ impl Session {
             let path = call.context.blob.path().display();
             let message = format!("`{path}` was made by QAIRT {maker}, and the older {} cannot load it", sdk.version);
             let fix = format!("Pass --sdk {maker}, or a newer one.");
-            return Err(Error::refused("context-newer-than-runtime", message, fix));
+            return Err(Error::refused(Code::ContextNewerThanRuntime, message, fix));
         }
         let job = Job::Execute {
             backend: sdk.backend_library().into(),

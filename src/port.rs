@@ -1,9 +1,10 @@
 //! An input or output, as the user gives or gets it.
 
 use bytes::Bytes;
+use hexlift_diag::{Error, Result};
 use hexlift_tensor::FP16_MAX;
 
-use crate::{DType, Encoding, Error, Result, Tensor, TensorType};
+use crate::{DType, Encoding, Tensor, TensorType};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Port {

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use hexlift_artifact::{FileKind, check_is_not_read};
+use hexlift_diag::{Code, Error, Finding, Result, Severity};
 use hexlift_tensor::FP16_MAX;
 
 use crate::{
-    Data, DeviceRun, Error, Finding, NamedTensors, OnDevice, Result, Sdk, Session, Severity, Tensor,
+    Data, DeviceRun, NamedTensors, OnDevice, Sdk, Session, Tensor,
     artifact::Artifact,
     place::Place,
     port::{Port, npu_limit, values_beyond_npu},
@@ -69,7 +70,7 @@ impl Session {
         unquantized.try_for_each(|((name, tensor), _)| check_fits_npu(name, tensor))?;
         if let Some(((name, _), _)) = given.clone().find(|((_, tensor), _)| tensor.largest_magnitude().is_nan()) {
             let message = format!("input `{name}` holds NaN, for which a quantized graph has no step");
-            return Err(Error::refused("wrong-output-quantized-io", message, "Clean the data."));
+            return Err(Error::refused(Code::WrongOutputQuantizedIo, message, "Clean the data."));
         }
         let samples = place.execute(&interface, &inputs)?;
         let (device, mut findings) = place.finish();
@@ -95,7 +96,7 @@ fn check_fits_npu(name: &str, tensor: &Tensor) -> Result<()> {
     values_beyond_npu(tensor).next().map_or(Ok(()), |x| {
         let message = format!("input `{name}` holds {x}, and {}", npu_limit(tensor));
         let fix = "Scale or clean the data. A mask may be -inf or the lowest float.";
-        Err(Error::refused("wrong-output-fp16-overflow", message, fix))
+        Err(Error::refused(Code::WrongOutputFp16Overflow, message, fix))
     })
 }
 
@@ -113,14 +114,14 @@ fn clipping_warning(port: &Port, tensor: &Tensor) -> Option<Finding> {
             port.name
         );
         let fix = "Prepare the data as it was for calibration.";
-        Finding::warning("wrong-output-quantized-io", message, fix)
+        Finding::warning(Code::WrongOutputQuantizedIo, message, fix)
     })
 }
 
 fn steps_note(port: &Port, tensor: &Tensor) -> Option<Finding> {
     port.takes_as_steps(tensor.dtype()).then(|| {
         let message = format!("`{}` is given as {}, so it is taken as quantized already", port.name, port.stored);
-        Finding::note("wrong-output-quantized-io", message, "If those are real values, save them as float32.")
+        Finding::note(Code::WrongOutputQuantizedIo, message, "If those are real values, save them as float32.")
     })
 }
 
@@ -135,5 +136,5 @@ fn overflow(name: &str, tensor: &Tensor, is_all_fp16: bool) -> Option<Finding> {
         if is_certain { (Severity::Error, "overflowed") } else { (Severity::Warning, "probably overflowed") };
     let message = format!("output `{name}` reaches {largest}, so something {verb} fp16");
     let fix = "Compare it with the CPU's result, with `hexlift verify`.";
-    Some(Finding::warning("wrong-output-fp16-overflow", message, fix).with_severity(severity))
+    Some(Finding::warning(Code::WrongOutputFp16Overflow, message, fix).with_severity(severity))
 }

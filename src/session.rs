@@ -9,8 +9,9 @@ use std::{
 };
 
 use etcetera::BaseStrategy;
+use hexlift_diag::{Code, Error, Result};
 
-use crate::{Error, Result, Sdk};
+use crate::Sdk;
 
 /// News of a job in progress.
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +94,7 @@ impl SessionBuilder {
         let data_folder = || Some(etcetera::choose_base_strategy().ok()?.data_dir().join("hexlift"));
         let home = self.home.or_else(|| path_from_env("HEXLIFT_HOME")).or_else(data_folder);
         let home =
-            home.ok_or_else(|| Error::bad_input("file-access", "there is no home folder", "Set HEXLIFT_HOME."))?;
+            home.ok_or_else(|| Error::bad_input(Code::FileAccess, "there is no home folder", "Set HEXLIFT_HOME."))?;
         Ok(Session {
             home: std::path::absolute(home)?,
             requested_sdk: self.sdk,
@@ -115,7 +116,7 @@ fn errata_from_env() -> Result<Vec<String>> {
     match names.iter().find(|name| !known.contains(&name.as_str())) {
         None => Ok(names),
         Some(unknown) => Err(Error::bad_input(
-            "usage",
+            Code::Usage,
             format!("HEXLIFT_NO_WORKAROUNDS names `{unknown}`, which is no erratum"),
             format!("Name some of: {}.", known.join(", ")),
         )),

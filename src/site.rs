@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use hexlift_device::{Device, Probe};
+use hexlift_diag::{Code, Error, Result};
 use serde::Serialize;
 
-use crate::{Error, Event, ExecuTorch, Os, Platform, Result, Session, Soc};
+use crate::{Event, ExecuTorch, Os, Platform, Session, Soc};
 
 /// Where an artifact is to run, and with what. Give a device, a chip, or both.
 #[derive(Clone, Debug, Default)]
@@ -90,11 +91,11 @@ impl Session {
         let target = Target::device(device);
         let site = self.reach(&target)?;
         let fix = "Name it with --soc, in place of --device. `hexlift socs` lists the chips.";
-        site.soc.ok_or_else(|| Error::refused("unknown-soc", site.unknown_chip(), fix))
+        site.soc.ok_or_else(|| Error::refused(Code::UnknownSoc, site.unknown_chip(), fix))
     }
 
     pub(crate) fn reach<'a>(&self, target: &'a Target) -> Result<Site<'a>> {
-        let usage = |message: String, fix| Err(Error::bad_input("usage", message, fix));
+        let usage = |message: String, fix| Err(Error::bad_input(Code::Usage, message, fix));
         let Some(name) = &target.device else {
             return match target.soc {
                 Some(_) => Ok(Site { target, live: None, soc: target.soc, os: target.os }),

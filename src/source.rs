@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 
 pub(crate) struct Source {
     pub onnx: PathBuf,
@@ -24,7 +24,7 @@ impl Source {
             match files.iter().filter(fits).collect::<Vec<_>>()[..] {
                 [file] => Ok(file.clone()),
                 ref found => Err(Error::bad_input(
-                    "model-unreadable",
+                    Code::ModelUnreadable,
                     format!(
                         "`{}` is a folder with {} .{extension} files, and AIMET's has one",
                         path.display(),

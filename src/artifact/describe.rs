@@ -1,10 +1,11 @@
 //! Reads the metadata of context binaries with Qualcomm's library, and tells damage from a difference of versions.
 
 use hexlift_artifact::Context;
+use hexlift_diag::{Code, Error, Finding, Result, Severity};
 use hexlift_qnn::BinaryInfo;
 
 use crate::{
-    Error, Finding, Result, Sdk, SdkVersion, Session, Severity,
+    Sdk, SdkVersion, Session,
     sdk::is_host_refusal,
     worker::{
         Failure, Worker,
@@ -44,7 +45,7 @@ impl Session {
             return Ok(damaged(context, &format!("it has {size} bytes, and says that it has {stated}"), Vec::new()));
         }
         let sdk = match self.sdk() {
-            Err(mut error) if error.findings[0].code == "sdk-not-installed" || is_host_refusal(&error) => {
+            Err(mut error) if error.code() == Code::SdkNotInstalled || is_host_refusal(&error) => {
                 let mut finding = error.findings.remove(0).with_severity(Severity::Warning);
                 finding.message = format!("only build ids are shown, because {}", finding.message);
                 return Ok(Description::Unread(finding));
@@ -72,10 +73,10 @@ fn explain(context: &Context, sdk: &Sdk, failure: Failure) -> Description {
     let (code, maker, fix) = match context.build_id() {
         Some(id) if id.version > sdk.version => {
             let fix = format!("Pass --sdk with QAIRT {} or newer.", id.version);
-            ("context-newer-than-runtime", id, fix)
+            (Code::ContextNewerThanRuntime, id, fix)
         }
         Some(id) if id.version < OLDEST_READ => {
-            ("context-unreadable", id, "Compile it again, or pass that release's folder with --sdk.".to_owned())
+            (Code::ContextUnreadable, id, "Compile it again, or pass that release's folder with --sdk.".to_owned())
         }
         _ => return damaged(context, &format!("QAIRT {} cannot read it", sdk.version), failure.evidence()),
     };
@@ -87,7 +88,8 @@ fn damaged(context: &Context, why: &str, evidence: Vec<String>) -> Description {
     let maker = context.build_id().map(|id| format!(", made by QAIRT {},", id.text)).unwrap_or_default();
     let message =
         format!("the context binary in `{}`{maker} is truncated or damaged: {why}", context.blob.path().display());
-    let mut error = Error::bad_input("context-unreadable", message, "Copy or compile it again, and compare the sizes.");
+    let mut error =
+        Error::bad_input(Code::ContextUnreadable, message, "Copy or compile it again, and compare the sizes.");
     error.findings[0].evidence = evidence;
     Description::Damaged(error)
 }

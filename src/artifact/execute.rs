@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use hexlift_diag::Result;
 
 use super::{Call, Interface};
-use crate::{NamedTensors, Result};
+use crate::NamedTensors;
 
 impl Interface<'_> {
     /// `run` gets a graph's position and its inputs for each sample, and gives its outputs for each.

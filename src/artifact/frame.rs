@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use bytes::Bytes;
 use hexlift_artifact::Content;
+use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::{Model, proto};
 
 use super::{
@@ -12,7 +13,7 @@ use super::{
     stored_type,
 };
 use crate::{
-    DType, Error, NamedTensors, Result, Session, Tensor, TensorType,
+    DType, NamedTensors, Session, Tensor, TensorType,
     port::{Port, npu_limit, values_beyond_npu},
 };
 
@@ -32,7 +33,7 @@ impl Frame {
         beyond.map_or(Ok(()), |x| {
             let message = format!("the CPU hands `{name}` to the NPU with a value of {x}, and {}", npu_limit(tensor));
             Err(Error::refused(
-                "wrong-output-fp16-overflow",
+                Code::WrongOutputFp16Overflow,
                 message,
                 "Scale it down in the model, or end the model there.",
             ))

@@ -3,10 +3,11 @@
 use std::{collections::HashMap, path::Path};
 
 use hexlift_artifact::{Context, Partition, QNN, Value};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
 
 use super::{Artifact, encoding_of, stored_type};
-use crate::{DType, Encoding, Error, Result, Soc, TensorType, port::Port};
+use crate::{DType, Encoding, Soc, TensorType, port::Port};
 
 /// A method that can be run. Values are known by their ids.
 pub(crate) struct Interface<'a> {
@@ -74,7 +75,7 @@ impl<'a> Interface<'a> {
         let message =
             "it shares weights between graphs or chips, and Qualcomm's x86 libraries cannot load such a binary";
         let fix = "To check the numbers here, compile the same models without sharing.";
-        Err(cannot_run(self.name, self.path, Error::refused("emulator-unsupported", message, fix)))
+        Err(cannot_run(self.name, self.path, Error::refused(Code::EmulatorUnsupported, message, fix)))
     }
 
     fn wire(artifact: &'a Artifact, index: usize, soc: Option<&Soc>) -> Result<Self> {
@@ -203,11 +204,11 @@ pub(super) fn cannot_run(method: &str, path: &Path, mut error: Error) -> Error {
 
 pub(super) fn needs_runtime(message: String) -> Error {
     let fix = "Run it in the runtime that it was made for, or compile its ONNX model whole with `hexlift compile`.";
-    Error::refused("artifact-needs-runtime", message, fix)
+    Error::refused(Code::ArtifactNeedsRuntime, message, fix)
 }
 
 fn inconsistent(message: String) -> Error {
-    Error::bad_input("artifact-inconsistent", message, "Build the artifact again.")
+    Error::bad_input(Code::ArtifactInconsistent, message, "Build the artifact again.")
 }
 
 /// Whether graphs that state these sizes of shared weights need a device. The emulator cannot load any that has some.

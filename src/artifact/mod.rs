@@ -9,15 +9,17 @@ mod types;
 use std::{borrow::Cow, path::Path};
 
 use hexlift_artifact::{Content, GraphRecord, Item, Method, Value};
+use hexlift_diag::{Code, Error, ErrorKind, Result, Severity};
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
 use hexlift_tensor::ImageForms;
+
+use crate::{Data, Event, Manifest, Precision, Preprocessing, Session, Soc};
 
 pub(crate) use self::{
     describe::Description,
     interface::{Call, Interface, shares_weights},
     types::{encoding_of, stored_type, to_fixed_point_type, to_qnn_type},
 };
-use crate::{Data, Error, ErrorKind, Event, Manifest, Precision, Preprocessing, Result, Session, Severity, Soc};
 
 /// A file that holds compiled graphs, made by any tool.
 pub(crate) struct Artifact {
@@ -125,7 +127,7 @@ impl Artifact {
     pub fn interface_in_executorch(&self, name: Option<&str>) -> Result<Interface<'_>> {
         if !matches!(self.item.content, Content::Pte { .. }) {
             let message = format!("qnn_executor_runner runs only a .pte, and `{}` is none", self.item.path.display());
-            return Err(Error::bad_input("usage", message, "Choose another --runner."));
+            return Err(Error::bad_input(Code::Usage, message, "Choose another --runner."));
         }
         Interface::in_runtime(self, self.method_index(name, None)?)
     }
@@ -140,7 +142,7 @@ impl Artifact {
         let named = self.methods.iter().enumerate().filter(|(_, method)| method.name == wanted);
         named.min_by_key(|(_, method)| !fits(method)).map(|(index, _)| index).ok_or_else(|| {
             let message = format!("`{}` holds the graphs [{}]", self.item.path.display(), names.join(", "));
-            Error::bad_input("graph-unknown", message, "Name one of them with --graph.")
+            Error::bad_input(Code::GraphUnknown, message, "Name one of them with --graph.")
         })
     }
 
@@ -159,7 +161,7 @@ fn check_is_compiled(item: &Item) -> Result<()> {
         Content::GenieBundle(_) => ("a Genie bundle, whose graphs only Genie can chain", "Pass one of its binaries."),
         _ => ("a folder or an archive", "Pass one file of it, unpacked. `hexlift inspect` lists them."),
     };
-    Err(Error::bad_input("artifact-not-runnable", format!("`{}` is {what}", item.path.display()), fix))
+    Err(Error::bad_input(Code::ArtifactNotRunnable, format!("`{}` is {what}", item.path.display()), fix))
 }
 
 /// `None` if there are records, and they are not this graph's.
@@ -190,5 +192,5 @@ fn call_of_graph(graph: &GraphInfo, context: usize, records: Option<&[GraphRecor
 fn other_manifest(path: &Path, graph: &GraphInfo) -> Error {
     let message = format!("the manifest of `{}` does not describe its graph `{}`", path.display(), graph.name);
     let fix = "Compile again, or delete the manifest: the artifact runs without one.";
-    Error::bad_input("manifest-unreadable", message, fix)
+    Error::bad_input(Code::ManifestUnreadable, message, fix)
 }

@@ -1,8 +1,9 @@
 //! QNN's element types and encodings, as hexlift's.
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_qnn::{DataType, TensorInfo};
 
-use crate::{DType, Encoding, Error, Result, TensorType};
+use crate::{DType, Encoding, TensorType};
 
 /// The fixed-point types come last, so that an element type alone means the plain one.
 const TYPES: [(DataType, DType); 19] = [
@@ -40,7 +41,7 @@ pub(crate) fn stored_type(tensor: &TensorInfo) -> Result<TensorType> {
     let Some(&(_, dtype)) = TYPES.iter().find(|&&(theirs, _)| theirs == tensor.data_type) else {
         let message =
             format!("`{}` has QNN's type {:#x}, which hexlift does not know", tensor.name, tensor.data_type.0);
-        return Err(Error::refused("context-unreadable", message, "Upgrade hexlift."));
+        return Err(Error::refused(Code::ContextUnreadable, message, "Upgrade hexlift."));
     };
     Ok(TensorType::new(dtype, tensor.shape.iter().map(|&size| size as usize).collect::<Vec<_>>()))
 }

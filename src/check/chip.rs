@@ -1,8 +1,9 @@
 //! Whether a context binary fits a chip.
 
+use hexlift_diag::{Code, Finding, Severity};
 use hexlift_explain::Cause;
 
-use crate::{ContextReport, DType, Finding, Severity, Soc};
+use crate::{ContextReport, DType, Soc};
 
 /// `is_fp16` is what the manifest or the wrapping states.
 pub(super) fn misfits(context: &ContextReport, is_fp16: Option<bool>, soc: &Soc) -> Vec<Finding> {
@@ -20,7 +21,7 @@ fn architecture(context: &ContextReport, soc: &Soc) -> Option<Finding> {
     const FIRST_WITH_NEW_CODE: u32 = 73;
     let (path, theirs) = (context.path.display(), soc.htp_arch);
     let Some(ours) = context.htp_arch else {
-        return Some(Cause::warning("not-checked", format!("`{path}` does not say which architecture it is for")));
+        return Some(Cause::warning(Code::NotChecked, format!("`{path}` does not say which architecture it is for")));
     };
     let (severity, verdict) = match ours {
         _ if ours == theirs => return None,
@@ -35,20 +36,20 @@ fn architecture(context: &ContextReport, soc: &Soc) -> Option<Finding> {
         format!("{path}: soc_model {}, V{ours}", context.soc_model),
         format!("{soc}: soc_model {}, V{theirs}", soc.model),
     ];
-    Some(Finding::error("wrong-soc-target", message, recompile(soc)).with_severity(severity).with_evidence(evidence))
+    Some(Finding::error(Code::WrongSocTarget, message, recompile(soc)).with_severity(severity).with_evidence(evidence))
 }
 
 fn vtcm(context: &ContextReport, soc: &Soc) -> Option<Finding> {
     let graph = context.graphs.iter().max_by_key(|graph| graph.vtcm_bytes)?;
     let path = context.path.display();
     let Some((bytes, has)) = graph.vtcm_bytes.zip(soc.vtcm_mb) else {
-        return Some(Cause::warning("not-checked", format!("the VTCM of `{path}` or of {} is not known", soc.part)));
+        return Some(Cause::warning(Code::NotChecked, format!("the VTCM of `{path}` or of {} is not known", soc.part)));
     };
     (bytes > has << 20).then(|| {
         let message =
             format!("`{path}` asks for {} MB of VTCM, and {} has {has} MB", bytes.div_ceil(1 << 20), soc.part);
         let evidence = format!("graph `{}`: {bytes} bytes", graph.name);
-        Finding::error("vtcm-too-large", message, recompile(soc)).with_evidence([evidence])
+        Finding::error(Code::VtcmTooLarge, message, recompile(soc)).with_evidence([evidence])
     })
 }
 
@@ -66,5 +67,5 @@ fn fp16(context: &ContextReport, is_fp16: Option<bool>, soc: &Soc) -> Option<Fin
         None => (Severity::Warning, "may compute", of_type(DType::Float32)?),
     };
     let message = format!("`{}` {verb} in fp16, which {} does not have", context.path.display(), soc.part);
-    Some(Cause::error("fp16-unsupported", message).with_severity(severity).with_evidence([evidence]))
+    Some(Cause::error(Code::Fp16Unsupported, message).with_severity(severity).with_evidence([evidence]))
 }

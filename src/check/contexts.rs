@@ -1,10 +1,11 @@
 //! Checks each context binary of an artifact.
 
 use hexlift_artifact::{Content, Context};
+use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_explain::Cause;
 
 use super::{Runtime, Subject, chip, genie};
-use crate::{BundleManifest, ContextReport, Finding, Manifest, Result, Session, Severity, Soc, artifact::Description};
+use crate::{BundleManifest, ContextReport, Manifest, Session, Soc, artifact::Description};
 
 struct Checked {
     report: ContextReport,
@@ -55,7 +56,7 @@ fn read(
         Description::Read(info) => return ContextReport::new(context, Some(&info)).map(Some),
         Description::Unread(why) => {
             let message = format!("not all of the binary's needs were checked: {}", why.message);
-            findings.push(Finding::warning("not-checked", message, why.fix));
+            findings.push(Finding::warning(Code::NotChecked, message, why.fix));
             let mut context = context.clone();
             context.stated_soc = context.stated_soc.or(stated_soc.map(|soc| soc.model));
             return ContextReport::new(&context, None).map(Some);
@@ -69,7 +70,7 @@ fn version_misfit(context: &ContextReport, runtime: Option<&Runtime>) -> Option<
     let path = context.path.display();
     let (Some(maker), Some((loader, evidence))) = (context.sdk_version, runtime) else {
         return Some(Cause::warning(
-            "not-checked",
+            Code::NotChecked,
             format!("the version of `{path}` or of its libraries is not known"),
         ));
     };
@@ -81,7 +82,7 @@ fn version_misfit(context: &ContextReport, runtime: Option<&Runtime>) -> Option<
         let message = format!("`{path}` was made by QAIRT {maker}, and the libraries of {loader} {verb} load it");
         let fix = format!("Use the libraries of QAIRT {maker} or newer, or compile it again with --sdk {loader}.");
         let made_by = format!("{path}: {}", context.build_id.as_deref().unwrap_or_default());
-        let finding = Finding::error("context-newer-than-runtime", message, fix);
+        let finding = Finding::error(Code::ContextNewerThanRuntime, message, fix);
         finding.with_severity(severity).with_evidence([made_by, evidence.clone()])
     })
 }

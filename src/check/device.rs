@@ -1,9 +1,10 @@
 //! Whether a device's way to the DSP is open.
 
 use hexlift_device::{Node, Probe};
+use hexlift_diag::{Code, Finding, Severity};
 use hexlift_explain::Cause;
 
-use crate::{Finding, Os, Severity, libraries::file_name};
+use crate::{Os, libraries::file_name};
 
 pub(crate) fn fastrpc(probe: &Probe) -> Vec<Finding> {
     if probe.is_emulator() {
@@ -16,10 +17,10 @@ pub(crate) fn fastrpc(probe: &Probe) -> Vec<Finding> {
     if !probe.cpu_libraries.iter().any(|path| file_name(path) == "libcdsprpc.so") {
         let versioned = probe.cpu_libraries.iter().filter(|path| path.contains("libcdsprpc")).cloned();
         let message = "libcdsprpc.so, which the Stub loads under exactly that name, is not on the device's search path";
-        findings.push(Cause::error("cdsprpc-not-visible", message).with_evidence(Vec::from_iter(versioned)));
+        findings.push(Cause::error(Code::CdsprpcNotVisible, message).with_evidence(Vec::from_iter(versioned)));
     }
     if channels.is_empty() {
-        let finding = Cause::error("dsp-session-failed", "the device has no FastRPC node for the compute DSP");
+        let finding = Cause::error(Code::DspSessionFailed, "the device has no FastRPC node for the compute DSP");
         findings.push(
             finding.with_severity(severity).with_evidence(["no /dev/fastrpc-cdsp* or /dev/adsprpc-smd*".to_owned()]),
         );
@@ -27,7 +28,7 @@ pub(crate) fn fastrpc(probe: &Probe) -> Vec<Finding> {
     let all_closed = |nodes: &Vec<&Node>| nodes.iter().all(|node| !node.accessible);
     let closed: Vec<_> = [channels, heaps].into_iter().filter(all_closed).flatten().map(|it| it.path.clone()).collect();
     if !closed.is_empty() {
-        let finding = Cause::error("dsp-permission-denied", "this user may not open FastRPC's device files");
+        let finding = Cause::error(Code::DspPermissionDenied, "this user may not open FastRPC's device files");
         findings.push(finding.with_severity(severity).with_evidence(closed));
     }
     findings

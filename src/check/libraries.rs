@@ -1,10 +1,11 @@
 //! Whether a set of libraries is whole, of one build, and for the right system.
 
+use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_explain::Cause;
 
 use super::Subject;
 use crate::{
-    Finding, LibraryFile, Platform, Result, Role, Severity,
+    LibraryFile, Platform, Role,
     libraries::{BACKEND, LibrarySet, file_name, pull_library},
     site::Site,
 };
@@ -27,7 +28,7 @@ pub(super) fn misfits(subject: &Subject, set: &LibrarySet) -> Result<Vec<Finding
     if let Some((rival, backend)) = set.files.iter().find(is_rival).zip(backend) {
         let message = format!("{} has several builds of {BACKEND}, and only the first was checked", set.origin);
         let fix = "Name the folder of one build with --libs.";
-        findings.push(Finding::warning("not-checked", message, fix).with_evidence([backend.fact(), rival.fact()]));
+        findings.push(Finding::warning(Code::NotChecked, message, fix).with_evidence([backend.fact(), rival.fact()]));
     }
     let covered = |path: &&String| {
         !set.paths.contains(path) && names.iter().any(|it| it == file_name(path) && set.get(it).is_some())
@@ -37,7 +38,7 @@ pub(super) fn misfits(subject: &Subject, set: &LibrarySet) -> Result<Vec<Finding
         let message = "the device has copies of its own, which are loaded unless yours come first";
         let fix =
             "Put your folder first in LD_LIBRARY_PATH and ADSP_LIBRARY_PATH, as the run.sh of `hexlift deploy` does.";
-        findings.push(Finding::note("vendor-lib-shadowing", message, fix).with_evidence(copies));
+        findings.push(Finding::note(Code::VendorLibShadowing, message, fix).with_evidence(copies));
     }
     Ok(findings)
 }
@@ -57,18 +58,18 @@ fn system_misfit(backend: &LibraryFile, site: &Site) -> Option<Finding> {
         (Some(needed), _) if needed != backend.runs_on() => {
             let message = format!("the libraries are for {built_for}, and the target is {}", system_name(needed));
             let fix = match needed.0 {
-                Platform::Android => &Cause::find("libraries-missing")?.fix,
+                Platform::Android => &Cause::of(Code::LibrariesMissing).fix,
                 _ => "Leave --libs out to use the SDK's libraries for that system.",
             };
-            Finding::error("backend-lib-not-loadable", message, fix)
+            Finding::error(Code::BackendLibNotLoadable, message, fix)
         }
         (_, Some(soc)) if is_for_boards && soc.linux == Some(false) => Cause::error(
-            "soc-unsupported",
+            Code::SocUnsupported,
             format!("Qualcomm's Linux libraries refuse {soc}; those for Android serve it"),
         ),
         (None, _) if backend.library.platform != Platform::Android => {
             let message = format!("the target's system is not known, and these libraries serve only {built_for}");
-            Finding::warning("not-checked", message, "Pass --os or --device. A phone needs Android's libraries.")
+            Finding::warning(Code::NotChecked, message, "Pass --os or --device. A phone needs Android's libraries.")
         }
         _ => return None,
     };
@@ -89,29 +90,29 @@ fn file_misfit(file: &LibraryFile, backend: Option<&LibraryFile>, site: &Site) -
     let builds_differ = ours.build_id.as_ref().zip(theirs.build_id.as_ref()).is_some_and(|(a, b)| a != b);
     let finding = if file.runs_on() != needed {
         Cause::error(
-            "backend-lib-not-loadable",
+            Code::BackendLibNotLoadable,
             format!("{name} is for {}, not {}", system_name(file.runs_on()), system_name(needed)),
         )
     } else if builds_differ || ours.sdk_version.zip(theirs.sdk_version).is_some_and(|(a, b)| a != b) {
         let message = format!("{name} is of build {}, and {BACKEND} of {}", file.version(), backend.version());
         Finding::error(
-            "stub-skel-version-mismatch",
+            Code::StubSkelVersionMismatch,
             message,
             "Take all the libraries from one SDK, and remove the others.",
         )
     } else if library.htp_arch.is_some() && theirs.build_id.is_none() {
-        Cause::warning("not-checked", format!("{name} states no build, so it could not be compared with {BACKEND}"))
+        Cause::warning(Code::NotChecked, format!("{name} states no build, so it could not be compared with {BACKEND}"))
     } else {
         return None;
     };
     Some(finding.with_evidence([file.fact(), backend.fact()]))
 }
 
-fn absence_code(name: &str) -> &'static str {
+fn absence_code(name: &str) -> Code {
     match name {
-        _ if name.ends_with("Stub.so") => "stub-missing",
-        _ if name.ends_with("Skel.so") => "skel-not-found",
-        _ => "backend-lib-not-loadable",
+        _ if name.ends_with("Stub.so") => Code::StubMissing,
+        _ if name.ends_with("Skel.so") => Code::SkelNotFound,
+        _ => Code::BackendLibNotLoadable,
     }
 }
 
@@ -135,13 +136,13 @@ fn shadowing(name: &str, backend: Option<&LibraryFile>, site: &Site) -> Result<O
     let paths = if name.ends_with("Skel.so") { &live.probe.dsp_libraries } else { &live.probe.cpu_libraries };
     let Some(path) = paths.iter().find(|path| file_name(path) == name) else { return Ok(None) };
     let version = match pull_library(&live.device, path) {
-        Err(error) if error.findings[0].code != "file-access" => return Err(error),
+        Err(error) if error.code() != Code::FileAccess => return Err(error),
         copy => copy.ok().flatten().map_or_else(|| "unreadable".to_owned(), |copy| copy.version()),
     };
     let severity = if backend.is_some_and(|it| it.version() == version) { Severity::Warning } else { Severity::Error };
     let message = format!("the device's own `{path}` ({version}) would be loaded in place of the missing {name}");
     let evidence = [format!("{path}: {version}")].into_iter().chain(backend.map(LibraryFile::fact));
     Ok(Some(
-        Cause::error("vendor-lib-shadowing", message).with_severity(severity).with_evidence(Vec::from_iter(evidence)),
+        Cause::error(Code::VendorLibShadowing, message).with_severity(severity).with_evidence(Vec::from_iter(evidence)),
     ))
 }

@@ -10,16 +10,18 @@ mod package;
 use std::path::{Path, PathBuf};
 
 use hexlift_artifact::{Content, Item, QNN};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 use serde::Serialize;
 
-pub(crate) use self::device::fastrpc;
 use crate::{
-    Error, ErrorKind, Finding, LibraryFile, Manifest, Os, Result, SdkVersion, Session, Severity, Target, TargetReport,
+    LibraryFile, Manifest, Os, SdkVersion, Session, Target, TargetReport,
     deploy::Bundle,
     libraries::{BACKEND, LibrarySet, SYSTEM, skel_name, stub_name},
     llm::check_is_finished,
     site::{Build, Site},
 };
+
+pub(crate) use self::device::fastrpc;
 
 /// Whether an artifact will load.
 #[derive(Clone, Debug, Serialize)]
@@ -95,7 +97,7 @@ impl Session {
         let subject = Subject::open(artifact, &site)?;
         let (set, mut findings) = match self.libraries_for(&subject, None) {
             Err(Error { mut findings, .. })
-                if matches!(&*findings[0].code, "libraries-missing" | "sdk-not-installed") =>
+                if matches!(findings[0].code, Code::LibrariesMissing | Code::SdkNotInstalled) =>
             {
                 findings[0].message += ", so only the version of the SDK in use was checked, and no library";
                 findings[0].severity = Severity::Warning;
@@ -155,7 +157,7 @@ impl Session {
         findings.extend(site.live.iter().flat_map(|live| fastrpc(&live.probe)));
         if site.soc.is_none() {
             let message = site.unknown_chip() + ", so nothing was checked against it";
-            findings.push(Finding::warning("not-checked", message, "Name the chip with --soc."));
+            findings.push(Finding::warning(Code::NotChecked, message, "Name the chip with --soc."));
         }
         let mut distinct = Vec::new();
         findings.into_iter().for_each(|it| distinct.extend((!distinct.contains(&it)).then_some(it)));

@@ -1,10 +1,11 @@
 //! Checks the file around the contexts: a `.pte` against its runtime, and an app's packaging.
 
 use hexlift_artifact::{Content, Item};
+use hexlift_diag::{Code, Finding};
 use hexlift_explain::Cause;
 
 use super::{Subject, compiles_on_device};
-use crate::{Finding, Role};
+use crate::Role;
 
 pub(super) fn misfits(subject: &Subject) -> Vec<Finding> {
     let item = &subject.item;
@@ -13,21 +14,21 @@ pub(super) fn misfits(subject: &Subject) -> Vec<Finding> {
         let message = "the app's manifest does not declare libcdsprpc.so, which is hidden from apps that target Android 12 or later";
         let evidence = format!("{}!/AndroidManifest.xml", item.path.display());
         findings.extend(
-            (!declares_fastrpc).then(|| Cause::error("cdsprpc-not-visible", message).with_evidence([evidence])),
+            (!declares_fastrpc).then(|| Cause::error(Code::CdsprpcNotVisible, message).with_evidence([evidence])),
         );
         findings.extend(unextracted_skel(item));
     }
     let uncompiled = item.flattened().filter(|item| compiles_on_device(item)).map(|item| {
         let message =
             format!("`{}` is compiled on the device, so its fit to the chip is not known", item.path.display());
-        Finding::warning("not-checked", message, "Compile it ahead of time, with `hexlift compile`.")
+        Finding::warning(Code::NotChecked, message, "Compile it ahead of time, with `hexlift compile`.")
     });
     findings.extend(uncompiled);
     if item.flattened().all(|item| item.contexts.is_empty() && !compiles_on_device(item)) {
         let message =
             format!("`{}` holds no graph compiled for the NPU, so only libraries were checked", item.path.display());
         findings.push(Finding::warning(
-            "not-checked",
+            Code::NotChecked,
             message,
             "Compile the model with `hexlift compile`, and check that.",
         ));
@@ -40,13 +41,17 @@ fn layout(item: &Item, subject: &Subject) -> Option<Finding> {
     let path = item.path.display();
     let Some(release) = subject.site.target.executorch else {
         let message = format!("`{path}` loads only in ExecuTorch {layout}");
-        return Some(Finding::note("not-checked", message, "Pass --executorch with the app's release to check that."));
+        return Some(Finding::note(
+            Code::NotChecked,
+            message,
+            "Pass --executorch with the app's release to check that.",
+        ));
     };
     (release.layout() != layout).then(|| {
         let message = format!("`{path}` is laid out for ExecuTorch {layout}, and {release} cannot read that");
         let fix = format!("Compile it again with --executorch {release}, or move the app to ExecuTorch {layout}.");
         let evidence = format!("ExecuTorch {release} reads the layout of {}", release.layout());
-        Finding::error("framework-version-mismatch", message, fix).with_evidence([evidence])
+        Finding::error(Code::FrameworkVersionMismatch, message, fix).with_evidence([evidence])
     })
 }
 
@@ -57,5 +62,5 @@ fn unextracted_skel(apk: &Item) -> Option<Finding> {
     let skel =
         apk.members.iter().filter(is_skel).filter(|it| it.path.to_string_lossy().contains("!/lib/")).find(is_stored)?;
     let message = "the Skel is not compressed, so it probably stays inside the APK, where the DSP cannot open it";
-    Some(Cause::warning("skel-not-found", message).with_evidence([skel.path.display().to_string()]))
+    Some(Cause::warning(Code::SkelNotFound, message).with_evidence([skel.path.display().to_string()]))
 }

@@ -4,13 +4,14 @@ use std::{path::Path, time::Instant};
 
 use hexlift_artifact::PendingFile;
 use hexlift_compiler::Plan;
+use hexlift_diag::{Error, ErrorKind, Finding, Result};
 
 use super::{
     graph::{Arithmetic, Graph},
     trace::{explain_refusal, trace_failure},
 };
 use crate::{
-    DType, Error, ErrorKind, Finding, Result, Session, Soc, Tensor,
+    DType, Session, Soc, Tensor,
     worker::{
         Worker,
         protocol::{BuildSettings, Figures, GraphSpec, Job, RefusedNode, Reply},

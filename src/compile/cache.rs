@@ -9,13 +9,13 @@ use std::{
 
 use blake3::{Hash, Hasher};
 use bytes::Bytes;
+use hexlift_diag::{Finding, Result};
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
 
 use super::{output::requested_path, publish::Finished};
 use crate::{
-    CompileOptions, Compiled, CompiledFile, CpuNode, Data, Event, ExactForm, Finding, Result, Session, Tuning,
-    Verification, cache::hash,
+    CompileOptions, Compiled, CompiledFile, CpuNode, Data, Event, ExactForm, Session, Tuning, Verification, cache::hash,
 };
 
 /// The first part of an entry. The others are the files, in the order of [`CompiledFile::paths`].

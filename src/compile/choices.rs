@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Choice, Error, Result};
+use crate::Choice;
 
 /// The lowerings that differ from the defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,7 @@ impl Choices {
                 "Write it as in {{\"{VERSION_KEY}\": 1, \"rewrites\": {{\"split-heads\": true}}}}. The rewrites are {}.",
                 names.join(", ")
             );
-            Error::bad_input("choices-unreadable", format!("`{}` {why}", path.display()), fix)
+            Error::bad_input(Code::ChoicesUnreadable, format!("`{}` {why}", path.display()), fix)
         })
     }
 

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hexlift_diag::{Code, Finding, Result};
+
 use super::{TIMED_CHIP, lanes, staged::Staged};
-use crate::{CompileOptions, Compiled, Event, ExactForm, Finding, Result, Session, Soc};
+use crate::{CompileOptions, Compiled, Event, ExactForm, Session, Soc};
 
 /// Forms that do not pass are still used if they leave at most this share of the error.
 const WORTHWHILE: f64 = 0.8;
@@ -86,7 +88,7 @@ impl Session {
         let message =
             format!("this model needs exact forms ({forms}): they take its error from {from:.2}% to {to:.2}%. {cost}");
         let fix = format!("Pass --exact {forms} to skip this search, or --exact none to keep the faster forms.");
-        compiled.findings.push(Finding::note("exact-forms-used", message, fix));
+        compiled.findings.push(Finding::note(Code::ExactFormsUsed, message, fix));
         Ok(best)
     }
 

@@ -10,6 +10,7 @@ use hexlift_artifact::{
     epcontext::{self, Binary},
 };
 use hexlift_compiler::Split;
+use hexlift_diag::{Code, Error, ErrorKind, Result};
 use hexlift_onnx::{Model, proto};
 use hexlift_tensor::map_file;
 
@@ -20,8 +21,8 @@ use super::{
     staged::{Staged, say_where_kept},
 };
 use crate::{
-    Choices, CompileOptions, CompiledFile, Data, Error, ErrorKind, Event, InputShapes, Manifest, PlanCheck, Result,
-    Session, Tolerance, VerifyOptions,
+    Choices, CompileOptions, CompiledFile, Data, Event, InputShapes, Manifest, PlanCheck, Session, Tolerance,
+    VerifyOptions,
     data::Dataset,
     port::Port,
     source::Source,
@@ -37,9 +38,9 @@ const MOST_VERIFIED: usize = 4;
 
 /// Whether an error is about nodes, which the CPU could take.
 pub(super) fn may_help(error: &Error) -> bool {
-    let is_about_verifying = |code: &str| matches!(code, "model-random" | "verification-needs-data");
+    let is_about_verifying = |code: Code| matches!(code, Code::ModelRandom | Code::VerificationNeedsData);
     error.kind == ErrorKind::Refused
-        && error.findings.iter().any(|finding| finding.node.is_some() && !is_about_verifying(&finding.code))
+        && error.findings.iter().any(|finding| finding.node.is_some() && !is_about_verifying(finding.code))
 }
 
 /// The nodes that an error is about, with the reason. For an input or output, those that read or write it.
@@ -48,13 +49,10 @@ fn blamed(error: &Error, split: &Split) -> Vec<(String, String)> {
     let mut blamed = Vec::new();
     for finding in error.findings.iter().filter(|_| may_help(error)) {
         let Some(name) = &finding.node else { continue };
-        let reason = finding.message.split_once(&format!("`{name}`")).and_then(|it| it.1.split_once(": "));
         let is_node = nodes().any(|node| node.label() == name);
         let touches = |node: &proto::Node| node.reads().contains(&&**name) || node.outputs.contains(name);
         let at_fault = nodes().filter(|node| if is_node { node.label() == name } else { touches(node) });
-        blamed.extend(
-            at_fault.map(|node| (node.label().to_owned(), reason.map_or(&*finding.message, |it| it.1).to_owned())),
-        );
+        blamed.extend(at_fault.map(|node| (node.label().to_owned(), finding.reason().to_owned())));
     }
     blamed
 }
@@ -64,7 +62,7 @@ fn check_settings(options: &CompileOptions, source: &Source) -> Result<()> {
     let names_layers = source.encodings.is_some() || !options.encodings.is_empty() || !settings.layers.is_empty();
     if names_layers || settings.quantized_io || options.target_snr_db.is_some() {
         return Err(Error::bad_input(
-            "usage",
+            Code::Usage,
             "a model that needs the CPU cannot take encodings, --layer-precision, --target-snr or --quantized-io",
             "Quantize it with --precision and --calibration alone, or cut it before the nodes that need the CPU.",
         ));
@@ -159,7 +157,7 @@ impl Session {
         if split.partitions.is_empty() {
             let reasons = split.cpu_nodes.iter().map(|it| format!("`{}` ({}): {}", it.name, it.op_type, it.reason));
             let mut error = Error::refused(
-                "op-unsupported",
+                Code::OpUnsupported,
                 "no part of the model can run on the NPU",
                 "Run it on the CPU as it is.",
             );
@@ -246,7 +244,7 @@ fn package(
     let (binary, own_bytes) = (map_file(&context.path)?, frame.to_bytes().len() as u64);
     if own_bytes > epcontext::MAX_EMBEDDED_BYTES {
         let message = "the weights that stay on the CPU are over ONNX's limit of 2 GiB";
-        return Err(Error::refused("tensor-too-large", message, "Cut the model before the nodes that read them."));
+        return Err(Error::refused(Code::TensorTooLarge, message, "Cut the model before the nodes that read them."));
     }
     let mut files = Vec::new();
     let mut binary = Some(if embed && own_bytes + context.bytes <= epcontext::MAX_EMBEDDED_BYTES {

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use hexlift_compiler::{Port, Program};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::ImageForms;
 
-use crate::{Error, ImageForm, Result};
+use crate::ImageForm;
 
 /// The forms that are asked for, or else those of the build that is being repeated.
 pub(super) fn forms_for(program: &Program, asked: &BTreeMap<Option<String>, ImageForm>) -> Result<ImageForms> {
@@ -16,7 +17,7 @@ pub(super) fn forms_for(program: &Program, asked: &BTreeMap<Option<String>, Imag
         let all: Vec<_> = unnamed.iter().map(|port| format!("`{}` ({})", port.name, port.ty)).collect();
         let message = format!("--image-input could mean any of {}", all.join(", "));
         let fix = format!("Name each one that is an image, as in --image-input {}=nhwc.", unnamed[0].name);
-        return Err(Error::bad_input("usage", message, fix));
+        return Err(Error::bad_input(Code::Usage, message, fix));
     }
     let fitted = |port: &Port| {
         let form = named(port).or(asked.get(&None).filter(|_| unnamed.contains(&port)))?;
@@ -26,7 +27,7 @@ pub(super) fn forms_for(program: &Program, asked: &BTreeMap<Option<String>, Imag
     match program.saved_images() {
         Some(saved) if forms.is_empty() => Ok(saved.clone()),
         Some(saved) if *saved != forms => Err(Error::bad_input(
-            "usage",
+            Code::Usage,
             "the encodings were made for another form of the images than --image-input, --mean and --std ask for",
             "Leave those out to repeat that build, or calibrate anew without --encodings.",
         )),

@@ -7,9 +7,8 @@ use std::{
     thread,
 };
 
+use hexlift_diag::Result;
 use sysinfo::System;
-
-use crate::Result;
 
 /// How many compiles of graphs with this many bytes of weights can run at once.
 pub(crate) fn count(weight_bytes: u64) -> usize {

@@ -24,6 +24,7 @@ mod tune;
 use std::{collections::BTreeMap, path::PathBuf, thread};
 
 use hexlift_artifact::{FileDigest, GraphRecord};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 
 use self::{
     build::{Builder, Built},
@@ -33,6 +34,10 @@ use self::{
     request::{Request, check_options},
     staged::{Staged, say_where_kept},
 };
+use crate::{
+    Event, Precision, Session, Verification, artifact::Artifact, place::Place, source::Source, verify::Expected,
+};
+
 pub use self::{
     choices::Choices,
     options::{CompileOptions, Compiled, CompiledFile},
@@ -41,10 +46,6 @@ pub use self::{
 pub(crate) use self::{
     options::{Survey, prefixed},
     output::file_name,
-};
-use crate::{
-    Error, ErrorKind, Event, Finding, Precision, Result, Session, Verification, artifact::Artifact, place::Place,
-    source::Source, verify::Expected,
 };
 
 /// A chip for which Qualcomm's compiler simulates the time.
@@ -263,7 +264,7 @@ impl Session {
             );
             let fix =
                 format!("Ship the libraries of QAIRT {ours} or newer in the app, or pass the app's SDK with --sdk.");
-            Finding::warning("context-newer-than-runtime", message, fix)
+            Finding::warning(Code::ContextNewerThanRuntime, message, fix)
         }))
     }
 }

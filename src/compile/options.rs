@@ -6,10 +6,11 @@ use std::{
 };
 
 use hexlift_compiler::{Advice, Decisions, Work};
+use hexlift_diag::{Error, Finding};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BuildVerdict, Choices, CpuNode, Data, Error, ExactForm, ExecuTorch, Finding, ImageForm, InputShapes, NamedTensors,
+    BuildVerdict, Choices, CpuNode, Data, ExactForm, ExecuTorch, ImageForm, InputShapes, NamedTensors,
     PreprocessingOverrides, QuantizeSettings, Sdk, Soc, Tolerance, Traffic, TuneOptions, Tuning, Verification,
 };
 
@@ -196,7 +197,7 @@ impl CompileOptions {
 }
 
 pub(crate) fn prefixed(mut error: Error, place: &str) -> Error {
-    error.findings.iter_mut().for_each(|finding| finding.message = format!("{place}: {}", finding.message));
+    error = error.at(place);
     error
 }
 

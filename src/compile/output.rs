@@ -7,8 +7,9 @@ use std::{
 };
 
 use hexlift_artifact::FileKind;
+use hexlift_diag::{Code, Error, Result};
 
-use crate::{CompileOptions, Error, ExecuTorch, Result, Soc};
+use crate::{CompileOptions, ExecuTorch, Soc};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {
@@ -28,7 +29,7 @@ pub(super) struct Destination {
 }
 
 fn usage<T>(message: String, fix: &str) -> Result<T> {
-    Err(Error::bad_input("usage", message, fix))
+    Err(Error::bad_input(Code::Usage, message, fix))
 }
 
 impl Format {

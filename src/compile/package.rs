@@ -11,6 +11,7 @@ use hexlift_artifact::{
     epcontext::{self, Binary},
     pte,
 };
+use hexlift_diag::Result;
 use hexlift_qnn::Estimate;
 use hexlift_tensor::map_file;
 
@@ -18,7 +19,7 @@ use super::{
     build::Built,
     output::{Destination, Format, file_name},
 };
-use crate::{Choices, CompileOptions, CompiledFile, Manifest, Result, Sdk};
+use crate::{Choices, CompileOptions, CompiledFile, Manifest, Sdk};
 
 /// One chip's files, whole but not yet in place.
 pub(super) struct Package {

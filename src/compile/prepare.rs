@@ -3,6 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use hexlift_compiler::{Noise, Program, Quantized, Quantizer};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_onnx::Model;
 
 use super::{
@@ -13,8 +14,7 @@ use super::{
     output::{Destination, Format},
 };
 use crate::{
-    CompileOptions, Data, Encodings, Error, ErrorKind, Event, Finding, InputShapes, NamedTensors, Precision, Result,
-    Session, Soc, Tensor,
+    CompileOptions, Data, Encodings, Event, InputShapes, NamedTensors, Precision, Session, Soc, Tensor,
     port::Port,
     source::Source,
     verify::{Images, Samples, check_not_random},
@@ -62,7 +62,7 @@ impl<'a> Imported<'a> {
         model: &Model,
         shapes: &InputShapes,
     ) -> Result<Self> {
-        let usage = |message: &str, fix| Err(Error::bad_input("usage", message, fix));
+        let usage = |message: &str, fix| Err(Error::bad_input(Code::Usage, message, fix));
         let file = for_model(&options.encodings, index).or(source.encodings.as_ref());
         let program = Program::import_encoded(
             model,
@@ -104,7 +104,7 @@ impl<'a> Imported<'a> {
             );
         } else if options.target_snr_db.is_some() && calibration.is_none() {
             return Err(Error::bad_input(
-                "calibration-missing",
+                Code::CalibrationMissing,
                 "--target-snr needs data to measure the ratio on",
                 "Add --calibration.",
             ));
@@ -205,7 +205,7 @@ fn check_has_fp16(soc: &Soc, fix: &str) -> Result<()> {
     if soc.fp16 {
         Ok(())
     } else {
-        Err(Error::refused("fp16-unsupported", format!("{soc} has no fp16, and runs only quantized graphs"), fix))
+        Err(Error::refused(Code::Fp16Unsupported, format!("{soc} has no fp16, and runs only quantized graphs"), fix))
     }
 }
 
@@ -240,7 +240,7 @@ impl Session {
         let message =
             format!("the target of {target} dB is out of reach: the best choice gives {reached:.1} dB on the emulator");
         let fix = "Lower --target-snr, or find what limits it with `hexlift verify --layers`.";
-        quantized.findings.insert(0, Finding::error("verification-failed", message, fix));
+        quantized.findings.insert(0, Finding::error(Code::VerificationFailed, message, fix));
         Ok(quantized)
     }
 }

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use hexlift_diag::Result;
+
 use super::prepare::for_model;
-use crate::{CompileOptions, Data, Manifest, Preprocessing, Result, Session};
+use crate::{CompileOptions, Data, Manifest, Preprocessing, Session};
 
 /// The same options with every step of preprocessing named, in themselves and in their data.
 pub(super) fn settle(session: &Session, options: &CompileOptions) -> Result<CompileOptions> {

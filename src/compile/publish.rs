@@ -8,9 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use hexlift_artifact::{FileDigest, FileKind, PendingFile, check_is_not_read};
+use hexlift_diag::{Code, Error, Result};
 
 use super::output::{Format, failed_path};
-use crate::{BuildVerdict, Choices, Compiled, CompiledFile, Error, Manifest, Result};
+use crate::{BuildVerdict, Choices, Compiled, CompiledFile, Manifest};
 
 /// A build with its verdict, of which nothing is written yet.
 pub(super) struct Finished {
@@ -99,7 +100,7 @@ fn check_is_no_good_build(path: &Path) -> Result<()> {
         return Ok(());
     }
     let message = format!("the build failed, and `{}`, where it would be kept, is no failed build", path.display());
-    Err(Error::bad_input("output-would-overwrite", message, "Choose another name with -o, or move that file."))
+    Err(Error::bad_input(Code::OutputWouldOverwrite, message, "Choose another name with -o, or move that file."))
 }
 
 /// Removes only what is still as the failed build wrote it, and what the new build did not read.

@@ -3,13 +3,14 @@
 use std::{ffi::OsStr, path::PathBuf};
 
 use hexlift_artifact::{FileKind, check_is_not_read};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::Model;
 
 use super::{
     output::{self, Destination, Format},
     prepare::Imported,
 };
-use crate::{CompileOptions, Error, Manifest, Result, Session, source::Source};
+use crate::{CompileOptions, Manifest, Session, source::Source};
 
 pub(super) struct Request {
     pub format: Format,
@@ -55,7 +56,7 @@ impl Request {
         let inputs: Vec<_> = self.models.iter().flat_map(|it| it.graph.fed_inputs()).map(|it| &*it.name).collect();
         if let Some(name) = options.images.keys().flatten().find(|name| !inputs.contains(&name.as_str())) {
             let fix = format!("Name one of: {}.", inputs.join(", "));
-            return Err(Error::bad_input("usage", format!("--image-input names `{name}`, which is no input"), fix));
+            return Err(Error::bad_input(Code::Usage, format!("--image-input names `{name}`, which is no input"), fix));
         }
         let import = |(index, (model, source)): (usize, (&Model, &Source))| {
             let shapes = options.shapes.part_for(model, &self.models);
@@ -66,7 +67,7 @@ impl Request {
         if !options.images.is_empty() && imported.iter().all(|it| it.images.forms.is_empty()) {
             let message = "--image-input finds no float input with four axes and up to four channels";
             return Err(Error::bad_input(
-                "usage",
+                Code::Usage,
                 message,
                 "Name the input, as in --image-input pixels=nhwc, or leave it out.",
             ));
@@ -76,7 +77,7 @@ impl Request {
 }
 
 pub(super) fn check_options(options: &CompileOptions) -> Result<()> {
-    let usage = |message: &str, fix| Err(Error::bad_input("usage", message, fix));
+    let usage = |message: &str, fix| Err(Error::bad_input(Code::Usage, message, fix));
     let models = options.models.len();
     let lists = [
         ("--input", options.data.len()),

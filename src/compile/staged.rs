@@ -7,6 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use hexlift_artifact::{FileDigest, epcontext};
+use hexlift_diag::{Error, Finding, Result};
 use hexlift_tensor::map_file;
 use tempfile::TempDir;
 
@@ -15,7 +16,7 @@ use super::{
     preprocessing,
     publish::Finished,
 };
-use crate::{BuildVerdict, Choices, CompileOptions, Compiled, CompiledFile, Error, Finding, Manifest, Result, Session};
+use crate::{BuildVerdict, Choices, CompileOptions, Compiled, CompiledFile, Manifest, Session};
 
 /// No other run knows the folder, so what is verified there is this build's own bytes.
 pub(super) struct Staged {

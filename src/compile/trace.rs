@@ -1,14 +1,12 @@
 //! Traces what Qualcomm's compiler rejects back to the model's nodes.
 
 use hexlift_compiler::{Plan, plan::PlanNode};
+use hexlift_diag::{Code, Error, Finding};
 use hexlift_explain::named_cause;
 
-use crate::{
-    Error, Finding,
-    worker::{
-        Failure,
-        protocol::{RefusedNode, Stage},
-    },
+use crate::worker::{
+    Failure,
+    protocol::{RefusedNode, Stage},
 };
 
 /// The QNN operator with the types of its operands.
@@ -22,7 +20,8 @@ pub(super) fn explain_refusal(refused: &RefusedNode, plan: &Plan) -> Finding {
     node.origin.blame(named_cause(&refused.log).unwrap_or_else(|| {
         let message = format!("Qualcomm's compiler does not take {}: {}", signature(node, plan), refused.error);
         let fix = "Give this step other types or shapes in the model, or express it with other operators.";
-        Finding::error("op-validation-failed", message, fix).with_evidence(Vec::from_iter(refused.log.first().cloned()))
+        Finding::error(Code::OpValidationFailed, message, fix)
+            .with_evidence(Vec::from_iter(refused.log.first().cloned()))
     }))
 }
 

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use hexlift_artifact::{GraphRecord, Hasher};
 use hexlift_compiler::Plan;
+use hexlift_diag::Result;
 use tempfile::TempDir;
 
 use super::{build::Builder, graph::Graph};
-use crate::{NamedTensors, OnDevice, Result, Session, Soc, artifact::Artifact, place::Place};
+use crate::{NamedTensors, OnDevice, Session, Soc, artifact::Artifact, place::Place};
 
 pub(crate) struct Trial {
     _folder: TempDir,

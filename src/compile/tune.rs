@@ -5,13 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{TIMED_CHIP, lanes, prepare::for_model, request::Request, staged::Staged};
-use crate::{
-    Choice, Choices, CompileOptions, Compiled, Error, ErrorKind, Event, Finding, OnDevice, Result, Session, Soc,
-    Verification, VerifyOptions,
-};
+use crate::{Choice, Choices, CompileOptions, Compiled, Event, OnDevice, Session, Soc, Verification, VerifyOptions};
 
 /// How to search.
 #[derive(Clone, Debug)]
@@ -140,7 +138,7 @@ impl Search<'_> {
             microseconds +=
                 run.and_then(|run| run.latency.map(|it| it.median_us).or(run.mean_us)).ok_or_else(|| {
                     let fix = "Use hexlift's own runner, which `hexlift runner build` makes.";
-                    Error::refused("usage", "the runner on the device tells no time", fix)
+                    Error::refused(Code::Usage, "the runner on the device tells no time", fix)
                 })?;
         }
         Ok((microseconds, is_right))
@@ -191,7 +189,11 @@ impl Search<'_> {
 
 fn no_simulation() -> Error {
     let message = "this SDK's compiler simulates no time, so --tune has nothing to rank by";
-    Error::refused("tuning", message, "Tune with the default SDK and pass the result to --choices, or pass --device.")
+    Error::refused(
+        Code::Tuning,
+        message,
+        "Tune with the default SDK and pass the result to --choices, or pass --device.",
+    )
 }
 
 fn repeats_a_build(compiled: &Compiled) -> bool {
@@ -226,7 +228,7 @@ impl Session {
         if has_failed && tuning.choices != options.choices {
             let message =
                 format!("the fastest choices ({}) did not build or verify, so they are not used", tuning.choices);
-            findings.push(Finding::warning("tuning", message, "To see why, pass them with --choices."));
+            findings.push(Finding::warning(Code::Tuning, message, "To see why, pass them with --choices."));
             (tuning.choices, tuning.best_us) = (options.choices.clone(), tuning.baseline_us);
             staged = self.compile_cured(options);
         }
@@ -234,19 +236,19 @@ impl Session {
         if !others.is_empty() {
             let message = format!("{} stood in for {}: its times ranked the choices", soc.part, others.join(", "));
             findings.push(Finding::note(
-                "tuning",
+                Code::Tuning,
                 message,
                 "To rank by measured latency, pass --device in place of --soc.",
             ));
         }
         if tuning.untried > 0 {
             let message = format!("the budget ran out with {} change(s) untried", tuning.untried);
-            findings.push(Finding::note("tuning", message, "Raise --tune-budget."));
+            findings.push(Finding::note(Code::Tuning, message, "Raise --tune-budget."));
         }
         let Staged { folder, mut compiled } = staged?;
         if repeats_a_build(&compiled) {
             let message = "saved encodings fit only the rewrites that they were made with, so no other was tried";
-            findings.push(Finding::note("tuning", message, "Tune with --calibration in place of --encodings."));
+            findings.push(Finding::note(Code::Tuning, message, "Tune with --calibration in place of --encodings."));
         }
         compiled.findings.extend(findings);
         compiled.findings.sort_by_key(|finding| finding.severity);

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use hexlift_diag::Result;
 use hexlift_tensor::map_file;
 
 use super::{
@@ -13,7 +14,7 @@ use super::{
     numpy::NumpyFile,
     stack,
 };
-use crate::{Event, Preprocessing, Result, Session, Tensor, port::Port, session::Listener};
+use crate::{Event, Preprocessing, Session, Tensor, port::Port, session::Listener};
 
 /// Samples that fit a model's inputs.
 #[derive(Clone)]

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use hexlift_diag::Result;
 use hexlift_tensor::map_file;
 
 use super::{NamedTensors, input_list};
-use crate::{Event, Result, Session};
+use crate::{Event, Session};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {

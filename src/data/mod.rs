@@ -17,12 +17,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::ImageForms;
 
-pub(crate) use self::dataset::Dataset;
 use self::locate::{Format, Location, locate};
+use crate::{Event, Preprocessing, PreprocessingOverrides, Session, Tensor, TensorType, port::Port};
+
+pub(crate) use self::dataset::Dataset;
 pub use self::save::write_npz;
-use crate::{Error, Event, Preprocessing, PreprocessingOverrides, Result, Session, Tensor, TensorType, port::Port};
 
 /// Tensors with their names, in order.
 pub type NamedTensors = Vec<(String, Tensor)>;
@@ -110,7 +112,7 @@ impl Data {
         };
         let source = self.path().map_or_else(|| "the data".to_owned(), |path| format!("`{}`", path.display()));
         if locations.is_empty() {
-            return Err(Error::bad_input("input-unreadable", format!("{source} holds no samples"), FORMATS));
+            return Err(Error::bad_input(Code::InputUnreadable, format!("{source} holds no samples"), FORMATS));
         }
         let preprocessing = self.preprocessing_over(Preprocessing::default());
         preprocessing.check()?;
@@ -137,22 +139,22 @@ type Notify<'a> = &'a dyn Fn(String);
 
 /// What is wrong with some data, before it is known where the data came from.
 struct Problem {
-    code: String,
+    code: Code,
     message: String,
     fix: String,
 }
 
 impl Problem {
     fn unreadable(message: impl ToString, fix: impl ToString) -> Self {
-        Self { code: "input-unreadable".to_owned(), message: message.to_string(), fix: fix.to_string() }
+        Self { code: Code::InputUnreadable, message: message.to_string(), fix: fix.to_string() }
     }
 
     fn mismatch(message: impl ToString, fix: impl ToString) -> Self {
-        Self { code: "input-mismatch".to_owned(), ..Self::unreadable(message, fix) }
+        Self { code: Code::InputMismatch, ..Self::unreadable(message, fix) }
     }
 
     fn in_source(self, source: &str) -> Error {
-        Error::bad_input(&self.code, format!("{source}: {}", self.message), self.fix)
+        Error::bad_input(self.code, format!("{source}: {}", self.message), self.fix)
     }
 }
 

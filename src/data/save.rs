@@ -6,11 +6,12 @@ use std::{
 };
 
 use hexlift_artifact::{FileKind, PendingFile};
+use hexlift_diag::{Code, Error, Result};
 use npyz::WriterBuilder;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use super::NamedTensors;
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Tensor};
 
 /// Writes samples that have the same names and types to an `.npz` file. Several are stacked along a new first axis.
 ///
@@ -26,7 +27,7 @@ pub fn write_npz(path: &Path, samples: &[NamedTensors]) -> Result<()> {
     {
         if samples.iter().any(|sample| sample[index].1.ty() != first[index].1.ty()) {
             let message = format!("`{name}` has different shapes in these samples, so they cannot be stacked");
-            return Err(Error::bad_input("usage", message, "Run one sample at a time."));
+            return Err(Error::bad_input(Code::Usage, message, "Run one sample at a time."));
         }
         archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
         write_npy(BufWriter::new(&mut archive), &samples.iter().map(|sample| &sample[index].1).collect::<Vec<_>>())?;

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use hexlift_artifact::{Blob, Content, Extent, FileDigest, FileKind, Item};
 use hexlift_device::{dsp_folders, quote};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_explain::Cause;
 
 use crate::{
-    Error, ErrorKind, Finding, Manifest, Os, Platform, Result, Session,
+    Manifest, Os, Platform, Session,
     check::Subject,
     libraries::{BACKEND, LibrarySet},
     runner::Kind,
@@ -59,7 +60,7 @@ pub(super) fn check_is_deployable(item: &Item) -> Result<()> {
         }
         _ => return Ok(()),
     };
-    Err(Error::bad_input("artifact-not-runnable", format!("`{}` is {what}", item.path.display()), fix))
+    Err(Error::bad_input(Code::ArtifactNotRunnable, format!("`{}` is {what}", item.path.display()), fix))
 }
 
 /// The files that make up an artifact, and the folder that they are named from.
@@ -82,7 +83,7 @@ fn artifact_files(item: &Item) -> Result<(PathBuf, Vec<PathBuf>)> {
 impl Bundle {
     pub fn assemble(session: &Session, subject: &Subject, libraries: &LibrarySet) -> Result<Self> {
         check_is_deployable(&subject.item)?;
-        let no_backend = Cause::error("backend-lib-not-loadable", format!("{} has no {BACKEND}", libraries.origin));
+        let no_backend = Cause::error(Code::BackendLibNotLoadable, format!("{} has no {BACKEND}", libraries.origin));
         let backend = libraries.get(BACKEND).ok_or(Error::new(ErrorKind::Refused, [no_backend]))?;
         let is_android = backend.library.platform == Platform::Android;
         let os = subject.site.os.unwrap_or(if is_android { Os::Android } else { Os::Linux });
@@ -91,7 +92,7 @@ impl Bundle {
         let needed = names.iter().filter_map(|name| libraries.get(name)).map(|file| &file.blob);
         let mut files: Vec<_> = needed.chain(&libraries.support).map(File::library).collect();
         let runner = match session.find_runner(subject.site, os, libraries) {
-            Err(error) if error.findings[0].code != "runner-missing" => return Err(error),
+            Err(error) if error.code() != Code::RunnerMissing => return Err(error),
             found => found.map(|runner| {
                 files.extend(runner.library.iter().map(File::library));
                 files.push(File::new(format!("bin/{}", runner.kind.name()), runner.program.bytes()));
@@ -154,6 +155,6 @@ impl Bundle {
             format!("`{folder}` needs {:.1} MB more, and {:.1} MB are free", megabytes(needed), megabytes(free));
         let sizes: Vec<_> = changed.iter().map(|file| format!("{}: {} bytes", file.path, file.digest.bytes)).collect();
         let fix = "Free some space on the device, or choose another --device-dir.";
-        Some(Finding::error("disk-full", message, fix).with_evidence(sizes))
+        Some(Finding::error(Code::DiskFull, message, fix).with_evidence(sizes))
     }
 }

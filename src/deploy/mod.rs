@@ -7,16 +7,18 @@ use std::path::{Path, PathBuf};
 
 use hexlift_artifact::{FileDigest, PendingFile};
 use hexlift_device::quote;
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 use serde::Serialize;
 
-pub use self::android::AndroidApp;
-pub(crate) use self::bundle::Bundle;
 use self::bundle::File;
 use crate::{
-    Error, ErrorKind, Event, Finding, Os, Result, Session, Severity, Target, TargetReport,
+    Event, Os, Session, Target, TargetReport,
     check::Subject,
     site::{Live, Site},
 };
+
+pub use self::android::AndroidApp;
+pub(crate) use self::bundle::Bundle;
 
 /// What to deploy, and where.
 #[derive(Clone, Debug)]
@@ -77,7 +79,7 @@ impl Session {
     pub fn deploy(&self, options: &DeployOptions) -> Result<Deployed> {
         let site = self.reach(&options.target)?;
         if site.live.is_none() && options.to.is_none() {
-            return Err(Error::bad_input("usage", "there is nowhere to deploy to", "Pass --device or --to."));
+            return Err(Error::bad_input(Code::Usage, "there is nowhere to deploy to", "Pass --device or --to."));
         }
         // `run` and `verify` pack a failed build too, so that a device can examine it.
         let subject = Subject::open(&options.artifact, &site)?;

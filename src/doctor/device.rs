@@ -1,10 +1,11 @@
 //! Examines a device.
 
+use hexlift_diag::{Code, Severity};
 use hexlift_explain::Cause;
 
 use super::{Diagnosis, privacy::Secrets, trial::Trial};
 use crate::{
-    Event, OnDevice, Session, Severity, Target,
+    Event, OnDevice, Session, Target,
     check::fastrpc,
     libraries::{file_name, pull_library},
     site::Live,
@@ -22,7 +23,7 @@ pub(super) fn examine(
         Err(mut error) => {
             // adb and ssh name the serial numbers, hosts and users.
             for finding in &mut error.findings {
-                finding.message = Cause::find(&finding.code).map_or_else(String::new, |cause| cause.meaning.clone());
+                finding.message = Cause::of(finding.code).meaning.clone();
                 finding.evidence.clear();
             }
             return diagnosis.add_outcome("Device", Err(error));
@@ -37,7 +38,7 @@ pub(super) fn examine(
             let fp16 = if soc.fp16 { "with" } else { "without" };
             diagnosis.add("Device's chip", format!("{soc}, HTP V{}{vtcm}, {fp16} fp16", soc.htp_arch), []);
         }
-        None => diagnosis.add("Device's chip", "unknown", [Cause::warning("unknown-soc", site.unknown_chip())]),
+        None => diagnosis.add("Device's chip", "unknown", [Cause::warning(Code::UnknownSoc, site.unknown_chip())]),
     }
     diagnosis.add("Device's system", format!("{} {}, {}", probe.os, probe.release, probe.machine), []);
     let nodes =
@@ -56,7 +57,7 @@ pub(super) fn examine(
     match Trial::new().and_then(|trial| trial.on_npu(session, soc, Some(OnDevice::new(target.clone())))) {
         Err(mut error) => {
             let lacks_parts =
-                matches!(&*error.findings[0].code, "runner-missing" | "libraries-missing" | "sdk-not-installed");
+                matches!(error.code(), Code::RunnerMissing | Code::LibrariesMissing | Code::SdkNotInstalled);
             error.findings.retain(|finding| !diagnosis.findings.contains(finding));
             error.findings.iter_mut().filter(|_| lacks_parts).for_each(|finding| finding.severity = Severity::Warning);
             diagnosis.add(NAME, if lacks_parts { "not tried" } else { "did not run a tiny graph" }, error.findings);

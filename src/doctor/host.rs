@@ -8,14 +8,12 @@ use std::{
 };
 
 use hexlift_artifact::{Content, Item};
+use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_explain::Cause;
 use sysinfo::System;
 
 use super::{Diagnosis, trial::Trial};
-use crate::{
-    Event, Finding, Result, Sdk, Session, Severity, Soc, libraries::BACKEND, sdk::library_folders,
-    session::path_from_env,
-};
+use crate::{Event, Sdk, Session, Soc, libraries::BACKEND, sdk::library_folders, session::path_from_env};
 
 /// Returns whether the session's SDK works.
 pub(super) fn examine(session: &Session, diagnosis: &mut Diagnosis) -> bool {
@@ -31,7 +29,7 @@ pub(super) fn examine(session: &Session, diagnosis: &mut Diagnosis) -> bool {
             _ => diagnosis.add(
                 tool,
                 "not found, or broken",
-                [Cause::note("tool-missing", format!("--device {tool} needs `{tool}`"))],
+                [Cause::note(Code::ToolMissing, format!("--device {tool} needs `{tool}`"))],
             ),
         }
     }
@@ -48,18 +46,17 @@ fn resources(session: &Session, diagnosis: &mut Diagnosis) {
     let gigabytes = |bytes: u64| format!("{:.1} GB free", bytes as f64 / 1e9);
     let free = crate::compile::lanes::free_memory();
     let warning =
-        Cause::warning("host-oom", "little memory is free; compiling takes about four times the fp16 weights");
+        Cause::warning(Code::HostOom, "little memory is free; compiling takes about four times the fp16 weights");
     diagnosis.add("Memory", gigabytes(free), (free < LITTLE).then_some(warning));
     for (name, folder) in [("Disk for SDKs", session.home.clone()), ("Disk for scratch", env::temp_dir())] {
         let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
         let free = fs4::available_space(existing).unwrap_or(0);
         let finding = match tempfile::tempfile_in(existing) {
             Err(error) => {
-                Some(Cause::warning("file-access", format!("cannot write in `{}`: {error}", folder.display())))
+                Some(Cause::warning(Code::FileAccess, format!("cannot write in `{}`: {error}", folder.display())))
             }
-            Ok(_) => {
-                (free < LITTLE).then(|| Cause::warning("disk-full", format!("`{}` has little room", folder.display())))
-            }
+            Ok(_) => (free < LITTLE)
+                .then(|| Cause::warning(Code::DiskFull, format!("`{}` has little room", folder.display()))),
         };
         diagnosis.add(name, gigabytes(free), finding);
     }
@@ -79,7 +76,7 @@ fn sdks(session: &Session, diagnosis: &mut Diagnosis) -> Result<Option<Sdk>> {
         diagnosis.add(
             &name,
             "damaged",
-            [Finding::error("sdk-damaged", format!("{name} is damaged"), fix).with_evidence(faults)],
+            [Finding::error(Code::SdkDamaged, format!("{name} is damaged"), fix).with_evidence(faults)],
         );
         damaged.push(entry);
     }
@@ -103,7 +100,7 @@ fn sdks(session: &Session, diagnosis: &mut Diagnosis) -> Result<Option<Sdk>> {
         diagnosis.add_outcome(&name, outcome.map(|()| "loads, compiles, and emulates a tiny graph rightly".to_owned()));
     }
     match trial.on_cpu(chooser) {
-        Err(error) if error.findings[0].code == "sdk-not-installed" => {
+        Err(error) if error.code() == Code::SdkNotInstalled => {
             diagnosis.add(
                 "CPU reference",
                 "not installed",
@@ -141,6 +138,6 @@ fn environment(in_use: Option<&Sdk>, diagnosis: &mut Diagnosis) {
                 Some(format!("{name} names a folder that has no {BACKEND} for this host")),
             ),
         };
-        diagnosis.add(name, detail, problem.map(|message| Cause::warning("environment-conflict", message)));
+        diagnosis.add(name, detail, problem.map(|message| Cause::warning(Code::EnvironmentConflict, message)));
     }
 }

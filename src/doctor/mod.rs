@@ -5,11 +5,13 @@ mod host;
 mod privacy;
 mod trial;
 
+use hexlift_diag::{Error, Finding, Severity};
 use serde::Serialize;
 
 use self::privacy::Secrets;
+use crate::{Session, Target};
+
 pub(crate) use self::trial::Trial;
-use crate::{Error, Finding, Session, Severity, Target};
 
 /// The state of the host, and of a device. It holds no serial number, host name or home folder.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -46,7 +48,7 @@ impl Diagnosis {
     fn add_outcome(&mut self, name: &str, outcome: Result<String, Error>) {
         match outcome {
             Ok(detail) => self.add(name, detail, []),
-            Err(Error { findings, .. }) => self.add(name, findings[0].code.clone(), findings),
+            Err(Error { findings, .. }) => self.add(name, findings[0].code.as_str(), findings),
         }
     }
 }

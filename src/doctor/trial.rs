@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::GraphBuilder;
 use tempfile::TempDir;
 
-use crate::{CompileOptions, Data, Error, NamedTensors, OnDevice, Precision, Result, RunOptions, Session, Soc, Tensor};
+use crate::{CompileOptions, Data, NamedTensors, OnDevice, Precision, RunOptions, Session, Soc, Tensor};
 
 const INPUT: [f32; 4] = [-2.0, 0.5, 1.0, 3.0];
 
@@ -65,7 +66,7 @@ fn judge(outputs: &[NamedTensors]) -> Result<()> {
     }
     let message = format!("a tiny graph gave {found:?}, not {expected:?}");
     Err(Error::refused(
-        "verification-failed",
+        Code::VerificationFailed,
         message,
         "Install the SDK again. If that does not help, please report it.",
     ))

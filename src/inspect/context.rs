@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use hexlift_artifact::Context;
+use hexlift_diag::Result;
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
 use serde::Serialize;
 
 use crate::{
-    DType, Encoding, Result, SdkVersion, Soc,
+    DType, Encoding, SdkVersion, Soc,
     artifact::{encoding_of, stored_type},
 };
 

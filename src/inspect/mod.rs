@@ -7,16 +7,18 @@ mod model;
 use std::path::{Path, PathBuf};
 
 use hexlift_artifact::{Content, Item};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 use serde::Serialize;
+
+use crate::{
+    BundleManifest, GenieConfig, InputShapes, Library, Manifest, PteLayout, Session, artifact::Description,
+    check::genie, llm::check_is_finished,
+};
 
 pub use self::{
     context::{ContextReport, GraphReport, TensorReport},
     method::{Dimension, MethodReport, PartitionReport, ValueReport},
     model::{Checked, ModelReport},
-};
-use crate::{
-    BundleManifest, Error, ErrorKind, Finding, GenieConfig, InputShapes, Library, Manifest, PteLayout, Result, Session,
-    Severity, artifact::Description, check::genie, llm::check_is_finished,
 };
 
 /// What a file or folder holds.
@@ -91,7 +93,7 @@ impl Session {
             Some(model) => inspection.findings.extend(model.check_fully(path, shapes)?),
             None if *shapes != InputShapes::default() => {
                 let message = "--shape and --dim apply only to an ONNX model that is not compiled";
-                return Err(Error::bad_input("usage", message, "Leave them out."));
+                return Err(Error::bad_input(Code::Usage, message, "Leave them out."));
             }
             None => match fitting_manifest(path, item.bytes) {
                 Ok(manifest) => {

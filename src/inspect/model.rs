@@ -6,11 +6,12 @@ use std::{
 };
 
 use hexlift_compiler::{Program, unsupported_nodes};
+use hexlift_diag::{Code, ErrorKind, Finding, Result, Severity};
 use hexlift_onnx::{Model, dtype_from_code, proto};
 use serde::Serialize;
 
 use super::{Dimension, ValueReport};
-use crate::{ErrorKind, Finding, InputShapes, Result, Severity};
+use crate::InputShapes;
 
 /// An ONNX model, and what stands in the way of compiling it.
 #[derive(Clone, Debug, Serialize)]
@@ -75,7 +76,7 @@ impl ModelReport {
             }
             Ok(program) => (program.refusals().to_vec(), Checked::Nodes),
             Err(error) if error.kind == ErrorKind::Refused => (error.findings, Checked::Nodes),
-            Err(error) if error.findings[0].code == "dynamic-shape" => {
+            Err(error) if error.code() == Code::DynamicShape => {
                 return Ok(error.findings.into_iter().map(|it| it.with_severity(Severity::Note)).collect());
             }
             Err(error) => return Err(error),

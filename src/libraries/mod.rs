@@ -5,10 +5,12 @@ mod source;
 use std::path::{Path, PathBuf};
 
 use hexlift_artifact::{Blob, Content, Item};
+use hexlift_diag::Finding;
 use serde::Serialize;
 
+use crate::{Library, Platform, site::Build};
+
 pub(crate) use self::source::pull_library;
-use crate::{Finding, Library, Platform, site::Build};
 
 pub(crate) const BACKEND: &str = "libQnnHtp.so";
 pub(crate) const SYSTEM: &str = "libQnnSystem.so";
@@ -85,7 +87,7 @@ impl LibrarySet {
         let files: Vec<_> = item.flattened().filter_map(LibraryFile::of).collect();
         self.paths.extend(files.iter().map(|file| file.path.clone()));
         self.files.extend(files);
-        self.findings.extend(item.findings.iter().filter(|it| it.message.contains("is a library")).cloned());
+        self.findings.extend(item.damaged_libraries.iter().cloned());
     }
 
     /// An APK has a copy for each processor, and an SDK has a `libQnnSystem.so` for the DSP too.

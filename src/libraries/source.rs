@@ -4,11 +4,12 @@ use std::path::Path;
 
 use hexlift_artifact::{Blob, Content, Item};
 use hexlift_device::Device;
+use hexlift_diag::{Code, Error, ErrorKind, Result};
 use hexlift_explain::Cause;
 
 use super::{BACKEND, LibraryFile, LibrarySet, file_name};
 use crate::{
-    Error, ErrorKind, Event, Os, Result, Sdk, Session,
+    Event, Os, Sdk, Session,
     site::{Build, Site},
 };
 
@@ -26,7 +27,7 @@ impl Session {
         let mut set = match (text.strip_prefix("device:"), &site.live) {
             (Some(folder), Some(live)) => on_device(&live.device, folder, wanted)?,
             (Some(_), None) => {
-                return Err(Error::bad_input("usage", format!("`{text}` needs a device"), "Pass --device."));
+                return Err(Error::bad_input(Code::Usage, format!("`{text}` needs a device"), "Pass --device."));
             }
             (None, Some(live)) if !path.exists() => {
                 self.report(Event::Notice(&format!("`{text}` is not on this computer, so it is read on the device")));
@@ -52,7 +53,7 @@ impl Session {
         };
         let missing = || {
             let message = format!("hexlift has no {} libraries of QAIRT {version}", site.os.unwrap_or(Os::Android));
-            Error::new(ErrorKind::Refused, [Cause::error("libraries-missing", message)])
+            Error::new(ErrorKind::Refused, [Cause::error(Code::LibrariesMissing, message)])
         };
         let mut set = on_host(&folder.ok_or_else(missing)?, site, Some(build))?;
         set.rank(Some(build));
@@ -106,7 +107,7 @@ fn on_device(device: &Device, folder: &str, wanted: &[String]) -> Result<Library
         match pull_library(device, path)? {
             Some(file) => set.files.push(file),
             None => {
-                set.findings.push(Cause::error("artifact-unreadable", format!("`{path}` on the device is damaged")))
+                set.findings.push(Cause::error(Code::ArtifactUnreadable, format!("`{path}` on the device is damaged")))
             }
         }
     }

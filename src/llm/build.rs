@@ -4,6 +4,7 @@ use std::path::Path;
 
 use hexlift_artifact::{FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
 use hexlift_compiler::{Plan, in_parallel};
+use hexlift_diag::{Code, Error, ErrorKind, Result};
 use hexlift_llm::{Model, Part, Recipe, Streams, settings_files};
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     workspace::{Finished, State, Workspace},
 };
 use crate::{
-    BuiltBundle, BundleManifest, Error, ErrorKind, Event, LlmOptions, Precision, Result, Session,
+    BuiltBundle, BundleManifest, Event, LlmOptions, Precision, Session,
     compile::{file_name, prefixed},
 };
 
@@ -119,7 +120,7 @@ impl Build<'_> {
 
     fn blame(&self, index: usize, error: Error) -> Error {
         let mut error = prefixed(error, &format!("part {} of {}", index + 1, self.outline.cuts.len()));
-        for finding in error.findings.iter_mut().filter(|finding| finding.code == "host-oom") {
+        for finding in error.findings.iter_mut().filter(|finding| finding.code == Code::HostOom) {
             "Free some memory, and run the same command again: it goes on with this part. A lower --max-memory makes smaller parts, and starts anew."
                 .clone_into(&mut finding.fix);
         }

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use hexlift_artifact::{Content, Item};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 use hexlift_llm::Language;
 use serde::Serialize;
 
 use crate::{
-    BundleManifest, Error, ErrorKind, Event, Finding, GenieConfig, OnDevice, Result, Session, Severity, Turn,
+    BundleManifest, Event, GenieConfig, OnDevice, Session, Turn,
     artifact::shares_weights,
     check::genie::{FAILED_VERIFICATION, damage},
     remote::Remote,
@@ -64,7 +65,7 @@ impl Session {
         let (Content::GenieBundle(config), true) = (item.content, folder.is_dir()) else {
             let message = format!("`{}` is not a folder with one Genie configuration", options.bundle.display());
             let finding =
-                Finding::error("artifact-not-runnable", message, "Pass a folder that `hexlift llm build` wrote.");
+                Finding::error(Code::ArtifactNotRunnable, message, "Pass a folder that `hexlift llm build` wrote.");
             return Err(Error::new(ErrorKind::BadInput, item.findings.into_iter().chain([finding])));
         };
         let remote = options.device.as_ref().map(|device| Remote::prepare(self, &folder, device)).transpose()?;
@@ -73,7 +74,7 @@ impl Session {
         if language.chat(&[Turn::new("user", "Hello")], true)?.is_none() {
             let message = "the bundle has no chat template, so the text is passed as it is, and the model continues it";
             let fix = "For a chat model, put its chat_template.jinja or tokenizer_config.json in the bundle.";
-            findings.push(Finding::note("chat-template-invalid", message, fix));
+            findings.push(Finding::note(Code::ChatTemplateInvalid, message, fix));
         }
         Ok(Chat { session: self, folder, config: *config, language, remote, findings })
     }
@@ -91,7 +92,7 @@ impl Session {
         if shares_weights(graphs.map(|graph| graph.shared_weights_bytes)) {
             let message = "the bundle's graphs share weights, which the emulator cannot load";
             findings.push(Finding::error(
-                "artifact-not-runnable",
+                Code::ArtifactNotRunnable,
                 message,
                 "Pass --device, or build it with --no-share.",
             ));
@@ -121,10 +122,10 @@ impl Chat<'_> {
         let too_long = || {
             let message =
                 format!("the conversation has {prompt_tokens} tokens, which leaves no room in a context of {context}");
-            Error::bad_input("usage", message, "Shorten it, or build the bundle with a longer --context.")
+            Error::bad_input(Code::Usage, message, "Shorten it, or build the bundle with a longer --context.")
         };
         if prompt.is_empty() {
-            return Err(Error::bad_input("usage", "the prompt is empty", "Write some text."));
+            return Err(Error::bad_input(Code::Usage, "the prompt is empty", "Write some text."));
         } else if room == 0 {
             return Err(too_long());
         }

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use hexlift_artifact::name_in_bundle;
+use hexlift_diag::{Code, Error, Result};
 use serde_json::{Value, json};
 
 use crate::{
-    Error, Result, Session,
+    Session,
     worker::{
         Worker,
         protocol::{Answered, Job, Query, Reply},
@@ -25,7 +26,7 @@ impl Session {
         if !sdk.path.join("libGenie.so").exists() {
             let message = format!("`{}` has no libGenie.so", sdk.path.display());
             return Err(Error::bad_input(
-                "backend-lib-not-loadable",
+                Code::BackendLibNotLoadable,
                 message,
                 "Use an SDK that has Genie, with --sdk.",
             ));

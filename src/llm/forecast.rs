@@ -2,13 +2,14 @@
 
 use std::{fmt, num::NonZero, path::Path, thread};
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_llm::{Cut, Model};
 use serde::Serialize;
 use sysinfo::System;
 use walkdir::WalkDir;
 
 use super::outline::{Outline, Trial};
-use crate::{Error, Result, compile::lanes::free_memory};
+use crate::compile::lanes::free_memory;
 
 /// Files stay under 2 GB, with room for what a part has besides weights.
 const MOST_PART_BYTES: u64 = 1_800_000_000;
@@ -76,13 +77,13 @@ pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> 
                 "a piece of the model that cannot be cut takes {}, too much for one file",
                 size(block.bytes * copies(outline))
             );
-            return Error::refused("llm-unsupported", message, "Leave out --no-share, or use a smaller model.");
+            return Error::refused(Code::LlmUnsupported, message, "Leave out --no-share, or use a smaller model.");
         }
         let needed = memory(model, outline, &block);
         let message =
             format!("the smallest possible parts need {} of memory, and the limit is {}", size(needed), size(budget));
         Error::refused(
-            "host-oom",
+            Code::HostOom,
             message,
             format!("Pass --max-memory {}MB or more, on a computer that has it.", needed.div_ceil(1_000_000)),
         )
@@ -126,13 +127,13 @@ impl Forecast {
         if self.memory_bytes > free {
             let message = format!("the build needs {} of memory, and {} are free", size(self.memory_bytes), size(free));
             let fix = format!("Close other programs, or pass --max-memory {}MB for smaller parts.", free / 1_100_000);
-            return Err(Error::refused("host-oom", message, fix));
+            return Err(Error::refused(Code::HostOom, message, fix));
         }
         let written = WalkDir::new(folder).into_iter().flatten().filter_map(|it| Some(it.metadata().ok()?.len())).sum();
         let (needed, free) = (self.disk_bytes.saturating_sub(written), fs4::available_space(folder)?);
         if needed > free {
             let message = format!("`{}` needs {} more, and {} are free", folder.display(), size(needed), size(free));
-            return Err(Error::refused("disk-full", message, "Free some space, or choose another disk with -o."));
+            return Err(Error::refused(Code::DiskFull, message, "Free some space, or choose another disk with -o."));
         }
         Ok(())
     }

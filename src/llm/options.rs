@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use hexlift_diag::Finding;
 use serde::Serialize;
 
-use crate::{BundleManifest, Finding, Forecast, LlmVerification, Precision, Sdk, Soc};
+use crate::{BundleManifest, Forecast, LlmVerification, Precision, Sdk, Soc};
 
 /// Which language model to build, and for which chip.
 #[derive(Clone, Debug)]

@@ -1,10 +1,11 @@
 //! Settles everything about a build before its long work starts, and refuses what cannot succeed.
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_llm::{Corpus, Cut, Model, Shape};
 use hexlift_target::Soc;
 
 use super::forecast::{self, Forecast};
-use crate::{Error, LlmOptions, Precision, Result};
+use crate::{LlmOptions, Precision};
 
 const OLDEST_ARCH: u32 = 73;
 const USUAL_CONTEXT: usize = 4096;
@@ -85,7 +86,7 @@ impl Outline {
 }
 
 fn usage(message: String, fix: impl Into<String>) -> Error {
-    Error::bad_input("usage", message, fix)
+    Error::bad_input(Code::Usage, message, fix)
 }
 
 fn check_chip(soc: &Soc) -> Result<()> {
@@ -93,7 +94,7 @@ fn check_chip(soc: &Soc) -> Result<()> {
         return Ok(());
     }
     let message = format!("{} has HTP V{}, and Genie needs V{OLDEST_ARCH} or newer", soc.part, soc.htp_arch);
-    Err(Error::refused("soc-unsupported", message, "Choose a chip from the 8 Gen 2 on. `hexlift socs` lists them."))
+    Err(Error::refused(Code::SocUnsupported, message, "Choose a chip from the 8 Gen 2 on. `hexlift socs` lists them."))
 }
 
 fn check_context(model: &Model, context: usize) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use hexlift_compiler::Noise;
+use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_llm::{GENIE_CONFIG, Probe, Score, logit_noise};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use super::{
     outline::Trial,
     workspace::State,
 };
-use crate::{Data, Error, Event, Finding, Precision, Result, RunOptions, worker::protocol::Query};
+use crate::{Data, Event, Precision, RunOptions, worker::protocol::Query};
 
 /// The emulator and the simulation round alike, but a step that falls the other way grows from layer to layer. In a
 /// trained model they agree to 20 or 30 dB, and with a wrong operator or input to hardly any.
@@ -168,7 +169,11 @@ impl LlmVerification {
         );
         let failed = checks.into_iter().filter(|(_, db, least, _)| db.is_nan() || db < least);
         let finding = |(what, db, least, fix)| {
-            Finding::error("verification-failed", format!("{what} have {db:.1} dB, below the limit of {least} dB"), fix)
+            Finding::error(
+                Code::VerificationFailed,
+                format!("{what} have {db:.1} dB, below the limit of {least} dB"),
+                fix,
+            )
         };
         failed.map(finding).collect()
     }

@@ -6,12 +6,13 @@ use std::{
 };
 
 use hexlift_artifact::{FileDigest, PendingFile, SourceRecord};
+use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_llm::Streams;
 use hexlift_tensor::map_file;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 
-use crate::{BundleManifest, Error, Finding, Precision, Result};
+use crate::{BundleManifest, Precision};
 
 const LOCK: &str = "hexlift.lock";
 const STATE: &str = "state";
@@ -169,7 +170,7 @@ pub(crate) fn check_is_finished(bundle: &Path) -> Result<()> {
     }
     let missing = |why: &str, fix: String| {
         Error::bad_input(
-            "file-not-found",
+            Code::FileNotFound,
             format!("`{}` does not exist, because its build {why}", bundle.display()),
             fix,
         )
@@ -193,7 +194,7 @@ fn names_in(folder: &Path) -> io::Result<Vec<String>> {
 
 fn in_the_way(path: &Path, why: &str) -> Error {
     Error::bad_input(
-        "usage",
+        Code::Usage,
         format!("`{}` {why}", path.display()),
         "Choose another folder with -o, or move that one away.",
     )

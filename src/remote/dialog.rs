@@ -3,10 +3,11 @@
 use std::{path::Path, time::Duration};
 
 use hexlift_device::{assignments, quote};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_runner::TOKEN_MARK;
 
 use super::Remote;
-use crate::{Error, Event, Result, runner::Kind};
+use crate::{Event, runner::Kind};
 
 impl Remote<'_> {
     /// `config` is the bundle's configuration on the host. Returns whether the context ran out.
@@ -20,7 +21,7 @@ impl Remote<'_> {
         const GRACE: Duration = Duration::from_secs(10);
         if self.runner != Kind::Own {
             let message = format!("{} cannot run a Genie bundle", self.runner.name());
-            return Err(Error::bad_input("usage", message, "Use hexlift's runner: leave out --runner."));
+            return Err(Error::bad_input(Code::Usage, message, "Use hexlift's runner: leave out --runner."));
         }
         let copy = self.bundle.copy_of(config).ok_or_else(|| Error::internal("the configuration is not deployed"))?;
         // The runner reports on each run, so without a report this is the first.

@@ -2,11 +2,12 @@
 
 use std::{io::Write, path::PathBuf};
 
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_explain::{Cause, Verdict, explain_log};
 use hexlift_runner::{Report, TIMED_OUT};
 
 use super::Remote;
-use crate::{Error, ErrorKind, Finding, Result, libraries::file_name};
+use crate::libraries::file_name;
 
 impl Remote<'_> {
     /// `line` is the report, if the runner is hexlift's.
@@ -19,24 +20,24 @@ impl Remote<'_> {
         let explanation = explain_log(log.as_bytes()).ok();
         let is_known = explanation.as_ref().is_some_and(|it| it.verdict != Verdict::Unknown);
         let mut findings = explanation.map(|it| it.findings).unwrap_or_default();
-        findings.retain(|finding| finding.code != "harmless");
+        findings.retain(|finding| finding.code != Code::Harmless);
 
         let plain = match status {
             TIMED_OUT => Some(Cause::error(
-                "device-timeout",
+                Code::DeviceTimeout,
                 format!("{runner} did not end in {} s", self.options.timeout.as_secs()),
             )),
             _ if is_known => self.strays(&libraries),
             126 | 127 => Some(Cause::error(
-                "runner-missing",
+                Code::RunnerMissing,
                 format!("the device cannot start {runner}: is it built for that system?"),
             )),
-            129.. => Some(Cause::error("worker-crashed", format!("{runner} was ended by signal {}", status - 128))),
+            129.. => Some(Cause::error(Code::WorkerCrashed, format!("{runner} was ended by signal {}", status - 128))),
             _ => None,
         };
         let kind = if status > 128 && !is_known { ErrorKind::Crash } else { ErrorKind::Refused };
         if let Some(mut first) = plain {
-            let unknown = findings.extract_if(.., |it| it.code == "unknown-failure" || it.code == first.code);
+            let unknown = findings.extract_if(.., |it| it.code == Code::UnknownFailure || it.code == first.code);
             first.evidence.extend(unknown.collect::<Vec<_>>().into_iter().flat_map(|finding| finding.evidence));
             findings.insert(0, first);
         }
@@ -45,7 +46,7 @@ impl Remote<'_> {
             Err(error) => format!("the device's log could not be kept: {}", error.findings[0].message),
         };
         let loaded: Vec<_> = libraries.iter().map(|path| format!("loaded: {path}")).collect();
-        findings.push(Cause::note("device-log", message).with_evidence(loaded));
+        findings.push(Cause::note(Code::DeviceLog, message).with_evidence(loaded));
         Error::new(kind, findings)
     }
 
@@ -57,7 +58,7 @@ impl Remote<'_> {
                 && !path.ends_with(&format!("/{}/lib/{}", self.bundle.name, file_name(path)))
         };
         let path = loaded.iter().find(is_stray)?;
-        Some(Cause::error("vendor-lib-shadowing", format!("the device's own `{path}` was loaded")))
+        Some(Cause::error(Code::VendorLibShadowing, format!("the device's own `{path}` was loaded")))
     }
 
     fn keep(&self, log: &str) -> Result<PathBuf> {

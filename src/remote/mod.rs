@@ -9,10 +9,11 @@ use std::{path::Path, time::Duration};
 
 use bytes::Bytes;
 use hexlift_device::assignments;
+use hexlift_diag::{Code, Error, Finding, Result};
 use serde::Serialize;
 
 use crate::{
-    Error, Event, Finding, NamedTensors, Result, Session, Target, TargetReport,
+    Event, NamedTensors, Session, Target, TargetReport,
     artifact::{Artifact, Interface},
     deploy::Bundle,
     runner::Kind,
@@ -95,7 +96,7 @@ impl<'a> Remote<'a> {
     pub fn prepare(session: &'a Session, artifact: &Path, options: &'a OnDevice) -> Result<Self> {
         let site = session.reach(&options.target)?;
         let live =
-            site.live.as_ref().ok_or_else(|| Error::bad_input("usage", "no device is named", "Pass --device."))?;
+            site.live.as_ref().ok_or_else(|| Error::bad_input(Code::Usage, "no device is named", "Pass --device."))?;
         let (bundle, findings) = session.pack(artifact, &site, options.check)?;
         let (runner, folder) = (bundle.runner.clone()?, bundle.folder_on(live));
         let (warmup, repeats) = if site.build() == Some(Build::Emulator) { (0, 1) } else { (3, 10) };
@@ -165,7 +166,7 @@ impl<'a> Remote<'a> {
         /// The time that a runner gets to stop by itself, and the shell after that.
         const GRACE: Duration = Duration::from_secs(5);
         let no_copy =
-            || Error::refused("artifact-needs-runtime", "the binary is compressed in its file", "Unpack it first.");
+            || Error::refused(Code::ArtifactNeedsRuntime, "the binary is compressed in its file", "Unpack it first.");
         let model = self.bundle.copy_of(job.model).ok_or_else(no_copy)?;
         let settings = assignments(&[
             ("folder", &self.folder),
@@ -192,7 +193,7 @@ impl<'a> Remote<'a> {
         let expected = samples * sizes.iter().sum::<usize>();
         if bytes.len() != expected {
             let message = format!("{} wrote {} bytes of outputs, not {expected}", self.runner.name(), bytes.len());
-            return Err(Error::refused("graph-execute-failed", message, "Run again with -v for its log."));
+            return Err(Error::refused(Code::GraphExecuteFailed, message, "Run again with -v for its log."));
         }
         Ok((0..samples).map(|_| sizes.iter().map(|&size| bytes.split_to(size)).collect()).collect())
     }

@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 use hexlift_device::quote;
+use hexlift_diag::{Code, Error, Result};
 
 use super::{Job, Remote};
-use crate::{Error, Result, artifact::Call};
+use crate::artifact::Call;
 
 impl Remote<'_> {
     pub(super) fn run_own(&mut self, call: &Call, samples: &[Vec<Bytes>]) -> Result<Vec<Vec<Bytes>>> {
@@ -32,7 +33,7 @@ impl Remote<'_> {
         let (line, outputs) = self.perform(&job, &samples.concat().concat())?;
         let fix = "Pass hexlift's runner, qnn-net-run or qnn_executor_runner with --runner, under its own name.";
         let report =
-            serde_json::from_str(&line).map_err(|_| Error::bad_input("usage", "the runner gave no report", fix));
+            serde_json::from_str(&line).map_err(|_| Error::bad_input(Code::Usage, "the runner gave no report", fix));
         self.reports.push(report?);
         self.split(outputs, &call.output_sizes()?, samples.len())
     }

@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use hexlift_device::quote;
+use hexlift_diag::{Code, Error, Result};
 
 use super::{Job, Remote};
 use crate::{
-    Error, NamedTensors, Result,
+    NamedTensors,
     artifact::{Call, Interface},
 };
 
@@ -33,7 +34,11 @@ impl Remote<'_> {
     pub(super) fn run_net_run(&mut self, call: &Call, samples: &[Vec<Bytes>]) -> Result<Vec<Vec<Bytes>>> {
         if call.info.graphs.len() > 1 {
             let message = "hexlift drives qnn-net-run only on a context with one graph";
-            return Err(Error::refused("runner-missing", message, "Use hexlift's runner: see `hexlift runner build`."));
+            return Err(Error::refused(
+                Code::RunnerMissing,
+                message,
+                "Use hexlift's runner: see `hexlift runner build`.",
+            ));
         }
         let (file, range) = (call.context.blob.extent().file(), call.context.blob.extent().range());
         let labels: Vec<_> = call.graph.inputs.iter().map(|tensor| format!("{}:=", tensor.name)).collect();

@@ -6,12 +6,13 @@ use std::collections::BTreeSet;
 
 use hexlift_compiler::Work;
 use hexlift_device::quote;
+use hexlift_diag::{Error, Result};
 use hexlift_target::size;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use self::chart::Chart;
 use crate::{
-    CompileOptions, Compiled, CompiledFile, Data, Error, Event, LayerCheck, Result, Session, Soc, VerifyOptions,
+    CompileOptions, Compiled, CompiledFile, Data, Event, LayerCheck, Session, Soc, VerifyOptions,
     compile::{Survey, file_name},
 };
 

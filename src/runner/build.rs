@@ -8,9 +8,10 @@ use std::{
 };
 
 use hexlift_artifact::PendingFile;
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use include_dir::{Dir, include_dir};
 
-use crate::{Error, ErrorKind, Event, Finding, Os, Result, Session, session::path_from_env};
+use crate::{Event, Os, Session, session::path_from_env};
 
 static CRATES: [(&str, Dir); 2] = [
     ("qnn", include_dir!("$CARGO_MANIFEST_DIR/crates/qnn")),
@@ -37,7 +38,7 @@ impl Session {
             .env(variable, linker)
             .env("CARGO_PROFILE_RELEASE_STRIP", "true");
         let output = cargo.current_dir(scratch.path()).stdin(Stdio::null()).output().map_err(|error| {
-            Error::bad_input("tool-missing", format!("cannot start `cargo`: {error}"), "Install Rust 1.93 or later.")
+            Error::bad_input(Code::ToolMissing, format!("cannot start `cargo`: {error}"), "Install Rust 1.93 or later.")
         })?;
         let log = String::from_utf8_lossy(&output.stderr);
         log.lines().for_each(|line| self.report(Event::Log(line)));
@@ -46,7 +47,7 @@ impl Session {
             let fix = format!(
                 "If Rust lacks the standard library for it, run `rustup target add {triple}`. -v shows the log."
             );
-            let finding = Finding::error("runner-build-failed", format!("Cargo could not build for {triple}"), fix);
+            let finding = Finding::error(Code::RunnerBuildFailed, format!("Cargo could not build for {triple}"), fix);
             return Err(Error::new(ErrorKind::BadInput, [finding.with_evidence(Vec::from_iter(errors))]));
         }
         let built = scratch.path().join("target").join(triple).join("release").join(hexlift_runner::NAME);
@@ -72,7 +73,7 @@ fn find_linker(os: Os) -> Result<OsString> {
         ),
     };
     let found = linker.and_then(|linker| which::which(linker).ok()).map(OsString::from);
-    found.ok_or_else(|| Error::bad_input("tool-missing", format!("there is no linker for {os} on aarch64"), fix))
+    found.ok_or_else(|| Error::bad_input(Code::ToolMissing, format!("there is no linker for {os} on aarch64"), fix))
 }
 
 /// The workspace without hexlift itself. The lock file keeps the versions that were tested.

@@ -5,9 +5,10 @@ mod build;
 use std::path::{Path, PathBuf};
 
 use hexlift_artifact::Blob;
+use hexlift_diag::{Code, Error, ErrorKind, Result};
 use hexlift_explain::Cause;
 
-use crate::{Error, ErrorKind, Os, Result, Session, libraries::LibrarySet, site::Site};
+use crate::{Os, Session, libraries::LibrarySet, site::Site};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -42,7 +43,7 @@ impl Session {
             None if libraries.is_emulator() => which::which(&self.worker_program).ok(),
             None => [self.runner_path(os)].into_iter().chain(net_run).find(|path| path.is_file()),
         };
-        let missing = || Cause::error("runner-missing", format!("hexlift has no runner for {os} on aarch64 yet"));
+        let missing = || Cause::error(Code::RunnerMissing, format!("hexlift has no runner for {os} on aarch64 yet"));
         let path = path.ok_or_else(|| Error::new(ErrorKind::Refused, [missing()]))?;
         let kind = [Kind::NetRun, Kind::ExecuTorch].into_iter().find(|kind| path.ends_with(kind.name()));
         let (kind, program) = (kind.unwrap_or(Kind::Own), Blob::open(&path)?);
@@ -60,5 +61,5 @@ fn delegate_of(runner: &Path) -> Result<Blob> {
     let places = ["", "../../../backends/qualcomm/"].map(|folder| runner.with_file_name(format!("{folder}{NAME}")));
     let message = format!("`{}` needs {NAME}", runner.display());
     let path = places.iter().find(|path| path.is_file());
-    Ok(Blob::open(path.ok_or_else(|| Error::bad_input("file-not-found", message, "Put it beside the runner."))?)?)
+    Ok(Blob::open(path.ok_or_else(|| Error::bad_input(Code::FileNotFound, message, "Put it beside the runner."))?)?)
 }

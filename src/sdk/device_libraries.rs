@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use hexlift_artifact::{Content, FileDigest, Item};
+use hexlift_diag::{Code, Error, Result};
 use serde::Serialize;
 
 use super::{
     store::{Record, device_entry},
     wheel,
 };
-use crate::{Error, Event, Os, Platform, Release, Result, Role, SdkVersion, Session};
+use crate::{Event, Os, Platform, Release, Role, SdkVersion, Session};
 
 /// One release's libraries for aarch64 devices and their DSPs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -60,7 +61,7 @@ impl Session {
     /// Keeps the Android libraries of an AAR or any other archive. `None` if it has none.
     pub(super) fn add_android_libraries(&self, archive: &Path) -> Result<Option<DeviceLibraries>> {
         let item = match Item::open(archive) {
-            Err(error) if error.findings[0].code == "artifact-unknown" => return Ok(None),
+            Err(error) if error.code() == Code::ArtifactUnknown => return Ok(None),
             item => item?,
         };
         if !item.findings.is_empty() {

@@ -7,9 +7,10 @@ use std::{
     time::Duration,
 };
 
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_target::Wheel;
 
-use crate::{Error, ErrorKind, Event, Finding, Result, Session};
+use crate::{Event, Session};
 
 /// The way round any failure to download.
 pub(super) fn by_hand(wheel: &Wheel) -> String {
@@ -20,7 +21,7 @@ pub(super) fn by_hand(wheel: &Wheel) -> String {
 pub(super) fn download(session: &Session, wheel: &Wheel, scratch: &Path) -> Result<PathBuf> {
     let failed = |message: &str, fix: &str, evidence| {
         let message = format!("cannot download {} {}: {message}", wheel.package, wheel.version);
-        let finding = Finding::error("sdk-download-failed", message, format!("{fix} {}", by_hand(wheel)));
+        let finding = Finding::error(Code::SdkDownloadFailed, message, format!("{fix} {}", by_hand(wheel)));
         Error::new(ErrorKind::BadInput, [finding.with_evidence(evidence)])
     };
     let no_pip = || failed("pip is not installed", "Install pip (on Debian and Ubuntu: python3-pip).", Vec::new());
@@ -54,7 +55,7 @@ pub(super) fn download(session: &Session, wheel: &Wheel, scratch: &Path) -> Resu
 
     if log.contains("No space left on device") {
         return Err(Error::bad_input(
-            "disk-full",
+            Code::DiskFull,
             format!("there is no room in `{}`", session.home.display()),
             "Free some space, or move HEXLIFT_HOME.",
         ));

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_target::BuildId;
 use hexlift_tensor::map_file;
 
 use crate::{
-    Error, Result, Sdk,
+    Sdk,
     libraries::{BACKEND, SYSTEM},
 };
 
@@ -22,7 +23,7 @@ pub(crate) fn library_folders(root: &Path) -> [PathBuf; 3] {
 pub(super) fn open(root: &Path) -> Result<Sdk> {
     let unusable = |why: String| {
         let fix = format!("Give a version such as 2.51, or a QAIRT folder that holds {IN_QAIRT}.");
-        Error::bad_input("backend-lib-not-loadable", format!("`{}` is not a usable SDK: {why}", root.display()), fix)
+        Error::bad_input(Code::BackendLibNotLoadable, format!("`{}` is not a usable SDK: {why}", root.display()), fix)
     };
     if !root.is_dir() {
         return Err(unusable("there is no such folder".to_owned()));

@@ -2,9 +2,9 @@
 
 use std::{env::consts, process::Command};
 
-use crate::{Error, ErrorKind, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Result};
 
-const CODE: &str = "backend-lib-not-loadable";
+const CODE: Code = Code::BackendLibNotLoadable;
 const FIX: &str = "Run this on x86-64 Linux with glibc 2.35 or later, such as Ubuntu 22.04 or Debian 12; a container, \
     a virtual machine or WSL 2 will do. `explain`, `inspect`, `check`, `deploy` and `socs` work without that.";
 /// The newest symbol version in the pinned libraries, though their wheels are tagged for 2.35.
@@ -37,5 +37,5 @@ fn glibc_version() -> Option<(u32, u32)> {
 
 /// Whether the error is one of those above. A library that is missing or broken has their code, and another kind.
 pub(crate) fn is_refusal(error: &Error) -> bool {
-    error.kind == ErrorKind::Refused && error.findings[0].code == CODE
+    error.kind == ErrorKind::Refused && error.code() == CODE
 }

@@ -13,17 +13,19 @@ use std::{
 };
 
 use hexlift_artifact::FileDigest;
+use hexlift_diag::{Code, Error, Result};
 use hexlift_target::Wheel;
 use serde::Serialize;
 
-pub use self::device_libraries::DeviceLibraries;
 use self::store::{Record, Store};
-pub(crate) use self::{folder::library_folders, host::is_refusal as is_host_refusal};
 use crate::{
-    Error, Event, Release, Result, SdkVersion, Session,
+    Event, Release, SdkVersion, Session,
     libraries::{BACKEND, SYSTEM},
     session::path_from_env,
 };
+
+pub use self::device_libraries::DeviceLibraries;
+pub(crate) use self::{folder::library_folders, host::is_refusal as is_host_refusal};
 
 /// A copy of Qualcomm's libraries for this host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -187,7 +189,7 @@ impl Session {
             "Pass an unpacked QAIRT folder, the qnn-runtime AAR, or a wheel such as {}.",
             Release::pinned().wheel.file_name()
         );
-        Err(Error::bad_input("sdk-unknown", message, fix))
+        Err(Error::bad_input(Code::SdkUnknown, message, fix))
     }
 
     /// The SDKs that are installed or were added, oldest first, and the session's own folder if it has one.
@@ -244,7 +246,7 @@ fn installable(version: &str) -> Result<&'static Release> {
     Release::find(version).ok_or_else(|| {
         let known: Vec<_> = Release::all().iter().map(|release| release.version.to_string()).collect();
         let fix = format!("Choose one of {}, or give the path of your own QAIRT folder.", known.join(", "));
-        Error::bad_input("sdk-unknown", format!("hexlift cannot install QAIRT `{version}`"), fix)
+        Error::bad_input(Code::SdkUnknown, format!("hexlift cannot install QAIRT `{version}`"), fix)
     })
 }
 

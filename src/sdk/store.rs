@@ -11,11 +11,12 @@ use std::{
 };
 
 use hexlift_artifact::FileDigest;
+use hexlift_diag::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::folder;
-use crate::{Error, Event, Os, Result, Sdk, SdkVersion, Session};
+use crate::{Event, Os, Sdk, SdkVersion, Session};
 
 const FORMAT_VERSION: u32 = 1;
 const RECORD: &str = "installed.json";
@@ -65,7 +66,7 @@ impl Record {
         if json["format_version"].as_u64() > Some(FORMAT_VERSION.into()) {
             let message = format!("`{}` was installed by a newer hexlift", entry.display());
             return Err(Error::bad_input(
-                "sdk-unknown",
+                Code::SdkUnknown,
                 message,
                 "Upgrade hexlift, or set HEXLIFT_HOME to another folder.",
             ));
@@ -153,7 +154,7 @@ impl Store<'_> {
         if let Some(other) = self.sdks()?.into_iter().find(|other| other.version == sdk.version) {
             let message = format!("QAIRT {} is already known, at `{}`", other.version, other.path.display());
             let fix = format!("Run `hexlift sdk remove {}` first, or pass the folder to --sdk.", other.version);
-            return if other == sdk { Ok(sdk) } else { Err(Error::bad_input("sdk-exists", message, fix)) };
+            return if other == sdk { Ok(sdk) } else { Err(Error::bad_input(Code::SdkExists, message, fix)) };
         }
         let record =
             Record { build_id: Some(sdk.build_id.clone()), folder: Some(sdk.path.clone()), ..Record::default() };
@@ -168,7 +169,7 @@ impl Store<'_> {
         let [version] = matching[..] else {
             let message = format!("{} installed SDKs match `{text}`", matching.len());
             return Err(Error::bad_input(
-                "sdk-unknown",
+                Code::SdkUnknown,
                 message,
                 "Name one of the versions that `hexlift sdk list` shows.",
             ));

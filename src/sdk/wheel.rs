@@ -6,13 +6,14 @@ use std::{
 };
 
 use hexlift_artifact::{FileDigest, Hasher};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_target::Wheel;
 
 use super::{
     download, folder, host,
     store::{REFERENCES, Record, device_entry, sdk_entry},
 };
-use crate::{Error, Event, Os, Release, Result, Session};
+use crate::{Event, Os, Release, Session};
 
 /// What to take from a wheel, and where to put it.
 pub(super) struct Package {
@@ -87,7 +88,7 @@ pub(super) fn install(session: &Session, package: &Package, file: Option<&Path>)
     if session.offline && file.is_none() {
         let fix = format!("Run without --offline. {}", download::by_hand(package.wheel));
         return Err(Error::bad_input(
-            "sdk-not-installed",
+            Code::SdkNotInstalled,
             format!("{title} is not installed, and --offline forbids a download"),
             fix,
         ));
@@ -104,7 +105,7 @@ pub(super) fn install(session: &Session, package: &Package, file: Option<&Path>)
     let found = FileDigest::of_file(&file)?.sha256;
     if found != package.wheel.sha256 {
         let message = format!("the download of {title} has the SHA-256 {found}, not {}", package.wheel.sha256);
-        return Err(Error::bad_input("sdk-download-failed", message, "Check which package index pip is set to use."));
+        return Err(Error::bad_input(Code::SdkDownloadFailed, message, "Check which package index pip is set to use."));
     }
     session.report(Event::Stage(&format!("Unpacking {title}")));
     let mut record = unpack(&file, package, &change.new_entry())?;

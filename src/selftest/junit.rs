@@ -3,10 +3,10 @@
 use std::{path::Path, time::Duration};
 
 use hexlift_artifact::{FileKind, PendingFile};
+use hexlift_diag::{Error, Result};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::{CaseReport, CaseStatus, Selftest};
-use crate::{Error, Result};
 
 fn test_case(case: &CaseReport, suite: &str) -> TestCase {
     let mut status = match case.status {
@@ -15,7 +15,7 @@ fn test_case(case: &CaseReport, suite: &str) -> TestCase {
         CaseStatus::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
     };
     if let Some(finding) = &case.finding {
-        status.set_type(&finding.code).set_message(&finding.message).set_description(&case.command);
+        status.set_type(finding.code.as_str()).set_message(&finding.message).set_description(&case.command);
     }
     let mut test = TestCase::new(&case.name, status);
     test.set_classname(suite).set_time(Duration::from_secs_f64(case.seconds));
@@ -33,7 +33,7 @@ impl Selftest {
     pub fn write_junit_error(path: &Path, error: &Error) -> Result<()> {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
         if let Some(finding) = error.findings.first() {
-            status.set_type(&finding.code).set_message(&finding.message).set_description(&finding.fix);
+            status.set_type(finding.code.as_str()).set_message(&finding.message).set_description(&finding.fix);
         }
         write(path, "setup", [TestCase::new("setup", status)])
     }

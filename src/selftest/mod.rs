@@ -9,12 +9,13 @@ use std::{
 };
 
 use hexlift_device::quote;
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use serde::Serialize;
 
 use self::case::Case;
 use crate::{
-    CompileOptions, Data, Error, ErrorKind, Event, Finding, OnDevice, Precision, Result, Session, Soc, Verification,
-    VerifyOptions, compile::lanes, doctor::Trial,
+    CompileOptions, Data, Event, OnDevice, Precision, Session, Soc, Verification, VerifyOptions, compile::lanes,
+    doctor::Trial,
 };
 
 /// One operator alone has to do better than a whole model.
@@ -108,7 +109,7 @@ fn chosen(filters: &[String]) -> Result<Vec<Case>> {
         |filter: &String, name: &String| if names.contains(filter) { name == filter } else { name.contains(filter) };
     if let Some(filter) = filters.iter().find(|filter| !names.iter().any(|name| takes(filter, name))) {
         let fix = "Name an ONNX operator that docs/operators.md lists, or a part of one, such as conv.";
-        return Err(Error::bad_input("usage", format!("no case has `{filter}` in its name"), fix));
+        return Err(Error::bad_input(Code::Usage, format!("no case has `{filter}` in its name"), fix));
     }
     cases.retain(|case| filters.is_empty() || filters.iter().any(|filter| takes(filter, &case.name.to_lowercase())));
     Ok(cases)
@@ -123,7 +124,7 @@ impl Session {
         self.check_setup(options, precision).map_err(|mut error| {
             error.findings.truncate(1);
             error.findings[0].message.insert_str(0, "no case was run, because the setup does not work: ");
-            if error.findings[0].code == "fp16-unsupported" && !soc.fp16 {
+            if error.code() == Code::Fp16Unsupported && !soc.fp16 {
                 // `compile`'s advice names a flag that `selftest` lacks.
                 error.findings[0].fix = "Leave out --precision, to test it in w8a16.".to_owned();
             }
@@ -155,7 +156,7 @@ impl Session {
             let cause = case.finding.as_ref().filter(|_| case.status == CaseStatus::Failed)?;
             let fix =
                 format!("The setup works, so this is a fault in hexlift or QNN. Please report `{} -v`.", case.command);
-            let finding = Finding::error("selftest-failed", format!("{}: {}", case.name, cause.message), fix);
+            let finding = Finding::error(Code::SelftestFailed, format!("{}: {}", case.name, cause.message), fix);
             Some(finding.with_evidence(cause.evidence.clone()))
         };
         let findings: Vec<_> = cases.iter().filter_map(failure).collect();
@@ -187,12 +188,12 @@ impl Session {
     }
 
     fn judge(&self, case: &Case, options: &SelftestOptions, precision: Precision) -> (CaseStatus, Option<Finding>) {
-        const REFUSALS: [&str; 3] = ["op-unsupported", "op-validation-failed", "fp16-unsupported"];
+        const REFUSALS: [Code; 3] = [Code::OpUnsupported, Code::OpValidationFailed, Code::Fp16Unsupported];
         match self.run_case(case, options, precision) {
             Ok(verification) if verification.passed => (CaseStatus::Passed, None),
             Ok(verification) => (CaseStatus::Failed, verification.findings.into_iter().next()),
             Err(Error { kind, findings, .. }) => {
-                let is_refusal = kind == ErrorKind::Refused && REFUSALS.contains(&findings[0].code.as_str());
+                let is_refusal = kind == ErrorKind::Refused && REFUSALS.contains(&findings[0].code);
                 (if is_refusal { CaseStatus::Unsupported } else { CaseStatus::Failed }, findings.into_iter().next())
             }
         }

@@ -1,11 +1,12 @@
 //! Measures how far an output is from its reference.
 
 use hexlift_compiler::{Closeness, PartSummary, Parts};
+use hexlift_diag::{Code, Finding};
 use hexlift_tensor::FP16_MAX;
 use serde::{Deserialize, Serialize};
 
 use super::{pairing::same_extent, tolerance::Limit};
-use crate::{Finding, Tensor};
+use crate::Tensor;
 
 /// What the error of an output measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,29 +121,29 @@ impl OutputCheck {
         let (code, message, fix) = match (self.metric, self.cause) {
             _ if self.passed => return None,
             (_, Cause::OtherShape) => (
-                "verification-failed",
+                Code::VerificationFailed,
                 format!("output `{name}` has another shape than on the CPU"),
                 "Its size depends on the data, and rounding moved a value across a threshold. Try data with clearer margins.",
             ),
             (Metric::Mismatches, _) => (
-                "verification-failed",
+                Code::VerificationFailed,
                 format!(
                     "{error:.2}% of the elements of output `{name}` differ from the CPU's, and the limit is {threshold}%"
                 ),
                 "Near ties can fall either way on the NPU. If a few may differ, allow that with --allow-mismatches.",
             ),
             (_, Cause::ReferenceNotFinite) => (
-                "verification-failed",
+                Code::VerificationFailed,
                 format!("output `{name}` differs from the CPU's, which holds infinities or NaNs on these inputs"),
                 "The NPU does not keep those. Make the model's result finite.",
             ),
             (_, Cause::Overflow) => (
-                "wrong-output-fp16-overflow",
+                Code::WrongOutputFp16Overflow,
                 format!("output `{name}` differs from the CPU's, and has values beyond fp16's ±65504"),
                 "Rescale the model so that its values stay in range.",
             ),
             (Metric::Noise, Cause::Unknown) => (
-                "verification-failed",
+                Code::VerificationFailed,
                 format!(
                     "{subject} has a signal-to-noise ratio of {:.1} dB, and the limit is {:.1} dB",
                     self.snr_db.unwrap_or_default(),
@@ -155,7 +156,7 @@ impl OutputCheck {
                 },
             ),
             (_, Cause::Unknown) => (
-                "verification-failed",
+                Code::VerificationFailed,
                 format!("{subject} differs from the CPU's by {error:.2}% of its range, and the limit is {threshold}%"),
                 if follows_plan {
                     "The NPU computed what was planned, so the precision is too low for this model. Rescale it, try --precision w8a16, or raise --tolerance."

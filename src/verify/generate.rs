@@ -1,10 +1,11 @@
 //! Seeded inputs that are valid for a model.
 
 use hexlift_compiler::{InputRole, Port, Program};
+use hexlift_diag::{Error, ErrorKind, Result};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{DType, Error, ErrorKind, NamedTensors, Result, Tensor};
+use crate::{DType, NamedTensors, Tensor};
 
 /// Counts stay below this, where the CPU's float32 still holds the angles of an embedding to within 0.001.
 const LARGEST_COUNT: i64 = 16_384;

@@ -3,12 +3,11 @@
 use std::{collections::HashMap, path::Path};
 
 use hexlift_compiler::{LayerError, Probe};
+use hexlift_diag::{Code, Finding, Result, Severity};
 use serde::Serialize;
 
 use super::{Expected, OutputResults, plan, reference::Reference, replay::Replay};
-use crate::{
-    Drift, Event, Finding, NamedTensors, Precision, Result, Session, Severity, Tensor, Verification, VerifyOptions,
-};
+use crate::{Drift, Event, NamedTensors, Precision, Session, Tensor, Verification, VerifyOptions};
 
 /// How one inner tensor compared.
 #[derive(Clone, Debug, Serialize)]
@@ -89,7 +88,7 @@ impl Twin<'_> {
 
     /// Where a build that does not follow its plan goes wrong.
     fn locate_miscompile(&self, probe: &Probe, layers: &[LayerError], outputs: &[NamedTensors]) -> Result<Finding> {
-        let fault = |message: String| Finding::error("compiler-fault", message, plan::REPORT_FAULT);
+        let fault = |message: String| Finding::error(Code::CompilerFault, message, plan::REPORT_FAULT);
         if let Some(layer) = layers.iter().find(|layer| layer.is_miscompiled) {
             let message = format!(
                 "it is the first layer that the NPU does not compute as planned: `{}` has a signal-to-noise ratio of {:.1} dB by its own error",
@@ -109,7 +108,7 @@ impl Twin<'_> {
                 layer.tensor
             ))),
             None => Finding::error(
-                "compiler-fault",
+                Code::CompilerFault,
                 "the fault vanishes when the model is compiled again",
                 "Compile it again: this artifact was made by another hexlift or SDK, or from other weights.",
             ),
@@ -193,5 +192,5 @@ fn finding(layer: &LayerError, verdict: &str, limit: f64) -> Finding {
         layer.tensor,
         layer.own.db()
     );
-    layer.origin.blame(Finding::error("layer-drift", message, fix))
+    layer.origin.blame(Finding::error(Code::LayerDrift, message, fix))
 }

@@ -15,8 +15,16 @@ mod tolerance;
 use std::path::{Path, PathBuf};
 
 use hexlift_compiler::Program;
+use hexlift_diag::{Finding, Result};
 use hexlift_onnx::Model;
 use serde::{Deserialize, Serialize};
+
+use crate::{
+    Data, DeviceRun, Event, NamedTensors, OnDevice, Precision, Session, Tensor,
+    artifact::{Artifact, Interface},
+    place::Place,
+    source::Source,
+};
 
 pub use self::{
     compare::{Metric, OutputCheck},
@@ -29,12 +37,6 @@ pub(crate) use self::{
     random::check_not_random,
     reference::Reference,
     samples::{Expected, Samples},
-};
-use crate::{
-    Data, DeviceRun, Event, Finding, NamedTensors, OnDevice, Precision, Result, Session, Tensor,
-    artifact::{Artifact, Interface},
-    place::Place,
-    source::Source,
 };
 
 /// What to compare.

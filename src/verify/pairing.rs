@@ -1,9 +1,10 @@
 //! Matches a model's inputs and outputs with an artifact's. Other tools rename them.
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::Model;
 use hexlift_tensor::{ImageForms, port_shape};
 
-use crate::{Error, InputShapes, NamedTensors, Result, port::Port};
+use crate::{InputShapes, NamedTensors, port::Port};
 
 pub(super) struct Pairing {
     /// For each of the model's tensors, the position of the artifact's.
@@ -69,5 +70,5 @@ fn other_model(what: &str, sample: &NamedTensors, ports: &[Port]) -> Error {
     let artifact: Vec<_> = ports.iter().map(|port| format!("{}: {}", port.name, port.ty)).collect();
     let model: Vec<_> = sample.iter().map(|(name, tensor)| format!("{name}: {}", tensor.ty())).collect();
     let message = format!("the artifact's {what} ({}) are not the model's ({})", artifact.join(", "), model.join(", "));
-    Error::refused("model-mismatch", message, "Pass the model that the artifact was compiled from.")
+    Error::refused(Code::ModelMismatch, message, "Pass the model that the artifact was compiled from.")
 }

@@ -1,10 +1,11 @@
 //! The first question of a verdict: did the NPU compute what was planned?
 
 use hexlift_compiler::{Deviation, Program, in_parallel};
+use hexlift_diag::{Code, Finding};
 use serde::{Deserialize, Serialize};
 
 use super::{OutputResults, Samples};
-use crate::{Finding, Tensor};
+use crate::Tensor;
 
 pub(super) const REPORT_FAULT: &str = "This is a fault in Qualcomm's compiler or in hexlift, not a lack of precision. Try another SDK with --sdk, and please report it.";
 
@@ -34,7 +35,7 @@ impl PlanCheck {
         let message = format!(
             "the NPU did not compute what was planned: output `{name}` agrees with hexlift's simulation to {snr_db:.1} dB, and is {deviation:.1} times as far off as rounding explains"
         );
-        (!self.passed).then(|| Finding::error("compiler-fault", message, REPORT_FAULT))
+        (!self.passed).then(|| Finding::error(Code::CompilerFault, message, REPORT_FAULT))
     }
 }
 

@@ -1,9 +1,8 @@
 //! Refuses a model that draws random numbers, before any time is spent on it.
 
 use hexlift_compiler::{Program, hazards::random_nodes};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_onnx::Model;
-
-use crate::{Error, ErrorKind, Finding, Result};
 
 /// `has_cpu` is whether ONNX Runtime runs the nodes that the NPU cannot, where a seed repeats the draws.
 pub(crate) fn check_not_random(model: &Model, program: &Program, has_cpu: bool) -> Result<()> {
@@ -15,6 +14,7 @@ pub(crate) fn check_not_random(model: &Model, program: &Program, has_cpu: bool) 
     let fix = "Export the model in eval mode, or pass the noise in as an input. \
         With --allow-cpu, give the node a seed, or add --no-verify.";
     let nodes = random_nodes(model).into_iter().filter(|node| !(has_cpu && node.is_seeded));
-    let findings: Vec<_> = nodes.map(|node| node.origin.blame(Finding::error("model-random", message, fix))).collect();
+    let findings: Vec<_> =
+        nodes.map(|node| node.origin.blame(Finding::error(Code::ModelRandom, message, fix))).collect();
     if findings.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::Refused, findings)) }
 }

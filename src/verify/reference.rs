@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use hexlift_diag::Result;
+
 use crate::{
-    Event, NamedTensors, Result, Session,
+    Event, NamedTensors, Session,
     worker::{
         Worker,
         protocol::{Job, Reply},

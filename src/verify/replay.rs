@@ -4,10 +4,11 @@ use std::path::Path;
 
 use hexlift_artifact::FileDigest;
 use hexlift_compiler::{Program, Quantizer};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::Model;
 
 use crate::{
-    Choice, Encodings, Error, InputShapes, Manifest, QuantizeSettings, Result, Session, Soc,
+    Choice, Encodings, InputShapes, Manifest, QuantizeSettings, Session, Soc,
     artifact::{Artifact, Interface},
 };
 
@@ -30,7 +31,11 @@ impl Replay {
     ) -> Result<Self> {
         if interface.frame.is_some() {
             let message = "--layers cannot look inside an artifact that leaves nodes to the CPU";
-            return Err(Error::bad_input("usage", message, "Cut the model before those nodes, and compile that part."));
+            return Err(Error::bad_input(
+                Code::Usage,
+                message,
+                "Cut the model before those nodes, and compile that part.",
+            ));
         }
         let (Some(manifest), Some(record)) = (&artifact.manifest, artifact.record_of(interface)) else {
             let message = format!(
@@ -38,7 +43,7 @@ impl Replay {
                 interface.path.display()
             );
             return Err(Error::bad_input(
-                "usage",
+                Code::Usage,
                 message,
                 "Compile the model with hexlift, and keep the files that it writes together.",
             ));
@@ -49,7 +54,7 @@ impl Replay {
                 path.display()
             );
             return Err(Error::refused(
-                "model-mismatch",
+                Code::ModelMismatch,
                 message,
                 format!("Pass `{}` as it was then, or compile again.", record.source.file),
             ));
@@ -71,7 +76,7 @@ impl Replay {
                     saved.display()
                 );
                 return Err(Error::refused(
-                    "encodings-mismatch",
+                    Code::EncodingsMismatch,
                     message,
                     "Compile again, with --encodings if you edited the file.",
                 ));

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use hexlift_compiler::{InputRole, Parts, Program};
+use hexlift_diag::Result;
 
 use super::{Images, generate};
-use crate::{Data, Encoding, NamedTensors, Result, Session, Soc, Tensor, port::Port};
+use crate::{Data, Encoding, NamedTensors, Session, Soc, Tensor, port::Port};
 
 pub(crate) struct Samples {
     pub inputs: Vec<NamedTensors>,

@@ -7,13 +7,14 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+use hexlift_diag::{Code, Error, Result};
 use serde::Serialize;
 
 use super::{
     failure::{Ending, Failure},
     protocol::{self, Job, Reply, Stage},
 };
-use crate::{Error, Event, Result, Session, session::Listener};
+use crate::{Event, Session, session::Listener};
 
 /// A running worker. It is killed when this is dropped, and by the system if the thread that started it ends.
 pub(crate) struct Worker {
@@ -31,7 +32,11 @@ impl Worker {
         command.env("ORT_DISABLE_TELEMETRY", "1").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| {
             let message = format!("cannot start the worker `{}`: {error}", session.worker_program.display());
-            Error::bad_input("worker-missing", message, "Put `hexlift` on the PATH, or name it with `worker_program`.")
+            Error::bad_input(
+                Code::WorkerMissing,
+                message,
+                "Put `hexlift` on the PATH, or name it with `worker_program`.",
+            )
         })?;
         let (Some(requests), Some(replies), Some(log)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {

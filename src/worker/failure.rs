@@ -2,10 +2,10 @@
 
 use std::process::ExitStatus;
 
+use hexlift_diag::{Code, Error, ErrorKind, Finding};
 use hexlift_explain::{is_harmless, named_cause};
 
 use super::{protocol::Stage, system::was_killed};
-use crate::{Error, ErrorKind, Finding};
 
 /// A job that a worker did not finish.
 pub(crate) struct Failure {
@@ -49,83 +49,83 @@ impl From<Failure> for Error {
 
 fn death(stage: Stage, status: Option<ExitStatus>, log: &[String]) -> Finding {
     let activity = stage.activity();
-    let no_memory = named_cause(log).filter(|finding| finding.code == "host-oom");
+    let no_memory = named_cause(log).filter(|finding| finding.code == Code::HostOom);
     if status.is_some_and(was_killed) || no_memory.is_some() {
         let how =
             no_memory.map_or("was killed (SIGKILL), most likely by the out-of-memory killer,", |_| "ran out of memory");
         let fix = "Free memory or add swap: Qualcomm's compiler needs about four times the fp16 weights. `dmesg` shows a kill.";
-        return Finding::error("host-oom", format!("the worker {how} while {activity}"), fix);
+        return Finding::error(Code::HostOom, format!("the worker {how} while {activity}"), fix);
     }
     let how = status.map_or_else(String::new, |status| format!(" ({status})"));
     let fix = "Try another SDK with --sdk. If that fails too, please report it, with the output of -v.";
-    Finding::error("worker-crashed", format!("the worker crashed{how} while {activity}"), fix)
+    Finding::error(Code::WorkerCrashed, format!("the worker crashed{how} while {activity}"), fix)
 }
 
 /// What an error at each stage means, if the log does not say more.
-fn meaning(stage: Stage) -> (ErrorKind, &'static str, &'static str, &'static str) {
+fn meaning(stage: Stage) -> (ErrorKind, Code, &'static str, &'static str) {
     use ErrorKind::{BadInput, Refused};
     match stage {
         Stage::LoadLibrary => (
             BadInput,
-            "backend-lib-not-loadable",
+            Code::BackendLibNotLoadable,
             "a library cannot be loaded",
             "Install it again with `hexlift sdk remove` and `hexlift sdk install`, or check the folder given to --sdk.",
         ),
         Stage::SelectChip => {
-            (Refused, "soc-unsupported", "this SDK does not know the chip", "Use a newer SDK with --sdk.")
+            (Refused, Code::SocUnsupported, "this SDK does not know the chip", "Use a newer SDK with --sdk.")
         }
         Stage::AddNodes => (
             Refused,
-            "op-validation-failed",
+            Code::OpValidationFailed,
             "Qualcomm's compiler refused the graph",
             "Run again with -v for its whole log.",
         ),
         Stage::Finalize => (
             Refused,
-            "op-prepare-failed",
+            Code::OpPrepareFailed,
             "Qualcomm's compiler could not compile the graph",
             "Run again with -v for its whole log, or try another SDK with --sdk.",
         ),
         Stage::SaveBinary => (
             Refused,
-            "context-serialize-failed",
+            Code::ContextSerializeFailed,
             "the context binary could not be saved",
             "Try another SDK with --sdk.",
         ),
         Stage::ReadBinary => (
             BadInput,
-            "context-unreadable",
+            Code::ContextUnreadable,
             "the file is a truncated or damaged context binary",
             "Copy or compile it again, and compare the sizes.",
         ),
         Stage::LoadBinary => (
             Refused,
-            "context-unreadable",
+            Code::ContextUnreadable,
             "the emulator cannot load the binary",
             "It may be damaged: copy or compile it again. One that shares weights between graphs loads only on a device.",
         ),
         Stage::Execute => (
             Refused,
-            "graph-execute-failed",
+            Code::GraphExecuteFailed,
             "the graph failed on the emulator",
             "Check that indices in the input, such as token ids, are in range.",
         ),
         Stage::LoadBundle => (
             Refused,
-            "genie-config-invalid",
+            Code::GenieConfigInvalid,
             "Genie cannot load the bundle",
             "Run `hexlift check` on it, or run again with -v for Genie's whole log.",
         ),
-        Stage::Generate => (Refused, "graph-execute-failed", "Genie failed", "Run again with -v for its whole log."),
+        Stage::Generate => (Refused, Code::GraphExecuteFailed, "Genie failed", "Run again with -v for its whole log."),
         Stage::LoadModel => (
             Refused,
-            "reference-failed",
+            Code::ReferenceFailed,
             "ONNX Runtime, the CPU reference, cannot load the model",
             "Mend the model, or compile without checking it with --no-verify.",
         ),
         Stage::RunModel => (
             BadInput,
-            "reference-failed",
+            Code::ReferenceFailed,
             "ONNX Runtime, the CPU reference, failed on these inputs",
             "Pass data that is valid for the model with --input.",
         ),

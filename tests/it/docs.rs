@@ -56,17 +56,3 @@ fn the_list_of_errata_is_current() {
 fn the_troubleshooting_page_is_current() {
     assert_current("docs/troubleshooting.md", hexlift_explain::troubleshooting_page().as_bytes());
 }
-
-#[test]
-fn every_code_in_the_sources_can_be_explained() {
-    const CALLS: [&str; 5] = ["::error(\"", "::warning(\"", "::note(\"", "::refused(\"", "::bad_input(\""];
-    let folders = ["src", "crates"].map(|name| Path::new(env!("CARGO_MANIFEST_DIR")).join(name));
-    let entries = folders.iter().flat_map(walkdir::WalkDir::new).map(|entry| entry.unwrap().into_path());
-    let sources = entries.filter(|path| path.extension().is_some_and(|it| it == "rs")).map(fs_err::read_to_string);
-    let text: String =
-        sources.flat_map(|source| source.unwrap().split_whitespace().map(String::from).collect::<Vec<_>>()).collect();
-    let codes: Vec<_> =
-        CALLS.iter().flat_map(|call| text.split(call).skip(1)).filter_map(|it| it.split('"').next()).collect();
-    assert!(codes.len() > 100);
-    assert_eq!(codes.into_iter().find(|code| hexlift::explain_code(code).is_none()), None);
-}

@@ -1,6 +1,6 @@
 //! Image files, their preprocessing, and `--image-input`.
 
-use hexlift::{DType, Data, Preprocessing, Resize, Tensor, TensorType};
+use hexlift::{Code, DType, Data, Preprocessing, Resize, Tensor, TensorType};
 use hexlift_onnx::GraphBuilder;
 use image::{ImageBuffer, ImageFormat, Luma, Rgb, RgbImage, Rgba, RgbaImage};
 
@@ -147,7 +147,7 @@ fn each_format_gives_the_same_pixels_and_none_may_be_truncated() {
         let whole = folder.read(name);
         for length in [0, whole.len() / 2, whole.len() * 9 / 10] {
             folder.write(name, &whole[..length]);
-            assert_eq!(read(name).unwrap_err().findings[0].code, "input-unreadable", "{name}, {length} bytes");
+            assert_eq!(read(name).unwrap_err().findings[0].code, Code::InputUnreadable, "{name}, {length} bytes");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The limits on memory and work, and the estimates behind them.
 
-use hexlift::{DType, Tensor};
+use hexlift::{Code, DType, Tensor};
 use hexlift_compiler::{InputShapes, Program};
 use hexlift_onnx::{GraphBuilder, proto};
 use insta::assert_snapshot;
@@ -105,7 +105,7 @@ fn refusals(models: impl IntoIterator<Item = GraphBuilder>) -> String {
     for (index, g) in models.into_iter().enumerate() {
         let Err(error) = Program::import(&g.model(), &InputShapes::default()) else { panic!("{index} was imported") };
         let finding = &error.findings[0];
-        assert!(finding.code == "work-too-large" && finding.node.is_some(), "{index}: {error}");
+        assert!(finding.code == Code::WorkTooLarge && finding.node.is_some(), "{index}: {error}");
         messages.push(finding.message.clone());
     }
     messages.join("\n")

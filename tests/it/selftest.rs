@@ -1,5 +1,7 @@
 //! `selftest`. The oldest chip with fp16 and one without run every case here.
 
+use hexlift::Code;
+
 use crate::support::Folder;
 
 #[track_caller]
@@ -86,6 +88,6 @@ fn a_crash_costs_one_case() {
 
     let failed = results.cases.iter().find(|case| case.status == hexlift::CaseStatus::Failed).unwrap();
     assert_eq!((results.count(hexlift::CaseStatus::Passed), results.passed), (2, false));
-    assert_eq!(failed.finding.as_ref().unwrap().code, "worker-crashed");
+    assert_eq!(failed.finding.as_ref().unwrap().code, Code::WorkerCrashed);
     folder.hexlift(failed.command.trim_start_matches("hexlift ")).ok();
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Error, Result};
 use zip::{CompressionMethod, ZipArchive};
 
 use crate::{Blob, signature::HEAD_BYTES};

@@ -12,7 +12,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +24,7 @@ const MIN_ALLOWANCE: u64 = 256 << 20;
 const MAX_NESTING: u8 = 4;
 
 /// The code of the error for an archive that passes a limit.
-pub(crate) const TOO_LARGE: &str = "archive-too-large";
+pub(crate) const TOO_LARGE: Code = Code::ArchiveTooLarge;
 
 /// Part of a file, mapped and not yet read.
 #[derive(Clone)]
@@ -132,7 +132,7 @@ impl Blob {
     /// The error for a file that is not whole. `what` is its kind, with the article.
     pub(crate) fn damaged(&self, what: &str, why: impl fmt::Display) -> Error {
         let message = format!("`{}` is {what} that is truncated or damaged: {why}", self.path.display());
-        Error::bad_input("artifact-unreadable", message, "Copy or build it again, and compare the sizes.")
+        Error::bad_input(Code::ArtifactUnreadable, message, "Copy or build it again, and compare the sizes.")
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

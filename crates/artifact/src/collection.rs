@@ -6,13 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use walkdir::WalkDir;
 
 use crate::{
     Content, Item,
     archive::Archive,
     blob::TOO_LARGE,
+    signature::Signature,
     tree::{Entry, Tree},
 };
 
@@ -60,12 +61,18 @@ fn gather(mut collection: Item, tree: &Tree, names: &[PathBuf]) -> Result<Item> 
             Ok(Some(inner)) if inner.is_collection() => {
                 collection.members.extend(inner.members);
                 collection.findings.extend(inner.findings);
+                collection.damaged_libraries.extend(inner.damaged_libraries);
             }
             Ok(Some(item)) => collection.members.push(item),
-            Err(error) if error.findings[0].code == TOO_LARGE => return Err(error),
+            Err(error) if error.code() == TOO_LARGE => return Err(error),
             // Other protobuf files begin as ONNX does.
-            Err(error) if error.findings[0].code == "model-unreadable" && !is_named_onnx(name) => {}
-            Err(error) => collection.findings.extend(error.findings),
+            Err(error) if error.code() == Code::ModelUnreadable && !is_named_onnx(name) => {}
+            Err(error) => {
+                if is_elf(&Entry { tree, name }) {
+                    collection.damaged_libraries.extend(error.findings.iter().cloned());
+                }
+                collection.findings.extend(error.findings);
+            }
         }
     }
     // A binary that a model or a bundle names is listed as part of that.
@@ -74,6 +81,11 @@ fn gather(mut collection: Item, tree: &Tree, names: &[PathBuf]) -> Result<Item> 
     let named: HashSet<_> = owners.flat_map(|item| &item.contexts).map(|it| it.blob.path().to_owned()).collect();
     collection.members.retain(|item| !(is_binary(item) && named.contains(&item.path)));
     Ok(collection)
+}
+
+/// Of the ELF files, only Qualcomm's libraries are read far enough to be found damaged.
+fn is_elf(entry: &Entry) -> bool {
+    entry.head().is_ok_and(|head| Signature::of(&head) == Some(Signature::Elf))
 }
 
 fn is_named_onnx(name: &Path) -> bool {

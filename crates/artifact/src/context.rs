@@ -1,6 +1,7 @@
 //! A context binary, as far as it can be known without Qualcomm's reader.
 
-use hexlift_target::{BuildId, Result};
+use hexlift_diag::Result;
+use hexlift_target::BuildId;
 
 use crate::{Blob, archive::Archive, dlc, signature::Signature};
 

@@ -1,6 +1,6 @@
 //! Qualcomm's DLC container: a zip archive with a graph, contexts compiled from it, or both.
 
-use hexlift_target::Result;
+use hexlift_diag::Result;
 
 use crate::{Content, Context, Item, archive::Archive, signature::Signature};
 

@@ -1,6 +1,6 @@
 //! Genie bundles: a JSON configuration, and the context binaries that it names.
 
-use hexlift_target::{Error, Finding, Result};
+use hexlift_diag::{Code, Error, Finding, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -61,7 +61,7 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
     }
     let invalid = |why: String| {
         let message = format!("`{}` is not a valid Genie configuration: {why}", blob.path().display());
-        Error::bad_input("genie-config-invalid", message, "Mend it, or copy it again.")
+        Error::bad_input(Code::GenieConfigInvalid, message, "Mend it, or copy it again.")
     };
     let json: Value = serde_json::from_slice(blob.strip_prefix("\u{feff}".as_bytes()).unwrap_or(blob))
         .map_err(|error| invalid(error.to_string()))?;
@@ -113,7 +113,7 @@ fn open_part(config: Entry, location: &str, findings: &mut Vec<Finding>) -> Resu
         let part = name.and_then(|name| config.open_beside(name).ok()).ok_or(error)?;
         let message = format!("`{}` was read in place of `{location}`", part.path().display());
         let fix = "Put the bundle at that path on the device, or name its files without a folder.";
-        findings.push(Finding::note("path-outside-folder", message, fix));
+        findings.push(Finding::note(Code::PathOutsideFolder, message, fix));
         Ok(part)
     })
 }

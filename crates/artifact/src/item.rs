@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_onnx::Model;
-use hexlift_target::{Error, Finding, PteLayout, Result};
+use hexlift_target::PteLayout;
 
 use crate::{
     Blob, Context, GenieConfig, Library, Method,
@@ -33,6 +34,8 @@ pub struct Item {
     pub members: Vec<Self>,
     /// An error for each member that is damaged.
     pub findings: Vec<Finding>,
+    /// Those of the findings that are about Qualcomm's libraries.
+    pub damaged_libraries: Vec<Finding>,
 }
 
 /// The kinds of [`Item`].
@@ -117,8 +120,17 @@ impl Item {
     }
 
     pub(crate) fn at(path: &Path, bytes: u64, content: Content) -> Self {
-        let (contexts, methods, members, findings) = Default::default();
-        Self { path: path.to_owned(), bytes, blob: None, content, contexts, methods, members, findings }
+        Self {
+            path: path.to_owned(),
+            bytes,
+            blob: None,
+            content,
+            contexts: Vec::new(),
+            methods: Vec::new(),
+            members: Vec::new(),
+            findings: Vec::new(),
+            damaged_libraries: Vec::new(),
+        }
     }
 
     /// `None` for a file of no kind that hexlift knows.
@@ -160,7 +172,7 @@ impl Item {
         match self.is_collection() && self.members.is_empty() {
             false => Ok(self),
             true if self.findings.is_empty() => Err(not_known(&self.path, "holds nothing that hexlift knows")),
-            true => Err(Error::new(hexlift_target::ErrorKind::BadInput, self.findings)),
+            true => Err(Error::new(hexlift_diag::ErrorKind::BadInput, self.findings)),
         }
     }
 }
@@ -176,5 +188,5 @@ fn unknown(blob: &Blob) -> Error {
 
 fn not_known(path: &Path, why: &str) -> Error {
     let fix = "Pass a context binary, a .pte, an ONNX model, a DLC, a Genie bundle or a QNN library, or a folder, APK or AAR that holds one.";
-    Error::bad_input("artifact-unknown", format!("`{}` {why}", path.display()), fix)
+    Error::bad_input(Code::ArtifactUnknown, format!("`{}` {why}", path.display()), fix)
 }

@@ -5,8 +5,8 @@ use std::{
     path::Path,
 };
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::Model;
-use hexlift_target::{Error, Result};
 use memchr::memmem;
 use zip::ZipArchive;
 
@@ -49,7 +49,7 @@ impl FileKind {
             return Ok(());
         }
         let message = format!("`{}` is not {}, so it is not replaced by one", path.display(), self.description());
-        Err(Error::bad_input("output-would-overwrite", message, "Choose another name, or delete that file."))
+        Err(Error::bad_input(Code::OutputWouldOverwrite, message, "Choose another name, or delete that file."))
     }
 
     fn description(self) -> &'static str {
@@ -87,7 +87,7 @@ pub fn check_is_not_read(output: &Path, read: &[impl AsRef<Path>]) -> Result<()>
     let Ok(existing) = output.canonicalize() else { return Ok(()) };
     if read.iter().any(|file| file.as_ref().canonicalize().is_ok_and(|file| file == existing)) {
         let message = format!("`{}` is read by this command, and would be overwritten", output.display());
-        return Err(Error::bad_input("output-would-overwrite", message, "Choose another name with -o."));
+        return Err(Error::bad_input(Code::OutputWouldOverwrite, message, "Choose another name with -o."));
     }
     Ok(())
 }

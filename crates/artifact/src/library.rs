@@ -1,6 +1,7 @@
 //! Identifies Qualcomm's libraries from their ELF headers and version strings, without running them.
 
-use hexlift_target::{BuildId, Result, SdkVersion};
+use hexlift_diag::Result;
+use hexlift_target::{BuildId, SdkVersion};
 use object::{
     Endianness, FileKind, elf,
     read::elf::{Dyn, FileHeader},

@@ -7,7 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use hexlift_target::{Error, Finding, Result, SdkVersion};
+use hexlift_diag::{Code, Error, Finding, Result};
+use hexlift_target::SdkVersion;
 use hexlift_tensor::{DType, ImageForms, TensorType, map_file};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -225,7 +226,7 @@ impl Manifest {
         }
         let message = format!("`{}` comes from a build that failed verification", artifact.display());
         let fix = "Mend what `hexlift verify --layers` names, and compile again. To accept the error, compile with a wider limit.";
-        Some(Finding::error("artifact-failed-verification", message, fix))
+        Some(Finding::error(Code::ArtifactFailedVerification, message, fix))
     }
 
     /// Fails unless the artifact, and any binary beside it, are the ones that the manifest was written for.
@@ -242,7 +243,7 @@ impl Manifest {
             let manifest = Self::path_for(artifact);
             let fix =
                 format!("Copy or compile it again. If you replaced it on purpose, delete `{}`.", manifest.display());
-            return Err(Error::refused("artifact-damaged", message, fix));
+            return Err(Error::refused(Code::ArtifactDamaged, message, fix));
         }
         Ok(())
     }
@@ -255,7 +256,7 @@ pub(crate) fn parse_versioned<T: DeserializeOwned>(contents: &[u8], path: &Path,
         format_version: u32,
     }
     let unreadable = |reason: String, fix: &str| {
-        Error::bad_input("manifest-unreadable", format!("the manifest `{}` {reason}", path.display()), fix)
+        Error::bad_input(Code::ManifestUnreadable, format!("the manifest `{}` {reason}", path.display()), fix)
     };
     let damaged = |error: serde_json::Error| {
         unreadable(format!("is damaged: {error}"), "Compile again, or delete it: the artifact runs without one.")

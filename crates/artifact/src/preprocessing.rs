@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::Levels;
 use serde::{Deserialize, Serialize};
 
@@ -83,7 +83,11 @@ impl Preprocessing {
             return Ok(());
         }
         let message = "--mean and --std each take one number or three, and a deviation is above zero";
-        Err(Error::bad_input("usage", message, "Write them as in --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225."))
+        Err(Error::bad_input(
+            Code::Usage,
+            message,
+            "Write them as in --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225.",
+        ))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::{Unreachable, find_beside};
-use hexlift_target::{Error, Result};
 
 use crate::{Blob, archive::Archive, signature::HEAD_BYTES};
 
@@ -53,10 +53,12 @@ impl Entry<'_> {
         };
         let (code, why, fix) = match found {
             Ok(()) => return Entry { tree: self.tree, name: &name }.open(),
-            Err(Unreachable::Missing) => ("artifact-incomplete", "not beside it", "Copy that file there too."),
-            Err(Unreachable::Outside) => {
-                ("path-outside-folder", "outside its folder", "Put that file beside it, and name it without a folder.")
-            }
+            Err(Unreachable::Missing) => (Code::ArtifactIncomplete, "not beside it", "Copy that file there too."),
+            Err(Unreachable::Outside) => (
+                Code::PathOutsideFolder,
+                "outside its folder",
+                "Put that file beside it, and name it without a folder.",
+            ),
         };
         Err(Error::bad_input(code, format!("`{}` needs `{location}`, which is {why}", self.path().display()), fix))
     }

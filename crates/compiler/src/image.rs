@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hexlift_target::Error;
+use hexlift_diag::{Code, Error};
 use hexlift_tensor::{DType, ImageForm, ImageForms, Levels, TensorType};
 
 use crate::{
@@ -67,7 +67,7 @@ impl Program {
     }
 
     /// Changes inputs to these forms, and converts them in the graph. Call it before optimizing.
-    pub fn with_images(mut self, forms: &ImageForms) -> hexlift_target::Result<Self> {
+    pub fn with_images(mut self, forms: &ImageForms) -> hexlift_diag::Result<Self> {
         if forms.is_empty() {
             return Ok(self);
         }
@@ -77,7 +77,7 @@ impl Program {
             if let Some(why) = ty.map_or(Some("is not an input of the model"), |ty| misfit(form, ty)) {
                 let all: Vec<_> = inputs.iter().map(|port| format!("`{}` ({})", port.name, port.ty)).collect();
                 return Err(Error::bad_input(
-                    "usage",
+                    Code::Usage,
                     format!("`{name}` {why}"),
                     format!("The inputs are {}.", all.join(", ")),
                 ));

@@ -16,7 +16,7 @@
 //! let plan = Program::import(&g.model(), &InputShapes::default())?.optimize().lower();
 //! let operators: Vec<_> = plan.nodes.iter().map(|node| node.op_type.as_str()).collect();
 //! assert_eq!(operators, ["Cast", "FullyConnected", "Cast"]);
-//! # Ok::<(), hexlift_target::Error>(())
+//! # Ok::<(), hexlift_diag::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -46,9 +46,11 @@ use std::{
     sync::Arc,
 };
 
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_onnx::Model;
-use hexlift_target::{Error, ErrorKind, Finding, Result};
 use hexlift_tensor::{Encoding, Tensor, TensorType};
+
+use crate::{graph::Graph, import::Imported, ops::Op, quantize::Scheme};
 
 pub use crate::{
     accuracy::{Closeness, Deviation, Noise, PartSummary, Parts},
@@ -64,7 +66,6 @@ pub use crate::{
     roles::InputRole,
     survey::{Advice, Work},
 };
-use crate::{graph::Graph, import::Imported, ops::Op, quantize::Scheme};
 
 /// A named input or output of a model.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -241,7 +242,7 @@ impl Program {
         }
         if !inputs.iter().map(Tensor::ty).eq(self.inputs().iter().map(|port| &port.ty)) {
             let message = "the inputs do not have the model's types and shapes";
-            return Err(Error::bad_input("input-mismatch", message, "Pass a tensor for each of `Program::inputs`."));
+            return Err(Error::bad_input(Code::InputMismatch, message, "Pass a tensor for each of `Program::inputs`."));
         }
         Ok(())
     }

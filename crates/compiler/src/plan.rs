@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use hexlift_target::Finding;
+use hexlift_diag::Finding;
 use hexlift_tensor::{Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 

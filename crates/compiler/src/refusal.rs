@@ -1,6 +1,6 @@
 //! Why a node cannot be compiled.
 
-use hexlift_target::Finding;
+use hexlift_diag::{Code, Finding};
 
 use crate::graph::Origin;
 
@@ -9,25 +9,25 @@ pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 /// A reason and a suggestion, before it is known which node they are about.
 #[derive(Clone, Debug)]
 pub(crate) struct Refusal {
-    code: &'static str,
+    code: Code,
     reason: String,
     advice: &'static str,
 }
 
 impl Refusal {
-    pub fn new(code: &'static str, reason: impl Into<String>, advice: &'static str) -> Self {
+    pub fn new(code: Code, reason: impl Into<String>, advice: &'static str) -> Self {
         Self { code, reason: reason.into(), advice }
     }
 
     /// The node is valid ONNX, but hexlift cannot run it rightly on the NPU.
     pub fn unsupported(reason: impl Into<String>, advice: &'static str) -> Self {
-        Self::new("op-unsupported", reason, advice)
+        Self::new(Code::OpUnsupported, reason, advice)
     }
 
     /// The node breaks ONNX's rules, at least with the input shapes that were chosen.
     pub fn invalid(reason: impl Into<String>) -> Self {
         let advice = "Check any --shape and --dim, and whether onnx.checker.check_model(full_check=True) passes.";
-        Self::new("node-invalid", reason, advice)
+        Self::new(Code::NodeInvalid, reason, advice)
     }
 
     /// The same refusal, for the node whose subgraph holds this one.

@@ -2,7 +2,7 @@
 
 use std::{env, process::Command, time::Duration};
 
-use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 
 use crate::{Transport, process};
 
@@ -15,8 +15,11 @@ impl Adb {
     pub fn find(serial: Option<&str>) -> Result<Self> {
         let listed = process::run(Command::new("adb").arg("devices"), &[], Duration::from_secs(30), &|_| {})?;
         if !listed.succeeded {
-            let finding =
-                Finding::error("device-unreachable", "`adb devices` failed", "Run `adb kill-server`, and try again.");
+            let finding = Finding::error(
+                Code::DeviceUnreachable,
+                "`adb devices` failed",
+                "Run `adb kill-server`, and try again.",
+            );
             return Err(Error::new(ErrorKind::BadInput, [finding.with_evidence(listed.last_lines())]));
         }
         let default = env::var("ANDROID_SERIAL").ok().filter(|serial| !serial.is_empty());
@@ -30,22 +33,22 @@ fn choose(listing: &str, wanted: Option<&str>) -> Result<String> {
     let (code, message, fix) = match matching[..] {
         [(serial, "device")] => return Ok((*serial).to_owned()),
         [(_, "unauthorized" | "authorizing")] => (
-            "device-unauthorized",
+            Code::DeviceUnauthorized,
             "the device has not accepted this computer",
             "Unlock it, and allow USB debugging in the dialog. If there is none, revoke the authorizations in its developer options.",
         ),
         [(_, state)] if state.starts_with("no permissions") => (
-            "device-unauthorized",
+            Code::DeviceUnauthorized,
             "this user may not open the device's USB port",
             "Install udev rules for it (android-sdk-platform-tools-common), and join the group plugdev.",
         ),
-        [_] => ("device-unreachable", "the device is not ready", "Let it finish booting, or run `adb reconnect`."),
+        [_] => (Code::DeviceUnreachable, "the device is not ready", "Let it finish booting, or run `adb reconnect`."),
         [] => (
-            "device-not-found",
+            Code::DeviceNotFound,
             if all.is_empty() { "adb sees no device" } else { "adb sees no device with that serial number" },
             "Plug it in with USB debugging on, or run `adb connect HOST:PORT`.",
         ),
-        _ => ("device-ambiguous", "adb sees several devices", "Name one, as in --device adb:SERIAL."),
+        _ => (Code::DeviceAmbiguous, "adb sees several devices", "Name one, as in --device adb:SERIAL."),
     };
     let evidence: Vec<_> = all.iter().map(|(serial, state)| format!("{serial}: {state}")).collect();
     Err(Error::new(ErrorKind::BadInput, [Finding::error(code, message, fix).with_evidence(evidence)]))
@@ -71,15 +74,15 @@ mod tests {
     fn each_state_has_its_own_error() {
         let chosen = |rows: &str, wanted| {
             choose(&format!("* daemon started successfully\r\nList of devices attached\r\n{rows}\r\n"), wanted)
-                .unwrap_or_else(|mut error| error.findings.remove(0).code)
+                .map_err(|error| error.code())
         };
-        assert_eq!(chosen("R5CX\tdevice", None), "R5CX");
-        assert_eq!(chosen("R5CX\tunauthorized\r\nA1\tdevice", Some("A1")), "A1");
-        assert_eq!(chosen("R5CX\tunauthorized\r\nA1\tdevice", None), "device-ambiguous");
-        assert_eq!(chosen("R5CX\tunauthorized", None), "device-unauthorized");
-        assert_eq!(chosen("R5CX\tno permissions (missing udev rules?)", None), "device-unauthorized");
-        assert_eq!(chosen("R5CX\toffline", None), "device-unreachable");
-        assert_eq!(chosen("R5CX\tdevice", Some("A1")), "device-not-found");
-        assert_eq!(chosen("", None), "device-not-found");
+        assert_eq!(chosen("R5CX\tdevice", None).unwrap(), "R5CX");
+        assert_eq!(chosen("R5CX\tunauthorized\r\nA1\tdevice", Some("A1")).unwrap(), "A1");
+        assert_eq!(chosen("R5CX\tunauthorized\r\nA1\tdevice", None), Err(Code::DeviceAmbiguous));
+        assert_eq!(chosen("R5CX\tunauthorized", None), Err(Code::DeviceUnauthorized));
+        assert_eq!(chosen("R5CX\tno permissions (missing udev rules?)", None), Err(Code::DeviceUnauthorized));
+        assert_eq!(chosen("R5CX\toffline", None), Err(Code::DeviceUnreachable));
+        assert_eq!(chosen("R5CX\tdevice", Some("A1")), Err(Code::DeviceNotFound));
+        assert_eq!(chosen("", None), Err(Code::DeviceNotFound));
     }
 }

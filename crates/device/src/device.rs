@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 
 use crate::{Transport, adb::Adb, process, ssh::Ssh};
 
@@ -47,7 +47,7 @@ impl Device {
             ("ssh", _) if rest.starts_with("//") => Ssh::connect(&format!("ssh:{rest}")).map(Self::new),
             ("ssh", _) if !rest.is_empty() => Ssh::connect(rest).map(Self::new),
             _ => Err(Error::bad_input(
-                "usage",
+                Code::Usage,
                 format!("`{name}` is not a device"),
                 "Write adb, adb:SERIAL or ssh:HOST.",
             )),
@@ -87,8 +87,8 @@ impl Device {
             return Ok(Output { status, stdout: finished.stdout, stderr: finished.stderr });
         }
         let (code, message) = match finished.hung {
-            true => ("device-timeout", format!("{} gave no answer for {} s", self.name(), patience.as_secs())),
-            false => ("device-link-lost", format!("the link to {} was lost in the middle of a command", self.name())),
+            true => (Code::DeviceTimeout, format!("{} gave no answer for {} s", self.name(), patience.as_secs())),
+            false => (Code::DeviceLinkLost, format!("the link to {} was lost in the middle of a command", self.name())),
         };
         let fix = "Check the cable or the network, and whether the device restarted. It is safe to repeat the command.";
         Err(Error::new(ErrorKind::BadInput, [Finding::error(code, message, fix).with_evidence(finished.last_lines())]))
@@ -103,9 +103,9 @@ impl Device {
         let (code, fix) = match output.status {
             0 => return Ok(output.stdout),
             _ if output.stderr.contains("No space left") => {
-                ("disk-full", "Free some space there, or choose another --device-dir.")
+                (Code::DiskFull, "Free some space there, or choose another --device-dir.")
             }
-            _ => ("file-access", "Check the path and its permissions on the device."),
+            _ => (Code::FileAccess, "Check the path and its permissions on the device."),
         };
         let finding = Finding::error(code, format!("cannot {what} on {}", self.name()), fix);
         Err(Error::new(ErrorKind::BadInput, [finding.with_evidence(process::last_lines(&output.stderr))]))
@@ -152,7 +152,7 @@ mod tests {
         let code = |script, patience| {
             Device::new(Local).execute(script, &[], patience, &|_| {}).unwrap_err().findings.remove(0).code
         };
-        assert_eq!(code("kill $$", PATIENCE), "device-link-lost");
-        assert_eq!(code("while kill -0 $$; do sleep 0.1; done", Duration::from_millis(50)), "device-timeout");
+        assert_eq!(code("kill $$", PATIENCE), Code::DeviceLinkLost);
+        assert_eq!(code("while kill -0 $$; do sleep 0.1; done", Duration::from_millis(50)), Code::DeviceTimeout);
     }
 }

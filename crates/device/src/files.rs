@@ -1,6 +1,6 @@
 //! Files on a device.
 
-use hexlift_target::Result;
+use hexlift_diag::Result;
 
 use crate::{Device, device::PATIENCE, quote};
 

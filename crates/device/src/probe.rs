@@ -1,6 +1,7 @@
 //! What a device is, and what it already has.
 
-use hexlift_target::{Os, Result, Soc};
+use hexlift_diag::Result;
+use hexlift_target::{Os, Soc};
 
 use crate::{Device, assignments};
 

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hexlift_target::Result;
+use hexlift_diag::Result;
 
 use crate::transport::cannot_start;
 

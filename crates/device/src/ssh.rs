@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use tempfile::TempDir;
 
 use crate::{Transport, process, quote};
@@ -28,17 +28,17 @@ impl Ssh {
         let (code, what, fix) = match &trial.stderr {
             _ if trial.succeeded => return Ok(ssh),
             log if log.contains("Permission denied") => (
-                "device-unauthorized",
+                Code::DeviceUnauthorized,
                 "refused the login",
                 "Check the user's name, and add your key with ssh-copy-id.",
             ),
             log if log.contains("Host key verification failed") => (
-                "device-unauthorized",
+                Code::DeviceUnauthorized,
                 "has a key that is not trusted",
                 "Log in once with ssh, and follow what it says.",
             ),
             _ => (
-                "device-unreachable",
+                Code::DeviceUnreachable,
                 "cannot be reached",
                 "Check that plain ssh reaches it. A port is written ssh://HOST:PORT.",
             ),

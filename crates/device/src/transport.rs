@@ -2,7 +2,7 @@
 
 use std::{io, process::Command};
 
-use hexlift_target::Error;
+use hexlift_diag::{Code, Error};
 
 /// A way to start shell scripts on one device.
 pub trait Transport: Send + Sync {
@@ -16,5 +16,5 @@ pub trait Transport: Send + Sync {
 pub(crate) fn cannot_start(command: &Command, error: &io::Error) -> Error {
     let program = command.get_program().to_string_lossy();
     let fix = format!("Install {program} (on Debian and Ubuntu: adb, openssh-client), and put it on the PATH.");
-    Error::bad_input("tool-missing", format!("cannot start `{program}`: {error}"), fix)
+    Error::bad_input(Code::ToolMissing, format!("cannot start `{program}`: {error}"), fix)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use hexlift_target::{Finding, Severity};
+use hexlift_diag::{Code, Finding, Severity};
 use serde::Deserialize;
 
 /// What a finding's code stands for.
@@ -11,7 +11,7 @@ use serde::Deserialize;
 #[non_exhaustive]
 pub struct Cause {
     /// The code, such as `stub-missing`.
-    pub code: String,
+    pub code: Code,
     /// When it shows.
     pub stage: String,
     /// What is wrong.
@@ -41,30 +41,22 @@ impl Cause {
     }
 
     /// The cause that has this code.
-    pub fn find(code: &str) -> Option<&'static Self> {
-        Self::all().iter().find(|cause| cause.code == code)
+    pub fn of(code: Code) -> &'static Self {
+        Self::all().iter().find(|cause| cause.code == code).expect("a test holds every code to a cause")
     }
 
     /// An error with the usual fix for `code`.
-    ///
-    /// # Panics
-    ///
-    /// If no cause has that code.
-    pub fn error(code: &str, message: impl Into<String>) -> Finding {
-        Finding::error(code, message, &Self::listed(code).fix)
+    pub fn error(code: Code, message: impl Into<String>) -> Finding {
+        Finding::error(code, message, &Self::of(code).fix)
     }
 
     /// As [`Self::error`], for a warning.
-    pub fn warning(code: &str, message: impl Into<String>) -> Finding {
+    pub fn warning(code: Code, message: impl Into<String>) -> Finding {
         Self::error(code, message).with_severity(Severity::Warning)
     }
 
     /// As [`Self::error`], for a note.
-    pub fn note(code: &str, message: impl Into<String>) -> Finding {
+    pub fn note(code: Code, message: impl Into<String>) -> Finding {
         Self::error(code, message).with_severity(Severity::Note)
-    }
-
-    pub(crate) fn listed(code: &str) -> &'static Self {
-        Self::find(code).unwrap_or_else(|| panic!("`{code}` is not a listed cause"))
     }
 }

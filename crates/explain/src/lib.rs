@@ -5,8 +5,8 @@
 //! ```
 //! let log = "<E> Using newer context binary on old SDK\n<E> Failed to create context from binary with err 0x1388";
 //! let explanation = hexlift_explain::explain_log(log.as_bytes())?;
-//! assert_eq!(explanation.findings[0].code, "context-newer-than-runtime");
-//! # Ok::<(), hexlift_target::Error>(())
+//! assert_eq!(explanation.findings[0].code, Code::ContextNewerThanRuntime);
+//! # Ok::<(), hexlift_diag::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -24,7 +24,9 @@ mod verdict;
 
 use std::io::Read;
 
-use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
+
+use self::{scan::Scan, signature::Weight};
 
 pub use self::{
     cause::Cause,
@@ -32,14 +34,13 @@ pub use self::{
     status::explain_code,
     verdict::{Explanation, Verdict},
 };
-use self::{scan::Scan, signature::Weight};
 
 /// Reads a log of any size in constant memory. It may be UTF-8, with stray bytes, or UTF-16 with a byte order mark.
 pub fn explain_log(log: impl Read) -> Result<Explanation> {
     let mut scan = Scan::default();
     lines::for_each(log, |number, line| scan.add(number, line))?;
     match scan.is_empty {
-        true => Err(Error::new(ErrorKind::BadInput, [Cause::error("log-empty", "the log is empty")])),
+        true => Err(Error::new(ErrorKind::BadInput, [Cause::error(Code::LogEmpty, "the log is empty")])),
         false => Ok(verdict::reach(&scan)),
     }
 }

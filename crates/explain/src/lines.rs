@@ -8,7 +8,7 @@ use std::{
 };
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use regex::bytes::{Captures, Regex};
 
 /// A longer line is read in pieces of this size, which overlap so that no message is cut.
@@ -81,7 +81,7 @@ fn refuse_binary(head: &[u8]) -> Result<()> {
     let is_packed = [&b"\x1f\x8b"[..], b"PK\x03\x04"].iter().any(|magic| head.starts_with(magic));
     if is_packed || 4 * memchr::memchr_iter(0, head).count() > head.len().max(16) {
         let message = "the log is not text: it is binary, compressed, or UTF-16 without a byte order mark";
-        return Err(Error::bad_input("input-unreadable", message, "Unpack it, or save it as UTF-8."));
+        return Err(Error::bad_input(Code::InputUnreadable, message, "Unpack it, or save it as UTF-8."));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Gathers what matters in a log, in memory that does not grow with it.
 
-use hexlift_target::Finding;
+use hexlift_diag::Finding;
 
 use crate::{
     Cause, level,
@@ -125,7 +125,7 @@ impl Errors {
 impl Hit {
     /// An error for the likeliest cause.
     pub fn finding(&self) -> Finding {
-        let mut finding = Cause::error(&self.signature.causes[0], &self.message);
+        let mut finding = Cause::error(self.signature.causes[0], &self.message);
         finding.fix = self.signature.fix.clone().unwrap_or(finding.fix);
         finding
     }

@@ -2,6 +2,7 @@
 
 use std::sync::{LazyLock, OnceLock};
 
+use hexlift_diag::Code;
 use regex::bytes::{Captures, Regex, RegexSet, RegexSetBuilder};
 use serde::Deserialize;
 
@@ -23,7 +24,7 @@ pub(crate) enum Weight {
 pub(crate) struct Signature {
     pub weight: Weight,
     #[serde(default)]
-    pub causes: Vec<String>,
+    pub causes: Vec<Code>,
     pattern: String,
     #[serde(default)]
     pub message: String,

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use hexlift_target::Finding;
+use hexlift_diag::{Code, Finding};
 use regex::bytes::Regex;
 use serde::Deserialize;
 
@@ -10,12 +10,12 @@ use crate::{Cause, Explanation, Verdict, signature::compile};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Code {
+pub(crate) struct StatusCode {
     pub number: u32,
     pub name: Option<String>,
     pub meaning: String,
     #[serde(default)]
-    pub causes: Vec<String>,
+    pub causes: Vec<Code>,
 }
 
 #[derive(Deserialize)]
@@ -29,7 +29,7 @@ struct Component {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Table {
-    pub code: Vec<Code>,
+    pub code: Vec<StatusCode>,
     component: Vec<Component>,
 }
 
@@ -39,7 +39,7 @@ pub(crate) static TABLE: LazyLock<Table> =
 /// From decimal, hexadecimal, or a name with or without its first words.
 fn parse(text: &str) -> Option<u32> {
     let text = text.to_uppercase().replace('-', "_");
-    let is_named = |code: &&Code| {
+    let is_named = |code: &&StatusCode| {
         code.name
             .as_ref()
             .is_some_and(|name| *name == text || text.contains('_') && name.ends_with(&format!("_{text}")))
@@ -50,7 +50,7 @@ fn parse(text: &str) -> Option<u32> {
     }
 }
 
-fn find(number: u32) -> Option<&'static Code> {
+fn find(number: u32) -> Option<&'static StatusCode> {
     TABLE.code.iter().find(|code| code.number == number)
 }
 
@@ -62,8 +62,8 @@ pub(crate) fn spell(number: u32) -> String {
 fn describe(number: u32) -> Option<String> {
     let component = TABLE.component.iter().find(|it| (it.from..=it.to).contains(&number))?;
     Some(match find(number) {
-        Some(Code { name: Some(name), meaning, .. }) => format!("{} is {name}: {meaning}", spell(number)),
-        Some(Code { meaning, .. }) => format!("{}: {meaning}", spell(number)),
+        Some(StatusCode { name: Some(name), meaning, .. }) => format!("{} is {name}: {meaning}", spell(number)),
+        Some(StatusCode { meaning, .. }) => format!("{}: {meaning}", spell(number)),
         None => format!("{} is a code of the {} API, and hexlift knows no more of it", spell(number), component.name),
     })
 }
@@ -83,19 +83,19 @@ pub(crate) fn decode<'a>(lines: impl Iterator<Item = &'a str>) -> Option<Finding
     }
     let fix = "Go by the first specific line: the same code ends unrelated failures.";
     (!described.is_empty())
-        .then(|| Finding::note("status-code", "the codes in these lines", fix).with_evidence(described))
+        .then(|| Finding::note(Code::StatusCode, "the codes in these lines", fix).with_evidence(described))
 }
 
 /// Explains `30010`, `0x753a`, the name of such a code, or the code of a finding. All the findings are notes.
 pub fn explain_code(text: &str) -> Option<Explanation> {
-    let note = |cause: &Cause| Cause::note(&cause.code, &cause.meaning).with_evidence(cause.sources.clone());
-    let findings = match Cause::find(&text.trim().to_lowercase().replace('_', "-")) {
-        Some(cause) => vec![note(cause)],
+    let note = |cause: &Cause| Cause::note(cause.code, &cause.meaning).with_evidence(cause.sources.clone());
+    let findings = match Code::find(&text.trim().to_lowercase().replace('_', "-")) {
+        Some(code) => vec![note(Cause::of(code))],
         None => {
             let number = parse(text.trim())?;
             let causes = find(number).into_iter().flat_map(|code| &code.causes);
-            let mut findings: Vec<_> = causes.map(|code| note(Cause::listed(code))).collect();
-            findings.push(Cause::note("status-code", describe(number)?));
+            let mut findings: Vec<_> = causes.map(|&code| note(Cause::of(code))).collect();
+            findings.push(Cause::note(Code::StatusCode, describe(number)?));
             findings
         }
     };

@@ -1,6 +1,6 @@
 use std::{collections::HashSet, io::Read};
 
-use hexlift_target::Severity;
+use hexlift_diag::{Code, Severity};
 
 use super::*;
 use crate::signature::{SIGNATURES, group_names};
@@ -16,7 +16,7 @@ fn explain(log: impl AsRef<[u8]>) -> Explanation {
 }
 
 /// The codes of what is not a note.
-fn codes(log: impl AsRef<[u8]>) -> Vec<String> {
+fn codes(log: impl AsRef<[u8]>) -> Vec<Code> {
     explain(log).findings.into_iter().filter(|it| it.severity != Severity::Note).map(|it| it.code).collect()
 }
 
@@ -46,21 +46,21 @@ fn the_data_refers_only_to_what_exists() {
         assert!(!signature.source.is_empty());
     }
     let named = SIGNATURES.iter().flat_map(|it| &it.causes).chain(status::TABLE.code.iter().flat_map(|it| &it.causes));
-    assert_eq!(named.clone().find(|code| Cause::find(code).is_none()), None);
     let (named, mut seen): (HashSet<_>, _) = (named.collect(), HashSet::new());
     for cause in Cause::all() {
         assert!(seen.insert(&cause.code), "{} is listed twice", cause.code);
         assert_eq!(cause.sources.is_empty(), cause.stage == "hexlift", "{}", cause.code);
-        let shows_in_logs = !cause.sources.is_empty() && !cause.code.starts_with("wrong-output");
+        let shows_in_logs = !cause.sources.is_empty() && !cause.code.as_str().starts_with("wrong-output");
         assert!(!shows_in_logs || named.contains(&cause.code), "{} has no signature", cause.code);
     }
+    assert_eq!(Code::ALL.iter().find(|code| !seen.contains(code)), None, "a code has no cause");
 }
 
 #[test]
 fn the_first_specific_line_wins_over_earlier_and_later_codes() {
     let log = "<E> Failed to load skel, error: 1008\nError 0x80000406: open failed
 (dlerror _rtld_map_object_ex: cannot open libc++.so.1)\n<E> Using newer context binary on old SDK";
-    assert_eq!(codes(log), ["dsp-dependency-missing", "context-newer-than-runtime"]);
+    assert_eq!(codes(log), [Code::DspDependencyMissing, Code::ContextNewerThanRuntime]);
     let [cause, _] =
         &explain("<E> has incorrect Value 68, expected >= 73\n<E> Failed to validate op mm_4 with error 0xc26")
             .findings[..]
@@ -90,23 +90,25 @@ fn however_a_log_was_saved_the_verdict_is_the_same() {
     let stray = [b"\x80\xfe\0 ", TWO_BUILDS.as_bytes()].concat();
     for log in texts.map(String::into_bytes).into_iter().chain([utf16, stray]) {
         let findings = explain(&log).findings;
-        assert_eq!(codes(&log), ["stub-skel-version-mismatch", "vendor-lib-shadowing"]);
+        assert_eq!(codes(&log), [Code::StubSkelVersionMismatch, Code::VendorLibShadowing]);
         assert_eq!(findings[0].message, explain(TWO_BUILDS).findings[0].message);
     }
 }
 
 #[test]
 fn lines_that_end_in_a_carriage_return_keep_their_consequences() {
-    let later = |log: &str| explain(log).findings.into_iter().find(|it| it.code == "consequence").unwrap().evidence;
+    let later = |log: &str| explain(log).findings.into_iter().find(|it| it.code == Code::Consequence).unwrap().evidence;
     assert_eq!(later(&TWO_BUILDS.replace('\n', "\r")).len(), later(TWO_BUILDS).len());
 }
 
 #[test]
 fn what_is_not_a_log_is_not_called_healthy() {
     let unmarked: Vec<u8> = TWO_BUILDS.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for (log, code) in
-        [(&b" \r\n\n"[..], "log-empty"), (&unmarked, "input-unreadable"), (b"\x1f\x8b\x08", "input-unreadable")]
-    {
+    for (log, code) in [
+        (&b" \r\n\n"[..], Code::LogEmpty),
+        (&unmarked, Code::InputUnreadable),
+        (b"\x1f\x8b\x08", Code::InputUnreadable),
+    ] {
         assert_eq!(explain_log(log).unwrap_err().findings[0].code, code);
     }
 }
@@ -117,7 +119,7 @@ fn an_unknown_failure_is_quoted_and_its_codes_are_decoded() {
     assert_eq!(findings[0].evidence, ["line 2: <E> The widget is sideways, err 8003  ]0;x"]);
     assert!(findings[1].evidence[0].starts_with("8003 (0x1f43) is a code of the memory API"));
     for log in ["Segmentation fault", "KeyError: 'x'", "E 00:00:01.5 executorch:a.cpp:1] No", "E/QnnDsp( 41): No"] {
-        assert_eq!(codes(format!("<W> Initializing HtpProvider\n{log}")), ["unknown-failure"], "{log}");
+        assert_eq!(codes(format!("<W> Initializing HtpProvider\n{log}")), [Code::UnknownFailure], "{log}");
     }
 }
 
@@ -144,7 +146,7 @@ fn a_code_is_explained_in_any_spelling() {
     for text in
         ["30010", " 0X753A", "qnn_system_context_error_malformed_binary", "MALFORMED_BINARY", "Context_Unreadable"]
     {
-        assert_eq!(explain_code(text).unwrap().findings[0].code, "context-unreadable", "{text}");
+        assert_eq!(explain_code(text).unwrap().findings[0].code, Code::ContextUnreadable, "{text}");
     }
     assert!(["7", "binary", "run.log"].iter().all(|text| explain_code(text).is_none()));
 }

@@ -1,6 +1,6 @@
 //! Reasons from the lines that were found to a cause.
 
-use hexlift_target::{Finding, Severity};
+use hexlift_diag::{Code, Finding, Severity};
 use serde::Serialize;
 
 use crate::{
@@ -67,8 +67,8 @@ fn quotes<'a>(lines: impl IntoIterator<Item = &'a Line>, most: usize) -> Vec<Str
 }
 
 fn explain(scan: &Scan, decisive: &Hit) -> Vec<Finding> {
-    let (code, candidates) = decisive.signature.causes.split_first().expect("it has a cause");
-    let agrees = |hit: &&Hit| hit.signature.weight != Weight::Vague && hit.signature.causes.contains(code);
+    let (&code, candidates) = decisive.signature.causes.split_first().expect("it has a cause");
+    let agrees = |hit: &&Hit| hit.signature.weight != Weight::Vague && hit.signature.causes.contains(&code);
     let support: Vec<&Hit> = [decisive].into_iter().chain(scan.hits.iter().filter(agrees)).collect();
     let mut shown: Vec<&Line> = support.iter().take(6).map(|hit| &hit.line).collect();
     if decisive.signature.weight != Weight::Cause {
@@ -84,11 +84,11 @@ fn explain(scan: &Scan, decisive: &Hit) -> Vec<Finding> {
     let details = support.iter().filter(|hit| hit.signature.weight == Weight::Detail && !hit.message.is_empty());
     cause.message.extend(details.map(|hit| format!("; {}", hit.message)));
     if !candidates.is_empty() && decisive.signature.weight == Weight::Vague {
-        cause.message += &format!(". Most likely {}", Cause::listed(code).meaning);
+        cause.message += &format!(". Most likely {}", Cause::of(code).meaning);
     }
 
     let mut findings = vec![cause];
-    findings.extend(candidates.iter().map(|code| Cause::warning(code, format!("or: {}", Cause::listed(code).meaning))));
+    findings.extend(candidates.iter().map(|&code| Cause::warning(code, format!("or: {}", Cause::of(code).meaning))));
     let named = |hit: &&Hit| hit.signature.weight == Weight::Cause && hit.line != decisive.line;
     for hit in scan.hits.iter().filter(named) {
         if findings.iter().all(|finding| finding.code != hit.signature.causes[0]) {
@@ -100,13 +100,13 @@ fn explain(scan: &Scan, decisive: &Hit) -> Vec<Finding> {
     if !unshown.is_empty() {
         let message =
             format!("the later errors follow from that ({} in all)", decisive.later.count - repeated.len() as u64);
-        findings.push(Cause::note("consequence", message).with_evidence(quotes(unshown, 5)));
+        findings.push(Cause::note(Code::Consequence, message).with_evidence(quotes(unshown, 5)));
     }
     findings
 }
 
 fn undecided(decisive: &Hit) -> Finding {
-    let mut note = Cause::note("log-undecided", "the log cannot decide between these causes");
+    let mut note = Cause::note(Code::LogUndecided, "the log cannot decide between these causes");
     if decisive.signature.weight == Weight::Cause {
         note.fix = "Only the files can: run `hexlift doctor --device adb`, or `hexlift doctor` on a host.".to_owned();
     }
@@ -121,7 +121,7 @@ fn other_cause(hit: &Hit) -> Finding {
 
 fn unknown(errors: &Errors) -> Finding {
     let message = format!("hexlift does not know this failure. Its first error is on line {}", errors.first[0].number);
-    Cause::error("unknown-failure", message).with_evidence(quotes(&errors.first, 6))
+    Cause::error(Code::UnknownFailure, message).with_evidence(quotes(&errors.first, 6))
 }
 
 fn healthy(scan: &Scan) -> Finding {
@@ -130,7 +130,7 @@ fn healthy(scan: &Scan) -> Finding {
         0 => "the log shows no failure",
         _ => "the log shows no failure of QNN. Its errors, such as these, are FastRPC's or other programs'",
     };
-    Cause::note("healthy", message).with_evidence(quotes(&scan.others_errors.first, 3))
+    Cause::note(Code::Healthy, message).with_evidence(quotes(&scan.others_errors.first, 3))
 }
 
 fn harmless(scan: &Scan, verdict: Verdict) -> Option<Finding> {
@@ -140,5 +140,5 @@ fn harmless(scan: &Scan, verdict: Verdict) -> Option<Finding> {
     };
     let lines = scan.hits.iter().filter(is_harmless).map(|hit| format!("{}  ({})", hit.line.quote(), hit.message));
     let lines: Vec<_> = lines.collect();
-    (!lines.is_empty()).then(|| Cause::note("harmless", "these lines are harmless").with_evidence(lines))
+    (!lines.is_empty()).then(|| Cause::note(Code::Harmless, "these lines are harmless").with_evidence(lines))
 }

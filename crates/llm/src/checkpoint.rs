@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::{DType, Tensor, TensorType, map_file};
 use safetensors::{Dtype, SafeTensors};
 
@@ -34,7 +34,7 @@ impl Checkpoint {
             let (header, metadata) = SafeTensors::read_metadata(&contents).map_err(|error| {
                 let damaged = format!("truncated or damaged ({error})");
                 let (what, fix) = stand_in(&contents).unwrap_or((&damaged, DOWNLOAD_AGAIN));
-                Error::bad_input("weights-unreadable", format!("`{}` is {what}", path.display()), fix)
+                Error::bad_input(Code::WeightsUnreadable, format!("`{}` is {what}", path.display()), fix)
             })?;
             for (name, info) in BTreeMap::from_iter(metadata.tensors()) {
                 let dtype = match info.dtype {
@@ -85,7 +85,7 @@ impl Checkpoint {
         if values.iter().fold(true, |all, x| all & x.is_finite()) {
             return Ok(values);
         }
-        Err(Error::bad_input("weights-unreadable", format!("`{name}` holds NaN or infinity"), DOWNLOAD_AGAIN))
+        Err(Error::bad_input(Code::WeightsUnreadable, format!("`{name}` holds NaN or infinity"), DOWNLOAD_AGAIN))
     }
 
     /// Whether two tables of one shape hold the same numbers. Only a few rows are in memory at a time.
@@ -112,7 +112,7 @@ impl Checkpoint {
 
 pub(crate) fn mismatch(why: String) -> Error {
     let fix = "Take config.json and every shard from the same release of one model.";
-    Error::bad_input("model-invalid", format!("the weights do not match config.json: {why}"), fix)
+    Error::bad_input(Code::ModelInvalid, format!("the weights do not match config.json: {why}"), fix)
 }
 
 fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -123,7 +123,7 @@ fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
     if !index.exists() {
         let message = format!("`{}` has neither model.safetensors nor model.safetensors.index.json", folder.display());
         let fix = "Download those too. Turn .bin files into safetensors with `save_pretrained` of transformers.";
-        return Err(Error::bad_input("weights-missing", message, fix));
+        return Err(Error::bad_input(Code::WeightsMissing, message, fix));
     }
     let listing = read_json(&index)?;
     let names = listing.get("weight_map").and_then(|map| map.as_object()?.values().map(|it| it.as_str()).collect());
@@ -131,7 +131,7 @@ fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
     let locate = |name: &str| {
         let message = format!("the shard `{name}` is not in `{}`", folder.display());
         let path = Some(folder.join(name)).filter(|path| !name.contains('/') && path.exists());
-        path.ok_or_else(|| Error::bad_input("weights-missing", message, DOWNLOAD_AGAIN))
+        path.ok_or_else(|| Error::bad_input(Code::WeightsMissing, message, DOWNLOAD_AGAIN))
     };
     names.into_iter().map(locate).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -107,18 +107,18 @@ impl Settings {
 }
 
 fn invalid(why: String) -> Error {
-    Error::bad_input("model-invalid", format!("in config.json, {why}"), "Use the file as the model was published.")
+    Error::bad_input(Code::ModelInvalid, format!("in config.json, {why}"), "Use the file as the model was published.")
 }
 
 pub(crate) fn unsupported(key: &str, value: &Value) -> Error {
     let message = format!("config.json sets `{key}` to {value}, which hexlift does not implement");
     let fix = "Use a Llama, Mistral, Qwen 2 or Qwen 3 model without that setting. If it has no effect, remove it.";
-    Error::refused("llm-unsupported", message, fix)
+    Error::refused(Code::LlmUnsupported, message, fix)
 }
 
 pub(crate) fn already_quantized(evidence: &str) -> Error {
     let fix = "Download the model in bf16, fp16 or fp32 safetensors. hexlift quantizes it for the NPU itself.";
-    Error::refused("llm-unsupported", format!("the model is quantized already: {evidence}"), fix)
+    Error::refused(Code::LlmUnsupported, format!("the model is quantized already: {evidence}"), fix)
 }
 
 impl Config {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hexlift_compiler::Program;
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::{DType, Tensor};
 
 use crate::Config;
@@ -130,5 +130,5 @@ pub(crate) fn sort_outputs(program: &Program, outputs: Vec<Tensor>) -> (Tensor, 
 
 pub(crate) fn broken(why: String) -> Error {
     let fix = "Export the model with the names and shapes that docs/llm.md lists.";
-    Error::refused("llm-unsupported", format!("the export does not follow Genie's contract: {why}"), fix)
+    Error::refused(Code::LlmUnsupported, format!("the export does not follow Genie's contract: {why}"), fix)
 }

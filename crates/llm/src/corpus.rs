@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 
 use crate::{Language, Turn, files::read_text};
 
@@ -75,7 +75,7 @@ fn read_tokens(language: &Language, file: &Path, most: usize) -> Result<Vec<u32>
     if tokens.len() < SHORTEST_WINDOW {
         let message =
             format!("`{}` has {} tokens, and at least {SHORTEST_WINDOW} are needed", file.display(), tokens.len());
-        return Err(Error::bad_input("calibration-invalid", message, "Pass some pages of typical text."));
+        return Err(Error::bad_input(Code::CalibrationInvalid, message, "Pass some pages of typical text."));
     }
     tokens.truncate(most);
     Ok(tokens)

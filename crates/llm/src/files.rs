@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::map_file;
 use serde_json::{Map, Value};
 
@@ -11,7 +11,7 @@ pub(crate) const DOWNLOAD_AGAIN: &str = "Download that file of the model again."
 const MAX_BYTES: usize = 512 << 20;
 
 pub(crate) fn unreadable(path: &Path, why: &str, fix: &str) -> Error {
-    Error::bad_input("model-unreadable", format!("`{}` {why}", path.display()), fix)
+    Error::bad_input(Code::ModelUnreadable, format!("`{}` {why}", path.display()), fix)
 }
 
 /// What a download leaves in place of a file when it goes wrong, and the fix.
@@ -23,7 +23,7 @@ pub(crate) fn stand_in(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
 /// Without a byte order mark, and with plain line ends.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = map_file(path)?;
-    let bad = |why: &str, fix| Error::bad_input("file-access", format!("`{}` is {why}", path.display()), fix);
+    let bad = |why: &str, fix| Error::bad_input(Code::FileAccess, format!("`{}` is {why}", path.display()), fix);
     if bytes.len() > MAX_BYTES {
         return Err(bad("over the limit of 512 MiB for a text", "Pass a shorter one."));
     }

@@ -1,6 +1,7 @@
 //! The files that tell Genie how to run a bundle.
 
-use hexlift_target::{Result, Soc};
+use hexlift_diag::Result;
+use hexlift_target::Soc;
 use serde_json::json;
 
 use crate::{Model, text::TOKENIZER};

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use hexlift_compiler::Program;
-use hexlift_target::{Error, Finding, Result, Soc};
+use hexlift_diag::{Code, Error, Finding, Result};
+use hexlift_target::Soc;
 
 use crate::{
     Config, Corpus, Cut, Language, Probe, Shape, Streams, checkpoint::Checkpoint, config::already_quantized,
@@ -79,7 +80,7 @@ impl Model {
         }
         if !folder.join("config.json").exists() {
             let what = if folder.is_dir() { "has no config.json" } else { "is not a folder" };
-            return Err(Error::bad_input("model-unreadable", format!("`{}` {what}", folder.display()), fix));
+            return Err(Error::bad_input(Code::ModelUnreadable, format!("`{}` {what}", folder.display()), fix));
         }
         let (config, language) = (Config::load(folder)?, Language::load(folder)?);
         let weights = match Export::find(folder, &config)? {

@@ -2,7 +2,7 @@
 
 use std::{f64::consts::TAU, path::Path};
 
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use serde_json::{Map, Value, json};
 
 use crate::{

@@ -1,7 +1,7 @@
 //! The activations of the corpus at a cut, and a call with which to test a compiled part.
 
 use hexlift_compiler::{Program, Scale};
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
 use serde::{Deserialize, Serialize};
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use chrono::{Local, NaiveDateTime};
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use minijinja::{Environment, ErrorKind, syntax::SyntaxConfig};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -50,7 +50,7 @@ pub struct Language {
 
 fn mismatch(why: String) -> Error {
     let fix = "Take the tokenizer's files, config.json and the weights from the same model.";
-    Error::bad_input("tokenizer-mismatch", format!("the tokenizer does not fit the model: {why}"), fix)
+    Error::bad_input(Code::TokenizerMismatch, format!("the tokenizer does not fit the model: {why}"), fix)
 }
 
 impl Language {
@@ -59,7 +59,7 @@ impl Language {
         let path = folder.join(TOKENIZER);
         if !path.exists() {
             let fix = "Download it too, or make it with AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER).";
-            return Err(Error::bad_input("model-unreadable", format!("`{}` is missing", path.display()), fix));
+            return Err(Error::bad_input(Code::ModelUnreadable, format!("`{}` is missing", path.display()), fix));
         }
         Self::with_tokenizer(&path)
     }
@@ -173,7 +173,7 @@ impl Language {
         let text = jinja.render_str(&without_training_marks(template), minijinja::value::Serde(&variables)).map_err(
             |error| {
                 let fix = format!("Put a working template in {TEMPLATE}, beside the tokenizer.");
-                Error::bad_input("chat-template-invalid", format!("the chat template fails: {error}"), fix)
+                Error::bad_input(Code::ChatTemplateInvalid, format!("the chat template fails: {error}"), fix)
             },
         )?;
         self.encode(&text).map(Some)

@@ -192,6 +192,7 @@ impl Call<'_> {
 
 #[cfg(test)]
 mod tests {
+    use hexlift_diag::Code;
     use prost::Message;
 
     use crate::{GraphBuilder, Model, proto};
@@ -217,6 +218,6 @@ mod tests {
         };
         assert_eq!(decode(5).unwrap().graph.nodes.len(), 32);
         let finding = decode(60).unwrap_err().findings.remove(0);
-        assert_eq!((&*finding.code, finding.node.as_deref()), ("work-too-large", Some("f59_0")));
+        assert_eq!((finding.code, finding.node.as_deref()), (Code::WorkTooLarge, Some("f59_0")));
     }
 }

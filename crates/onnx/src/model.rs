@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_tensor::map_file;
 use prost::Message;
 
@@ -66,7 +66,7 @@ impl Model {
     /// Decodes a model that has no external weights. Errors call it `name`.
     pub fn decode(bytes: Bytes, name: &str) -> Result<Self> {
         let unreadable =
-            |what: &str, fix: &str| Error::bad_input("model-unreadable", format!("`{name}` is {what}"), fix);
+            |what: &str, fix: &str| Error::bad_input(Code::ModelUnreadable, format!("`{name}` is {what}"), fix);
         if let Some((what, fix)) = sniff::other_format(&bytes) {
             return Err(unreadable(what, fix));
         }
@@ -103,7 +103,7 @@ impl Model {
 
 fn too_many_nodes(node: &str) -> Error {
     let message = format!("node `{node}`: with it, the model's functions expand to over {MAX_NODES} nodes");
-    let finding = Finding::error("work-too-large", message, "Split the model.").with_node(node);
+    let finding = Finding::error(Code::WorkTooLarge, message, "Split the model.").with_node(node);
     Error::new(ErrorKind::Refused, [finding])
 }
 
@@ -156,7 +156,7 @@ impl WeightFiles<'_> {
             let (what, fix) = sniff::other_format(file)
                 .unwrap_or(("truncated, or belongs to another model", "Export or download both files again."));
             let message = format!("the weight `{}` is not in `{location}`, which is {what}", tensor.name);
-            Error::bad_input("weights-unreadable", message, fix)
+            Error::bad_input(Code::WeightsUnreadable, message, fix)
         })?;
         (tensor.raw_data, tensor.external_data, tensor.is_external) = (Some(file.slice(range)), Vec::new(), false);
         Ok(())
@@ -165,9 +165,9 @@ impl WeightFiles<'_> {
     fn locate(&self, location: &str) -> Result<PathBuf> {
         find_beside(self.model, location).map_err(|why| {
             let (code, why, fix) = match why {
-                Unreachable::Missing => ("weights-missing", "not beside it", "Copy that file next to the model."),
+                Unreachable::Missing => (Code::WeightsMissing, "not beside it", "Copy that file next to the model."),
                 Unreachable::Outside => {
-                    ("weights-outside-folder", "outside its folder", "Save the model with its weights beside it.")
+                    (Code::WeightsOutsideFolder, "outside its folder", "Save the model with its weights beside it.")
                 }
             };
             Error::bad_input(code, format!("the model keeps weights in `{location}`, which is {why}"), fix)

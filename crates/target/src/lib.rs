@@ -1,18 +1,16 @@
 //! What hexlift knows about its targets: chips, operating systems, and the releases of the SDK and of ExecuTorch.
 //!
-//! The facts are TOML files in `data/`. This crate also holds [`Finding`] and [`Error`], through which every
-//! part of hexlift reports a cause and its fix.
+//! The facts are TOML files in `data/`.
 //!
 //! ```
 //! let soc = hexlift_target::Soc::find("8 Gen 3")?;
 //! assert_eq!((soc.part.as_str(), soc.htp_arch), ("SM8650", 75));
-//! # Ok::<(), hexlift_target::Error>(())
+//! # Ok::<(), hexlift_diag::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
 
 mod executorch;
-mod finding;
 mod os;
 mod release;
 mod size;
@@ -20,7 +18,6 @@ mod soc;
 mod version;
 
 pub use executorch::{ExecuTorch, PteLayout};
-pub use finding::{Error, ErrorKind, Finding, Result, Severity};
 pub use os::Os;
 pub use release::{Release, Wheel};
 pub use size::size;

@@ -2,9 +2,8 @@
 
 use std::{fmt, sync::LazyLock};
 
+use hexlift_diag::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result};
 
 /// A chip with a Hexagon NPU.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,7 +98,7 @@ fn unknown(text: &str, typed: &str) -> Error {
     };
     let nearest = Soc::all().iter().min_by_key(distance).expect("the table is not empty");
     let fix = format!("The nearest is {nearest}. `hexlift socs` lists them all.");
-    Error::bad_input("unknown-soc", format!("no chip is called `{text}`"), fix)
+    Error::bad_input(Code::UnknownSoc, format!("no chip is called `{text}`"), fix)
 }
 
 impl fmt::Display for Soc {

@@ -10,7 +10,7 @@ mod render;
 use std::{env, io::Write, panic, process::ExitCode};
 
 use clap::FromArgMatches;
-use hexlift::{Error, Finding, Result, Session};
+use hexlift::{Code, Error, Finding, Result, Session};
 
 use crate::{args::Cli, commands::Report, progress::Progress};
 
@@ -21,7 +21,7 @@ fn main() -> ExitCode {
         Err(usage) if usage.use_stderr() && env::args_os().any(|argument| argument == "--json") => {
             let text = usage.render().to_string();
             let message = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-            (Err(Error::bad_input("usage", message, "See `hexlift --help`.")), true)
+            (Err(Error::bad_input(Code::Usage, message, "See `hexlift --help`.")), true)
         }
         Err(usage) => usage.exit(),
     };

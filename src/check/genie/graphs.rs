@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hexlift_diag::{Code, Finding};
 use hexlift_llm::{LOGITS, MASK, TOKENS, is_cache, is_stream};
 
 use super::order::PartName;
-use crate::{Finding, GraphReport, TensorReport};
+use crate::{GraphReport, TensorReport};
 
 pub(super) struct Graphs<'a>(pub Vec<&'a GraphReport>);
 
@@ -26,9 +27,9 @@ impl Graphs<'_> {
     pub fn misfits(&self) -> Vec<Finding> {
         let gap = self.missing_part().map(|what| {
             let message = format!("a part is missing from `ctx-bins`: {what}");
-            Finding::error("artifact-incomplete", message, "List every binary of the model in `ctx-bins`.")
+            Finding::error(Code::ArtifactIncomplete, message, "List every binary of the model in `ctx-bins`.")
         });
-        let inconsistent = |(message, fix)| Finding::error("artifact-inconsistent", message, fix);
+        let inconsistent = |(message, fix)| Finding::error(Code::ArtifactInconsistent, message, fix);
         let others = [self.leaking_mask(), self.cut_logits(), self.differing_encodings()];
         gap.into_iter().chain(others.into_iter().flatten().map(inconsistent)).collect()
     }

@@ -7,12 +7,13 @@ mod settings;
 use std::path::Path;
 
 use hexlift_artifact::{Content, FileDigest, Item, SourceRecord};
+use hexlift_diag::{Code, Finding, Result};
 
 use self::graphs::Graphs;
-use crate::{BundleManifest, ContextReport, Finding, Result};
+use crate::{BundleManifest, ContextReport};
 
 /// The code of the error for a bundle whose manifest says that it failed.
-pub(crate) const FAILED_VERIFICATION: &str = "artifact-failed-verification";
+pub(crate) const FAILED_VERIFICATION: Code = Code::ArtifactFailedVerification;
 
 /// The folder of a bundle that is known by its folder or by its configuration.
 pub(crate) fn folder_of(item: &Item) -> &Path {
@@ -38,7 +39,7 @@ pub(crate) fn misfits(
     }
     if config.models > 1 {
         let message = format!("`{}` names several models, so their settings were not checked", config.config);
-        findings.push(Finding::warning("not-checked", message, "Check each with a configuration of its own."));
+        findings.push(Finding::warning(Code::NotChecked, message, "Check each with a configuration of its own."));
         return findings;
     }
     findings.extend(graphs.misfits());
@@ -55,7 +56,7 @@ pub(crate) fn damage(folder: &Path, manifest: &BundleManifest) -> Vec<Finding> {
         let path = folder.join(part.file.replace('/', "_"));
         FileDigest::of_file(&path).is_ok_and(|found| found != part.digest).then(|| {
             let message = format!("`{}` is not the file that the bundle's manifest describes", path.display());
-            Finding::error("artifact-damaged", message, "Copy or build the bundle again.")
+            Finding::error(Code::ArtifactDamaged, message, "Copy or build the bundle again.")
         })
     };
     manifest.parts.iter().filter_map(finding).collect()

@@ -1,8 +1,9 @@
 //! Checks that Genie, which orders parts by the names of their graphs, will run them in the model's order.
 
+use hexlift_diag::{Code, Finding, Severity};
 use hexlift_llm::is_stream;
 
-use crate::{Finding, GraphReport, SdkVersion, Severity};
+use crate::{GraphReport, SdkVersion};
 
 /// From this version on Genie orders `_2_of_12` and `_10_of_12` by their numbers. Earlier ones compare them as text.
 const SORTS_NUMBERS: SdkVersion = SdkVersion::new(2, 50, 0);
@@ -35,7 +36,7 @@ pub(super) fn misfit(graphs: &[&GraphReport], genie: Option<SdkVersion>) -> Opti
                 later.name, writers[0].name
             );
             let fix = "End the graphs' names in the model's order, as in `_01_of_12`, and build again.";
-            return Some(Finding::error("artifact-inconsistent", message, fix));
+            return Some(Finding::error(Code::ArtifactInconsistent, message, fix));
         }
         if let Some(earlier) = graphs.iter().find(|it| is_numbered_before(it, later) && it.name > later.name) {
             unpadded.get_or_insert_with(|| unpadded_number(earlier, later, genie));
@@ -52,7 +53,7 @@ fn unpadded_number(earlier: &GraphReport, later: &GraphReport, genie: Option<Sdk
     let fix = "Pad the numbers in the graphs' names with zeros, as in `_01_of_12`. `hexlift llm build` does.";
     let is_safe = genie.is_some_and(|version| version >= SORTS_NUMBERS);
     let severity = if is_safe { Severity::Warning } else { Severity::Error };
-    Finding::error("artifact-inconsistent", message, fix).with_severity(severity)
+    Finding::error(Code::ArtifactInconsistent, message, fix).with_severity(severity)
 }
 
 fn is_numbered_before(first: &GraphReport, second: &GraphReport) -> bool {

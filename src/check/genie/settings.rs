@@ -2,15 +2,16 @@
 
 use std::{fmt::Display, path::Path};
 
+use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_llm::{COS, LOGITS, Language, MASK, Rope};
 use serde_json::Value;
 
 use super::graphs::Graphs;
-use crate::{BundleManifest, Finding, GenieConfig, Result, Severity};
+use crate::{BundleManifest, GenieConfig};
 
 fn wrong(config: &GenieConfig, key: &str, given: impl Display, right: impl Display, source: &str) -> Finding {
     let message = format!("`{}` sets `{key}` to {given}, but by {source} it is {right}", config.config);
-    Finding::error("genie-config-invalid", message, format!("Set `{key}` to {right}."))
+    Finding::error(Code::GenieConfigInvalid, message, format!("Set `{key}` to {right}."))
 }
 
 pub(super) fn misfits(
@@ -34,7 +35,7 @@ pub(super) fn misfits(
     let lacked = config.end_tokens.iter().find(|&&token| graphs.width_of(LOGITS).is_some_and(|count| token >= count));
     findings.extend(lacked.map(|token| {
         let message = format!("`{}` ends answers with token {token}, which the model lacks", config.config);
-        Finding::error("genie-config-invalid", message, "Set `eos-token` to the model's `eos_token_id`.")
+        Finding::error(Code::GenieConfigInvalid, message, "Set `eos-token` to the model's `eos_token_id`.")
     }));
     // A bundle inside an archive has no folder to look in.
     if folder.is_dir() || folder.as_os_str().is_empty() {
@@ -50,7 +51,7 @@ fn positions(folder: &Path, config: &GenieConfig, manifest: Option<&BundleManife
     let Some((right, source)) = manifest.map(|it| (it.model.positions.clone(), "the manifest")).or_else(published)
     else {
         let message = "`rope-theta` and `rope-scaling` were not checked, because no binary holds them";
-        return Some(Finding::note("not-checked", message, "Put the model's config.json in the bundle."));
+        return Some(Finding::note(Code::NotChecked, message, "Put the model's config.json in the bundle."));
     };
     let theta = Value::from(config.positions["rope-theta"].as_f64().unwrap_or(Rope::USUAL_THETA));
     let scaling = Some(&config.positions["rope-scaling"]).filter(|it| it["rope-type"] != "default").unwrap_or_default();
@@ -81,7 +82,7 @@ fn tokenizer(
     let path = folder.join(config.tokenizer_name());
     if !path.exists() {
         let message = format!("`{}` needs `{}`, which is not beside it", config.config, config.tokenizer_name());
-        return Some(Finding::error("artifact-incomplete", message, "Copy that file there too."));
+        return Some(Finding::error(Code::ArtifactIncomplete, message, "Copy that file there too."));
     }
     let language = match Language::with_tokenizer(&path) {
         Ok(language) => language,

@@ -10,7 +10,7 @@ mod shrink;
 
 use std::path::Path;
 
-use hexlift::{CompileOptions, Data, Precision, Soc, Verification};
+use hexlift::{Code, CompileOptions, Data, Precision, Soc, Verification};
 
 use self::shrink::{Case, shrink};
 use crate::{
@@ -56,7 +56,7 @@ fn assert_networks_are_right(precision: Precision, chips: &[&str]) {
         let mut case = Case { sample: network.sample(), model: network.g.model() };
         let soc = chips[seed as usize % chips.len()];
         let Some(finding) = failure(&case, soc, precision) else { continue };
-        let is_noise = finding.code == "verification-failed";
+        let is_noise = finding.code == Code::VerificationFailed;
         if !is_noise && failures.len() < MOST_SHRUNK {
             case = shrink(case, |case| failure(case, soc, precision).is_some_and(|it| it.code == finding.code));
         }

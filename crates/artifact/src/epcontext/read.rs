@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, ops::Range};
 
+use hexlift_diag::Result;
 use hexlift_onnx::{Model, dtype_from_code, proto};
-use hexlift_target::Result;
 use hexlift_tensor::{Encoding, TensorType};
 
 use super::{CONTENTS, CONTEXT_TYPE, DOMAIN, EMBED_MODE, MAIN_CONTEXT, OP_TYPE, PROVIDER, RENAMES, SOURCE};

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+use hexlift_diag::Result;
 use hexlift_onnx::{GraphBuilder, Model, proto};
-use hexlift_target::Result;
 
 use super::{CONTENTS, DOMAIN, EMBED_MODE, MAIN_CONTEXT, OP_TYPE, PROVIDER, SOURCE};
 use crate::GraphRecord;

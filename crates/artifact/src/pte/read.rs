@@ -2,7 +2,8 @@
 
 use std::{cmp::Ordering, collections::HashMap, ops::Range};
 
-use hexlift_target::{Error, PteLayout, Result};
+use hexlift_diag::{Code, Error, Result};
+use hexlift_target::PteLayout;
 use hexlift_tensor::TensorType;
 
 use super::{BACKEND_ID, HEADER_MAGIC, SPEC_KEY, payload, slots::*, spec};
@@ -18,7 +19,7 @@ pub(crate) fn read(blob: &Blob) -> Result<Item> {
     if blob[4..8] != *b"ET12" {
         let message = format!("`{}` is an ExecuTorch program of a format other than ET12", blob.path().display());
         return Err(Error::bad_input(
-            "artifact-unreadable",
+            Code::ArtifactUnreadable,
             message,
             "Upgrade hexlift, or export it with 0.3 or later.",
         ));

@@ -1,6 +1,7 @@
 //! The layouts that hexlift reads and does not write, built from their parts.
 
-use hexlift_target::{PteLayout, Result};
+use hexlift_diag::{Code, Result};
+use hexlift_target::PteLayout;
 
 use super::{
     slots::*,
@@ -90,6 +91,6 @@ fn a_segment_outside_the_file_is_an_error() {
     let spec = old_spec(Text("executorch".into()));
     for segment in [(0, u64::MAX), (u64::MAX, 8), (1, BINARY.len() as u64), (1 << 40, 0)] {
         let error = read(&program(BINARY, &spec, Some(segment))).unwrap_err();
-        assert_eq!(error.findings[0].code, "artifact-unreadable", "{segment:?}");
+        assert_eq!(error.code(), Code::ArtifactUnreadable, "{segment:?}");
     }
 }

@@ -49,7 +49,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// One step of [`Graph::run_with`].
-    pub fn step(&mut self, value: Value, mut operands: Vec<Tensor>) -> hexlift_target::Result<Tensor> {
+    pub fn step(&mut self, value: Value, mut operands: Vec<Tensor>) -> hexlift_diag::Result<Tensor> {
         let g = self.graph;
         let op = g.op(value);
         if !self.scheme.kernels.contains_key(&value) && !op.is_some_and(|op| op.has_weights() || op.only_selects()) {

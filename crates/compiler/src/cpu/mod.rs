@@ -9,16 +9,17 @@ mod layers;
 mod threads;
 mod winograd;
 
-use hexlift_target::{Error, ErrorKind, Result};
+use hexlift_diag::{Error, ErrorKind, Result};
 use hexlift_tensor::Tensor;
 
-pub use self::threads::in_parallel;
-pub(crate) use self::{layers::matrix, threads::thread_count};
 use crate::{
     graph::{Graph, Source, Value},
     ops::Op,
     workload,
 };
+
+pub use self::threads::in_parallel;
+pub(crate) use self::{layers::matrix, threads::thread_count};
 
 impl Graph {
     /// Calls `step` for each input and operator, with the tensors of the operands or the input itself, and takes what

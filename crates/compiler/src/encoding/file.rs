@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, path::Path};
 
-use hexlift_target::{Error, Finding, Result};
+use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_tensor::{ImageForms, map_file};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -53,7 +53,7 @@ impl Encodings {
     /// Reads the contents of a file. Errors call it `name`.
     pub fn parse(contents: &[u8], name: &str) -> Result<Self> {
         let fix = "Pass the .encodings file as AIMET or hexlift wrote it, or correct the entry.";
-        let unreadable = |why: String| Error::bad_input("encodings-unreadable", format!("`{name}` {why}"), fix);
+        let unreadable = |why: String| Error::bad_input(Code::EncodingsUnreadable, format!("`{name}` {why}"), fix);
         if contents.len() > MAX_FILE_BYTES {
             return Err(unreadable("is over the limit of 2 GiB".to_owned()));
         }
@@ -64,7 +64,7 @@ impl Encodings {
             None => Self { given: aimet::read(&file).map_err(unreadable)?, ..Self::default() },
             Some(newer) if newer > Self::FORMAT_VERSION.into() => {
                 let message = format!("`{name}` has format {newer}, from a newer hexlift");
-                return Err(Error::bad_input("encodings-unreadable", message, "Upgrade hexlift."));
+                return Err(Error::bad_input(Code::EncodingsUnreadable, message, "Upgrade hexlift."));
             }
             Some(_) => serde_json::from_value(file).map_err(|error| unreadable(format!("is damaged: {error}")))?,
         };
@@ -137,7 +137,8 @@ impl Encodings {
             Err(mismatch(format!("{message}, such as {}", shown.join(", "))))
         } else {
             Ok(Some(
-                Finding::warning("encodings-mismatch", message, MISMATCH_FIX).with_evidence(Vec::from_iter(evidence)),
+                Finding::warning(Code::EncodingsMismatch, message, MISMATCH_FIX)
+                    .with_evidence(Vec::from_iter(evidence)),
             ))
         }
     }
@@ -147,7 +148,7 @@ const MISMATCH_FIX: &str =
     "Pass the model that was exported with these encodings, before any tool renamed its tensors.";
 
 pub(crate) fn mismatch(message: String) -> Error {
-    Error::bad_input("encodings-mismatch", message, MISMATCH_FIX)
+    Error::bad_input(Code::EncodingsMismatch, message, MISMATCH_FIX)
 }
 
 #[cfg(test)]

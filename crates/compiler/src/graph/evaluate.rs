@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hexlift_target::Finding;
+use hexlift_diag::Finding;
 use hexlift_tensor::Tensor;
 
 use super::{Graph, Source, Value};

@@ -13,10 +13,9 @@ mod text;
 
 use std::{collections::HashMap, sync::Arc};
 
+use hexlift_diag::Code;
 use hexlift_tensor::{DType, Tensor, TensorType, ViewKey};
 
-pub(crate) use self::label::Label;
-pub use self::origin::Origin;
 use crate::{
     encoding::Grid,
     ops::Op,
@@ -24,6 +23,9 @@ use crate::{
     rewrite::Steering,
     workload::{Operand, Workload},
 };
+
+pub(crate) use self::label::Label;
+pub use self::origin::Origin;
 
 /// Far above what fits in one NPU graph, and low enough that no size arithmetic overflows.
 const MAX_ELEMENTS: usize = 1 << 30;
@@ -338,7 +340,7 @@ impl Graph {
 pub(crate) fn check_size(ty: &TensorType) -> Result<()> {
     if ty.rank() > MAX_RANK {
         let reason = format!("a tensor has {} axes, and the limit is {MAX_RANK}", ty.rank());
-        return Err(Refusal::new("tensor-too-large", reason, "Merge some axes in the model."));
+        return Err(Refusal::new(Code::TensorTooLarge, reason, "Merge some axes in the model."));
     }
     let bound = ty.shape.iter().fold(1_usize, |product, &size| product.saturating_mul(size.max(1)));
     if bound > MAX_ELEMENTS { Err(too_large(ty, "a tensor", MAX_ELEMENTS)) } else { Ok(()) }
@@ -355,5 +357,5 @@ fn check_computed_size(ty: &TensorType) -> Result<()> {
 
 fn too_large(ty: &TensorType, what: &str, limit: usize) -> Refusal {
     let reason = format!("{what} of type {ty} is over the limit of {limit} elements");
-    Refusal::new("tensor-too-large", reason, "Use smaller inputs, or split the model.")
+    Refusal::new(Code::TensorTooLarge, reason, "Use smaller inputs, or split the model.")
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hexlift_target::Finding;
+use hexlift_diag::Finding;
 
 /// The ONNX node, or the model's input or output, that a step was made for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,9 +20,8 @@ impl Origin {
     }
 
     /// Makes a finding about this node, by naming it before the message.
-    pub fn blame(&self, mut finding: Finding) -> Finding {
-        finding.message = format!("{self}: {}", finding.message);
-        finding.with_node(&self.name)
+    pub fn blame(&self, finding: Finding) -> Finding {
+        finding.at(self).with_node(&self.name)
     }
 }
 

@@ -13,16 +13,17 @@ mod ranges;
 
 use std::collections::{HashMap, HashSet};
 
-use hexlift_target::Finding;
+use hexlift_diag::{Code, Finding};
 use hexlift_tensor::Tensor;
 
-pub use self::random::{RandomNode, random_nodes};
 use self::{branches::Branches, ranges::Ranges};
 use crate::{
     InputRole, Program,
     graph::{Graph, Source, Value},
     roles::{demanded_roles, names_a_mask},
 };
+
+pub use self::random::{RandomNode, random_nodes};
 
 /// What generated inputs cannot show of a program.
 pub struct Hazards {
@@ -105,7 +106,7 @@ impl Hazards {
             let origin = self.graph.origin(*node);
             if named.insert(&origin.name) {
                 let message = format!("{reason}, so generated inputs cannot verify it");
-                findings.push(origin.blame(Finding::error("verification-needs-data", message, FIX)));
+                findings.push(origin.blame(Finding::error(Code::VerificationNeedsData, message, FIX)));
             }
         }
         findings

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use hexlift_diag::Code;
 use hexlift_onnx::proto;
 use hexlift_tensor::DType;
 
@@ -74,7 +75,7 @@ fn branch<'a>(importer: &mut Importer<'a>, node: &Node<'a>, _: Vec<Binding>) -> 
         if g.ty(then) != g.ty(otherwise) {
             let reason =
                 format!("its condition depends on the data, and it gives {} or {}", g.ty(then), g.ty(otherwise));
-            return Err(Refusal::new("dynamic-shape", reason, "Give both branches the same shapes.").into());
+            return Err(Refusal::new(Code::DynamicShape, reason, "Give both branches the same shapes.").into());
         }
         Ok(Binding::Value(g.select(condition, then, otherwise)?))
     };
@@ -120,7 +121,7 @@ fn repeat<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>
     let (mut collected, is_counted) = (Vec::new(), has_fixed_condition(body));
     for step in (0..).take_while(|&step| most.is_none_or(|most| (step as f64) < most)) {
         let reason = "the number of its steps depends on the data";
-        let unknown = || Refusal::new("dynamic-shape", reason, "Export one step of it, and loop in the app.");
+        let unknown = || Refusal::new(Code::DynamicShape, reason, "Export one step of it, and loop in the app.");
         if importer.graph.uniform(states[0].value()?).ok_or_else(unknown)? == 0.0 {
             break;
         }

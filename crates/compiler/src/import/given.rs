@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use hexlift_diag::Result;
 use hexlift_onnx::proto;
-use hexlift_target::Result;
 
 use crate::{
     Encodings,

@@ -15,20 +15,21 @@ use std::{
     sync::Arc,
 };
 
+use hexlift_diag::{Code, Error, ErrorKind, Finding};
 use hexlift_onnx::{Model, dtype_from_code, four_bit_holder, proto};
-use hexlift_target::{Error, ErrorKind, Finding};
 
 use self::{given::Given, node::Node, operators::Import};
-pub use self::{
-    operators::{Operator, supported_operators},
-    signature::InputShapes,
-    split::{CpuNode, Split},
-};
 use crate::{
     Encodings, Origin, Program,
     graph::{Graph, Value, check_size},
     refusal::{MOVE_OUT, Refusal},
     workload::{WORK_TOO_LARGE, Workload},
+};
+
+pub use self::{
+    operators::{Operator, supported_operators},
+    signature::InputShapes,
+    split::{CpuNode, Split},
 };
 
 const OLDEST_OPSET: i64 = 7;
@@ -40,14 +41,14 @@ pub(crate) struct Imported {
     pub warnings: Vec<Finding>,
 }
 
-pub(crate) fn import(model: &Model, shapes: &InputShapes, encodings: &Encodings) -> hexlift_target::Result<Imported> {
+pub(crate) fn import(model: &Model, shapes: &InputShapes, encodings: &Encodings) -> hexlift_diag::Result<Imported> {
     Importer::with_inputs(model, shapes, encodings)?.finish(model, encodings)
 }
 
 impl Program {
     /// Like [`Self::import`], for a model that runs partly on the CPU. A node that is over the limits on work is then
     /// one of the [`Self::refusals`], and no error.
-    pub fn import_hybrid(model: &Model, shapes: &InputShapes) -> hexlift_target::Result<Self> {
+    pub fn import_hybrid(model: &Model, shapes: &InputShapes) -> hexlift_diag::Result<Self> {
         let encodings = Encodings::default();
         let importer = Importer { is_hybrid: true, ..Importer::with_inputs(model, shapes, &encodings)? };
         let Imported { graph, refusals, warnings } = importer.finish(model, &encodings)?;
@@ -64,7 +65,7 @@ pub fn unsupported_nodes(model: &Model) -> Vec<Finding> {
 
 fn malformed(reason: impl std::fmt::Display) -> Error {
     let fix = "Export the model again, and check it with onnx.checker.check_model.";
-    Error::bad_input("model-invalid", format!("the model is not valid ONNX: {reason}"), fix)
+    Error::bad_input(Code::ModelInvalid, format!("the model is not valid ONNX: {reason}"), fix)
 }
 
 /// A refusal that ends the import.
@@ -137,13 +138,13 @@ struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
-    fn with_inputs(model: &'a Model, shapes: &InputShapes, encodings: &'a Encodings) -> hexlift_target::Result<Self> {
+    fn with_inputs(model: &'a Model, shapes: &InputShapes, encodings: &'a Encodings) -> hexlift_diag::Result<Self> {
         let opset = model.opset.unwrap_or(OLDEST_OPSET);
         if opset < OLDEST_OPSET {
             let message = format!("the model uses opset {opset}, and hexlift reads {OLDEST_OPSET} and later");
             let fix =
                 "Export it with a newer opset, or convert it with onnx.version_converter.convert_version(model, 17).";
-            return Err(Error::refused("opset-unsupported", message, fix));
+            return Err(Error::refused(Code::OpsetUnsupported, message, fix));
         }
         if model.graph.outputs.is_empty() {
             return Err(malformed("it has no outputs"));
@@ -179,7 +180,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Imports the nodes and the outputs of the model whose inputs it has.
-    fn finish(mut self, model: &'a Model, encodings: &Encodings) -> hexlift_target::Result<Imported> {
+    fn finish(mut self, model: &'a Model, encodings: &Encodings) -> hexlift_diag::Result<Imported> {
         // In the main graph a refusal is recorded, and halts nothing.
         if let Err(Halt::Fatal(error)) = self.subgraph(&model.graph) {
             return Err(error);
@@ -190,7 +191,7 @@ impl<'a> Importer<'a> {
         if self.unchecked > 0 {
             let message = format!("{} more node(s) depend on these, and could not be checked", self.unchecked);
             let fix = "Run onnx.shape_inference.infer_shapes on the model first to have them checked as well.";
-            self.refusals.push(Finding::note("nodes-unchecked", message, fix));
+            self.refusals.push(Finding::note(Code::NodesUnchecked, message, fix));
         }
         let warnings = Vec::from_iter(encodings.report_unmatched(&self.given.unmatched(), encodings.given.len())?);
         self.graph.workload = Workload::default();
@@ -204,10 +205,10 @@ impl<'a> Importer<'a> {
         nodes.into_iter().try_for_each(|node| self.node(node))
     }
 
-    fn weights(&mut self, graph: &'a proto::Graph) -> hexlift_target::Result<()> {
+    fn weights(&mut self, graph: &'a proto::Graph) -> hexlift_diag::Result<()> {
         if !graph.sparse_initializers.is_empty() {
             let message = "the model has sparse weights, which hexlift does not read";
-            return Err(Error::refused("op-unsupported", message, "Save the model with dense weights."));
+            return Err(Error::refused(Code::OpUnsupported, message, "Save the model with dense weights."));
         }
         for weight in &graph.initializers {
             let holder = four_bit_holder(weight.data_type);
@@ -228,7 +229,7 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn bind(&mut self, name: &'a str, mut binding: Binding) -> hexlift_target::Result<()> {
+    fn bind(&mut self, name: &'a str, mut binding: Binding) -> hexlift_diag::Result<()> {
         // A node leaves out an optional output by giving it no name.
         if name.is_empty() {
             return Ok(());
@@ -344,7 +345,7 @@ impl<'a> Importer<'a> {
         proto.outputs.iter().map(stand_in).map(|value| value.map_or(Binding::Lost, Binding::Value)).collect()
     }
 
-    fn output(&mut self, name: &str) -> hexlift_target::Result<()> {
+    fn output(&mut self, name: &str) -> hexlift_diag::Result<()> {
         let (g, origin) = (&mut self.graph, Origin::new(name, "output"));
         match self.bindings[name].value() {
             Ok(value) => {

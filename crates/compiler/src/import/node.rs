@@ -2,6 +2,7 @@
 
 use std::{cell::Cell, rc::Rc};
 
+use hexlift_diag::Code;
 use hexlift_onnx::{
     dtype_from_code,
     proto::{self, attribute_kind},
@@ -69,7 +70,7 @@ impl<'a> Node<'a> {
         let Some(tensor) = g.tensor(value) else {
             let reason = format!("its input `{}` depends on the data, and must be constant", self.proto.inputs[index]);
             let advice = "Make it a constant in the model: shapes cannot depend on the data.";
-            return Err(Refusal::new("dynamic-shape", reason, advice));
+            return Err(Refusal::new(Code::DynamicShape, reason, advice));
         };
         // The caller lists its elements, and a few bytes can stand for any number of them.
         g.workload.check_constant(tensor.ty().elements())?;

@@ -5,8 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use hexlift_diag::Result;
 use hexlift_onnx::{Model, proto};
-use hexlift_target::Result;
 
 use super::{Binding, Halt, Importer, Origin, fatal, order};
 use crate::workload::Workload;

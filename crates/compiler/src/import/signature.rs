@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_onnx::{Model, dtype_from_code, proto};
-use hexlift_target::{Error, ErrorKind, Finding, Result};
 use hexlift_tensor::TensorType;
 
 /// Sizes for the dimensions that a model leaves open.
@@ -52,7 +52,7 @@ pub(super) fn fix_input_types<'a>(graph: &'a proto::Graph, given: &InputShapes) 
             input.tensor_type().map_or(Err("sequence, map or optional".to_owned()), |it| dtype_from_code(it.data_type));
         let dtype = dtype.map_err(|name| {
             let message = format!("input `{}` has the type {name}, which the NPU cannot take", input.name);
-            Error::refused("op-unsupported", message, "Export the model with plain numeric tensors as inputs.")
+            Error::refused(Code::OpUnsupported, message, "Export the model with plain numeric tensors as inputs.")
         })?;
         let size = |dim: &proto::Dim| dim.fixed().or_else(|| sizes.get(dim.name()?).copied());
         match given.shapes.get(&input.name).cloned().or_else(|| input.dims()?.iter().map(size).collect()) {
@@ -80,13 +80,17 @@ fn check_known<'a>(
     known.dedup();
     let fix =
         if known.is_empty() { format!("Leave out {flag}.") } else { format!("Use one of: {}.", known.join(", ")) };
-    Err(Error::bad_input("shape-mismatch", format!("{flag} names `{unknown}`, but the model has no such {what}"), fix))
+    Err(Error::bad_input(
+        Code::ShapeMismatch,
+        format!("{flag} names `{unknown}`, but the model has no such {what}"),
+        fix,
+    ))
 }
 
 fn bind_symbols<'a>(input: &'a proto::ValueInfo, shape: &[usize], sizes: &mut BTreeMap<&'a str, usize>) -> Result<()> {
     let Some(dims) = input.dims() else { return Ok(()) };
     let conflict = |why: String, fix| {
-        Error::bad_input("shape-mismatch", format!("`{}` cannot be {shape:?}: {why}", input.name), fix)
+        Error::bad_input(Code::ShapeMismatch, format!("`{}` cannot be {shape:?}: {why}", input.name), fix)
     };
     if dims.len() != shape.len() || dims.iter().zip(shape).any(|(dim, &size)| dim.fixed().is_some_and(|it| it != size))
     {
@@ -114,7 +118,7 @@ fn open_shape(input: &proto::ValueInfo, size: impl Fn(&proto::Dim) -> Option<usi
     };
     let Some(dims) = input.dims() else {
         let fix = format!("Add {}, with its sizes.", flag("--shape", format!("{}=N,N,...", input.name)));
-        return Finding::error("dynamic-shape", format!("input `{}` has no declared shape", input.name), fix);
+        return Finding::error(Code::DynamicShape, format!("input `{}` has no declared shape", input.name), fix);
     };
     // A batch of one is nearly always what is wanted; any other size is the user's to choose.
     let suggestion =
@@ -127,5 +131,5 @@ fn open_shape(input: &proto::ValueInfo, size: impl Fn(&proto::Dim) -> Option<usi
     });
     let message =
         format!("input `{}` has the open shape {}, and the NPU needs fixed sizes", input.name, describe(dims));
-    Finding::error("dynamic-shape", message, format!("Add {flags}, with the size you will use."))
+    Finding::error(Code::DynamicShape, message, format!("Add {flags}, with the size you will use."))
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use hexlift_diag::Result;
 use hexlift_onnx::{Model, proto};
-use hexlift_target::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{

@@ -13,7 +13,7 @@ use std::{
     sync::Arc,
 };
 
-use hexlift_target::Finding;
+use hexlift_diag::Finding;
 use hexlift_tensor::{DType, Tensor, TensorType, ViewKey};
 
 use self::precision::{check_constant, check_wrapping, npu_dtype};

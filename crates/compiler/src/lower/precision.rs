@@ -1,5 +1,6 @@
 //! The types in which the NPU computes, and what they cannot stand in for.
 
+use hexlift_diag::Code;
 use hexlift_tensor::{DType, Tensor, TensorType};
 
 use crate::{
@@ -21,7 +22,7 @@ fn out_of_fp16_range(number: f32) -> Refusal {
     let advice =
         "Rescale this part of the model. If it is a mask, let it lead only into a Softmax, or use a value like -10000.";
     Refusal::new(
-        "wrong-output-fp16-overflow",
+        Code::WrongOutputFp16Overflow,
         format!("its constant {number:e} has no fp16 form (the range is ±65504)"),
         advice,
     )

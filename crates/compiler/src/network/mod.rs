@@ -7,11 +7,9 @@ mod parameters;
 
 use std::{collections::HashMap, sync::Arc};
 
-use hexlift_target::{Error, ErrorKind, Result};
+use hexlift_diag::{Error, ErrorKind, Result};
 use hexlift_tensor::{DType, Tensor, TensorType};
 
-pub(crate) use self::parameters::Weights;
-pub use self::parameters::{Parameters, Scale};
 use crate::{
     InputRole, Origin, Program,
     graph::{Graph, Value},
@@ -19,6 +17,9 @@ use crate::{
     quantize::Stored,
     refusal,
 };
+
+pub(crate) use self::parameters::Weights;
+pub use self::parameters::{Parameters, Scale};
 
 /// A tensor in a [`Network`].
 #[derive(Clone, Copy, Debug)]

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 
 use super::{
     Chip, Overrides, Quantizer, RangeMethod,
@@ -147,7 +147,7 @@ impl Quantizer {
 
     fn no_range(&self, value: Value, name: &str) -> Error {
         let message = format!("`{name}` has no encoding, none can be derived, and the chip has no fp16 to hold it in");
-        let finding = Finding::error("calibration-missing", message, super::SUPPLY_DATA);
+        let finding = Finding::error(Code::CalibrationMissing, message, super::SUPPLY_DATA);
         Error::new(ErrorKind::Refused, [self.program.graph.origin(value).blame(finding)])
     }
 }

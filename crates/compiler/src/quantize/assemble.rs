@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use hexlift_target::{Finding, Result};
+use hexlift_diag::{Code, Finding, Result};
 
 use super::{
     Chip, Kernel, Operand, Overrides, Precision, QuantizeSettings, Quantized, Quantizer, Scheme,
@@ -127,7 +127,7 @@ fn notes(derived: &[String], regridded: &[String], chip: Chip) -> Vec<Finding> {
         let message = format!("{} tensor(s) have no encoding, and {how}", derived.len());
         let fix = "To quantize them like the rest, add --calibration.";
         notes.push(
-            Finding::note("calibration-missing", message, fix).with_evidence(&derived[..derived.len().min(SHOWN)]),
+            Finding::note(Code::CalibrationMissing, message, fix).with_evidence(&derived[..derived.len().min(SHOWN)]),
         );
     }
     if !regridded.is_empty() {
@@ -137,7 +137,8 @@ fn notes(derived: &[String], regridded: &[String], chip: Chip) -> Vec<Finding> {
         );
         let fix = "To keep the steps exactly, export weights as symmetric per channel or as LPBQ, and other constants per tensor.";
         notes.push(
-            Finding::warning("encodings-changed", message, fix).with_evidence(&regridded[..regridded.len().min(SHOWN)]),
+            Finding::warning(Code::EncodingsChanged, message, fix)
+                .with_evidence(&regridded[..regridded.len().min(SHOWN)]),
         );
     }
     notes

@@ -1,6 +1,6 @@
 //! Streams calibration data through the graph.
 
-use hexlift_target::{Error, Result};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::Tensor;
 
 use super::{
@@ -67,7 +67,7 @@ impl Quantizer {
                 let message =
                     format!("input `{name}` is zero throughout the calibration data, so its range is unknown");
                 return Err(Error::bad_input(
-                    "calibration-invalid",
+                    Code::CalibrationInvalid,
                     message,
                     "Calibrate on inputs like those that the app will pass.",
                 ));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_tensor::Tensor;
 
 use super::{
@@ -82,7 +82,7 @@ impl Quantizer {
         let Some(bias) = Stored::bias(&bias, stored.scales.iter().map(|scale| scale * input.scale()).collect()) else {
             let message = "its bias does not fit 32 bits with the scales that were given for its input and its weights";
             let finding =
-                Finding::error("encodings-mismatch", message, "Give the weights a larger scale, or no encoding.");
+                Finding::error(Code::EncodingsMismatch, message, "Give the weights a larger scale, or no encoding.");
             return Err(Error::new(ErrorKind::Refused, [g.origin(layer).blame(finding)]));
         };
         Ok(Some(Layer { weights: Arc::new(stored), bias: Arc::new(bias), numbers, was_regridded }))

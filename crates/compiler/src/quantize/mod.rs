@@ -25,9 +25,17 @@ mod weights;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use hexlift_target::{Error, Finding, Result, Soc};
+use hexlift_diag::{Code, Error, Finding, Result};
+use hexlift_target::Soc;
 
 use self::{joins::Joins, observe::Observations, ties::Ties};
+use crate::{
+    Encodings, InputRole, Parts, Program,
+    encoding::{Fixed, Numbers},
+    graph::Value,
+    ops::Op,
+};
+
 pub use self::{
     probe::{Drift, LayerError, Probe},
     settings::{Precision, QuantizeSettings, RangeMethod},
@@ -35,12 +43,6 @@ pub use self::{
 pub(crate) use self::{
     scheme::{Kernel, Operand, Scheme},
     weights::Stored,
-};
-use crate::{
-    Encodings, InputRole, Parts, Program,
-    encoding::{Fixed, Numbers},
-    graph::Value,
-    ops::Op,
 };
 
 const SUPPLY_DATA: &str = "Pass some dozens of typical inputs with --calibration: .npz or .npy files, images, or an input_list.txt. Or pass AIMET's encodings with --encodings.";
@@ -129,7 +131,7 @@ impl Quantizer {
                 precision.unwrap_or(Precision::Fp16)
             );
             return Err(Error::bad_input(
-                "usage",
+                Code::Usage,
                 message,
                 "Leave out --precision, or calibrate anew without --encodings.",
             ));
@@ -141,7 +143,7 @@ impl Quantizer {
                 "the given encodings have {given} bits and are kept, so --precision applies only to tensors that have none"
             );
             program.warnings.push(Finding::warning(
-                "usage",
+                Code::Usage,
                 message,
                 "To choose the precision, quantize the float model.",
             ));
@@ -149,7 +151,7 @@ impl Quantizer {
         let is_asked = default_bits.is_some() || settings.layers.iter().any(|(_, it)| *it != Precision::Fp16);
         if is_asked && !has_given && saved.chosen.is_empty() && !will_calibrate {
             let message = "quantizing needs to know the range of each tensor, and there is no data to measure them on";
-            return Err(Error::bad_input("calibration-missing", message, SUPPLY_DATA));
+            return Err(Error::bad_input(Code::CalibrationMissing, message, SUPPLY_DATA));
         }
 
         let keeps_floats = saved.given.iter().chain(&saved.chosen).any(|entry| entry.encoding.is_none())
@@ -162,7 +164,7 @@ impl Quantizer {
             if !asked.is_empty() && asked != saved.choices {
                 let message =
                     format!("`{}` was made with other choices of rewrites, and fits only those", saved.source);
-                return Err(Error::bad_input("usage", message, "Calibrate anew, without --encodings."));
+                return Err(Error::bad_input(Code::Usage, message, "Calibrate anew, without --encodings."));
             }
         }
         let output_parts = program.output_parts();

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hexlift_target::{Error, Finding, Result};
+use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_tensor::Tensor;
 use wildmatch::WildMatch;
 
@@ -18,7 +18,7 @@ impl Quantizer {
         let (g, mut overrides) = (&self.program.graph, Overrides::default());
         for (pattern, precision) in &self.settings.layers {
             let usage = |why: &str, fix| {
-                Err(Error::bad_input("usage", format!("--layer-precision names `{pattern}`, {why}"), fix))
+                Err(Error::bad_input(Code::Usage, format!("--layer-precision names `{pattern}`, {why}"), fix))
             };
             let wildcards = WildMatch::new(pattern);
             let matches =
@@ -74,7 +74,7 @@ impl Quantizer {
                 encodings.source
             );
             let fix = "To keep a layer in fp16, give its result a float encoding.";
-            self.program.warnings.push(Finding::warning("encodings-changed", message, fix).with_evidence(unheeded));
+            self.program.warnings.push(Finding::warning(Code::EncodingsChanged, message, fix).with_evidence(unheeded));
         }
         let (mut unmatched, mut clipped) = (Vec::new(), Vec::new());
         for Entry { name, encoding } in &encodings.chosen {
@@ -112,7 +112,8 @@ impl Quantizer {
             );
             let fix = "If the model was trained again, calibrate it again, without --encodings.";
             self.program.warnings.push(
-                Finding::warning("encodings-mismatch", message, fix).with_evidence(&clipped[..clipped.len().min(10)]),
+                Finding::warning(Code::EncodingsMismatch, message, fix)
+                    .with_evidence(&clipped[..clipped.len().min(10)]),
             );
         }
         encodings.report_unmatched(&unmatched, encodings.chosen.len())

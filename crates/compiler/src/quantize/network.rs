@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use hexlift_target::{Error, Result, Soc};
+use hexlift_diag::{Code, Error, Result};
+use hexlift_target::Soc;
 use hexlift_tensor::Tensor;
 
 use super::{
@@ -66,7 +67,7 @@ impl Network<'_> {
     /// The graph in fixed point, with quantized inputs and outputs. The parameters must be calibrated.
     pub fn quantize(self, soc: &Soc) -> Result<Program> {
         let quantized = self.into_quantizer().quantize(soc)?;
-        match quantized.findings.into_iter().find(|finding| finding.code == "calibration-missing") {
+        match quantized.findings.into_iter().find(|finding| finding.code == Code::CalibrationMissing) {
             Some(finding) => Err(Error::internal(format!("{}: {}", finding.message, finding.evidence.join(", ")))),
             None => Ok(quantized.program),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hexlift_target::{Error, ErrorKind, Finding, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_tensor::Tensor;
 
 use super::histogram::Histogram;
@@ -121,7 +121,7 @@ fn check_finite(g: &Graph, value: Value, numbers: &[f32]) -> Result<()> {
     }
     let what = if numbers.iter().any(|x| x.is_nan()) { "NaN" } else { "infinity" };
     let fix = "Remove that sample, or prepare it as the model expects. No range can hold such a value.";
-    let finding = Finding::error("calibration-invalid", format!("it holds {what}"), fix);
+    let finding = Finding::error(Code::CalibrationInvalid, format!("it holds {what}"), fix);
     Err(Error::new(ErrorKind::BadInput, [g.origin(value).blame(finding)]))
 }
 

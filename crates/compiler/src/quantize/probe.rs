@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::{FP16_MAX, Tensor};
 use serde::Serialize;
 

@@ -4,7 +4,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
 
 use super::{Precision, Stored};

@@ -5,7 +5,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hexlift_target::{Result, Soc};
+use hexlift_diag::Result;
+use hexlift_target::Soc;
 use hexlift_tensor::Tensor;
 
 use super::{Chip, Operand, Overrides, Quantized, Quantizer, Scheme};

@@ -32,7 +32,7 @@ mod window;
 
 use std::collections::BTreeMap;
 
-use hexlift_target::Finding;
+use hexlift_diag::Finding;
 
 pub(crate) use self::choice::Steering;
 pub use self::{

@@ -7,9 +7,9 @@ mod cost;
 
 use std::collections::HashSet;
 
+use hexlift_diag::Code;
 use hexlift_tensor::{Tensor, TensorType};
 
-pub(crate) use self::cost::multiplications;
 use self::cost::{Expansion, WindowCost, folded_elements, is_broadcast};
 use crate::{
     graph::Value,
@@ -17,8 +17,10 @@ use crate::{
     refusal::{Refusal, Result},
 };
 
+pub(crate) use self::cost::multiplications;
+
 /// The code of every refusal here.
-pub(crate) const WORK_TOO_LARGE: &str = "work-too-large";
+pub(crate) const WORK_TOO_LARGE: Code = Code::WorkTooLarge;
 
 const SHRINK: &str = "Use smaller shapes, such as tiles of an image or pieces of a recording, or split the model.";
 const SHORTEN: &str =

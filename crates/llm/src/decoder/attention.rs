@@ -4,7 +4,7 @@
 //! each pair of key channels that RoPE turns together is scaled to the same length, which the queries undo.
 
 use hexlift_compiler::{Flow, InputRole, Network, Parameters, Scale, in_parallel};
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
 
 use super::{

@@ -1,7 +1,7 @@
 //! The first part: a table of 16-bit rows.
 
 use hexlift_compiler::{InputRole, Network, Parameters, Scale};
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::{DType, Tensor, TensorType};
 
 use super::{Decoder, EMBEDDING};

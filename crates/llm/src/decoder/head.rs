@@ -1,7 +1,7 @@
 //! The layer that gives the logits, in slices that the NPU's fast memory can hold.
 
 use hexlift_compiler::{Flow, Network, Parameters};
-use hexlift_target::Result;
+use hexlift_diag::Result;
 
 use super::{Decoder, EMBEDDING, HEAD, normalized};
 use crate::Config;

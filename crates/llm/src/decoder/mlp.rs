@@ -4,7 +4,7 @@
 //! of their own, so that the others keep their steps.
 
 use hexlift_compiler::{Flow, Network, Parameters, in_parallel};
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
 use ndarray::{Array1, Axis, concatenate};
 

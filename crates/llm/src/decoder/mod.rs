@@ -12,7 +12,7 @@ mod rotation;
 mod weights;
 
 use hexlift_compiler::{Flow, InputRole, Network, Parameters, Scale};
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::{DType, Tensor, TensorType};
 
 use self::{attention::Attention, head::Head, mlp::Mlp, rotation::Rotation};

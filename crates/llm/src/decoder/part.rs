@@ -3,7 +3,7 @@
 use std::slice;
 
 use hexlift_compiler::{Parameters, Program, in_parallel};
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
 
 use super::{Block, Decoder, Tuning};

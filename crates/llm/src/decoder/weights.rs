@@ -1,7 +1,7 @@
 //! A linear layer of the checkpoint, while it is being rearranged.
 
 use hexlift_compiler::Parameters;
-use hexlift_target::Result;
+use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
 use ndarray::{Array1, Array2, Axis, aview1};
 

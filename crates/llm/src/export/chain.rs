@@ -7,8 +7,8 @@ use std::{
 };
 
 use hexlift_compiler::Encodings;
+use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::{Model, proto::ValueInfo};
-use hexlift_target::{Error, Result};
 use hexlift_tensor::{DType, TensorType};
 use walkdir::WalkDir;
 
@@ -44,7 +44,7 @@ impl Link {
             .or(beside.first().filter(|_| beside.len() == 1));
         let encodings_path = own.map(PathBuf::from).ok_or_else(|| {
             let message = format!("it is not clear which encodings belong to `{}`", path.display());
-            Error::bad_input("encodings-mismatch", message, "Put a .encodings file of the same name beside it.")
+            Error::bad_input(Code::EncodingsMismatch, message, "Put a .encodings file of the same name beside it.")
         })?;
         let encodings =
             loaded.get(&encodings_path).cloned().map_or_else(|| Encodings::load(&encodings_path).map(Arc::new), Ok)?;

@@ -8,7 +8,7 @@ mod segments;
 use std::path::{Path, PathBuf};
 
 use hexlift_compiler::{InputShapes, Program, QuantizeSettings, Quantizer};
-use hexlift_target::{Error, ErrorKind, Result};
+use hexlift_diag::{Error, ErrorKind, Result};
 use hexlift_tensor::{DType, Tensor};
 
 use self::{chain::Chain, segments::Segment};

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use hexlift::{Error, Result, Session};
+use hexlift::{Code, Error, Result, Session};
 
 use super::{Report, to_json};
 use crate::{
@@ -17,7 +17,7 @@ pub fn limit() -> Result<u64> {
         "" => Ok(DEFAULT),
         "0" => Ok(0),
         text => parse_bytes(text).map_err(|fix| {
-            Error::bad_input("usage", format!("HEXLIFT_CACHE_SIZE is `{text}`"), format!("Set it to 0, or {fix}."))
+            Error::bad_input(Code::Usage, format!("HEXLIFT_CACHE_SIZE is `{text}`"), format!("Set it to 0, or {fix}."))
         }),
     }
 }

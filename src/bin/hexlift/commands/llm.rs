@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use hexlift::{Finding, Result, Session, Turn};
+use hexlift::{Code, Finding, Result, Session, Turn};
 use serde_json::json;
 
 use super::{Report, to_json};
@@ -42,7 +42,11 @@ fn chat(session: &Session, args: &Chat) -> Result<Report> {
     let mut findings = chat.finish();
     findings.extend(answers.iter().rfind(|answer| !answer.is_complete).map(|answer| {
         let message = format!("an answer was cut off after {}", render::count(answer.tokens.len(), "token"));
-        Finding::note("usage", message, "Allow more with --max-tokens, or build the bundle with a longer --context.")
+        Finding::note(
+            Code::Usage,
+            message,
+            "Allow more with --max-tokens, or build the bundle with a longer --context.",
+        )
     }));
     Ok(Report::new(String::new(), json!({ "answers": answers })).with_findings(findings))
 }

@@ -9,8 +9,8 @@ mod sdk;
 use std::{collections::BTreeMap, io, path::Path};
 
 use hexlift::{
-    DeployOptions, Error, Finding, InputShapes, OnDevice, Result, RunOptions, SelftestOptions, Session, Soc, Verdict,
-    VerifyOptions,
+    Code, DeployOptions, Error, Finding, InputShapes, OnDevice, Result, RunOptions, SelftestOptions, Session, Soc,
+    Verdict, VerifyOptions,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -89,7 +89,9 @@ pub fn run(session: &Session, command: &Command) -> Result<Report> {
 fn by_name<T: Clone + PartialEq>(flag: &str, values: &[(String, T)]) -> Result<BTreeMap<String, T>> {
     let map: BTreeMap<_, _> = values.iter().cloned().collect();
     match values.iter().find(|(name, value)| map[name] != *value) {
-        Some((name, _)) => Err(Error::bad_input("usage", format!("{flag} gives `{name}` two values"), "Give it one.")),
+        Some((name, _)) => {
+            Err(Error::bad_input(Code::Usage, format!("{flag} gives `{name}` two values"), "Give it one."))
+        }
         None => Ok(map),
     }
 }
@@ -161,7 +163,7 @@ fn explain(argument: Option<&Path>) -> Result<Report> {
         Some(text) => hexlift::explain_code(&text.to_string_lossy()).ok_or_else(|| {
             let message = format!("`{}` is not a file, nor a code that hexlift knows", text.display());
             Error::bad_input(
-                "file-not-found",
+                Code::FileNotFound,
                 message,
                 "Pass a log file, or pipe the log's text into `hexlift explain`.",
             )
@@ -170,7 +172,7 @@ fn explain(argument: Option<&Path>) -> Result<Report> {
     let mut report = Report::new(String::new(), to_json(&explanation)?).answered_by(explanation.findings);
     // A code's own meaning reads best first. In JSON the likeliest cause is.
     if explanation.verdict == Verdict::Code
-        && let Some(meaning) = report.findings.pop_if(|it| it.code == "status-code")
+        && let Some(meaning) = report.findings.pop_if(|it| it.code == Code::StatusCode)
     {
         let lead = if report.findings.is_empty() { "" } else { "In public reports it came from, likeliest first:\n" };
         report.text = format!("{}\n{}\n{lead}", meaning.message, meaning.fix);

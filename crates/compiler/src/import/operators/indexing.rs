@@ -1,5 +1,6 @@
 //! Operators that read at indices. Each becomes the one core gather, on positions in the flattened data.
 
+use hexlift_diag::Code;
 use hexlift_tensor::{DType, for_each_index};
 
 use super::{Family, Import::One};
@@ -118,7 +119,7 @@ fn compress(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn non_zero(g: &mut Graph, node: &Node) -> Result<Value> {
     let advice = "End the model before it, or leave it to the CPU with --allow-cpu.";
-    let unknown = || Refusal::new("dynamic-shape", "the size of its result depends on the data", advice);
+    let unknown = || Refusal::new(Code::DynamicShape, "the size of its result depends on the data", advice);
     let x = g.tensor(node.input(0)?).cloned().ok_or_else(unknown)?;
     ensure!(x.ty().rank() > 0, "hexlift does not know it for a scalar");
     g.workload.add_constant(x.ty().elements() * x.ty().rank())?;

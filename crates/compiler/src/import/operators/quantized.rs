@@ -1,5 +1,6 @@
 //! The operators of a model that is already quantized. Each is read as its float twin between roundings.
 
+use hexlift_diag::Code;
 use hexlift_onnx::{dtype_from_code, four_bit_holder};
 use hexlift_tensor::{DType, Tensor};
 
@@ -56,7 +57,7 @@ impl Parameters {
                 format!("its scale `{}` holds {scale}, which is not a positive number", node.input_name(index));
             let advice =
                 "Quantize the model again. A scale of zero comes from a tensor that was constant in calibration.";
-            return Err(Refusal::new("encodings-unreadable", reason, advice));
+            return Err(Refusal::new(Code::EncodingsUnreadable, reason, advice));
         }
         let zero_points = node.optional_constant(g, index + 1)?.unwrap_or_else(|| Tensor::scalar(DType::Uint8, 0.0));
         ensure!(zero_points.ty().elements() > 0, "its zero point is empty");

@@ -1,5 +1,6 @@
 //! Operators that read an image at computed coordinates, as weighted gathers of whole pixels.
 
+use hexlift_diag::Code;
 use hexlift_tensor::{DType, for_each_index};
 
 use super::{
@@ -198,7 +199,7 @@ fn roi_align(g: &mut Graph, node: &Node) -> Result<Value> {
         let taken = if ratio > 0 { g.scalar(bin, ratio as f64) } else { g.unary(Unary::Ceil, bin)? };
         let Some(most) = g.tensor(taken).map(|it| it.largest_magnitude().max(1.0) as usize) else {
             let reason = "with a sampling_ratio of 0, the number of samples depends on the data";
-            return Err(Refusal::new("dynamic-shape", reason, "Export it with a sampling_ratio, such as 2."));
+            return Err(Refusal::new(Code::DynamicShape, reason, "Export it with a sampling_ratio, such as 2."));
         };
         let (numbers, divisor) = (g.counting(dtype, most, 2, 3)?, g.with_scalar(Binary::Max, taken, 1.0)?);
         let last = g.plus(divisor, -1.0)?;
