@@ -8,7 +8,7 @@ mod common;
 
 use std::{env, error::Error};
 
-use hexlift::{QuantizeSettings, RangeMethod};
+use hexlift::{QuantizeSettings, RangeMethod, Rounding};
 use hexlift_compiler::Noise;
 
 use self::common::Benchmark;
@@ -17,12 +17,13 @@ const TEST_SAMPLES: usize = 16;
 
 type Change = fn(&mut QuantizeSettings);
 
-const METHODS: [(&str, Change); 6] = [
+const METHODS: [(&str, Change); 7] = [
     ("defaults", |_| {}),
     ("min-max", |it| it.ranges = RangeMethod::MinMax),
     ("percentile", |it| it.ranges = RangeMethod::Percentile(99.999)),
     ("mse", |it| it.ranges = RangeMethod::LeastError),
     ("equalize", |it| it.equalize = true),
+    ("gptq", |it| it.rounding = Rounding::Gptq),
     ("no bias correction", |it| it.correct_bias = false),
 ];
 

@@ -10,7 +10,7 @@ mod common;
 use std::{env, error::Error};
 
 use hexlift::{Precision, QuantizeSettings, Tensor};
-use hexlift_compiler::Noise;
+use hexlift_compiler::{Noise, Parts};
 
 use self::common::Benchmark;
 
@@ -26,7 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("| Model | {} |", PRECISIONS.map(|precision| precision.to_string()).join(" | "));
     for name in names {
         let benchmark = Benchmark::load(folder, name)?;
-        let (parts, expected) = (benchmark.program.output_parts(), benchmark.expected()?);
+        let (parts, expected) = (Parts::of_outputs(&benchmark.model), benchmark.expected()?);
         print!("| {name} |");
         for precision in PRECISIONS {
             let mut settings = QuantizeSettings::default();

@@ -49,11 +49,10 @@ pub use hexlift_artifact::{
     BuildVerdict, BundleManifest, GenieConfig, Library, Manifest, Platform, Preprocessing, PreprocessingOverrides,
     Resize, Role,
 };
-pub use hexlift_compiler::{
-    Choice, CpuNode, Drift, Encodings, ExactForm, InputShapes, Precision, QuantizeSettings, RangeMethod,
-};
+pub use hexlift_compiler::{Choice, Drift, Encodings, ExactForm, Precision, QuantizeSettings, RangeMethod, Rounding};
 pub use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
+pub use hexlift_frontend::onnx::{CpuNode, InputShapes};
 pub use hexlift_llm::Turn;
 pub use hexlift_target::{ExecuTorch, Os, PteLayout, Release, SdkVersion, Soc};
 pub use hexlift_tensor::{DType, Encoding, ImageForm, Levels, Tensor, TensorType};

@@ -22,8 +22,8 @@ pub(crate) struct Port {
     pub is_open: bool,
 }
 
-impl From<hexlift_compiler::Port> for Port {
-    fn from(hexlift_compiler::Port { name, ty }: hexlift_compiler::Port) -> Self {
+impl From<hexlift_ir::Port> for Port {
+    fn from(hexlift_ir::Port { name, ty }: hexlift_ir::Port) -> Self {
         Self { name, aliases: Vec::new(), stored: ty.dtype, ty, encoding: None, range: None, is_open: false }
     }
 }

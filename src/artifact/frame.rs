@@ -50,7 +50,7 @@ impl Artifact {
             return self.interface_for(name, None);
         }
         let (frame, refused) = (Model::load(path)?, |error| cannot_run(&method.name, path, error));
-        let port = |name: &str, ty| Port::from(hexlift_compiler::Port { name: name.to_owned(), ty });
+        let port = |name: &str, ty| Port::from(hexlift_ir::Port { name: name.to_owned(), ty });
         let input = |info: &proto::ValueInfo| {
             let open = || needs_runtime(format!("its input `{}` has no fixed shape", info.name));
             let mut port = port(&info.name, info.fixed_type().ok_or_else(open)?);

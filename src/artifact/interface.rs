@@ -6,8 +6,8 @@ use hexlift_artifact::{Context, Partition, QNN, Value};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
 
-use super::{Artifact, encoding_of, stored_type};
-use crate::{DType, Encoding, Soc, TensorType, port::Port};
+use super::{Artifact, stored_type};
+use crate::{DType, Soc, TensorType, port::Port};
 
 /// A method that can be run. Values are known by their ids.
 pub(crate) struct Interface<'a> {
@@ -171,13 +171,13 @@ pub(super) fn check_agrees(declared: Option<&TensorType>, tensor: &TensorInfo) -
 fn port(value: &Value, position: usize, tensor: Option<&TensorInfo>) -> Result<Port> {
     let stored = tensor.map(stored_type).transpose()?.or_else(|| value.ty.clone());
     let stored = stored.ok_or_else(|| needs_runtime("one of its inputs or outputs is not a tensor".to_owned()))?;
-    let encoding = value.conversion.or(tensor.and_then(encoding_of));
+    let encoding = value.conversion.or(tensor.and_then(|tensor| tensor.quantization));
     if encoding.is_none() && tensor.is_some_and(|tensor| tensor.data_type.is_fixed_point()) {
         return Err(needs_runtime("it has a quantized input or output with no single scale".to_owned()));
     }
     // Some integers can cross only as fixed point with a scale of one.
     let is_declared_whole = value.ty.as_ref().is_some_and(|ty| ty.dtype.is_integer());
-    let encoding = encoding.filter(|&it| !is_declared_whole || it != Encoding::new(1.0, 0));
+    let encoding = encoding.filter(|&it| !is_declared_whole || it.scale != 1.0 || it.zero_point != 0);
     let shape = value.ty.as_ref().unwrap_or(&stored).shape.clone();
     let ty = TensorType::new(if encoding.is_some() { DType::Float32 } else { stored.dtype }, shape);
     if ty.elements() != stored.elements() {

@@ -18,7 +18,7 @@ use crate::{Data, Event, Manifest, Precision, Preprocessing, Session, Soc};
 pub(crate) use self::{
     describe::Description,
     interface::{Call, Interface, shares_weights},
-    types::{encoding_of, stored_type, to_fixed_point_type, to_qnn_type},
+    types::{stored_type, to_fixed_point_type, to_qnn_type},
 };
 
 /// A file that holds compiled graphs, made by any tool.

@@ -3,7 +3,7 @@
 use hexlift_diag::{Code, Error, Result};
 use hexlift_qnn::{DataType, TensorInfo};
 
-use crate::{DType, Encoding, TensorType};
+use crate::{DType, TensorType};
 
 /// The fixed-point types come last, so that an element type alone means the plain one.
 const TYPES: [(DataType, DType); 19] = [
@@ -44,8 +44,4 @@ pub(crate) fn stored_type(tensor: &TensorInfo) -> Result<TensorType> {
         return Err(Error::refused(Code::ContextUnreadable, message, "Upgrade hexlift."));
     };
     Ok(TensorType::new(dtype, tensor.shape.iter().map(|&size| size as usize).collect::<Vec<_>>()))
-}
-
-pub(crate) fn encoding_of(tensor: &TensorInfo) -> Option<Encoding> {
-    tensor.quantization.map(|it| Encoding::new(it.scale, -i64::from(it.offset)))
 }

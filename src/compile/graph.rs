@@ -59,12 +59,12 @@ impl Graph {
             Format::Pte(_) => rename_for_executorch(&mut plan),
             Format::EpContext => drop_repeated_outputs(&mut plan),
         }
-        session.report(Event::Log(&format!("Rewrites: {:?}\n{plan}", program.rewrites())));
+        session.report(Event::Log(&format!("Rewrites: {:?}\n{plan}", program.optimized().rewrites())));
         Self { ranges: program.input_ranges(), ..Self::of_plan(name, plan) }
     }
 
     pub fn lower_quantized(session: &Session, quantized: Quantized, name: String, format: Format) -> Self {
-        let Quantized { program, encodings, precisions, raised, .. } = quantized;
+        let Quantized { program, encodings, precisions, promoted: raised, .. } = quantized;
         let arithmetic =
             Arithmetic { precisions, encodings: Some(Arc::new(encodings)), raised, images: ImageForms::new() };
         Self { arithmetic, ..Self::lower(session, &program, name, format) }
@@ -77,7 +77,7 @@ impl Graph {
     }
 
     pub fn interface(&self) -> GraphInterface {
-        let port = |(port, tensor): &(hexlift_compiler::Port, usize)| Port {
+        let port = |(port, tensor): &(hexlift_ir::Port, usize)| Port {
             name: port.name.clone(),
             tensor: self.plan.tensors[*tensor].name.clone(),
             dtype: port.ty.dtype,

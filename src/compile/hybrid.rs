@@ -9,8 +9,8 @@ use hexlift_artifact::{
     FileDigest, PendingFile, SourceRecord,
     epcontext::{self, Binary},
 };
-use hexlift_compiler::Split;
 use hexlift_diag::{Code, Error, ErrorKind, Result};
+use hexlift_frontend::onnx::Split;
 use hexlift_onnx::{Model, proto};
 use hexlift_tensor::map_file;
 
@@ -225,8 +225,7 @@ impl Session {
 }
 
 fn inputs_of(frame: &Model) -> Vec<Port> {
-    let port =
-        |it: &proto::ValueInfo| Some(hexlift_compiler::Port { name: it.name.clone(), ty: it.fixed_type()? }.into());
+    let port = |it: &proto::ValueInfo| Some(hexlift_ir::Port { name: it.name.clone(), ty: it.fixed_type()? }.into());
     frame.graph.inputs.iter().filter_map(port).collect()
 }
 

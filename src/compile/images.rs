@@ -2,14 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use hexlift_compiler::{Port, Program};
+use hexlift_compiler::Encodings;
 use hexlift_diag::{Code, Error, Result};
+use hexlift_ir::{Imported, Port};
 use hexlift_tensor::ImageForms;
 
 use crate::ImageForm;
 
 /// The forms that are asked for, or else those of the build that is being repeated.
-pub(super) fn forms_for(program: &Program, asked: &BTreeMap<Option<String>, ImageForm>) -> Result<ImageForms> {
+pub(super) fn forms_for(
+    program: &Imported,
+    encodings: &Encodings,
+    asked: &BTreeMap<Option<String>, ImageForm>,
+) -> Result<ImageForms> {
     let inputs = program.inputs();
     let named = |port: &Port| asked.get(&Some(port.name.clone()));
     let unnamed: Vec<_> = inputs.iter().filter(|port| named(port).is_none() && ImageForm::suits(&port.ty)).collect();
@@ -24,7 +29,7 @@ pub(super) fn forms_for(program: &Program, asked: &BTreeMap<Option<String>, Imag
         Some((port.name.clone(), form.fitted_to(&port.ty)))
     };
     let forms: ImageForms = inputs.iter().filter_map(fitted).collect();
-    match program.saved_images() {
+    match encodings.saved_images() {
         Some(saved) if forms.is_empty() => Ok(saved.clone()),
         Some(saved) if *saved != forms => Err(Error::bad_input(
             Code::Usage,

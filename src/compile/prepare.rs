@@ -2,8 +2,11 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use hexlift_compiler::{Noise, Program, Quantized, Quantizer};
-use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
+use hexlift_compiler::{
+    Noise, Optimized, PassOptions, QuantizeSetup, Quantized, Quantizer, Rounding, Sample, optimize, with_image_inputs,
+};
+use hexlift_diag::{Code, Error, Finding, Result};
+use hexlift_frontend::onnx;
 use hexlift_onnx::Model;
 
 use super::{
@@ -22,7 +25,8 @@ use crate::{
 
 /// A model that is imported, and of which all that can be checked quickly has been.
 pub(super) struct Imported<'a> {
-    program: Program,
+    program: hexlift_ir::Imported,
+    encodings: Encodings,
     pub images: Images,
     is_quantized: bool,
     calibration: Option<Cow<'a, Data>>,
@@ -45,8 +49,8 @@ pub(super) fn for_model<T>(list: &[T], index: usize) -> Option<&T> {
 }
 
 /// How many samples the emulator can run in some tens of seconds.
-fn affordable(program: &Program, least: u64) -> usize {
-    (8_000_000_000 / program.multiplications().max(1)).clamp(least, 16) as usize
+fn affordable(program: &Optimized, least: u64) -> usize {
+    (8_000_000_000 / program.graph().multiplications().max(1)).clamp(least, 16) as usize
 }
 
 fn tensors(sample: NamedTensors) -> Vec<Tensor> {
@@ -64,20 +68,17 @@ impl<'a> Imported<'a> {
     ) -> Result<Self> {
         let usage = |message: &str, fix| Err(Error::bad_input(Code::Usage, message, fix));
         let file = for_model(&options.encodings, index).or(source.encodings.as_ref());
-        let program = Program::import_encoded(
-            model,
-            shapes,
-            file.map(|it| Encodings::load(it)).transpose()?.unwrap_or_default(),
-        )?;
+        let encodings = file.map(|it| Encodings::load(it)).transpose()?.unwrap_or_default();
+        let program = onnx::import(model, shapes, &encodings.imported())?;
         if options.verify || !options.allow_cpu {
             check_not_random(model, &program, options.allow_cpu)?;
         }
-        let images = Images::new(&program, images::forms_for(&program, &options.images)?);
-        let program = program.with_images(&images.forms)?.with_choices(&options.choices.rewrites);
-        let program = program.without_workarounds(session.no_workarounds.clone());
+        let images = Images::new(&program, images::forms_for(&program, &encodings, &options.images)?);
+        let program = with_image_inputs(program, &images.forms)?;
+        let encodings = encodings.with_images(&images.forms);
         let data_in = |list: &'a [Data]| for_model(list, index).map(|data| data.for_forms(&images.forms));
         let (settings, calibration, data) = (&options.quantize, data_in(&options.calibration), data_in(&options.data));
-        let has_encodings = file.is_some() || program.has_encodings();
+        let has_encodings = file.is_some() || !program.activation_encodings().is_empty();
         let is_quantized = has_encodings
             || settings.layers.iter().map(|it| it.1).chain(settings.precision).any(|it| it != Precision::Fp16);
         if has_encodings && settings.precision == Some(Precision::Fp16) {
@@ -85,9 +86,14 @@ impl<'a> Imported<'a> {
                 "the model comes with encodings, so it cannot be compiled in fp16",
                 "Leave out --precision, or pass the float model alone.",
             );
-        } else if !is_quantized && (calibration.is_some() || settings.quantized_io || options.target_snr_db.is_some()) {
+        } else if !is_quantized
+            && (calibration.is_some()
+                || settings.quantized_io
+                || settings.rounding != Rounding::Nearest
+                || options.target_snr_db.is_some())
+        {
             return usage(
-                "--calibration, --target-snr and --quantized-io apply only to a quantized model",
+                "--calibration, --target-snr, --rounding and --quantized-io apply only to a quantized model",
                 "Add --precision w8a8, w8a16 or w4a16.",
             );
         } else if is_quantized && options.exact.as_ref().is_some_and(|forms| !forms.is_empty()) {
@@ -114,10 +120,9 @@ impl<'a> Imported<'a> {
                 .iter()
                 .try_for_each(|soc| check_has_fp16(soc, "Quantize it, with --precision w8a16 and --calibration."))?;
         }
-        let wants_samples =
-            options.verify && program.refusals().is_empty() && (data.is_some() || calibration.is_none());
+        let wants_samples = options.verify && program.refusals.is_empty() && (data.is_some() || calibration.is_none());
         let samples = wants_samples.then(|| session.samples_for(&program, data.as_deref())).transpose()?;
-        Ok(Self { program, images, is_quantized, calibration, samples })
+        Ok(Self { program, encodings, images, is_quantized, calibration, samples })
     }
 
     pub fn prepare(
@@ -128,16 +133,23 @@ impl<'a> Imported<'a> {
         format: Format,
         to: &[Destination],
     ) -> Result<Prepared> {
-        let Self { program, images, is_quantized, calibration, mut samples } = self;
+        let Self { program, encodings, images, is_quantized, calibration, mut samples } = self;
         for (name, form) in &images.forms {
             session.report(Event::Notice(&format!("The app passes `{name}` {form}")));
         }
-        let prepared = |program: &Program, mut graphs: Vec<Graph>, samples: Option<Samples>, findings| {
+        let passes = PassOptions {
+            choices: options.choices.rewrites.clone(),
+            exact: options.exact.clone().unwrap_or_default(),
+            disabled: session.no_workarounds.iter().cloned().collect(),
+            ..PassOptions::default()
+        };
+        let repeats_a_build = encodings.repeats_a_build();
+        let prepared = |program: &Optimized, mut graphs: Vec<Graph>, samples: Option<Samples>, findings| {
             graphs.iter_mut().for_each(|graph| graph.arithmetic.images.clone_from(&images.forms));
             let survey = Survey {
                 approximated: if is_quantized { Default::default() } else { program.approximations() },
                 decisions: program.decisions().clone(),
-                repeats_a_build: program.repeats_a_build(),
+                repeats_a_build,
                 work: program.work(),
                 advice: program.advice(),
                 sample: samples.as_ref().map(|it| it.first().clone()),
@@ -146,30 +158,29 @@ impl<'a> Imported<'a> {
             Prepared { graphs, samples, rewrites: program.rewrites().clone(), findings, survey }
         };
         if !is_quantized {
-            let program = program.optimize_with(options.exact.as_deref().unwrap_or_default());
+            let program = optimize(&program, &passes).in_fp16();
             let graphs = vec![Graph::lower(session, &program, name, format); to.len()];
             if let Some(samples) = &mut samples {
                 to.iter().for_each(|destination| samples.add_plan(destination.soc, program.clone()));
             }
-            return Ok(prepared(&program, graphs, samples, Vec::new()));
+            return Ok(prepared(program.optimized(), graphs, samples, Vec::new()));
         }
-        // A graph with holes cannot be calibrated.
-        if !program.refusals().is_empty() {
-            return Err(Error::new(ErrorKind::Refused, program.refusals().to_vec()));
-        }
+        program.check_whole()?;
         let ports: Vec<Port> = program.inputs().into_iter().map(Port::from).collect();
         let mut no_samples = Samples::of(&program, Vec::new());
         let dataset = calibration.as_ref().map(|data| data.open(session, &ports)).transpose()?;
-        let mut quantizer = Quantizer::new(program, &options.quantize, dataset.is_some())?;
+        let setup = QuantizeSetup::new(&program, &options.quantize, encodings, dataset.is_some())?;
+        let mut quantizer = Quantizer::new(optimize(&program, &setup.pass_options(passes)), &setup)?;
+        drop(program);
         let mut judged_on = Vec::new();
         if let Some(dataset) = &dataset {
             let Holdout { calibration, verification, overlaps } =
-                Holdout::of(dataset, affordable(quantizer.program(), 1), options);
+                Holdout::of(dataset, affordable(quantizer.optimized(), 1), options);
             session.report(Event::Stage(&format!("Calibrating on {} sample(s)", calibration.count())));
-            let load = |index| Ok((calibration.name(index), tensors(calibration.get(index)?)));
+            let load = |index| Ok(Sample { name: calibration.name(index), inputs: tensors(calibration.get(index)?) });
             quantizer.calibrate(calibration.count(), load)?;
             if options.target_snr_db.is_some() {
-                judged_on = calibration.spread(affordable(quantizer.program(), 4))?;
+                judged_on = calibration.spread(affordable(quantizer.optimized(), 4))?;
             }
             if options.verify && samples.is_none() {
                 (no_samples.inputs, no_samples.have_calibrated) = (verification.all()?, overlaps);
@@ -179,7 +190,7 @@ impl<'a> Imported<'a> {
         let (mut graphs, mut findings) = (Vec::new(), Vec::new());
         for &Destination { soc, .. } in to {
             let quantized = match options.target_snr_db {
-                Some(target) => session.reach_target(&quantizer, soc, &judged_on, target),
+                Some(target) => session.reach_target(&quantizer, &setup, soc, &judged_on, target),
                 None => quantizer.quantize(soc),
             };
             let quantized = quantized.map_err(|error| options.blame_soc(soc, error))?;
@@ -197,7 +208,7 @@ impl<'a> Imported<'a> {
             graphs.push(Graph::lower_quantized(session, quantized, name.clone(), format));
         }
         samples = samples.map(|it| it.within(graphs[0].ranges.clone()));
-        Ok(prepared(quantizer.program(), graphs, samples, findings))
+        Ok(prepared(quantizer.optimized(), graphs, samples, findings))
     }
 }
 
@@ -214,21 +225,22 @@ impl Session {
     fn reach_target(
         &self,
         quantizer: &Quantizer,
+        setup: &QuantizeSetup,
         soc: &'static Soc,
         samples: &[NamedTensors],
         target: f64,
     ) -> Result<Quantized> {
         const ROUNDS: usize = 4;
         let inputs: Vec<_> = samples.iter().cloned().map(tensors).collect();
-        let expected = inputs.iter().map(|it| quantizer.program().simulate(it)).collect::<Result<Vec<_>>>()?;
+        let expected = inputs.iter().map(|it| quantizer.optimized().graph().run(it)).collect::<Result<Vec<_>>>()?;
         let (mut aim, mut best) = (target, None::<(f64, Quantized)>);
         for round in 1..=ROUNDS {
             self.report(Event::Stage(&format!("Searching for the fewest layers that give {aim:.1} dB")));
             let quantized = quantizer.quantize_to_target(soc, &inputs, aim)?;
-            if best.as_ref().is_none_or(|(_, best)| best.raised != quantized.raised) {
+            if best.as_ref().is_none_or(|(_, best)| best.promoted != quantized.promoted) {
                 let actual = self.try_plan(quantized.program.lower(), soc, None)?.run(self, samples, None)?;
                 let actual: Vec<_> = actual.into_iter().map(tensors).collect();
-                let reached = Noise::of_worst_output(quantizer.output_parts(), &actual, &expected).db();
+                let reached = Noise::of_worst_output(setup.output_parts(), &actual, &expected).db();
                 if reached >= target {
                     return Ok(quantized);
                 }

@@ -88,7 +88,8 @@ fn by_row<'a>(line: &str, plan: &'a Plan) -> Option<&'a PlanNode> {
 
 #[cfg(test)]
 mod tests {
-    use hexlift_compiler::{InputShapes, Program};
+    use hexlift_compiler::{PassOptions, optimize};
+    use hexlift_frontend::onnx;
     use hexlift_onnx::GraphBuilder;
 
     use super::*;
@@ -102,7 +103,8 @@ mod tests {
             let y = g.op("Softmax", [&x]);
             g.output(&format!("{name}_out"), &y);
         }
-        let plan = Program::import(&g.model(), &InputShapes::default()).unwrap().optimize().lower();
+        let imported = onnx::import(&g.model(), &Default::default(), &Default::default()).unwrap();
+        let plan = optimize(&imported, &PassOptions::default()).in_fp16().lower();
         let blamed = |line: &str| culprit(&[line.to_owned()], &plan).map(|(node, _)| node.origin.name.as_str());
         assert_eq!(blamed("ERROR:\"n8_Softmax_7\" generated: could not create op"), Some("Softmax_7"));
         assert_eq!(

@@ -128,8 +128,7 @@ impl Data {
 impl Session {
     /// The samples of some data, fitted to inputs of these names and types as every command fits them.
     pub fn read_data(&self, data: &Data, inputs: &[(String, TensorType)]) -> Result<Vec<NamedTensors>> {
-        let port =
-            |(name, ty): &(String, TensorType)| hexlift_compiler::Port { name: name.clone(), ty: ty.clone() }.into();
+        let port = |(name, ty): &(String, TensorType)| hexlift_ir::Port { name: name.clone(), ty: ty.clone() }.into();
         data.load(self, &inputs.iter().map(port).collect::<Vec<_>>())
     }
 }

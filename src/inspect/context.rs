@@ -7,10 +7,7 @@ use hexlift_diag::Result;
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
 use serde::Serialize;
 
-use crate::{
-    DType, Encoding, SdkVersion, Soc,
-    artifact::{encoding_of, stored_type},
-};
+use crate::{DType, Encoding, SdkVersion, Soc, artifact::stored_type};
 
 /// A QNN context.
 #[derive(Clone, Debug, Serialize)]
@@ -102,5 +99,5 @@ fn graph_report(graph: &GraphInfo) -> Result<GraphReport> {
 
 fn tensor_report(tensor: &TensorInfo) -> Result<TensorReport> {
     let ty = stored_type(tensor)?;
-    Ok(TensorReport { name: tensor.name.clone(), dtype: ty.dtype, shape: ty.shape, encoding: encoding_of(tensor) })
+    Ok(TensorReport { name: tensor.name.clone(), dtype: ty.dtype, shape: ty.shape, encoding: tensor.quantization })
 }

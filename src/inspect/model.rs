@@ -5,8 +5,9 @@ use std::{
     path::Path,
 };
 
-use hexlift_compiler::{Program, unsupported_nodes};
+use hexlift_compiler::{PassOptions, optimize};
 use hexlift_diag::{Code, ErrorKind, Finding, Result, Severity};
+use hexlift_frontend::onnx::{self, unsupported_nodes};
 use hexlift_onnx::{Model, dtype_from_code, proto};
 use serde::Serialize;
 
@@ -70,11 +71,11 @@ impl ModelReport {
         let sizes =
             model.weight_files.iter().map(AsRef::as_ref).chain([path]).map(|it| Ok(fs_err::metadata(it)?.len()));
         let is_small = sizes.sum::<Result<u64>>()? <= MAX_BYTES_READ;
-        (self.refusals, self.checked) = match Program::import(&model, shapes) {
-            Ok(program) if is_small && !program.has_encodings() => {
-                (program.optimize().lower().refusals, Checked::Everything)
+        (self.refusals, self.checked) = match onnx::import(&model, shapes, &Default::default()) {
+            Ok(program) if is_small && program.activation_encodings().is_empty() => {
+                (optimize(&program, &PassOptions::default()).in_fp16().lower().refusals, Checked::Everything)
             }
-            Ok(program) => (program.refusals().to_vec(), Checked::Nodes),
+            Ok(program) => (program.refusals, Checked::Nodes),
             Err(error) if error.kind == ErrorKind::Refused => (error.findings, Checked::Nodes),
             Err(error) if error.code() == Code::DynamicShape => {
                 return Ok(error.findings.into_iter().map(|it| it.with_severity(Severity::Note)).collect());

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use hexlift_artifact::{FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
-use hexlift_compiler::{Plan, in_parallel};
+use hexlift_compiler::Plan;
 use hexlift_diag::{Code, Error, ErrorKind, Result};
-use hexlift_llm::{Model, Part, Recipe, Streams, settings_files};
+use hexlift_llm::{HiddenStates, Model, Part, PartOptions, settings_files};
+use rayon::prelude::*;
 
 use super::{
     outline::{Outline, Trial},
@@ -39,18 +40,17 @@ impl Session {
         let sdk = self.sdk()?.clone();
 
         self.report(Event::Stage("Reading the model"));
-        let sources = in_parallel(&build.model.files(), |path| record(path)).into_iter().collect::<Result<Vec<_>>>()?;
+        let sources = build.model.files().par_iter().map(|path| record(path)).collect::<Result<Vec<_>>>()?;
         let key = build.key(&sources)?;
-        let fresh = || State { parts: Vec::new(), streams: Streams::of(&build.outline.corpus) };
+        let fresh = || State { parts: Vec::new(), states: HiddenStates::of(&build.outline.corpus) };
         let mut state = build.workspace.resume(&key)?.unwrap_or_else(fresh);
         let resumed_parts = state.parts.len();
         if resumed_parts > 0 {
             self.report(Event::Notice(&format!("Resuming after part {resumed_parts} of {}", forecast.parts)));
         }
         for index in resumed_parts..forecast.parts {
-            let (finished, streams) =
-                build.make_part(index, state.streams).map_err(|error| build.blame(index, error))?;
-            state = State { parts: [state.parts, vec![finished]].concat(), streams };
+            let (finished, states) = build.make_part(index, state.states).map_err(|error| build.blame(index, error))?;
+            state = State { parts: [state.parts, vec![finished]].concat(), states };
             build.workspace.save(&key, &state)?;
         }
 
@@ -108,9 +108,9 @@ impl Build<'_> {
 
     /// Covers all that a part depends on, so that none is taken over from another build.
     fn key(&self, sources: &[SourceRecord]) -> Result<FileDigest> {
-        let Outline { bits, shapes, corpus, trial, shares_weights, cuts } = &self.outline;
+        let Outline { bits, shapes, corpus, evaluation, shares_weights, cuts } = &self.outline;
         let makers = (self.session.program_stamps()?, &self.session.sdk()?.build_id, self.options.soc);
-        let all = (makers, sources, &self.model.config, bits, shapes, corpus, trial, shares_weights, cuts);
+        let all = (makers, sources, &self.model.config, bits, shapes, corpus, evaluation, shares_weights, cuts);
         Ok(FileDigest::of_bytes(format!("{all:?}").as_bytes()))
     }
 
@@ -127,19 +127,20 @@ impl Build<'_> {
         error
     }
 
-    fn make_part(&self, index: usize, before: Streams) -> Result<(Finished, Streams)> {
+    fn make_part(&self, index: usize, before: HiddenStates) -> Result<(Finished, HiddenStates)> {
         let Self { session, options, outline, workspace, .. } = self;
         let (cut, file) = (&outline.cuts[index], outline.part_names().swap_remove(index));
         self.stage(index, "quantizing");
-        let recipe = Recipe { soc: options.soc, bits: outline.bits, shapes: &outline.shapes, corpus: &outline.corpus };
+        let recipe =
+            PartOptions { soc: options.soc, bits: outline.bits, shapes: &outline.shapes, corpus: &outline.corpus };
         let on_block = |done| session.report(Event::Progress { done: done as u64, total: cut.blocks.len() as u64 });
-        let Part { graphs, streams, probe, findings, .. } = self.model.make_part(cut, &recipe, before, &on_block)?;
+        let Part { graphs, states, test_call, findings, .. } = self.model.make_part(cut, &recipe, before, &on_block)?;
         let precision = graphs[0].layer_precisions().pop_first();
         let names = outline.shapes.iter().map(|shape| shape.graph_name(index, outline.cuts.len()));
         let plans: Vec<(String, Plan)> = names.zip(graphs.into_iter().map(|graph| graph.lower())).collect();
         let (binary, twin) = (workspace.bundle().join(&file), workspace.twin().join(&file));
 
-        let twin_plans = match outline.trial {
+        let twin_plans = match outline.evaluation {
             Trial::InGenie if outline.shares_weights => &plans[..],
             Trial::ByPart if outline.shares_weights => &plans[plans.len() - 1..],
             _ => &[],
@@ -151,14 +152,15 @@ impl Build<'_> {
         }
         self.stage(index, "compiling");
         session.build_context(options.soc, outline.shares_weights, plans, &binary)?;
-        let probe = probe.filter(|_| outline.trial == Trial::ByPart);
-        let snr_db =
-            probe.map(|probe| self.run_alone(index, if has_twin { &twin } else { &binary }, probe)).transpose()?;
+        let test_call = test_call.filter(|_| outline.evaluation == Trial::ByPart);
+        let snr_db = test_call
+            .map(|test_call| self.run_alone(index, if has_twin { &twin } else { &binary }, test_call))
+            .transpose()?;
         if has_twin && snr_db.is_some() {
             fs_err::remove_file(&twin)?;
         }
         let twin = twin.exists().then(|| FileDigest::of_file(&twin)).transpose()?;
-        Ok((Finished { file, digest: FileDigest::of_file(&binary)?, twin, precision, snr_db, findings }, streams))
+        Ok((Finished { file, digest: FileDigest::of_file(&binary)?, twin, precision, snr_db, findings }, states))
     }
 
     /// Writes all files but the parts into a folder.
@@ -185,7 +187,7 @@ impl Build<'_> {
                 family: config.family.clone(),
                 sources,
                 calibration_tokens: self.outline.calibration_tokens(),
-                start_token: self.model.language.token_to_prepend()?,
+                start_token: self.model.tokenizer.token_to_prepend()?,
                 positions: config.rope.to_genie(config.head_size),
             },
             state.parts.iter().map(Finished::record).collect(),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use hexlift_artifact::{Content, Item};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
-use hexlift_llm::Language;
+use hexlift_llm::Tokenizer;
 use serde::Serialize;
 
 use crate::{
@@ -37,7 +37,7 @@ pub struct Chat<'a> {
     session: &'a Session,
     folder: PathBuf,
     config: GenieConfig,
-    language: Language,
+    tokenizer: Tokenizer,
     remote: Option<Remote<'a>>,
     findings: Vec<Finding>,
 }
@@ -70,13 +70,13 @@ impl Session {
         };
         let remote = options.device.as_ref().map(|device| Remote::prepare(self, &folder, device)).transpose()?;
         let mut findings = if remote.is_some() { Vec::new() } else { self.check_emulable(&folder)? };
-        let language = Language::with_tokenizer(&folder.join(config.tokenizer_name()))?;
-        if language.chat(&[Turn::new("user", "Hello")], true)?.is_none() {
+        let tokenizer = Tokenizer::with_tokenizer(&folder.join(config.tokenizer_name()))?;
+        if tokenizer.chat(&[Turn::new("user", "Hello")], true)?.is_none() {
             let message = "the bundle has no chat template, so the text is passed as it is, and the model continues it";
             let fix = "For a chat model, put its chat_template.jinja or tokenizer_config.json in the bundle.";
             findings.push(Finding::note(Code::ChatTemplateInvalid, message, fix));
         }
-        Ok(Chat { session: self, folder, config: *config, language, remote, findings })
+        Ok(Chat { session: self, folder, config: *config, tokenizer, remote, findings })
     }
 
     /// Genie crashes on what this refuses, or gives wrong tokens.
@@ -109,12 +109,12 @@ impl Session {
 impl Chat<'_> {
     /// The next turn of a conversation, of which each piece is also reported as an [`Event::Text`].
     pub fn answer(&mut self, turns: &[Turn], max_tokens: Option<u32>) -> Result<Answer> {
-        let (session, language, start) = (self.session, &self.language, self.config.start_token);
+        let (session, tokenizer, start) = (self.session, &self.tokenizer, self.config.start_token);
         let plain = || -> Result<_> {
             let text: String = turns.iter().map(|turn| &*turn.content).collect();
-            Ok(language.start_token().into_iter().chain(language.encode(&text)?).collect())
+            Ok(tokenizer.start_token().into_iter().chain(tokenizer.encode(&text)?).collect())
         };
-        let mut prompt = language.chat(turns, true)?.map_or_else(plain, Ok)?;
+        let mut prompt = tokenizer.chat(turns, true)?.map_or_else(plain, Ok)?;
         prompt.drain(..usize::from(start.is_some() && prompt.first() == start.as_ref()));
         let (prompt_tokens, context) =
             (prompt.len() + start.iter().len(), self.config.context_size.unwrap_or(u32::MAX.into()));
@@ -137,7 +137,7 @@ impl Chat<'_> {
         let mut on_token = |token| {
             tokens.push(token);
             // A token can end in the middle of a character.
-            language.decode(&tokens).iter().for_each(|text| show(text.trim_end_matches(char::REPLACEMENT_CHARACTER)));
+            tokenizer.decode(&tokens).iter().for_each(|text| show(text.trim_end_matches(char::REPLACEMENT_CHARACTER)));
         };
         let context_ran_out = if let Some(remote) = &mut self.remote {
             remote.generate(&self.folder.join(&self.config.config), &prompt, most_tokens, &mut on_token)?
@@ -150,7 +150,7 @@ impl Chat<'_> {
         if context_ran_out && tokens.is_empty() {
             return Err(too_long());
         }
-        let text = language.decode(&tokens)?;
+        let text = tokenizer.decode(&tokens)?;
         show(&text);
         session.report(Event::TextEnd);
         Ok(Answer { text, is_complete: !context_ran_out && tokens.len() < most_tokens as usize, tokens, prompt_tokens })

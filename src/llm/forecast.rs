@@ -50,7 +50,7 @@ fn tokens(windows: &[Vec<u32>]) -> u64 {
 /// The peak while a part is quantized, or while it is compiled.
 fn memory(model: &Model, outline: &Outline, cut: &Cut) -> u64 {
     let (config, corpus, blocks) = (&model.config, &outline.corpus, model.blocks(outline.bits));
-    let streams = 8 * config.hidden as u64 * (tokens(&corpus.calibration) + 2 * tokens(&corpus.trial));
+    let states = 8 * config.hidden as u64 * (tokens(&corpus.calibration) + 2 * tokens(&corpus.evaluation));
     let inside = blocks.iter().filter(|block| cut.blocks.contains(&block.blocks.start));
     let largest = inside.map(|block| block.weights).max().unwrap_or(0);
     let quantizing = match model.exported_shapes() {
@@ -58,7 +58,7 @@ fn memory(model: &Model, outline: &Outline, cut: &Cut) -> u64 {
         None => cut.unpacked_bytes + 12 * largest,
     };
     let compiling = 9 * cut.unpacked_bytes + 2 * cut.weights;
-    BASE_MEMORY + streams + quantizing.max(compiling)
+    BASE_MEMORY + states + quantizing.max(compiling)
 }
 
 /// The parts depend on the computer's memory, and not on how much is free, so that a build can be resumed.
@@ -101,13 +101,13 @@ impl Forecast {
         let (cuts, graphs) = (&outline.cuts, outline.shapes.len() as u64);
         let [weights, bytes] = [|it: &Cut| it.weights, |it: &Cut| it.bytes].map(|of| cuts.iter().map(of).sum::<u64>());
         let twins = u64::from(outline.shares_weights);
-        let (twin_bytes, twin_graphs, emulated_tokens) = match outline.trial {
+        let (twin_bytes, twin_graphs, emulated_tokens) = match outline.evaluation {
             Trial::None => (0, 0, 0),
             Trial::ByPart => (cuts.iter().map(|it| it.bytes).max().unwrap_or(0), 1, 1),
             Trial::InGenie => (graphs * bytes, graphs, 8),
         };
         let cores = thread::available_parallelism().map_or(1, NonZero::get).min(8) as f64;
-        let passes = tokens(&outline.corpus.calibration) + 2 * tokens(&outline.corpus.trial) + ROUNDING;
+        let passes = tokens(&outline.corpus.calibration) + 2 * tokens(&outline.corpus.evaluation) + ROUNDING;
         let seconds_a_weight = passes as f64 / MULTIPLICATIONS_A_SECOND / cores
             + (graphs + twins * twin_graphs) as f64 / COMPILED_A_SECOND
             + f64::from(emulated_tokens) / EMULATED_A_SECOND;

@@ -28,7 +28,7 @@ pub(super) struct Outline {
     pub bits: u8,
     pub shapes: Vec<Shape>,
     pub corpus: Corpus,
-    pub trial: Trial,
+    pub evaluation: Trial,
     pub shares_weights: bool,
     pub cuts: Vec<Cut>,
 }
@@ -54,19 +54,20 @@ impl Outline {
         check_context(model, context)?;
         if exported.is_none() {
             let tokens = options.calibration_tokens.unwrap_or(USUAL_CALIBRATION);
-            corpus.calibration = Corpus::calibration(&model.language, context, options.calibration.as_deref(), tokens)?;
+            corpus.calibration =
+                Corpus::calibration(&model.tokenizer, context, options.calibration.as_deref(), tokens)?;
         }
-        let trial = match () {
+        let evaluation = match () {
             () if !options.verify => Trial::None,
             () if options.verify_by_part || weights > MOST_WEIGHTS_EMULATED => Trial::ByPart,
             () => Trial::InGenie,
         };
         if options.verify {
-            corpus.trial = Corpus::trial(&model.language, context, options.evaluate.as_deref())?;
+            corpus.evaluation = Corpus::evaluation(&model.tokenizer, context, options.evaluate.as_deref())?;
         }
-        model.language.token_to_prepend()?;
+        model.tokenizer.token_to_prepend()?;
         let shares_weights = options.share_weights && shapes.len() > 1;
-        let mut outline = Self { bits, shapes, corpus, trial, shares_weights, cuts: Vec::new() };
+        let mut outline = Self { bits, shapes, corpus, evaluation, shares_weights, cuts: Vec::new() };
         outline.cuts = forecast::cut(model, &outline, options.max_memory)?;
         let forecast = Forecast::new(model, &outline);
         Ok((outline, forecast))

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hexlift_compiler::Noise;
 use hexlift_diag::{Code, Error, Finding, Result};
-use hexlift_llm::{GENIE_CONFIG, Probe, Score, logit_noise};
+use hexlift_llm::{GENIE_CONFIG, Score, TestCall, logit_noise};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -71,13 +71,13 @@ pub struct GenieCheck {
 
 impl Build<'_> {
     /// The ratio of the worst output of a part's last graph.
-    pub(super) fn run_alone(&self, index: usize, binary: &Path, probe: Probe) -> Result<f64> {
+    pub(super) fn run_alone(&self, index: usize, binary: &Path, test_call: TestCall) -> Result<f64> {
         self.stage(index, "running it on the emulator");
-        let mut options = RunOptions::new(binary, Data::Samples(vec![probe.inputs]));
+        let mut options = RunOptions::new(binary, Data::Samples(vec![test_call.inputs]));
         options.graph = self.outline.shapes.last().map(|shape| shape.graph_name(index, self.outline.cuts.len()));
         let ratio = |(name, actual): &(String, _)| {
             let mut noise = Noise::default();
-            noise.add(actual, &probe.expected[name]);
+            noise.add(actual, &test_call.expected[name]);
             self.session.report(Event::Log(&format!("{name}: {:.1} dB", noise.db())));
             noise.db()
         };
@@ -85,10 +85,10 @@ impl Build<'_> {
     }
 
     pub(super) fn verify(&self, state: &State) -> Result<Option<LlmVerification>> {
-        let Some(score) = &state.streams.score else { return Ok(None) };
+        let Some(score) = &state.states.score else { return Ok(None) };
         let ([float_perplexity, perplexity], &Score { tokens, same_top, .. }) = (score.perplexities(), score);
-        let (is_whole, is_shared) = (self.outline.trial == Trial::InGenie, self.outline.shares_weights);
-        let window = self.outline.corpus.trial[0].len();
+        let (is_whole, is_shared) = (self.outline.evaluation == Trial::InGenie, self.outline.shares_weights);
+        let window = self.outline.corpus.evaluation[0].len();
         let beyond = format!("positions beyond {window}");
         let gaps = [
             (!is_whole, "the parts together in Genie"),
@@ -110,7 +110,7 @@ impl Build<'_> {
         Ok(Some(verification))
     }
 
-    /// The trial text is fed back in place of the model's own tokens, so that every step can be compared.
+    /// The evaluation text is fed back in place of the model's own tokens, so that every step can be compared.
     fn run_in_genie(&self, score: &Score) -> Result<GenieCheck> {
         const PROMPT: usize = 11;
         const STEPS: usize = 4;
@@ -121,7 +121,7 @@ impl Build<'_> {
         }
         let mut config: Value =
             serde_json::from_slice(&fs_err::read(folder.join(GENIE_CONFIG))?).map_err(std::io::Error::from)?;
-        let (prompt, forced) = self.outline.corpus.trial[0][..PROMPT + STEPS].split_at(PROMPT);
+        let (prompt, forced) = self.outline.corpus.evaluation[0][..PROMPT + STEPS].split_at(PROMPT);
         // The text has its first token already, and none of its tokens may end it. Genie pads with the end token.
         config["dialog"]["context"]["bos-token"] = json!(-1);
         config["dialog"]["context"]["eos-token"] = json!((0..).find(|token| !forced.contains(token)));

@@ -7,7 +7,7 @@ use std::{
 
 use hexlift_artifact::{FileDigest, PendingFile, SourceRecord};
 use hexlift_diag::{Code, Error, Finding, Result};
-use hexlift_llm::Streams;
+use hexlift_llm::HiddenStates;
 use hexlift_tensor::map_file;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
@@ -34,7 +34,7 @@ pub(super) struct Finished {
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
     pub parts: Vec<Finished>,
-    pub streams: Streams,
+    pub states: HiddenStates,
 }
 
 pub(super) struct Workspace {

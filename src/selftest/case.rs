@@ -188,7 +188,7 @@ fn subgraph(text: &str) -> proto::Graph {
 mod tests {
     use std::collections::BTreeSet;
 
-    use hexlift_compiler::{InputShapes, Operator, Program, supported_operators};
+    use hexlift_frontend::onnx::{InputShapes, Operator, import, supported_operators};
 
     #[test]
     fn every_operator_has_a_case_that_imports() {
@@ -198,7 +198,12 @@ mod tests {
         for case in &cases {
             let model = case.build().0.model();
             assert!(model.graph.nodes.iter().any(|node| node.op_type == case.operator.trim_start_matches("ms.")));
-            assert_eq!(Program::import(&model, &InputShapes::default()).unwrap().refusals(), [], "{}", case.name);
+            assert_eq!(
+                import(&model, &InputShapes::default(), &Default::default()).unwrap().refusals,
+                [],
+                "{}",
+                case.name
+            );
         }
         let name = |it: Operator| format!("{}{}", if it.domain.is_empty() { "" } else { "ms." }, it.name);
         let supported: BTreeSet<_> = supported_operators().into_iter().map(name).collect();

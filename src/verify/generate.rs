@@ -1,7 +1,8 @@
 //! Seeded inputs that are valid for a model.
 
-use hexlift_compiler::{InputRole, Port, Program};
+use hexlift_compiler::Hazards;
 use hexlift_diag::{Error, ErrorKind, Result};
+use hexlift_ir::{Imported, InputRole, Port};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -56,8 +57,8 @@ impl Variation {
 }
 
 /// One sample, and a further one for each branch that it does not take. It is an error if they cannot vouch for the model.
-pub(super) fn samples(program: &Program) -> Result<Vec<NamedTensors>> {
-    let (mut hazards, roles) = (program.hazards(), program.input_roles());
+pub(super) fn samples(program: &Imported) -> Result<Vec<NamedTensors>> {
+    let (mut hazards, roles) = (Hazards::of(program), program.input_roles());
     let tensors = |sample: &NamedTensors| Vec::from_iter(sample.iter().map(|(_, tensor)| tensor.clone()));
     let mut samples = vec![usual_sample(program)];
     hazards.add_sample(&tensors(&samples[0]));
@@ -82,7 +83,7 @@ pub(super) fn samples(program: &Program) -> Result<Vec<NamedTensors>> {
 }
 
 /// The same model always gets the same inputs.
-fn usual_sample(program: &Program) -> NamedTensors {
+fn usual_sample(program: &Imported) -> NamedTensors {
     let mut rng = ChaCha8Rng::seed_from_u64(0);
     let generate = |(Port { name, ty }, role): (Port, InputRole)| {
         // Masks mark the last quarter of each row as padding, so that both kinds of position are tested.

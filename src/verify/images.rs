@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hexlift_compiler::Program;
+use hexlift_ir::Imported;
 use hexlift_tensor::ImageForms;
 
 use crate::{DType, NamedTensors};
@@ -15,7 +15,7 @@ pub(crate) struct Images {
 
 impl Images {
     /// `program` still has the model's inputs.
-    pub fn new(program: &Program, forms: ImageForms) -> Self {
+    pub fn new(program: &Imported, forms: ImageForms) -> Self {
         Self { forms, dtypes: program.inputs().into_iter().map(|port| (port.name, port.ty.dtype)).collect() }
     }
 

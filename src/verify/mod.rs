@@ -14,8 +14,9 @@ mod tolerance;
 
 use std::path::{Path, PathBuf};
 
-use hexlift_compiler::Program;
+use hexlift_compiler::with_image_inputs;
 use hexlift_diag::{Finding, Result};
+use hexlift_frontend::onnx;
 use hexlift_onnx::Model;
 use serde::{Deserialize, Serialize};
 
@@ -115,11 +116,14 @@ impl Session {
         let forms = artifact.images(&interface);
         let data = options.data.as_ref().map(|data| artifact.data_for(self, &interface, data));
         let shapes = pairing::open_shapes(&model, &interface.inputs, &forms);
-        let import = if interface.frame.is_some() { Program::import_hybrid } else { Program::import };
-        let program = import(&model, &shapes)?;
+        let program = if interface.frame.is_some() {
+            onnx::import_hybrid(&model, &shapes)?
+        } else {
+            onnx::import(&model, &shapes, &Default::default())?
+        };
         check_not_random(&model, &program, true)?;
         let images = Images::new(&program, forms);
-        let samples = self.samples_for(&program.with_images(&images.forms)?, data.as_deref())?.passed_as(images);
+        let samples = self.samples_for(&with_image_inputs(program, &images.forms)?, data.as_deref())?.passed_as(images);
         let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
         let mut samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
         let replay = match replay::Replay::of(self, &artifact, &interface, &path, &model, &shapes) {

@@ -1,7 +1,8 @@
 //! The first question of a verdict: did the NPU compute what was planned?
 
-use hexlift_compiler::{Deviation, Program, in_parallel};
+use hexlift_compiler::{Deviation, Program};
 use hexlift_diag::{Code, Finding};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{OutputResults, Samples};
@@ -61,7 +62,7 @@ fn deviations(program: &Program, samples: &Samples, results: &[OutputResults]) -
             let outputs = program.simulate_plan(&inputs, round.map(|round| round << 32 | number as u64))?;
             Some(outputs.iter().zip(results).map(|(output, result)| samples.as_reals(&result.name, output)).collect())
         };
-        in_parallel(&numbers, simulate).into_iter().collect()
+        numbers.par_iter().map(simulate).collect()
     };
     let simulated = simulate_all(None)?;
     let mut deviations = Vec::new();

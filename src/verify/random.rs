@@ -1,13 +1,14 @@
 //! Refuses a model that draws random numbers, before any time is spent on it.
 
-use hexlift_compiler::{Program, hazards::random_nodes};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
+use hexlift_frontend::onnx::random_nodes;
+use hexlift_ir::Imported;
 use hexlift_onnx::Model;
 
 /// `has_cpu` is whether ONNX Runtime runs the nodes that the NPU cannot, where a seed repeats the draws.
-pub(crate) fn check_not_random(model: &Model, program: &Program, has_cpu: bool) -> Result<()> {
+pub(crate) fn check_not_random(model: &Model, program: &Imported, has_cpu: bool) -> Result<()> {
     // Import refuses every random node that it meets, so in a whole program any is in a branch that is never taken.
-    if program.refusals().is_empty() {
+    if program.refusals.is_empty() {
         return Ok(());
     }
     let message = "it draws random numbers, which the NPU cannot do and no verification can compare";

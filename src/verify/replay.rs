@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use hexlift_artifact::FileDigest;
-use hexlift_compiler::{Program, Quantizer};
+use hexlift_compiler::{PassOptions, Program, QuantizeSetup, Quantizer, Target, optimize, with_image_inputs};
 use hexlift_diag::{Code, Error, Result};
+use hexlift_frontend::onnx;
 use hexlift_onnx::Model;
 
 use crate::{
@@ -62,11 +63,18 @@ impl Replay {
         let (soc, saved) =
             (Soc::find(&manifest.target.soc)?, Manifest::encodings_path(interface.path, &manifest.graphs, record));
         let images = artifact.images(interface);
+        let target = Target { soc: Some(soc), sdk: None };
+        let passes = PassOptions {
+            target,
+            disabled: session.no_workarounds.iter().cloned().collect(),
+            ..PassOptions::default()
+        };
         let program = if manifest.target.precision == "fp16" {
             let exact: Vec<_> = manifest.exact.iter().filter_map(|form| form.parse().ok()).collect();
             let made = |choice: &Choice| Some((*choice, *manifest.choices.get(choice.name())?));
             let choices = Choice::ALL.iter().filter_map(made).collect();
-            Program::import(model, shapes)?.with_images(&images)?.with_choices(&choices).optimize_with(&exact)
+            let imported = with_image_inputs(onnx::import(model, shapes, &Default::default())?, &images)?;
+            optimize(&imported, &PassOptions { choices, exact, ..passes }).in_fp16()
         } else {
             let digest = saved.exists().then(|| FileDigest::of_file(&saved)).transpose()?;
             if !manifest.encodings.iter().any(|it| Some(&it.digest) == digest.as_ref()) {
@@ -81,10 +89,11 @@ impl Replay {
                     "Compile again, with --encodings if you edited the file.",
                 ));
             }
-            let program = Program::import_encoded(model, shapes, Encodings::load(&saved)?)?.with_images(&images)?;
-            Quantizer::new(program, &QuantizeSettings::default(), false)?.quantize(soc)?.program
+            let encodings = Encodings::load(&saved)?;
+            let imported = with_image_inputs(onnx::import(model, shapes, &encodings.imported())?, &images)?;
+            let setup = QuantizeSetup::new(&imported, &QuantizeSettings::default(), encodings, false)?;
+            Quantizer::new(optimize(&imported, &setup.pass_options(passes)), &setup)?.quantize(soc)?.program
         };
-        let program = program.without_workarounds(session.no_workarounds.clone());
         Ok(Self { program, soc, optimization_level: manifest.optimization_level })
     }
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use hexlift_compiler::{InputRole, Parts, Program};
+use hexlift_compiler::{Parts, Program};
 use hexlift_diag::Result;
+use hexlift_ir::{Imported, InputRole};
 
 use super::{Images, generate};
 use crate::{Data, Encoding, NamedTensors, Session, Soc, Tensor, port::Port};
@@ -35,8 +36,8 @@ pub(crate) struct Expected {
 
 impl Samples {
     /// For a program as it was imported.
-    pub fn of(program: &Program, inputs: Vec<NamedTensors>) -> Self {
-        let described = program.outputs().into_iter().zip(program.output_parts()).zip(program.output_encodings());
+    pub fn of(program: &Imported, inputs: Vec<NamedTensors>) -> Self {
+        let described = program.outputs().into_iter().zip(Parts::of_outputs(program)).zip(program.output_encodings());
         let outputs = described.map(|((port, parts), encoding)| ModelOutput { name: port.name, parts, encoding });
         Self {
             inputs,
@@ -103,7 +104,7 @@ impl Samples {
 }
 
 impl Session {
-    pub(crate) fn samples_for(&self, program: &Program, data: Option<&Data>) -> Result<Samples> {
+    pub(crate) fn samples_for(&self, program: &Imported, data: Option<&Data>) -> Result<Samples> {
         let ports: Vec<_> = program.inputs().into_iter().map(Port::from).collect();
         let inputs = data.map_or_else(|| generate::samples(program), |data| data.load(self, &ports))?;
         Ok(Samples { generated: data.is_none().then(|| program.input_roles()), ..Samples::of(program, inputs) })

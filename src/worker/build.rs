@@ -3,9 +3,7 @@
 use std::{collections::HashMap, thread};
 
 use hexlift_compiler::plan::{self, PlanNode, PlanTensor, Role};
-use hexlift_qnn::{
-    Backend, ChannelScales, GraphBuilder, GraphOptions, Node, Param, Quantization, TensorId, TensorInfo, TensorRole,
-};
+use hexlift_qnn::{Backend, GraphBuilder, GraphOptions, Node, Param, TensorId, TensorInfo, TensorRole};
 use hexlift_tensor::TensorType;
 
 use super::{
@@ -80,11 +78,12 @@ fn add_tensor(graph: &mut GraphBuilder, tensor: &PlanTensor, data: Option<Vec<u8
         Role::Constant => TensorRole::Constant,
     };
     let mut info = describe(tensor.name.clone(), &tensor.ty);
-    if let Some(plan::Quantization { bits, scales, zero_point, axis, .. }) = &tensor.quantization {
+    if let Some(params) = &tensor.quantization {
         info.data_type = to_fixed_point_type(tensor.ty.dtype);
-        info.quantization = Some(Quantization { scale: scales[0], offset: -zero_point });
-        let narrowed_to = Some(u32::from(*bits)).filter(|&bits| bits < 8);
-        info.channel_scales = axis.map(|axis| ChannelScales { axis: axis as u32, scales: scales.clone(), narrowed_to });
+        match params.channel_axis(tensor.ty.rank()) {
+            Some(_) => info.channel_scales = Some(params.clone()),
+            None => info.quantization = params.encoding(),
+        }
     }
     graph.add_tensor(&info, role, data)
 }

@@ -1,11 +1,12 @@
 //! Files that are not usable models, and models that must be refused.
 
 use hexlift::{DType, Tensor};
+use hexlift_compiler::{PassOptions, optimize};
 use hexlift_onnx::{GraphBuilder, proto};
 use insta::assert_snapshot;
 
 use crate::{
-    models::{Seeded, classifier},
+    models::{Seeded, classifier, try_import},
     support::Folder,
 };
 
@@ -171,8 +172,8 @@ fn damaged_models_never_panic() {
             bytes[dice.size(0..=whole.len() - 1)] = dice.size(0..=255) as u8;
         }
         let model = hexlift_onnx::Model::decode(bytes.into(), "model");
-        let program = model.and_then(|model| hexlift_compiler::Program::import(&model, &Default::default()));
-        imported += program.map(|program| program.optimize().lower()).iter().count();
+        let program = model.and_then(|model| try_import(&model));
+        imported += program.map(|program| optimize(&program, &PassOptions::default()).in_fp16().lower()).iter().count();
     }
     assert!((100..4900).contains(&imported), "{imported} were imported");
 }

@@ -31,7 +31,7 @@ fn the_example_model_is_current_and_verifies() {
 #[test]
 fn the_list_of_operators_is_current() {
     let mut rows: Vec<(Option<&str>, Vec<String>)> = Vec::new();
-    for operator in hexlift_compiler::supported_operators() {
+    for operator in hexlift_frontend::onnx::supported_operators() {
         let name = format!("{}{}", if operator.domain.is_empty() { "" } else { "ms." }, operator.name);
         match rows.iter_mut().find(|(limit, _)| *limit == operator.limit) {
             Some((_, names)) => names.push(name),

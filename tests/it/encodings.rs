@@ -257,5 +257,5 @@ fn a_barrier_has_no_encoding_of_its_own() {
     let compiled = folder.hexlift(&format!("compile model.onnx --soc SM8650 {flags}")).ok().json();
     assert_eq!(compiled["rewrites"]["guard-dilated-chain"], 1);
     let saved = String::from_utf8(folder.read("model.bin.encodings")).unwrap();
-    assert!(!saved.contains("#barrier") && !saved.contains("second#1"), "{saved}");
+    assert!(!saved.contains("first#") && !saved.contains("second#"), "{saved}");
 }

@@ -3,7 +3,7 @@
 use hexlift::{DType, Precision, Tensor};
 
 use crate::{
-    models::{Seeded, import, signed, with_data},
+    models::{Seeded, optimized, signed, with_data},
     support::{Folder, Outcome, assert_agrees, assert_quantizes},
 };
 
@@ -126,7 +126,7 @@ fn a_scalar_after_per_channel_weights_keeps_each_channels_scale() {
         let product = g.op("MatMul", [&x, &weights]);
         let y = g.with(op, &product, number);
         g.output("y", &y);
-        let result = import(&g).optimize().simulate(&[Tensor::from_f32(&[1, 2], [1.0, 1.0])]).unwrap()[0].to_f32();
+        let result = optimized(&g).in_fp16().simulate(&[Tensor::from_f32(&[1, 2], [1.0, 1.0])]).unwrap()[0].to_f32();
         assert!((result[0] - 0.0125).abs() < 1e-6 && (result[1] - 1.25).abs() < 1e-6, "{op}: {result:?}");
     }
 }
@@ -138,7 +138,7 @@ fn a_workaround_that_cannot_be_built_refuses_its_node() {
     let pool = g.node("MaxPool", [&x]).named("pool").attr("kernel_shape", [2]).attr("dilations", [3]);
     let y = pool.attr("pads", [1, 1]).finish();
     g.output("y", &y);
-    let refusals = import(&g).optimize().lower().refusals;
+    let refusals = optimized(&g).in_fp16().lower().refusals;
     assert_eq!(refusals[0].message, "node `pool` (MaxPool): a window sees only padding");
 }
 

@@ -35,7 +35,7 @@ fn floats_are_converted_to_and_from_quantized_inputs_and_outputs() {
     g.graph.outputs.push(GraphBuilder::value_info("y", DType::Float32, &[1, 5]));
     let folder = compiled_by_peer(&g);
     let encoding = session().inspect(&folder.path("ctx.onnx")).unwrap().contexts[0].graphs[0].inputs[0].encoding;
-    assert_eq!(encoding, Some(hexlift::Encoding::new(1.0 / 32.0, 100)));
+    assert_eq!(encoding, Some(hexlift::Encoding::new(8, 1.0 / 32.0, 100)));
 
     for file in ["ctx.onnx", "ctx_qnn.bin"] {
         folder.hexlift(&format!("verify {file} --against model.onnx")).ok();

@@ -1,7 +1,8 @@
 //! Values that fp16 or int32 cannot hold are computed exactly, or else take real data to verify.
 
 use hexlift::{CompileOptions, DType, Data, NamedTensors, Precision, Soc, Tensor};
-use hexlift_compiler::InputRole;
+use hexlift_compiler::Hazards;
+use hexlift_ir::InputRole;
 use hexlift_onnx::{GraphBuilder, proto};
 
 use crate::{
@@ -204,7 +205,7 @@ fn model(build: Build) -> Seeded {
 
 /// The operators of the nodes that are found from the graph alone, and of the branches that need a sample.
 fn blamed(build: Build) -> Vec<String> {
-    let findings = import(&model(build)).hazards().findings();
+    let findings = Hazards::of(&import(&model(build))).findings();
     findings.iter().map(|it| it.node.as_ref().unwrap().split('_').next().unwrap().to_owned()).collect()
 }
 
@@ -519,7 +520,7 @@ fn a_branch_inside_one_that_is_not_taken_does_not_count() {
         let chosen = g.op("Where", [&inner, &square, &x]);
         g.op("Where", [&outer, &chosen, &x])
     });
-    let mut hazards = import(&g).hazards();
+    let mut hazards = Hazards::of(&import(&g));
     for (outer, inner, is_missing) in [(0.0, 1.0, true), (1.0, 0.0, true), (1.0, 1.0, false)] {
         let flags = [outer, inner].map(|flag| Tensor::scalar(DType::Bool, flag));
         hazards.add_sample(&[&[Tensor::from_f32(&[4], [1.0; 4])], &flags[..]].concat());

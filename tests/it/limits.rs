@@ -1,11 +1,12 @@
 //! The limits on memory and work, and the estimates behind them.
 
 use hexlift::{Code, DType, Tensor};
-use hexlift_compiler::{InputShapes, Program};
+use hexlift_compiler::{PassOptions, optimize};
+use hexlift_ir::Imported;
 use hexlift_onnx::{GraphBuilder, proto};
 use insta::assert_snapshot;
 
-use crate::support::Folder;
+use crate::{models::try_import, support::Folder};
 
 fn model(build: impl FnOnce(&mut GraphBuilder) -> String) -> GraphBuilder {
     let mut g = GraphBuilder::new(20);
@@ -103,7 +104,7 @@ fn large_inside() -> GraphBuilder {
 fn refusals(models: impl IntoIterator<Item = GraphBuilder>) -> String {
     let mut messages = Vec::new();
     for (index, g) in models.into_iter().enumerate() {
-        let Err(error) = Program::import(&g.model(), &InputShapes::default()) else { panic!("{index} was imported") };
+        let Err(error) = try_import(&g.model()) else { panic!("{index} was imported") };
         let finding = &error.findings[0];
         assert!(finding.code == Code::WorkTooLarge && finding.node.is_some(), "{index}: {error}");
         messages.push(finding.message.clone());
@@ -112,9 +113,9 @@ fn refusals(models: impl IntoIterator<Item = GraphBuilder>) -> String {
 }
 
 #[track_caller]
-fn accepted(g: &GraphBuilder) -> Program {
-    let program = Program::import(&g.model(), &InputShapes::default()).unwrap_or_else(|error| panic!("{error}"));
-    assert_eq!(program.refusals(), []);
+fn accepted(g: &GraphBuilder) -> Imported {
+    let program = try_import(&g.model()).unwrap_or_else(|error| panic!("{error}"));
+    assert_eq!(program.refusals, []);
     program
 }
 
@@ -310,7 +311,7 @@ fn a_transposed_convolution_uses_each_weight_once_for_each_input_pixel() {
         let weights = g.random(&[6, 4, 2, 2]);
         g.node("ConvTranspose", [x, &weights]).attr("strides", [2, 2]).attr("group", 2).finish()
     }));
-    let heaviest = program.work().remove(0);
+    let heaviest = optimize(&program, &PassOptions::default()).work().remove(0);
     // Beside the products, the transposes before and after count an operation for each element.
     let transposes = 6 * 5 * 7 + 8 * 10 * 14;
     assert_eq!(heaviest.operations, (5 * 7) * (6 * 4 * 2 * 2) + transposes);

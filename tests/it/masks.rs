@@ -3,7 +3,7 @@
 use hexlift::{DType, Tensor};
 
 use crate::{
-    models::{Seeded, import},
+    models::{Seeded, optimized},
     support::assert_agrees,
 };
 
@@ -22,7 +22,7 @@ fn check_attention(mut g: Seeded, mask: &str, is_guarded: bool, given: Tensor) {
         shares = g.op("Where", [&is_nan, &zero, &shares]);
     }
     g.output("y", &shares);
-    assert_eq!(import(&g).optimize().lower().refusals, []);
+    assert_eq!(optimized(&g).in_fp16().lower().refusals, []);
     let mut sample = g.sample();
     sample[0].1 = given;
     CHIPS.iter().for_each(|soc| assert_agrees(&g, soc, Some(sample.clone())));

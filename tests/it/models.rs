@@ -3,8 +3,10 @@
 use std::ops::{Deref, DerefMut, Range, RangeInclusive};
 
 use hexlift::{DType, NamedTensors, Tensor};
-use hexlift_compiler::{InputShapes, Port, Program};
-use hexlift_onnx::GraphBuilder;
+use hexlift_compiler::{ForcedChoices, Optimized, PassOptions, optimize};
+use hexlift_frontend::onnx;
+use hexlift_ir::{Imported, Port};
+use hexlift_onnx::{GraphBuilder, Model};
 use rand::{Rng, SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
@@ -100,8 +102,21 @@ pub fn ramp(shape: &[usize], first: f32, last: f32) -> Tensor {
     Tensor::from_f32(shape, (0..count).map(|i| first + (last - first) * i as f32 / (count - 1).max(1) as f32))
 }
 
-pub fn import(model: &GraphBuilder) -> Program {
-    Program::import(&model.model(), &InputShapes::default()).unwrap()
+pub fn try_import(model: &Model) -> hexlift::Result<Imported> {
+    onnx::import(model, &Default::default(), &Default::default())
+}
+
+/// Optimized for fp16.
+pub fn optimized(model: &GraphBuilder) -> Optimized {
+    optimized_with(model, &ForcedChoices::new())
+}
+
+pub fn optimized_with(model: &GraphBuilder, choices: &ForcedChoices) -> Optimized {
+    optimize(&import(model), &PassOptions { choices: choices.clone(), ..PassOptions::default() })
+}
+
+pub fn import(model: &GraphBuilder) -> Imported {
+    try_import(&model.model()).unwrap()
 }
 
 pub fn signed(sizes: &[usize]) -> Vec<i64> {
@@ -204,8 +219,8 @@ impl Seeded {
     pub fn shape_of(&self, value: &str) -> Vec<usize> {
         let mut model = self.model();
         model.graph.outputs = vec![hexlift_onnx::proto::ValueInfo { name: value.to_owned(), ty: None }];
-        let program = Program::import(&model, &InputShapes::default()).unwrap();
-        assert_eq!(program.refusals(), []);
+        let program = try_import(&model).unwrap();
+        assert_eq!(program.refusals, []);
         program.outputs().remove(0).ty.shape
     }
 

@@ -6,7 +6,7 @@ use hexlift::DType;
 use insta::assert_snapshot;
 
 use crate::{
-    models::{Seeded, import, mixed_types},
+    models::{Seeded, mixed_types, optimized},
     support::assert_agrees,
 };
 
@@ -14,7 +14,7 @@ use crate::{
 fn plan(mut g: Seeded, result: &str) -> String {
     g.output("y", result);
     assert_agrees(&g, "SM8650", None);
-    import(&g).optimize().lower().to_string()
+    optimized(&g).in_fp16().lower().to_string()
 }
 
 #[test]
@@ -79,5 +79,5 @@ fn a_widely_dilated_convolution_keeps_only_the_taps_that_see_the_image() {
 
 #[test]
 fn integers_are_narrowed_inside_and_scalars_get_an_axis() {
-    assert_snapshot!(import(&mixed_types()).optimize().lower());
+    assert_snapshot!(optimized(&mixed_types()).in_fp16().lower());
 }

@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use hexlift::{DType, Data, Precision, Preprocessing, Resize, Tensor, TensorType};
-use hexlift_compiler::{Noise, QuantizeSettings, Quantizer};
+use hexlift_compiler::{Noise, PassOptions, QuantizeSettings, QuantizeSetup, optimize};
 use hexlift_onnx::GraphBuilder;
 
 use crate::{
@@ -200,11 +200,12 @@ fn strided_columns_fold_into_channels_exactly() {
     }
     let (mut settings, sample) = (QuantizeSettings::default(), g.sample());
     settings.precision = Some(Precision::W8A8);
-    let (quantizer, inputs) =
-        (Quantizer::new(import(&g), &settings, true).unwrap(), Vec::from_iter(sample.iter().map(|it| it.1.clone())));
-    assert!(quantizer.program().rewrites()["fold-column-stride"] >= 8);
-    let [folded, plain] = [quantizer.program(), &import(&g)].map(|program| [program.evaluate(&inputs).unwrap()]);
-    assert!(Noise::of_worst_output(quantizer.output_parts(), &folded, &plain).db() > 100.0);
+    let (imported, inputs) = (import(&g), Vec::from_iter(sample.iter().map(|it| it.1.clone())));
+    let setup = QuantizeSetup::new(&imported, &settings, Default::default(), true).unwrap();
+    let optimized = optimize(&imported, &setup.pass_options(PassOptions::default()));
+    assert!(optimized.rewrites()["fold-column-stride"] >= 8);
+    let [folded, plain] = [optimized.graph(), &imported.graph].map(|graph| [graph.evaluate(&inputs).unwrap()]);
+    assert!(Noise::of_worst_output(setup.output_parts(), &folded, &plain).db() > 100.0);
     assert_quantizes(&g, "QCS6490", Precision::W8A8, &sample, 30.0);
 }
 

@@ -8,7 +8,7 @@ use crate::support::Folder;
 fn assert_all_pass(soc: &str) {
     let report = Folder::new().hexlift(&format!("selftest --soc {soc} --json")).json();
     let cases = report["cases"].as_array().unwrap();
-    assert!(cases.len() > hexlift_compiler::supported_operators().len());
+    assert!(cases.len() > hexlift_frontend::onnx::supported_operators().len());
     assert_eq!(Vec::from_iter(cases.iter().filter(|case| case["status"] != "passed")), [&report; 0]);
 }
 

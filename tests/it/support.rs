@@ -144,7 +144,7 @@ pub fn assert_agrees(model: &GraphBuilder, soc: &str, inputs: Option<NamedTensor
     assert!(plan.iter().all(|check| check.passed), "{soc}: {plan:?}");
     assert_eq!(checks.len(), model.graph.outputs.len());
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).map(|it| (&it.name, it.error)).collect();
-    assert!(failed.is_empty(), "{soc}: {failed:?}\n{}", crate::models::import(model).optimize().lower());
+    assert!(failed.is_empty(), "{soc}: {failed:?}\n{}", crate::models::optimized(model).in_fp16().lower());
 }
 
 /// Fails unless the model, calibrated on this sample, has at least this signal-to-noise ratio on every float output.

@@ -1,7 +1,7 @@
 //! The second question of a verdict: is each part of each output close enough to the float model's?
 
 use hexlift::{DType, Tensor};
-use hexlift_compiler::Closeness;
+use hexlift_compiler::{Closeness, Parts};
 
 use crate::models::{Seeded, import, ramp, tower, with_data};
 
@@ -55,9 +55,9 @@ fn detector(join: &str) -> Seeded {
 /// How close the model's first output would be if the NPU changed each element so, given its position.
 fn closeness(g: &mut Seeded, change: impl Fn(usize, f32) -> f32) -> Closeness {
     let (program, inputs) = (import(g), Vec::from_iter(g.sample().into_iter().map(|(_, tensor)| tensor)));
-    let expected = program.simulate(&inputs).unwrap().remove(0);
+    let expected = program.run(&inputs).unwrap().remove(0);
     let changed = expected.to_f32().into_iter().enumerate().map(|(at, x)| change(at, x));
-    Closeness::measure(&program.output_parts()[0], &[(Tensor::from_f32(expected.shape(), changed), expected)])
+    Closeness::measure(&Parts::of_outputs(&program)[0], &[(Tensor::from_f32(expected.shape(), changed), expected)])
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use hexlift::{DType, Tensor};
 
 use crate::{
-    models::{Seeded, import},
+    models::{Seeded, optimized},
     support::{assert_agrees, named},
 };
 
@@ -12,7 +12,7 @@ fn check(rewrite: &str, build: impl Fn(&mut Seeded) -> String) {
     let mut g = Seeded::new(0);
     let y = build(&mut g);
     g.output("y", &y);
-    assert!(import(&g).optimize().rewrites().contains_key(rewrite));
+    assert!(optimized(&g).rewrites().contains_key(rewrite));
     let sample = g.sample();
     assert_agrees(&g, "SM8650", Some(sample));
 }

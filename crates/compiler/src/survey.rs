@@ -1,16 +1,16 @@
 //! Where the work of an optimized program lies, and what in the model keeps it from being faster.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
 
+use hexlift_diag::Hint;
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Binary, Conv, Op, Unary},
+};
 use hexlift_tensor::ImageForm;
 use serde::Serialize;
 
-use crate::{
-    Program,
-    graph::{Graph, Value},
-    lower::CHANNEL_BLOCK,
-    ops::{Binary, Conv, Op, Unary},
-};
+use crate::{htp::limits::CHANNEL_BLOCK, program::Optimized, rewrite::Numerics};
 
 /// The work that one node of the model became.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -33,69 +33,80 @@ pub struct Advice {
     /// What was found.
     pub found: &'static str,
     /// What to do about it.
-    pub fix: &'static str,
+    pub fix: String,
     /// The nodes that have it.
     pub nodes: Vec<String>,
 }
 
-/// What was found, what to do, and whether a value has it.
-type Lint = (&'static str, &'static str, fn(&Graph, Value) -> Option<bool>);
+struct Lint {
+    found: &'static str,
+    fix: fn() -> String,
+    only_in_fp16: bool,
+    applies: fn(&Graph, Value) -> Option<bool>,
+}
 
 /// A smaller tensor costs a few microseconds whatever is done to it.
 const LARGE: usize = 1 << 16;
 
 const LINTS: &[Lint] = &[
-    (
-        "An image is transposed to channels-last as it comes in.",
-        "If the app has it channels-last, say so with --image-input nhwc or nhwc-uint8.",
-        |g, value| Some(is_transpose(g, value) && is_image_input(g, g.operands(value)[0])),
-    ),
-    (
-        "A scale or a bias was nearly folded into the layer before it, but something else reads that layer too.",
-        "Let the other reader take the scaled result, if the model allows it.",
-        |g, value| {
+    Lint {
+        found: "An image is transposed to channels-last as it comes in.",
+        fix: || Hint::PassChannelsLast.into(),
+        only_in_fp16: false,
+        applies: |g, value| Some(is_transpose(g, value) && is_image_input(g, g.operands(value)[0])),
+    },
+    Lint {
+        found: "A scale or a bias was nearly folded into the layer before it, but something else reads that layer too.",
+        fix: || "Let the other reader take the scaled result, if the model allows it.".into(),
+        only_in_fp16: false,
+        applies: |g, value| {
             let (Op::Binary(Binary::Add | Binary::Mul), &[layer, constant]) = (g.op(value)?, g.operands(value)) else {
                 return None;
             };
             let is_per_channel = Some(&g.tensor(constant)?.ty().elements()) == g.ty(layer).shape.last();
-            Some(is_per_channel && g.op(layer)?.has_weights() && !g.has_one_reader(layer))
+            Some(is_per_channel && g.op(layer)?.has_weights() && !g.has_one_user(layer))
         },
-    ),
-    (
-        "A bounded activation, such as ReLU6, follows a convolution, and takes a pass of its own in fp16.",
-        "Quantize the model, where the bound is free, or train it with ReLU.",
-        |g, value| {
+    },
+    Lint {
+        found: "A bounded activation, such as ReLU6, follows a convolution, and takes a pass of its own in fp16.",
+        fix: || "Quantize the model, where the bound is free, or train it with ReLU.".into(),
+        only_in_fp16: true,
+        applies: |g, value| {
             let Op::Unary(Unary::Clip(low, high)) = g.op(value)? else { return None };
             let follows_conv = matches!(g.op(g.operands(value)[0])?, Op::Conv(_));
-            Some(follows_conv && low.0 == 0.0 && high.0.is_finite() && !g.steering.is_quantized)
+            Some(follows_conv && low.0 == 0.0 && high.0.is_finite())
         },
-    ),
-    (
-        "A layer's outputs leave a quarter or more of the NPU's blocks of 32 channels empty.",
-        "Widths that are multiples of 32 give more channels in the same time.",
-        |g, value| {
+    },
+    Lint {
+        found: "A layer's outputs leave a quarter or more of the NPU's blocks of 32 channels empty.",
+        fix: || "Widths that are multiples of 32 give more channels in the same time.".into(),
+        only_in_fp16: false,
+        applies: |g, value| {
             let outputs = *g.op(value).filter(|op| op.has_weights()).and(g.ty(value).shape.last())?;
             Some(4 * outputs <= 3 * outputs.next_multiple_of(CHANNEL_BLOCK) && g.ty(value).elements() >= LARGE)
         },
-    ),
-    (
-        "A convolution has groups that are narrower than 32 channels, and is not depthwise.",
-        "Use groups of 32 channels, or let --tune try it as a dense one.",
-        |g, value| {
+    },
+    Lint {
+        found: "A convolution has groups that are narrower than 32 channels, and is not depthwise.",
+        fix: || Hint::TuneGroups.into(),
+        only_in_fp16: false,
+        applies: |g, value| {
             let Op::Conv(Conv { groups: 2.., .. }) = g.op(value)? else { return None };
             Some((2..CHANNEL_BLOCK).contains(g.shape(g.operands(value)[1]).iter().nth_back(1)?))
         },
-    ),
-    (
-        "A large tensor is still transposed with five axes, which is among the slowest things that the NPU does.",
-        "Rearrange at most four axes at a time, and leave the last in its place.",
-        |g, value| Some(is_transpose(g, value) && g.rank(value) > 4 && g.ty(value).elements() >= LARGE),
-    ),
-    (
-        "An Erf is not part of a Gelu that hexlift recognizes, and is spelled out in several steps.",
-        "If it is a Gelu, export with opset 20 or later, which has the operator.",
-        |g, value| Some(g.origin(value).op_type == "Erf" && g.op(value).is_some()),
-    ),
+    },
+    Lint {
+        found: "A large tensor is still transposed with five axes, which is among the slowest things that the NPU does.",
+        fix: || "Rearrange at most four axes at a time, and leave the last in its place.".into(),
+        only_in_fp16: false,
+        applies: |g, value| Some(is_transpose(g, value) && g.rank(value) > 4 && g.ty(value).elements() >= LARGE),
+    },
+    Lint {
+        found: "An Erf is not part of a Gelu that hexlift recognizes, and is decomposed into several operators.",
+        fix: || "If it is a Gelu, export with opset 20 or later, which has the operator.".into(),
+        only_in_fp16: false,
+        applies: |g, value| Some(g.origin(value).op_type == "Erf" && g.op(value).is_some()),
+    },
 ];
 
 fn is_transpose(g: &Graph, value: Value) -> bool {
@@ -108,10 +119,11 @@ fn is_image_input(g: &Graph, value: Value) -> bool {
     g.inputs().iter().any(|(_, input)| *input == value) && is_channels_first
 }
 
-impl Program {
+impl Optimized {
     /// The work of each of the model's nodes, the heaviest first.
     pub fn work(&self) -> Vec<Work> {
-        let (g, mut by_node) = (&self.graph, HashMap::<&str, Work>::new());
+        let g = self.graph();
+        let mut by_node = HashMap::<&str, Work>::new();
         for (value, _) in g.live() {
             let Some(op) = g.op(value).filter(|op| !matches!(op, Op::Reshape(_))) else { continue };
             let origin = g.origin(value);
@@ -125,20 +137,27 @@ impl Program {
         all
     }
 
-    /// What the model could do to be faster. Ask after optimizing.
+    /// What the model could do to be faster.
     pub fn advice(&self) -> Vec<Advice> {
-        let (g, live) = (&self.graph, self.graph.live());
-        let advice = |&(found, fix, applies): &Lint| {
-            let values = live.iter().map(|&(value, _)| value).filter(|&value| applies(g, value) == Some(true));
-            let first: BTreeMap<_, _> = values.rev().map(|value| (&g.origin(value).name, value)).collect();
-            let mut nodes = Vec::from_iter(first);
-            nodes.sort_by_key(|&(_, value)| value);
-            (!nodes.is_empty()).then(|| Advice {
-                found,
-                fix,
-                nodes: nodes.into_iter().map(|it| it.0.clone()).collect(),
-            })
-        };
-        LINTS.iter().filter_map(advice).collect()
+        let g = self.graph();
+        let live = g.live();
+        let mut all = Vec::new();
+        for lint in LINTS {
+            if lint.only_in_fp16 && self.options().numerics != Numerics::Fp16 {
+                continue;
+            }
+            let mut seen = HashSet::new();
+            let mut nodes = Vec::new();
+            for &(value, _) in &live {
+                let node = &g.origin(value).name;
+                if (lint.applies)(g, value) == Some(true) && seen.insert(node) {
+                    nodes.push(node.clone());
+                }
+            }
+            if !nodes.is_empty() {
+                all.push(Advice { found: lint.found, fix: (lint.fix)(), nodes });
+            }
+        }
+        all
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hexlift_diag::{Code, Error, Result};
 
-use crate::{Language, Turn, files::read_text};
+use crate::{Tokenizer, Turn, files::read_text};
 
 const PROSE: &str = include_str!("../data/prose.txt");
 /// An empty line parts conversations. Each other line is a turn, the user's first, with `\n` for a line break.
@@ -22,7 +22,7 @@ pub struct Corpus {
     /// For ranges and for rounding.
     pub calibration: Vec<Vec<u32>>,
     /// For comparing the quantized model with the float one.
-    pub trial: Vec<Vec<u32>>,
+    pub evaluation: Vec<Vec<u32>>,
 }
 
 impl Corpus {
@@ -32,15 +32,15 @@ impl Corpus {
 
     /// At most `tokens` tokens: conversations in turns with the file's text, and after that with our own.
     pub fn calibration(
-        language: &Language,
+        tokenizer: &Tokenizer,
         context: usize,
         file: Option<&Path>,
         tokens: usize,
     ) -> Result<Vec<Vec<u32>>> {
         let length = Self::window(context).min(tokens / 3).max(SHORTEST_WINDOW);
-        let given = file.map(|file| read_tokens(language, file, tokens)).transpose()?.unwrap_or_default();
-        let mut prose = windows(language, &[given, language.encode(PROSE)?].concat(), length).into_iter();
-        let mut chats = chat_windows(language, length)?.into_iter();
+        let given = file.map(|file| read_tokens(tokenizer, file, tokens)).transpose()?.unwrap_or_default();
+        let mut prose = windows(tokenizer, &[given, tokenizer.encode(PROSE)?].concat(), length).into_iter();
+        let mut chats = chat_windows(tokenizer, length)?.into_iter();
         // The user's own text is what the model will meet, so conversations only see to it that their tokens are known.
         let chat_every = if file.is_some() { 8 } else { 2 };
         let next = |at: usize| {
@@ -49,29 +49,29 @@ impl Corpus {
         };
         let mut all: Vec<_> = (0..(tokens / length).max(3) - 1).map_while(next).collect();
         // Rare tokens give activations that no ordinary text does.
-        let size = language.size();
+        let size = tokenizer.size();
         let spread = (0..length).map(|at| (at * 7919 % length * size / length) as u32);
-        all.push(language.start_token().into_iter().chain(spread).take(length).collect());
+        all.push(tokenizer.start_token().into_iter().chain(spread).take(length).collect());
         Ok(all)
     }
 
     /// The file's text, or one window of our own that calibration never sees.
-    pub fn trial(language: &Language, context: usize, file: Option<&Path>) -> Result<Vec<Vec<u32>>> {
+    pub fn evaluation(tokenizer: &Tokenizer, context: usize, file: Option<&Path>) -> Result<Vec<Vec<u32>>> {
         let Some(file) = file else {
-            let mut own = windows(language, &language.encode(HELD_OUT)?, Self::window(context));
+            let mut own = windows(tokenizer, &tokenizer.encode(HELD_OUT)?, Self::window(context));
             own.truncate(1);
             return Ok(own);
         };
-        Ok(windows(language, &read_tokens(language, file, MOST_TRIAL_TOKENS)?, Self::window(context)))
+        Ok(windows(tokenizer, &read_tokens(tokenizer, file, MOST_TRIAL_TOKENS)?, Self::window(context)))
     }
 }
 
-fn read_tokens(language: &Language, file: &Path, most: usize) -> Result<Vec<u32>> {
+fn read_tokens(tokenizer: &Tokenizer, file: &Path, most: usize) -> Result<Vec<u32>> {
     /// Hardly a token is longer, so the rest of a large file need not be tokenized.
     const BYTES_PER_TOKEN: usize = 16;
     let text = read_text(file)?;
     let text = text.trim();
-    let mut tokens = language.encode(&text[..text.floor_char_boundary(most.saturating_mul(BYTES_PER_TOKEN))])?;
+    let mut tokens = tokenizer.encode(&text[..text.floor_char_boundary(most.saturating_mul(BYTES_PER_TOKEN))])?;
     if tokens.len() < SHORTEST_WINDOW {
         let message =
             format!("`{}` has {} tokens, and at least {SHORTEST_WINDOW} are needed", file.display(), tokens.len());
@@ -82,20 +82,20 @@ fn read_tokens(language: &Language, file: &Path, most: usize) -> Result<Vec<u32>
 }
 
 /// They are shorter than `length` only if the whole text is.
-fn windows(language: &Language, tokens: &[u32], length: usize) -> Vec<Vec<u32>> {
-    let start = language.start_token();
+fn windows(tokenizer: &Tokenizer, tokens: &[u32], length: usize) -> Vec<Vec<u32>> {
+    let start = tokenizer.start_token();
     let pieces = tokens.chunks_exact(tokens.len().clamp(1, length - start.iter().len()));
     pieces.map(|piece| start.iter().chain(piece).copied().collect()).collect()
 }
 
 /// Each begins as a conversation does, since a model's first token is unlike all others.
-fn chat_windows(language: &Language, length: usize) -> Result<Vec<Vec<u32>>> {
-    let (mut all, start) = (Vec::new(), language.token_to_prepend()?);
+fn chat_windows(tokenizer: &Tokenizer, length: usize) -> Result<Vec<Vec<u32>>> {
+    let (mut all, start) = (Vec::new(), tokenizer.token_to_prepend()?);
     for conversation in CONVERSATIONS.replace('\r', "").split("\n\n") {
         let turn = |(line, role): (&str, &&str)| Turn::new(role, &line.replace("\\n", "\n"));
         let turns: Vec<_> = conversation.lines().zip(["user", "assistant"].iter().cycle()).map(turn).collect();
-        let plain = || language.encode(&Vec::from_iter(turns.iter().map(|it| &*it.content)).join("\n\n"));
-        let tokens = language.chat(&turns, false)?.map_or_else(plain, Ok)?;
+        let plain = || tokenizer.encode(&Vec::from_iter(turns.iter().map(|it| &*it.content)).join("\n\n"));
+        let tokens = tokenizer.chat(&turns, false)?.map_or_else(plain, Ok)?;
         all.push(Vec::from_iter(start.into_iter().chain(tokens)));
     }
     let from = |first: usize| all.iter().cycle().skip(first).take(all.len()).flatten().copied().take(length).collect();

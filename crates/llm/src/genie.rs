@@ -18,7 +18,7 @@ pub fn settings_files(
     binaries: &[String],
     shares_weights: bool,
 ) -> Result<Vec<(&'static str, String)>> {
-    let (config, start) = (&model.config, model.language.token_to_prepend()?.map_or(-1, i64::from));
+    let (config, start) = (&model.config, model.tokenizer.token_to_prepend()?.map_or(-1, i64::from));
     let htp = json!({
         "version": 1,
         "use-mmap": true,
@@ -65,5 +65,5 @@ pub fn settings_files(
         "context": {"weight_sharing_enabled": shares_weights},
     });
     let own = [(GENIE_CONFIG, dialog), (HTP_CONFIG, extensions)].map(|(name, json)| (name, format!("{json:#}\n")));
-    Ok(own.into_iter().chain(model.language.files()).collect())
+    Ok(own.into_iter().chain(model.tokenizer.files()).collect())
 }

@@ -1,6 +1,6 @@
 //! Turns a language model into the quantized graphs that Qualcomm's Genie runs. It runs no vendor code.
 //!
-//! A [`Model`] is cut into parts, which are made one at a time. All that passes from one to the next is [`Streams`]:
+//! A [`Model`] is cut into parts, which are made one at a time. All that passes from one to the next is [`HiddenStates`]:
 //! the activations of some text at the cut. So memory depends on the size of a part, and a build can be resumed.
 
 #![forbid(unsafe_code)]
@@ -17,18 +17,18 @@ mod genie;
 mod model;
 mod rope;
 mod score;
-mod streams;
+mod states;
 mod text;
 
 pub use crate::{
     config::Config,
-    contract::{COS, LOGITS, MASK, Shape, TOKENS, Tensors, is_cache, is_stream},
+    contract::{COS, LOGITS, MASK, Shape, TOKENS, Tensors, is_cache, is_hidden_state},
     corpus::Corpus,
     cut::Cut,
     genie::{GENIE_CONFIG, settings_files},
-    model::{Model, Part, Recipe},
+    model::{Model, Part, PartOptions},
     rope::Rope,
     score::{Score, logit_noise},
-    streams::{Probe, Streams},
-    text::{Language, Turn},
+    states::{HiddenStates, TestCall},
+    text::{Tokenizer, Turn},
 };

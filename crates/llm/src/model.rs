@@ -7,8 +7,8 @@ use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_target::Soc;
 
 use crate::{
-    Config, Corpus, Cut, Language, Probe, Shape, Streams, checkpoint::Checkpoint, config::already_quantized,
-    decoder::Decoder, export::Export, streams::Passage,
+    Config, Corpus, Cut, HiddenStates, Shape, TestCall, Tokenizer, checkpoint::Checkpoint, config::already_quantized,
+    decoder::Decoder, export::Export, states::Trace,
 };
 
 /// A Hugging Face folder, or an AIMET export with the same `config.json` and tokenizer. It has been checked.
@@ -17,7 +17,7 @@ pub struct Model {
     /// The architecture.
     pub config: Config,
     /// The tokenizer.
-    pub language: Language,
+    pub tokenizer: Tokenizer,
     /// The tokens that end an answer.
     pub end_tokens: Vec<u32>,
     weights: Weights,
@@ -29,10 +29,10 @@ enum Weights {
 }
 
 /// How to make the parts.
-pub struct Recipe<'a> {
+pub struct PartOptions<'a> {
     /// The chip.
-    pub soc: &'a Soc,
-    /// Of the weights of the layers: 4 or 8. An export has its own.
+    pub soc: &'static Soc,
+    /// The width of the layers' weights: 4 or 8. An export has its own.
     pub bits: u8,
     /// The graphs of each part, the one with the fewest rows last.
     pub shapes: &'a [Shape],
@@ -43,12 +43,12 @@ pub struct Recipe<'a> {
 /// A part that is ready to be compiled.
 #[non_exhaustive]
 pub struct Part {
-    /// One for each shape.
+    /// A program for each shape.
     pub graphs: Vec<Program>,
-    /// For the next part.
-    pub streams: Streams,
-    /// If there is a trial text.
-    pub probe: Option<Probe>,
+    /// The input of the next part.
+    pub states: HiddenStates,
+    /// A call to test it with, if there is a evaluation text.
+    pub test_call: Option<TestCall>,
     /// Warnings and notes.
     pub findings: Vec<Finding>,
 }
@@ -56,14 +56,14 @@ pub struct Part {
 impl Part {
     pub(crate) fn new(
         config: &Config,
-        recipe: &Recipe,
+        options: &PartOptions,
         graphs: Vec<Program>,
-        streams: Streams,
-        passage: Option<Passage>,
+        states: HiddenStates,
+        trace: Option<Trace>,
     ) -> Result<Self> {
         let last = graphs.len() - 1;
-        let probe = passage.map(|passage| passage.probe(config, recipe.shapes[last], &graphs[last])).transpose()?;
-        Ok(Self { graphs, streams, probe, findings: Vec::new() })
+        let test_call = trace.map(|trace| trace.test_call(config, options.shapes[last], &graphs[last])).transpose()?;
+        Ok(Self { graphs, states, test_call, findings: Vec::new() })
     }
 }
 
@@ -82,12 +82,12 @@ impl Model {
             let what = if folder.is_dir() { "has no config.json" } else { "is not a folder" };
             return Err(Error::bad_input(Code::ModelUnreadable, format!("`{}` {what}", folder.display()), fix));
         }
-        let (config, language) = (Config::load(folder)?, Language::load(folder)?);
+        let (config, tokenizer) = (Config::load(folder)?, Tokenizer::load(folder)?);
         let weights = match Export::find(folder, &config)? {
             Some(export) => Weights::Export(export),
             None => Weights::Checkpoint(Decoder::new(config.clone(), Checkpoint::open(folder)?)?.into()),
         };
-        Ok(Self { end_tokens: language.end_tokens(&config)?, config, language, weights })
+        Ok(Self { end_tokens: tokenizer.end_tokens(&config)?, config, tokenizer, weights })
     }
 
     /// The files that hold the weights.
@@ -112,10 +112,16 @@ impl Model {
     }
 
     /// Quantizes some blocks. `on_block` hears of each that is done.
-    pub fn make_part(&self, cut: &Cut, recipe: &Recipe, streams: Streams, on_block: &dyn Fn(usize)) -> Result<Part> {
+    pub fn make_part(
+        &self,
+        cut: &Cut,
+        options: &PartOptions,
+        states: HiddenStates,
+        on_block: &dyn Fn(usize),
+    ) -> Result<Part> {
         match &self.weights {
-            Weights::Checkpoint(decoder) => decoder.make_part(cut, recipe, streams, on_block),
-            Weights::Export(export) => export.make_part(&self.config, cut, recipe, streams),
+            Weights::Checkpoint(decoder) => decoder.make_part(cut, options, states, on_block),
+            Weights::Export(export) => export.make_part(&self.config, cut, options, states),
         }
     }
 }

@@ -10,7 +10,6 @@ use hexlift_diag::{Code, Error, Result};
 use minijinja::{Environment, ErrorKind, syntax::SyntaxConfig};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use tokenizers::Tokenizer;
 
 use crate::{
     Config,
@@ -39,9 +38,9 @@ impl Turn {
 }
 
 /// How a model's text becomes tokens.
-pub struct Language {
+pub struct Tokenizer {
     folder: PathBuf,
-    tokenizer: Tokenizer,
+    tokenizer: tokenizers::Tokenizer,
     tokenizer_text: String,
     template: Option<String>,
     /// The text of those that templates use, by name.
@@ -53,7 +52,7 @@ fn mismatch(why: String) -> Error {
     Error::bad_input(Code::TokenizerMismatch, format!("the tokenizer does not fit the model: {why}"), fix)
 }
 
-impl Language {
+impl Tokenizer {
     /// Reads the `tokenizer.json` of a model's folder, and the files beside it.
     pub fn load(folder: &Path) -> Result<Self> {
         let path = folder.join(TOKENIZER);
@@ -68,7 +67,7 @@ impl Language {
     pub fn with_tokenizer(path: &Path) -> Result<Self> {
         let (folder, tokenizer_text) = (path.with_file_name(""), read_text(path)?);
         let damaged = |error: tokenizers::Error| not_json(path, &tokenizer_text, &error.to_string());
-        let mut tokenizer: Tokenizer = tokenizer_text.parse().map_err(damaged)?;
+        let mut tokenizer: tokenizers::Tokenizer = tokenizer_text.parse().map_err(damaged)?;
         tokenizer.with_padding(None).with_truncation(None).map_err(damaged)?;
         let settings = read_optional_json(&folder.join(TOKENIZER_CONFIG))?;
         let token = |name: &str| {

@@ -29,4 +29,4 @@ pub use hardware::{Burst, Hardware};
 pub use log::{LogLevel, LogSink};
 pub use profile::Estimate;
 pub use system::{BinaryInfo, GraphInfo, System};
-pub use tensor::{ChannelScales, DataType, Quantization, TensorInfo, TensorRole};
+pub use tensor::{DataType, TensorInfo, TensorRole};

@@ -2,6 +2,7 @@
 
 use std::{ffi::CString, ptr};
 
+use hexlift_tensor::{DType, Encoding, QuantParams};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, abi};
@@ -43,30 +44,20 @@ impl DataType {
         matches!(self.0 >> 8, 3 | 4)
     }
 
+    /// The integers of a fixed-point type. Of a narrower type, those that hold it.
+    fn fixed_point_type(self) -> Option<DType> {
+        let [signed, unsigned] = match self.size() {
+            Some(2) => [DType::Int16, DType::Uint16],
+            Some(4) => [DType::Int32, DType::Uint32],
+            _ => [DType::Int8, DType::Uint8],
+        };
+        self.is_fixed_point().then_some(if self.0 >> 8 == 3 { signed } else { unsigned })
+    }
+
     fn size(self) -> Option<usize> {
         let width = if self == Self::BFLOAT16 { 0x16 } else { self.0 & 0xff };
         [0x08, 0x16, 0x32, 0x64].iter().position(|&known| known == width).map(|index| 1 << index)
     }
-}
-
-/// A per-tensor encoding: real = (stored + offset) * scale.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Quantization {
-    /// The real size of one step.
-    pub scale: f32,
-    /// The zero point, negated.
-    pub offset: i32,
-}
-
-/// An encoding with a scale for each position of one axis, and no offset.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ChannelScales {
-    /// The axis.
-    pub axis: u32,
-    /// The real size of one step, at each position.
-    pub scales: Vec<f32>,
-    /// How many bits of each element are used, if not all.
-    pub narrowed_to: Option<u32>,
 }
 
 /// What a tensor is to its graph.
@@ -90,9 +81,9 @@ pub struct TensorInfo {
     /// The size of each axis.
     pub shape: Vec<u32>,
     /// The encoding of a fixed-point tensor, if it has one for all its elements.
-    pub quantization: Option<Quantization>,
-    /// The encoding of a constant that has a scale for each channel.
-    pub channel_scales: Option<ChannelScales>,
+    pub quantization: Option<Encoding>,
+    /// The parameters of a constant that has a scale for each channel, and no zero point.
+    pub channel_scales: Option<QuantParams>,
     id: u32,
 }
 
@@ -114,10 +105,13 @@ impl TensorInfo {
     /// `raw` must have been filled in by the library.
     pub(crate) unsafe fn from_raw(raw: &abi::Tensor) -> Self {
         let quantization = match raw.quantization {
-            _ if !DataType(raw.data_type).is_fixed_point() => None,
             abi::Quantization { encoding: PER_TENSOR, payload: [scale, offset, ..], .. }
             | abi::Quantization { encoding: PER_TENSOR_WITH_WIDTH, payload: [_, scale, offset, ..], .. } => {
-                Some(Quantization { scale: f32::from_bits(scale), offset: offset.cast_signed() })
+                // QNN's offset is the zero point, negated.
+                let zero_point = offset.cast_signed().saturating_neg();
+                DataType(raw.data_type)
+                    .fixed_point_type()
+                    .map(|dtype| Encoding::of_type(dtype, f32::from_bits(scale), zero_point))
             }
             _ => None,
         };
@@ -132,10 +126,30 @@ impl TensorInfo {
 pub(crate) struct Descriptor {
     name: CString,
     info: TensorInfo,
-    /// Each channel's scale, as bits, and offset.
-    pairs: Vec<[u32; 2]>,
+    channels: Option<Channels>,
     pub role: TensorRole,
     pub data: Option<Vec<u8>>,
+}
+
+/// Per-channel scales, in both of the forms that QNN has.
+struct Channels {
+    axis: u32,
+    bits: u8,
+    scales: Vec<f32>,
+    /// Each channel's scale, as bits, and offset.
+    pairs: Vec<[u32; 2]>,
+}
+
+impl Channels {
+    fn of(params: &QuantParams, info: &TensorInfo) -> Result<Self> {
+        let scales = params.scales.to_f32();
+        let axis = params.channel_axis(info.shape.len()).filter(|&axis| info.shape[axis] as usize == scales.len());
+        let (Some(axis), Some(0)) = (axis, params.zero_point()) else {
+            return Err(Error::Argument(format!("`{}` needs one symmetric scale for each channel", info.name)));
+        };
+        let pairs = scales.iter().map(|scale| [scale.to_bits(), 0]).collect();
+        Ok(Self { axis: axis as u32, bits: params.bits, scales, pairs })
+    }
 }
 
 impl Descriptor {
@@ -145,12 +159,8 @@ impl Descriptor {
         if let Some(data) = data.as_ref().filter(|data| data.len() != needed) {
             return Err(Error::Argument(format!("`{}` needs {needed} bytes, not {}", info.name, data.len())));
         }
-        let channels = info.channel_scales.as_ref();
-        if channels.is_some_and(|it| info.shape.get(it.axis as usize) != Some(&(it.scales.len() as u32))) {
-            return Err(Error::Argument(format!("`{}` needs one scale for each channel", info.name)));
-        }
-        let pairs = channels.iter().flat_map(|it| &it.scales).map(|scale| [scale.to_bits(), 0]).collect();
-        Ok(Self { name: CString::new(info.name.as_str())?, info: info.clone(), pairs, role, data })
+        let channels = info.channel_scales.as_ref().map(|params| Channels::of(params, info)).transpose()?;
+        Ok(Self { name: CString::new(info.name.as_str())?, info: info.clone(), channels, role, data })
     }
 
     pub fn set_id(&mut self, id: u32) {
@@ -159,17 +169,17 @@ impl Descriptor {
 
     fn raw_quantization(&self) -> abi::Quantization {
         let halves = |address: usize| [address as u32, (address as u64 >> 32) as u32];
-        let (encoding, payload) = match (&self.info.channel_scales, self.info.quantization) {
-            (Some(ChannelScales { axis, scales, narrowed_to: Some(bits) }), _) => {
+        let (encoding, payload) = match (&self.channels, self.info.quantization) {
+            (Some(Channels { axis, bits: bits @ ..8, scales, .. }), _) => {
                 // The null pointer after the scales means that every offset is zero.
                 let [low, high] = halves(scales.as_ptr().expose_provenance());
-                (PER_CHANNEL_WITH_WIDTH, [*bits, *axis, scales.len() as u32, 0, low, high, 0, 0])
+                (PER_CHANNEL_WITH_WIDTH, [u32::from(*bits), *axis, scales.len() as u32, 0, low, high, 0, 0])
             }
-            (Some(ChannelScales { axis, .. }), _) => {
-                let [low, high] = halves(self.pairs.as_ptr().expose_provenance());
-                (PER_CHANNEL, [*axis, self.pairs.len() as u32, low, high, 0, 0, 0, 0])
+            (Some(Channels { axis, pairs, .. }), _) => {
+                let [low, high] = halves(pairs.as_ptr().expose_provenance());
+                (PER_CHANNEL, [*axis, pairs.len() as u32, low, high, 0, 0, 0, 0])
             }
-            (None, Some(it)) => (PER_TENSOR, [it.scale.to_bits(), it.offset.cast_unsigned(), 0, 0, 0, 0, 0, 0]),
+            (None, Some(it)) => (PER_TENSOR, [it.scale.to_bits(), (-it.zero_point).cast_unsigned(), 0, 0, 0, 0, 0, 0]),
             (None, None) => return abi::Quantization { defined: UNDEFINED, encoding: UNDEFINED, payload: [0; 8] },
         };
         abi::Quantization { defined: 1, encoding, payload }

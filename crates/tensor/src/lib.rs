@@ -12,17 +12,17 @@
 
 mod convert;
 mod dtype;
-mod encoding;
 mod floats;
 mod image;
 mod map;
+mod quant;
 mod shape;
 mod view;
 
 pub use dtype::{DType, FP16_MAX, FP16_SMALLEST_NORMAL};
-pub use encoding::Encoding;
 pub use floats::Floats;
 pub use image::{ImageForm, ImageForms, Levels};
 pub use map::map_file;
+pub use quant::{Encoding, QuantParams, QuantizedTensor, Range, round_to_even, spread};
 pub use shape::{TensorType, folded_row, for_each_index, port_shape, row_major_strides, typed_port_shape};
 pub use view::{Tensor, ViewKey};

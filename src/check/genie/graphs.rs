@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hexlift_diag::{Code, Finding};
-use hexlift_llm::{LOGITS, MASK, TOKENS, is_cache, is_stream};
+use hexlift_llm::{LOGITS, MASK, TOKENS, is_cache, is_hidden_state};
 
 use super::order::PartName;
 use crate::{GraphReport, TensorReport};
@@ -70,7 +70,7 @@ impl Graphs<'_> {
         self.0.iter().find_map(|graph| {
             let given = rows(graph.outputs.iter().find(|it| it.name == LOGITS)?);
             let input = |is_wanted: fn(&str) -> bool| graph.inputs.iter().find(|it| is_wanted(&it.name));
-            let taken = rows(input(|name| name == MASK).or_else(|| input(is_stream))?);
+            let taken = rows(input(|name| name == MASK).or_else(|| input(is_hidden_state))?);
             let message = format!(
                 "`{}` takes {taken} tokens and gives logits for {given}, so Genie reads the wrong row",
                 graph.name

@@ -1,7 +1,7 @@
 //! Checks that Genie, which orders parts by the names of their graphs, will run them in the model's order.
 
 use hexlift_diag::{Code, Finding, Severity};
-use hexlift_llm::is_stream;
+use hexlift_llm::is_hidden_state;
 
 use crate::{GraphReport, SdkVersion};
 
@@ -64,7 +64,7 @@ fn is_numbered_before(first: &GraphReport, second: &GraphReport) -> bool {
 /// The graphs that give the hidden state which `reader` takes: one for each length of context.
 fn writers_for<'a>(reader: &GraphReport, graphs: &[&'a GraphReport]) -> Vec<&'a GraphReport> {
     let mut writers = Vec::new();
-    for input in reader.inputs.iter().filter(|input| is_stream(&input.name)) {
+    for input in reader.inputs.iter().filter(|input| is_hidden_state(&input.name)) {
         for &graph in graphs {
             if graph.outputs.iter().any(|output| output.name == input.name && output.shape == input.shape) {
                 writers.push(graph);

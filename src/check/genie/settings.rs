@@ -3,7 +3,7 @@
 use std::{fmt::Display, path::Path};
 
 use hexlift_diag::{Code, Finding, Result, Severity};
-use hexlift_llm::{COS, LOGITS, Language, MASK, Rope};
+use hexlift_llm::{COS, LOGITS, MASK, Rope, Tokenizer};
 use serde_json::Value;
 
 use super::graphs::Graphs;
@@ -84,7 +84,7 @@ fn tokenizer(
         let message = format!("`{}` needs `{}`, which is not beside it", config.config, config.tokenizer_name());
         return Some(Finding::error(Code::ArtifactIncomplete, message, "Copy that file there too."));
     }
-    let language = match Language::with_tokenizer(&path) {
+    let language = match Tokenizer::with_tokenizer(&path) {
         Ok(language) => language,
         Err(error) => return error.findings.into_iter().next(),
     };

@@ -1,7 +1,7 @@
 //! Each family computes what `transformers` does, in floats, in simulation and in Genie.
 
 use hexlift::Soc;
-use hexlift_llm::{Corpus, Model, Recipe, Shape, Streams, logit_noise};
+use hexlift_llm::{Corpus, HiddenStates, Model, PartOptions, Shape, logit_noise};
 
 use super::{assert_above, in_transformers};
 use crate::seeded_llm::{build, with_model};
@@ -9,11 +9,11 @@ use crate::seeded_llm::{build, with_model};
 fn check(family: &str) {
     let (folder, recorded) = (with_model(family), in_transformers(family));
     let (model, mut corpus) = (Model::open(&folder.path("model")).unwrap(), Corpus::default());
-    corpus.calibration = Corpus::calibration(&model.language, 64, None, 256).unwrap();
-    corpus.trial = vec![serde_json::from_value(recorded["tokens"].clone()).unwrap()];
-    let recipe = Recipe { soc: Soc::find("SM8650").unwrap(), bits: 8, shapes: &Shape::usual(64), corpus: &corpus };
-    let through = |streams, cut| model.make_part(cut, &recipe, streams, &|_| {}).unwrap().streams;
-    let score = model.blocks(8).iter().fold(Streams::of(&corpus), through).score.unwrap();
+    corpus.calibration = Corpus::calibration(&model.tokenizer, 64, None, 256).unwrap();
+    corpus.evaluation = vec![serde_json::from_value(recorded["tokens"].clone()).unwrap()];
+    let recipe = PartOptions { soc: Soc::find("SM8650").unwrap(), bits: 8, shapes: &Shape::usual(64), corpus: &corpus };
+    let through = |states, cut| model.make_part(cut, &recipe, states, &|_| {}).unwrap().states;
+    let score = model.blocks(8).iter().fold(HiddenStates::of(&corpus), through).score.unwrap();
     let expected: Vec<f32> = serde_json::from_value(recorded["logits_at_15"].clone()).unwrap();
     let [float, simulated] = &score.first_logits[15];
     assert!(float.iter().zip(&expected).all(|(ours, theirs)| (ours - theirs).abs() < 0.001), "{float:?}");

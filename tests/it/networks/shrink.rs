@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use hexlift::{NamedTensors, Tensor};
-use hexlift_compiler::{InputShapes, Program};
 use hexlift_onnx::{GraphBuilder, Model, proto::ValueInfo};
+
+use crate::models::try_import;
 
 /// A model with its inputs.
 #[derive(Clone)]
@@ -39,7 +40,7 @@ impl Case {
     fn value_of(&self, name: &str) -> Option<Tensor> {
         let case = self.with_outputs(&[name.to_owned()]);
         let inputs: Vec<_> = case.sample.into_iter().map(|(_, tensor)| tensor).collect();
-        Program::import(&case.model, &InputShapes::default()).ok()?.simulate(&inputs).ok()?.pop()
+        try_import(&case.model).ok()?.run(&inputs).ok()?.pop()
     }
 
     /// With an input in the place of the node that computes this tensor.

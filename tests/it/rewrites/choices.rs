@@ -3,7 +3,7 @@
 use hexlift::Choice;
 
 use super::parts::{attention, linear, scaled_or_masked};
-use crate::models::{Seeded, import, signed};
+use crate::models::{Seeded, optimized, optimized_with, signed};
 
 fn check(choice: Choice, generate: fn(&mut Seeded) -> String) {
     super::check(choice.name(), generate, &[(choice, true)].into());
@@ -12,7 +12,7 @@ fn check(choice: Choice, generate: fn(&mut Seeded) -> String) {
         let value = generate(&mut g);
         g.output(&format!("y{case}"), &value);
     }
-    let forbidden = import(&g).with_choices(&[(choice, false)].into()).optimize();
+    let forbidden = optimized_with(&g, &[(choice, false)].into());
     assert!(!forbidden.rewrites().contains_key(choice.name()) && forbidden.decisions().contains_key(&(choice, false)));
 }
 
@@ -156,6 +156,6 @@ fn an_input_that_may_hold_infinities_meets_no_weights_of_zero() {
         let moved = g.transpose(&split, &[0, 2, 1, 3, 4]);
         let shuffled = g.reshape(&moved, &[1, 8, 4, 4]);
         g.output("y", &shuffled);
-        assert_eq!(import(&g).optimize().rewrites().contains_key("shuffle-by-conv"), is_computed);
+        assert_eq!(optimized(&g).rewrites().contains_key("shuffle-by-conv"), is_computed);
     }
 }

@@ -9,7 +9,7 @@ use hexlift::{CompileOptions, Data, NamedTensors, Precision, Soc};
 use hexlift_compiler::{ForcedChoices, Plan};
 
 use crate::{
-    models::{Seeded, import, seeds, signed},
+    models::{Seeded, import, optimized_with, seeds, signed},
     support::{Folder, assert_agrees, session},
 };
 
@@ -27,11 +27,11 @@ fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &Force
     let folder = Folder::with_model(g);
     let expected = session().run_on_cpu(&folder.path("model.onnx"), std::slice::from_ref(sample)).unwrap().remove(0);
     let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
-    let (imported, rewritten) = (import(g), import(g).with_choices(choices).optimize());
+    let (imported, rewritten) = (import(g), optimized_with(g, choices));
     let stages = [
         ("imported", imported.evaluate(&inputs)),
-        ("rewritten", rewritten.evaluate(&inputs)),
-        ("simulated", rewritten.simulate(&inputs)),
+        ("rewritten", rewritten.graph().evaluate(&inputs)),
+        ("simulated", rewritten.in_fp16().simulate(&inputs)),
     ];
     for (stage, outputs) in stages {
         for ((name, expected), actual) in expected.iter().zip(outputs.unwrap()) {
@@ -53,7 +53,7 @@ fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &ForcedChoice
             let value = generate(&mut g);
             g.output(&format!("y{case}"), &value);
         }
-        let rewritten = import(&g).with_choices(choices).optimize();
+        let rewritten = optimized_with(&g, choices);
         let applied = rewritten.rewrites().get(name).copied().unwrap_or(0);
         assert!(applied >= CASES / 3, "it was applied {applied} times");
         let (sample, folder) = (g.sample(), Folder::with_model(&g));
@@ -86,7 +86,12 @@ fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &ForcedChoice
             assert_eq!(checks.len(), CASES);
             let failed = checks.iter().filter(|check| !check.passed);
             failures.extend(failed.map(|it| {
-                format!("{place}: {} is {} off\n{}", it.name, it.error, steps_to(rewritten.lower(), &it.name))
+                format!(
+                    "{place}: {} is {} off\n{}",
+                    it.name,
+                    it.error,
+                    steps_to(rewritten.clone().in_fp16().lower(), &it.name)
+                )
             }));
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range};
 
 use hexlift_diag::Result;
 use hexlift_onnx::{Model, dtype_from_code, proto};
-use hexlift_tensor::{Encoding, TensorType};
+use hexlift_tensor::{DType, Encoding, TensorType};
 
 use super::{CONTENTS, CONTEXT_TYPE, DOMAIN, EMBED_MODE, MAIN_CONTEXT, OP_TYPE, PROVIDER, RENAMES, SOURCE};
 use crate::{Blob, Content, Context, Item, Method, Partition, QNN, Value, method::Arguments, tree::Entry};
@@ -120,12 +120,19 @@ impl<'a> Values<'a> {
             "DequantizeLinear" => (node.outputs.first()?, node.inputs.first()?),
             _ => return None,
         };
-        let number = |name: &String| {
+        let scalar = |name: &String| {
             let tensor = self.constants.get(name.as_str())?.decode_elements().ok()?;
-            (tensor.ty().elements() == 1).then(|| tensor.to_f64()[0])
+            (tensor.ty().elements() == 1).then_some(tensor)
         };
-        let zero_point = node.inputs.get(2).filter(|name| !name.is_empty()).map_or(Some(0.0), number)?;
-        Some((real, quantized, Encoding::new(number(node.inputs.get(1)?)? as f32, zero_point as i64)))
+        let scale = scalar(node.inputs.get(1)?)?.to_f32()[0];
+        let encoding = match node.inputs.get(2).filter(|name| !name.is_empty()) {
+            Some(name) => {
+                let zero_point = scalar(name)?;
+                Encoding::of_type(zero_point.dtype(), scale, zero_point.to_i64()[0] as i32)
+            }
+            None => Encoding::of_type(self.ty(quantized).map_or(DType::Uint8, |ty| ty.dtype), scale, 0),
+        };
+        Some((real, quantized, encoding))
     }
 
     fn ty(&self, name: &str) -> Option<TensorType> {

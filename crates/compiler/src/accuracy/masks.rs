@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 
-use crate::{
-    InputRole,
-    encoding::Range,
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, InputRole, Value,
     ops::{Binary, Op, Unary},
     roles::input_roles,
 };
+use hexlift_tensor::Range;
 
 /// A masked score is at or below this.
 pub(crate) const HIGHEST_MASK: f32 = -5_000.0;
@@ -52,7 +51,9 @@ fn passes_mask(op: &Op) -> bool {
     match op {
         Op::Binary(binary) => matches!(binary, Binary::Add | Binary::Sub | Binary::Mul | Binary::Max | Binary::Min),
         Op::Softmax(softmax) => softmax.log,
-        Op::Cast(_) | Op::Concat(_) | Op::Pad(_) | Op::Quantize(_) | Op::Select(_) | Op::Unary(Unary::Clip(..)) => true,
+        Op::Cast(_) | Op::Concat(_) | Op::Pad(_) | Op::FakeQuant(_) | Op::Select(_) | Op::Unary(Unary::Clip(..)) => {
+            true
+        }
         _ => op.only_selects(),
     }
 }

@@ -5,7 +5,6 @@ mod deviation;
 mod masks;
 mod noise;
 mod parts;
-mod simulation;
 
 pub use self::{
     closeness::{Closeness, PartSummary},
@@ -13,4 +12,4 @@ pub use self::{
     noise::Noise,
     parts::Parts,
 };
-pub(crate) use self::{masks::HIGHEST_MASK, parts::trace_parts, simulation::Simulation};
+pub(crate) use self::{masks::HIGHEST_MASK, parts::trace_parts};

@@ -4,14 +4,13 @@
 
 use std::collections::HashMap;
 
+use hexlift_ir::{
+    Graph, Imported, Value,
+    ops::{Binary, Op, Pad, PadMode, Real, Unary, broadcast_shapes},
+};
 use hexlift_tensor::{DType, Tensor, TensorType};
 
 use super::masks::masked_values;
-use crate::{
-    Program,
-    graph::{Graph, Value},
-    ops::{Binary, Op, Pad, PadMode, Real, Unary, broadcast_shapes},
-};
 
 /// How many operators before an output are followed. It keeps the work linear in long chains.
 const DEEPEST: usize = 48;
@@ -92,15 +91,17 @@ impl Parts {
     }
 }
 
-impl Program {
-    /// The parts of each output. Ask before optimizing, which changes how masks look.
-    pub fn output_parts(&self) -> Vec<Parts> {
-        let (traced, masked) = (trace_parts(&self.graph), masked_values(&self.graph));
-        let parts = |(_, output): &(String, Value)| Parts {
+impl Parts {
+    /// The parts of each output of a model. The passes would change how its masks look.
+    pub fn of_outputs(model: &Imported) -> Vec<Self> {
+        let g = &model.graph;
+        let traced = trace_parts(g);
+        let masked = masked_values(g);
+        let parts = |(_, output): &(String, Value)| Self {
             holds_mask: masked.contains(output),
-            ..parts_of(&self.graph, &traced, *output)
+            ..parts_of(g, &traced, *output)
         };
-        self.graph.outputs().iter().map(parts).collect()
+        g.outputs().iter().map(parts).collect()
     }
 }
 
@@ -136,7 +137,7 @@ fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Part
     let operand = |index: usize| parts_of(g, traced, operands[index]);
     let floats = TensorType::new(DType::Float32, shape.clone());
     Some(match op {
-        Op::Cast(_) | Op::Quantize(_) => operand(0),
+        Op::Cast(_) | Op::FakeQuant(_) => operand(0),
         Op::Softmax(softmax) => Parts { is_bounded: vec![!softmax.log], ..Parts::whole(&shape) },
         Op::Unary(Unary::Atan | Unary::Cos | Unary::Erf | Unary::Sigmoid | Unary::Sin | Unary::Tanh) => {
             Parts { is_bounded: vec![true; operand(0).count()], ..operand(0).without_offsets() }

@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use hexlift_ir::{
+    Graph, Source, Value,
+    ops::{Op, Unary},
+};
 use hexlift_tensor::Tensor;
 
 use super::{Context, Hazard};
-use crate::{
-    graph::{Graph, Source, Value},
-    ops::{Op, Unary},
-};
 
 /// One side of a choice.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -116,22 +116,22 @@ impl Branches {
 
     /// Runs as much of the graph as the wanted values need. Those that cannot be computed are left out.
     fn compute(&self, g: &Graph, inputs: &[Tensor], wanted: HashSet<Value>) -> HashMap<Value, Tensor> {
-        let mut readers: HashMap<Value, usize> = wanted.into_iter().map(|value| (value, 1)).collect();
+        let mut users: HashMap<Value, usize> = wanted.into_iter().map(|value| (value, 1)).collect();
         for value in self.values.iter().rev() {
-            if readers.contains_key(value) {
-                g.operands(*value).iter().for_each(|&operand| *readers.entry(operand).or_default() += 1);
+            if users.contains_key(value) {
+                g.operands(*value).iter().for_each(|&operand| *users.entry(operand).or_default() += 1);
             }
         }
         let mut tensors: HashMap<Value, Tensor> = g.inputs().iter().map(|(_, it)| *it).zip(inputs.to_vec()).collect();
         for &value in &self.values {
             let tensor = match g.source(value) {
-                _ if !readers.contains_key(&value) => None,
+                _ if !users.contains_key(&value) => None,
                 Source::Input => None,
                 Source::Constant(tensor) => Some(tensor.clone()),
                 Source::Op(_, operands) => {
                     let given: Option<Vec<Tensor>> = operands.iter().map(|it| tensors.get(it).cloned()).collect();
                     for operand in operands {
-                        let left = readers.entry(*operand).or_insert(1);
+                        let left = users.entry(*operand).or_insert(1);
                         *left -= 1;
                         if *left == 0 {
                             tensors.remove(operand);

@@ -1,13 +1,13 @@
 //! A floor or epsilon below fp16's range. It shows that the model expects values so small, and a logarithm, a quotient
 //! or a root then magnifies what fp16 has lost of them.
 
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Binary, Op, Reduction, Unary},
+};
 use hexlift_tensor::{DType, FP16_SMALLEST_NORMAL};
 
 use super::{Context, Hazard, ranges::Ranges};
-use crate::{
-    graph::{Graph, Value},
-    ops::{Binary, Op, Reduction, Unary},
-};
 
 /// The rewrite that guards the root of a sum of squares keeps an epsilon from here up.
 const SMALLEST_GUARDED_EPSILON: f64 = 0.99e-8;

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hexlift_tensor::DType;
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Binary, Op, Unary},
+};
+use hexlift_tensor::{DType, FP16_MAX};
 
 use super::{Context, Hazard, ranges::Ranges};
-use crate::{
-    graph::{Graph, Value},
-    ops::{Binary, FP16_MAX, Op, Unary},
-};
+use crate::rewrite::embedded_timestep;
 
 const LARGEST_EXACT: f64 = 2048.0;
 /// Generated floats stay below this, so a remainder by it never wraps around.
@@ -18,7 +19,7 @@ const BEYOND_SAMPLES: f64 = 4.0;
 pub(super) fn find_float_timesteps(g: &mut Graph, values: &[Value]) -> Vec<Hazard> {
     let (mut found, mut inputs) = (Vec::new(), HashSet::new());
     for &node in values {
-        if let Some(input) = g.embedded_timestep(node).filter(|&input| inputs.insert(input)) {
+        if let Some(input) = embedded_timestep(g, node).filter(|&input| inputs.insert(input)) {
             let reason = format!(
                 "it embeds the float `{}` as a timestep or position, which fp16 rounds by up to 1/2048 of its size",
                 g.origin(input).name

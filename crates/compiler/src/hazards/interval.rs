@@ -1,8 +1,7 @@
 //! Interval arithmetic, in float64 so that it holds the limits of int32 exactly.
 
+use hexlift_ir::ops::{Binary, Unary};
 use hexlift_tensor::{DType, Tensor};
-
-use crate::ops::{Binary, Unary};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Interval {
@@ -119,7 +118,7 @@ mod tests {
     use hexlift_tensor::TensorType;
 
     use super::*;
-    use crate::ops::Operation;
+    use hexlift_ir::ops::Operation;
 
     #[test]
     fn every_result_of_an_integer_operator_lies_in_its_interval() {

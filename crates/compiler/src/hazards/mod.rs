@@ -8,22 +8,19 @@ mod floors;
 mod integers;
 mod interval;
 mod offsets;
-mod random;
 mod ranges;
 
 use std::collections::{HashMap, HashSet};
 
-use hexlift_diag::{Code, Finding};
+use hexlift_diag::{Code, Finding, Hint};
+use hexlift_ir::{
+    Graph, Imported, InputRole, Source, Value,
+    roles::{demanded_roles, names_a_mask},
+};
 use hexlift_tensor::Tensor;
 
 use self::{branches::Branches, ranges::Ranges};
-use crate::{
-    InputRole, Program,
-    graph::{Graph, Source, Value},
-    roles::{demanded_roles, names_a_mask},
-};
-
-pub use self::random::{RandomNode, random_nodes};
+use crate::rewrite::with_exact_arithmetic;
 
 /// What generated inputs cannot show of a program.
 pub struct Hazards {
@@ -63,10 +60,10 @@ impl Context<'_> {
     }
 }
 
-impl Program {
-    /// Looks for values that fp16 or int32 may not hold. Ask before optimizing.
-    pub fn hazards(&self) -> Hazards {
-        let mut graph = self.graph.with_exact_arithmetic();
+impl Hazards {
+    /// Looks for values that fp16 or int32 may not hold.
+    pub fn of(model: &Imported) -> Self {
+        let mut graph = with_exact_arithmetic(&model.graph);
         let values: Vec<Value> = graph.live().into_iter().map(|(value, _)| value).collect();
         let mut found = integers::find_float_timesteps(&mut graph, &values);
 
@@ -79,25 +76,22 @@ impl Program {
         found.extend(offsets::find(&context));
         found.extend(floors::find(&context, &ranges));
         let branches = Branches::of(&context);
-        Hazards { graph, found, branches }
+        Self { graph, found, branches }
     }
-}
 
-impl Hazards {
     /// Whether a sample that takes other branches is all that is missing.
     pub fn needs_another_sample(&self) -> bool {
         self.found.is_empty() && !self.branches.untaken().is_empty()
     }
 
     /// Notes the branches that a sample takes, and tells whether one of them had not been taken before. The tensors are
-    /// those of [`Program::inputs`].
+    /// those of [`Imported::inputs`].
     pub fn add_sample(&mut self, inputs: &[Tensor]) -> bool {
         self.branches.follow(&self.graph, inputs)
     }
 
     /// An error for each node that the samples so far cannot vouch for, in the graph's order.
     pub fn findings(&self) -> Vec<Finding> {
-        const FIX: &str = "Pass real inputs with --input, the most extreme among them. Or move this step into the app.";
         let untaken = self.branches.untaken();
         let mut hazards: Vec<&Hazard> = self.found.iter().chain(&untaken).collect();
         hazards.sort_by_key(|hazard| hazard.node);
@@ -106,7 +100,7 @@ impl Hazards {
             let origin = self.graph.origin(*node);
             if named.insert(&origin.name) {
                 let message = format!("{reason}, so generated inputs cannot verify it");
-                findings.push(origin.blame(Finding::error(Code::VerificationNeedsData, message, FIX)));
+                findings.push(origin.blame(Finding::error(Code::VerificationNeedsData, message, Hint::SupplyInputs)));
             }
         }
         findings

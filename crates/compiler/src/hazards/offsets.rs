@@ -4,14 +4,14 @@
 
 use std::collections::HashMap;
 
-use hexlift_tensor::{DType, Tensor};
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Binary, Op, Operation, Unary},
+};
+use hexlift_tensor::{DType, FP16_MAX, Tensor};
 
 use super::{Context, Hazard};
-use crate::{
-    accuracy::HIGHEST_MASK,
-    graph::{Graph, Value},
-    ops::{Binary, FP16_MAX, Op, Operation, Unary},
-};
+use crate::accuracy::HIGHEST_MASK;
 
 /// From here on, fp16 has steps of 3% of a spread of one.
 const LARGE_MEAN: f64 = 32.0;

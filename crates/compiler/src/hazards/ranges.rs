@@ -1,13 +1,12 @@
 //! The range of every value, and the integers that can leave int32, where the NPU saturates.
 
-use hexlift_tensor::DType;
+use hexlift_ir::{
+    Graph, InputRole, Source, Value,
+    ops::{Binary, Op, PadMode, Reduction},
+};
+use hexlift_tensor::{DType, FP16_MAX};
 
 use super::{Context, Hazard, interval::Interval};
-use crate::{
-    InputRole,
-    graph::{Graph, Source, Value},
-    ops::{Binary, FP16_MAX, Op, PadMode, Reduction},
-};
 
 /// What an integer input may be if nothing limits it. It holds Unix times, and leaves room for an offset or a difference.
 const PLAUSIBLE_INTEGERS: Interval = Interval::new(-1e8, 2e9);
@@ -74,13 +73,13 @@ impl Ranges {
         let first = self.get(operands[0]);
         let union = |values: &[Value]| values.iter().fold(self.get(values[0]), |all, &it| all.union(self.get(it)));
         match op {
-            Op::ArgExtreme(extreme) => Interval::new(0.0, (g.ty(operands[0]).shape[extreme.axis] - 1) as f64),
+            Op::ArgMinMax(extreme) => Interval::new(0.0, (g.ty(operands[0]).shape[extreme.axis] - 1) as f64),
             Op::Binary(Binary::Mul) if operands[0] == operands[1] => Interval::new(0.0, first.magnitude().powi(2)),
             Op::Binary(binary) => first.binary(*binary, self.get(operands[1]), is_integer),
             Op::Cast(_) if is_integer && g.dtype(operands[0]).is_float() => {
                 first.within(Interval::around_zero(FP16_MAX))
             }
-            Op::Cast(_) | Op::Fit(_) => first,
+            Op::Cast(_) | Op::NarrowingCast(_) => first,
             Op::Concat(_) => union(operands),
             Op::CumSum(sum) => first.union(first.times(g.ty(value).shape[sum.axis] as f64)),
             Op::MatMul(_) if is_integer => {

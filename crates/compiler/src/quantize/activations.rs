@@ -1,165 +1,259 @@
-//! Chooses how each live tensor is held.
+//! Chooses the encoding of each activation.
 
 use std::collections::{HashMap, HashSet};
 
-use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Hint, Result};
+use hexlift_ir::{
+    Graph, InputRole, Value,
+    ops::{Op, Unary},
+};
+use hexlift_tensor::{Encoding, Range};
 
 use super::{
-    Chip, Overrides, Quantizer, RangeMethod,
     bounds::{bounds, limits},
+    groups::{is_activation, keeps_encoding, required_encoding},
+    quantizer::{Chip, Overrides, Quantizer},
     ranges::{self, Reachable},
-    ties::{keeps_encoding, required_encoding},
+    settings::RangeMethod,
 };
-use crate::{
-    InputRole,
-    accuracy::HIGHEST_MASK,
-    encoding::{Fixed, Range},
-    graph::{Graph, Value},
-    ops::Op,
-};
+use crate::accuracy::HIGHEST_MASK;
 
 /// At 16 bits a range is this much wider than what was seen. It costs one bit, and saves unseen data from clipping.
 const HEADROOM: f32 = 2.0;
 
-/// The same for a tensor that joins small parts to large ones, and has no bit to spare.
-const CROWDED_HEADROOM: f32 = 1.125;
+/// The headroom of a tensor that joins small parts to large ones, and has no bit to spare.
+const JOIN_HEADROOM: f32 = 1.125;
 
+/// What becomes of an activation that has neither an encoding nor a calibrated range.
+#[derive(Clone, Copy)]
+pub(super) enum MissingRange {
+    Fp16,
+    /// It gets 16 bits over all that it can reach, and is refused if that has no bound.
+    Bounds,
+    Refuse,
+    /// It gets some range, for a program that is only timed.
+    Nominal,
+}
+
+#[derive(Default)]
 pub(super) struct Activations {
-    pub held: HashMap<Value, Fixed>,
-    /// The leaders for which there was no encoding and no data.
-    pub derived: Vec<String>,
-    /// The encodings that the joins which are held in fp16 would have on a chip without it.
-    pub unused: HashMap<Value, Fixed>,
+    pub encodings: HashMap<Value, Encoding>,
+    /// The representatives for which there was no encoding and no data.
+    pub without_range: Vec<Value>,
+    /// The encodings that the joins in fp16 would have on a chip without it.
+    pub unless_fp16: HashMap<Value, Encoding>,
+}
+
+/// What calibration shows of the whole graph.
+struct Calibrated {
+    reachable: Reachable,
+    needed: HashMap<Value, Range>,
+    /// The representatives of the outputs.
+    outputs: HashSet<Value>,
 }
 
 impl Quantizer {
-    pub(super) fn activations(&self, overrides: &Overrides, chip: Chip) -> Result<Activations> {
-        let g = &self.program.graph;
-        let reachable = ranges::reachable(g, &self.roles, &self.observations);
-        let needed = ranges::needed(g, &reachable.ranges, &self.observations);
-        let outputs: HashSet<_> = g.outputs().iter().filter_map(|(_, output)| self.ties.leader(*output)).collect();
-        let (mut encodings, mut known) = (HashMap::<Value, Fixed>::new(), HashMap::<Value, Range>::new());
-        let inputs = g.inputs().iter().zip(&self.roles);
-        let keep_masks =
-            Vec::from_iter(inputs.filter(|(_, role)| matches!(role, InputRole::KeepMask)).map(|(it, _)| it.1));
-        let (mut derived, mut unused) = (Vec::new(), HashMap::new());
-        for (name, value) in self.ties.values() {
-            let casts_mask =
-                matches!(g.op(value), Some(Op::Cast(_))) && keep_masks.contains(&g.selected_from(g.operands(value)[0]));
-            let bounded =
-                if casts_mask { Some(Range::new(0.0, 1.0)) } else { bounds(g, value, |it| known.get(&it).copied()) };
-            known.extend(bounded.map(|range| (value, range)));
-            if self.ties.leader(value) != Some(value) {
+    pub(super) fn activations(&self, overrides: &Overrides, chip: Chip, missing: MissingRange) -> Result<Activations> {
+        let g = self.graph();
+        let reachable = ranges::reachable(g, &self.setup.roles, &self.observations);
+        let calibrated = Calibrated {
+            needed: ranges::needed(g, &reachable.ranges, &self.observations),
+            reachable,
+            outputs: g.outputs().iter().filter_map(|(_, output)| self.groups.representative(*output)).collect(),
+        };
+        let mut result = Activations::default();
+        let mut of_groups = HashMap::<Value, Encoding>::new();
+        let mut all_bounds = HashMap::<Value, Range>::new();
+        for (name, value) in self.groups.activations() {
+            let own_bounds = self.bounds(value, &all_bounds);
+            if let Some(range) = own_bounds {
+                all_bounds.insert(value, range);
+            }
+            if self.groups.representative(value) != Some(value) {
                 continue;
             }
-            let is_crowded = self.joins.crowded.contains(&value);
-            let usual = self.activation_bits(value).map(|bits| if is_crowded { 16 } else { bits });
-            let bits = overrides.activations.get(&value).copied().unwrap_or(usual);
-            let fixed = match (g.op(value), bits) {
-                (Some(Op::Quantize(steps)), _) => Some(steps.0),
-                (_, None) => None,
-                (_, Some(bits)) => {
-                    let held = |it: Value| encodings.get(&self.ties.leader(it)?).copied();
-                    let chosen = self.chosen.get(&value).copied().flatten().map(|it| it.with_bits(bits));
-                    let seen = || self.calibrated(value, bits, &reachable, &needed, outputs.contains(&value));
-                    let found = chosen.or_else(|| self.implied(value, bits, held)).or_else(seen);
-                    derived.extend(found.is_none().then(|| name.to_owned()));
-                    match (found, bounded) {
-                        (Some(fixed), _) => Some(fixed),
-                        _ if chip.has_fp16 => None,
-                        (_, Some(range)) => Some(Fixed::covering(range, 16)),
-                        (_, None) => return Err(self.no_range(value, name)),
+
+            let encoding = if let Some(Op::FakeQuant(imported)) = g.op(value) {
+                imported.0
+            } else {
+                let Some(bits) = self.width(value, overrides) else { continue };
+                if let Some(encoding) = self.known_encoding(value, bits, &of_groups, &calibrated) {
+                    encoding
+                } else {
+                    result.without_range.push(value);
+                    match (missing, own_bounds) {
+                        (MissingRange::Fp16, _) => continue,
+                        (MissingRange::Bounds, Some(range)) => Encoding::covering(range, 16),
+                        (MissingRange::Nominal, _) => self.nominal_encoding(value, bits, &of_groups),
+                        (MissingRange::Bounds | MissingRange::Refuse, _) => {
+                            return Err(self.no_range(value, name, chip));
+                        }
                     }
                 }
             };
-            let Some(fixed) = fixed else { continue };
-            if chip.has_fp16 && self.joins.in_float.contains(&value) && !self.by_name.activations.contains_key(&value) {
-                unused.insert(value, fixed);
+            if chip.has_fp16 && self.joins.in_fp16.contains(&value) && !self.overrides.activations.contains_key(&value)
+            {
+                result.unless_fp16.insert(value, encoding);
             } else {
-                known.insert(value, bounded.unwrap_or(Range::ALL).within(fixed.range()));
-                encodings.insert(value, fixed);
+                all_bounds.insert(value, own_bounds.unwrap_or(Range::ALL).within(encoding.range()));
+                of_groups.insert(value, encoding);
             }
         }
-        let held =
-            self.ties.values().filter_map(|(_, value)| Some((value, *encodings.get(&self.ties.leader(value)?)?)));
-        Ok(Activations { held: held.collect(), derived, unused })
+        for (_, value) in self.groups.activations() {
+            if let Some(encoding) = self.of_group(value, &of_groups) {
+                result.encodings.insert(value, encoding);
+            }
+        }
+        Ok(result)
     }
 
-    /// An encoding that follows from the operator, or from its operands' encodings.
-    fn implied(&self, value: Value, bits: u8, held: impl Fn(Value) -> Option<Fixed>) -> Option<Fixed> {
-        let g = &self.program.graph;
-        let (op, operands, is_calibrated) = (g.op(value)?, g.operands(value), self.observations.samples > 0);
-        if let Some(table) = g.tensor(operands[0]).filter(|_| keeps_encoding(g, value)) {
-            // All of the table counts, not only the rows that calibration met.
-            let given = g.grid(operands[0]).and_then(|grid| grid.as_fixed()).filter(|it| it.bits.is_multiple_of(8));
-            return given.or_else(|| Some(Fixed::covering(Range::of_tensor(table), bits)));
-        }
-        let mut live =
-            operands.iter().filter(|it| g.tensor(**it).is_none() && g.dtype(**it).is_float()).map(|it| held(*it));
-        if is_calibrated {
-            return required_encoding(op, bits);
-        }
-        let first = live.next()??;
-        let fits = |it: &Value| g.tensor(*it).is_none_or(|it| first.range().contains(Range::of_tensor(it)));
-        let only_copies = matches!(op, Op::Concat(_) | Op::Select(_)) || *op == crate::ops::Unary::RELU.into();
-        let copied = only_copies && live.all(|other| other == Some(first)) && operands.iter().all(fits);
-        required_encoding(op, first.bits).or(copied.then_some(first))
+    fn of_group(&self, value: Value, of_groups: &HashMap<Value, Encoding>) -> Option<Encoding> {
+        of_groups.get(&self.groups.representative(value)?).copied()
     }
 
-    fn calibrated(
+    /// The range that a value stays in for any input, given those of the values before it.
+    fn bounds(&self, value: Value, earlier: &HashMap<Value, Range>) -> Option<Range> {
+        let g = self.graph();
+        if let Some(Op::Cast(_)) = g.op(value) {
+            let source = g.selected_from(g.operands(value)[0]);
+            let mut inputs = g.inputs().iter().zip(&self.setup.roles);
+            if inputs.any(|((_, input), role)| *input == source && *role == InputRole::KeepMask) {
+                return Some(Range::new(0.0, 1.0));
+            }
+        }
+        bounds(g, value, |operand| earlier.get(&operand).copied())
+    }
+
+    /// The width of a group. `None` is fp16.
+    fn width(&self, representative: Value, overrides: &Overrides) -> Option<u8> {
+        if let Some(&bits) = overrides.activations.get(&representative) {
+            return bits;
+        }
+        let bits = self.activation_bits(representative)?;
+        Some(if self.joins.widened.contains(&representative) { 16 } else { bits })
+    }
+
+    /// A preset encoding, or else one that the operator implies, or else a calibrated one.
+    fn known_encoding(
         &self,
         value: Value,
         bits: u8,
-        reachable: &Reachable,
-        needed: &HashMap<Value, Range>,
-        is_output: bool,
-    ) -> Option<Fixed> {
-        /// The steps that 16 bits have to spare keep a mask this much further from scores that were not seen.
+        of_groups: &HashMap<Value, Encoding>,
+        calibrated: &Calibrated,
+    ) -> Option<Encoding> {
+        if let Some(Some(preset)) = self.presets.activations.get(&value) {
+            return Some(preset.with_bits(bits));
+        }
+        self.implied_encoding(value, bits, of_groups).or_else(|| self.calibrated_encoding(value, bits, calibrated))
+    }
+
+    /// An encoding that follows from the operator, or from its operands' encodings.
+    fn implied_encoding(&self, value: Value, bits: u8, of_groups: &HashMap<Value, Encoding>) -> Option<Encoding> {
+        let g = self.graph();
+        let op = g.op(value)?;
+        let operands = g.operands(value);
+        if keeps_encoding(g, value)
+            && let Some(table) = g.tensor(operands[0])
+        {
+            // All of the table counts, not only the rows that calibration met.
+            return match g.quant_params(operands[0]).and_then(|params| params.encoding()) {
+                Some(imported) if imported.bits.is_multiple_of(8) => Some(imported),
+                _ => Some(Encoding::covering(Range::of_tensor(table), bits)),
+            };
+        }
+        if self.observations.samples > 0 {
+            return required_encoding(op, bits);
+        }
+
+        let activations = operands.iter().filter(|&&operand| is_activation(g, operand));
+        let mut encodings = activations.map(|&operand| self.of_group(operand, of_groups));
+        let first = encodings.next()??;
+        if let Some(required) = required_encoding(op, first.bits) {
+            return Some(required);
+        }
+        let only_copies = matches!(op, Op::Concat(_) | Op::Select(_)) || *op == Op::Unary(Unary::RELU);
+        let mut constants = operands.iter().filter_map(|&operand| g.tensor(operand));
+        let keeps_first = only_copies
+            && encodings.all(|other| other == Some(first))
+            && constants.all(|constant| first.range().contains(Range::of_tensor(constant)));
+        keeps_first.then_some(first)
+    }
+
+    fn calibrated_encoding(&self, value: Value, bits: u8, calibrated: &Calibrated) -> Option<Encoding> {
+        /// At 16 bits there is room to keep a mask this much further from scores that were not seen.
         const MASK_MARGIN: f32 = 16.0;
+        let Calibrated { reachable, needed, outputs } = calibrated;
         let whole = *reachable.ranges.get(&value)?;
         let extremes = whole.within(*needed.get(&value).unwrap_or(&Range::ALL));
-        let exact = reachable.flags.contains(&value).then(|| exact_steps(&self.program.graph, value, extremes, bits));
-        exact.flatten().or_else(|| {
-            let mut range = self.calibrated_range(value, extremes, bits, is_output);
-            if reachable.masked.contains(&value) || (whole.low <= HIGHEST_MASK && whole.low < extremes.low) {
-                range.low = extremes.low - if bits > 8 { MASK_MARGIN } else { 0.0 };
-            }
-            Some(Fixed::covering(range, bits))
-        })
+        if reachable.flags.contains(&value)
+            && let Some(exact) = exact_encoding(self.graph(), value, extremes, bits)
+        {
+            return Some(exact);
+        }
+        let mut range = self.calibrated_range(value, extremes, bits, outputs.contains(&value));
+        if reachable.masked.contains(&value) || (whole.low <= HIGHEST_MASK && whole.low < extremes.low) {
+            range.low = extremes.low - if bits > 8 { MASK_MARGIN } else { 0.0 };
+        }
+        Some(Encoding::covering(range, bits))
     }
 
     fn calibrated_range(&self, value: Value, extremes: Range, bits: u8, is_output: bool) -> Range {
-        let g = &self.program.graph;
-        let seen = self.observations.get(value).expect("it has a range");
-        match (self.settings.ranges, &seen.histogram) {
+        let statistics = self.observations.get(value).expect("it has a range");
+        match (self.setup.settings.ranges, &statistics.histogram) {
             (RangeMethod::Auto, _) if bits > 8 => {
-                let possible = if let Some(Op::Unary(function)) = g.op(value) { limits(*function) } else { Range::ALL };
-                let headroom = if self.joins.crowded.contains(&value) { CROWDED_HEADROOM } else { HEADROOM };
+                let possible = match self.graph().op(value) {
+                    Some(Op::Unary(function)) => limits(*function),
+                    _ => Range::ALL,
+                };
+                let headroom = if self.joins.widened.contains(&value) { JOIN_HEADROOM } else { HEADROOM };
                 extremes.union(extremes.times(headroom)).within(possible)
             }
             // The largest outputs are the ones that an app acts on.
             (RangeMethod::Auto, _) if is_output => extremes,
             // The histogram knows nothing of what only could have been seen.
-            (method, Some(histogram)) if seen.range.contains(extremes) => histogram.range(extremes, method, bits),
+            (method, Some(histogram)) if statistics.range.contains(extremes) => histogram.range(extremes, method, bits),
             _ => extremes,
         }
     }
 
-    fn no_range(&self, value: Value, name: &str) -> Error {
-        let message = format!("`{name}` has no encoding, none can be derived, and the chip has no fp16 to hold it in");
-        let finding = Finding::error(Code::CalibrationMissing, message, super::SUPPLY_DATA);
-        Error::new(ErrorKind::Refused, [self.program.graph.origin(value).blame(finding)])
+    /// A range near that of the first operand, so that the requantization between them is an ordinary one.
+    fn nominal_encoding(&self, value: Value, bits: u8, of_groups: &HashMap<Value, Encoding>) -> Encoding {
+        let g = self.graph();
+        if let Some(required) = g.op(value).and_then(|op| required_encoding(op, bits)) {
+            return required;
+        }
+        let operand = g.operands(value).iter().find_map(|&operand| self.of_group(operand, of_groups));
+        let magnitude = operand.map_or(1.0, |encoding| encoding.range().magnitude());
+        Encoding::covering(Range::new(-magnitude, 1.25 * magnitude), bits)
+    }
+
+    fn no_range(&self, value: Value, name: &str, chip: Chip) -> Error {
+        let file = &self.setup.file;
+        let finding = if file.repeats_a_build() && (chip.has_fp16 || file.given.is_empty()) {
+            let message = format!(
+                "`{name}` has no encoding in `{}`, which was made for another model or with other rewrites",
+                file.file
+            );
+            Finding::error(Code::CalibrationMissing, message, Hint::CalibrateTheRest)
+        } else {
+            let message =
+                format!("`{name}` has no encoding, none can be derived, and the chip has no fp16 to hold it in");
+            Finding::error(Code::CalibrationMissing, message, Hint::SupplyCalibration)
+        };
+        Error::new(ErrorKind::Refused, [self.graph().origin(value).blame(finding)])
     }
 }
 
-/// Steps on which a flag's one, or an integer, lies exactly. A mask that is a step off is no longer equal to zero.
-fn exact_steps(g: &Graph, value: Value, extremes: Range, bits: u8) -> Option<Fixed> {
+/// An encoding that represents a flag's one, or an integer, exactly. A mask that is one LSB off no longer equals zero.
+fn exact_encoding(g: &Graph, value: Value, extremes: Range, bits: u8) -> Option<Encoding> {
     if Range::new(0.0, 1.0).contains(extremes) {
-        return Some(Fixed::covering(extremes, bits));
+        return Some(Encoding::covering(extremes, bits));
+    }
+    if !matches!(g.op(value), Some(Op::Cast(_))) {
+        return None;
     }
     let has_room = bits > 8 && (extremes.high - extremes.low) * HEADROOM <= f32::from(u16::MAX);
     let extremes = extremes.times(if has_room { HEADROOM } else { 1.0 });
-    let scale = Fixed::covering(extremes, bits).scale().log2().ceil().exp2();
-    matches!(g.op(value), Some(Op::Cast(_)))
-        .then(|| Fixed::new(bits, scale, (-extremes.low.min(0.0) / scale).round() as i32))
+    let scale = Encoding::covering(extremes, bits).scale.log2().ceil().exp2();
+    Some(Encoding::new(bits, scale, (-extremes.low.min(0.0) / scale).round() as i32))
 }

@@ -1,71 +1,118 @@
-//! Puts a scheme together for one chip and one choice of bits, with the record of it.
+//! Puts a scheme together for one chip and one choice of widths.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use hexlift_diag::{Code, Finding, Result};
+use hexlift_diag::{Code, Finding, Hint, Result};
+use hexlift_ir::{Graph, Value, ops::Op};
+use hexlift_target::Soc;
+use hexlift_tensor::Encoding;
+use rayon::prelude::*;
 
 use super::{
-    Chip, Kernel, Operand, Overrides, Precision, QuantizeSettings, Quantized, Quantizer, Scheme,
-    activations::Activations, kernels, layer::Layer, weights_name,
+    activations::MissingRange,
+    kernels,
+    layer::{Layer, LayerIo, WeightSource},
+    quantizer::{Chip, Overrides, Quantizer},
 };
 use crate::{
-    Encodings, Program,
-    cpu::in_parallel,
-    encoding::{Entry, Fixed},
-    graph::Value,
-    ops::Op,
+    encodings::Encodings,
+    precision::Precision,
+    program::Program,
+    rewrite::Numerics,
+    scheme::{Kernel, Operand, Scheme},
 };
 
+/// A program in fixed point for one chip, with the record of how it was quantized.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Quantized {
+    /// The program.
+    pub program: Program,
+    /// The file that repeats it, with the same model and no data.
+    pub encodings: Encodings,
+    /// The precisions in which its layers compute, the coarsest first.
+    pub precisions: Vec<Precision>,
+    /// The tensors and weights that were promoted to more bits to meet a target.
+    pub promoted: Vec<String>,
+    /// Warnings and notes.
+    pub findings: Vec<Finding>,
+}
+
+/// A scheme, and how it came about.
+pub(super) struct Assignment {
+    pub scheme: Scheme,
+    pub layers: HashMap<Value, Layer>,
+    /// The representatives for which there was no encoding and no data.
+    pub without_range: Vec<Value>,
+    /// The encodings that the joins in fp16 would have on a chip without it.
+    pub unless_fp16: HashMap<Value, Encoding>,
+}
+
 impl Quantizer {
-    pub(super) fn apply(&self, overrides: &Overrides, chip: Chip) -> Result<Quantized> {
-        let g = &self.program.graph;
-        let Activations { held, derived, unused } = self.activations(overrides, chip)?;
-        let live: Vec<Value> = g.live().into_iter().map(|(value, _)| value).collect();
-        let prepared = in_parallel(&live, |&value| self.kernel(value, &held, overrides, chip));
+    /// Quantizes as the settings say.
+    pub fn quantize(&self, soc: &Soc) -> Result<Quantized> {
+        self.quantize_with(&self.overrides, soc)
+    }
 
-        // What was only derived is left out of the record, so that it is derived again for another chip.
-        let left_out: HashSet<&str> = derived.iter().map(String::as_str).collect();
-        let is_chosen =
-            |(name, it): &(&str, Value)| !matches!(g.op(*it), Some(Op::Quantize(_))) && !left_out.contains(name);
-        let entry = |(name, value): (&str, Value)| {
-            let encoding = held.get(&value).or(unused.get(&value));
-            Entry { name: name.to_owned(), encoding: encoding.map(|&it| it.into()) }
-        };
-        let mut chosen: Vec<Entry> = self.ties.leaders().filter(is_chosen).map(entry).collect();
-        let names: HashMap<Value, &str> = self.ties.values().map(|(name, value)| (value, name)).collect();
-        let (mut kernels, mut regridded) = (HashMap::new(), Vec::new());
-        for (value, prepared) in live.into_iter().zip(prepared) {
-            let Some((kernel, layer)) = prepared? else { continue };
-            let loses_grid = |(source, operand): (&Value, &Operand)| match (g.grid(*source), operand) {
-                (Some(grid), Operand::Constant(stored)) => grid.as_fixed().is_none_or(|it| it.bits > stored.bits),
-                _ => false,
-            };
-            let was_regridded = layer
-                .as_ref()
-                .map_or_else(|| g.operands(value).iter().zip(&kernel.operands).any(loses_grid), |it| it.was_regridded);
-            regridded.extend(was_regridded.then(|| g.origin(value).to_string()));
-            kernels.insert(value, kernel);
-            let Some(layer) = layer else { continue };
-            chosen.extend(layer.numbers.map(|it| Entry { name: weights_name(names[&value]), encoding: Some(it) }));
-        }
+    /// Quantizes without making the encodings file. Every activation must have a preset or a calibrated range.
+    pub fn program(&self, soc: &Soc) -> Result<Program> {
+        let assignment = self.assign(&self.overrides, Chip::of(soc), MissingRange::Refuse)?;
+        Ok(self.program_for(soc, assignment.scheme))
+    }
 
-        let QuantizeSettings { precision, equalize, quantized_io, .. } = self.settings;
-        let mut encodings = Encodings::clone(&self.program.encodings);
-        (encodings.precision, encodings.equalized) = (precision, equalize);
-        encodings.choices.clone_from(&self.program.graph.steering.choices);
-        let float_joins = self.ties.values().filter(|(_, value)| self.joins.in_float.contains(value));
-        encodings.float_joins = float_joins.map(|(name, _)| name.to_owned()).collect();
-        (encodings.quantized_io, encodings.chosen) = (quantized_io, chosen);
-        let (scheme, findings) = (Scheme { held, kernels, quantized_io }, notes(&derived, &regridded, chip));
+    /// A program that takes the time that the quantized graph would take. Where a range is not known it has a nominal
+    /// one, so it must only be timed.
+    pub fn estimate(&self, soc: &Soc) -> Result<Program> {
+        let assignment = self.assign(&self.overrides, Chip::of(soc), MissingRange::Nominal)?;
+        Ok(self.program_for(soc, assignment.scheme))
+    }
+
+    fn program_for(&self, soc: &Soc, scheme: Scheme) -> Program {
+        let mut target = self.optimized.options().target;
+        target.soc = Soc::find(&soc.part).ok();
+        Program::new(self.optimized.clone(), scheme).for_target(target)
+    }
+
+    pub(super) fn quantize_with(&self, overrides: &Overrides, soc: &Soc) -> Result<Quantized> {
+        let chip = Chip::of(soc);
+        // A graph that was optimized for fixed point alone lacks the workarounds that fp16 needs.
+        let can_use_fp16 = chip.has_fp16 && self.setup.numerics == Numerics::Mixed;
+        let missing = if can_use_fp16 { MissingRange::Fp16 } else { MissingRange::Bounds };
+        let assignment = self.assign(overrides, chip, missing)?;
+
+        let mut findings = self.warnings.clone();
+        findings.extend(self.note_on_missing_ranges(&assignment.without_range, can_use_fp16));
+        findings.extend(warning_on_requantized(self.graph(), &assignment));
         Ok(Quantized {
-            precisions: self.precisions(&scheme),
-            program: Program { scheme: Arc::new(scheme), ..self.program.clone() },
-            encodings,
-            raised: Vec::new(),
-            findings: [self.program.warnings.clone(), findings].concat(),
+            encodings: self.record(&assignment),
+            precisions: self.precisions(&assignment.scheme),
+            program: self.program_for(soc, assignment.scheme),
+            promoted: Vec::new(),
+            findings,
+        })
+    }
+
+    pub(super) fn assign(&self, overrides: &Overrides, chip: Chip, missing: MissingRange) -> Result<Assignment> {
+        let activations = self.activations(overrides, chip, missing)?;
+        let encodings = activations.encodings;
+        let live = self.graph().live();
+        let kernels: Vec<_> =
+            live.par_iter().map(|&(value, _)| self.kernel(value, &encodings, overrides, chip)).collect();
+
+        let mut scheme = Scheme { encodings, kernels: HashMap::new(), quantized_io: self.setup.settings.quantized_io };
+        let mut layers = HashMap::new();
+        for ((value, _), kernel) in live.into_iter().zip(kernels) {
+            let Some((kernel, layer)) = kernel? else { continue };
+            scheme.kernels.insert(value, kernel);
+            if let Some(layer) = layer {
+                layers.insert(value, layer);
+            }
+        }
+        Ok(Assignment {
+            scheme,
+            layers,
+            without_range: activations.without_range,
+            unless_fp16: activations.unless_fp16,
         })
     }
 
@@ -73,73 +120,93 @@ impl Quantizer {
     fn kernel(
         &self,
         value: Value,
-        held: &HashMap<Value, Fixed>,
+        encodings: &HashMap<Value, Encoding>,
         overrides: &Overrides,
         chip: Chip,
     ) -> Result<Option<(Kernel, Option<Layer>)>> {
-        let g = &self.program.graph;
-        let Some((op, bits)) = g.op(value).zip(kernels::width(g, held, value)) else { return Ok(None) };
-        let mut kernel = kernels::kernel(g, held, value, bits, chip);
-        if let Some(table) = self.rounded.get(&g.operands(value)[0]) {
-            kernel.operands[0] = Operand::Constant(Arc::new(table.clone()));
+        let g = self.graph();
+        let (Some(op), Some(bits)) = (g.op(value), kernels::width(g, encodings, value)) else { return Ok(None) };
+        let mut kernel = kernels::kernel(g, encodings, value, bits, chip);
+        if let Some(table) = self.presets.constants.get(&g.operands(value)[0]) {
+            kernel.operands[0] = Operand::Constant(table.clone());
         }
-        let layer = match kernel.operands[0] {
-            Operand::Live(input) if op.has_weights() => self.layer(
-                value,
-                (input, kernel.result.unwrap_or(input)),
-                overrides.weights.get(&value).copied(),
-                chip,
-            )?,
-            _ => None,
-        };
+        let Operand::Activation(input) = kernel.operands[0] else { return Ok(Some((kernel, None))) };
+        if !op.has_weights() {
+            return Ok(Some((kernel, None)));
+        }
+        let io = LayerIo { input, output: kernel.result.unwrap_or(input) };
+        let layer = self.layer(value, io, overrides.weights.get(&value).copied(), chip)?;
         if let Some(layer) = &layer {
-            kernel.operands.splice(1.., [&layer.weights, &layer.bias].map(|it| Operand::Constant(it.clone())));
+            kernel.operands[1] = Operand::Constant(layer.weights.clone());
+            kernel.operands[2] = Operand::Constant(layer.bias.clone());
         }
         Ok(Some((kernel, layer)))
     }
 
-    /// Those of the layers with weights, and of any other tensors whose bits no such layer has.
+    /// The precisions of the layers with weights, and of any other activations whose width no such layer has.
     fn precisions(&self, scheme: &Scheme) -> Vec<Precision> {
-        let g = &self.program.graph;
-        let values = || self.ties.values().map(|(_, value)| value);
-        let layers = values().filter(|it| g.op(*it).is_some_and(Op::has_weights));
+        let g = self.graph();
+        let activations = || self.groups.activations().map(|(_, value)| value);
+        let layers = activations().filter(|&value| g.op(value).is_some_and(Op::has_weights));
         let mut all: BTreeSet<_> = layers.map(|layer| scheme.precision(g, layer)).collect();
-        let covered: HashSet<_> = all.iter().filter_map(|it| Some(it.bits()?.1)).collect();
-        let others = values().filter(|it| scheme.held.get(it).is_none_or(|fixed| !covered.contains(&fixed.bits)));
-        all.extend(
-            others.map(|it| scheme.held.get(&it).map_or(Precision::Fp16, |it| Precision::with_bits(8, it.bits))),
-        );
-        // A graph of integers alone is as exact in any.
-        if all.is_empty() {
-            vec![self.settings.precision.unwrap_or(Precision::W8A8)]
-        } else {
-            all.into_iter().collect()
+        let covered: HashSet<u8> = all.iter().filter_map(|precision| Some(precision.bits()?.activations)).collect();
+        for value in activations() {
+            match scheme.encodings.get(&value) {
+                Some(encoding) if covered.contains(&encoding.bits) => continue,
+                Some(encoding) => all.insert(Precision::with_bits(8, encoding.bits)),
+                None => all.insert(Precision::Fp16),
+            };
         }
+        if all.is_empty() {
+            // A graph of integers alone is as exact in any.
+            all.insert(self.setup.settings.precision.unwrap_or(Precision::W8A8));
+        }
+        all.into_iter().collect()
+    }
+
+    fn note_on_missing_ranges(&self, without_range: &[Value], are_fp16: bool) -> Option<Finding> {
+        if without_range.is_empty() {
+            return None;
+        }
+        let how = if are_fp16 { "are held in fp16" } else { "have 16 bits over the widest range that they can reach" };
+        let message = format!("{} tensor(s) have no encoding, and {how}", without_range.len());
+        let shown = &without_range[..without_range.len().min(SHOWN)];
+        let names = self.groups.representatives().filter(|(_, value)| shown.contains(value));
+        let evidence: Vec<_> = names.map(|(name, _)| name.to_owned()).collect();
+        Some(Finding::note(Code::CalibrationMissing, message, Hint::CalibrateTheRest).with_evidence(evidence))
     }
 }
 
-fn notes(derived: &[String], regridded: &[String], chip: Chip) -> Vec<Finding> {
-    const SHOWN: usize = 10;
-    let mut notes = Vec::new();
-    if !derived.is_empty() {
-        let how =
-            if chip.has_fp16 { "are held in fp16" } else { "have 16 bits over the widest range that they can reach" };
-        let message = format!("{} tensor(s) have no encoding, and {how}", derived.len());
-        let fix = "To quantize them like the rest, add --calibration.";
-        notes.push(
-            Finding::note(Code::CalibrationMissing, message, fix).with_evidence(&derived[..derived.len().min(SHOWN)]),
-        );
+/// How many names a finding lists.
+const SHOWN: usize = 10;
+
+/// A warning for the constants whose imported parameters the NPU cannot use.
+fn warning_on_requantized(g: &Graph, assignment: &Assignment) -> Option<Finding> {
+    let loses_params = |(source, operand): (&Value, &Operand)| match (g.quant_params(*source), operand) {
+        (Some(params), Operand::Constant(constant)) => {
+            params.encoding().is_none_or(|encoding| encoding.bits > constant.bits())
+        }
+        _ => false,
+    };
+    let mut nodes = Vec::new();
+    for (value, _) in g.live() {
+        let Some(kernel) = assignment.scheme.kernels.get(&value) else { continue };
+        let is_requantized = match assignment.layers.get(&value) {
+            Some(layer) => layer.source == WeightSource::Requantized,
+            None => g.operands(value).iter().zip(&kernel.operands).any(loses_params),
+        };
+        if is_requantized {
+            nodes.push(g.origin(value).to_string());
+        }
     }
-    if !regridded.is_empty() {
-        let message = format!(
-            "the constants of {} node(s) have blocks, offsets, scales or bits that the NPU cannot use there, and were rounded once more",
-            regridded.len()
-        );
-        let fix = "To keep the steps exactly, export weights as symmetric per channel or as LPBQ, and other constants per tensor.";
-        notes.push(
-            Finding::warning(Code::EncodingsChanged, message, fix)
-                .with_evidence(&regridded[..regridded.len().min(SHOWN)]),
-        );
+    if nodes.is_empty() {
+        return None;
     }
-    notes
+    let message = format!(
+        "the constants of {} node(s) have blocks, offsets, scales or bits that the NPU cannot use there, and were rounded once more",
+        nodes.len()
+    );
+    let fix = "To keep the quantized values exactly, export weights as symmetric per channel or as LPBQ, and other constants per tensor.";
+    nodes.truncate(SHOWN);
+    Some(Finding::warning(Code::EncodingsChanged, message, fix).with_evidence(nodes))
 }

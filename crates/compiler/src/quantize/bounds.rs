@@ -1,12 +1,10 @@
 //! The range of an operator's result, from those of its operands.
 
-use hexlift_tensor::DType;
-
-use crate::{
-    encoding::Range,
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, Value,
     ops::{Binary, Op, Reduction, Unary},
 };
+use hexlift_tensor::{DType, Range};
 
 /// A range that holds whatever the operands are. Those of matrix products would be too wide to be of use.
 pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option<Range>) -> Option<Range> {
@@ -20,7 +18,7 @@ pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option
         Op::Cast(_) if g.dtype(operands[0]).size() <= 2 && g.dtype(operands[0]).is_integer() => {
             g.dtype(operands[0]).integer_range().map(|it| Range::new(*it.start() as f32, *it.end() as f32))?
         }
-        Op::Quantize(steps) => operand(0).unwrap_or(Range::ALL).within(steps.0.range()),
+        Op::FakeQuant(fake_quant) => operand(0).unwrap_or(Range::ALL).within(fake_quant.0.range()),
         Op::Unary(unary) => of_function(*unary, operand(0))?,
         Op::Binary(Binary::Mul) if operands[0] == operands[1] => Range::new(0.0, operand(0)?.magnitude().powi(2)),
         Op::Binary(binary) => of_pair(*binary, operand(0)?, operand(1)?)?,
@@ -34,10 +32,10 @@ pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option
         Op::Reduce(reduce) if reduce.kind == Reduction::Sum => operand(0)?.times(shrinkage),
         Op::CumSum(sum) => operand(0)?.times(g.ty(value).shape[sum.axis] as f32),
         Op::Normalize(normalize) => {
-            let reach = (g.ty(value).shape[normalize.axis] as f32).sqrt() * operand(1)?.magnitude();
-            of_pair(Binary::Add, Range::new(-reach, reach), operand(2)?)?
+            let magnitude = (g.ty(value).shape[normalize.axis] as f32).sqrt() * operand(1)?.magnitude();
+            of_pair(Binary::Add, Range::new(-magnitude, magnitude), operand(2)?)?
         }
-        Op::Cast(_) | Op::Largest(_) | Op::Pool(_) | Op::Reduce(_) | Op::Resize(_) => operand(0)?,
+        Op::Cast(_) | Op::TopK(_) | Op::Pool(_) | Op::Reduce(_) | Op::Resize(_) => operand(0)?,
         _ if op.only_moves_data() => operand(0)?,
         _ => return None,
     };

@@ -1,76 +1,131 @@
 //! Streams calibration data through the graph.
 
 use hexlift_diag::{Code, Error, Result};
+use hexlift_ir::{InputRole, Value};
 use hexlift_tensor::Tensor;
+use rayon::prelude::*;
 
 use super::{
-    Quantizer, RangeMethod,
+    groups::{Groups, required_encoding},
+    hessians::HessianSums,
     observe::{Detail, Observations},
-    ties::{self, Ties},
+    quantizer::Quantizer,
+    settings::{RangeMethod, Rounding},
 };
-use crate::{
-    InputRole,
-    accuracy::trace_parts,
-    cpu::{in_parallel, thread_count},
-    graph::Value,
-};
+use crate::accuracy::trace_parts;
+
+/// One input to calibrate on.
+pub struct Sample {
+    /// What errors call it.
+    pub name: String,
+    /// A tensor for each of the graph's inputs.
+    pub inputs: Vec<Tensor>,
+}
+
+/// How many samples are in memory at once.
+fn batch_size() -> usize {
+    2 * rayon::current_num_threads().min(8)
+}
 
 impl Quantizer {
-    /// Measures the tensors on `count` samples. `load` gives each, with a name for errors; only a few are held at once.
-    pub fn calibrate(
+    /// Measures the activations on `count` samples, which `load` gives by their number.
+    pub fn calibrate(&mut self, count: usize, load: impl Fn(usize) -> Result<Sample> + Sync) -> Result<()> {
+        self.calibrate_with_outputs(count, &load, &mut drop)
+    }
+
+    /// Calibrates, and hands the float outputs of each sample to `keep`, in order.
+    pub fn calibrate_with_outputs(
         &mut self,
         count: usize,
-        load: impl Fn(usize) -> Result<(String, Vec<Tensor>)> + Sync,
+        load: &(dyn Fn(usize) -> Result<Sample> + Sync),
+        keep: &mut dyn FnMut(Vec<Tensor>),
     ) -> Result<()> {
-        self.program.graph.pack_weights();
-        let has_histogram = |bits: Option<u8>| match self.settings.ranges {
-            RangeMethod::MinMax => false,
-            RangeMethod::Auto => bits == Some(8),
-            _ => true,
+        self.optimized.graph_mut().pack_weights();
+        let g = self.graph();
+        let mut sums = HessianSums::new(g, &self.layers_for_gptq());
+        let detail = self.detail(&sums);
+        let observe = |index: usize| {
+            let Sample { name, inputs } = load(index)?;
+            g.check_inputs(&inputs)?;
+            Observations::run(g, &inputs, &detail).map_err(|error| error.at(name))
         };
-        let bits = |it: &Value| self.by_name.activations.get(it).copied().unwrap_or(self.activation_bits(*it));
-        let is_free = |it: &Value| self.program.graph.op(*it).is_none_or(|op| ties::required_encoding(op, 8).is_none());
-        let histograms =
-            self.ties.leaders().map(|(_, leader)| leader).filter(|it| is_free(it) && has_histogram(bits(it))).collect();
-        let (g, mut parts) = (&self.program.graph, trace_parts(&self.program.graph));
-        let outputs: Vec<_> = g.outputs().iter().filter_map(|(_, output)| self.ties.leader(*output)).collect();
-        parts.retain(|value, parts| parts.count() > 1 || outputs.contains(value));
-        let detail = Detail { histograms, parts };
-        let observe = |&index: &usize| {
-            let (name, inputs) = load(index)?;
-            self.program.check_inputs(&inputs)?;
-            Observations::of(&self.program.graph, &inputs, &detail).map_err(|mut error| {
-                error.findings.iter_mut().for_each(|it| it.message = format!("{name}: {}", it.message));
-                error
-            })
-        };
-        // They are added up in order, so that the result does not depend on the number of cores.
-        let mut all = Observations::default();
-        for batch in Vec::from_iter(0..count).chunks(2 * thread_count()) {
-            in_parallel(batch, observe).into_iter().try_for_each(|sample| sample.map(|it| all.add(it)))?;
+
+        // Samples are added up in order, so that the result does not depend on the number of cores.
+        let mut observations = Observations::default();
+        for first in (0..count).step_by(batch_size()) {
+            let batch: Vec<_> = (first..count.min(first + batch_size())).into_par_iter().map(observe).collect();
+            let mut layer_inputs = Vec::new();
+            for run in batch {
+                let run = run?;
+                observations.add(run.observations);
+                layer_inputs.push(run.watched);
+                keep(run.outputs);
+            }
+            sums.add(&layer_inputs);
         }
-        self.observations.add(all);
-        if !self.program.repeats_a_build() {
+        self.observations = observations;
+        self.hessians = sums.factor();
+
+        if !self.setup.file.repeats_a_build() {
             self.joins = self.find_joins();
-            self.ties = Ties::of(&self.program.graph, &self.joins.in_float);
-            self.by_name = self.overrides_by_name()?;
+            if !self.joins.in_fp16.is_empty() {
+                self.groups = Groups::of(self.graph(), &self.joins.in_fp16);
+                self.overrides = self.overrides_by_name()?;
+            }
         }
         self.check_inputs_vary()
     }
 
+    /// The layers whose weights are still to be rounded, if GPTQ is to do that.
+    fn layers_for_gptq(&self) -> Vec<Value> {
+        let g = self.graph();
+        if self.setup.settings.rounding != Rounding::Gptq {
+            return Vec::new();
+        }
+        let is_open = |layer: &Value| {
+            g.op(*layer).is_some_and(|op| op.has_weights())
+                && g.quant_params(g.operands(*layer)[1]).is_none()
+                && !self.presets.weights.contains_key(layer)
+        };
+        self.groups.activations().map(|(_, value)| value).filter(is_open).collect()
+    }
+
+    fn detail(&self, sums: &HessianSums) -> Detail {
+        let g = self.graph();
+        let mut detail = Detail { watched: sums.sources().collect(), ..Detail::default() };
+        for (_, value) in self.groups.representatives() {
+            let bits = self.overrides.activations.get(&value).copied().unwrap_or(self.activation_bits(value));
+            let wants_histogram = match self.setup.settings.ranges {
+                RangeMethod::MinMax => false,
+                RangeMethod::Auto => bits == Some(8),
+                RangeMethod::Percentile(_) | RangeMethod::LeastError => true,
+            };
+            if wants_histogram && g.op(value).is_none_or(|op| required_encoding(op, 8).is_none()) {
+                detail.histograms.insert(value);
+            }
+        }
+        // Quantized outputs have one encoding, whatever they join.
+        if !self.setup.settings.quantized_io {
+            let outputs: Vec<_> =
+                g.outputs().iter().filter_map(|(_, output)| self.groups.representative(*output)).collect();
+            detail.parts = trace_parts(g);
+            detail.parts.retain(|value, parts| parts.count() > 1 || outputs.contains(value));
+        }
+        detail
+    }
+
     fn check_inputs_vary(&self) -> Result<()> {
-        let g = &self.program.graph;
-        for ((name, input), role) in g.inputs().iter().zip(&self.roles) {
-            let is_blank = self.observations.get(*input).is_some_and(|seen| seen.range.magnitude() == 0.0);
-            if is_blank && g.dtype(*input).is_float() && !matches!(role, InputRole::AdditiveMask | InputRole::KeepMask)
-            {
+        for ((name, input), role) in self.graph().inputs().iter().zip(&self.setup.roles) {
+            let Some(representative) = self.groups.representative(*input) else { continue };
+            let is_mask = matches!(role, InputRole::AdditiveMask | InputRole::KeepMask);
+            let has_encoding =
+                self.is_imported(representative) || self.presets.activations.contains_key(&representative);
+            let is_blank = self.observations.get(*input).is_some_and(|statistics| statistics.range.magnitude() == 0.0);
+            if is_blank && !is_mask && !has_encoding {
                 let message =
                     format!("input `{name}` is zero throughout the calibration data, so its range is unknown");
-                return Err(Error::bad_input(
-                    Code::CalibrationInvalid,
-                    message,
-                    "Calibrate on inputs like those that the app will pass.",
-                ));
+                let fix = "Calibrate on inputs like those that the app will pass.";
+                return Err(Error::bad_input(Code::CalibrationInvalid, message, fix));
             }
         }
         Ok(())

@@ -3,23 +3,23 @@
 
 use std::collections::HashMap;
 
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Binary, Op, Unary},
+};
 use hexlift_tensor::Tensor;
 
 use super::weights::channel_ranges;
-use crate::{
-    graph::{Graph, Value},
-    ops::{Binary, Op, Unary},
-};
 
 /// The first layer, and the values from it to the second one's input, which all commute with a positive factor.
-fn chain_before(g: &Graph, second: Value, readers: &HashMap<Value, u32>) -> Option<Vec<Value>> {
+fn chain_before(g: &Graph, second: Value, users: &HashMap<Value, u32>) -> Option<Vec<Value>> {
     let is_layer = |it: Value| {
-        let is_free = |constant: &Value| g.tensor(*constant).is_some() && g.grid(*constant).is_none();
+        let is_free = |constant: &Value| g.tensor(*constant).is_some() && g.quant_params(*constant).is_none();
         matches!(g.op(it), Some(Op::Conv(_) | Op::Linear(_))) && g.operands(it)[1..].iter().all(is_free)
     };
     let mut chain = vec![*g.operands(second).first().filter(|_| is_layer(second))?];
     loop {
-        let last = *chain.last().filter(|last| readers[last] == 1)?;
+        let last = *chain.last().filter(|last| users[last] == 1)?;
         match g.op(last)? {
             _ if is_layer(last) => return Some(chain),
             op if matches!(op, Op::Pool(_)) || *op == Unary::RELU.into() => chain.push(g.operands(last)[0]),
@@ -48,7 +48,7 @@ fn factors(first: &Tensor, second: &Tensor) -> Vec<f32> {
 
 pub(super) fn equalize(graph: &Graph) -> Graph {
     let (live, mut graph) = (graph.live(), graph.clone());
-    let readers = live.iter().copied().collect();
+    let users = live.iter().copied().collect();
     let mut constants: HashMap<Value, [Tensor; 2]> = HashMap::new();
     let times = |x: &Tensor, factors: &Tensor| {
         let products =
@@ -56,7 +56,7 @@ pub(super) fn equalize(graph: &Graph) -> Graph {
         Tensor::from_vec(x.shape(), products).cast(x.dtype())
     };
     for &(second, _) in &live {
-        let Some(chain) = chain_before(&graph, second, &readers) else { continue };
+        let Some(chain) = chain_before(&graph, second, &users) else { continue };
         let first = chain[chain.len() - 1];
         let [[made, bias], [read, second_bias]] = [first, second].map(|layer| {
             let own =

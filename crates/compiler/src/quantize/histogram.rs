@@ -1,7 +1,8 @@
 //! A histogram of fixed size, and the ranges that can be read from it.
 
-use super::RangeMethod;
-use crate::encoding::Range;
+use hexlift_tensor::Range;
+
+use super::settings::RangeMethod;
 
 /// A bin is a float's exponent and this many bits of its fraction, so it is at most 6% wide, and no first pass over the
 /// data is needed to place the bins.

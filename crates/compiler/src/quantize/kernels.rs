@@ -4,56 +4,63 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use hexlift_tensor::Tensor;
-
-use super::{
-    Chip, Kernel, Operand, Stored,
-    ties::{keeps_encoding, required_encoding},
-};
-use crate::{
-    encoding::{Fixed, Range},
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, Value,
     ops::{Binary, Op, Unary},
 };
+use hexlift_tensor::{Encoding, QuantizedTensor, Range, Tensor};
+
+use super::{
+    groups::{is_activation, keeps_encoding, required_encoding},
+    quantizer::Chip,
+};
+use crate::scheme::{Kernel, Operand};
 
 /// The bits in which an operator computes, unless it does so in fp16 or on integers.
-pub(super) fn width(g: &Graph, held: &HashMap<Value, Fixed>, value: Value) -> Option<u8> {
-    let is_live_float = |it: &Value| g.dtype(*it).is_float() && g.tensor(*it).is_none();
-    let mut widths = Vec::new();
-    for (index, tensor) in [&value].into_iter().chain(g.operands(value)).enumerate().filter(|(_, it)| is_live_float(it))
-    {
-        let bits = held.get(tensor)?.bits;
+pub(super) fn width(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Value) -> Option<u8> {
+    let op = g.op(value)?;
+    let mut widest = None;
+    if is_activation(g, value) {
+        widest = Some(encodings.get(&value)?.bits);
+    }
+    for (index, operand) in g.operands(value).iter().enumerate() {
+        if !is_activation(g, *operand) {
+            continue;
+        }
+        let bits = encodings.get(operand)?.bits;
         // A product takes its second factor in any width.
-        widths.extend((index != 2 || !matches!(g.op(value), Some(Op::MatMul(_)))).then_some(bits));
+        if !(index == 1 && matches!(op, Op::MatMul(_))) {
+            widest = widest.max(Some(bits));
+        }
     }
     // In 8 bits a running sum is wrong along any axis but the last.
-    widths.into_iter().max().map(|bits| if matches!(g.op(value), Some(Op::CumSum(_))) { 16 } else { bits })
+    widest.map(|bits| if matches!(op, Op::CumSum(_)) { 16 } else { bits })
 }
 
 /// The weights and the bias of a layer are left for the caller.
-pub(super) fn kernel(g: &Graph, held: &HashMap<Value, Fixed>, value: Value, bits: u8, chip: Chip) -> Kernel {
+pub(super) fn kernel(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Value, bits: u8, chip: Chip) -> Kernel {
     let (op, operands) = (g.op(value).expect("it has a width"), g.operands(value));
-    let at_width = |it: &Value| held.get(it).map(|fixed| fixed.with_bits(bits));
-    let range_of = |it: Value| g.tensor(it).map_or_else(|| held[&it].range(), Range::of_tensor);
-    let result = at_width(&value).map(|fixed| match op {
-        // In 16 bits it gives zeros unless the result can hold the logarithm of every step.
+    let at_width = |it: &Value| encodings.get(it).map(|encoding| encoding.with_bits(bits));
+    let range_of = |it: Value| g.tensor(it).map_or_else(|| encodings[&it].range(), Range::of_tensor);
+    let result = at_width(&value).map(|encoding| match op {
+        // In 16 bits Log gives zeros unless the result can hold the logarithm of every input.
         Op::Unary(Unary::Log) if bits > 8 => {
-            let x = held[&operands[0]].with_bits(bits);
-            Fixed::covering(Range::new(x.scale().ln(), x.range().high.max(1.0).ln()), bits)
+            let x = encodings[&operands[0]].with_bits(bits);
+            Encoding::covering(Range::new(x.scale.ln(), x.range().high.max(1.0).ln()), bits)
         }
-        _ => required_encoding(op, bits).unwrap_or(fixed),
+        _ => required_encoding(op, bits).unwrap_or(encoding),
     });
     let operand = |(index, &source): (usize, &Value)| {
         if !g.dtype(source).is_float() || (op.has_weights() && index > 0) {
             return Operand::Plain;
         }
         let own = |bits: u8| {
-            let given = held.get(&source).copied().or_else(|| g.grid(source)?.as_fixed());
-            given.map_or_else(|| Fixed::covering(range_of(source), bits), |fixed| fixed.with_bits(bits))
+            let known = encodings.get(&source).copied().or_else(|| g.quant_params(source)?.encoding());
+            known.map_or_else(|| Encoding::covering(range_of(source), bits), |encoding| encoding.with_bits(bits))
         };
-        let fixed = match (op, result) {
+        let encoding = match (op, result) {
             (Op::MatMul(_), _) if index == 1 => {
-                second_factor(own(own_bits(held, source).min(bits).min(chip.most_weight_bits)))
+                second_factor(own(own_bits(encodings, source).min(bits).min(chip.most_weight_bits)))
             }
             (Op::Normalize(_) | Op::GroupNorm(_), _) if index == 1 => {
                 second_factor(own(bits.min(chip.most_weight_bits)))
@@ -70,25 +77,27 @@ pub(super) fn kernel(g: &Graph, held: &HashMap<Value, Fixed>, value: Value, bits
             (Op::Binary(Binary::Add), Some(result)) => {
                 shortened_mask(range_of(source), range_of(operands[1 - index]), result).unwrap_or_else(|| own(bits))
             }
-            // On the same steps, equal numbers compare as equal.
+            // In the same encoding, equal numbers compare as equal.
             (Op::Binary(_), None) => at_width(&operands[1 - index])
                 .filter(|other| g.tensor(source).is_some() && other.range().contains(range_of(source)))
                 .unwrap_or_else(|| own(bits)),
             _ => own(bits),
         };
-        rounded(g, source)
-            .map_or(Operand::Live(fixed), |constant| Operand::Constant(Arc::new(Stored::whole(&constant, fixed))))
+        imported_constant(g, source).map_or(Operand::Activation(encoding), |constant| {
+            Operand::Constant(Arc::new(QuantizedTensor::per_tensor(&constant, encoding)))
+        })
     };
     Kernel { operands: operands.iter().enumerate().map(operand).collect(), result }
 }
 
-fn own_bits(held: &HashMap<Value, Fixed>, value: Value) -> u8 {
-    held.get(&value).map_or(8, |fixed| fixed.bits)
+fn own_bits(encodings: &HashMap<Value, Encoding>, value: Value) -> u8 {
+    encodings.get(&value).map_or(8, |encoding| encoding.bits)
 }
 
-/// A constant, on the steps that were given for it, if any.
-pub(super) fn rounded(g: &Graph, value: Value) -> Option<Tensor> {
-    g.tensor(value).map(|constant| g.grid(value).map_or_else(|| constant.clone(), |grid| grid.round(constant)))
+/// A constant, fake-quantized with the parameters that came with the model, if any.
+pub(super) fn imported_constant(g: &Graph, value: Value) -> Option<Tensor> {
+    g.tensor(value)
+        .map(|constant| g.quant_params(value).map_or_else(|| constant.clone(), |params| params.fake_quant(constant)))
 }
 
 fn is_batch_or_channels(axis: usize, rank: usize) -> bool {
@@ -97,28 +106,30 @@ fn is_batch_or_channels(axis: usize, rank: usize) -> bool {
 
 /// A fill in the encoding of the result is taken for padding. That of the channels is wrong beside any other, and that
 /// of the batch before a slice.
-fn unlike(fill: Range, result: Fixed) -> Fixed {
-    let own = Fixed::covering(fill, result.bits);
-    // Three divides the number of steps, so the fill stays exact.
-    if own == result { Fixed::covering(own.range().times(3.0), result.bits) } else { own }
+fn unlike(fill: Range, result: Encoding) -> Encoding {
+    let own = Encoding::covering(fill, result.bits);
+    // Three divides 2ⁿ - 1, so the fill stays exact.
+    if own == result { Encoding::covering(own.range().times(3.0), result.bits) } else { own }
 }
 
-/// In 16 bits it has to be symmetric.
-fn second_factor(fixed: Fixed) -> Fixed {
-    if fixed.bits > 8 && !fixed.is_symmetric() { Fixed::symmetric(fixed.range(), fixed.bits) } else { fixed }
+/// In 16 bits the second factor of a product has to be symmetric.
+fn second_factor(encoding: Encoding) -> Encoding {
+    if encoding.bits > 8 && !encoding.is_symmetric() {
+        Encoding::symmetric(encoding.range(), encoding.bits)
+    } else {
+        encoding
+    }
 }
 
 fn norm_bias(g: &Graph, bias: Value) -> Operand {
-    let bias = rounded(g, bias).expect("it is a constant");
-    let scale = Fixed::symmetric(Range::of_tensor(&bias), 16).scale();
-    let mut stored = Stored::bias(&bias.floats(), vec![scale]).expect("its own scale fits it");
-    stored.steps = stored.steps.reshape(bias.shape());
-    Operand::Constant(Arc::new(stored))
+    let bias = imported_constant(g, bias).expect("it is a constant");
+    let scale = Encoding::symmetric(Range::of_tensor(&bias), 16).scale;
+    Operand::Constant(Arc::new(QuantizedTensor::bias(&bias, vec![scale]).expect("its own scale fits it")))
 }
 
-/// A sum is only as exact as the steps of its widest term. So a mask is cut off where the sum saturates in any case,
+/// A sum is only as exact as the scale of its widest term. So a mask is cut off where the sum saturates in any case,
 /// at a power of two, which lets the layers share it.
-fn shortened_mask(mask: Range, other: Range, sum: Fixed) -> Option<Fixed> {
+fn shortened_mask(mask: Range, other: Range, sum: Encoding) -> Option<Encoding> {
     let floor = -(other.high - sum.range().low).max(1.0).log2().ceil().exp2();
-    (mask.low < 4.0 * floor && mask.high < -floor).then(|| Fixed::covering(Range::new(floor, mask.high), sum.bits))
+    (mask.low < 4.0 * floor && mask.high < -floor).then(|| Encoding::covering(Range::new(floor, mask.high), sum.bits))
 }

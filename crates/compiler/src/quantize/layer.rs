@@ -2,115 +2,211 @@
 
 use std::sync::Arc;
 
-use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
-use hexlift_tensor::Tensor;
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Hint, Result};
+use hexlift_ir::{Value, ops::Op};
+use hexlift_tensor::{Encoding, QuantizedTensor, Tensor};
 
 use super::{
-    Chip, Quantizer, Stored,
-    kernels::rounded,
-    weights::{channel_scales, mean_error},
-};
-use crate::{
-    encoding::{Fixed, Numbers},
-    graph::Value,
-    ops::Op,
+    kernels::imported_constant,
+    quantizer::{Chip, Quantizer},
+    weights::{channel_scales, exactly_as_imported, mean_error},
 };
 
 pub(super) struct Layer {
-    pub weights: Arc<Stored>,
-    pub bias: Arc<Stored>,
-    /// What was chosen here, for an encodings file.
-    pub numbers: Option<Numbers>,
-    /// Whether steps were given that the NPU cannot hold.
-    pub was_regridded: bool,
+    pub weights: Arc<QuantizedTensor>,
+    pub bias: Arc<QuantizedTensor>,
+    pub source: WeightSource,
+    /// What was added to each channel's bias, if anything.
+    pub bias_correction: Vec<f32>,
+}
+
+/// Where a layer's quantized weights come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WeightSource {
+    /// They came with the model.
+    Imported,
+    /// They came with the model, with parameters that the NPU cannot use, and were rounded again.
+    Requantized,
+    /// They were rounded to nearest.
+    Nearest,
+    /// They were rounded by GPTQ, now or in the build that a file repeats.
+    Adjusted,
+}
+
+/// The encodings in which a layer reads and writes.
+#[derive(Clone, Copy)]
+pub(super) struct LayerIo {
+    pub input: Encoding,
+    pub output: Encoding,
+}
+
+struct Weights {
+    values: Arc<QuantizedTensor>,
+    source: WeightSource,
+    bias_correction: Vec<f32>,
+}
+
+impl Weights {
+    fn new(values: impl Into<Arc<QuantizedTensor>>, source: WeightSource) -> Self {
+        Self { values: values.into(), source, bias_correction: Vec::new() }
+    }
+}
+
+/// What the NPU accepts of one layer's weights.
+#[derive(Clone, Copy)]
+struct Constraints {
+    io: LayerIo,
+    chip: Chip,
+    most_bits: u8,
+    /// A grouped transposed convolution has no scale for each channel, and no kernel for 4 bits.
+    is_per_tensor: bool,
 }
 
 impl Quantizer {
-    /// `None` if its weights are not constant, which lowering refuses.
-    pub(super) fn layer(
-        &self,
-        layer: Value,
-        (input, output): (Fixed, Fixed),
-        bits: Option<u8>,
-        chip: Chip,
-    ) -> Result<Option<Layer>> {
-        let g = &self.program.graph;
-        let (op, &[_, weights, bias]) = (g.op(layer), g.operands(layer)) else { return Ok(None) };
-        let (Some(floats), Some(bias), grid) = (g.tensor(weights), rounded(g, bias), g.grid(weights)) else {
-            return Ok(None);
+    /// `None` if its weights are not constant, which lowering refuses. `bits` overrides the width of the weights.
+    pub(super) fn layer(&self, layer: Value, io: LayerIo, bits: Option<u8>, chip: Chip) -> Result<Option<Layer>> {
+        let g = self.graph();
+        let &[_, weights, bias] = g.operands(layer) else { return Ok(None) };
+        let (Some(floats), Some(bias)) = (g.tensor(weights), imported_constant(g, bias)) else { return Ok(None) };
+        let mut bias = bias.to_f32();
+        let constraints = Constraints {
+            io,
+            chip,
+            most_bits: chip.most_weight_bits.min(io.input.bits),
+            is_per_tensor: matches!(g.op(layer), Some(Op::ConvTranspose(conv)) if conv.groups > 1),
         };
-        let (mut bias, most_bits) = (bias.to_f32(), chip.most_weight_bits.min(input.bits));
-        // These have no scale for each channel, and no kernel for 4 bits.
-        let is_plain = matches!(op, Some(Op::ConvTranspose(conv)) if conv.groups > 1);
-        let is_scalable =
-            |scales: &[f32], bits| scales.iter().all(|&it| it >= least_rescalable(bits, input, output) / 2.0);
-        let usable =
-            |it: &Stored| is_scalable(&it.scales, it.bits) && (!is_plain || (it.scales.len() == 1 && it.bits >= 8));
 
-        let given = || grid.and_then(|grid| Stored::on_grid(floats, grid, most_bits)).filter(usable);
-        let exact = self.rounded.get(&weights).cloned().or_else(given);
-        let saved = self
-            .chosen_weights
-            .get(&layer)
-            .filter(|saved| bits.is_none_or(|bits| bits == saved.bits) && saved.bits <= most_bits)
-            .filter(|saved| is_scalable(&saved.scales, saved.bits));
-        let (stored, numbers, was_regridded) = match (exact, saved) {
-            (Some(stored), _) => (stored, None, false),
-            (None, Some(saved)) if grid.is_none() => {
-                (Stored::symmetric(floats, saved.bits, saved.scales.clone()), Some(saved.clone()), false)
-            }
-            (None, _) => {
-                let floats = rounded(g, weights).expect("it is a constant").packed();
-                let bits = if grid.is_some() { 8 } else { bits.unwrap_or(self.default_bits.map_or(8, |it| it.0)) };
-                let bits = bits.clamp(if is_plain { 8 } else { 4 }, most_bits);
-                let mut scales = scales_for(&floats, &bias, bits, (input, output));
-                if is_plain {
-                    scales = vec![scales.into_iter().fold(0.0, f32::max)];
+        let weights = if let Some(preset) = self.presets.constants.get(&weights) {
+            Weights::new(preset.clone(), WeightSource::Imported)
+        } else if let Some(params) = g.quant_params(weights) {
+            match exactly_as_imported(floats, params, constraints.most_bits) {
+                Some(exact) if constraints.accept(&exact) => Weights::new(exact, WeightSource::Imported),
+                _ => {
+                    let floats = params.fake_quant(floats).packed();
+                    let scales = constraints.scales(&floats, &bias, 8);
+                    Weights::new(QuantizedTensor::symmetric(&floats, 8, scales), WeightSource::Requantized)
                 }
-                if chip.rescales_coarsely && input.bits > 8 {
-                    scales.iter_mut().for_each(|scale| *scale = exactly_rescalable(*scale, input, output));
-                }
-                let stored = Stored::symmetric(&floats, bits, scales);
-                let is_corrected = self.settings.correct_bias && !matches!(op, Some(Op::ConvTranspose(_)));
-                let means = self.observations.input_means(layer).filter(|_| is_corrected && grid.is_none());
-                let bias_correction = means.map(|means| mean_error(&floats, &stored, &means)).unwrap_or_default();
-                let numbers = grid.is_none().then(|| Numbers { bias_correction, ..stored.numbers() });
-                (stored, numbers, grid.is_some())
             }
+        } else if let Some(saved) = self.saved_weights(layer, floats, bits, constraints)? {
+            saved
+        } else {
+            self.round_weights(layer, &floats.packed(), &bias, bits, constraints)
         };
-        bias.iter_mut().zip(numbers.iter().flat_map(|it| &it.bias_correction)).for_each(|(bias, more)| *bias += more);
-        let Some(bias) = Stored::bias(&bias, stored.scales.iter().map(|scale| scale * input.scale()).collect()) else {
+
+        bias.iter_mut().zip(&weights.bias_correction).for_each(|(bias, correction)| *bias += correction);
+        let bias_scales = weights.values.scales().iter().map(|scale| scale * io.input.scale).collect();
+        let Some(bias) = QuantizedTensor::bias(&Tensor::from_vec(&[bias.len()], bias), bias_scales) else {
             let message = "its bias does not fit 32 bits with the scales that were given for its input and its weights";
             let finding =
                 Finding::error(Code::EncodingsMismatch, message, "Give the weights a larger scale, or no encoding.");
             return Err(Error::new(ErrorKind::Refused, [g.origin(layer).blame(finding)]));
         };
-        Ok(Some(Layer { weights: Arc::new(stored), bias: Arc::new(bias), numbers, was_regridded }))
+        let Weights { values, source, bias_correction } = weights;
+        Ok(Some(Layer { weights: values, bias: Arc::new(bias), source, bias_correction }))
+    }
+
+    /// The weights as a file has them, if it does and they suit the chip.
+    fn saved_weights(
+        &self,
+        layer: Value,
+        floats: &Tensor,
+        bits: Option<u8>,
+        constraints: Constraints,
+    ) -> Result<Option<Weights>> {
+        let Some(entry) = self.presets.weights.get(&layer) else { return Ok(None) };
+        let record = entry.encoding.as_ref().expect("it was checked");
+        let has_width = bits.is_none_or(|bits| bits == record.bits) && record.bits <= constraints.most_bits;
+        if !has_width || !constraints.can_rescale(&record.scales, record.bits) {
+            return Ok(None);
+        }
+        let nearest = QuantizedTensor::symmetric(floats, record.bits, record.scales.clone());
+        let weights = match &entry.adjustments {
+            None => Weights::new(nearest, WeightSource::Nearest),
+            Some(adjustments) => {
+                let Some(adjusted) = adjustments.apply(&nearest) else {
+                    let message = format!("`{}` holds GPTQ's rounding of other weights", self.setup.file.file);
+                    let finding = Finding::error(Code::EncodingsMismatch, message, Hint::CalibrateAgain);
+                    return Err(Error::new(ErrorKind::BadInput, [self.graph().origin(layer).blame(finding)]));
+                };
+                Weights::new(adjusted, WeightSource::Adjusted)
+            }
+        };
+        Ok(Some(Weights { bias_correction: record.bias_correction.clone(), ..weights }))
+    }
+
+    fn round_weights(
+        &self,
+        layer: Value,
+        floats: &Tensor,
+        bias: &[f32],
+        bits: Option<u8>,
+        constraints: Constraints,
+    ) -> Weights {
+        let default_bits = self.setup.default_bits.map_or(8, |bits| bits.weights);
+        let least_bits = if constraints.is_per_tensor { 8 } else { 4 };
+        let bits = bits.unwrap_or(default_bits).clamp(least_bits, constraints.most_bits);
+        let scales = constraints.scales(floats, bias, bits);
+        // GPTQ's Hessian is not centred, so it corrects the mean error too.
+        if let Some(adjusted) = self.hessians.round(layer, floats, bits, &scales) {
+            return Weights::new(adjusted, WeightSource::Adjusted);
+        }
+
+        let mut weights = Weights::new(QuantizedTensor::symmetric(floats, bits, scales), WeightSource::Nearest);
+        let is_transposed = matches!(self.graph().op(layer), Some(Op::ConvTranspose(_)));
+        if self.setup.settings.correct_bias
+            && !is_transposed
+            && let Some(means) = self.observations.input_means(layer)
+        {
+            weights.bias_correction = mean_error(floats, &weights.values, &means);
+        }
+        weights
     }
 }
 
-/// A scale for each channel, with which the NPU can hold the bias and rescale the sums.
-pub(super) fn scales_for(weights: &Tensor, bias: &[f32], bits: u8, (input, output): (Fixed, Fixed)) -> Vec<f32> {
-    let least = |bias: f32| least_scale(bias, input).max(least_rescalable(bits, input, output));
-    channel_scales(weights, bits).into_iter().zip(bias).map(|(scale, &bias)| scale.max(least(bias))).collect()
-}
+impl Constraints {
+    fn accept(self, weights: &QuantizedTensor) -> bool {
+        let scales = weights.scales();
+        let fits_kernel = !self.is_per_tensor || (scales.len() == 1 && weights.bits() >= 8);
+        fits_kernel && self.can_rescale(&scales, weights.bits())
+    }
 
-/// The scale of the weights at which a bias takes up a quarter of its 32 bits, which leaves room for the sum.
-fn least_scale(bias: f32, input: Fixed) -> f32 {
-    bias.abs() / input.scale() / (1 << 29) as f32
-}
+    fn can_rescale(self, scales: &[f32], bits: u8) -> bool {
+        scales.iter().all(|&scale| scale >= self.least_rescalable(bits) / 2.0)
+    }
 
-/// In 16 bits a channel comes out as noise if its sums have to be scaled by less than 2⁻²⁴, as a dead one's are. This
-/// scale of the weights is twice what that takes, and far too fine to matter to the result.
-fn least_rescalable(weight_bits: u8, input: Fixed, output: Fixed) -> f32 {
-    let exponent = if weight_bits > 8 { -31.0_f32 } else { -23.0 };
-    if input.bits > 8 { exponent.exp2() * output.scale() / input.scale() } else { 0.0 }
-}
+    /// The scales of the weights, with which the NPU can hold the bias and requantize the sums.
+    fn scales(self, weights: &Tensor, bias: &[f32], bits: u8) -> Vec<f32> {
+        let mut scales = channel_scales(weights, bits);
+        for (scale, &bias) in scales.iter_mut().zip(bias) {
+            *scale = scale.max(self.least_for_bias(bias).max(self.least_rescalable(bits)));
+        }
+        if self.is_per_tensor {
+            scales = vec![scales.into_iter().fold(0.0, f32::max)];
+        }
+        if self.chip.rescales_coarsely && self.io.input.bits > 8 {
+            scales.iter_mut().for_each(|scale| *scale = self.exactly_rescalable(*scale));
+        }
+        scales
+    }
 
-/// The next scale of the weights at which sums become steps by a factor of 11 significant bits. The NPU rounds that
-/// factor so, and applies it to the result's zero point too, which would shift a channel by up to 16 steps.
-fn exactly_rescalable(scale: f32, input: Fixed, output: Fixed) -> f32 {
-    const SPARE_BITS: u32 = f32::MANTISSA_DIGITS - 11;
-    let ratio = input.scale() / output.scale();
-    f32::from_bits((scale * ratio).to_bits().next_multiple_of(1 << SPARE_BITS)) / ratio
+    /// The scale of the weights at which a bias takes up a quarter of its 32 bits, which leaves room for the sum.
+    fn least_for_bias(self, bias: f32) -> f32 {
+        bias.abs() / self.io.input.scale / (1 << 29) as f32
+    }
+
+    /// In 16 bits a channel comes out as noise if its sums have to be scaled by less than 2⁻²⁴, as a dead one's are.
+    /// This scale of the weights is twice what that takes, and far too fine to matter to the result.
+    fn least_rescalable(self, weight_bits: u8) -> f32 {
+        let LayerIo { input, output } = self.io;
+        let exponent = if weight_bits > 8 { -31.0_f32 } else { -23.0 };
+        if input.bits > 8 { exponent.exp2() * output.scale / input.scale } else { 0.0 }
+    }
+
+    /// The next scale of the weights at which the requantization factor has 11 significant bits. The NPU rounds that
+    /// factor so, and applies it to the result's zero point too, which would shift a channel by up to 16 LSB.
+    fn exactly_rescalable(self, scale: f32) -> f32 {
+        const SPARE_BITS: u32 = f32::MANTISSA_DIGITS - 11;
+        let ratio = self.io.input.scale / self.io.output.scale;
+        f32::from_bits((scale * ratio).to_bits().next_multiple_of(1 << SPARE_BITS)) / ratio
+    }
 }

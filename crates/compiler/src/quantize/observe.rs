@@ -3,18 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
-use hexlift_tensor::Tensor;
+use hexlift_ir::{Graph, Value, ops::Op};
+use hexlift_tensor::{Range, Tensor};
 
 use super::histogram::Histogram;
-use crate::{
-    Parts,
-    accuracy::HIGHEST_MASK,
-    encoding::Range,
-    graph::{Graph, Value},
-    ops::Op,
-};
+use crate::accuracy::{HIGHEST_MASK, Parts};
 
-/// The range with a mask of minus infinity or the lowest float taken for a number that has usable steps.
+/// The range with a mask of minus infinity or the lowest float taken for a number that leaves a usable scale.
 pub(super) fn with_moderate_mask(range: Range) -> Range {
     const ONLY_A_MASK: f32 = -1e9;
     const MODERATE: f32 = -131_072.0;
@@ -22,80 +17,102 @@ pub(super) fn with_moderate_mask(range: Range) -> Range {
 }
 
 #[derive(Clone)]
-pub(super) struct Seen {
+pub(crate) struct Statistics {
     pub range: Range,
-    pub histogram: Option<Histogram>,
-    /// Of a tensor on the way to an output: the range of each of its parts.
+    pub(super) histogram: Option<Histogram>,
+    /// For a tensor on the way to an output: the range of each of its parts.
     pub part_ranges: Vec<Range>,
-    /// Of a Softmax: the lowest of the largest scores of the rows that were not wholly masked.
+    /// For a Softmax: the lowest of the largest scores of the rows that were not wholly masked.
     pub lowest_peak: f32,
-    /// Of a layer with weights: the sum over all samples of the mean of each input channel.
+    /// For a layer with weights: the sum over all samples of the mean of each input channel.
     channel_sums: Vec<f64>,
 }
 
 /// The values of which more than the range is kept.
 #[derive(Default)]
-pub(super) struct Detail {
-    pub histograms: HashSet<Value>,
+pub(crate) struct Detail {
+    pub(super) histograms: HashSet<Value>,
     pub parts: HashMap<Value, Parts>,
+    /// The values whose tensors a run hands back.
+    pub watched: HashSet<Value>,
+}
+
+/// What one sample gave.
+pub(crate) struct Run {
+    pub observations: Observations,
+    pub watched: HashMap<Value, Tensor>,
+    pub outputs: Vec<Tensor>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Observations {
+pub(crate) struct Observations {
     pub samples: usize,
-    seen: Vec<Option<Seen>>,
+    statistics: Vec<Option<Statistics>>,
 }
 
 impl Observations {
     /// Runs one sample.
-    pub fn of(g: &Graph, inputs: &[Tensor], detail: &Detail) -> Result<Self> {
-        Ok(Self::watching(g, inputs, detail, &[])?.0)
-    }
-
-    /// The same, with the tensors of the `watched` values, which are in order, followed by the outputs.
-    pub fn watching(g: &Graph, inputs: &[Tensor], detail: &Detail, watched: &[Value]) -> Result<(Self, Vec<Tensor>)> {
-        let (mut seen, mut tensors) = (vec![None::<Seen>; g.size()], Vec::new());
+    pub fn run(g: &Graph, inputs: &[Tensor], detail: &Detail) -> Result<Run> {
+        let mut observations = Self { samples: 1, statistics: vec![None; g.size()] };
+        let mut watched = HashMap::new();
         let outputs = g.run_with(inputs, |value, operands| {
             let result = g.compute(value, &operands)?;
-            let mut own = Seen {
-                range: Range::EMPTY,
-                histogram: None,
-                part_ranges: Vec::new(),
-                lowest_peak: f32::INFINITY,
-                channel_sums: Vec::new(),
-            };
-            let width = operands[0].shape().last().copied().unwrap_or(1);
-            match (g.op(value), g.operands(value).first().and_then(|first| seen[first.index()].as_ref())) {
-                // Reading these would spell out every transpose.
-                (Some(Op::Repeat(_) | Op::Reshape(_) | Op::Transpose(_)), Some(source)) => own.range = source.range,
-                _ => {
-                    let numbers = result.floats();
-                    check_finite(g, value, &numbers)?;
-                    own.range = with_moderate_mask(Range::of(&numbers));
-                    own.histogram = detail.histograms.contains(&value).then(|| Histogram::of(&numbers));
-                    if let Some(parts) = detail.parts.get(&value) {
-                        own.part_ranges = part_ranges(parts, &numbers);
-                    }
-                }
+            observations.statistics[value.index()] =
+                Some(observations.measure(g, value, &operands[0], &result, detail)?);
+            if detail.watched.contains(&value) {
+                watched.insert(value, result.clone());
             }
-            match g.op(value) {
-                Some(Op::Softmax(_)) => own.lowest_peak = lowest_peak(&operands[0].floats(), width),
-                Some(op) if op.has_weights() => own.channel_sums = channel_means(&operands[0].floats(), width),
-                _ => {}
-            }
-            seen[value.index()] = Some(own);
-            tensors.extend(watched.contains(&value).then(|| result.clone()));
             Ok(result)
         })?;
-        Ok((Self { samples: 1, seen }, [tensors, outputs].concat()))
+        Ok(Run { observations, watched, outputs })
+    }
+
+    fn measure(
+        &self,
+        g: &Graph,
+        value: Value,
+        operand: &Tensor,
+        result: &Tensor,
+        detail: &Detail,
+    ) -> Result<Statistics> {
+        let mut own = Statistics {
+            range: Range::EMPTY,
+            histogram: None,
+            part_ranges: Vec::new(),
+            lowest_peak: f32::INFINITY,
+            channel_sums: Vec::new(),
+        };
+        // To read these would be to carry out every transpose.
+        if matches!(g.op(value), Some(Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_)))
+            && let Some(source) = self.get(g.operands(value)[0])
+        {
+            return Ok(Statistics { range: source.range, ..own });
+        }
+        let numbers = result.floats();
+        check_finite(g, value, &numbers)?;
+        own.range = with_moderate_mask(Range::of(&numbers));
+        if detail.histograms.contains(&value) {
+            own.histogram = Some(Histogram::of(&numbers));
+        }
+        if let Some(parts) = detail.parts.get(&value) {
+            own.part_ranges = part_ranges(parts, &numbers);
+        }
+        let width = operand.shape().last().copied().unwrap_or(1);
+        match g.op(value) {
+            Some(Op::Softmax(_)) => own.lowest_peak = lowest_peak(&operand.floats(), width),
+            Some(op) if op.has_weights() => own.channel_sums = channel_means(&operand.floats(), width),
+            _ => {}
+        }
+        Ok(own)
     }
 
     pub fn add(&mut self, other: Self) {
         if self.samples == 0 {
-            return *self = other;
+            *self = other;
+            return;
         }
         self.samples += other.samples;
-        for (own, more) in self.seen.iter_mut().flatten().zip(other.seen.iter().flatten()) {
+        for (own, more) in self.statistics.iter_mut().flatten().zip(other.statistics.iter().flatten()) {
             own.range = own.range.union(more.range);
             own.part_ranges.iter_mut().zip(&more.part_ranges).for_each(|(own, more)| *own = own.union(*more));
             own.lowest_peak = own.lowest_peak.min(more.lowest_peak);
@@ -104,8 +121,8 @@ impl Observations {
         }
     }
 
-    pub fn get(&self, value: Value) -> Option<&Seen> {
-        self.seen.get(value.index())?.as_ref()
+    pub fn get(&self, value: Value) -> Option<&Statistics> {
+        self.statistics.get(value.index())?.as_ref()
     }
 
     /// The mean of each input channel of a layer.

@@ -1,20 +1,20 @@
-//! The range of each tensor: what it can hold, and how much of that matters to its readers.
+//! The range of each tensor: what it can hold, and how much of that matters to its users.
 
 use std::collections::{HashMap, HashSet};
+
+use hexlift_ir::{
+    Graph, InputRole, Value,
+    ops::{Binary, Op, Unary},
+};
+use hexlift_tensor::Range;
 
 use super::{
     bounds::{bounds, limits},
     observe::{Observations, with_moderate_mask},
 };
-use crate::{
-    InputRole,
-    accuracy::HIGHEST_MASK,
-    encoding::Range,
-    graph::{Graph, Value},
-    ops::{Binary, Op, Unary},
-};
+use crate::accuracy::HIGHEST_MASK;
 
-pub(super) struct Reachable {
+pub(crate) struct Reachable {
     pub ranges: HashMap<Value, Range>,
     /// The values that are made of integers, bools and masks by no more than plain arithmetic.
     pub flags: HashSet<Value>,
@@ -26,12 +26,12 @@ pub(super) struct Reachable {
 const WEAKEST_MASK: f32 = -30.0;
 
 /// What calibration saw, widened to what a mask can be, whether or not a sample had padding.
-pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observations) -> Reachable {
+pub(crate) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observations) -> Reachable {
     let roles: HashMap<Value, InputRole> =
         g.inputs().iter().map(|(_, input)| *input).zip(roles.iter().copied()).collect();
     let (mut ranges, mut flags, mut masked) = (HashMap::<Value, Range>::new(), HashSet::new(), HashSet::new());
     for (value, _) in g.live() {
-        let Some(mut range) = observations.get(value).map(|seen| seen.range) else { continue };
+        let Some(mut range) = observations.get(value).map(|statistics| statistics.range) else { continue };
         let (operands, bounded) = (g.operands(value), || bounds(g, value, |it| ranges.get(&it).copied()));
         let is_simple =
             g.op(value).is_some_and(|op| op.is_elementwise() || op.only_selects() || matches!(op, Op::Concat(_)));
@@ -69,9 +69,9 @@ pub(super) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observati
     Reachable { ranges, flags, masked }
 }
 
-/// For each value, a range beyond which it makes no difference to any reader how far it lies. This is what keeps a
-/// mask from taking up nearly all the steps of the scores that it is added to.
-pub(super) fn needed(g: &Graph, ranges: &HashMap<Value, Range>, observations: &Observations) -> HashMap<Value, Range> {
+/// For each value, a range beyond which it makes no difference to any user how far it lies. This is what keeps a
+/// mask from taking up nearly all the range of the scores that it is added to.
+pub(crate) fn needed(g: &Graph, ranges: &HashMap<Value, Range>, observations: &Observations) -> HashMap<Value, Range> {
     let mut needs: HashMap<Value, Range> = g.outputs().iter().map(|(_, output)| (*output, Range::ALL)).collect();
     let from = |low: f32| Range::new(low, f32::INFINITY);
     for (value, _) in g.live().into_iter().rev() {
@@ -83,7 +83,7 @@ pub(super) fn needed(g: &Graph, ranges: &HashMap<Value, Range>, observations: &O
             };
             let need = match op {
                 Op::Softmax(softmax) if !softmax.log => {
-                    // All the masked scores of a row together must weigh less than a step of the result.
+                    // All the masked scores of a row together must weigh less than one LSB of the result.
                     const DEPTH: f32 = 9.0;
                     let peak = observations.get(value).map(|it| it.lowest_peak).filter(|it| it.is_finite());
                     from(peak.unwrap_or(0.0) - DEPTH - (g.ty(value).shape[softmax.axis] as f32).ln())

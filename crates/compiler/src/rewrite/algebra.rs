@@ -1,12 +1,13 @@
 //! Small identities that remove work, and bring formulas into one form.
 
-use hexlift_tensor::{DType, FP16_SMALLEST_NORMAL};
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Binary, Op, Slice, Span, Unary},
+};
+use hexlift_tensor::{DType, FP16_MAX, FP16_SMALLEST_NORMAL};
 
 use super::Rule;
-use crate::{
-    graph::{Graph, Value},
-    ops::{Binary, FP16_MAX, Op, Slice, Span, Unary},
-};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Rule] = &[
     ("drop-neutral-operand", drop_neutral_operand),
@@ -27,7 +28,7 @@ fn is_normal_fp16(g: &Graph, constant: Value) -> bool {
 }
 
 /// `x + 0`, `x * 1`, `x and true`, a choice that is always the same, and the like.
-fn drop_neutral_operand(g: &mut Graph, value: Value) -> Option<Value> {
+fn drop_neutral_operand(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let kept = match (g.op(value)?, g.operands(value)) {
         (Op::Binary(Binary::Add | Binary::Sub | Binary::Or), &[x, other]) if g.uniform(other)? == 0.0 => x,
         (Op::Binary(Binary::Mul | Binary::Div | Binary::Pow | Binary::And), &[x, other])
@@ -42,7 +43,7 @@ fn drop_neutral_operand(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// A float widened and narrowed again, or a bool that went through a number.
-fn drop_cast_detour(g: &mut Graph, value: Value) -> Option<Value> {
+fn drop_cast_detour(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (Op::Cast(_), &[middle]) = (g.op(value)?, g.operands(value)) else { return None };
     let (Op::Cast(_), &[x]) = (g.op(middle)?, g.operands(middle)) else { return None };
     let (from, through) = (g.dtype(x), g.dtype(middle));
@@ -51,13 +52,13 @@ fn drop_cast_detour(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// No step stands for NaN.
-fn drop_quantized_nan_test(g: &mut Graph, value: Value) -> Option<Value> {
-    let Op::Quantize(_) = g.op(g.as_unary(value, Unary::IsNan)?)? else { return None };
+fn drop_quantized_nan_test(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
+    let Op::FakeQuant(_) = g.op(g.as_unary(value, Unary::IsNan)?)? else { return None };
     g.filled(DType::Bool, &g.shape(value), 0.0).ok()
 }
 
 /// `x - c` becomes `x + (-c)` and `x / c` becomes `x * (1 / c)`, which is faster and can be folded.
-fn invert_constant(g: &mut Graph, value: Value) -> Option<Value> {
+fn invert_constant(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (&Op::Binary(op), &[x, other]) = (g.op(value)?, g.operands(value)) else { return None };
     // `scores - 1e9 * padding` is a mask too.
     if let Some((flag, factor)) =
@@ -81,7 +82,7 @@ fn invert_constant(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// Small powers become products and roots. The NPU's general power goes through a logarithm.
-fn expand_power(g: &mut Graph, value: Value) -> Option<Value> {
+fn expand_power(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (x, exponent) = g.as_with_scalar(value, Binary::Pow)?;
     let positive = match exponent.abs() {
         0.5 => g.unary(Unary::Sqrt, x).ok()?,
@@ -96,18 +97,18 @@ fn expand_power(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// `(x * a) * b` becomes `x * (a * b)`, and likewise for sums.
-fn merge_constants(g: &mut Graph, value: Value) -> Option<Value> {
+fn merge_constants(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (&Op::Binary(op @ (Binary::Add | Binary::Mul)), &[inner, b]) = (g.op(value)?, g.operands(value)) else {
         return None;
     };
-    let [x, a] = g.as_binary(inner, op).filter(|_| g.has_one_reader(inner))?;
+    let [x, a] = g.as_binary(inner, op).filter(|_| g.has_one_user(inner))?;
     let largest = g.tensor(a)?.ty().elements().max(g.tensor(b)?.ty().elements());
     let merged = g.binary(op, a, b).ok().filter(|&merged| g.ty(merged).elements() <= largest)?;
     is_normal_fp16(g, merged).then(|| g.binary(op, x, merged).ok())?
 }
 
 /// Constant bounds become one Clip, which the NPU applies inside a convolution.
-fn merge_bounds(g: &mut Graph, value: Value) -> Option<Value> {
+fn merge_bounds(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let bounds = |value: Value| match (g.op(value)?, g.operands(value)) {
         (Op::Unary(Unary::Clip(low, high)), &[x]) => Some((x, low.0, high.0)),
         (Op::Binary(Binary::Max), _) => {
@@ -127,7 +128,7 @@ fn merge_bounds(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// Constant indices that are evenly spaced.
-fn gather_to_slice(g: &mut Graph, value: Value) -> Option<Value> {
+fn gather_to_slice(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (&Op::Gather(gather), &[x, indices]) = (g.op(value)?, g.operands(value)) else { return None };
     let indices = g.tensor(indices)?.to_i64();
     let step = indices.get(1).map_or(1, |second| second - indices[0]);
@@ -140,11 +141,11 @@ fn gather_to_slice(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// An elementwise operator broadcasts by itself, so it can work on operands that are not repeated.
-fn broadcast_late(g: &mut Graph, value: Value) -> Option<Value> {
+fn broadcast_late(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let op = g.op(value).filter(|op| op.is_elementwise())?.clone();
     let operands = g.operands(value).to_vec();
     let unrepeated = |operand: Value| match (g.op(operand), g.tensor(operand)) {
-        (Some(Op::Repeat(_)), _) => g.operands(operand)[0],
+        (Some(Op::Broadcast(_)), _) => g.operands(operand)[0],
         (_, Some(tensor)) => g.constant(tensor.without_repeats()),
         _ => operand,
     };

@@ -1,12 +1,14 @@
 //! Attention, as exporters write it: heads are split off the last axis, moved before the rows, and moved back.
 
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Binary, MatMul, Op, Span},
+    pattern::either_order,
+};
 use hexlift_tensor::DType;
 
-use super::{Choice, Rule, formula::either_order, layout::as_transpose, slices::Hoist};
-use crate::{
-    graph::{Graph, Value},
-    ops::{Binary, MatMul, Op, Span},
-};
+use super::{Choice, Rule, layout::as_transpose, slices::Hoist};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Rule] = &[("scale-queries", scale_queries)];
 pub(super) const HEAD_RULES: &[Rule] = &[(Choice::SplitHeads.name(), split_heads)];
@@ -20,17 +22,17 @@ fn as_swapped(g: &Graph, value: Value) -> Option<Value> {
 
 /// A factor for each row of the scores goes onto the queries, before their heads are split. There a constant one is
 /// folded into the weights, and a live one costs a fraction.
-fn scale_queries(g: &mut Graph, value: Value) -> Option<Value> {
+fn scale_queries(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     /// A smaller factor could take the queries out of fp16's precision.
     const SMALLEST: f64 = 1.0 / 64.0;
-    let terms = g.in_fp16().and_then(|()| g.as_binary(value, Binary::Mul))?;
+    let terms = cx.in_fp16().and_then(|()| g.as_binary(value, Binary::Mul))?;
     let [scores, factor] = either_order(terms).into_iter().find(|[it, _]| g.op(*it) == Some(&MatMul.into()))?;
     let (&[swapped, keys], [factor_batch, 1, factor_rows, 1]) = (g.operands(scores), g.dims(factor).ok()?) else {
         return None;
     };
     let is_flag = matches!(g.op(factor), Some(Op::Cast(_))) && g.dtype(g.operands(factor)[0]) == DType::Bool;
     let is_moderate = is_flag || g.uniform(factor).is_some_and(|it| (SMALLEST..=1.0).contains(&it));
-    let queries = as_swapped(g, swapped).filter(|_| is_moderate && g.has_one_reader(scores))?;
+    let queries = as_swapped(g, swapped).filter(|_| is_moderate && g.has_one_user(scores))?;
     let [batch, rows, heads, size] = g.dims(queries).ok().filter(|it| it[0] >= factor_batch && it[1] >= factor_rows)?;
     let mut scaled = || {
         let mut factor = g.reshape(factor, &[factor_batch, factor_rows, 1])?;
@@ -46,13 +48,13 @@ fn scale_queries(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// Each head gets its own projections, so that nothing is transposed but its keys.
-fn split_heads(g: &mut Graph, value: Value) -> Option<Value> {
+fn split_heads(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     const MOST_HEADS: usize = 32;
     /// With fewer, the gain is a few percent at best, and the many nodes take longer to compile.
     const LONG_ROWS: usize = 192;
     /// With more in one head, some chips spill several times as much as they do for all heads together.
     const MOST_SCORES: usize = 1 << 20;
-    let mixed = as_swapped(g, value).filter(|&it| g.op(it) == Some(&MatMul.into()) && g.has_one_reader(it))?;
+    let mixed = as_swapped(g, value).filter(|&it| g.op(it) == Some(&MatMul.into()) && g.has_one_user(it))?;
     let ([batch, heads, rows, _], shares) = (g.dims(mixed).ok()?, g.operands(mixed)[0]);
     let is_softmax = |it: &Value| matches!(g.op(*it), Some(Op::Softmax(_)));
     if !(2..=MOST_HEADS).contains(&heads) || !(is_softmax(&shares) || g.operands(shares).iter().any(is_softmax)) {
@@ -64,7 +66,8 @@ fn split_heads(g: &mut Graph, value: Value) -> Option<Value> {
         parts.push(hoist.part_of(g, mixed, Span { axis: 1, start: head, step: 1, len: 1 })?);
         slices_nothing &= hoist.live_slices == 0;
     }
-    g.choose(
+    cx.choose(
+        g,
         Choice::SplitHeads,
         slices_nothing && batch * rows >= LONG_ROWS && g.ty(shares).elements() / heads <= MOST_SCORES,
     )?;

@@ -1,16 +1,11 @@
 //! The lowerings that are faster for some shapes and slower for others.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     fmt,
 };
 
 use serde::{Deserialize, Serialize};
-
-use crate::{
-    graph::{Graph, Value},
-    ops::Op,
-};
 
 macro_rules! choices {
     ($($(#[doc = $doc:literal])+ $variant:ident = $name:literal,)*) => {
@@ -71,13 +66,6 @@ choices! {
     FoldUpsampling = "fold-upsampling",
 }
 
-impl Choice {
-    /// A saved file of encodings names the tensors of the rewritten graph, so in fixed point the defaults cannot change.
-    fn is_default_in_fixed_point(self) -> bool {
-        matches!(self, Self::SplitDilatedConv | Self::FoldStride | Self::FoldColumnStride)
-    }
-}
-
 impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
@@ -90,39 +78,19 @@ pub type ForcedChoices = BTreeMap<Choice, bool>;
 /// For each choice that was possible, and whether it was taken, the nodes in question.
 pub type Decisions = BTreeMap<(Choice, bool), BTreeSet<String>>;
 
-/// What goes with a graph through its rewrites.
-#[derive(Clone, Default)]
-pub(crate) struct Steering {
-    pub choices: ForcedChoices,
-    pub is_quantized: bool,
-    pub decisions: Decisions,
-}
+/// The choices of an earlier build, each with the nodes at which it was taken. `None` leaves a choice to its heuristic,
+/// and one that is not listed is not taken.
+pub type RecordedChoices = BTreeMap<Choice, Option<BTreeSet<String>>>;
 
-impl Graph {
-    /// `Some` if the choice is to be taken here, where it is possible. `pays` is the rule's own forecast.
-    pub(super) fn choose(&mut self, choice: Choice, pays: bool) -> Option<()> {
-        let Steering { choices, is_quantized, decisions } = &mut self.steering;
-        let by_default = pays && (!*is_quantized || choice.is_default_in_fixed_point());
-        let is_taken = choices.get(&choice).copied().unwrap_or(by_default);
-        decisions.entry((choice, is_taken)).or_default().insert(self.current_origin.name.clone());
-        is_taken.then_some(())
-    }
-
-    /// Whether some of a value comes straight from an input, which may hold infinities. A weight of zero makes NaN of those.
-    pub(super) fn passes_an_input(&self, value: Value) -> bool {
-        let (mut waiting, mut seen) = (vec![value], HashSet::new());
-        while let Some(source) = waiting.pop().map(|it| self.selected_from(it)) {
-            match self.op(source) {
-                None if self.tensor(source).is_none() => return true,
-                Some(Op::Concat(_)) if seen.insert(source) => waiting.extend(self.operands(source)),
-                _ => {}
-            }
+/// What makes a later build decide as this one did, whatever has become of the heuristics.
+pub(crate) fn record_choices(decisions: &Decisions) -> RecordedChoices {
+    let mut recorded = RecordedChoices::new();
+    for (&(choice, is_taken), nodes) in decisions {
+        if is_taken {
+            // One node can become several operators, and its name cannot tell those apart.
+            let is_ambiguous = decisions.get(&(choice, false)).is_some_and(|declined| !declined.is_disjoint(nodes));
+            recorded.insert(choice, if is_ambiguous { None } else { Some(nodes.clone()) });
         }
-        false
     }
-
-    /// `Some` unless the graph is to be quantized. For rewrites that are no [`Choice`], and were measured only in fp16.
-    pub(super) fn in_fp16(&self) -> Option<()> {
-        (!self.steering.is_quantized).then_some(())
-    }
+    recorded
 }

@@ -3,13 +3,14 @@
 //! The NPU loads the whole area that a window spans. When the taps lie far apart most of that is never used, and much
 //! of it is padding.
 
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Conv, Margin, Op, PadMode, Slice, Span, Window, WindowAxis},
+};
 use hexlift_tensor::for_each_index;
 
 use super::{Choice, Rule};
-use crate::{
-    graph::{Graph, Value},
-    ops::{Conv, Margin, Op, PadMode, Slice, Span, Window, WindowAxis},
-};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Rule] = &[(Choice::SplitDilatedConv.name(), split_dilated_conv)];
 
@@ -21,7 +22,8 @@ fn is_worth_splitting(window: &Window, channels: usize) -> bool {
     const TILE: usize = 8;
     const SPANNED_ELEMENTS: usize = 200_000;
     const SEQUENCE_CHANNELS: usize = 256;
-    let spanned = window.0.iter().fold(channels, |elements, axis| elements.saturating_mul(axis.reach() + TILE - 1));
+    let spanned =
+        window.0.iter().fold(channels, |elements, axis| elements.saturating_mul(axis.receptive_field() + TILE - 1));
     let dilation = window.0.iter().map(|axis| axis.dilation).max().unwrap_or(1);
     match window.0.len() {
         1 => dilation > 1 && channels >= SEQUENCE_CHANNELS,
@@ -30,17 +32,17 @@ fn is_worth_splitting(window: &Window, channels: usize) -> bool {
 }
 
 /// One 1x1 convolution for each tap, on just the part of the image that the tap sees, shifted into place and summed.
-fn split_dilated_conv(g: &mut Graph, value: Value) -> Option<Value> {
+fn split_dilated_conv(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     let (Op::Conv(Conv { window, groups: 1 }), &[x, weights, bias]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
     let (kernel, image, output) = (window.kernel(), g.shape(x), g.shape(value));
     // A model that is already quantized has no encodings for the partial sums, and in 16 bits those cost too much.
-    let can_sum = g.grid(weights).is_none() && g.fixed_point_bits != Some(16);
+    let can_sum = g.quant_params(weights).is_none() && cx.fixed_point_bits() != Some(16);
     if window.0.iter().all(|axis| axis.dilation == 1) || kernel.iter().product::<usize>() > MAX_TAPS || !can_sum {
         return None;
     }
-    g.choose(Choice::SplitDilatedConv, is_worth_splitting(&window, image[image.len() - 1]))?;
+    cx.choose(g, Choice::SplitDilatedConv, is_worth_splitting(&window, image[image.len() - 1]))?;
     let mut parts = Vec::new();
     for_each_index(&kernel, |tap| {
         let per_axis =

@@ -2,14 +2,14 @@
 
 use std::{f64::consts::FRAC_2_PI, fmt, str::FromStr};
 
+use hexlift_ir::{
+    Graph, Result, Value,
+    ops::{Op, Reduction, Softmax, Unary},
+};
 use serde::{Deserialize, Serialize};
 
 use super::Rule;
-use crate::{
-    graph::{Graph, Value},
-    ops::{Op, Reduction, Softmax, Unary},
-    refusal::Result,
-};
+use crate::rewrite::Context;
 
 /// A function that has a more exact form than the NPU's own. The cheapest form sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -64,12 +64,12 @@ fn gate(g: &mut Graph, half: Value) -> Result<Value> {
     g.unary(Unary::Tanh, half).and_then(|tanh| g.line(tanh, 0.5, 0.5))
 }
 
-fn exact_sigmoid(g: &mut Graph, value: Value) -> Option<Value> {
+fn exact_sigmoid(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let x = g.as_unary(value, Unary::Sigmoid)?;
     g.scale(x, 0.5).and_then(|half| gate(g, half)).ok()
 }
 
-fn exact_gelu(g: &mut Graph, value: Value) -> Option<Value> {
+fn exact_gelu(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     /// Beyond this the gate is 0 or 1 in fp16.
     const REACH: f32 = 5.0;
     let (&Op::Unary(function), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
@@ -90,7 +90,7 @@ fn exact_gelu(g: &mut Graph, value: Value) -> Option<Value> {
     spelled().ok()
 }
 
-fn exact_softmax(g: &mut Graph, value: Value) -> Option<Value> {
+fn exact_softmax(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (&Op::Softmax(Softmax { axis, log: false }), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     spelled_softmax(g, x, axis).ok()
 }

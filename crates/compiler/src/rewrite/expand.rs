@@ -4,15 +4,14 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use hexlift_tensor::DType;
+use hexlift_ir::{
+    Graph, Result, Value,
+    ops::{Binary, Cast, Op, Reduce, Reduction, Softmax, Unary, inverse},
+};
+use hexlift_tensor::{DType, Encoding};
 
 use super::{Choice, Required, guard::may_be_fp16, pad};
-use crate::{
-    encoding::Fixed,
-    graph::{Graph, Value},
-    ops::{Binary, Cast, Op, Reduce, Reduction, Softmax, Unary, inverse},
-    refusal::Result,
-};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Required] = &[
     ("spell-out-log-softmax", spell_out_log_softmax),
@@ -28,7 +27,7 @@ pub(super) const RULES: &[Required] = &[
 ];
 
 /// Its own is off by 83 in any row whose values lie more than 88 apart.
-fn spell_out_log_softmax(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_log_softmax(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (&Op::Softmax(Softmax { axis, log: true }), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     let mut spelled = || {
         let (shifted, _) = g.less_largest(x, &[axis])?;
@@ -39,7 +38,7 @@ fn spell_out_log_softmax(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Softmax and the norms exist only for the last axis.
-fn work_on_last_axis(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn work_on_last_axis(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let op = g.op(value).filter(|op| matches!(op, Op::Normalize(_) | Op::Softmax(_)))?;
     let axis = op.axes()?[0];
     let perm: Vec<usize> = (0..g.rank(value)).filter(|&other| other != axis).chain([axis]).collect();
@@ -48,7 +47,7 @@ fn work_on_last_axis(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     Some(moved.and_then(|moved| g.apply(op, &moved)).and_then(|result| g.transpose(result, &inverse(&perm))))
 }
 
-fn spell_out_function(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_function(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (&Op::Unary(function), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     formula(g, function, x).transpose()
 }
@@ -84,27 +83,27 @@ fn formula(g: &mut Graph, function: Unary, x: Value) -> Result<Option<Value>> {
 }
 
 /// Quantized integers that the model goes on to use as integers.
-fn spell_out_steps(g: &mut Graph, value: Value) -> Option<Result<Value>> {
-    let (&Op::Steps(steps), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    let (Fixed { bits, zero_point, .. }, dtype) = (steps.0, steps.1);
+fn spell_out_steps(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
+    let (&Op::Quantize(steps), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
+    let (Encoding { bits, zero_point, .. }, dtype) = (steps.0, steps.1);
     let mut spelled = || {
-        let centred = g.scale(x, f64::from(steps.0.scale()).recip())?;
-        let centred = g.quantize(centred, Fixed::new(bits, 1.0, zero_point))?;
+        let centred = g.scale(x, f64::from(steps.0.scale).recip())?;
+        let centred = g.fake_quant(centred, Encoding::new(bits, 1.0, zero_point))?;
         let counts = g.with_scalar(Binary::Add, centred, steps.encoding().zero_point as f64)?;
-        let counts = g.quantize(counts, Fixed::new(bits, 1.0, zero_point - steps.encoding().zero_point as i32))?;
+        let counts = g.fake_quant(counts, Encoding::new(bits, 1.0, zero_point - steps.encoding().zero_point as i32))?;
         g.cast(counts, dtype)
     };
     Some(spelled())
 }
 
 /// It casts negative numbers to false.
-fn compare_with_zero(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn compare_with_zero(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Cast(Cast(DType::Bool)), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     Some(g.with_scalar(Binary::NotEqual, x, 0.0))
 }
 
 /// It has no product.
-fn spell_out_product(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_product(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Reduce(Reduce { kind: Reduction::Prod, axes }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
@@ -112,17 +111,17 @@ fn spell_out_product(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Its running sum is itself held in fp16, so a long one drifts, and stops growing at 2048 times its terms.
-fn spell_out_running_sum(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_running_sum(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     const LONGEST: usize = 16;
     let (&Op::CumSum(sum), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    (may_be_fp16(g, value) && g.ty(x).shape[sum.axis] > LONGEST).then(|| g.scan(Binary::Add, x, sum.axis))
+    (may_be_fp16(g, cx, value) && g.ty(x).shape[sum.axis] > LONGEST).then(|| g.scan(Binary::Add, x, sum.axis))
 }
 
 /// Few of its operators take bools. The others get them as numbers.
-fn widen_bool(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn widen_bool(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (op, mut operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let widened = match &op {
-        Op::ArgExtreme(_) | Op::Gather(_) | Op::Reduce(_) | Op::Slice(_) => 0..1,
+        Op::ArgMinMax(_) | Op::Gather(_) | Op::Reduce(_) | Op::Slice(_) => 0..1,
         Op::Binary(binary) if binary.compares() => 0..2,
         Op::Select(_) => 1..3,
         _ => return None,
@@ -130,7 +129,7 @@ fn widen_bool(g: &mut Graph, value: Value) -> Option<Result<Value>> {
     if g.dtype(operands[widened.start]) != DType::Bool {
         return None;
     }
-    let has_bool_data = !matches!(op, Op::ArgExtreme(_) | Op::Binary(_));
+    let has_bool_data = !matches!(op, Op::ArgMinMax(_) | Op::Binary(_));
     let on_numbers = || {
         for operand in &mut operands[widened] {
             *operand = g.cast(*operand, DType::Float16)?;

@@ -1,10 +1,14 @@
 //! Folds constant steps into the weights, biases and windows of the layers beside them.
 
-use super::{Rule, formula::either_order, layout::as_transpose};
-use crate::{
-    graph::{Graph, Value},
-    ops::{Binary, FP16_MAX, Linear, Op, Pad, PadMode, Pool, Pooling, inverse},
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Binary, Linear, Op, Pad, PadMode, Pool, Pooling, inverse},
+    pattern::either_order,
 };
+use hexlift_tensor::FP16_MAX;
+
+use super::{Rule, layout::as_transpose};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Rule] = &[
     ("matmul-to-linear", matmul_to_linear),
@@ -14,7 +18,7 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 /// A product with one constant matrix is a fully connected layer.
-fn matmul_to_linear(g: &mut Graph, value: Value) -> Option<Value> {
+fn matmul_to_linear(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (Op::MatMul(_), &[x, weights]) = (g.op(value)?, g.operands(value)) else { return None };
     let matrix = g.tensor(weights)?.shape()[g.rank(weights) - 2..].to_vec();
     let (weights, bias) = (g.reshape(weights, &matrix).ok()?, g.filled(g.dtype(x), &matrix[1..], 0.0).ok()?);
@@ -22,7 +26,7 @@ fn matmul_to_linear(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// A scale or a bias for each output channel, after a layer that has both. This is how BatchNorm disappears.
-fn fold_scale_and_bias(g: &mut Graph, value: Value) -> Option<Value> {
+fn fold_scale_and_bias(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (&Op::Binary(step @ (Binary::Add | Binary::Mul)), &[layer, constant]) = (g.op(value)?, g.operands(value))
     else {
         return None;
@@ -36,7 +40,7 @@ fn fold_scale_and_bias(g: &mut Graph, value: Value) -> Option<Value> {
     let is_per_channel = g.tensor(constant)?.ty().elements() == g.ty(constant).shape[channel_axis];
     if !is_per_channel
         || g.ty(value) != g.ty(layer)
-        || !g.has_one_reader(layer)
+        || !g.has_one_user(layer)
         || g.tensor(weights).and(g.tensor(bias)).is_none()
     {
         return None;
@@ -48,37 +52,37 @@ fn fold_scale_and_bias(g: &mut Graph, value: Value) -> Option<Value> {
     let bias = g.binary(step, bias, constant).ok().and_then(|folded| fits_fp16(g, folded))?;
     if step == Binary::Mul {
         // Weights that are already quantized keep their integers, which a change of sign would not allow.
-        let (grid, factors) = (g.grid(weights).cloned(), g.tensor(constant)?.to_f32());
-        if grid.is_some() && !(op.has_weights() && factors.iter().all(|&factor| factor > 0.0)) {
+        let (params, factors) = (g.quant_params(weights).cloned(), g.tensor(constant)?.to_f32());
+        if params.is_some() && !(op.has_weights() && factors.iter().all(|&factor| factor > 0.0)) {
             return None;
         }
         let scaled = g.mul(weights, constant).ok().and_then(|folded| fits_fp16(g, folded))?;
-        weights = g.constant_on(g.tensor(scaled)?.clone(), grid.map(|grid| grid.scaled(&factors)));
+        weights = g.constant_with_params(g.tensor(scaled)?.clone(), params.map(|params| params.scaled(&factors)));
     }
     g.current_origin = g.origin(layer).clone();
     g.apply(op, &[x, weights, bias]).ok()
 }
 
 /// `(layer + x) * scale + bias` becomes `layer' + x * scale`, where the NPU scales as it adds.
-fn fold_across_sum(g: &mut Graph, value: Value) -> Option<Value> {
+fn fold_across_sum(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     /// Up to here, a term cannot overflow where the sum did not, unless the terms nearly cancel.
     const LARGEST_SCALE: f32 = 4.0;
-    let [scaled, bias] = g.in_fp16().and_then(|()| g.as_binary(value, Binary::Add))?;
-    let [sum, scale] = g.as_binary(scaled, Binary::Mul).filter(|_| g.has_one_reader(scaled))?;
-    let terms = g.as_binary(sum, Binary::Add).filter(|_| g.has_one_reader(sum) && g.ty(sum) == g.ty(value))?;
+    let [scaled, bias] = cx.in_fp16().and_then(|()| g.as_binary(value, Binary::Add))?;
+    let [sum, scale] = g.as_binary(scaled, Binary::Mul).filter(|_| g.has_one_user(scaled))?;
+    let terms = g.as_binary(sum, Binary::Add).filter(|_| g.has_one_user(sum) && g.ty(sum) == g.ty(value))?;
     g.tensor(bias).and(g.tensor(scale)).filter(|it| it.largest_magnitude() <= LARGEST_SCALE)?;
     either_order(terms).into_iter().find_map(|[layer, x]| {
         g.op(layer).filter(|op| op.has_weights())?;
         let layer = g.on_behalf_of(layer, |g| {
-            let scaled = g.mul(layer, scale).ok().and_then(|it| fold_scale_and_bias(g, it))?;
-            g.add(scaled, bias).ok().and_then(|it| fold_scale_and_bias(g, it))
+            let scaled = g.mul(layer, scale).ok().and_then(|it| fold_scale_and_bias(g, cx, it))?;
+            g.add(scaled, bias).ok().and_then(|it| fold_scale_and_bias(g, cx, it))
         })?;
         g.mul(x, scale).and_then(|x| g.add(layer, x)).ok()
     })
 }
 
 /// Padding that a window can apply by itself.
-pub(super) fn fold_pad(g: &mut Graph, value: Value) -> Option<Value> {
+pub(super) fn fold_pad(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (mut op, mut operands) =
         (g.op(value).filter(|op| matches!(op, Op::Conv(_) | Op::Pool(_)))?.clone(), g.operands(value).to_vec());
     // Padding of the model's own input lies before the transpose to channels-last.
@@ -98,7 +102,7 @@ pub(super) fn fold_pad(g: &mut Graph, value: Value) -> Option<Value> {
     for margin in margins {
         let axis = window.0.get_mut(margin.axis.checked_sub(1)?)?;
         (axis.before, axis.after) = (axis.before + margin.before, axis.after + margin.after);
-        if is_pool && axis.before.max(axis.after) >= axis.reach() {
+        if is_pool && axis.before.max(axis.after) >= axis.receptive_field() {
             return None;
         }
     }

@@ -4,14 +4,14 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use super::{
-    Rule,
-    formula::{Product, close, either_order},
-};
-use crate::{
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, Value,
     ops::{Binary, GroupNorm, Norm, Op, Reduce, Reduction, Softmax, Unary},
+    pattern::{Product, close, either_order},
 };
+
+use super::Rule;
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Rule] = &[
     ("fuse-activation", fuse_activation),
@@ -21,7 +21,7 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 /// A multiple of `x * gate(x)`, for the gates of Gelu and HardSwish.
-fn fuse_activation(g: &mut Graph, value: Value) -> Option<Value> {
+fn fuse_activation(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let Product { coefficient, factors } = g.as_product(value);
     let (x, activation, gate_limit) = either_order(factors.try_into().ok()?).into_iter().find_map(|[x, gate]| {
         let (activation, limit) = gelu_gate(g, x, gate).or_else(|| hard_swish_gate(g, x, gate))?;
@@ -73,7 +73,7 @@ fn as_shifted(g: &Graph, value: Value, kind: Reduction, axes: &[usize]) -> Optio
 }
 
 /// `d / √(mean(d²) + ε)` is an RMS norm, and a layer norm if `d` is `x - mean(x)`.
-fn fuse_norm(g: &mut Graph, value: Value) -> Option<Value> {
+fn fuse_norm(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let times_reciprocal = |[d, reciprocal]: [Value; 2]| {
         let [one, root] = g.as_binary(reciprocal, Binary::Div)?;
         (g.uniform(one)? == 1.0).then_some([d, root])
@@ -97,7 +97,7 @@ fn fuse_norm(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// `exp(x) / sum(exp(x))`, with or without the largest element taken out; and the logarithm of a Softmax.
-fn fuse_softmax(g: &mut Graph, value: Value) -> Option<Value> {
+fn fuse_softmax(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     if let Some(inner) = g.as_unary(value, Unary::Log) {
         let (&Op::Softmax(Softmax { axis, log: false }), &[x]) = (g.op(inner)?, g.operands(inner)) else { return None };
         return g.apply(Softmax { axis, log: true }, &[x]).ok();
@@ -109,10 +109,10 @@ fn fuse_softmax(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// PyTorch writes a group norm as an instance norm of the image reshaped to `[batch, groups, rest]`.
-fn fuse_group_norm(g: &mut Graph, value: Value) -> Option<Value> {
+fn fuse_group_norm(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let operand_if = |value: Value, is_wanted: fn(&Op) -> bool| is_wanted(g.op(value)?).then(|| g.operands(value)[0]);
     let (is_reshape, is_transpose) =
-        (|op: &Op| matches!(op, Op::Reshape(_)), |op: &Op| *op == crate::ops::Transpose(vec![0, 2, 1]).into());
+        (|op: &Op| matches!(op, Op::Reshape(_)), |op: &Op| *op == hexlift_ir::ops::Transpose(vec![0, 2, 1]).into());
     let norm = operand_if(operand_if(value, is_reshape)?, is_transpose)?;
     let (&Op::GroupNorm(GroupNorm { groups, epsilon }), &[rows, ones, zeros]) = (g.op(norm)?, g.operands(norm)) else {
         return None;

@@ -5,12 +5,14 @@
 
 use std::f64::consts::TAU;
 
-use super::{Required, guard_shapes::unreshaped};
-use crate::{
-    graph::{Graph, Value},
-    ops::{Binary, Cast, Concat, FP16_MAX, Op, Reduction, Unary},
-    refusal::Result,
+use hexlift_ir::{
+    Graph, Result, Value,
+    ops::{Binary, Cast, Concat, Op, Reduction, Unary},
 };
+use hexlift_tensor::FP16_MAX;
+
+use super::{Required, guard_shapes::unreshaped};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Required] = &[
     ("guard-domain", guard_domain),
@@ -28,16 +30,17 @@ const LOWEST_EXPONENT: f32 = -20.0;
 /// The smallest fp16 number above zero.
 const TINIEST: f32 = 5.960_464_5e-8;
 
-pub(super) fn may_be_fp16(g: &Graph, value: Value) -> bool {
-    let is_quantized = |&operand: &Value| g.tensor(operand).is_some() || matches!(g.op(operand), Some(Op::Quantize(_)));
-    g.dtype(value).is_float() && g.fixed_point_bits.is_none() && !g.operands(value).iter().all(is_quantized)
+pub(super) fn may_be_fp16(g: &Graph, cx: &Context, value: Value) -> bool {
+    let is_quantized =
+        |&operand: &Value| g.tensor(operand).is_some() || matches!(g.op(operand), Some(Op::FakeQuant(_)));
+    g.dtype(value).is_float() && cx.fixed_point_bits().is_none() && !g.operands(value).iter().all(is_quantized)
 }
 
 /// Holds an argument where the function works. Beyond these bounds its result no longer changes in fp16.
-fn guard_domain(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_domain(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     let (&Op::Unary(function), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     let domain = match function {
-        _ if !may_be_fp16(g, value) => return None,
+        _ if !may_be_fp16(g, cx, value) => return None,
         // It gives -131008 below -88.
         Unary::Exp => Unary::clip(LOWEST_EXPONENT, 12.0),
         // It gives -7.6 for zero, which is also what a tiny number becomes in fp16.
@@ -50,12 +53,12 @@ fn guard_domain(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Its error grows with the angle, to 20% at 100. So whole turns are taken off first, in parts whose multiples are exact.
-fn guard_angle(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_angle(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     const PARTS: [f64; 4] = [6.0, 0.25, 0.031_25, TAU - 6.281_25];
     let (&Op::Unary(function @ (Unary::Cos | Unary::Sin)), &[x]) = (g.op(value)?, g.operands(value)) else {
         return None;
     };
-    if !may_be_fp16(g, value) {
+    if !may_be_fp16(g, cx, value) {
         return None;
     }
     let mut reduced = || {
@@ -71,9 +74,9 @@ fn guard_angle(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// After a layer, or a sum or scaling that it can make one of, it takes Tanh from a coarse table and is up to 3.5% low.
 /// A clip that changes nothing parts them.
-fn guard_fused_activation(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_fused_activation(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     const SATURATED: f32 = 10.0;
-    let x = g.as_unary(value, Unary::Tanh).filter(|_| may_be_fp16(g, value))?;
+    let x = g.as_unary(value, Unary::Tanh).filter(|_| may_be_fp16(g, cx, value))?;
     let source = g.selected_from(x);
     let multiplies_live = g.as_binary(source, Binary::Mul).is_some_and(|[_, factor]| g.tensor(factor).is_none());
     g.op(source).filter(|op| !multiplies_live && !matches!(op, Op::Unary(Unary::Clip(..))))?;
@@ -82,10 +85,10 @@ fn guard_fused_activation(g: &mut Graph, value: Value) -> Option<Result<Value>> 
 
 /// A square overflows from 256 on and vanishes below 0.0002, where the root of their sum is still far within range. So
 /// the terms are measured against the largest.
-fn guard_length(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_length(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     /// The reciprocals of both are normal fp16 numbers.
     const UNITS: [f32; 2] = [1e-4, 16_000.0];
-    let radicand = g.as_unary(value, Unary::Sqrt).filter(|_| may_be_fp16(g, value))?;
+    let radicand = g.as_unary(value, Unary::Sqrt).filter(|_| may_be_fp16(g, cx, value))?;
     let with_epsilon = g.as_with_scalar(radicand, Binary::Add).filter(|(_, it)| (0.0..=1.0).contains(it));
     let (sum, epsilon) = with_epsilon.unwrap_or((radicand, 0.0));
     let total = g.selected_from(sum);
@@ -116,9 +119,9 @@ fn guard_length(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// It gives zero for any divisor above 16384, whose reciprocal is subnormal. Such a divisor is scaled down first.
-fn guard_division(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_division(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     const LARGE: f64 = 16_000.0;
-    let [x, divisor] = g.as_binary(value, Binary::Div).filter(|_| may_be_fp16(g, value))?;
+    let [x, divisor] = g.as_binary(value, Binary::Div).filter(|_| may_be_fp16(g, cx, value))?;
     let is_small = matches!(g.op(divisor), Some(Op::Unary(Unary::Sqrt | Unary::Sigmoid | Unary::Tanh)));
     // A constant beyond fp16 is left as it is, to be refused.
     let needs_nothing =
@@ -138,8 +141,8 @@ fn guard_division(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// It gives zero for `0⁰`, and 131008 for a result below `2⁻¹²⁶`. A small constant exponent meets neither.
-fn guard_power(g: &mut Graph, value: Value) -> Option<Result<Value>> {
-    let [base, exponent] = g.as_binary(value, Binary::Pow).filter(|_| may_be_fp16(g, value))?;
+fn guard_power(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
+    let [base, exponent] = g.as_binary(value, Binary::Pow).filter(|_| may_be_fp16(g, cx, value))?;
     if g.uniform(exponent).is_some_and(|it| it != 0.0 && it.abs() <= 5.0) {
         return None;
     }
@@ -163,7 +166,7 @@ fn is_whole(g: &Graph, x: Value, steps: usize) -> bool {
     let all = |operands: &[Value]| steps > 0 && operands.iter().all(|&it| is_whole(g, it, steps - 1));
     match (g.op(x), g.operands(x)) {
         (None, _) => g.uniform(x).is_some_and(|number| number.fract() == 0.0),
-        (Some(Op::Quantize(steps)), _) => steps.0.scale() == 1.0,
+        (Some(Op::FakeQuant(steps)), _) => steps.0.scale == 1.0,
         (Some(Op::Unary(Unary::Ceil | Unary::Floor | Unary::Round)), _) => true,
         (Some(Op::Unary(Unary::Clip(low, high))), x) => [low, high].iter().all(|it| it.0.floor() == it.0) && all(x),
         (Some(Op::Binary(Binary::Add | Binary::Mul | Binary::Sub) | Op::Unary(Unary::Abs)), operands) => all(operands),
@@ -172,7 +175,7 @@ fn is_whole(g: &Graph, x: Value, steps: usize) -> bool {
 }
 
 /// It may round a float that is cast to an integer, where ONNX truncates.
-fn guard_truncation(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_truncation(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (&Op::Cast(Cast(to)), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     if !g.dtype(x).is_float() || !to.is_integer() || is_whole(g, x, 8) {
         return None;
@@ -186,7 +189,7 @@ fn guard_truncation(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// A sum can misread a concatenation that has constants at both ends. So one end is joined first.
-fn guard_framed_concat(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_framed_concat(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (&Op::Concat(Concat { axis }), &[first, ref middle @ .., last]) = (g.op(value)?, g.operands(value)) else {
         return None;
     };

@@ -1,12 +1,12 @@
 //! Guards against arrangements of shapes that Qualcomm's compiler silently gets wrong, as seen with QAIRT 2.51.
 
-use super::{Required, guard::may_be_fp16};
-use crate::{
-    graph::{Graph, Value},
-    lower::MAX_RANK,
+use hexlift_ir::{
+    Graph, Result, Value,
     ops::{Binary, Concat, Conv, ConvTranspose, MatMul, Op, Pool, Select, Unary},
-    refusal::Result,
 };
+
+use super::{Required, guard::may_be_fp16};
+use crate::{htp::limits::MAX_RANK, rewrite::Context};
 
 /// These look at reshapes, so they come after the last rule that makes one.
 pub(super) const RULES: &[Required] = &[
@@ -27,7 +27,7 @@ pub(super) fn unreshaped(g: &Graph, value: Value) -> Option<Value> {
 
 /// A constant that is added between two reshapes can scramble the data, if the first changes the last axis. So it is
 /// added before both.
-fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_reshaped_sum(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let sum = unreshaped(g, value)?;
     let [middle, constant] = g.as_binary(sum, Binary::Add)?;
     let (x, addend) = (unreshaped(g, middle)?, g.tensor(constant)?.broadcast(&g.shape(sum)));
@@ -45,14 +45,14 @@ fn guard_reshaped_sum(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// The compiler drops the reshapes around a fully connected layer if they restore the number of rows, or in fp16 the two
 /// axes before the last, even where the first changes the last axis. It leaves a convolution alone.
-fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_reshaped_linear(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     let linear = unreshaped(g, value).unwrap_or(value);
     let (Op::Linear(_), &[rows, weights, bias]) = (g.op(linear)?, g.operands(linear)) else { return None };
     let ([depth, width], before, after) = (g.dims(weights).ok()?, g.shape(unreshaped(g, rows)?), g.shape(value));
     let ((&last, from), (_, to)) = (before.split_last()?, after.split_last()?);
     let inner = |leading: &[usize]| [0, 1].map(|back| leading.iter().nth_back(back).copied().unwrap_or(1));
     let is_restored = from.iter().product::<usize>() == to.iter().product::<usize>()
-        || (may_be_fp16(g, linear) && inner(from) == inner(to) && inner(from) != [1, 1]);
+        || (may_be_fp16(g, cx, linear) && inner(from) == inner(to) && inner(from) != [1, 1]);
     if last == depth || !is_restored {
         return None;
     }
@@ -66,8 +66,8 @@ fn guard_reshaped_linear(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// The compiler takes a convolution that keeps the shape of one row or one column for a fully connected layer, whatever
 /// its kernel, and moves a reshape before it. A clip that changes nothing holds the reshape in place.
-fn guard_thin_conv(g: &mut Graph, value: Value) -> Option<Result<Value>> {
-    let sums = unreshaped(g, value).filter(|&it| may_be_fp16(g, it))?;
+fn guard_thin_conv(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
+    let sums = unreshaped(g, value).filter(|&it| may_be_fp16(g, cx, it))?;
     let (Op::Conv(conv), [batch, height, width, channels]) = (g.op(sums)?, g.dims(sums).ok()?) else { return None };
     let (shape, is_padded) = (g.shape(value), conv.window.0.iter().any(|axis| axis.before + axis.after > 0));
     let keeps_shape = g.shape(g.operands(sums)[0])[1..3] == [height, width];
@@ -79,20 +79,20 @@ fn guard_thin_conv(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Two dilated convolutions in a row are wrong together if their padding is no multiple of the dilation.
-fn guard_dilated_chain(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_dilated_chain(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     let is_offset = |value: Value| match g.op(value) {
         Some(Op::Conv(conv)) => conv.window.0.iter().any(|axis| !axis.before.is_multiple_of(axis.dilation)),
         _ => false,
     };
     let (op, &[x, weights, bias]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
-    if !is_offset(value) || !is_offset(x) || !may_be_fp16(g, value) {
+    if !is_offset(value) || !is_offset(x) || !may_be_fp16(g, cx, value) {
         return None;
     }
     Some(g.unary(Unary::BARRIER, x).and_then(|held| g.apply(op, &[held, weights, bias])))
 }
 
 /// A window that slides over the seam between joined rows reads wrong ones, or crashes, if the seam falls on a tile's edge.
-fn guard_joined_rows(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_joined_rows(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let (Op::Conv(Conv { window, .. })
     | Op::ConvTranspose(ConvTranspose { window, .. })
@@ -114,16 +114,16 @@ fn guard_joined_rows(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// The compiler moves a Sigmoid before a Concat and a reshape, to rank 5, where it has no kernel for a batch. A clip
 /// that changes nothing holds it in place.
-fn guard_reshaped_sigmoid(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_reshaped_sigmoid(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     const SATURATED: f32 = 20.0;
-    let x = g.as_unary(value, Unary::Sigmoid).filter(|_| may_be_fp16(g, value))?;
+    let x = g.as_unary(value, Unary::Sigmoid).filter(|_| may_be_fp16(g, cx, value))?;
     let parts = if let Some(Op::Concat(_)) = g.op(x) { g.operands(x) } else { &[x] };
     parts.iter().filter_map(|&part| unreshaped(g, part)).find(|&source| g.rank(source) >= MAX_RANK)?;
     Some(g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|held| g.unary(Unary::Sigmoid, held)))
 }
 
 /// A product of rank 4 can lose all but the first of a batch that only one operand has. So the other is repeated.
-fn guard_batch_product(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_batch_product(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::MatMul(_), &[a, b], &[batch, _, _, _]) = (g.op(value)?, g.operands(value), &g.shape(value)[..]) else {
         return None;
     };
@@ -132,12 +132,12 @@ fn guard_batch_product(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// In 16-bit fixed point a choice broadcasts only single numbers, and otherwise fails when it is run.
-fn guard_choice(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_choice(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Select(_), operands, shape) = (g.op(value)?, g.operands(value).to_vec(), g.shape(value)) else {
         return None;
     };
-    let follows_rounding = |it: &Value| matches!(g.op(g.selected_from(*it)), Some(Op::Quantize(_)));
-    if !g.dtype(value).is_float() || (g.fixed_point_bits.is_none() && !operands.iter().any(follows_rounding)) {
+    let follows_rounding = |it: &Value| matches!(g.op(g.selected_from(*it)), Some(Op::FakeQuant(_)));
+    if !g.dtype(value).is_float() || (cx.fixed_point_bits().is_none() && !operands.iter().any(follows_rounding)) {
         return None;
     }
     Some(select_unbroadcast(g, &operands, &shape))
@@ -159,9 +159,9 @@ fn select_unbroadcast(g: &mut Graph, operands: &[Value], shape: &[usize]) -> Res
 }
 
 /// In fixed point PRelu has slopes only along the last axis.
-fn guard_slopes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_slopes(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     let [x, slopes] = g.as_binary(value, Binary::PRelu).filter(|_| g.dtype(value).is_float())?;
-    if may_be_fp16(g, value) || g.ty(slopes).shape.last().is_none_or(|&last| last == g.ty(slopes).elements()) {
+    if may_be_fp16(g, cx, value) || g.ty(slopes).shape.last().is_none_or(|&last| last == g.ty(slopes).elements()) {
         return None;
     }
     let mut decomposed = || {

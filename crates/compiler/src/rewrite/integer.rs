@@ -2,15 +2,14 @@
 //!
 //! Each comment says what Qualcomm's emulator was seen to do, with QAIRT 2.51.
 
+use hexlift_ir::{
+    Graph, Result, Value,
+    ops::{Binary, Gather, NarrowingCast, Op, Reduce, Reduction, Unary},
+};
 use hexlift_tensor::{DType, Tensor};
 
 use super::Required;
-use crate::{
-    graph::{Graph, Value},
-    lower::can_wrap,
-    ops::{Binary, Fit, Gather, Op, Reduce, Reduction, Unary},
-    refusal::Result,
-};
+use crate::{htp::limits::can_wrap, rewrite::Context};
 
 pub(super) const RULES: &[Required] = &[
     ("wrap-around", wrap_around),
@@ -39,11 +38,11 @@ fn wrapped(g: &mut Graph, x: Value, dtype: DType) -> Result<Value> {
         let (is_over, lowered) = (g.with_scalar(Binary::Greater, low, *range.end() as f64)?, g.plus(low, -modulus)?);
         low = g.select(is_over, lowered, low)?;
     }
-    g.apply(Fit(dtype), &[low])
+    g.apply(NarrowingCast(dtype), &[low])
 }
 
 /// Types of 8 and 16 bits, where the exact result is sure to fit 32.
-fn wrap_around(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn wrap_around(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (op, dtype) = (g.op(value)?.clone(), g.dtype(value));
     let is_exact = match op {
         Op::Binary(Binary::Mul | Binary::PRelu) => dtype != DType::Uint16,
@@ -63,7 +62,7 @@ fn floor_divide(g: &mut Graph, x: Value, divisor: Value) -> Result<Value> {
     g.binary(Binary::Mod, x, divisor).and_then(|rest| g.sub(x, rest)).and_then(|multiple| g.div(multiple, divisor))
 }
 
-fn spell_out_bits(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_bits(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (&Op::Binary(op), dtype) = (g.op(value)?, g.dtype(value)) else { return None };
     let is_signed = *dtype.integer_range().filter(|_| op.works_on_bits())?.start() < 0;
     let [a, b] = widened(g, value)?.try_into().ok()?;
@@ -109,7 +108,7 @@ fn spell_out_bits(g: &mut Graph, value: Value) -> Option<Result<Value>> {
             joined()
         }
     };
-    Some(result.and_then(|result| g.apply(Fit(dtype), &[result])))
+    Some(result.and_then(|result| g.apply(NarrowingCast(dtype), &[result])))
 }
 
 /// The bits of each number along a new last axis, the lowest first.
@@ -135,7 +134,7 @@ fn from_lanes(g: &mut Graph, flags: Value, places: Value, bits: usize, is_signed
 }
 
 /// It has none. A float's quotient can be off by one, so its rest is corrected.
-fn spell_out_remainder(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_remainder(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (&Op::Binary(op @ (Binary::Mod | Binary::Rem)), dtype) = (g.op(value)?, g.dtype(value)) else { return None };
     let operands = if dtype.is_float() { g.operands(value).to_vec() } else { widened(g, value)? };
     let (x, divisor) = (operands[0], operands[1]);
@@ -155,13 +154,13 @@ fn spell_out_remainder(g: &mut Graph, value: Value) -> Option<Result<Value>> {
             let (is_opposed, turned) = (g.with_scalar(Binary::Less, signed, 0.0)?, g.add(rest, divisor)?);
             rest = g.select(is_opposed, turned, rest)?;
         }
-        g.apply(Fit(dtype), &[rest])
+        g.apply(NarrowingCast(dtype), &[rest])
     };
     Some(spelled())
 }
 
 /// It has none. For a constant exponent, the squares that its bits name are multiplied.
-fn spell_out_integer_power(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_integer_power(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let [mut square, exponent] = g.as_binary(value, Binary::Pow).filter(|_| g.dtype(value).is_integer())?;
     let exponents = g.tensor(exponent)?.to_i64();
     let bits = exponents
@@ -180,7 +179,7 @@ fn spell_out_integer_power(g: &mut Graph, value: Value) -> Option<Result<Value>>
 }
 
 /// Its sums of integers go through float32, and it has no mean or matrix product of them. Sums of flags stay small.
-fn spell_out_integer_sums(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_integer_sums(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     const EXACT_IN_FLOAT32: usize = 1 << 24;
     let (op, &x) = (g.op(value).filter(|_| g.dtype(value).is_integer())?.clone(), g.operands(value).first()?);
     let counts_flags = |x: Value| matches!(g.op(x), Some(Op::Cast(_))) && g.dtype(g.operands(x)[0]) == DType::Bool;
@@ -205,7 +204,7 @@ fn spell_out_integer_sums(g: &mut Graph, value: Value) -> Option<Result<Value>> 
 }
 
 /// It divides by a constant power of two with a shift, which rounds negative numbers down and not towards zero.
-fn guard_shift(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_shift(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let [x, divisor] =
         g.as_binary(value, Binary::Div).filter(|_| g.dtype(value).integer_range().is_some_and(|it| *it.start() < 0))?;
     let divisors = g.tensor(divisor)?.without_repeats().to_i64();
@@ -226,7 +225,7 @@ fn guard_shift(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Of a table of integers it can give zeros for the last row. It gets single elements right, so it looks up those.
-fn guard_lookup(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn guard_lookup(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (&Op::Gather(Gather { axis }), &[table, indices]) = (g.op(value)?, g.operands(value)) else { return None };
     let shape = g.shape(table);
     let [outer, inner] = [&shape[..axis], &shape[axis + 1..]].map(|part| part.iter().product::<usize>());

@@ -1,10 +1,12 @@
 //! Picks, among operators that compute the same, the one for which the NPU has the faster kernel.
 
-use super::{Choice, Rule, layout::as_transpose};
-use crate::{
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, Value,
     ops::{Binary, Conv, Linear, Op, Pool, Pooling, Reduction, Window, WindowAxis},
 };
+
+use super::{Choice, Rule, layout::as_transpose};
+use crate::rewrite::Context;
 
 /// These come after the layout pass, and keep the layout that it chose.
 pub(super) const RULES: &[Rule] = &[
@@ -15,7 +17,7 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 /// The pool is faster only if its stride is its size.
-fn pool_mean(g: &mut Graph, value: Value) -> Option<Value> {
+fn pool_mean(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     const LONGEST_SIDE: usize = 128;
     let (Op::Reduce(reduce), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     let [batch, height, width, channels] = g.dims(x).ok()?;
@@ -23,24 +25,24 @@ fn pool_mean(g: &mut Graph, value: Value) -> Option<Value> {
     if !is_image_mean || !g.dtype(x).is_float() || height.min(width) < 2 || height.max(width) > LONGEST_SIDE {
         return None;
     }
-    g.choose(Choice::PoolMean, true)?;
+    cx.choose(g, Choice::PoolMean, true)?;
     let window =
         Window([height, width].map(|size| WindowAxis { kernel: size, stride: size, ..WindowAxis::POINT }).into());
     g.apply(Pool { kind: Pooling::Mean, window }, &[x]).ok()
 }
 
 /// Groups that are narrower than the NPU's 32 channels are computed one by one.
-fn ungroup_conv(g: &mut Graph, value: Value) -> Option<Value> {
+fn ungroup_conv(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     const MOST_WEIGHTS: usize = 1 << 22;
     let (Op::Conv(Conv { window, groups }), &[x, weights, bias]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
-    let [height, width, each, outputs] = g.dims(weights).ok().filter(|_| g.grid(weights).is_none())?;
+    let [height, width, each, outputs] = g.dims(weights).ok().filter(|_| g.quant_params(weights).is_none())?;
     if groups == 1 || each == 1 || g.tensor(weights)?.ty().elements() * groups > MOST_WEIGHTS {
         return None;
     }
     // It reads more weights, which is for a measurement to weigh.
-    g.choose(Choice::UngroupConv, false)?;
+    cx.choose(g, Choice::UngroupConv, false)?;
     let mut dense = || {
         let is_own = |at: usize| f64::from(at / outputs == at % outputs / (outputs / groups));
         let own = g.table(g.dtype(x), &[groups, 1, outputs], is_own)?;
@@ -52,14 +54,14 @@ fn ungroup_conv(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// A segmentation ends in a resize and the transpose to channels-first. This way the small image is transposed.
-fn resize_by_products(g: &mut Graph, value: Value) -> Option<Value> {
+fn resize_by_products(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     const LONGEST_SIDE: usize = 256;
     const LEAST_GROWTH: usize = 16;
-    let (resized, _) = as_transpose(g, value).filter(|(x, perm)| *perm == [0, 3, 1, 2] && g.has_one_reader(*x))?;
+    let (resized, _) = as_transpose(g, value).filter(|(x, perm)| *perm == [0, 3, 1, 2] && g.has_one_user(*x))?;
     let (&Op::Resize(resize), &[x]) = (g.op(resized)?, g.operands(resized)) else { return None };
     let [_, height, width, _] = g.dims(x).ok().filter(|it| it[1].max(it[2]) <= LONGEST_SIDE)?;
     let grows = resize.height * resize.width >= LEAST_GROWTH * height * width;
-    g.choose(Choice::ResizeByProducts, grows && !g.passes_an_input(x))?;
+    cx.choose(g, Choice::ResizeByProducts, grows && !g.passes_an_input(x))?;
     let mut stretched = |x: Value, perm: [usize; 4], from: usize, to: usize| {
         let taps = resize.sampling.taps(from, to)?;
         let weight = |at: usize| taps[at % to].iter().filter(|tap| tap.0 == at / to).map(|tap| tap.1).sum();
@@ -71,10 +73,10 @@ fn resize_by_products(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// It has a fast form only for a second operand that is broadcast.
-fn put_larger_first(g: &mut Graph, value: Value) -> Option<Value> {
+fn put_larger_first(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     let (&Op::Binary(op @ (Binary::Add | Binary::Mul)), &[a, b]) = (g.op(value)?, g.operands(value)) else {
         return None;
     };
     let is_broadcast = g.dtype(value).is_float() && g.ty(a) != g.ty(value) && g.ty(b) == g.ty(value);
-    g.in_fp16().filter(|()| is_broadcast).and_then(|()| g.apply(op, &[b, a]).ok())
+    cx.in_fp16().filter(|()| is_broadcast).and_then(|()| g.apply(op, &[b, a]).ok())
 }

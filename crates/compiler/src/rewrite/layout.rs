@@ -4,11 +4,13 @@
 //! towards the outputs, through any operator that can work in the other order, until it meets its inverse and both
 //! vanish. The model's own transposes are treated no differently.
 
-use super::Rule;
-use crate::{
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, Value,
     ops::{Op, Transpose, inverse},
 };
+
+use super::Rule;
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Rule] = &[
     ("sink-transpose", sink_transpose),
@@ -29,7 +31,7 @@ pub(super) fn moves_nothing(shape: &[usize], perm: &[usize]) -> bool {
 }
 
 /// `op(transpose(x))` becomes `transpose(op(x))`, unless the other operands would need more transposing than that saves.
-fn sink_transpose(g: &mut Graph, value: Value) -> Option<Value> {
+fn sink_transpose(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (op, operands) = (g.op(value)?, g.operands(value).to_vec());
     let axes = op.axes()?;
     let lead = operands
@@ -87,7 +89,7 @@ pub(super) fn matching_runs(from: &[usize], to: &[usize]) -> Vec<(Vec<usize>, Ve
 }
 
 /// `reshape(transpose(x))` becomes `transpose(reshape(x))`, if the axes that are merged are neighbours in `x` too.
-fn sink_transpose_past_reshape(g: &mut Graph, value: Value) -> Option<Value> {
+fn sink_transpose_past_reshape(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (Op::Reshape(_), &[transposed]) = (g.op(value)?, g.operands(value)) else { return None };
     let ((x, perm), shape) = (as_transpose(g, transposed)?, g.shape(value));
     let source = g.shape(x);
@@ -105,7 +107,7 @@ fn sink_transpose_past_reshape(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// `op(reshape(x))` becomes `reshape(op(x))` for an elementwise `op`, so that it sits next to the layer that made `x`.
-fn sink_reshape(g: &mut Graph, value: Value) -> Option<Value> {
+fn sink_reshape(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (op, operands, shape) =
         (g.op(value).filter(|op| op.is_elementwise())?.clone(), g.operands(value).to_vec(), g.shape(value));
     let unreshaped = |g: &Graph, operand: Value| {

@@ -6,11 +6,11 @@
 mod algebra;
 mod attention;
 mod choice;
+mod context;
 mod dilation;
 mod exact;
 mod expand;
 mod fold;
-mod formula;
 mod fuse;
 mod guard;
 mod guard_shapes;
@@ -18,6 +18,7 @@ mod integer;
 mod kernels;
 mod layout;
 mod mask;
+mod options;
 mod pad;
 mod precise;
 mod rank;
@@ -27,29 +28,31 @@ mod shuffle;
 mod slices;
 mod stride;
 mod upsampling;
-pub(crate) mod wide;
+mod wide;
 mod window;
 
 use std::collections::BTreeMap;
 
 use hexlift_diag::Finding;
+use hexlift_ir::{Graph, Result, Value};
 
-pub(crate) use self::choice::Steering;
-pub use self::{
-    choice::{Choice, Decisions, ForcedChoices},
-    exact::ExactForm,
+pub(crate) use self::{
+    choice::record_choices,
+    context::Context,
+    precise::{embedded_timestep, with_exact_arithmetic},
 };
-use crate::{
-    graph::{Graph, Value},
-    refusal::Result,
+pub use self::{
+    choice::{Choice, Decisions, ForcedChoices, RecordedChoices},
+    exact::ExactForm,
+    options::{Dump, Numerics, PassOptions, Target},
 };
 
 /// A named rule that only improves the graph.
-type Rule = (&'static str, fn(&mut Graph, Value) -> Option<Value>);
+type Rule = (&'static str, fn(&mut Graph, &Context, Value) -> Option<Value>);
 
 /// A named rule without which the NPU refuses the graph or gets it wrong. `None` is no match. Where it matches and cannot
 /// be built, the node is refused.
-type Required = (&'static str, fn(&mut Graph, Value) -> Option<Result<Value>>);
+type Required = (&'static str, fn(&mut Graph, &Context, Value) -> Option<Result<Value>>);
 
 #[derive(Clone, Copy)]
 enum RuleSet<'a> {
@@ -58,7 +61,7 @@ enum RuleSet<'a> {
 }
 
 /// How often each rule was applied.
-type Tally = BTreeMap<&'static str, usize>;
+pub(crate) type Tally = BTreeMap<&'static str, usize>;
 
 /// A sweep follows a chain of any length, so real models settle in a few. This only bounds the time on strange ones.
 const MAX_ROUNDS: usize = 12;
@@ -104,18 +107,28 @@ pub fn rewrite_names() -> Vec<&'static str> {
 /// A graph that is being rewritten.
 pub(crate) struct Rewriter<'a> {
     pub graph: Graph,
-    pub tally: &'a mut Tally,
+    pub context: Context<'a>,
+    pub tally: Tally,
     /// The nodes for which a required rule could not be built.
-    pub refusals: &'a mut Vec<Finding>,
+    pub refusals: Vec<Finding>,
 }
 
-impl Rewriter<'_> {
-    pub fn optimize(mut self, exact: &[ExactForm]) -> Graph {
+impl<'a> Rewriter<'a> {
+    pub fn new(graph: &Graph, options: &'a PassOptions) -> Self {
+        Self {
+            graph: graph.clone(),
+            context: Context { options, decisions: Default::default() },
+            tally: Tally::new(),
+            refusals: Vec::new(),
+        }
+    }
+
+    pub fn optimize(&mut self) {
         use RuleSet::{Optional, Required};
         // Formulas are recognized first, while they still read as the exporter wrote them.
         self.settle(&[Optional(algebra::RULES), Optional(fuse::RULES)]);
         self.sweep(&[Optional(precise::RULES)]);
-        self.graph = mask::make_safe(&self.graph, self.tally);
+        self.graph = mask::make_safe(&self.graph, &self.context, &mut self.tally);
         self.sweep(&[Optional(shuffle::RULES)]);
         self.settle(&[Optional(algebra::RULES), Optional(layout::RULES), Optional(fold::RULES)]);
         self.refine(&[slices::RULES, attention::RULES].concat());
@@ -130,7 +143,7 @@ impl Rewriter<'_> {
         ]);
         self.sweep(&[Required(integer::GUARDS), Optional(sequence::RULES)]);
         self.settle(&[Required(expand::RULES)]);
-        self.sweep(&[Optional(&Vec::from_iter(exact.iter().map(|form| form.rule())))]);
+        self.sweep(&[Optional(&Vec::from_iter(self.context.options.exact.iter().map(|form| form.rule())))]);
         self.sweep(&[Required(guard::RULES), Optional(residual::RULES)]);
         self.settle(&[Optional(layout::RULES)]);
         self.sweep(&[Optional(attention::HEAD_RULES)]);
@@ -138,7 +151,6 @@ impl Rewriter<'_> {
         self.settle(&[Required(rank::RULES), Optional(layout::RESHAPE_RULES)]);
         self.sweep(&[Required(guard_shapes::RULES)]);
         self.sweep(&[Required(wide::FINAL_RULES)]);
-        self.graph
     }
 
     /// Applies rules that open the way for the layout pass and for folding, and then those, for as long as they apply.
@@ -146,7 +158,7 @@ impl Rewriter<'_> {
         for _ in 0..MAX_ROUNDS {
             let before = self.tally.clone();
             self.settle(&[RuleSet::Optional(rules)]);
-            if *self.tally == before {
+            if self.tally == before {
                 break;
             }
             self.settle(&[RuleSet::Optional(layout::RULES), RuleSet::Optional(fold::RULES)]);
@@ -155,20 +167,21 @@ impl Rewriter<'_> {
 
     /// Applies the first rule that fits to each value.
     fn sweep(&mut self, sets: &[RuleSet]) {
-        self.graph = self.graph.rebuild(|g, value| match sets.iter().find_map(|set| set.first_match(g, value)) {
-            None => value,
-            Some((name, Ok(replacement))) => {
-                *self.tally.entry(name).or_default() += 1;
-                replacement
-            }
-            Some((_, Err(refusal))) => {
-                let finding = refusal.about(g.origin(value));
-                if !self.refusals.contains(&finding) {
-                    self.refusals.push(finding);
+        self.graph =
+            self.graph.rebuild(|g, value| match sets.iter().find_map(|set| set.first_match(g, &self.context, value)) {
+                None => value,
+                Some((name, Ok(replacement))) => {
+                    *self.tally.entry(name).or_default() += 1;
+                    replacement
                 }
-                value
-            }
-        });
+                Some((_, Err(refusal))) => {
+                    let finding = refusal.about(g.origin(value));
+                    if !self.refusals.contains(&finding) {
+                        self.refusals.push(finding);
+                    }
+                    value
+                }
+            });
     }
 
     /// Sweeps with each set of rules in turn, until none applies.
@@ -177,7 +190,7 @@ impl Rewriter<'_> {
         for set in sets.iter().cycle().take(MAX_ROUNDS * sets.len()) {
             let before = self.tally.clone();
             self.sweep(&[*set]);
-            idle_sweeps = if *self.tally == before { idle_sweeps + 1 } else { 0 };
+            idle_sweeps = if self.tally == before { idle_sweeps + 1 } else { 0 };
             if idle_sweeps == sets.len() {
                 break;
             }
@@ -187,14 +200,14 @@ impl Rewriter<'_> {
 
 impl RuleSet<'_> {
     /// The first rule that changes a value or fails to, with its name.
-    fn first_match(self, g: &mut Graph, value: Value) -> Option<(&'static str, Result<Value>)> {
+    fn first_match(self, g: &mut Graph, cx: &Context, value: Value) -> Option<(&'static str, Result<Value>)> {
         let changes = |(_, outcome): &(_, Result<Value>)| !matches!(outcome, Ok(same) if *same == value);
         match self {
             Self::Optional(rules) => {
-                rules.iter().filter_map(|&(name, rule)| Some((name, Ok(rule(g, value)?)))).find(changes)
+                rules.iter().filter_map(|&(name, rule)| Some((name, Ok(rule(g, cx, value)?)))).find(changes)
             }
             Self::Required(rules) => {
-                rules.iter().filter_map(|&(name, rule)| Some((name, rule(g, value)?))).find(changes)
+                rules.iter().filter_map(|&(name, rule)| Some((name, rule(g, cx, value)?))).find(changes)
             }
         }
     }

@@ -1,27 +1,28 @@
 //! Pads by joining parts. The NPU's own padding is wrong for some shapes in every mode, zeros too, and so is the sum of
 //! two padded tensors.
 
-use super::Choice;
-use crate::{
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, Result, Value,
     ops::{Margin, Op, Pad, PadMode, Slice, Span},
-    refusal::Result,
 };
 
+use super::Choice;
+use crate::rewrite::Context;
+
 /// A slice that runs backwards, or that cuts across an earlier join, can cost several times the convolution after it.
-pub(super) fn pad_by_lines(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+pub(super) fn pad_by_lines(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     const MOST_LINES: usize = 8;
     let (Op::Pad(Pad { mut margins, mode }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
     let is_narrow = margins.iter().all(|margin| margin.before.max(margin.after) <= MOST_LINES);
     if !is_narrow || !(mode == PadMode::Reflect || (mode == PadMode::Edge && margins.len() > 1)) {
         return None;
     }
-    g.choose(Choice::PadByLines, true)?;
+    cx.choose(g, Choice::PadByLines, true)?;
     margins.sort_by_key(|margin| std::cmp::Reverse(margin.axis));
     Some(margins.into_iter().try_fold(x, |x, margin| pad_axis(g, x, margin, mode, true)))
 }
 
-pub(super) fn spell_out_pad(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+pub(super) fn spell_out_pad(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Pad(Pad { margins, mode }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
     let is_framed_integer = matches!(mode, PadMode::Constant(_)) && margins.len() > 1 && !g.dtype(x).is_float();
     let pad = |x, margin| {

@@ -2,12 +2,15 @@
 //!
 //! It has no rank above 5, is slow at 5, and multiplies matrices wrongly there. Its image operators want exactly 4.
 
+use hexlift_ir::{
+    Graph, Result, Value,
+    ops::{Binary, Gather, MatMul, Op, Reduce, Reduction, Transpose, WindowAxis, inverse},
+};
+
 use super::{Required, guard::may_be_fp16, layout::moves_nothing};
 use crate::{
-    graph::{Graph, Value},
-    lower::{CHANNEL_BLOCK, MAX_RANK},
-    ops::{Binary, Gather, MatMul, Op, Reduce, Reduction, Transpose, WindowAxis, inverse},
-    refusal::Result,
+    htp::limits::{CHANNEL_BLOCK, MAX_RANK},
+    rewrite::Context,
 };
 
 pub(super) const PREFERRED_RANK: usize = 4;
@@ -30,7 +33,7 @@ fn reshaped(g: &mut Graph, value: Value, op: Op, operands: &[Value], shapes: &[V
 }
 
 /// Drops unit axes and merges axes that stay together. What is still too high is done in several steps.
-fn simplify_transpose(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn simplify_transpose(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Transpose(Transpose(perm)), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
     let shape = g.shape(x);
     if moves_nothing(&shape, perm) {
@@ -77,7 +80,7 @@ fn transpose_in_steps(g: &mut Graph, mut x: Value, sizes: &[usize], perm: &[usiz
 }
 
 /// Merges neighbouring axes that the operator does not work along, where all operands broadcast them alike.
-fn merge_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn merge_axes(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (op, operands, shape) = (g.op(value)?, g.operands(value).to_vec(), g.shape(value));
     let worked = op.axes().filter(|_| shape.len() > PREFERRED_RANK)?;
     let pattern = |axis: usize| operands.iter().map(|&operand| g.ty(operand).shape[axis] == 1).collect::<Vec<_>>();
@@ -107,12 +110,12 @@ fn merge_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Only in fixed point does it have a maximum and a minimum at rank 5. Each run of neighbouring axes is reduced as the middle one of three.
-fn merge_reduced_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn merge_reduced_axes(g: &mut Graph, cx: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Reduce(Reduce { kind, mut axes }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
     let is_missing =
-        matches!(kind, Reduction::Max | Reduction::Min) && (!g.dtype(x).is_float() || may_be_fp16(g, value));
+        matches!(kind, Reduction::Max | Reduction::Min) && (!g.dtype(x).is_float() || may_be_fp16(g, cx, value));
     if !is_missing || g.rank(x) <= PREFERRED_RANK {
         return None;
     }
@@ -131,7 +134,7 @@ fn merge_reduced_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Merges the leading axes of an operator that must not stay at its rank, whichever way its operands broadcast.
-fn merge_batch_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn merge_batch_axes(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (op, mut operands, shape) = (g.op(value)?.clone(), g.operands(value).to_vec(), g.shape(value));
     let merged_axes = shape.len().checked_sub(PREFERRED_RANK).filter(|&extra| extra > 0)? + 1;
     let batched = match op {
@@ -160,7 +163,7 @@ fn merge_batch_axes(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// A gather of high rank, or with a scalar index, becomes one on `[outer, axis, inner]` with a list of indices.
-fn flatten_gather(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn flatten_gather(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     const SMALL_RESULT: usize = 1024;
     let (&Op::Gather(Gather { axis }), &[data, indices]) = (g.op(value)?, g.operands(value)) else { return None };
     // The compiler fails on a gather along the last axis of an image that was just made channels-first.
@@ -177,7 +180,7 @@ fn flatten_gather(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// An operator on sequences becomes one on images that are one row high.
-fn lift_to_image(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn lift_to_image(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (mut op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let mut shapes: Vec<_> = operands.iter().map(|&operand| g.shape(operand)).collect();
     match (&mut op, shapes[0].len()) {

@@ -3,12 +3,13 @@
 //! From the first layer with large weights on, the sum is held at a fraction of its size. Each sum is written as
 //! `small * SHRINK`, and the product is left behind when the next sum and the norms have taken `small` itself.
 
-use super::{Rule, guard::may_be_fp16};
-use crate::{
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, Result, Value,
     ops::{Binary, Normalize, Op, Real},
-    refusal::Result,
 };
+
+use super::{Rule, guard::may_be_fp16};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Rule] = &[("shrink-residual", shrink_residual), ("normalize-shrunk", normalize_shrunk)];
 
@@ -24,8 +25,9 @@ fn as_shrunk(g: &Graph, value: Value) -> Option<Value> {
 /// The layer that a term comes from, if the factor can go into its weights and bias.
 fn as_layer(g: &Graph, term: Value) -> Option<Value> {
     let layer = if matches!(g.op(term)?, Op::Reshape(_)) { g.operands(term)[0] } else { term };
-    let is_layer = matches!(g.op(layer)?, Op::Linear(_) | Op::Normalize(_)) && g.grid(g.operands(layer)[1]).is_none();
-    (is_layer && g.has_one_reader(layer) && g.has_one_reader(term)).then_some(layer)
+    let is_layer =
+        matches!(g.op(layer)?, Op::Linear(_) | Op::Normalize(_)) && g.quant_params(g.operands(layer)[1]).is_none();
+    (is_layer && g.has_one_user(layer) && g.has_one_user(term)).then_some(layer)
 }
 
 fn shrunk(g: &mut Graph, term: Value) -> Result<Value> {
@@ -39,8 +41,8 @@ fn shrunk(g: &mut Graph, term: Value) -> Result<Value> {
     g.apply(op, &operands).and_then(|small| g.reshape(small, &g.shape(term)))
 }
 
-fn shrink_residual(g: &mut Graph, value: Value) -> Option<Value> {
-    let terms = g.as_binary(value, Binary::Add).filter(|_| may_be_fp16(g, value))?;
+fn shrink_residual(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
+    let terms = g.as_binary(value, Binary::Add).filter(|_| may_be_fp16(g, cx, value))?;
     let weights = |term: Value| g.tensor(g.operands(as_layer(g, term)?)[1]);
     let is_large = |term: Value| weights(term).is_some_and(|it| it.largest_magnitude() >= LARGE_WEIGHT);
     if !terms.into_iter().any(|term| as_shrunk(g, term).is_some() || is_large(term)) {
@@ -50,7 +52,7 @@ fn shrink_residual(g: &mut Graph, value: Value) -> Option<Value> {
     g.add(a, b).and_then(|small| g.scale(small, SHRINK)).ok()
 }
 
-fn normalize_shrunk(g: &mut Graph, value: Value) -> Option<Value> {
+fn normalize_shrunk(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (&Op::Normalize(norm), &[x, scale, bias]) = (g.op(value)?, g.operands(value)) else { return None };
     let (small, epsilon) = (as_shrunk(g, x)?, Real(norm.epsilon.0 / (SHRINK * SHRINK) as f32));
     g.apply(Normalize { epsilon, ..norm }, &[small, scale, bias]).ok()

@@ -2,12 +2,13 @@
 //!
 //! The NPU works on tiles of eight rows, so an image that is one row high wastes most of its time and its memory.
 
-use super::{Choice, Rule};
-use crate::{
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, Result, Value,
     ops::{Conv, Margin, Op, PadMode, Window, WindowAxis},
-    refusal::Result,
 };
+
+use super::{Choice, Rule};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Rule] = &[
     (Choice::FoldSequence.name(), fold_sequence),
@@ -60,13 +61,13 @@ fn best_rows(places: usize) -> Option<usize> {
 }
 
 /// Cuts the sequence into rows. Each borrows from its neighbours what the window sees beyond its ends.
-fn fold_sequence(g: &mut Graph, value: Value) -> Option<Value> {
+fn fold_sequence(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     const SHORTEST: usize = 64;
     const SHORTEST_BESIDE_A_COLUMN: usize = 256;
     let conv = SequenceConv::of(g, value).filter(|it| it.length == it.places * it.sliding.stride)?;
     let (sliding, rows, [batch, _, channels]) = (conv.sliding, best_rows(conv.places)?, g.dims(conv.operands[0]).ok()?);
     let (width, before) = (conv.length / rows, sliding.before);
-    let after = sliding.reach().saturating_sub(sliding.stride + before);
+    let after = sliding.receptive_field().saturating_sub(sliding.stride + before);
     // In 16-bit fixed point the compiler misreads the slices of a reshaped slice that takes strides.
     let follows_strides =
         matches!(g.op(conv.operands[0]), Some(Op::Slice(it)) if it.spans.iter().any(|span| span.step != 1));
@@ -74,7 +75,7 @@ fn fold_sequence(g: &mut Graph, value: Value) -> Option<Value> {
         return None;
     }
     let shortest = if conv.suits_a_column() { SHORTEST_BESIDE_A_COLUMN } else { SHORTEST };
-    g.choose(Choice::FoldSequence, conv.places >= shortest && before + after <= width)?;
+    cx.choose(g, Choice::FoldSequence, conv.places >= shortest && before + after <= width)?;
     let mut folded = || {
         let image = g.reshape(conv.operands[0], &[batch, rows, width, channels])?;
         let mut borrowed = |first_column: usize, columns: usize, first_row: usize| {
@@ -86,24 +87,24 @@ fn fold_sequence(g: &mut Graph, value: Value) -> Option<Value> {
         let parts = [borrowed(width - before, before, 0)?, image, borrowed(0, after, 1)?];
         let widened = g.concat(&parts, 2)?;
         // Where the windows leave gaps, the last columns are not seen.
-        let seen = g.narrow(widened, 2, 0, width - sliding.stride + sliding.reach())?;
+        let seen = g.narrow(widened, 2, 0, width - sliding.stride + sliding.receptive_field())?;
         conv.over(g, seen, [WindowAxis::POINT, WindowAxis { before: 0, after: 0, ..sliding }], value)
     };
     folded().ok()
 }
 
 /// A column fills a quarter of each tile, and costs no copy.
-fn stand_sequence(g: &mut Graph, value: Value) -> Option<Value> {
+fn stand_sequence(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     let conv = SequenceConv::of(g, value).filter(|it| it.suits_a_column() && it.places <= 8 * LONGEST_COLUMN)?;
-    g.choose(Choice::StandSequence, conv.places <= LONGEST_COLUMN)?;
+    cx.choose(g, Choice::StandSequence, conv.places <= LONGEST_COLUMN)?;
     g.unsqueeze(conv.operands[0], 2)
         .and_then(|column| conv.over(g, column, [conv.sliding, WindowAxis::POINT], value))
         .ok()
 }
 
 /// It has a fast form only for a stride of two on both axes, which on one row changes nothing.
-fn stride_both_axes(g: &mut Graph, value: Value) -> Option<Value> {
-    let conv = g.in_fp16().and_then(|()| SequenceConv::of(g, value))?;
+fn stride_both_axes(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
+    let conv = cx.in_fp16().and_then(|()| SequenceConv::of(g, value))?;
     if conv.sliding.stride != 2 || conv.groups > 1 || !conv.suits_a_column() || conv.places <= LONGEST_COLUMN {
         return None;
     }

@@ -1,10 +1,12 @@
 //! Recognizes the shuffles of pixels and channels, which arrive as a transpose between two reshapes.
 
-use super::{Choice, Rule, guard_shapes::unreshaped, layout::as_transpose};
-use crate::{
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, Value,
     ops::{Conv, DepthToSpace},
 };
+
+use super::{Choice, Rule, guard_shapes::unreshaped, layout::as_transpose};
+use crate::rewrite::Context;
 
 /// These come before the layout pass, which would pull the three apart.
 pub(super) const RULES: &[Rule] =
@@ -17,8 +19,8 @@ fn as_shuffle(g: &Graph, value: Value) -> Option<(Value, Vec<usize>, Vec<usize>)
     (g.rank(x) == 4 && g.dtype(x).is_float()).then(|| (x, g.shape(split), perm))
 }
 
-fn fuse_depth_to_space(g: &mut Graph, value: Value) -> Option<Value> {
-    let (x, split, perm) = g.in_fp16().and_then(|()| as_shuffle(g, value))?;
+fn fuse_depth_to_space(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
+    let (x, split, perm) = cx.in_fp16().and_then(|()| as_shuffle(g, value))?;
     let ([n, _, h, w], [_, channels, height, _]) = (g.dims(x).ok()?, g.dims(value).ok()?);
     let size = height / h;
     let (by_channel, expected) = match perm[..] {
@@ -33,7 +35,7 @@ fn fuse_depth_to_space(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// Weights of zero and one move finite numbers exactly, and the image stays in the NPU's layout.
-fn shuffle_by_conv(g: &mut Graph, value: Value) -> Option<Value> {
+fn shuffle_by_conv(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     const MOST_CHANNELS: usize = 1024;
     let (x, split, perm) = as_shuffle(g, value)?;
     let ([n, channels, h, w], &[_, groups, each, _, _]) = (g.dims(x).ok()?, &split[..]) else { return None };
@@ -41,7 +43,7 @@ fn shuffle_by_conv(g: &mut Graph, value: Value) -> Option<Value> {
     {
         return None;
     }
-    g.choose(Choice::ShuffleByConv, channels <= MOST_CHANNELS / 2 && !g.passes_an_input(x))?;
+    cx.choose(g, Choice::ShuffleByConv, channels <= MOST_CHANNELS / 2 && !g.passes_an_input(x))?;
     let source = |output: usize| output % groups * each + output / groups;
     let weight = |at: usize| f64::from(at / channels == source(at % channels));
     let weights = g.table(g.dtype(x), &[1, 1, channels, channels], weight).ok()?;

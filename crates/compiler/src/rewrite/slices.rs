@@ -1,11 +1,12 @@
 //! Moves slices towards the inputs, so that what they drop is never computed, and what they part is never joined.
 
-use super::{Choice, Rule, guard_shapes::unreshaped};
-use crate::{
-    graph::{Graph, Value},
-    lower::CHANNEL_BLOCK,
+use hexlift_ir::{
+    Graph, Value,
     ops::{Conv, Op, Slice, Span},
 };
+
+use super::{Choice, Rule, guard_shapes::unreshaped};
+use crate::{htp::limits::CHANNEL_BLOCK, rewrite::Context};
 
 pub(super) const RULES: &[Rule] =
     &[(Choice::SplitProjection.name(), split_projection), (Choice::HoistSlice.name(), hoist_slice)];
@@ -18,13 +19,13 @@ fn as_slice(g: &Graph, value: Value) -> Option<(Value, Span)> {
 }
 
 /// A packed projection, such as that of queries, keys and values, becomes one for each part.
-fn split_projection(g: &mut Graph, value: Value) -> Option<Value> {
+fn split_projection(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     let (x, span) = as_slice(g, value)?;
     let layer = unreshaped(g, x).unwrap_or(x);
     // Otherwise some reader wants more than its share, and that would be computed twice.
-    let is_parted = g.readers(x) * span.len <= g.ty(x).shape[span.axis] && (layer == x || g.has_one_reader(layer));
+    let is_parted = g.users(x) * span.len <= g.ty(x).shape[span.axis] && (layer == x || g.has_one_user(layer));
     let part = is_parted.then(|| with_outputs(g, layer, &g.shape(x), span))??;
-    g.choose(Choice::SplitProjection, *g.shape(part).last()? >= CHANNEL_BLOCK)?;
+    cx.choose(g, Choice::SplitProjection, *g.shape(part).last()? >= CHANNEL_BLOCK)?;
     g.reshape(part, &g.shape(value)).ok()
 }
 
@@ -35,7 +36,7 @@ fn with_outputs(g: &mut Graph, layer: Value, shape: &[usize], span: Span) -> Opt
     else {
         return None;
     };
-    let outputs = g.tensor(weights).and(g.tensor(bias)).filter(|_| g.grid(weights).is_none())?.ty().elements();
+    let outputs = g.tensor(weights).and(g.tensor(bias)).filter(|_| g.quant_params(weights).is_none())?.ty().elements();
     let first = (0..=span.axis).find(|&axis| shape[axis..].iter().product::<usize>() == outputs)?;
     let mut kept = |constant: Value| {
         let leading = g.shape(constant).split_last()?.1.to_vec();
@@ -48,11 +49,11 @@ fn with_outputs(g: &mut Graph, layer: Value, shape: &[usize], span: Span) -> Opt
 }
 
 /// A classifier reads one token of the last layer, so most of that layer is computed for that token alone.
-fn hoist_slice(g: &mut Graph, value: Value) -> Option<Value> {
+fn hoist_slice(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     let (x, span) = as_slice(g, value).filter(|(x, span)| 2 * span.len <= g.ty(*x).shape[span.axis])?;
     let mut hoist = Hoist::default();
     let part = hoist.part_of(g, x, span).filter(|_| hoist.row_products > 0)?;
-    g.choose(Choice::HoistSlice, true).map(|()| part)
+    cx.choose(g, Choice::HoistSlice, true).map(|()| part)
 }
 
 fn sliced(g: &mut Graph, x: Value, span: Span) -> Option<Value> {
@@ -75,13 +76,13 @@ impl Hoist {
 
     pub fn part_of(&mut self, g: &mut Graph, x: Value, span: Span) -> Option<Value> {
         self.steps += 1;
-        if g.has_one_reader(x) && self.steps <= Self::MAX_STEPS {
+        if g.has_one_user(x) && self.steps <= Self::MAX_STEPS {
             let part = g.on_behalf_of(x, |g| self.through(g, x, span));
             if part.is_some() {
                 return part;
             }
         }
-        self.live_slices += usize::from(g.tensor(x).is_none() && !matches!(g.op(x), Some(Op::Repeat(_))));
+        self.live_slices += usize::from(g.tensor(x).is_none() && !matches!(g.op(x), Some(Op::Broadcast(_))));
         sliced(g, x, span)
     }
 

@@ -1,12 +1,12 @@
 //! Convolutions that take strides over few channels, as the first layer of an audio or a vision model does.
 
-use super::{Choice, Rule};
-use crate::{
-    graph::{Graph, Value},
-    lower::CHANNEL_BLOCK,
+use hexlift_ir::{
+    Graph, Result, Value,
     ops::{Conv, Margin, Op, PadMode, SpaceToDepth, Window, WindowAxis},
-    refusal::Result,
 };
+
+use super::{Choice, Rule};
+use crate::{htp::limits::CHANNEL_BLOCK, rewrite::Context};
 
 pub(super) const RULES: &[Rule] = &[
     (Choice::FoldStride.name(), fold_stride),
@@ -18,7 +18,7 @@ pub(super) const RULES: &[Rule] = &[
 const SHORTEST_STRIDE: usize = 8;
 
 /// The positions within one stride become channels, which leaves a short convolution with no stride.
-fn fold_stride(g: &mut Graph, value: Value) -> Option<Value> {
+fn fold_stride(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     let (Op::Conv(Conv { window, groups: 1 }), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else {
         return None;
     };
@@ -28,11 +28,11 @@ fn fold_stride(g: &mut Graph, value: Value) -> Option<Value> {
         return None;
     };
     // In 16-bit fixed point the padding can cost ten times the convolution.
-    let is_allowed = g.grid(weights).is_none() && g.fixed_point_bits != Some(16);
+    let is_allowed = g.quant_params(weights).is_none() && cx.fixed_point_bits() != Some(16);
     if axis.stride == 1 || axis.dilation > 1 || channels >= CHANNEL_BLOCK || !is_allowed {
         return None;
     }
-    g.choose(Choice::FoldStride, axis.stride >= SHORTEST_STRIDE)?;
+    cx.choose(g, Choice::FoldStride, axis.stride >= SHORTEST_STRIDE)?;
     let taps = axis.kernel.div_ceil(axis.stride);
     let (rows, depth) = (places + taps - 1, axis.stride * channels);
     let after = (rows * axis.stride).saturating_sub(axis.before + length);
@@ -75,11 +75,11 @@ fn as_image_conv(g: &Graph, value: Value) -> Option<([WindowAxis; 2], [Value; 3]
     let (Op::Conv(Conv { window, groups: 1 }), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else {
         return None;
     };
-    g.grid(weights).is_none().then_some((window.0[..].try_into().ok()?, [x, weights, bias]))
+    g.quant_params(weights).is_none().then_some((window.0[..].try_into().ok()?, [x, weights, bias]))
 }
 
 /// The same for both axes of an image. The compiler does it by itself only where the windows do not overlap.
-fn space_to_depth(g: &mut Graph, value: Value) -> Option<Value> {
+fn space_to_depth(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     const MOST_CHANNELS: usize = 4;
     const LONGEST_STRIDE: usize = 4;
     let ([rows, columns], [x, weights, bias]) = as_image_conv(g, value)?;
@@ -88,7 +88,7 @@ fn space_to_depth(g: &mut Graph, value: Value) -> Option<Value> {
     if columns.stride != stride || rows.kernel.min(columns.kernel) <= stride || channels >= CHANNEL_BLOCK {
         return None;
     }
-    g.choose(Choice::SpaceToDepth, channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE)?;
+    cx.choose(g, Choice::SpaceToDepth, channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE)?;
     let mut folded = || -> Result<Value> {
         let (height, width) = (down.window.kernel, across.window.kernel);
         let weights = g.pad(weights, [down.unused_taps, across.unused_taps], PadMode::ZEROS)?;
@@ -102,13 +102,13 @@ fn space_to_depth(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// The same for the columns alone, where it moves nothing.
-fn fold_column_stride(g: &mut Graph, value: Value) -> Option<Value> {
+fn fold_column_stride(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     const NARROWEST_KERNEL: usize = 5;
     let ([rows, columns], [x, weights, bias]) = as_image_conv(g, value)?;
     let ([batch, height, width, channels], outputs) = (g.dims(x).ok()?, g.ty(bias).elements());
     let depth = columns.stride * channels;
     let across = OverBlocks::new(g, columns, 1, [x, value]).filter(|_| depth <= CHANNEL_BLOCK)?;
-    g.choose(Choice::FoldColumnStride, g.fixed_point_bits.is_some() && columns.kernel >= NARROWEST_KERNEL)?;
+    cx.choose(g, Choice::FoldColumnStride, cx.fixed_point_bits().is_some() && columns.kernel >= NARROWEST_KERNEL)?;
     let mut folded = || {
         let weights = g.pad(weights, [across.unused_taps], PadMode::ZEROS)?;
         let x = g.reshape(x, &[batch, height, width / columns.stride, depth])?;

@@ -1,16 +1,19 @@
 //! Joins the enlarging of an image with the convolution beside it.
 
-use super::{Choice, Rule};
-use crate::{
-    graph::{Graph, Value},
-    ops::{Conv, ConvTranspose, DepthToSpace, FP16_MAX, MatMul, Op, Resize, Sampling, Window, WindowAxis},
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Conv, ConvTranspose, DepthToSpace, MatMul, Op, Resize, Sampling, Window, WindowAxis},
 };
+use hexlift_tensor::FP16_MAX;
+
+use super::{Choice, Rule};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Rule] =
     &[(Choice::FoldUpsampling.name(), fold_upsampling), ("order-depth-by-pixel", order_depth_by_pixel)];
 
 /// Taps that see copies of one pixel are summed beforehand, which leaves a transposed convolution of the small image.
-fn fold_upsampling(g: &mut Graph, value: Value) -> Option<Value> {
+fn fold_upsampling(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     /// The kernel grows, and reading it costs more than is saved unless the image is large and the layer narrow.
     const FEWEST_PIXELS: usize = 64 * 64;
     const MOST_PAIRS: usize = 128 * 128;
@@ -18,7 +21,7 @@ fn fold_upsampling(g: &mut Graph, value: Value) -> Option<Value> {
     else {
         return None;
     };
-    let (&Op::Resize(Resize { sampling: Sampling::Repeat, height, width }), &[x]) =
+    let (&Op::Resize(Resize { sampling: Sampling::Nearest, height, width }), &[x]) =
         (g.op(enlarged)?, g.operands(enlarged))
     else {
         return None;
@@ -26,15 +29,17 @@ fn fold_upsampling(g: &mut Graph, value: Value) -> Option<Value> {
     let ([_, rows, columns, _], [down, across, inputs, outputs]) = (g.dims(x).ok()?, g.dims(weights).ok()?);
     let is_plain =
         |axis: &WindowAxis| axis.stride == 1 && axis.dilation == 1 && axis.before.max(axis.after) < axis.kernel;
-    let has_room = g.grid(weights).is_none() && 4.0 * f64::from(g.tensor(weights)?.largest_magnitude()) <= FP16_MAX;
+    let has_room =
+        g.quant_params(weights).is_none() && 4.0 * f64::from(g.tensor(weights)?.largest_magnitude()) <= FP16_MAX;
     if [height, width] != [2 * rows, 2 * columns]
         || !window.0.iter().all(is_plain)
         || !has_room
-        || !g.has_one_reader(enlarged)
+        || !g.has_one_user(enlarged)
     {
         return None;
     }
-    g.choose(
+    cx.choose(
+        g,
         Choice::FoldUpsampling,
         [down, across] == [3, 3] && height * width >= FEWEST_PIXELS && inputs * outputs <= MOST_PAIRS,
     )?;
@@ -64,7 +69,7 @@ fn fold_upsampling(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// The NPU spreads channels several times faster if those of one pixel lie together, and a layer can give them so.
-fn order_depth_by_pixel(g: &mut Graph, value: Value) -> Option<Value> {
+fn order_depth_by_pixel(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     let (&Op::DepthToSpace(DepthToSpace { size, by_channel: true }), &[layer]) = (g.op(value)?, g.operands(value))
     else {
         return None;
@@ -72,7 +77,7 @@ fn order_depth_by_pixel(g: &mut Graph, value: Value) -> Option<Value> {
     let (op @ Op::Conv(Conv { groups: 1, .. }), &[x, weights, bias]) = (g.op(layer)?.clone(), g.operands(layer)) else {
         return None;
     };
-    g.in_fp16().and(g.tensor(weights)).and(g.tensor(bias)).filter(|_| g.has_one_reader(layer))?;
+    cx.in_fp16().and(g.tensor(weights)).and(g.tensor(bias)).filter(|_| g.has_one_user(layer))?;
     let (channels, pixels) = (g.shape(value)[3], size * size);
     let order = Vec::from_iter((0..channels * pixels).map(|at| at % channels * pixels + at / channels));
     let operands = [x, g.take(weights, 3, &order).ok()?, g.take(bias, 0, &order).ok()?];

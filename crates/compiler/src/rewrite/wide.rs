@@ -2,14 +2,15 @@
 //!
 //! Each comment says what Qualcomm's emulator was seen to do, with QAIRT 2.51.
 
+use hexlift_ir::{
+    Graph, MOVE_OUT, NodeError, Result, Value,
+    ops::{ArgMinMax, Binary, Conv, GroupNorm, Linear, Norm, Op, Pool, Real, Reduction, Softmax, Unary, WindowAxis},
+    workload::{LONGEST_AXIS, PIECE},
+};
 use hexlift_tensor::{DType, folded_row};
 
 use super::{Required, exact::spelled_softmax, rank::PREFERRED_RANK};
-use crate::{
-    graph::{Graph, Value},
-    ops::{ArgExtreme, Binary, Conv, GroupNorm, Linear, Norm, Op, Pool, Real, Reduction, Softmax, Unary, WindowAxis},
-    refusal::{MOVE_OUT, Refusal, Result},
-};
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Required] = &[
     ("split-long-window", split_long_window),
@@ -21,10 +22,6 @@ pub(super) const RULES: &[Required] = &[
 /// The rules that move reshapes would undo this.
 pub(super) const FINAL_RULES: &[Required] = &[("fold-wide-row", fold_wide_row)];
 
-/// Some of its kernels count positions in 16 bits.
-pub(crate) const LONGEST: usize = 1 << 15;
-/// The most results in one piece of a window over a longer axis.
-pub(crate) const PIECE: usize = 4096;
 /// Its on-chip memory holds a few rows of this many elements, even on the chips that have only 2 MB.
 const WIDEST_ROW: usize = 1 << 17;
 
@@ -35,16 +32,16 @@ fn pieces(total: usize, most: usize) -> impl Iterator<Item = (usize, usize)> {
 }
 
 /// A strided convolution is wrong beyond 65536 positions, and any takes minutes to compile well before that.
-fn split_long_window(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn split_long_window(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let (Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. })) = &op else { return None };
-    let (axis, &sliding) = (1..).zip(&window.0).find(|&(axis, _)| g.ty(operands[0]).shape[axis] > LONGEST)?;
+    let (axis, &sliding) = (1..).zip(&window.0).find(|&(axis, _)| g.ty(operands[0]).shape[axis] > LONGEST_AXIS)?;
     let (size, places) = (g.ty(operands[0]).shape[axis], g.ty(value).shape[axis]);
-    let too_wide = || Refusal::unsupported("its window or its padding is too wide to split its long axis", MOVE_OUT);
-    let Some(room) = LONGEST.checked_sub(sliding.reach()) else { return Some(Err(too_wide())) };
+    let too_wide = || NodeError::unsupported("its window or its padding is too wide to split its long axis", MOVE_OUT);
+    let Some(room) = LONGEST_AXIS.checked_sub(sliding.receptive_field()) else { return Some(Err(too_wide())) };
     let piece = |(first, count): (usize, usize)| {
         // In the padded axis.
-        let (from, to) = (first * sliding.stride, (first + count - 1) * sliding.stride + sliding.reach());
+        let (from, to) = (first * sliding.stride, (first + count - 1) * sliding.stride + sliding.receptive_field());
         let (start, end) = (from.saturating_sub(sliding.before), to.saturating_sub(sliding.before).min(size));
         let (before, after) = (sliding.before.saturating_sub(from), to.saturating_sub(sliding.before + size));
         let (mut op, length) = (op.clone(), end.checked_sub(start).filter(|&length| length > 0).ok_or_else(too_wide)?);
@@ -60,21 +57,21 @@ fn split_long_window(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// With more features than this on either side it runs out of on-chip memory, or takes minutes to compile.
-fn split_wide_linear(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn split_wide_linear(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     const MOST_FEATURES: usize = 60_000;
     let (Op::Linear(_), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else { return None };
     let ([inputs, outputs], last) = (g.dims(weights).ok()?, g.rank(x) - 1);
     let split = || {
         let mut parts = Vec::new();
         if outputs > MOST_FEATURES {
-            for (start, len) in pieces(outputs, LONGEST) {
+            for (start, len) in pieces(outputs, LONGEST_AXIS) {
                 let operands = [x, g.narrow(weights, 1, start, len)?, g.narrow(bias, 0, start, len)?];
                 parts.push(g.apply(Linear, &operands)?);
             }
             return g.concat(&parts, last);
         }
         let zeros = g.filled(g.dtype(bias), &[outputs], 0.0)?;
-        for (start, len) in pieces(inputs, LONGEST) {
+        for (start, len) in pieces(inputs, LONGEST_AXIS) {
             let (part, rows) = (g.narrow(x, last, start, len)?, g.narrow(weights, 0, start, len)?);
             parts.push(g.apply(Linear, &[part, rows, if start == 0 { bias } else { zeros }])?);
         }
@@ -84,7 +81,7 @@ fn split_wide_linear(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// These need all that they normalize at once. Reductions and elementwise operators can be tiled.
-fn spell_out_wide_norm(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_wide_norm(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (op, operands, shape) = (g.op(value)?.clone(), g.operands(value).to_vec(), g.shape(value));
     let standard = match op {
         Op::Softmax(Softmax { axis, log: false }) if shape[axis] > WIDEST_ROW => {
@@ -94,7 +91,7 @@ fn spell_out_wide_norm(g: &mut Graph, value: Value) -> Option<Result<Value>> {
             standardized(g, operands[0], &[it.axis], it.norm, it.epsilon)
         }
         Op::GroupNorm(GroupNorm { groups, epsilon })
-            if shape[1..shape.len() - 1].iter().any(|&size| size > LONGEST) =>
+            if shape[1..shape.len() - 1].iter().any(|&size| size > LONGEST_AXIS) =>
         {
             let (channels, pixels) = (shape[shape.len() - 1], shape[1..shape.len() - 1].iter().product());
             let (grouped, axes): (&[usize], &[usize]) = match channels / groups {
@@ -124,11 +121,11 @@ fn standardized(g: &mut Graph, mut x: Value, axes: &[usize], norm: Norm, epsilon
 }
 
 /// In a longer row it does not give the first of several equal elements.
-fn spell_out_wide_position(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_wide_position(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     /// Its reductions of integers go through float32.
     const EXACT: usize = 1 << 24;
-    let (&Op::ArgExtreme(ArgExtreme { largest, axis }), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    let size = Some(g.ty(x).shape[axis]).filter(|size| (LONGEST + 1..=EXACT).contains(size))?;
+    let (&Op::ArgMinMax(ArgMinMax { largest, axis }), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
+    let size = Some(g.ty(x).shape[axis]).filter(|size| (LONGEST_AXIS + 1..=EXACT).contains(size))?;
     let mut spelled = || {
         let extreme = g.reduce(if largest { Reduction::Max } else { Reduction::Min }, x, &[axis])?;
         let is_it = g.binary(if largest { Binary::GreaterOrEqual } else { Binary::LessOrEqual }, x, extreme)?;
@@ -139,7 +136,7 @@ fn spell_out_wide_position(g: &mut Graph, value: Value) -> Option<Result<Value>>
 }
 
 /// A last axis becomes two, in an operator that does not mind.
-fn fold_wide_row(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn fold_wide_row(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let mut op = g.op(value).filter(|op| op.is_elementwise() || matches!(op, Op::Reduce(_)))?.clone();
     let (operands, last) = (g.operands(value).to_vec(), g.rank(value).checked_sub(1)?);
     let row = folded_row(operands.iter().map(|&it| g.ty(it).shape[last]).max().filter(|&size| size > WIDEST_ROW)?)?;

@@ -2,12 +2,13 @@
 //!
 //! Each comment says what Qualcomm's emulator was seen to do, with QAIRT 2.51.
 
-use super::Required;
-use crate::{
-    graph::{Graph, Value},
+use hexlift_ir::{
+    Graph, MOVE_OUT, NodeError, Result, Value,
     ops::{Binary, Conv, ConvTranspose, Margin, Op, PadMode, Pool, Pooling, Slice, Span, Window, WindowAxis},
-    refusal::{MOVE_OUT, Refusal, Result},
 };
+
+use super::Required;
+use crate::rewrite::Context;
 
 pub(super) const RULES: &[Required] = &[
     ("separate-pool", separate_pool),
@@ -21,7 +22,7 @@ pub(super) const RULES: &[Required] = &[
 ];
 
 /// It pools in two dimensions at most. A box can be pooled along one axis after another.
-fn separate_pool(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn separate_pool(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Pool(Pool { kind, window }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
     let separated = || {
         for (axis, sliding) in (1..).zip(&window.0) {
@@ -39,7 +40,7 @@ fn separate_pool(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Its maximum has no dilation, and takes no integers. A tap in the padding is replaced by one of the same window.
-fn pool_as_gathers(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn pool_as_gathers(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Pool(Pool { kind: Pooling::Max, window }), &[mut x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
@@ -53,7 +54,11 @@ fn pool_as_gathers(g: &mut Graph, value: Value) -> Option<Result<Value>> {
                 let inside =
                     |place| (tap..sliding.kernel).chain(0..tap).find_map(|tap| sliding.position(place, tap, size));
                 let positions: Option<Vec<_>> = (0..places).map(inside).collect();
-                g.take(x, axis, &positions.ok_or_else(|| Refusal::unsupported("a window sees only padding", MOVE_OUT))?)
+                g.take(
+                    x,
+                    axis,
+                    &positions.ok_or_else(|| NodeError::unsupported("a window sees only padding", MOVE_OUT))?,
+                )
             };
             let taps = (0..sliding.kernel).map(seen).collect::<Result<Vec<_>>>()?;
             x = g.combine(Binary::Max, &taps)?;
@@ -65,7 +70,7 @@ fn pool_as_gathers(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// In three dimensions it has no dilation or groups. That is a sum of convolutions in one dimension fewer, of the planes
 /// that each tap of the first axis sees.
-fn stack_conv(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn stack_conv(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Conv(Conv { window, groups }), &[x, weights, bias]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
@@ -89,7 +94,7 @@ fn stack_conv(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Its mean gives zeros for some paddings, and has no dilation. A depthwise convolution computes the same.
-fn pool_as_conv(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn pool_as_conv(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Pool(Pool { kind: Pooling::Mean, window }), &[x]) = (g.op(value)?.clone(), g.operands(value)) else {
         return None;
     };
@@ -107,11 +112,11 @@ fn pool_as_conv(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Takes the leading padding out of a window that cannot be trusted with it.
-fn unfold_padding(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn unfold_padding(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (mut op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
     let (window, mode, is_unsafe): (_, _, fn(&WindowAxis) -> bool) = match &mut op {
         // It reads outside the image if the first window lies wholly in the padding.
-        Op::Conv(conv) => (&mut conv.window, PadMode::ZEROS, |axis| axis.before >= axis.reach()),
+        Op::Conv(conv) => (&mut conv.window, PadMode::ZEROS, |axis| axis.before >= axis.receptive_field()),
         // It misplaces strided windows that begin in the padding, if they are even or lie half in it. A repeated edge
         // changes no maximum.
         Op::Pool(Pool { kind: Pooling::Max, window }) => (window, PadMode::Edge, |axis| {
@@ -126,7 +131,7 @@ fn unfold_padding(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// Its maximum crashes on a window that is one column wide and skips columns. A slice skips them instead.
-fn unfold_stride(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn unfold_stride(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Pool(mut pool), &[x]) = (g.op(value)?.clone(), g.operands(value)) else { return None };
     let axis = pool.window.0.len();
     let columns = pool.window.0.last_mut().filter(|it| it.kernel == 1 && it.stride > 1 && it.before + it.after == 0)?;
@@ -136,7 +141,7 @@ fn unfold_stride(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 }
 
 /// A depthwise convolution cannot have both a dilation and a stride. A slice takes the strides afterwards.
-fn stride_afterwards(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn stride_afterwards(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let (Op::Conv(mut conv), operands) = (g.op(value)?.clone(), g.operands(value).to_vec()) else { return None };
     let has = |property: fn(&WindowAxis) -> usize| conv.window.0.iter().any(|axis| property(axis) > 1);
     if conv.groups == 1 || !has(|axis| axis.dilation) || !has(|axis| axis.stride) {
@@ -154,7 +159,7 @@ fn stride_afterwards(g: &mut Graph, value: Value) -> Option<Result<Value>> {
 
 /// Its own has no dilation, and is wrong with output padding or in three dimensions. The same is an ordinary
 /// convolution, with the kernel mirrored, of the image spread out with zeros.
-fn spell_out_conv_transpose(g: &mut Graph, value: Value) -> Option<Result<Value>> {
+fn spell_out_conv_transpose(g: &mut Graph, _: &Context, value: Value) -> Option<Result<Value>> {
     let Op::ConvTranspose(conv) = g.op(value)?.clone() else { return None };
     (!conv.is_native()).then(|| convolve_spread(g, conv, value))
 }
@@ -169,7 +174,7 @@ fn convolve_spread(g: &mut Graph, conv: ConvTranspose, value: Value) -> Result<V
         weights = g.apply(Slice { spans: vec![mirrored] }, &[weights])?;
 
         // Padding wider than the window crops the image instead.
-        let (overhang, needed) = (window.reach() - 1, g.ty(value).shape[axis] + window.reach() - 1);
+        let (overhang, needed) = (window.receptive_field() - 1, g.ty(value).shape[axis] + window.receptive_field() - 1);
         let (cropped, before) = (window.before.saturating_sub(overhang), overhang.saturating_sub(window.before));
         let kept = g.ty(x).shape[axis].saturating_sub(cropped).min(needed - before);
         x = g.narrow(x, axis, cropped, kept)?;

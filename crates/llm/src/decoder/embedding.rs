@@ -1,27 +1,33 @@
-//! The first part: a table of 16-bit rows.
+//! The first part: a table of 16-bit embeddings.
 
-use hexlift_compiler::{InputRole, Network, Parameters, Scale};
+use std::sync::Arc;
+
 use hexlift_diag::Result;
-use hexlift_tensor::{DType, Tensor, TensorType};
+use hexlift_ir::{InputRole, ops::Gather};
+use hexlift_tensor::{DType, Encoding, QuantizedTensor, Range, Tensor, TensorType};
 
-use super::{Decoder, EMBEDDING};
-use crate::{Config, Part, Recipe, Shape, Streams, Tensors, contract::TOKENS, streams::Passage};
+use super::{Decoder, EMBEDDING, graph::DecoderGraph, parameters::Parameters};
+use crate::{Config, HiddenStates, Part, PartOptions, Tensors, contract::TOKENS, states::Trace};
 
 impl Decoder {
-    pub(super) fn make_embedding(&self, recipe: &Recipe, before: Streams) -> Result<Part> {
-        let (Config { vocabulary, hidden, .. }, name) = (&self.config, self.result_name(0));
-        let (steps, scale) = self.table()?;
+    pub(super) fn make_embedding(&self, options: &PartOptions, before: HiddenStates) -> Result<Part> {
+        let Config { vocabulary, hidden, .. } = self.config;
+        let name = self.result_name(0);
+        let (values, encoding) = self.quantized_table()?;
+        let quantized = Arc::new(QuantizedTensor::new(values, encoding.into()));
         let mut parameters = Parameters::default();
-        parameters.add_table(&name, steps, scale);
-        let graph = |shape: &Shape| {
-            let (mut net, ty) = (Network::new(&parameters), TensorType::new(DType::Int32, [1, shape.rows]));
-            let tokens = net.input(TOKENS, ty, InputRole::Index { count: *vocabulary })?;
-            net.scope(EMBEDDING);
-            let rows = net.lookup(&name, tokens)?;
-            net.output(&name, rows);
-            net.quantize(recipe.soc)
-        };
-        let graphs = recipe.shapes.iter().map(graph).collect::<Result<Vec<_>>>()?;
+        parameters.encodings.insert(name.clone(), encoding);
+        let mut programs = Vec::new();
+        for shape in options.shapes {
+            let mut g = DecoderGraph::new(&parameters);
+            let ty = TensorType::new(DType::Int32, [1, shape.tokens]);
+            let tokens = g.input(TOKENS, ty, InputRole::Index { count: vocabulary })?;
+            g.begin_block(EMBEDDING, "embedding");
+            let table = g.quantized_constant(quantized.clone());
+            let embeddings = g.ir.apply(Gather { axis: 0 }, &[table, tokens])?;
+            g.output(&name, embeddings);
+            programs.push(g.quantize(options.soc)?);
+        }
 
         let table = self.checkpoint.tensor(&format!("{EMBEDDING}.weight"))?;
         let embed = |tokens: &Tensor, is_rotated: bool| {
@@ -30,37 +36,42 @@ impl Decoder {
             if is_rotated {
                 self.rotation.apply(&mut values);
             }
-            Tensor::from_vec(&[1, tokens.shape()[1], *hidden], values)
+            Tensor::from_vec(&[1, tokens.shape()[1], hidden], values)
         };
-        let streams = Streams {
+        let states = HiddenStates {
             calibration: before.calibration.iter().map(|tokens| embed(tokens, true)).collect(),
             floats: before.floats.iter().map(|tokens| embed(tokens, false)).collect(),
-            simulated: before.simulated.iter().map(|tokens| scale.round(&embed(tokens, true))).collect(),
-            scale: Some(scale),
+            simulated: before.simulated.iter().map(|tokens| encoding.fake_quant(&embed(tokens, true))).collect(),
+            encoding: Some(encoding),
             score: None,
         };
-        let ends = before.simulated.into_iter().zip(streams.simulated.clone()).next();
-        let passage = ends.map(|(input, output)| Passage { input, output, cache: Tensors::new() });
-        Part::new(&self.config, recipe, graphs, streams, passage)
+        let trace = before.simulated.first().map(|input| Trace {
+            input: input.clone(),
+            output: states.simulated[0].clone(),
+            cache: Tensors::new(),
+        });
+        Part::new(&self.config, options, programs, states, trace)
     }
 
     /// The rotated table is gone through twice, so that its floats are never held whole.
-    fn table(&self) -> Result<(Tensor, Scale)> {
+    fn quantized_table(&self) -> Result<(Tensor, Encoding)> {
         const ROWS: usize = 4096;
         let Config { vocabulary, hidden, .. } = self.config;
-        let pieces = || {
-            (0..vocabulary).step_by(ROWS).map(|first| -> Result<Tensor> {
-                let mut rows =
-                    self.checkpoint.rows(&format!("{EMBEDDING}.weight"), first, ROWS.min(vocabulary - first))?;
-                self.rotation.apply(&mut rows);
-                Ok(Tensor::from_vec(&[rows.len()], rows))
-            })
+        let rotated_rows = |first: usize| -> Result<Tensor> {
+            let mut rows = self.checkpoint.rows(&format!("{EMBEDDING}.weight"), first, ROWS.min(vocabulary - first))?;
+            self.rotation.apply(&mut rows);
+            Ok(Tensor::from_vec(&[rows.len()], rows))
         };
-        let largest =
-            pieces().try_fold(0.0_f32, |largest, piece| piece.map(|it| largest.max(it.largest_magnitude())))?;
-        let (scale, mut bytes) = (Scale::symmetric(largest, 16), Vec::with_capacity(2 * vocabulary * hidden));
-        pieces().try_for_each(|piece| piece.map(|it| bytes.extend_from_slice(&scale.steps(&it).to_bytes())))?;
-        let steps = Tensor::from_bytes(TensorType::new(DType::Uint16, [vocabulary, hidden]), bytes);
-        Ok((steps.expect("there is a step for each weight"), scale))
+        let mut largest = 0.0_f32;
+        for first in (0..vocabulary).step_by(ROWS) {
+            largest = largest.max(rotated_rows(first)?.largest_magnitude());
+        }
+        let encoding = Encoding::symmetric(Range::new(-largest, largest), 16);
+        let mut bytes = Vec::with_capacity(2 * vocabulary * hidden);
+        for first in (0..vocabulary).step_by(ROWS) {
+            bytes.extend_from_slice(&QuantizedTensor::per_tensor(&rotated_rows(first)?, encoding).values().to_bytes());
+        }
+        let values = Tensor::from_bytes(TensorType::new(DType::Uint16, [vocabulary, hidden]), bytes);
+        Ok((values.expect("each weight has a value"), encoding))
     }
 }

@@ -1,13 +1,13 @@
 //! The layer that gives the logits, in slices that the NPU's fast memory can hold.
 
-use hexlift_compiler::{Flow, Network, Parameters};
 use hexlift_diag::Result;
+use hexlift_ir::Value;
 
-use super::{Decoder, EMBEDDING, HEAD, normalized};
+use super::{Decoder, EMBEDDING, HEAD, graph::DecoderGraph, parameters::Parameters, rms_norm};
 use crate::Config;
 
-pub(super) const GAINS: &str = "model.norm.weight";
-/// No later layer can make up for its errors.
+pub(super) const NORM_WEIGHTS: &str = "model.norm.weight";
+/// The width of the weights. No later layer can make up for their errors.
 pub(super) const BITS: u8 = 8;
 const SLICE: usize = 16_384;
 
@@ -16,7 +16,7 @@ pub(super) struct Head {
 }
 
 impl Head {
-    pub fn load(decoder: &Decoder, is_tuned: bool, parameters: &mut Parameters) -> Result<Self> {
+    pub fn load(decoder: &Decoder, is_transformed: bool, parameters: &mut Parameters) -> Result<Self> {
         let Config { vocabulary, ties_embeddings, .. } = decoder.config;
         let mut slices = Vec::new();
         for first in (0..vocabulary).step_by(SLICE) {
@@ -26,16 +26,16 @@ impl Head {
                 SLICE.min(vocabulary - first),
             )?;
             let name = format!("{HEAD}.from_{first}");
-            decoder.reading(rows, GAINS, is_tuned)?.store(parameters, &name, BITS);
+            decoder.absorb_norm(rows, NORM_WEIGHTS, is_transformed)?.store(parameters, &name, BITS);
             slices.push(name);
         }
         Ok(Self { slices })
     }
 
-    pub fn build(&self, net: &mut Network, config: &Config, x: Flow) -> Result<Flow> {
-        net.scope(HEAD);
-        let normal = normalized(net, config, x)?;
-        let slices = self.slices.iter().map(|name| net.layer(name, normal)).collect::<Result<Vec<_>>>()?;
-        net.concat(&slices, 3)
+    pub fn build(&self, g: &mut DecoderGraph, config: &Config, x: Value) -> Result<Value> {
+        g.begin_block(HEAD, "output layer");
+        let normalized = rms_norm(&mut g.ir, x, None, config)?;
+        let slices = self.slices.iter().map(|name| g.layer(name, normalized)).collect::<Result<Vec<_>>>()?;
+        Ok(g.ir.concat(&slices, 3)?)
     }
 }

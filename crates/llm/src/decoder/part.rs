@@ -1,103 +1,148 @@
-//! Takes the streams through a part, a block at a time, and puts its graphs together.
+//! Takes the hidden states through a part, a block at a time, and puts its graphs together.
 
 use std::slice;
 
-use hexlift_compiler::{Parameters, Program, in_parallel};
+use hexlift_compiler::Sample;
 use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
+use rayon::prelude::*;
 
-use super::{Block, Decoder, Tuning};
+use super::{Block, Decoder, Transform, parameters::Parameters};
 use crate::{
-    Cut, Part, Recipe, Score, Shape, Streams, Tensors,
+    Cut, HiddenStates, Part, PartOptions, Score, Shape, Tensors,
     contract::{feed, sort_outputs},
-    streams::Passage,
+    states::Trace,
 };
 
 /// A whole window in one call. A cache cannot be empty, so it has one position, which is masked.
 fn whole(window: &Tensor) -> Shape {
-    Shape { rows: window.shape()[1], context: window.shape()[1] + 1 }
+    Shape { tokens: window.shape()[1], context: window.shape()[1] + 1 }
+}
+
+/// A block whose activations have encodings and whose weights are quantized.
+struct Calibrated {
+    index: usize,
+    block: Block,
+    parameters: Parameters,
+}
+
+/// What a block makes of one window of the evaluation text.
+#[derive(Default)]
+struct Evaluated {
+    /// The block's result as it was published and as it was quantized. The head has a score in their place, since its
+    /// logits are large.
+    states: Option<(Tensor, Tensor)>,
+    score: Option<Score>,
+    /// For the first window: the simulated result, and the new keys and values.
+    traced: Option<(Tensor, Tensors)>,
 }
 
 impl Decoder {
     pub fn make_part(
         &self,
         cut: &Cut,
-        recipe: &Recipe,
-        mut streams: Streams,
+        options: &PartOptions,
+        mut states: HiddenStates,
         on_block: &dyn Fn(usize),
     ) -> Result<Part> {
         if cut.blocks.start == 0 {
-            return self.make_embedding(recipe, streams);
+            return self.make_embedding(options, states);
         }
-        let (mut parameters, mut blocks) = (Parameters::default(), Vec::new());
-        let start = |input: &Tensor| Passage { input: input.clone(), output: input.clone(), cache: Tensors::new() };
-        let mut passage = streams.simulated.first().map(start);
+        let mut parameters = Parameters::default();
+        let mut blocks = Vec::new();
+        let start = |input: &Tensor| Trace { input: input.clone(), output: input.clone(), cache: Tensors::new() };
+        let mut trace = states.simulated.first().map(start);
         for index in cut.blocks.clone() {
-            let (block, rounded) = self.calibrate(index, recipe, &mut streams)?;
-            if let Some(passage) = &mut passage {
-                self.try_out(index, (&block, &rounded), recipe, &mut streams, passage)?;
+            let calibrated = self.calibrate(index, options, &mut states)?;
+            if let Some(trace) = &mut trace {
+                self.evaluate(&calibrated, options, &mut states, trace)?;
             }
-            parameters.extend(rounded);
-            blocks.push(block);
+            parameters.extend(calibrated.parameters);
+            blocks.push(calibrated.block);
             on_block(blocks.len());
         }
-        let graph = |&shape: &Shape| self.network(cut.blocks.start, &blocks, &parameters, shape)?.quantize(recipe.soc);
-        let graphs = recipe.shapes.iter().map(graph).collect::<Result<_>>()?;
-        Part::new(&self.config, recipe, graphs, streams, passage)
+        let mut programs = Vec::new();
+        for &shape in options.shapes {
+            programs.push(self.graph(cut.blocks.start, &blocks, &parameters, shape)?.quantize(options.soc)?);
+        }
+        Part::new(&self.config, options, programs, states, trace)
     }
 
-    fn calibrate(&self, index: usize, recipe: &Recipe, streams: &mut Streams) -> Result<(Block, Parameters)> {
-        let (samples, mut floats) = (std::mem::take(&mut streams.calibration), Parameters::default());
-        streams.scale.into_iter().for_each(|scale| floats.set_scale(&self.result_name(index - 1), scale));
-        let block = self.load(index, Some(Tuning { samples: &samples, bits: recipe.bits }), &mut floats)?;
-        let network = || self.network(index, slice::from_ref(&block), &floats, whole(&samples[0]));
-        let (program, positions) = (network()?.into_floats()?, whole(&samples[0]).positions(&self.config, 0));
-        let load = |window: usize| feed(&program, &samples[window], &positions, &Tensors::new());
-        // The logits are large, and nothing reads them.
-        let keep = |outputs| streams.calibration.extend((!block.is_head()).then(|| sort_outputs(&program, outputs).0));
-        let rounded = network()?.calibrate(recipe.soc, samples.len(), load, keep)?;
-        streams.scale = rounded.scale(&self.result_name(index));
-        Ok((block, rounded))
-    }
+    fn calibrate(&self, index: usize, options: &PartOptions, states: &mut HiddenStates) -> Result<Calibrated> {
+        let samples = std::mem::take(&mut states.calibration);
+        let mut floats = Parameters::default();
+        if let Some(encoding) = states.encoding {
+            floats.encodings.insert(self.result_name(index - 1), encoding);
+        }
+        let block = self.load(index, Some(Transform { samples: &samples, bits: options.bits }), &mut floats)?;
+        let shape = whole(&samples[0]);
+        let graph = self.graph(index, slice::from_ref(&block), &floats, shape)?;
 
-    /// Runs the trial text through the block as it was published and as it was rounded.
-    fn try_out(
-        &self,
-        index: usize,
-        (block, rounded): (&Block, &Parameters),
-        recipe: &Recipe,
-        streams: &mut Streams,
-        passage: &mut Passage,
-    ) -> Result<()> {
-        let (shape, mut plain) = (whole(&streams.floats[0]), Parameters::default());
-        let published = self.load(index, None, &mut plain)?;
-        let reference = self.network(index, &[published], &plain, shape)?.into_floats()?;
-        let quantized = self.network(index, slice::from_ref(block), rounded, shape)?.quantize(recipe.soc)?;
+        let ports = graph.ir.clone();
         let positions = shape.positions(&self.config, 0);
-        let run = |program: &Program, stream: &Tensor| -> Result<_> {
-            Ok(sort_outputs(program, program.simulate(&feed(program, stream, &positions, &Tensors::new())?)?))
+        let load = |window: usize| {
+            let inputs = feed(&ports, &samples[window], &positions, &Tensors::new())?;
+            Ok(Sample { name: format!("window {} of the calibration text", window + 1), inputs })
         };
-        let of_window = |&window: &usize| -> Result<_> {
-            let float = run(&reference, &streams.floats[window])?.0;
-            let (simulated, cache) = run(&quantized, &streams.simulated[window])?;
-            let score = block.is_head().then(|| Score::of(&recipe.corpus.trial[window], [&float, &simulated]));
-            let first = (window == 0).then(|| (simulated.clone(), cache));
-            Ok((score.ok_or((float, simulated)), first))
-        };
-        let results = in_parallel(&Vec::from_iter(0..streams.floats.len()), of_window);
-        (streams.floats, streams.simulated) = Default::default();
-        for result in results {
-            let (outcome, first) = result?;
-            match outcome {
-                Ok(score) => streams.score = streams.score.take().into_iter().chain([score]).reduce(Score::plus),
-                Err((float, simulated)) => {
-                    streams.floats.push(float);
-                    streams.simulated.push(simulated);
-                }
+        let mut keep = |outputs| {
+            // The logits are large, and nothing reads them.
+            if !block.is_head() {
+                states.calibration.push(sort_outputs(&ports, outputs).0);
             }
-            if let Some((output, cache)) = first {
-                passage.output = output;
-                passage.cache.extend(cache);
+        };
+        let parameters = graph.calibrate(options.soc, samples.len(), &load, &mut keep)?;
+        states.encoding = parameters.encodings.get(&self.result_name(index)).copied();
+        Ok(Calibrated { index, block, parameters })
+    }
+
+    /// Runs the evaluation text through the block as it was published and as it was quantized.
+    fn evaluate(
+        &self,
+        calibrated: &Calibrated,
+        options: &PartOptions,
+        states: &mut HiddenStates,
+        trace: &mut Trace,
+    ) -> Result<()> {
+        let Calibrated { index, block, parameters } = calibrated;
+        let shape = whole(&states.floats[0]);
+        let mut published = Parameters::default();
+        let published_block = self.load(*index, None, &mut published)?;
+        let reference = self.graph(*index, &[published_block], &published, shape)?.into_float_graph();
+        let program = self.graph(*index, slice::from_ref(block), parameters, shape)?.quantize(options.soc)?;
+        let positions = shape.positions(&self.config, 0);
+
+        let of_window = |window: usize| -> Result<Evaluated> {
+            let inputs = feed(&reference, &states.floats[window], &positions, &Tensors::new())?;
+            let (float, _) = sort_outputs(&reference, reference.run(&inputs)?);
+            let inputs = feed(program.graph(), &states.simulated[window], &positions, &Tensors::new())?;
+            let (simulated, cache) = sort_outputs(program.graph(), program.simulate(&inputs)?);
+            let mut evaluated = Evaluated::default();
+            if window == 0 {
+                evaluated.traced = Some((simulated.clone(), cache));
+            }
+            if block.is_head() {
+                evaluated.score = Some(Score::of(&options.corpus.evaluation[window], [&float, &simulated]));
+            } else {
+                evaluated.states = Some((float, simulated));
+            }
+            Ok(evaluated)
+        };
+        let windows: Vec<_> = (0..states.floats.len()).into_par_iter().map(of_window).collect();
+
+        states.floats.clear();
+        states.simulated.clear();
+        for window in windows {
+            let window = window?;
+            if let Some((float, simulated)) = window.states {
+                states.floats.push(float);
+                states.simulated.push(simulated);
+            }
+            if let Some(score) = window.score {
+                states.add_score(score);
+            }
+            if let Some((output, cache)) = window.traced {
+                trace.output = output;
+                trace.cache.extend(cache);
             }
         }
         Ok(())

@@ -1,12 +1,12 @@
-//! A fixed rotation that spreads each channel over all the others.
+//! A fixed Hadamard rotation, as in QuaRot, that spreads each channel over all the others.
 //!
-//! A few channels of a language model are far larger than the rest, and would take up all the steps. A norm without
-//! gains commutes with a rotation, so one can be folded into the weights on either side, and costs nothing at run time.
+//! A few channels of a language model are far larger than the rest, and would set the scale for all. A norm without
+//! weights commutes with a rotation, so one can be folded into the weights on either side, and costs nothing at run time.
 
-use std::{f64::consts::TAU, sync::Mutex};
+use std::f64::consts::TAU;
 
-use hexlift_compiler::in_parallel;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, linalg::general_mat_mul};
+use rayon::prelude::*;
 
 /// Flips signs, and then mixes along both axes of the vector laid out as a matrix.
 pub(super) struct Rotation {
@@ -40,10 +40,9 @@ impl Rotation {
     pub fn apply(&self, values: &mut [f32]) {
         const BATCH: usize = 1 << 16;
         let (size, width) = (self.signs.len(), self.inner.nrows());
-        in_parallel(&Vec::from_iter(values.chunks_mut(BATCH.next_multiple_of(size)).map(Mutex::new)), |batch| {
-            let mut batch = batch.lock().expect("one job has it");
+        values.par_chunks_mut(BATCH.next_multiple_of(size)).for_each(|batch| {
             batch.chunks_mut(size).for_each(|it| it.iter_mut().zip(&self.signs).for_each(|(x, sign)| *x *= sign));
-            let rows = ArrayView2::from_shape((batch.len() / width, width), &batch).expect("the vectors are whole");
+            let rows = ArrayView2::from_shape((batch.len() / width, width), batch).expect("the vectors are whole");
             let halfway = rows.dot(&self.inner);
             if size == width {
                 return batch.iter_mut().zip(&halfway).for_each(|(x, rotated)| *x = *rotated);

@@ -1,11 +1,14 @@
 //! A linear layer of the checkpoint, while it is being rearranged.
 
-use hexlift_compiler::Parameters;
 use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
 use ndarray::{Array1, Array2, Axis, aview1};
 
-use super::{Decoder, rotation::Rotation};
+use super::{
+    Decoder,
+    parameters::{Layer, Parameters, Weights},
+    rotation::Rotation,
+};
 
 pub(super) struct Linear {
     /// A row for each output, in row-major order.
@@ -32,17 +35,17 @@ impl Decoder {
         Ok(Linear { weights, bias: bias.into() })
     }
 
-    /// Makes a layer read the hidden state after a norm without its gains, rotated if it is tuned.
-    pub(super) fn reading(&self, mut layer: Linear, gains: &str, is_tuned: bool) -> Result<Linear> {
-        layer.weights *= &aview1(&self.checkpoint.floats(gains)?);
-        if is_tuned {
+    /// Folds the weights of the norm before a layer into it, and the rotation too if it is transformed.
+    pub(super) fn absorb_norm(&self, mut layer: Linear, norm_weights: &str, is_transformed: bool) -> Result<Linear> {
+        layer.weights *= &aview1(&self.checkpoint.floats(norm_weights)?);
+        if is_transformed {
             layer.rotate_inputs(&self.rotation);
         }
         Ok(layer)
     }
 
-    /// The first `most` tokens of a window as a norm without gains leaves them.
-    pub(super) fn normalized_rows(&self, window: &Tensor, most: usize) -> Array2<f32> {
+    /// The first `most` tokens of a window as a norm without weights leaves them.
+    pub(super) fn normalized_tokens(&self, window: &Tensor, most: usize) -> Array2<f32> {
         let rows = window.slice(1, 0, 1, most.min(window.shape()[1]));
         let mut rows =
             Array2::from_shape_vec((rows.shape()[1], rows.shape()[2]), rows.to_f32()).expect("it is one window");
@@ -81,7 +84,10 @@ impl Linear {
     }
 
     pub fn store(self, parameters: &mut Parameters, name: &str, bits: u8) {
-        parameters.add_layer(name, &into_tensor(self.weights).permute(&[1, 0]), self.bias.to_vec(), bits);
+        let (outputs, inputs) = self.weights.dim();
+        let values = into_tensor(self.weights).permute(&[1, 0]).packed().reshape(&[1, 1, inputs, outputs]);
+        let bias = Tensor::from_vec(&[outputs], self.bias.to_vec());
+        parameters.layers.insert(name.to_owned(), Layer { weights: Weights::Float { values, bits }, bias });
     }
 }
 

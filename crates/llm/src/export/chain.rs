@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 use super::segments::Segment;
 use crate::{
     Config, Shape,
-    contract::{COS, LOGITS, MASK, SIN, TOKENS, broken, is_cache, is_stream},
+    contract::{COS, LOGITS, MASK, SIN, TOKENS, broken, is_cache, is_hidden_state},
 };
 
 /// One ONNX file.
@@ -50,7 +50,8 @@ impl Link {
             loaded.get(&encodings_path).cloned().map_or_else(|| Encodings::load(&encodings_path).map(Arc::new), Ok)?;
         loaded.insert(encodings_path.clone(), encodings.clone());
         let model = Model::load(path)?;
-        let stream = |ports: Vec<&ValueInfo>| match Vec::from_iter(ports.iter().filter(|it| is_stream(&it.name)))[..] {
+        let state = |ports: Vec<&ValueInfo>| match Vec::from_iter(ports.iter().filter(|it| is_hidden_state(&it.name)))[..]
+        {
             [only] => Ok(ValueInfo::clone(only)),
             ref others => {
                 let names = Vec::from_iter(others.iter().map(|it| it.name.as_str()));
@@ -60,7 +61,7 @@ impl Link {
                 )))
             }
         };
-        let (input, output) = (stream(model.graph.fed_inputs())?, stream(model.graph.outputs.iter().collect())?);
+        let (input, output) = (state(model.graph.fed_inputs())?, state(model.graph.outputs.iter().collect())?);
         let rows = input.fixed_type().and_then(|ty| ty.shape.get(1).copied()).filter(|&rows| rows > 0);
         let rows = rows.ok_or_else(|| broken(format!("`{}` has no fixed shape [1, rows, ...]", input.name)))?;
         Ok(Self { path: path.to_owned(), encodings_path, model, encodings, ends: [input.name, output.name], rows })
@@ -116,7 +117,7 @@ impl Chain {
         let context = inputs().find(|it| it.name == MASK).and_then(|mask| mask.fixed_type()?.shape.last().copied());
         let context =
             context.filter(|&it| it > rows).ok_or_else(|| broken(format!("it has no `{MASK}` of a fixed shape")))?;
-        let shape = Shape { rows, context };
+        let shape = Shape { tokens: rows, context };
         check_inputs(&inputs().collect::<Vec<_>>(), config, shape)?;
         Ok(Self { shape, links })
     }
@@ -124,14 +125,14 @@ impl Chain {
     /// The model from one segment to another of the same file, with the encodings of just its tensors.
     pub fn part(&self, config: &Config, first: &Segment, last: &Segment) -> (Model, Encodings) {
         let Link { model, encodings, .. } = &self.links[first.link];
-        let (rows, whole) = (self.shape.rows, &model.graph);
+        let (rows, whole) = (self.shape.tokens, &model.graph);
         // Genie passes 32-bit tokens, whatever the export declares.
-        let stream = match &*first.input {
+        let state = match &*first.input {
             TOKENS => TensorType::new(DType::Int32, [1, rows]),
             _ => TensorType::new(DType::Float32, [1, rows, config.hidden]),
         };
-        let others = whole.fed_inputs().into_iter().filter(|it| !is_stream(&it.name)).cloned();
-        let inputs = Vec::from_iter([ValueInfo::fixed(&first.input, &stream)].into_iter().chain(others));
+        let others = whole.fed_inputs().into_iter().filter(|it| !is_hidden_state(&it.name)).cloned();
+        let inputs = Vec::from_iter([ValueInfo::fixed(&first.input, &state)].into_iter().chain(others));
         let mut outputs = vec![ValueInfo::untyped(&last.output)];
         let core = whole.part(inputs.clone(), outputs.clone());
         let read: HashSet<&str> = core.nodes.iter().flat_map(|node| node.reads()).collect();
@@ -149,7 +150,7 @@ impl Chain {
 }
 
 fn check_inputs(inputs: &[&ValueInfo], config: &Config, shape: Shape) -> Result<()> {
-    let (&Config { kv_heads, head_size, .. }, Shape { rows, context }) = (config, shape);
+    let (&Config { kv_heads, head_size, .. }, Shape { tokens: rows, context }) = (config, shape);
     let mut expected = vec![(MASK.to_owned(), [1, 1, rows, context])];
     expected.extend([COS, SIN].map(|name| (name.to_owned(), [1, 1, rows, head_size / 2])));
     for layer in 0..config.layers {

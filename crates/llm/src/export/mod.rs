@@ -7,15 +7,17 @@ mod segments;
 
 use std::path::{Path, PathBuf};
 
-use hexlift_compiler::{InputShapes, Program, QuantizeSettings, Quantizer};
-use hexlift_diag::{Error, ErrorKind, Result};
+use hexlift_compiler::{PassOptions, QuantizeSettings, QuantizeSetup, Quantizer, optimize};
+use hexlift_diag::Result;
+use hexlift_frontend::onnx::{self, InputShapes};
+use hexlift_ir::{Graph, encodings::NamedEncodings};
 use hexlift_tensor::{DType, Tensor};
 
 use self::{chain::Chain, segments::Segment};
 use crate::{
-    Config, Cut, Part, Recipe, Score, Shape, Streams, Tensors,
+    Config, Cut, HiddenStates, Part, PartOptions, Score, Shape, Tensors,
     contract::{LOGITS, broken, feed, joined, sort_outputs, token_axis},
-    streams::Passage,
+    states::Trace,
 };
 
 pub(crate) struct Export {
@@ -46,60 +48,65 @@ impl Export {
         self.segments.iter().map(|segment| segment.cut.clone()).collect()
     }
 
-    pub fn make_part(&self, config: &Config, cut: &Cut, recipe: &Recipe, before: Streams) -> Result<Part> {
+    pub fn make_part(&self, config: &Config, cut: &Cut, options: &PartOptions, before: HiddenStates) -> Result<Part> {
         let (first, last) = (&self.segments[cut.blocks.start], &self.segments[cut.blocks.end - 1]);
         let mut settings = QuantizeSettings::default();
         settings.quantized_io = true;
         let (mut graphs, mut reference, mut findings) = (Vec::new(), None, Vec::new());
         for chain in &self.chains {
             let (model, encodings) = chain.part(config, first, last);
-            let program = Program::import_encoded(&model, &InputShapes::default(), encodings)?;
-            if !program.refusals().is_empty() {
-                return Err(Error::new(ErrorKind::Refused, program.refusals().to_vec()));
-            }
-            let quantized = Quantizer::new(program, &settings, false)?.quantize(recipe.soc)?;
+            let imported = onnx::import(&model, &InputShapes::default(), &encodings.imported())?;
+            let setup = QuantizeSetup::new(&imported, &settings, encodings, false)?;
+            let optimized = optimize(&imported, &setup.pass_options(PassOptions::default()));
+            let quantized = Quantizer::new(optimized, &setup)?.quantize(options.soc)?;
             if reference.is_none() {
-                reference = Some(Program::import(&model, &InputShapes::default())?);
+                reference = Some(onnx::import(&model, &InputShapes::default(), &NamedEncodings::default())?);
                 findings = quantized.findings;
             }
             graphs.push(quantized.program);
         }
 
         let (reference, shape) = (reference.expect("there is a chain"), self.chains[0].shape);
-        let (mut streams, mut first_passage) = (Streams::default(), None);
-        for ((float, simulated), tokens) in before.floats.iter().zip(&before.simulated).zip(&recipe.corpus.trial) {
-            let (float, passage) =
-                (run(config, shape, &reference, float)?.output, run(config, shape, &graphs[0], simulated)?);
+        let (mut states, mut first_trace) = (HiddenStates::default(), None);
+        for ((float, simulated), tokens) in before.floats.iter().zip(&before.simulated).zip(&options.corpus.evaluation)
+        {
+            let float = run(config, shape, &reference.graph, float, |inputs| reference.run(inputs))?.output;
+            let trace = run(config, shape, graphs[0].graph(), simulated, |inputs| graphs[0].simulate(inputs))?;
             if last.output == LOGITS {
-                let score = Score::of(tokens, [&float, &passage.output]);
-                streams.score = streams.score.into_iter().chain([score]).reduce(Score::plus);
+                states.add_score(Score::of(tokens, [&float, &trace.output]));
             } else {
-                streams.floats.push(float);
-                streams.simulated.push(passage.output.clone());
+                states.floats.push(float);
+                states.simulated.push(trace.output.clone());
             }
-            first_passage.get_or_insert(passage);
+            first_trace.get_or_insert(trace);
         }
-        Ok(Part { findings, ..Part::new(config, recipe, graphs, streams, first_passage)? })
+        Ok(Part { findings, ..Part::new(config, options, graphs, states, first_trace)? })
     }
 }
 
 /// Passes a window through a graph as Genie does, a call at a time. The window is padded or cut to whole calls.
-fn run(config: &Config, shape: Shape, program: &Program, window: &Tensor) -> Result<Passage> {
-    let (given, rows) = (window.shape()[1], shape.rows);
+fn run(
+    config: &Config,
+    shape: Shape,
+    graph: &Graph,
+    window: &Tensor,
+    call: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Trace> {
+    let (given, rows) = (window.shape()[1], shape.tokens);
     let length = given.next_multiple_of(rows).min(shape.context / rows * rows);
     let input = joined(&window.slice(1, 0, 1, given.min(length)), None, 1, length).cast(window.dtype());
     let (mut output, mut cache) = (None::<Tensor>, Tensors::new());
     for cached in (0..length).step_by(rows) {
-        let inputs = feed(program, &input.slice(1, cached, 1, rows), &shape.positions(config, cached), &cache)?;
-        let (stream, new) = sort_outputs(program, program.simulate(&inputs)?);
-        if !matches!(*stream.shape(), [1, found, _] if found == rows) {
-            return Err(broken(format!("a part ends in a tensor of shape {:?}, not [1, {rows}, N]", stream.shape())));
+        let inputs = feed(graph, &input.slice(1, cached, 1, rows), &shape.positions(config, cached), &cache)?;
+        let (state, new) = sort_outputs(graph, call(&inputs)?);
+        if !matches!(*state.shape(), [1, found, _] if found == rows) {
+            return Err(broken(format!("a part ends in a tensor of shape {:?}, not [1, {rows}, N]", state.shape())));
         }
         let append = |old: Option<&Tensor>, new: &Tensor, axis| {
             old.map_or_else(|| new.cast(DType::Float32), |old| joined(old, Some(new), axis, cached + rows))
         };
-        output = Some(append(output.as_ref(), &stream, 1));
+        output = Some(append(output.as_ref(), &state, 1));
         cache = new.iter().map(|(name, new)| (name.clone(), append(cache.get(name), new, token_axis(name)))).collect();
     }
-    Ok(Passage { input, output: output.expect("there was a call"), cache })
+    Ok(Trace { input, output: output.expect("there was a call"), cache })
 }

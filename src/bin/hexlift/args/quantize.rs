@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use hexlift::{Data, Precision, PreprocessingOverrides, QuantizeSettings, RangeMethod, Resize};
+use hexlift::{Data, Precision, PreprocessingOverrides, QuantizeSettings, RangeMethod, Resize, Rounding};
 
 use super::values::{parse_decibels, parse_layer, parse_numbers, parse_ranges, parse_resize};
 
@@ -28,6 +28,9 @@ pub struct Quantize {
     /// How ranges are chosen: auto, min-max, mse, percentile or percentile=99.9
     #[arg(long, value_name = "METHOD", value_parser = parse_ranges, default_value = "auto")]
     ranges: RangeMethod,
+    /// How weights are rounded: nearest, or gptq, which uses the calibration data and pays most at 4 bits
+    #[arg(long, value_name = "METHOD", default_value = "nearest")]
+    rounding: Rounding,
     /// Even out the weights of neighbouring layers first (cross-layer equalization)
     #[arg(long)]
     equalize: bool,
@@ -42,10 +45,13 @@ pub struct Quantize {
 impl Quantize {
     pub fn settings(&self) -> QuantizeSettings {
         let mut settings = QuantizeSettings::default();
-        (settings.precision, settings.layers, settings.ranges) =
-            (self.precision, self.layer_precision.clone(), self.ranges);
-        (settings.equalize, settings.correct_bias, settings.quantized_io) =
-            (self.equalize, !self.no_bias_correction, self.quantized_io);
+        settings.precision = self.precision;
+        settings.layers.clone_from(&self.layer_precision);
+        settings.ranges = self.ranges;
+        settings.rounding = self.rounding;
+        settings.equalize = self.equalize;
+        settings.correct_bias = !self.no_bias_correction;
+        settings.quantized_io = self.quantized_io;
         settings
     }
 }

@@ -11,13 +11,14 @@ mod split;
 
 use std::collections::{HashMap, HashSet};
 
+use hexlift_ir::{
+    Graph, Result, Source, Value,
+    ops::{Binary, Op, Pooling, Reduction, Unary},
+};
+
 use self::split::{INFINITE, MASKED, Split, Splitter};
 use super::Tally;
-use crate::{
-    graph::{Graph, Source, Value},
-    ops::{Binary, Op, Pooling, Reduction, Unary},
-    refusal::Result,
-};
+use crate::rewrite::Context;
 
 pub(super) const NAMES: [&str; 2] = ["drop-softmax-guard", "make-mask-safe"];
 
@@ -26,9 +27,9 @@ const INPUT_FLOOR: f64 = -60_000.0;
 
 /// The NPU cannot compare an infinity, and on V81 not even bound one. But a product takes it for -131008, so it is
 /// scaled into range, bounded there, and scaled back.
-fn floor_input(g: &mut Graph, x: Value) -> Result<Value> {
+fn floor_input(g: &mut Graph, cx: &Context, x: Value) -> Result<Value> {
     const SCALE: f64 = 0.25;
-    if g.fixed_point_bits.is_some() {
+    if cx.fixed_point_bits().is_some() {
         return Ok(x);
     }
     let small = g.scale(x, SCALE)?;
@@ -36,14 +37,16 @@ fn floor_input(g: &mut Graph, x: Value) -> Result<Value> {
     g.scale(bounded, SCALE.recip())
 }
 
-pub(super) fn make_safe(graph: &Graph, tally: &mut Tally) -> Graph {
+pub(super) fn make_safe(graph: &Graph, cx: &Context, tally: &mut Tally) -> Graph {
     let mut pass = Pass::default();
     graph.rebuild(|g, value| {
         pass.splitter.visit(g, value);
         pass.note_if_unbounded(g, value);
         let [drop_guard, absorb] = NAMES;
-        let rewritten =
-            pass.drop_guard(g, value).map(|new| (drop_guard, new)).or_else(|| Some((absorb, pass.absorb(g, value)?)));
+        let rewritten = pass
+            .drop_guard(g, cx, value)
+            .map(|new| (drop_guard, new))
+            .or_else(|| Some((absorb, pass.absorb(g, cx, value)?)));
         let Some((name, replacement)) = rewritten else { return value };
         *tally.entry(name).or_default() += 1;
         replacement
@@ -75,16 +78,16 @@ impl Pass {
     }
 
     /// Such padding goes into the pool's window later, where it takes none of the steps of fixed point.
-    fn is_masked_only_by_padding(&self, g: &mut Graph, pool: Value) -> bool {
+    fn is_masked_only_by_padding(&self, g: &mut Graph, cx: &Context, pool: Value) -> bool {
         matches!(g.op(pool), Some(Op::Pool(_)))
-            && super::fold::fold_pad(g, pool)
+            && super::fold::fold_pad(g, cx, pool)
                 .is_some_and(|folded| self.splitter.get(g.selected_from(g.operands(folded)[0])).is_none())
     }
 
     /// Rebuilds an operator for which any very negative number is as good as another, on operands that fit fp16.
-    fn absorb(&mut self, g: &mut Graph, value: Value) -> Option<Value> {
+    fn absorb(&mut self, g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
         let (op, operands) = (g.op(value)?.clone(), g.operands(value).to_vec());
-        if self.is_masked_only_by_padding(g, value) {
+        if self.is_masked_only_by_padding(g, cx, value) {
             return None;
         }
         let absorbs = match &op {
@@ -94,21 +97,21 @@ impl Pass {
             Op::Binary(binary) => binary.compares(),
             Op::Reduce(reduce) => reduce.kind == Reduction::Max,
             Op::Pool(pool) => pool.kind == Pooling::Max,
-            Op::ArgExtreme(extreme) => extreme.largest,
+            Op::ArgMinMax(extreme) => extreme.largest,
             _ => false,
         };
         if !absorbs {
             return None;
         }
         let join = |&operand: &Value| match (self.splitter.get(operand), &op) {
-            (None, Op::Softmax(softmax)) => self.centred(g, operand, softmax.axis),
+            (None, Op::Softmax(softmax)) => self.centred(g, cx, operand, softmax.axis),
             (None, _) => Ok(operand),
             (Some(split), Op::Softmax(softmax)) => split.join_for_softmax(g, operand, softmax.axis),
             (Some(split), _) => split.join(g, operand),
         };
         let mut joined = operands.iter().map(join).collect::<Result<Vec<_>>>().ok()?;
         if matches!(op, Op::Softmax(_)) && self.unbounded.contains(&operands[0]) {
-            joined[0] = floor_input(g, joined[0]).ok()?;
+            joined[0] = floor_input(g, cx, joined[0]).ok()?;
         }
         let rebuilt = g.apply(op, &joined).ok().filter(|&rebuilt| rebuilt != value)?;
         self.scores.insert(rebuilt, operands[0]);
@@ -117,8 +120,8 @@ impl Pass {
 
     /// A mask like -10000 on a whole row changes no share, but in fp16 it would swallow the scores. So each row's
     /// largest is taken out of the mask, which is small and shared by all layers.
-    fn centred(&self, g: &mut Graph, scores: Value, axis: usize) -> Result<Value> {
-        let terms = g.as_binary(scores, Binary::Add).filter(|_| g.fixed_point_bits.is_none());
+    fn centred(&self, g: &mut Graph, cx: &Context, scores: Value, axis: usize) -> Result<Value> {
+        let terms = g.as_binary(scores, Binary::Add).filter(|_| cx.fixed_point_bits().is_none());
         let masked =
             terms.into_iter().flat_map(|[a, b]| [[a, b], [b, a]]).find(|[_, it]| self.splitter.is_moderate(*it));
         let Some([values, mask]) = masked else { return Ok(scores) };
@@ -127,7 +130,7 @@ impl Pass {
 
     /// `where(isnan(p), fill, p)` after a Softmax. It can only matter for a row that is minus infinity throughout,
     /// and that is known from the mask, which is small and shared by all layers.
-    fn drop_guard(&self, g: &mut Graph, value: Value) -> Option<Value> {
+    fn drop_guard(&self, g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
         let (Op::Select(_), &[is_nan, fill, probabilities]) = (g.op(value)?, g.operands(value)) else { return None };
         let &Op::Softmax(softmax) = g.op(g.as_unary(is_nan, Unary::IsNan).filter(|&it| it == probabilities)?)? else {
             return None;
@@ -137,7 +140,7 @@ impl Pass {
         }
         let Some(&scores) = self.scores.get(&probabilities) else { return Some(probabilities) };
         let (witness, limit) = match (self.splitter.get(scores), self.unbounded.contains(&scores)) {
-            (None, true) => (floor_input(g, self.unbounded_term(g, scores)).ok()?, INPUT_FLOOR),
+            (None, true) => (floor_input(g, cx, self.unbounded_term(g, scores)).ok()?, INPUT_FLOOR),
             (Some(_), true) => (g.operands(probabilities)[0], f64::midpoint(MASKED, INFINITE)),
             (Some(Split { marks, may_be_infinite: true, .. }), false) => (marks, INFINITE),
             _ => return Some(probabilities),

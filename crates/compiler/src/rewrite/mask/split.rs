@@ -2,14 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hexlift_tensor::{DType, Tensor};
-
-use crate::{
-    graph::{Graph, Source, Value},
-    ops::{Binary, Cast, FP16_MAX, Op, Pad, PadMode, Real, Reduction, Unary},
-    refusal::Result,
+use hexlift_ir::{
+    Graph, Result, Source, Value,
+    ops::{Binary, Cast, Op, Pad, PadMode, Real, Reduction, Unary},
     roles::names_a_mask,
 };
+use hexlift_tensor::{DType, FP16_MAX, Tensor};
 
 /// The mark for a huge finite number. It is below any usable score, and four of it still fit fp16.
 pub(super) const MASKED: f64 = -16_000.0;

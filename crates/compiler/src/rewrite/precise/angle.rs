@@ -1,12 +1,12 @@
 //! Reads the argument of a sine or cosine as a sum of counts times constant frequencies.
 
+use hexlift_ir::{
+    Graph, Source, Value,
+    ops::{Binary, Op, Slice, Span, Unary},
+};
 use hexlift_tensor::DType;
 
 use super::MAX_VISITS;
-use crate::{
-    graph::{Graph, Source, Value},
-    ops::{Binary, Op, Slice, Span, Unary},
-};
 
 /// Enough for the coordinates of a point in space and time, twice over.
 const MAX_TERMS: usize = 8;
@@ -64,11 +64,9 @@ impl Angle {
     }
 }
 
-impl Graph {
-    /// The float input that is a timestep or a position, if `value` is a sine or cosine that embeds it.
-    pub fn embedded_timestep(&mut self, value: Value) -> Option<Value> {
-        Angle::behind(self, value)?.timestep(self)
-    }
+/// The float input that is a timestep or a position, if `value` is a sine or cosine that embeds it.
+pub(crate) fn embedded_timestep(g: &mut Graph, value: Value) -> Option<Value> {
+    Angle::behind(g, value)?.timestep(g)
 }
 
 struct Reader<'a> {
@@ -132,7 +130,7 @@ impl Reader<'_> {
     /// `x` in float64, if it is a finite constant.
     fn constant(&mut self, x: Value) -> Option<Value> {
         let tensor = self.g.tensor(x)?.without_repeats();
-        let is_usable = self.g.grid(x).is_none() && tensor.largest_magnitude().is_finite();
+        let is_usable = self.g.quant_params(x).is_none() && tensor.largest_magnitude().is_finite();
         is_usable.then(|| self.g.constant(tensor.cast(DType::Float64)))
     }
 
@@ -210,7 +208,7 @@ impl Reader<'_> {
     fn read_lookup(&mut self, gather: &Op, table: Value, indices: Value) -> Option<Angle> {
         const STEPS: f64 = (1 << 30) as f64;
         let largest = self.g.tensor(table)?.largest_magnitude();
-        if largest <= SMALL_ANGLE || !largest.is_finite() || self.g.grid(table).is_some() {
+        if largest <= SMALL_ANGLE || !largest.is_finite() || self.g.quant_params(table).is_some() {
             return None;
         }
         let step = f64::from(largest) / STEPS;
@@ -273,7 +271,7 @@ impl Reader<'_> {
         let is_long = |size: &&usize| **size > 1;
         match op {
             _ if g.ty(part).elements() == 1 => g.reshape(part, &vec![1; after.len()]).ok(),
-            Op::Repeat(_) => Some(part),
+            Op::Broadcast(_) => Some(part),
             Op::Transpose(_) => g.apply(op, &[part]).ok(),
             Op::Slice(Slice { spans }) => {
                 let spans: Vec<Span> = spans.into_iter().filter(|span| own[span.axis] > 1).collect();

@@ -1,13 +1,13 @@
 //! Modular hashes. Their products overflow int32, so each factor and each step is reduced by the modulus.
 
+use hexlift_ir::{
+    Graph, Result, Value,
+    ops::{Binary, Op, Reduction},
+};
 use hexlift_tensor::DType;
 
 use super::MAX_VISITS;
-use crate::{
-    graph::{Graph, Value},
-    ops::{Binary, Op, Reduction},
-    refusal::Result,
-};
+use crate::rewrite::Context;
 
 const INT32_LIMIT: f64 = (1_u64 << 31) as f64;
 const INT64_LIMIT: f64 = (1_u64 << 63) as f64;
@@ -15,7 +15,7 @@ const INT64_LIMIT: f64 = (1_u64 << 63) as f64;
 const LARGEST_MODULUS: i64 = 1 << 28;
 
 /// A remainder by a positive constant, or the low bits, of sums and products that can leave int32.
-pub(super) fn reduce_hash(g: &mut Graph, value: Value) -> Option<Value> {
+pub(super) fn reduce_hash(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let (&Op::Binary(op), &[x, constant]) = (g.op(value)?, g.operands(value)) else { return None };
     let dtype = g.dtype(value);
     if !matches!(op, Binary::BitAnd | Binary::Mod | Binary::Rem) || !matches!(dtype, DType::Int32 | DType::Int64) {
@@ -105,7 +105,7 @@ impl Reducer<'_> {
             Op::Reduce(reduce) if reduce.kind == Reduction::Sum => {
                 self.is_uniform && self.g.reduced_count(x) * self.largest < INT32_LIMIT
             }
-            Op::Concat(_) | Op::Repeat(_) | Op::Reshape(_) | Op::Slice(_) | Op::Transpose(_) => self.is_uniform,
+            Op::Concat(_) | Op::Broadcast(_) | Op::Reshape(_) | Op::Slice(_) | Op::Transpose(_) => self.is_uniform,
             _ => false,
         }
     }

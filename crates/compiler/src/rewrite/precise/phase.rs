@@ -5,14 +5,14 @@
 
 use std::f64::consts::TAU;
 
+use hexlift_ir::{
+    Graph, Result, Value,
+    ops::{Binary, Gather, Op, Unary},
+};
 use hexlift_tensor::DType;
 
 use super::angle::{Angle, Term};
-use crate::{
-    graph::{Graph, Value},
-    ops::{Binary, Gather, Op, Unary},
-    refusal::Result,
-};
+use crate::rewrite::Context;
 
 // No divisor here is a power of two, since the NPU's division by those needs a guard.
 
@@ -27,18 +27,18 @@ const STEPS_PER_ENTRY: f64 = 300.0;
 const TURN: f64 = ENTRIES as f64 * STEPS_PER_ENTRY;
 
 /// For angles that are made of integers.
-pub(super) fn look_up_angle(g: &mut Graph, value: Value) -> Option<Value> {
+pub(super) fn look_up_angle(g: &mut Graph, _: &Context, value: Value) -> Option<Value> {
     let angle = Angle::behind(g, value).filter(|angle| angle.float_inputs.is_empty())?;
     look_up(g, value, &angle)
 }
 
 /// For a timestep that arrives as a float. The result is exact for what fp16 holds of it, such as whole numbers to 2048.
-pub(super) fn look_up_timestep(g: &mut Graph, value: Value) -> Option<Value> {
+pub(super) fn look_up_timestep(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     /// The steps in which the fraction is counted.
     const FRACTION_STEPS: f64 = 4096.0;
     /// A faster frequency would magnify those steps.
     const FASTEST: f64 = 8.0;
-    g.in_fp16()?;
+    cx.in_fp16()?;
     let mut angle = Angle::behind(g, value)?;
     angle.timestep(g)?;
     if *angle.frequencies(g).last()? > FASTEST {
@@ -61,10 +61,10 @@ pub(super) fn look_up_timestep(g: &mut Graph, value: Value) -> Option<Value> {
 }
 
 /// The same where the timestep arrives in float16, so that nothing of it is lost.
-pub(super) fn look_up_float16_timestep(g: &mut Graph, value: Value) -> Option<Value> {
+pub(super) fn look_up_float16_timestep(g: &mut Graph, cx: &Context, value: Value) -> Option<Value> {
     let angle = Angle::behind(g, value)?;
     let is_held = |term: &Term| g.dtype(term.count).is_integer() || g.dtype(term.count) == DType::Float16;
-    if angle.terms.iter().all(is_held) { look_up_timestep(g, value) } else { None }
+    if angle.terms.iter().all(is_held) { look_up_timestep(g, cx, value) } else { None }
 }
 
 fn look_up(g: &mut Graph, value: Value, angle: &Angle) -> Option<Value> {

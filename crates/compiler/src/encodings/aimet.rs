@@ -1,0 +1,172 @@
+//! AIMET's encodings files, in versions 0.6.1, 1.0.0 and 2.0.0.
+
+use serde_json::Value;
+
+use hexlift_ir::encodings::{EncodingRecord, Entry};
+
+/// The error completes a sentence that begins with the name of the file, or of a tensor.
+type Result<T> = std::result::Result<T, String>;
+
+const SECTIONS: [&str; 3] = ["activation_encodings", "param_encodings", "encodings"];
+
+pub(super) fn read(file: &Value) -> Result<Vec<Entry>> {
+    let version = file["version"].as_str().unwrap_or("0.6.1").trim();
+    let read_one: fn(&Value) -> Result<Option<EncodingRecord>> = match version.split('.').collect::<Vec<_>>()[..] {
+        ["0", ..] => |item| version_0(item.as_array().map_or(std::slice::from_ref(item), Vec::as_slice)),
+        ["1", "0", ..] => version_1,
+        ["2", "0", ..] => version_2,
+        _ => return Err(format!("has version {version}, and hexlift reads 0.6.1, 1.0.0 and 2.0.0")),
+    };
+    let is_stray = |(key, items): &(&String, &Value)| {
+        let has_entries =
+            items.as_array().is_some_and(|it| !it.is_empty()) || items.as_object().is_some_and(|it| !it.is_empty());
+        has_entries && key.to_lowercase().contains("encoding") && !SECTIONS.contains(&key.as_str())
+    };
+    if let Some((key, _)) = file.as_object().into_iter().flatten().find(is_stray) {
+        return Err(format!("has entries under `{key}`, which is none of {}", SECTIONS.join(", ")));
+    }
+    let mut entries = Vec::new();
+    for section in SECTIONS {
+        let items: Vec<(Option<&str>, &Value)> = match &file[section] {
+            Value::Null => continue,
+            Value::Object(by_name) => by_name.iter().map(|(name, item)| (Some(name.as_str()), item)).collect(),
+            Value::Array(items) => items.iter().map(|item| (item["name"].as_str(), item)).collect(),
+            _ => return Err(format!("has no list under `{section}`")),
+        };
+        for (name, item) in items {
+            let name = name.ok_or_else(|| format!("has an entry with no name under `{section}`"))?;
+            let encoding = read_one(item).map_err(|why| format!("says that `{name}` {why}"))?;
+            entries.push(Entry { name: name.to_owned(), encoding });
+        }
+    }
+    Ok(entries)
+}
+
+/// The numbers under a key, however deeply they are nested. An absent key has none.
+fn numbers(item: &Value, key: &str) -> Result<Vec<f64>> {
+    fn collect(value: &Value, into: &mut Vec<f64>) -> Option<()> {
+        match value {
+            Value::Array(items) => items.iter().try_for_each(|item| collect(item, into)),
+            other => other.as_f64().map(|number| into.push(number)),
+        }
+    }
+    let mut found = Vec::new();
+    let is_valid = item[key].is_null() || collect(&item[key], &mut found).is_some();
+    if is_valid { Ok(found) } else { Err(format!("has a `{key}` that is not made of numbers")) }
+}
+
+fn integers(item: &Value, key: &str) -> Result<Vec<i64>> {
+    let whole = |number: f64| (number.fract() == 0.0).then_some(number as i64);
+    numbers(item, key)?.into_iter().map(whole).collect::<Option<_>>().ok_or_else(|| format!("has a fractional `{key}`"))
+}
+
+fn small<T: TryFrom<i64>>(item: &Value, key: &str) -> Result<Option<T>> {
+    let convert = |number: &i64| T::try_from(*number).map_err(|_| format!("has {number} as its `{key}`"));
+    integers(item, key)?.first().map(convert).transpose()
+}
+
+fn required<T>(found: Option<T>, key: &str) -> Result<T> {
+    found.ok_or_else(|| format!("has no `{key}`"))
+}
+
+fn scales(item: &Value, key: &str) -> Result<Vec<f32>> {
+    let scales: Vec<f32> = numbers(item, key)?.into_iter().map(|scale| scale as f32).collect();
+    required(Some(scales).filter(|it| !it.is_empty()), key)
+}
+
+fn is_float(item: &Value, key: &str) -> bool {
+    item[key].as_str().is_some_and(|name| name.to_lowercase().contains("float"))
+}
+
+/// A list with an object for each channel. Files written by people often give only `min` and `max`.
+fn version_0(channels: &[Value]) -> Result<Option<EncodingRecord>> {
+    let first = required(channels.first(), "scale")?;
+    if is_float(first, "dtype") {
+        return Ok(None);
+    }
+    let mut all =
+        EncodingRecord { bits: required(small(first, "bitwidth")?, "bitwidth")?, ..EncodingRecord::default() };
+    for channel in channels {
+        let (scale, offset) = match (&channel["scale"], channel["min"].as_f64(), channel["max"].as_f64()) {
+            (Value::Null, Some(low), Some(high)) if low <= high => {
+                let scale = (high.max(0.0) - low.min(0.0)) / (f64::from(all.bits).exp2() - 1.0);
+                (scale as f32, (low.min(0.0) / scale).round() as i64)
+            }
+            _ => (scales(channel, "scale")?[0], required(small(channel, "offset")?, "offset")?),
+        };
+        all.scales.push(scale);
+        all.zero_points.push(offset.saturating_neg());
+    }
+    Ok(Some(all))
+}
+
+fn version_1(item: &Value) -> Result<Option<EncodingRecord>> {
+    if is_float(item, "dtype") {
+        return Ok(None);
+    }
+    if numbers(item, "zero_point_shift")?.iter().any(|&shift| shift != 0.0) {
+        return Err("has a `zero_point_shift`, which the NPU cannot apply".to_owned());
+    }
+    let mut all = EncodingRecord {
+        bits: required(small(item, "bw")?, "bw")?,
+        scales: scales(item, "scale")?,
+        zero_points: integers(item, "offset")?.into_iter().map(i64::saturating_neg).collect(),
+        ..EncodingRecord::default()
+    };
+    match item["enc_type"].as_str().unwrap_or("PER_CHANNEL").to_uppercase().as_str() {
+        "PER_TENSOR" | "PER_CHANNEL" => return Ok(Some(all)),
+        "PER_BLOCK" => {}
+        "LPBQ" => {
+            let multiples = scales(item, "per_block_int_scale")?;
+            let blocks = (multiples.len() / all.scales.len()).max(1);
+            all.bits = required(small(item, "compressed_bw")?.filter(|bits| (1..=16).contains(bits)), "compressed_bw")?;
+            all.zero_points = vec![1 << (all.bits - 1)];
+            all = with_multiples(all, &multiples, |index| index / blocks)?;
+        }
+        other => return Err(format!("has the `enc_type` {other}, which hexlift does not read")),
+    }
+    all.block_size = Some(required(small(item, "block_size")?, "block_size")?);
+    Ok(Some(all))
+}
+
+fn version_2(item: &Value) -> Result<Option<EncodingRecord>> {
+    let dtype = required(item["output_dtype"].as_str(), "output_dtype")?.to_lowercase();
+    if ["float16", "bfloat16", "float32", "float"].contains(&dtype.as_str()) {
+        return Ok(None);
+    }
+    let bits = dtype.trim_start_matches('u').strip_prefix("int").and_then(|bits| bits.parse().ok());
+    let bits: u8 =
+        bits.filter(|bits| (1..=32).contains(bits)).ok_or(format!("has the type {dtype}, which the NPU lacks"))?;
+    let lowest = if dtype.starts_with('u') { 0 } else { -(1_i64 << (bits - 1)) };
+    let zero_points = Some(integers(item, "y_zero_point")?).filter(|it| !it.is_empty()).unwrap_or(vec![0]);
+    let is_lpbq = !item["per_block_int_scale"].is_null();
+    let all = EncodingRecord {
+        bits,
+        scales: scales(item, if is_lpbq { "per_channel_float_scale" } else { "y_scale" })?,
+        zero_points: zero_points.into_iter().map(|point| point.saturating_sub(lowest)).collect(),
+        axis: small(item, "axis")?,
+        block_size: small(item, "block_size")?.filter(|&size| size > 0),
+        ..EncodingRecord::default()
+    };
+    if !is_lpbq {
+        return Ok(Some(all));
+    }
+    // Both are nested like the weights, where the channels come either first or last.
+    let (multiples, channels) = (scales(item, "per_block_int_scale")?, all.scales.len());
+    let comes_first = item["per_channel_float_scale"].as_array().is_some_and(|outer| outer.len() == channels);
+    let blocks = (multiples.len() / channels).max(1);
+    with_multiples(all, &multiples, |index| if comes_first { index / blocks } else { index % channels }).map(Some)
+}
+
+/// Turns scales for channels into those of their blocks.
+fn with_multiples(
+    all: EncodingRecord,
+    multiples: &[f32],
+    channel_of: impl Fn(usize) -> usize,
+) -> Result<EncodingRecord> {
+    if !multiples.len().is_multiple_of(all.scales.len()) {
+        return Err(format!("has {} block scales for {} channels", multiples.len(), all.scales.len()));
+    }
+    let scales = multiples.iter().enumerate().map(|(index, times)| all.scales[channel_of(index)] * times).collect();
+    Ok(EncodingRecord { scales, base_scales: all.scales.clone(), ..all })
+}

@@ -1,0 +1,7 @@
+//! What is particular to Qualcomm's HTP backend: its limits, its faults, and the lowering to its operators.
+
+mod call;
+pub(crate) mod errata;
+pub(crate) mod limits;
+pub(crate) mod lower;
+pub mod plan;

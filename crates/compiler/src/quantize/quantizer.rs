@@ -1,0 +1,137 @@
+//! The state of one quantization.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use hexlift_diag::{Finding, Result};
+use hexlift_ir::{Graph, Value, ops::Op};
+use hexlift_target::Soc;
+use hexlift_tensor::{Encoding, QuantizedTensor};
+
+use super::{equalize::equalize, groups::Groups, hessians::Hessians, observe::Observations, setup::QuantizeSetup};
+use crate::{encodings::Saved, program::Optimized};
+
+/// Holds an optimized graph and what is known of its tensors, and quantizes it for any chip.
+pub struct Quantizer {
+    pub(super) optimized: Optimized,
+    pub(super) setup: QuantizeSetup,
+    pub(super) groups: Groups,
+    pub(super) joins: Joins,
+    pub(super) presets: Presets,
+    pub(super) overrides: Overrides,
+    pub(super) observations: Observations,
+    pub(super) hessians: Hessians,
+    pub(super) warnings: Vec<Finding>,
+}
+
+/// What a file or the graph's author has decided, which calibration leaves alone.
+#[derive(Default)]
+pub(super) struct Presets {
+    /// By representative. `None` is fp16.
+    pub activations: HashMap<Value, Option<Encoding>>,
+    /// By layer.
+    pub weights: HashMap<Value, Saved>,
+    /// The contents of placeholders.
+    pub constants: HashMap<Value, Arc<QuantizedTensor>>,
+}
+
+/// The widths that differ from the default.
+#[derive(Clone, Default)]
+pub(super) struct Overrides {
+    /// By representative. `None` is fp16.
+    pub activations: HashMap<Value, Option<u8>>,
+    /// By layer.
+    pub weights: HashMap<Value, u8>,
+}
+
+/// The tensors before an output that join parts of very different sizes, and so need more than the usual bits.
+#[derive(Default)]
+pub(super) struct Joins {
+    /// They get 16 bits.
+    pub widened: HashSet<Value>,
+    /// They are fp16 on a chip that has it, and what they join keeps its own encodings.
+    pub in_fp16: HashSet<Value>,
+}
+
+/// What matters of a chip to quantization.
+#[derive(Clone, Copy)]
+pub(super) struct Chip {
+    pub has_fp16: bool,
+    /// It also limits the second factor of a matrix product.
+    pub most_weight_bits: u8,
+    /// Whether the factor that requantizes a layer's sums has only 11 significant bits.
+    pub rescales_coarsely: bool,
+}
+
+impl Chip {
+    pub fn of(soc: &Soc) -> Self {
+        let is_old = soc.htp_arch < 73;
+        Self { has_fp16: soc.fp16, most_weight_bits: if is_old { 8 } else { 16 }, rescales_coarsely: is_old }
+    }
+}
+
+impl Quantizer {
+    /// `optimized` was made with the setup's [options](QuantizeSetup::pass_options).
+    pub fn new(mut optimized: Optimized, setup: &QuantizeSetup) -> Result<Self> {
+        // A graph with holes cannot be calibrated.
+        optimized.check_whole()?;
+        if setup.settings.equalize {
+            optimized.set_graph(equalize(optimized.graph()));
+        }
+        let mut quantizer = Self {
+            groups: Groups::of(optimized.graph(), &HashSet::new()),
+            optimized,
+            setup: setup.clone(),
+            joins: Joins::default(),
+            presets: Presets::default(),
+            overrides: Overrides::default(),
+            observations: Observations::default(),
+            hessians: Hessians::default(),
+            warnings: setup.warnings.clone(),
+        };
+        quantizer.restore()?;
+        quantizer.overrides = quantizer.overrides_by_name()?;
+        Ok(quantizer)
+    }
+
+    /// The graph that is being quantized, in floats.
+    pub fn optimized(&self) -> &Optimized {
+        &self.optimized
+    }
+
+    /// Fixes the encoding of an activation that represents its group. Any other follows its representative.
+    pub fn preset_encoding(&mut self, value: Value, encoding: Encoding) {
+        if self.groups.representative(value) == Some(value) {
+            self.presets.activations.insert(value, Some(encoding));
+        }
+    }
+
+    /// Gives the contents of a [placeholder](Graph::placeholder) for a layer's weights or for a table.
+    pub fn preset_constant(&mut self, placeholder: Value, contents: Arc<QuantizedTensor>) {
+        self.presets.constants.insert(placeholder, contents);
+    }
+
+    /// Gives one layer's weights another width than the default.
+    pub fn set_weight_bits(&mut self, layer: Value, bits: u8) {
+        self.overrides.weights.insert(layer, bits);
+    }
+
+    pub(super) fn graph(&self) -> &Graph {
+        self.optimized.graph()
+    }
+
+    /// Whether a group's encoding came with the model.
+    pub(super) fn is_imported(&self, representative: Value) -> bool {
+        matches!(self.graph().op(representative), Some(Op::FakeQuant(_)))
+    }
+
+    /// The width of a group that nothing overrides. `None` is fp16.
+    pub(super) fn activation_bits(&self, representative: Value) -> Option<u8> {
+        match self.presets.activations.get(&representative) {
+            Some(preset) => preset.map(|encoding| encoding.bits),
+            None => self.setup.default_bits.map(|bits| bits.activations),
+        }
+    }
+}

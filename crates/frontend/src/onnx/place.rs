@@ -1,0 +1,114 @@
+//! Decides for each node whether it runs on the NPU or is left to the CPU.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use hexlift_diag::Result;
+use hexlift_ir::workload::Workload;
+use hexlift_onnx::{Model, proto};
+
+use super::{Binding, Halt, Importer, Origin, fatal, order};
+
+/// Gives the types of a small model's outputs, as far as they follow from those of its inputs.
+pub(super) type Infer<'a> = &'a mut dyn FnMut(&Model) -> Result<Option<Vec<proto::ValueInfo>>>;
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Place {
+    /// Its results are known at compile time.
+    Constant,
+    Npu,
+    /// With the reason.
+    Cpu(String),
+}
+
+/// An import in which the results of a CPU node are new inputs.
+pub(super) struct Placer<'a> {
+    pub importer: Importer<'a>,
+    pub model: &'a Model,
+    /// The nodes that a later stage refused, by label, with the reason.
+    pub forced: &'a HashMap<String, String>,
+    /// What is known of the CPU's results whose shapes are open.
+    pub open: HashMap<&'a str, proto::ValueInfo>,
+}
+
+impl<'a> Placer<'a> {
+    /// The nodes that the outputs need, in an order in which they can run.
+    pub fn place_all(&mut self, infer: Infer) -> Result<Vec<(&'a proto::Node, Place)>> {
+        let graph = &self.model.graph;
+        self.importer.weights(graph)?;
+        let nodes = order::needed_nodes(graph, |name| self.importer.bindings.contains_key(name));
+        nodes.map_err(super::malformed)?.into_iter().map(|node| Ok((node, self.place(node, infer)?))).collect()
+    }
+
+    fn place(&mut self, node: &'a proto::Node, infer: Infer) -> Result<Place> {
+        let origin = Arc::new(Origin::new(node.label(), &node.op_type));
+        self.importer.graph.current_origin = origin.clone();
+        let is_whole = |results: &[Binding]| node.outputs.iter().skip(results.len()).all(String::is_empty);
+        let reason = match (self.forced.get(node.label()), self.importer.results(node)) {
+            (_, Err(Halt::Fatal(error))) => return Err(error),
+            (Some(reason), _) => reason.clone(),
+            (None, Err(Halt::Refused(refusal))) => refusal.into_reason(),
+            (None, Err(Halt::Unchecked)) => "it reads a value whose shape depends on the data".to_owned(),
+            (None, Ok(results)) if !is_whole(&results) => "hexlift does not compute all its outputs".to_owned(),
+            (None, Ok(results)) => {
+                let is_constant = results.iter().all(|result| self.is_constant(result));
+                node.outputs.iter().zip(results).try_for_each(|(name, result)| self.importer.bind(name, result))?;
+                return Ok(if is_constant { Place::Constant } else { Place::Npu });
+            }
+        };
+        let types = self.alone(node).map(|model| infer(&model)).transpose()?.flatten();
+        for name in node.outputs.iter().filter(|name| !name.is_empty()) {
+            // Only the file can tell the type of an operator that ONNX Runtime does not have.
+            let declared = || self.importer.declared.get(name.as_str()).copied();
+            let info = types.as_ref().map_or_else(declared, |types| types.iter().find(|it| it.name == *name));
+            let ty = info.and_then(proto::ValueInfo::fixed_type);
+            if let Some(ty) = &ty {
+                // The CPU would have to hold it too.
+                Workload::check_tensor(ty).map_err(|refusal| fatal(refusal, &origin))?;
+            }
+            let input = ty.and_then(|ty| self.importer.graph.add_input(name, ty).ok());
+            self.open.extend(info.map(|info| (name.as_str(), info.clone())));
+            self.importer.bind(name, input.map_or(Binding::Lost, Binding::Value))?;
+        }
+        Ok(Place::Cpu(reason))
+    }
+
+    fn is_constant(&self, binding: &Binding) -> bool {
+        let g = &self.importer.graph;
+        match binding {
+            Binding::Value(value) | Binding::FourBit(value) => g.tensor(*value).is_some(),
+            Binding::Sequence(values) => values.iter().all(|&value| g.tensor(value).is_some()),
+            Binding::Unsupported(_) | Binding::Lost => false,
+        }
+    }
+
+    /// The type of a tensor whose shape is fixed.
+    pub fn typed(&self, name: &str) -> Option<proto::ValueInfo> {
+        let &Binding::Value(value) = self.importer.bindings.get(name)? else { return None };
+        Some(proto::ValueInfo::fixed(name, self.importer.graph.ty(value)))
+    }
+
+    pub fn as_weight(&self, name: &str) -> Option<proto::Tensor> {
+        let &Binding::Value(value) = self.importer.bindings.get(name)? else { return None };
+        Some(proto::Tensor::from_elements(name, self.importer.graph.tensor(value)?))
+    }
+
+    /// A model of this node alone, if the types of its inputs are known.
+    fn alone(&self, node: &proto::Node) -> Option<Model> {
+        /// Shapes, axes and counts are no longer than this.
+        const LONGEST_LIST: usize = 1024;
+        let mut graph = proto::Graph { name: "node".to_owned(), nodes: vec![node.clone()], ..Default::default() };
+        for name in node.reads().into_iter().collect::<HashSet<_>>() {
+            let info = self.typed(name).or_else(|| self.open.get(name).cloned())?;
+            let is_short = info.fixed_type().is_some_and(|ty| ty.elements() <= LONGEST_LIST);
+            match is_short.then(|| self.as_weight(name)).flatten() {
+                Some(weight) => graph.initializers.push(weight),
+                None => graph.inputs.push(info),
+            }
+        }
+        graph.outputs.extend(node.outputs.iter().filter(|it| !it.is_empty()).map(|it| proto::ValueInfo::untyped(it)));
+        Some(self.model.with_graph(graph))
+    }
+}

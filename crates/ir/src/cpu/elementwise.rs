@@ -1,0 +1,88 @@
+//! Kernels for the common functions of elements and of rows.
+
+use std::{f64::consts::FRAC_1_SQRT_2, sync::LazyLock};
+
+use hexlift_tensor::{Range, Tensor};
+
+use crate::ops::{Binary, Norm, Normalize, Softmax, Unary};
+
+pub(super) fn binary(op: Binary, operands: &[Tensor], shape: &[usize]) -> Option<Vec<f32>> {
+    fn each(operands: &[Tensor], shape: &[usize], function: impl Fn(f32, f32) -> f32) -> Vec<f32> {
+        let [a, b] = [0, 1].map(|index| operands[index].broadcast(shape).floats());
+        a.iter().zip(b.iter()).map(|(&a, &b)| function(a, b)).collect()
+    }
+    Some(match op {
+        Binary::Add => each(operands, shape, |a, b| a + b),
+        Binary::Div => each(operands, shape, |a, b| a / b),
+        Binary::Mul => each(operands, shape, |a, b| a * b),
+        Binary::PRelu => each(operands, shape, |a, b| if a < 0.0 { a * b } else { a }),
+        Binary::Sub => each(operands, shape, |a, b| a - b),
+        _ => return None,
+    })
+}
+
+pub(super) fn unary(op: Unary, x: &Tensor) -> Option<Vec<f32>> {
+    fn each(x: &Tensor, function: impl Fn(f32) -> f32) -> Vec<f32> {
+        x.floats().iter().map(|&x| function(x)).collect()
+    }
+    Some(match op {
+        Unary::Clip(low, high) => each(x, |x| {
+            if x < low.0 {
+                low.0
+            } else if x > high.0 {
+                high.0
+            } else {
+                x
+            }
+        }),
+        Unary::Gelu => gelu(x),
+        Unary::Sigmoid => each(x, |x| 1.0 / (1.0 + (-x).exp())),
+        _ => return None,
+    })
+}
+
+pub(super) fn softmax(op: Softmax, x: &Tensor) -> Option<Vec<f32>> {
+    /// Below this the powers are subnormal, which is slow in every operator that follows.
+    const VANISHES: f32 = -60.0;
+    let width = *x.shape().last().filter(|_| !op.log && op.axis + 1 == x.shape().len())?;
+    let mut values = x.floats().to_vec();
+    for row in values.chunks_mut(width) {
+        let largest = Range::of(row).high;
+        row.iter_mut().for_each(|x| *x = if *x - largest < VANISHES { 0.0 } else { (*x - largest).exp() });
+        let share = row.iter().sum::<f32>().recip();
+        row.iter_mut().for_each(|x| *x *= share);
+    }
+    Some(values)
+}
+
+/// Interpolating the normal distribution is several times faster than `erf`, and within 0.000001 of it.
+fn gelu(x: &Tensor) -> Vec<f32> {
+    const REACH: f32 = 8.0;
+    const STEPS_IN_ONE: f32 = 256.0;
+    const LAST: usize = (2.0 * REACH * STEPS_IN_ONE) as usize;
+    static SHARES: LazyLock<Vec<f32>> = LazyLock::new(|| {
+        let points = (0..LAST + 2).map(|step| f64::from(step as f32 / STEPS_IN_ONE - REACH));
+        points.map(|x| (0.5 + 0.5 * libm::erf(x * FRAC_1_SQRT_2)) as f32).collect()
+    });
+    let shares = &SHARES[..LAST + 2];
+    let gate = |x: f32| {
+        let place = (x.clamp(-REACH, REACH) + REACH) * STEPS_IN_ONE;
+        let step = (place as u16 as usize).min(LAST);
+        shares[step] + (shares[step + 1] - shares[step]) * (place - step as u16 as f32)
+    };
+    x.floats().iter().map(|&x| x * gate(x)).collect()
+}
+
+pub(super) fn normalize(op: Normalize, operands: &[Tensor]) -> Option<Vec<f32>> {
+    let width = *operands[0].shape().last().filter(|_| op.axis + 1 == operands[0].shape().len())?;
+    let (mut values, scale, bias) = (operands[0].floats().to_vec(), operands[1].floats(), operands[2].floats());
+    for row in values.chunks_mut(width) {
+        let mean = |term: &dyn Fn(f64) -> f64| row.iter().map(|&x| term(x.into())).sum::<f64>() / width as f64;
+        let centre = if op.norm == Norm::Layer { mean(&|x| x) } else { 0.0 };
+        let factor = (mean(&|x| (x - centre).powi(2)) + f64::from(op.epsilon.0)).sqrt().recip() as f32;
+        for (x, (scale, bias)) in row.iter_mut().zip(scale.iter().zip(bias.iter())) {
+            *x = (*x - centre as f32) * factor * scale + bias;
+        }
+    }
+    Some(values)
+}
