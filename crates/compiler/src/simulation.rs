@@ -25,7 +25,8 @@ impl Program {
     /// The outputs that the plan should give. With a seed, every operator's result is moved by as much as the NPU's
     /// kernels may be off. `None` if a value overflows, or if the errors make an index invalid.
     pub fn simulate_plan(&self, inputs: &[Tensor], seed: Option<u64>) -> Option<Vec<Tensor>> {
-        let (graph, scheme) = (self.graph(), self.scheme());
+        let graph = self.graph();
+        let scheme = self.scheme();
         self.check_inputs(inputs).ok()?;
         let mut run = Simulation::new(graph, scheme, seed);
         let outputs = graph.run_with(inputs, |value, operands| run.step(value, operands)).ok()?;
@@ -83,12 +84,15 @@ impl<'a> Simulation<'a> {
     /// Part of each error is shared by a channel, as that of a scale or a bias is, and does not average out.
     fn with_errors(&mut self, value: Value, tensor: Tensor, is_inexact: impl Fn(f32) -> bool) -> Tensor {
         let Some(state) = &mut self.errors else { return tensor };
-        let (op, encoding, values) = (self.graph.op(value), self.scheme.encodings.get(&value), tensor.floats());
+        let op = self.graph.op(value);
+        let encoding = self.scheme.encodings.get(&value);
+        let values = tensor.floats();
         let Tolerance { absolute, relative } = match encoding {
             Some(&encoding) => fixed_point_tolerance(op, encoding),
             None => fp16_tolerance(op, &values),
         };
-        let (shared, channels) = (uniform(state), tensor.shape().last().copied().unwrap_or(1));
+        let shared = uniform(state);
+        let channels = tensor.shape().last().copied().unwrap_or(1);
         let of_channels: Vec<f32> = (0..channels).map(|_| shared.midpoint(uniform(state))).collect();
         let moved = values.iter().zip(of_channels.iter().cycle()).map(|(&x, of_channel)| {
             let error = (of_channel + uniform(state)) * (absolute + relative * x.abs());

@@ -20,7 +20,7 @@ pub struct Work {
     pub node: String,
     /// Its ONNX operator.
     pub op_type: String,
-    /// The multiplications of a layer or a matrix product; for any other step, the elements that it writes.
+    /// The multiplications of a layer or a matrix product; for any other operator, the elements that it writes.
     pub operations: u64,
     /// The elements of its weights.
     pub weights: u64,
@@ -57,7 +57,7 @@ const LINTS: &[Lint] = &[
     },
     Lint {
         found: "A scale or a bias was nearly folded into the layer before it, but something else reads that layer too.",
-        fix: || "Let the other reader take the scaled result, if the model allows it.".into(),
+        fix: || "Let the other consumer take the scaled result, if the model allows it.".into(),
         only_in_fp16: false,
         applies: |g, value| {
             let (Op::Binary(Binary::Add | Binary::Mul), &[layer, constant]) = (g.op(value)?, g.operands(value)) else {

@@ -10,7 +10,7 @@ const FEWEST_FOR_A_MEAN: usize = 8;
 const FEWEST_ALONE: usize = 64;
 /// Amplitudes within this ratio are about the same size.
 const SAME_SIZE: f64 = 4.0;
-/// Variation below this share of the values is float32's own rounding.
+/// Variation below this fraction of the values is float32's own rounding.
 const FLOAT_RESOLUTION: f64 = 1e-6;
 
 /// The errors of an output, each where it is worst.
@@ -21,7 +21,7 @@ pub struct Closeness {
     pub noise: Noise,
     /// The part that has that noise, unless the whole output does.
     pub noisiest_part: Option<PartSummary>,
-    /// The largest difference, as a share of the largest value, or of the span of the values if that is less.
+    /// The largest difference, as a fraction of the largest value, or of the span of the values if that is less.
     pub relative_error: f64,
     /// The part that has that error, unless the whole output does.
     pub furthest_part: Option<PartSummary>,
@@ -31,7 +31,7 @@ pub struct Closeness {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct PartSummary {
-    /// Its share of the output's elements.
+    /// The fraction that it is of the output's elements.
     pub share: f64,
     /// Its lowest and highest value on the CPU.
     pub values: [f64; 2],
@@ -58,7 +58,8 @@ impl Moments {
     }
 
     fn signal(&self, keeps_level: bool) -> Signal {
-        let (magnitude, span) = (self.high.max(-self.low), self.high - self.low);
+        let magnitude = self.high.max(-self.low);
+        let span = self.high - self.low;
         if keeps_level || self.count < FEWEST_FOR_A_MEAN || span <= FLOAT_RESOLUTION * magnitude {
             return Signal { energy: self.squares, scale: magnitude };
         }
@@ -92,7 +93,8 @@ struct Group {
 
 impl Group {
     fn of(sums: &Sums, is_bounded: bool) -> Self {
-        let (plain, shifted) = (sums.values.signal(is_bounded), sums.less_offsets.signal(is_bounded));
+        let plain = sums.values.signal(is_bounded);
+        let shifted = sums.less_offsets.signal(is_bounded);
         let offsets_dominate = shifted.energy > 0.0 && shifted.energy * SAME_SIZE.powi(2) < plain.energy;
         Self {
             count: sums.values.count,
@@ -123,16 +125,19 @@ impl Closeness {
         let mut whole = Self { noise: Noise::default(), noisiest_part: None, relative_error: 0.0, furthest_part: None };
         let empty = Sums { values: Moments::EMPTY, less_offsets: Moments::EMPTY, noise: 0.0, largest_difference: 0.0 };
         let mut sums = vec![empty; parts.count()];
-        let (labels, offsets) = (parts.labels(), parts.offsets());
+        let labels = parts.labels();
+        let offsets = parts.offsets();
         for (actual, expected) in pairs {
-            let (mut actual, mut expected) = (actual.to_f32(), expected.to_f32());
+            let mut actual = actual.to_f32();
+            let mut expected = expected.to_f32();
             let is_masked = if parts.holds_mask() { clear_masked(&mut actual, &mut expected) } else { Vec::new() };
             whole.noise.add_pairs(actual.iter().copied().zip(expected.iter().copied()));
             whole.relative_error = whole.relative_error.max(relative_error(&actual, &expected));
             // A size that depends on the data has no known parts.
             let is_traced = expected.len() == labels.len();
             for at in 0..expected.len() {
-                let (value, difference) = (f64::from(expected[at]), f64::from(actual[at]) - f64::from(expected[at]));
+                let value = f64::from(expected[at]);
+                let difference = f64::from(actual[at]) - f64::from(expected[at]);
                 if !difference.is_finite() || is_masked.get(at) == Some(&true) {
                     continue;
                 }

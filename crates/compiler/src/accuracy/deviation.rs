@@ -51,7 +51,9 @@ impl Deviation {
     /// at fault, so a distance counts only beyond that.
     pub fn add_result(&mut self, actual: &Tensor, simulated: &Tensor, float: &Tensor) {
         self.noise.add(actual, simulated);
-        let (actual, simulated, float) = (actual.to_f64(), simulated.to_f64(), float.to_f64());
+        let actual = actual.to_f64();
+        let simulated = simulated.to_f64();
+        let float = float.to_f64();
         for (at, &part) in self.labels.iter().enumerate() {
             if simulated[at].is_finite() && !float[at].is_nan() {
                 let nearest = actual[at].clamp(simulated[at].min(float[at]), simulated[at].max(float[at]));

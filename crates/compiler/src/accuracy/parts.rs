@@ -28,7 +28,7 @@ pub struct Parts {
     labels: Tensor,
     /// The constant that was added to each element.
     offsets: Tensor,
-    /// For each part, whether it comes from a bounded function. A probability's level means something, unlike an offset.
+    /// For each part, whether it comes from a bounded function. A probability's mean means something, unlike an offset.
     is_bounded: Vec<bool>,
     holds_mask: bool,
 }
@@ -75,9 +75,11 @@ impl Parts {
 
     /// Broadcast to `shape`, and split wherever `other` has another label.
     fn refined(&self, other: &Tensor, shape: &[usize]) -> Self {
-        let (own, other) = (self.labels.without_repeats(), other.without_repeats());
+        let own = self.labels.without_repeats();
+        let other = other.without_repeats();
         let distinct = broadcast_shapes(&[own.shape(), other.shape()]).expect("the operands broadcast");
-        let (own, other) = (own.broadcast(&distinct).floats(), other.broadcast(&distinct).floats());
+        let own = own.broadcast(&distinct).floats();
+        let other = other.broadcast(&distinct).floats();
         let mut numbers = HashMap::new();
         let mut is_bounded = Vec::new();
         let label = |(&own, &other): (&f32, &f32)| {
@@ -133,7 +135,9 @@ fn parts_of(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Parts {
 
 /// `None` is one part.
 fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Parts> {
-    let (op, operands, shape) = (g.op(value)?, g.operands(value), g.shape(value));
+    let op = g.op(value)?;
+    let operands = g.operands(value);
+    let shape = g.shape(value);
     let operand = |index: usize| parts_of(g, traced, operands[index]);
     let floats = TensorType::new(DType::Float32, shape.clone());
     Some(match op {
@@ -155,7 +159,8 @@ fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Part
         }
         Op::Concat(_) => {
             let mut joined = Parts { is_bounded: Vec::new(), ..Parts::whole(&shape) };
-            let (mut labels, mut offsets) = (Vec::new(), Vec::new());
+            let mut labels = Vec::new();
+            let mut offsets = Vec::new();
             for part in (0..operands.len()).map(operand) {
                 let first = joined.count() as f64;
                 labels.push(part.labels.without_repeats().map(|label| first + label).broadcast(part.labels.shape()));
@@ -190,7 +195,9 @@ fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Part
 
 /// What a rearranging operator makes of a tensor in the place of its data.
 fn moved(g: &Graph, value: Value, data: &Tensor) -> Option<Tensor> {
-    let (op, shape, distinct) = (g.op(value)?, g.shape(value), data.without_repeats());
+    let op = g.op(value)?;
+    let shape = g.shape(value);
+    let distinct = data.without_repeats();
     if distinct.ty().elements() == 1 {
         return Some(distinct.reshape(&[]).broadcast(&shape));
     }
@@ -228,8 +235,10 @@ fn trace_binary(g: &Graph, op: Binary, operands: [Value; 2], parts: [Parts; 2], 
 
 /// A layer's channels are parts if a scaling of its result was folded into its weights.
 fn trace_layer(g: &Graph, layer: Value) -> Option<Parts> {
-    let (operands, shape) = (g.operands(layer), g.shape(layer));
-    let (weights, channels) = (g.tensor(operands[1])?, *shape.last()?);
+    let operands = g.operands(layer);
+    let shape = g.shape(layer);
+    let weights = g.tensor(operands[1])?;
+    let channels = *shape.last()?;
     if channels > WIDEST_HEAD {
         return None;
     }

@@ -152,7 +152,8 @@ fn version_2(item: &Value) -> Result<Option<EncodingRecord>> {
         return Ok(Some(all));
     }
     // Both are nested like the weights, where the channels come either first or last.
-    let (multiples, channels) = (scales(item, "per_block_int_scale")?, all.scales.len());
+    let multiples = scales(item, "per_block_int_scale")?;
+    let channels = all.scales.len();
     let comes_first = item["per_channel_float_scale"].as_array().is_some_and(|outer| outer.len() == channels);
     let blocks = (multiples.len() / channels).max(1);
     with_multiples(all, &multiples, |index| if comes_first { index / blocks } else { index % channels }).map(Some)

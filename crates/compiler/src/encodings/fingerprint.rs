@@ -225,6 +225,6 @@ mod tests {
 
     #[test]
     fn fingerprints_are_those_that_files_hold() {
-        assert_eq!(fingerprint(2.0, 1.0), "PINNED");
+        assert_eq!(fingerprint(2.0, 1.0), "ec14d4dae50bab3b");
     }
 }

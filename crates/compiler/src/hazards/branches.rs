@@ -40,16 +40,18 @@ pub(super) fn is_branch(g: &Graph, value: Value) -> bool {
 
 /// Whether a branch computes floats of its own. A constant, an input or what the condition compares is only copied.
 fn computes(g: &Graph, branch: Branch) -> bool {
-    let (condition, result) = (g.operands(branch.choice)[0], g.selected_from(branch.result(g)));
+    let condition = g.operands(branch.choice)[0];
+    let result = g.selected_from(branch.result(g));
     let is_compared = g.operands(g.selected_from(condition)).iter().any(|&it| g.selected_from(it) == result);
     g.dtype(result).is_float() && g.op(result).is_some() && !is_compared
 }
 
 impl Branches {
     pub fn of(context: &Context) -> Self {
-        let (g, mut open) = (context.g, Vec::new());
+        let g = context.g;
+        let mut open = Vec::new();
         for &choice in context.values.iter().filter(|&&value| is_branch(g, value)) {
-            // The guard after a Softmax is rewritten, and following it would run the whole model.
+            // The NaN check after a Softmax is rewritten, and following it would run the whole model.
             if g.op(g.operands(choice)[0]) != Some(&Unary::IsNan.into()) {
                 open.extend(
                     [true, false].map(|when| Branch { choice, when }).into_iter().filter(|&it| computes(g, it)),
@@ -102,7 +104,8 @@ impl Branches {
 
     /// These choices, and the later ones that can discard their results.
     fn enclosing(&self, g: &Graph, choices: &HashSet<Value>) -> HashSet<Value> {
-        let (mut enclosing, mut dependent) = (choices.clone(), choices.clone());
+        let mut enclosing = choices.clone();
+        let mut dependent = choices.clone();
         for &value in &self.values {
             if g.operands(value).iter().any(|operand| dependent.contains(operand)) {
                 dependent.insert(value);

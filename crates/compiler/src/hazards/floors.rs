@@ -9,7 +9,7 @@ use hexlift_tensor::{DType, FP16_SMALLEST_NORMAL};
 
 use super::{Context, Hazard, ranges::Ranges};
 
-/// The rewrite that guards the root of a sum of squares keeps an epsilon from here up.
+/// The workaround for the root of a sum of squares keeps an epsilon from here up.
 const SMALLEST_GUARDED_EPSILON: f64 = 0.99e-8;
 
 /// How a value comes near zero.
@@ -35,7 +35,8 @@ impl Smallness {
 }
 
 pub(super) fn find(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
-    let (g, mut found) = (context.g, Vec::new());
+    let g = context.g;
+    let mut found = Vec::new();
     let mut known = vec![Smallness::default(); g.size()];
     for &node in context.values.iter().filter(|&&value| g.dtype(value).is_float()) {
         let Some(op) = g.op(node) else {
@@ -59,7 +60,8 @@ fn reason_against(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: 
         Op::Unary(Unary::Sqrt) if !is_guarded_length(g, operands[0]) => (operands[0], "argument"),
         _ => return None,
     };
-    let (small, is_log) = (known[operand.index()], *op == Unary::Log.into());
+    let small = known[operand.index()];
+    let is_log = *op == Unary::Log.into();
     // A model in float16 loses the same digits on the CPU.
     if g.dtype(node) == DType::Float16 || ranges.get(operand).low >= small.resolution() {
         return None;
@@ -76,7 +78,7 @@ fn reason_against(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: 
     }
 }
 
-/// Whether it is a sum or mean of squares with an epsilon that the guard of its root keeps.
+/// Whether it is a sum or mean of squares with an epsilon that the workaround for its root keeps.
 fn is_guarded_length(g: &Graph, radicand: Value) -> bool {
     let (Some(Op::Binary(Binary::Add)), &[total, epsilon]) = (g.op(radicand), g.operands(radicand)) else {
         return false;
@@ -117,7 +119,8 @@ fn smallness(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: &Rang
         Op::Select(_) => either(operand(1), operand(2)),
         Op::Concat(_) => (1..operands.len()).map(operand).fold(first, either),
         Op::Binary(Binary::Add | Binary::Max | Binary::Sub) => {
-            let (second, both) = (operand(1), either(first, operand(1)));
+            let second = operand(1);
+            let both = either(first, operand(1));
             if first.fades && second.fades {
                 both
             } else {
@@ -126,7 +129,8 @@ fn smallness(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: &Rang
         }
         Op::Binary(Binary::Div | Binary::Min | Binary::Mul | Binary::PRelu) | Op::MatMul(_) if is_constant(1) => first,
         Op::Binary(Binary::Mul) | Op::MatMul(_) => {
-            let (second, both) = (operand(1), either(first, operand(1)));
+            let second = operand(1);
+            let both = either(first, operand(1));
             let is_steady = both.is_steady || (!both.fades && matches!(op, Op::MatMul(_)));
             Smallness { is_square: both.is_square || (first.fades && second.fades), is_steady, ..both }
         }
@@ -136,7 +140,7 @@ fn smallness(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: &Rang
         Op::Unary(Unary::Sqrt) if is_guarded_length(g, operands[0]) => {
             Smallness { is_steady: true, ..Smallness::default() }
         }
-        // The guard of a length keeps its squares in range.
+        // The workaround for a norm keeps its squares in range.
         Op::Unary(Unary::Sqrt) => {
             Smallness { is_square: false, is_root: first.is_square && !is_sum_of_squares(g, operands[0]), ..first }
         }

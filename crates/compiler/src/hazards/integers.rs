@@ -17,7 +17,8 @@ const BEYOND_SAMPLES: f64 = 4.0;
 
 /// One hazard for each float input that is embedded as a timestep or a position.
 pub(super) fn find_float_timesteps(g: &mut Graph, values: &[Value]) -> Vec<Hazard> {
-    let (mut found, mut inputs) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut inputs = HashSet::new();
     for &node in values {
         if let Some(input) = embedded_timestep(g, node).filter(|&input| inputs.insert(input)) {
             let reason = format!(
@@ -38,7 +39,8 @@ pub(super) fn find(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
 
 /// Follows the floats that are made only of integers and constants.
 fn find_cast_integers(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
-    let (g, mut found) = (context.g, Vec::new());
+    let g = context.g;
+    let mut found = Vec::new();
     // For each such float, the largest magnitude on the way to it.
     let mut peaks: HashMap<Value, f64> = HashMap::new();
     for &node in &context.values {
@@ -83,7 +85,8 @@ fn needs_every_digit(op: &Op) -> bool {
 
 /// Float inputs that the model uses as it would large integers.
 fn find_float_inputs(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
-    let (g, mut found) = (context.g, Vec::new());
+    let g = context.g;
+    let mut found = Vec::new();
     // For each value that only copies such an input, the input.
     let mut inputs: HashMap<Value, Value> = HashMap::new();
     for &node in &context.values {

@@ -95,7 +95,8 @@ impl Hazards {
         let untaken = self.branches.untaken();
         let mut hazards: Vec<&Hazard> = self.found.iter().chain(&untaken).collect();
         hazards.sort_by_key(|hazard| hazard.node);
-        let (mut findings, mut named) = (Vec::new(), HashSet::new());
+        let mut findings = Vec::new();
+        let mut named = HashSet::new();
         for Hazard { node, reason } in hazards {
             let origin = self.graph.origin(*node);
             if named.insert(&origin.name) {

@@ -13,9 +13,9 @@ use hexlift_tensor::{DType, FP16_MAX, Tensor};
 use super::{Context, Hazard};
 use crate::accuracy::HIGHEST_MASK;
 
-/// From here on, fp16 has steps of 3% of a spread of one.
+/// From here on, fp16 has a spacing of 3% of a spread of one.
 const LARGE_MEAN: f64 = 32.0;
-/// An image's levels spread about as widely as their mean is large.
+/// An image's pixel values spread about as widely as their mean is large.
 const HIGHEST_LEVEL: f64 = 255.0;
 
 /// A value that is linear in a float input.
@@ -33,12 +33,13 @@ struct Mean {
     node: Value,
     /// Its magnitudes in the value's units. They are float32, and broadcast to the value.
     sizes: Tensor,
-    /// Whether it is an image's mean level, which no factor has magnified.
+    /// Whether it is an image's mean pixel value, which no factor has magnified.
     is_level: bool,
 }
 
 pub(super) fn find(context: &Context) -> Vec<Hazard> {
-    let (g, mut found) = (context.g, Vec::new());
+    let g = context.g;
+    let mut found = Vec::new();
     let mut linear: HashMap<Value, Linear> = HashMap::new();
     for &value in &context.values {
         if context.is_data_input(value) && g.dtype(value) == DType::Float32 {
@@ -79,7 +80,7 @@ fn judge(context: &Context, value: Value, linear: &Linear) -> Option<Hazard> {
     Some(Hazard { node: mean.node, reason })
 }
 
-/// Steps of which a scaler is made: moves, and sums and products with constants.
+/// The operators of which a scaler is made: moves, and sums and products with constants.
 fn through_constant_step(g: &Graph, value: Value, op: &Op, source: &Linear) -> Option<Linear> {
     let operands = g.operands(value);
     let constant =
@@ -118,7 +119,7 @@ fn through_constant_step(g: &Graph, value: Value, op: &Op, source: &Linear) -> O
     Some(Linear { mean, ..*source })
 }
 
-/// Steps that may come before a scaler, and the first layer, into whose weights and bias one may be folded.
+/// The operators that may come before a scaler, and the first layer, into whose weights and bias one may be folded.
 fn through_other_step(g: &Graph, value: Value, op: &Op, source: &Linear) -> Option<Linear> {
     let operands = g.operands(value);
     match op {

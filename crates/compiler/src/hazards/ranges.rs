@@ -69,7 +69,8 @@ impl Ranges {
     }
 
     fn result_range(&self, g: &Graph, value: Value, op: &Op) -> Interval {
-        let (operands, is_integer) = (g.operands(value), g.dtype(value).is_integer());
+        let operands = g.operands(value);
+        let is_integer = g.dtype(value).is_integer();
         let first = self.get(operands[0]);
         let union = |values: &[Value]| values.iter().fold(self.get(values[0]), |all, &it| all.union(self.get(it)));
         match op {

@@ -8,7 +8,8 @@ use hexlift_tensor::{DType, Range};
 
 /// A range that holds whatever the operands are. Those of matrix products would be too wide to be of use.
 pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option<Range>) -> Option<Range> {
-    let (op, operands) = (g.op(value)?, g.operands(value));
+    let op = g.op(value)?;
+    let operands = g.operands(value);
     let operand = |index: usize| g.tensor(operands[index]).map(Range::of_tensor).or_else(|| range_of(operands[index]));
     let union =
         |from: usize| (from..operands.len()).try_fold(Range::EMPTY, |all, index| Some(all.union(operand(index)?)));
@@ -25,7 +26,8 @@ pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option
         Op::Select(_) => union(1)?,
         Op::Concat(_) => union(0)?,
         Op::Softmax(softmax) if softmax.log => {
-            let (scores, count) = (operand(0)?, g.ty(value).shape[softmax.axis] as f32);
+            let scores = operand(0)?;
+            let count = g.ty(value).shape[softmax.axis] as f32;
             Range::new(scores.low - scores.high - count.ln(), 0.0)
         }
         Op::Softmax(_) => Range::new(0.0, 1.0),
@@ -55,7 +57,10 @@ pub(super) fn limits(function: Unary) -> Range {
 }
 
 fn of_function(function: Unary, x: Option<Range>) -> Option<Range> {
-    let Some(x) = x.filter(|_| !matches!(function, Unary::Cos | Unary::Sin)) else { return Some(limits(function)) };
+    let Some(x) = x else { return Some(limits(function)) };
+    if matches!(function, Unary::Cos | Unary::Sin) {
+        return Some(limits(function));
+    }
     // The others are monotonic between these points: zero, and the troughs of Gelu and HardSwish.
     let points = [x.low, x.high, 0.0, -0.7518, -1.5].map(|point| x.clamp(point));
     Some(Range::of(&points.map(|point| function.compute(point.into()) as f32)))

@@ -13,11 +13,14 @@ use super::weights::channel_ranges;
 
 /// The first layer, and the values from it to the second one's input, which all commute with a positive factor.
 fn chain_before(g: &Graph, second: Value, users: &HashMap<Value, u32>) -> Option<Vec<Value>> {
-    let is_layer = |it: Value| {
+    let is_layer = |layer: Value| {
         let is_free = |constant: &Value| g.tensor(*constant).is_some() && g.quant_params(*constant).is_none();
-        matches!(g.op(it), Some(Op::Conv(_) | Op::Linear(_))) && g.operands(it)[1..].iter().all(is_free)
+        matches!(g.op(layer), Some(Op::Conv(_) | Op::Linear(_))) && g.operands(layer)[1..].iter().all(is_free)
     };
-    let mut chain = vec![*g.operands(second).first().filter(|_| is_layer(second))?];
+    if !is_layer(second) {
+        return None;
+    }
+    let mut chain = vec![g.operands(second)[0]];
     loop {
         let last = *chain.last().filter(|last| users[last] == 1)?;
         match g.op(last)? {
@@ -47,12 +50,13 @@ fn factors(first: &Tensor, second: &Tensor) -> Vec<f32> {
 }
 
 pub(super) fn equalize(graph: &Graph) -> Graph {
-    let (live, mut graph) = (graph.live(), graph.clone());
+    let live = graph.live();
+    let mut graph = graph.clone();
     let users = live.iter().copied().collect();
     let mut constants: HashMap<Value, [Tensor; 2]> = HashMap::new();
     let times = |x: &Tensor, factors: &Tensor| {
         let products =
-            x.floats().iter().zip(factors.broadcast(x.shape()).floats().iter()).map(|(x, it)| x * it).collect();
+            x.floats().iter().zip(factors.broadcast(x.shape()).floats().iter()).map(|(x, factor)| x * factor).collect();
         Tensor::from_vec(x.shape(), products).cast(x.dtype())
     };
     for &(second, _) in &live {
@@ -64,8 +68,9 @@ pub(super) fn equalize(graph: &Graph) -> Graph {
             constants.remove(&layer).unwrap_or_else(own)
         });
         let factors = factors(&made, &read);
-        let (count, grouped) = (factors.len(), by_group(&read, factors.len()));
-        let shrink = Tensor::from_f32(&[count], factors.iter().map(|it| it.recip()));
+        let count = factors.len();
+        let grouped = by_group(&read, factors.len());
+        let shrink = Tensor::from_f32(&[count], factors.iter().map(|factor| factor.recip()));
         let grow = Tensor::from_vec(&[count], factors);
         let per_input = grow.reshape(&[1, grouped.shape()[2], grouped.shape()[1], 1]).permute(&[0, 2, 1, 3]);
         constants.insert(first, [times(&made, &shrink), times(&bias, &shrink)]);
@@ -81,8 +86,8 @@ pub(super) fn equalize(graph: &Graph) -> Graph {
         let Some([weights, bias]) = originals.next().and_then(|(original, _)| constants.remove(&original)) else {
             return copy;
         };
-        let (op, operands) =
-            (g.op(copy).expect("it is a layer").clone(), [g.operands(copy)[0], g.constant(weights), g.constant(bias)]);
+        let op = g.op(copy).expect("it is a layer").clone();
+        let operands = [g.operands(copy)[0], g.constant(weights), g.constant(bias)];
         g.apply(op, &operands).expect("the constants kept their types")
     })
 }

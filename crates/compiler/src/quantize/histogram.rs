@@ -16,18 +16,28 @@ const BINS: usize = 64 << FRACTION_BITS;
 #[derive(Clone)]
 pub(super) struct Histogram(Box<[u64; 2 * BINS]>);
 
-/// The magnitudes of one sign: each bin's ends, and its count.
-type Side = Vec<(f64, f64, f64)>;
+/// A bin of magnitudes.
+#[derive(Clone, Copy)]
+struct Bin {
+    from: f64,
+    to: f64,
+    count: f64,
+}
+
+/// The bins of one sign that are not empty.
+type Side = Vec<Bin>;
 
 impl Histogram {
     pub fn of(numbers: &[f32]) -> Self {
         // Neighbours often fall into one bin, and counting them in separate tables lets the increments overlap.
         const TABLES: usize = 4;
         let bin = |x: &f32| {
-            let (sign, magnitude) = ((x.to_bits() >> 31) as i16, ((x.to_bits() << 1) >> (SHIFT + 1)) as i16);
+            let sign = (x.to_bits() >> 31) as i16;
+            let magnitude = ((x.to_bits() << 1) >> (SHIFT + 1)) as i16;
             sign * BINS as i16 + (magnitude - FIRST as i16).clamp(0, BINS as i16 - 1)
         };
-        let (mut tables, mut bins) = (vec![[0_u32; 2 * BINS]; TABLES], Vec::new());
+        let mut tables = vec![[0_u32; 2 * BINS]; TABLES];
+        let mut bins = Vec::new();
         for block in numbers.chunks(1024) {
             bins.clear();
             bins.extend(block.iter().map(bin));
@@ -47,10 +57,10 @@ impl Histogram {
     fn side(&self, start: usize, limit: f32) -> Side {
         let edge = |bin: usize| f64::from(f32::from_bits((FIRST + bin as u32) << SHIFT).min(limit));
         let filled = (1..BINS).filter(|bin| self.0[start + bin] > 0);
-        filled.map(|bin| (edge(bin), edge(bin + 1), self.0[start + bin] as f64)).collect()
+        filled.map(|bin| Bin { from: edge(bin), to: edge(bin + 1), count: self.0[start + bin] as f64 }).collect()
     }
 
-    /// A part of `extremes`, within which the numbers are taken to be held.
+    /// A part of `extremes`, within which the numbers are taken to lie.
     pub fn range(&self, extremes: Range, method: RangeMethod, bits: u8) -> Range {
         let limits = [(-extremes.low).max(0.0), extremes.high.max(0.0)];
         let sides = [self.side(BINS, limits[0]), self.side(0, limits[1])];
@@ -68,7 +78,7 @@ impl Histogram {
 
 /// The magnitude that only `spare` of the numbers exceed.
 fn without_last(side: &Side, mut spare: f64) -> Option<f64> {
-    side.iter().rev().find_map(|&(from, to, count)| {
+    side.iter().rev().find_map(|&Bin { from, to, count }| {
         spare -= count;
         (spare < 0.0).then(|| from + (to - from) * -spare / count)
     })
@@ -81,18 +91,23 @@ fn least_error(sides: &[Side; 2], limits: [f64; 2], bits: u8) -> [f64; 2] {
     const CLIPPING_WEIGHT: f64 = 3.0;
     let candidates = |side: usize| {
         let clipping = |end: f64| {
-            let beyond = sides[side].iter().rev().take_while(|bin| bin.1 > end);
-            let squares = beyond.map(|&(from, to, count)| {
-                let (near, far) = ((from - end).max(0.0), to - end);
+            let beyond = sides[side].iter().rev().take_while(|bin| bin.to > end);
+            let squares = beyond.map(|&Bin { from, to, count }| {
+                let near = (from - end).max(0.0);
+                let far = to - end;
                 count * (near * near + near * far + far * far) / 3.0
             });
             CLIPPING_WEIGHT * squares.sum::<f64>()
         };
-        (0..CANDIDATES).map(|it| limits[side] * SHRINK.powi(it)).map(|end| (end, clipping(end))).collect::<Vec<_>>()
+        (0..CANDIDATES)
+            .map(|power| limits[side] * SHRINK.powi(power))
+            .map(|end| (end, clipping(end)))
+            .collect::<Vec<_>>()
     };
-    let count: f64 = sides.iter().flatten().map(|bin| bin.2).sum();
+    let count: f64 = sides.iter().flatten().map(|bin| bin.count).sum();
     let rounding = |width: f64| count * (width / f64::from(bits).exp2()).powi(2) / 12.0;
-    let (lows, highs) = (candidates(0), candidates(1));
+    let lows = candidates(0);
+    let highs = candidates(1);
     let pairs = lows
         .iter()
         .flat_map(|low| highs.iter().map(|high| ([low.0, high.0], low.1 + high.1 + rounding(low.0 + high.0))));

@@ -39,9 +39,10 @@ pub(super) fn width(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Valu
 
 /// The weights and the bias of a layer are left for the caller.
 pub(super) fn kernel(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Value, bits: u8, chip: Chip) -> Kernel {
-    let (op, operands) = (g.op(value).expect("it has a width"), g.operands(value));
-    let at_width = |it: &Value| encodings.get(it).map(|encoding| encoding.with_bits(bits));
-    let range_of = |it: Value| g.tensor(it).map_or_else(|| encodings[&it].range(), Range::of_tensor);
+    let op = g.op(value).expect("it has a width");
+    let operands = g.operands(value);
+    let at_width = |tensor: &Value| encodings.get(tensor).map(|encoding| encoding.with_bits(bits));
+    let range_of = |tensor: Value| g.tensor(tensor).map_or_else(|| encodings[&tensor].range(), Range::of_tensor);
     let result = at_width(&value).map(|encoding| match op {
         // In 16 bits Log gives zeros unless the result can hold the logarithm of every input.
         Op::Unary(Unary::Log) if bits > 8 => {

@@ -70,7 +70,8 @@ impl Quantizer {
             });
         }
 
-        let (settings, file) = (&self.setup.settings, &self.setup.file);
+        let settings = &self.setup.settings;
+        let file = &self.setup.file;
         Encodings {
             precision: settings.precision,
             choices: self.optimized.options().choices.clone(),

@@ -1,4 +1,7 @@
-//! AIMET's encodings, in each version and granularity.
+//! AIMET's encodings, in each version and granularity. The modules below test hexlift's own files.
+
+mod gptq;
+mod saved;
 
 use hexlift::Tensor;
 use hexlift_compiler::Noise;
@@ -241,21 +244,4 @@ fn the_channels_of_a_square_weight_are_found_through_a_transpose() {
     folder.write("e.json", json!({"version": "1.0.0", "param_encodings": [entry]}).to_string());
     let flags = "--soc SM8650 --encodings e.json --precision w8a16 --calibration data --min-snr 50";
     folder.hexlift(&format!("compile model.onnx {flags}")).ok();
-}
-
-#[test]
-fn a_barrier_has_no_encoding_of_its_own() {
-    let mut g = GraphBuilder::new(20);
-    let mut x = g.input("x", &[1, 6, 12, 12]);
-    for name in ["first", "second"] {
-        let weights = g.random(&[6, 6, 3, 3]);
-        x = g.node("Conv", [&x, &weights]).named(name).attr("pads", [1, 1, 3, 3]).attr("dilations", [2, 2]).finish();
-    }
-    g.output("y", &x);
-    let folder = crate::models::with_data(&g);
-    let flags = "--precision w8a16 --layer-precision second=fp16 --calibration data --json";
-    let compiled = folder.hexlift(&format!("compile model.onnx --soc SM8650 {flags}")).ok().json();
-    assert_eq!(compiled["rewrites"]["guard-dilated-chain"], 1);
-    let saved = String::from_utf8(folder.read("model.bin.encodings")).unwrap();
-    assert!(!saved.contains("first#") && !saved.contains("second#"), "{saved}");
 }
