@@ -6,7 +6,7 @@
 use std::{
     fs::Metadata,
     io::{self, ErrorKind, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::SystemTime,
 };
 
@@ -16,8 +16,6 @@ use hexlift_artifact::PendingFile;
 use hexlift_diag::Result;
 use hexlift_tensor::map_file;
 use serde::Serialize;
-
-use crate::Session;
 
 /// What the cache holds.
 #[derive(Clone, Debug, Serialize)]
@@ -43,6 +41,23 @@ fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
 }
 
 impl Cache {
+    pub fn in_home(home: &Path) -> Self {
+        Self(home.join("cache"))
+    }
+
+    pub fn usage(&self) -> Result<CacheUsage> {
+        let files = self.files()?;
+        let bytes = files.iter().map(|(_, metadata)| metadata.len()).sum();
+        Ok(CacheUsage { path: self.0.clone(), entries: files.len(), bytes })
+    }
+
+    /// Returns what it held.
+    pub fn clear(&self) -> Result<CacheUsage> {
+        let usage = self.usage()?;
+        self.shrink_to(0)?;
+        Ok(usage)
+    }
+
     fn path_of(&self, key: Hash) -> PathBuf {
         self.0.join(key.to_hex().as_str())
     }
@@ -92,25 +107,6 @@ impl Cache {
         let is_own = |name: &str| Hash::from_hex(name).is_ok() || name.starts_with(PendingFile::PREFIX);
         let own = entries.into_iter().filter(|entry| entry.file_name().to_str().is_some_and(is_own));
         Ok(own.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))).collect())
-    }
-}
-
-impl Session {
-    pub(crate) fn cache(&self) -> Cache {
-        Cache(self.home.join("cache"))
-    }
-
-    /// What the cache of compiles holds.
-    pub fn cache_usage(&self) -> Result<CacheUsage> {
-        let (cache, files) = (self.cache(), self.cache().files()?);
-        Ok(CacheUsage { path: cache.0, entries: files.len(), bytes: files.iter().map(|(_, it)| it.len()).sum() })
-    }
-
-    /// Empties the cache, and says what it held.
-    pub fn clear_cache(&self) -> Result<CacheUsage> {
-        let usage = self.cache_usage()?;
-        self.cache().shrink_to(0)?;
-        Ok(usage)
     }
 }
 

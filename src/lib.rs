@@ -22,28 +22,30 @@
 #![forbid(unsafe_code)]
 
 mod artifact;
+mod bundle;
 mod cache;
 mod check;
 mod compile;
 mod data;
 mod deploy;
 mod doctor;
+mod event;
+mod executor;
+mod genie;
 mod inspect;
 mod libraries;
 mod llm;
-mod place;
-mod port;
+mod parallel;
 mod remote;
 mod report;
 mod run;
 mod runner;
-mod sdk;
 mod selftest;
 mod session;
-mod site;
 mod source;
+mod target;
+mod toolchain;
 mod verify;
-mod worker;
 
 pub use hexlift_artifact::{
     BuildVerdict, BundleManifest, GenieConfig, Library, Manifest, Platform, Preprocessing, PreprocessingOverrides,
@@ -58,24 +60,25 @@ pub use hexlift_target::{ExecuTorch, Os, PteLayout, Release, SdkVersion, Soc};
 pub use hexlift_tensor::{DType, Encoding, ImageForm, Levels, Tensor, TensorType};
 
 pub use crate::{
+    artifact::{ContextReport, GraphReport, TensorReport},
     cache::CacheUsage,
     check::CheckReport,
     compile::{Choices, CompileOptions, Compiled, CompiledFile, TuneOptions, Tuning, TuningTrial},
     data::{Data, NamedTensors, write_npz},
     deploy::{AndroidApp, DeployOptions, Deployed, DeployedFile},
     doctor::{Diagnosis, Observation},
-    inspect::{
-        Checked, ContextReport, Dimension, DlcReport, GraphReport, Inspection, MethodReport, ModelReport,
-        PartitionReport, TensorReport, ValueReport,
-    },
+    event::Event,
+    inspect::{Checked, Dimension, DlcReport, Inspection, MethodReport, ModelReport, PartitionReport, ValueReport},
     libraries::LibraryFile,
     llm::{Answer, BuiltBundle, Chat, ChatOptions, Forecast, GenieCheck, LlmOptions, LlmVerification, SimulationCheck},
     remote::{DeviceRun, Latency, OnDevice},
     run::{Ran, RunOptions},
-    sdk::{Added, DeviceLibraries, Sdk, SdkReason},
     selftest::{CaseReport, CaseStatus, Selftest, SelftestOptions},
-    session::{Event, Session, SessionBuilder},
-    site::{Target, TargetReport},
+    session::{Session, SessionBuilder},
+    target::{Target, TargetReport},
+    toolchain::{
+        sdk::{Added, DeviceLibraries, Sdk, SdkReason},
+        worker::{Traffic, serve_if_worker},
+    },
     verify::{LayerCheck, Metric, OutputCheck, PlanCheck, Tolerance, Verification, VerifyOptions},
-    worker::{Traffic, serve_if_worker},
 };

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use hexlift_artifact::{FileKind, check_is_not_read};
 use hexlift_diag::{Code, Error, Finding, Result, Severity};
-use hexlift_tensor::FP16_MAX;
+use hexlift_runtime::TensorSpec;
+use hexlift_tensor::{FP16_MAX, Tensor};
 
 use crate::{
-    Data, DeviceRun, NamedTensors, OnDevice, Sdk, Session, Tensor,
-    artifact::Artifact,
-    place::Place,
-    port::{Port, npu_limit, values_beyond_npu},
-    write_npz,
+    artifact::{Artifact, npu_limit, values_beyond_npu},
+    data::{Data, NamedTensors, write_npz},
+    executor::Executor,
+    remote::{DeviceRun, OnDevice},
+    toolchain::{Toolchain, sdk::Sdk},
 };
 
 /// What to run, and on what.
@@ -51,44 +52,41 @@ pub struct Ran {
     pub device: Option<DeviceRun>,
 }
 
-impl Session {
-    /// Runs an artifact on a device, or on the emulator, which gives the NPU's numbers but says nothing of its speed.
-    pub fn run(&self, options: &RunOptions) -> Result<Ran> {
-        // Emulation can take minutes, so find out first whether its result can be saved.
-        if let Some(output) = &options.output {
-            let mut read = options.data.files(self)?;
-            read.push(options.artifact.clone());
-            check_is_not_read(output, &read)?;
-            FileKind::Npz.check_replaceable(output)?;
-        }
-        let mut place = Place::choose(self, &options.artifact, options.device.as_ref())?;
-        let artifact = Artifact::open(self, &options.artifact)?;
-        let interface = place.interface(&artifact, options.graph.as_deref())?;
-        let inputs = artifact.data_for(self, &interface, &options.data).load(self, &interface.inputs)?;
-        let mut given = inputs.iter().flat_map(|sample| sample.iter().zip(&interface.inputs));
-        let mut unquantized = given.clone().filter(|(_, port)| port.range.is_none());
-        unquantized.try_for_each(|((name, tensor), _)| check_fits_npu(name, tensor))?;
-        if let Some(((name, _), _)) = given.clone().find(|((_, tensor), _)| tensor.largest_magnitude().is_nan()) {
-            let message = format!("input `{name}` holds NaN, for which a quantized graph has no step");
-            return Err(Error::refused(Code::WrongOutputQuantizedIo, message, "Clean the data."));
-        }
-        let samples = place.execute(&interface, &inputs)?;
-        let (device, mut findings) = place.finish();
-        let steps = given.clone().find_map(|((_, tensor), port)| steps_note(port, tensor));
-        let clipping = given.find_map(|((_, tensor), port)| clipping_warning(port, tensor));
-        let target = artifact.manifest.as_ref().map(|manifest| &manifest.target);
-        let is_all_fp16 = target.is_some_and(|target| target.precision == "fp16");
-        let outputs = samples.iter().flatten().filter(|_| target.is_none_or(|target| target.uses_fp16()));
-        let overflows = outputs.filter_map(|(name, tensor)| overflow(name, tensor, is_all_fp16));
-        let overflow = overflows.min_by_key(|finding| finding.severity);
-        findings.extend(clipping.into_iter().chain(overflow).chain(steps));
-        let failure = artifact.manifest.as_ref().and_then(|manifest| manifest.failure(&options.artifact));
-        findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
-        if let Some(output) = &options.output {
-            write_npz(output, &samples)?;
-        }
-        Ok(Ran { samples, findings, sdk: self.sdk()?.clone(), device })
+pub(crate) fn run(toolchain: &Toolchain, options: &RunOptions) -> Result<Ran> {
+    // Emulation can take minutes, so find out first whether its result can be saved.
+    if let Some(output) = &options.output {
+        let mut read = options.data.files()?;
+        read.push(options.artifact.clone());
+        check_is_not_read(output, &read)?;
+        FileKind::Npz.check_replaceable(output)?;
     }
+    let mut executor = Executor::choose(toolchain, &options.artifact, options.device.as_ref())?;
+    let artifact = Artifact::open(toolchain, &options.artifact)?;
+    let interface = executor.interface(&artifact, options.graph.as_deref())?;
+    let inputs = artifact.data_for(toolchain, &interface, &options.data).load(&toolchain.events, &interface.inputs)?;
+    let mut given = inputs.iter().flat_map(|sample| sample.iter().zip(&interface.inputs));
+    let mut unquantized = given.clone().filter(|(_, port)| port.range.is_none());
+    unquantized.try_for_each(|((name, tensor), _)| check_fits_npu(name, tensor))?;
+    if let Some(((name, _), _)) = given.clone().find(|((_, tensor), _)| tensor.largest_magnitude().is_nan()) {
+        let message = format!("input `{name}` holds NaN, for which a quantized graph has no step");
+        return Err(Error::refused(Code::WrongOutputQuantizedIo, message, "Clean the data."));
+    }
+    let samples = executor.execute(&interface, &inputs)?;
+    let (device, mut findings) = executor.finish();
+    let steps = given.clone().find_map(|((_, tensor), port)| steps_note(port, tensor));
+    let clipping = given.find_map(|((_, tensor), port)| clipping_warning(port, tensor));
+    let target = artifact.manifest.as_ref().map(|manifest| &manifest.target);
+    let is_all_fp16 = target.is_some_and(|target| target.precision == "fp16");
+    let outputs = samples.iter().flatten().filter(|_| target.is_none_or(|target| target.uses_fp16()));
+    let overflows = outputs.filter_map(|(name, tensor)| overflow(name, tensor, is_all_fp16));
+    let overflow = overflows.min_by_key(|finding| finding.severity);
+    findings.extend(clipping.into_iter().chain(overflow).chain(steps));
+    let failure = artifact.manifest.as_ref().and_then(|manifest| manifest.failure(&options.artifact));
+    findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
+    if let Some(output) = &options.output {
+        write_npz(output, &samples)?;
+    }
+    Ok(Ran { samples, findings, sdk: toolchain.sdk()?.clone(), device })
 }
 
 /// Refuses values that the NPU would silently turn into others.
@@ -100,7 +98,7 @@ fn check_fits_npu(name: &str, tensor: &Tensor) -> Result<()> {
     })
 }
 
-fn clipping_warning(port: &Port, tensor: &Tensor) -> Option<Finding> {
+fn clipping_warning(port: &TensorSpec, tensor: &Tensor) -> Option<Finding> {
     /// A mask is meant to be cut off.
     const MASK: f32 = -5000.0;
     let [low, high] = port.range.filter(|_| tensor.dtype().is_float())?;
@@ -118,8 +116,8 @@ fn clipping_warning(port: &Port, tensor: &Tensor) -> Option<Finding> {
     })
 }
 
-fn steps_note(port: &Port, tensor: &Tensor) -> Option<Finding> {
-    port.takes_as_steps(tensor.dtype()).then(|| {
+fn steps_note(port: &TensorSpec, tensor: &Tensor) -> Option<Finding> {
+    port.takes_as_quantized(tensor.dtype()).then(|| {
         let message = format!("`{}` is given as {}, so it is taken as quantized already", port.name, port.stored);
         Finding::note(Code::WrongOutputQuantizedIo, message, "If those are real values, save them as float32.")
     })

@@ -1,55 +1,40 @@
-//! The settings that all jobs share.
+//! The library's entry point. Each method hands its work to the module for that command.
 
 use std::{
-    env,
     ffi::OsString,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
-    time::Instant,
 };
 
-use etcetera::BaseStrategy;
-use hexlift_diag::{Code, Error, Result};
+use hexlift_diag::Result;
+use hexlift_frontend::onnx::InputShapes;
+use hexlift_runtime::TensorSpec;
+use hexlift_target::{Os, SdkVersion, Soc};
+use hexlift_tensor::TensorType;
 
-use crate::Sdk;
-
-/// News of a job in progress.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// Something that the user should know, such as which SDK is in use.
-    Notice(&'a str),
-    /// A step has begun, and the one before it has ended.
-    Stage(&'a str),
-    /// How far the current step is.
-    Progress {
-        /// The bytes or cases handled so far.
-        done: u64,
-        /// How many there are in all.
-        total: u64,
+use crate::{
+    cache::{Cache, CacheUsage},
+    check::{self, CheckReport},
+    compile::{self, CompileOptions, Compiled},
+    data::{Data, NamedTensors},
+    deploy::{self, DeployOptions, Deployed},
+    doctor::{self, Diagnosis},
+    event::{Event, Events},
+    inspect::{self, Inspection},
+    llm::{self, BuiltBundle, Chat, ChatOptions, LlmOptions},
+    run::{self, Ran, RunOptions},
+    runner,
+    selftest::{self, Selftest, SelftestOptions},
+    target::{self, Target},
+    toolchain::{
+        self, Settings, Toolchain,
+        sdk::{Added, DeviceLibraries, Sdk},
     },
-    /// The next piece of a language model's answer.
-    Text(&'a str),
-    /// That answer has ended.
-    TextEnd,
-    /// A line of detail, from hexlift or from a library that it runs.
-    Log(&'a str),
-}
-
-pub(crate) type Listener = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+    verify::{self, Verification, VerifyOptions},
+};
 
 /// Runs jobs with one SDK, which is chosen, and installed if need be, when it is first used.
 pub struct Session {
-    pub(crate) home: PathBuf,
-    pub(crate) requested_sdk: Option<OsString>,
-    pub(crate) offline: bool,
-    pub(crate) worker_program: PathBuf,
-    pub(crate) listener: Listener,
-    pub(crate) chosen_sdk: OnceLock<Sdk>,
-    /// When Qualcomm's compiler is stopped, for a job that is only a trial.
-    pub(crate) deadline: Option<Instant>,
-    /// The errata whose workarounds are left out, as `HEXLIFT_NO_WORKAROUNDS` lists them.
-    pub(crate) no_workarounds: Vec<String>,
+    toolchain: Toolchain,
 }
 
 /// Sets up a [`Session`].
@@ -60,7 +45,7 @@ pub struct SessionBuilder {
     sdk: Option<OsString>,
     offline: bool,
     worker_program: Option<PathBuf>,
-    listener: Option<Listener>,
+    events: Option<Events>,
 }
 
 impl SessionBuilder {
@@ -86,46 +71,16 @@ impl SessionBuilder {
 
     /// Receives each [`Event`], on any thread. Without a listener, a session is silent.
     pub fn on_event(self, listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
-        Self { listener: Some(Arc::new(listener)), ..self }
+        Self { events: Some(Events::new(listener)), ..self }
     }
 
     /// The session. Nothing is read or installed yet.
     pub fn build(self) -> Result<Session> {
-        let data_folder = || Some(etcetera::choose_base_strategy().ok()?.data_dir().join("hexlift"));
-        let home = self.home.or_else(|| path_from_env("HEXLIFT_HOME")).or_else(data_folder);
-        let home =
-            home.ok_or_else(|| Error::bad_input(Code::FileAccess, "there is no home folder", "Set HEXLIFT_HOME."))?;
-        Ok(Session {
-            home: std::path::absolute(home)?,
-            requested_sdk: self.sdk,
-            offline: self.offline,
-            worker_program: self.worker_program.unwrap_or_else(|| "hexlift".into()),
-            listener: self.listener.unwrap_or_else(|| Arc::new(|_| {})),
-            chosen_sdk: OnceLock::new(),
-            deadline: None,
-            no_workarounds: errata_from_env()?,
-        })
+        let defaults = Settings::from_env(self.home)?;
+        let worker_program = self.worker_program.unwrap_or(defaults.worker_program);
+        let settings = Settings { requested_sdk: self.sdk, offline: self.offline, worker_program, ..defaults };
+        Ok(Session { toolchain: Toolchain::new(settings, self.events.unwrap_or_else(Events::silent)) })
     }
-}
-
-fn errata_from_env() -> Result<Vec<String>> {
-    let listed = env::var("HEXLIFT_NO_WORKAROUNDS").unwrap_or_default();
-    let names: Vec<_> =
-        listed.split(',').map(|name| name.trim().to_lowercase()).filter(|name| !name.is_empty()).collect();
-    let known: Vec<_> = hexlift_compiler::errata().map(|erratum| erratum.name).collect();
-    match names.iter().find(|name| !known.contains(&name.as_str())) {
-        None => Ok(names),
-        Some(unknown) => Err(Error::bad_input(
-            Code::Usage,
-            format!("HEXLIFT_NO_WORKAROUNDS names `{unknown}`, which is no erratum"),
-            format!("Name some of: {}.", known.join(", ")),
-        )),
-    }
-}
-
-/// A variable that is set to nothing counts as unset.
-pub(crate) fn path_from_env(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 impl Session {
@@ -136,40 +91,139 @@ impl Session {
 
     /// The folder in which SDKs are kept.
     pub fn home(&self) -> &Path {
-        &self.home
+        &self.toolchain.settings.home
     }
 
-    /// The same settings, with another choice of SDK.
-    pub(crate) fn with_sdk(&self, requested_sdk: Option<OsString>) -> Self {
-        let (home, worker_program, listener) = (self.home.clone(), self.worker_program.clone(), self.listener.clone());
-        Self {
-            home,
-            requested_sdk,
-            offline: self.offline,
-            worker_program,
-            listener,
-            chosen_sdk: OnceLock::new(),
-            deadline: self.deadline,
-            no_workarounds: self.no_workarounds.clone(),
-        }
+    /// Compiles models with Qualcomm's compiler, and by default verifies the result on the emulator.
+    ///
+    /// Whatever can be checked is checked before the slow steps. No output is replaced until all are built and have
+    /// passed, and then only a file of the same kind.
+    pub fn compile(&self, options: &CompileOptions) -> Result<Compiled> {
+        compile::compile(&self.toolchain, options)
     }
 
-    pub(crate) fn silenced(self) -> Self {
-        Self { listener: Arc::new(|_| {}), ..self }
+    /// Runs an artifact on the emulator or a device and a model in ONNX Runtime, and compares their outputs.
+    ///
+    /// Outputs that differ are not an error: check [`Verification::passed`].
+    pub fn verify(&self, options: &VerifyOptions) -> Result<Verification> {
+        verify::verify(&self.toolchain, options)
     }
 
-    /// The same SDK, for a job inside a job: only its log is passed on.
-    pub(crate) fn without_progress(&self) -> Result<Self> {
-        let (outer, chosen_sdk) = (self.listener.clone(), self.sdk()?.clone().into());
-        let listener = Arc::new(move |event: Event<'_>| {
-            if let Event::Log(_) = event {
-                outer(event);
-            }
-        });
-        Ok(Self { listener, chosen_sdk, ..self.with_sdk(self.requested_sdk.clone()) })
+    /// Runs an artifact on a device, or on the emulator, which gives the NPU's numbers but says nothing of its speed.
+    pub fn run(&self, options: &RunOptions) -> Result<Ran> {
+        run::run(&self.toolchain, options)
     }
 
-    pub(crate) fn report(&self, event: Event<'_>) {
-        (self.listener)(event);
+    /// Tells what a file or folder made by any tool is, going by its content. It does not read the weights, so it cannot
+    /// see damage to them; [`Self::run`] and [`Self::verify`] check the hash.
+    pub fn inspect(&self, path: &Path) -> Result<Inspection> {
+        inspect::inspect(&self.toolchain, path)
+    }
+
+    /// As [`Self::inspect`], with sizes for the open dimensions of an ONNX model, so that its nodes can be checked.
+    pub fn inspect_with_shapes(&self, path: &Path, shapes: &InputShapes) -> Result<Inspection> {
+        inspect::inspect_with_shapes(&self.toolchain, path, shapes)
+    }
+
+    /// Tells whether an artifact will load on a target, without running it or the target's libraries.
+    ///
+    /// A misfit is not an error: see [`CheckReport::passed`].
+    pub fn check(&self, artifact: &Path, target: &Target) -> Result<CheckReport> {
+        check::check(&self.toolchain, artifact, target)
+    }
+
+    /// Checks an artifact, and sends the files that changed. Each arrives whole or not at all, so it is safe to repeat.
+    pub fn deploy(&self, options: &DeployOptions) -> Result<Deployed> {
+        deploy::deploy(&self.toolchain, options)
+    }
+
+    /// Quantizes and compiles a language model into a folder that Genie runs, and by default verifies it.
+    ///
+    /// If it is interrupted, the same call goes on after the last part that was finished. Only a bundle that passes
+    /// takes the place of an earlier one.
+    pub fn build_llm(&self, options: &LlmOptions) -> Result<BuiltBundle> {
+        llm::build_llm(&self.toolchain, options)
+    }
+
+    /// Opens a bundle for a conversation.
+    pub fn chat<'a>(&'a self, options: &'a ChatOptions) -> Result<Chat<'a>> {
+        llm::chat(&self.toolchain, options)
+    }
+
+    /// Checks the setup with a tiny graph, and then runs each case. A broken setup is an error with one finding.
+    pub fn selftest(&self, options: &SelftestOptions) -> Result<Selftest> {
+        selftest::selftest(&self.toolchain, options)
+    }
+
+    /// Tests each SDK by compiling and running with it, and a device if the target names one. It repairs nothing.
+    pub fn doctor(&self, target: &Target) -> Diagnosis {
+        doctor::doctor(&self.toolchain, target)
+    }
+
+    /// The chip of `adb`, `adb:SERIAL` or `ssh:HOST`.
+    pub fn soc_of_device(&self, device: &str) -> Result<&'static Soc> {
+        target::soc_of_device(&self.toolchain, device)
+    }
+
+    /// Builds hexlift's runner for aarch64 devices with Cargo, and keeps it for later deployments. Returns its path.
+    pub fn build_runner(&self, os: Os) -> Result<PathBuf> {
+        runner::build_runner(&self.toolchain, os)
+    }
+
+    /// Runs a model in ONNX Runtime, as verification does. The tensors must have the model's names, types and shapes.
+    pub fn run_on_cpu(&self, model: &Path, samples: &[NamedTensors]) -> Result<Vec<NamedTensors>> {
+        toolchain::run_on_cpu(&self.toolchain, model, samples)
+    }
+
+    /// The libraries for devices that are installed or were added, oldest first for each system.
+    pub fn installed_device_libraries(&self) -> Result<Vec<DeviceLibraries>> {
+        self.toolchain.installed_device_libraries()
+    }
+
+    /// The SDK that this session's jobs use. It is installed if it is missing.
+    ///
+    /// It fails on a computer that cannot run Qualcomm's libraries, before anything is downloaded.
+    pub fn sdk(&self) -> Result<&Sdk> {
+        self.toolchain.sdk()
+    }
+
+    /// Installs a release, or the session's SDK if none is named, and the CPU reference. What is there is kept.
+    pub fn install_sdk(&self, version: Option<&str>) -> Result<Sdk> {
+        self.toolchain.install_sdk(version)
+    }
+
+    /// Makes a QAIRT folder known under its version, or installs a pinned wheel or Android's AAR from a file.
+    ///
+    /// A folder stays where it is.
+    pub fn add_sdk(&self, path: &Path) -> Result<Added> {
+        self.toolchain.add_sdk(path)
+    }
+
+    /// The SDKs that are installed or were added, oldest first, and the session's own folder if it has one.
+    pub fn installed_sdks(&self) -> Result<Vec<Sdk>> {
+        self.toolchain.installed_sdks()
+    }
+
+    /// Deletes an installed SDK and its libraries for devices, or forgets an added folder without touching it.
+    ///
+    /// Returns the exact version.
+    pub fn remove_sdk(&self, version: &str) -> Result<SdkVersion> {
+        self.toolchain.remove_sdk(version)
+    }
+
+    /// The samples of some data, fitted to inputs of these names and types as every command fits them.
+    pub fn read_data(&self, data: &Data, inputs: &[(String, TensorType)]) -> Result<Vec<NamedTensors>> {
+        let specs: Vec<_> = inputs.iter().map(|(name, ty)| TensorSpec::new(name.clone(), ty.clone())).collect();
+        data.load(&self.toolchain.events, &specs)
+    }
+
+    /// What the cache of compiles holds.
+    pub fn cache_usage(&self) -> Result<CacheUsage> {
+        Cache::in_home(self.home()).usage()
+    }
+
+    /// Empties the cache, and says what it held.
+    pub fn clear_cache(&self) -> Result<CacheUsage> {
+        Cache::in_home(self.home()).clear()
     }
 }

@@ -3,10 +3,11 @@
 use hexlift_artifact::Context;
 use hexlift_diag::{Code, Error, Finding, Result, Severity};
 use hexlift_qnn::BinaryInfo;
+use hexlift_target::SdkVersion;
 
-use crate::{
-    Sdk, SdkVersion, Session,
-    sdk::is_host_refusal,
+use crate::toolchain::{
+    Toolchain,
+    sdk::{Sdk, is_host_refusal},
     worker::{
         Failure, Worker,
         protocol::{Job, Reply, Stage},
@@ -26,44 +27,42 @@ pub(crate) enum Description {
     Damaged(Error),
 }
 
-impl Session {
-    /// Fails only if the SDK does.
-    pub(crate) fn describe(&self, contexts: &[Context]) -> Result<Vec<Description>> {
-        let mut descriptions = Vec::new();
-        for batch in contexts.chunks(CONTEXTS_PER_WORKER) {
-            let mut idle = None;
-            for context in batch {
-                descriptions.push(self.describe_one(context, &mut idle)?);
-            }
+/// Fails only if the SDK does.
+pub(crate) fn describe(toolchain: &Toolchain, contexts: &[Context]) -> Result<Vec<Description>> {
+    let mut descriptions = Vec::new();
+    for batch in contexts.chunks(CONTEXTS_PER_WORKER) {
+        let mut idle = None;
+        for context in batch {
+            descriptions.push(describe_one(toolchain, context, &mut idle)?);
         }
-        Ok(descriptions)
     }
+    Ok(descriptions)
+}
 
-    fn describe_one(&self, context: &Context, idle: &mut Option<Worker>) -> Result<Description> {
-        let size = context.blob.len() as u64;
-        if let Some(stated) = context.stated_size().filter(|&stated| stated != size) {
-            return Ok(damaged(context, &format!("it has {size} bytes, and says that it has {stated}"), Vec::new()));
+fn describe_one(toolchain: &Toolchain, context: &Context, idle: &mut Option<Worker>) -> Result<Description> {
+    let size = context.blob.len() as u64;
+    if let Some(stated) = context.stated_size().filter(|&stated| stated != size) {
+        return Ok(damaged(context, &format!("it has {size} bytes, and says that it has {stated}"), Vec::new()));
+    }
+    let sdk = match toolchain.sdk() {
+        Err(mut error) if error.code() == Code::SdkNotInstalled || is_host_refusal(&error) => {
+            let mut finding = error.findings.remove(0).with_severity(Severity::Warning);
+            finding.message = format!("only build ids are shown, because {}", finding.message);
+            return Ok(Description::Unread(finding));
         }
-        let sdk = match self.sdk() {
-            Err(mut error) if error.code() == Code::SdkNotInstalled || is_host_refusal(&error) => {
-                let mut finding = error.findings.remove(0).with_severity(Severity::Warning);
-                finding.message = format!("only build ids are shown, because {}", finding.message);
-                return Ok(Description::Unread(finding));
-            }
-            sdk => sdk?,
-        };
-        let start = || Worker::start(self, &Job::Describe { system: sdk.system_library().into() });
-        let mut worker = idle.take().map_or_else(start, Ok)?;
-        worker.send(context.blob.extent());
-        match worker.receive() {
-            Ok(Reply::Described(info)) => {
-                *idle = Some(worker);
-                Ok(Description::Read(info))
-            }
-            Ok(other) => Err(other.unexpected()),
-            Err(failure) if failure.stage == Stage::ReadBinary => Ok(explain(context, sdk, failure)),
-            Err(failure) => Err(failure.into()),
+        sdk => sdk?,
+    };
+    let start = || toolchain.start_worker(&Job::Describe { system: sdk.system_library().into() });
+    let mut worker = idle.take().map_or_else(start, Ok)?;
+    worker.send(context.blob.extent());
+    match worker.receive() {
+        Ok(Reply::Described(info)) => {
+            *idle = Some(worker);
+            Ok(Description::Read(info))
         }
+        Ok(other) => Err(other.unexpected()),
+        Err(failure) if failure.stage == Stage::ReadBinary => Ok(explain(context, sdk, failure)),
+        Err(failure) => Err(failure.into()),
     }
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use hexlift_diag::Result;
 
 use super::{Call, Interface};
-use crate::NamedTensors;
+use crate::data::NamedTensors;
 
 impl Interface<'_> {
     /// `run` gets a graph's position and its inputs for each sample, and gives its outputs for each.

@@ -5,9 +5,11 @@ use std::{collections::HashMap, path::Path};
 use hexlift_artifact::{Context, Partition, QNN, Value};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
+use hexlift_runtime::{TensorSpec, stored_type};
+use hexlift_target::Soc;
+use hexlift_tensor::{DType, TensorType};
 
-use super::{Artifact, stored_type};
-use crate::{DType, Soc, TensorType, port::Port};
+use super::Artifact;
 
 /// A method that can be run. Values are known by their ids.
 pub(crate) struct Interface<'a> {
@@ -15,13 +17,13 @@ pub(crate) struct Interface<'a> {
     /// Its position among the artifact's methods.
     pub index: usize,
     pub name: &'a str,
-    pub inputs: Vec<Port>,
-    pub outputs: Vec<Port>,
+    pub inputs: Vec<TensorSpec>,
+    pub outputs: Vec<TensorSpec>,
     pub input_ids: Vec<&'a str>,
     pub output_ids: Vec<&'a str>,
     pub calls: Vec<Call<'a>>,
     /// The model, if it has nodes for the CPU between the calls.
-    pub frame: Option<super::frame::Frame>,
+    pub host_graph: Option<super::host_graph::HostGraph>,
 }
 
 /// One run of one graph.
@@ -45,11 +47,11 @@ impl<'a> Interface<'a> {
     pub(super) fn in_runtime(artifact: &'a Artifact, index: usize) -> Result<Self> {
         let (method, path) = (&artifact.methods[index], &artifact.item.path);
         let wired = Self::wire(artifact, index, None).ok();
-        let ports = |values: &[Value], known: Option<&Vec<Port>>| {
+        let ports = |values: &[Value], known: Option<&Vec<TensorSpec>>| {
             let as_passed = |(at, value): (usize, &Value)| {
                 let port = known.map_or_else(|| port(value, at, None), |ports| Ok(ports[at].clone()))?;
                 Ok(if value.conversion.is_some() {
-                    Port { stored: port.ty.dtype, encoding: None, ..port }
+                    TensorSpec { stored: port.ty.dtype, encoding: None, ..port }
                 } else {
                     port
                 })
@@ -64,7 +66,7 @@ impl<'a> Interface<'a> {
         let inputs = ports(&method.inputs, wired.as_ref().map(|it| &it.inputs))?;
         let outputs = ports(&method.outputs, wired.as_ref().map(|it| &it.outputs))?;
         let (input_ids, output_ids, calls) = Default::default();
-        Ok(Self { path, index, name: &method.name, inputs, outputs, input_ids, output_ids, calls, frame: None })
+        Ok(Self { path, index, name: &method.name, inputs, outputs, input_ids, output_ids, calls, host_graph: None })
     }
 
     /// Refuses what only a device can load.
@@ -122,7 +124,7 @@ impl<'a> Interface<'a> {
             input_ids: ids(&method.inputs),
             output_ids: ids(&method.outputs),
             calls,
-            frame: None,
+            host_graph: None,
         })
     }
 }
@@ -168,7 +170,7 @@ pub(super) fn check_agrees(declared: Option<&TensorType>, tensor: &TensorInfo) -
     }
 }
 
-fn port(value: &Value, position: usize, tensor: Option<&TensorInfo>) -> Result<Port> {
+fn port(value: &Value, position: usize, tensor: Option<&TensorInfo>) -> Result<TensorSpec> {
     let stored = tensor.map(stored_type).transpose()?.or_else(|| value.ty.clone());
     let stored = stored.ok_or_else(|| needs_runtime("one of its inputs or outputs is not a tensor".to_owned()))?;
     let encoding = value.conversion.or(tensor.and_then(|tensor| tensor.quantization));
@@ -188,7 +190,7 @@ fn port(value: &Value, position: usize, tensor: Option<&TensorInfo>) -> Result<P
     let aliases = in_binary.into_iter().chain(in_binary.and_then(argument_name)).map(str::to_owned).collect();
     let range =
         encoding.zip(stored.dtype.integer_range()).map(|(it, steps)| [it.real(*steps.start()), it.real(*steps.end())]);
-    Ok(Port { name, aliases, ty, stored: stored.dtype, encoding, range, is_open: false })
+    Ok(TensorSpec { name, aliases, ty, stored: stored.dtype, encoding, range, is_dynamic: false })
 }
 
 /// ExecuTorch calls the argument `x` of a module `input_0_x`, or `input_0_x@0`.

@@ -2,23 +2,29 @@
 
 mod describe;
 mod execute;
-mod frame;
+mod host_graph;
 mod interface;
-mod types;
+mod limits;
+mod report;
 
 use std::{borrow::Cow, path::Path};
 
-use hexlift_artifact::{Content, GraphRecord, Item, Method, Value};
+use hexlift_artifact::{Content, GraphRecord, Item, Manifest, Method, Preprocessing, Value};
+use hexlift_compiler::Precision;
 use hexlift_diag::{Code, Error, ErrorKind, Result, Severity};
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
+use hexlift_runtime::stored_type;
+use hexlift_target::Soc;
 use hexlift_tensor::ImageForms;
 
-use crate::{Data, Event, Manifest, Precision, Preprocessing, Session, Soc};
+use crate::{data::Data, event::Event, toolchain::Toolchain};
 
+pub(crate) use self::describe::describe;
+pub use self::report::{ContextReport, GraphReport, TensorReport};
 pub(crate) use self::{
     describe::Description,
     interface::{Call, Interface, shares_weights},
-    types::{stored_type, to_fixed_point_type, to_qnn_type},
+    limits::{npu_limit, values_beyond_npu},
 };
 
 /// A file that holds compiled graphs, made by any tool.
@@ -34,15 +40,15 @@ pub(crate) struct Artifact {
 
 impl Artifact {
     /// Damage can give wrong numbers without any error, so if there is a manifest, its hash must match.
-    pub fn open(session: &Session, path: &Path) -> Result<Self> {
+    pub fn open(toolchain: &Toolchain, path: &Path) -> Result<Self> {
         let manifest = Manifest::read_beside(path)?;
         manifest.iter().try_for_each(|manifest| manifest.check(path))?;
-        let artifact = Self::read(session, path, manifest.as_ref().map(|manifest| &manifest.graphs[..]))?;
+        let artifact = Self::read(toolchain, path, manifest.as_ref().map(|manifest| &manifest.graphs[..]))?;
         Ok(Self { manifest, ..artifact })
     }
 
     /// `records` tell how the models of a bare binary named and shaped their inputs and outputs.
-    pub fn read(session: &Session, path: &Path, records: Option<&[GraphRecord]>) -> Result<Self> {
+    pub fn read(toolchain: &Toolchain, path: &Path, records: Option<&[GraphRecord]>) -> Result<Self> {
         let item = Item::open(path)?;
         check_is_compiled(&item)?;
         let readable = |description| match description {
@@ -50,8 +56,9 @@ impl Artifact {
             Description::Unread(why) => Err(Error::new(ErrorKind::Refused, [why.with_severity(Severity::Error)])),
             Description::Damaged(error) => Err(error),
         };
-        session.sdk()?;
-        let infos = session.describe(&item.contexts)?.into_iter().map(readable).collect::<Result<Vec<_>>>()?;
+        toolchain.sdk()?;
+        let infos =
+            describe::describe(toolchain, &item.contexts)?.into_iter().map(readable).collect::<Result<Vec<_>>>()?;
         let mut methods = item.methods.clone();
         if methods.is_empty() {
             for (context, info) in infos.iter().enumerate() {
@@ -86,16 +93,16 @@ impl Artifact {
 
     /// The data as this graph takes it: images are prepared as they were for its build, but for the steps that the
     /// data names, and without what the graph applies itself.
-    pub fn data_for<'a>(&self, session: &Session, interface: &Interface, data: &'a Data) -> Cow<'a, Data> {
+    pub fn data_for<'a>(&self, toolchain: &Toolchain, interface: &Interface, data: &'a Data) -> Cow<'a, Data> {
         let forms = self.images(interface);
         let (Some(recorded), Some(path)) = (self.preprocessing(interface), data.path()) else {
             return data.for_forms(&forms);
         };
-        if !data.has_images(session) {
+        if !data.has_images() {
             return data.for_forms(&forms);
         }
         let preprocessing = data.preprocessing_over(recorded.clone());
-        session.report(Event::Notice(if preprocessing == *recorded {
+        toolchain.report(Event::Notice(if preprocessing == *recorded {
             "The preprocessing is the one that the artifact was built with, from its manifest"
         } else {
             "The preprocessing differs from the one that the artifact was built with, as asked"

@@ -2,8 +2,10 @@
 
 use hexlift_diag::{Code, Finding, Severity};
 use hexlift_explain::Cause;
+use hexlift_target::Soc;
+use hexlift_tensor::DType;
 
-use crate::{ContextReport, DType, Soc};
+use crate::artifact::ContextReport;
 
 /// `is_fp16` is what the manifest or the wrapping states.
 pub(super) fn misfits(context: &ContextReport, is_fp16: Option<bool>, soc: &Soc) -> Vec<Finding> {

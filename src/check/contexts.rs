@@ -1,48 +1,55 @@
 //! Checks each context binary of an artifact.
 
-use hexlift_artifact::{Content, Context};
+use hexlift_artifact::{BundleManifest, Content, Context, Manifest};
 use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_explain::Cause;
+use hexlift_target::Soc;
 
-use super::{Runtime, Subject, chip, genie};
-use crate::{BundleManifest, ContextReport, Manifest, Session, Soc, artifact::Description};
+use super::{Runtime, chip};
+use crate::{
+    artifact::{self, ContextReport, Description},
+    bundle::Subject,
+    genie,
+    toolchain::Toolchain,
+};
 
 struct Checked {
     report: ContextReport,
     chip_findings: Vec<Finding>,
 }
 
-impl Session {
-    pub(super) fn context_misfits(&self, subject: &Subject, runtime: Option<&Runtime>) -> Result<Vec<Finding>> {
-        let (mut findings, mut all) = (Vec::new(), Vec::new());
-        for (index, item) in subject.item.flattened().enumerate() {
-            let manifest = Manifest::read_beside(&item.path)?;
-            // The artifact's own hash was checked as it was opened.
-            let damage = manifest.iter().filter(|_| index > 0).filter_map(|it| it.check(&item.path).err());
-            findings.extend(damage.flat_map(|error| error.findings));
-            let (mut stated, mut bundle) = (manifest.map(|manifest| manifest.target), None);
-            if matches!(item.content, Content::GenieBundle(_)) {
-                bundle = BundleManifest::read_in(genie::folder_of(item))?;
-                findings.extend(bundle.iter().flat_map(|manifest| genie::damage(genie::folder_of(item), manifest)));
-                stated = bundle.as_ref().map(|manifest| manifest.target.clone());
-            }
-            let (first, stated_soc) = (all.len(), stated.as_ref().and_then(|target| Soc::find(&target.soc).ok()));
-            for (context, description) in item.contexts.iter().zip(self.describe(&item.contexts)?) {
-                let Some(report) = read(context, description, stated_soc, &mut findings)? else { continue };
-                findings.extend(version_misfit(&report, runtime));
-                let is_fp16 = stated.as_ref().map(|target| target.uses_fp16()).or(context.stated_fp16);
-                let chip_findings =
-                    subject.site.soc.map(|soc| chip::misfits(&report, is_fp16, soc)).unwrap_or_default();
-                all.push(Checked { report, chip_findings });
-            }
-            let reports = Vec::from_iter(all[first..].iter().map(|it| it.report.clone()));
-            findings.extend(genie::misfits(item, &reports, Ok(bundle.as_ref())));
+pub(super) fn context_misfits(
+    toolchain: &Toolchain,
+    subject: &Subject,
+    runtime: Option<&Runtime>,
+) -> Result<Vec<Finding>> {
+    let (mut findings, mut all) = (Vec::new(), Vec::new());
+    for (index, item) in subject.item.flattened().enumerate() {
+        let manifest = Manifest::read_beside(&item.path)?;
+        // The artifact's own hash was checked as it was opened.
+        let damage = manifest.iter().filter(|_| index > 0).filter_map(|it| it.check(&item.path).err());
+        findings.extend(damage.flat_map(|error| error.findings));
+        let (mut stated, mut bundle) = (manifest.map(|manifest| manifest.target), None);
+        if matches!(item.content, Content::GenieBundle(_)) {
+            bundle = BundleManifest::read_in(genie::folder_of(item))?;
+            findings.extend(bundle.iter().flat_map(|manifest| genie::damage(genie::folder_of(item), manifest)));
+            stated = bundle.as_ref().map(|manifest| manifest.target.clone());
         }
-        // An app or a DLC may hold the same graphs for several chips, and loads those that fit.
-        let used = all.iter().filter(|context| !all.iter().any(|other| other.is_better_variant_of(context)));
-        findings.extend(used.flat_map(|context| context.chip_findings.clone()));
-        Ok(findings)
+        let (first, stated_soc) = (all.len(), stated.as_ref().and_then(|target| Soc::find(&target.soc).ok()));
+        for (context, description) in item.contexts.iter().zip(artifact::describe(toolchain, &item.contexts)?) {
+            let Some(report) = read(context, description, stated_soc, &mut findings)? else { continue };
+            findings.extend(version_misfit(&report, runtime));
+            let is_fp16 = stated.as_ref().map(|target| target.uses_fp16()).or(context.stated_fp16);
+            let chip_findings = subject.site.soc.map(|soc| chip::misfits(&report, is_fp16, soc)).unwrap_or_default();
+            all.push(Checked { report, chip_findings });
+        }
+        let reports = Vec::from_iter(all[first..].iter().map(|it| it.report.clone()));
+        findings.extend(genie::misfits(item, &reports, Ok(bundle.as_ref())));
     }
+    // An app or a DLC may hold the same graphs for several chips, and loads those that fit.
+    let used = all.iter().filter(|context| !all.iter().any(|other| other.is_better_variant_of(context)));
+    findings.extend(used.flat_map(|context| context.chip_findings.clone()));
+    Ok(findings)
 }
 
 /// The chip that a manifest states serves where the binary cannot be read.

@@ -3,8 +3,9 @@
 use hexlift_device::{Node, Probe};
 use hexlift_diag::{Code, Finding, Severity};
 use hexlift_explain::Cause;
+use hexlift_target::Os;
 
-use crate::{Os, libraries::file_name};
+use crate::libraries::file_name;
 
 pub(crate) fn fastrpc(probe: &Probe) -> Vec<Finding> {
     if probe.is_emulator() {

@@ -1,13 +1,14 @@
 //! Whether a set of libraries is whole, of one build, and for the right system.
 
+use hexlift_artifact::{Platform, Role};
 use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_explain::Cause;
 
-use super::Subject;
 use crate::{
-    LibraryFile, Platform, Role,
-    libraries::{BACKEND, LibrarySet, file_name, pull_library},
-    site::Site,
+    bundle::Subject,
+    libraries::{LibraryFile, LibrarySet, file_name, pull_library},
+    target::Site,
+    toolchain::sdk::BACKEND,
 };
 
 pub(super) fn misfits(subject: &Subject, set: &LibrarySet) -> Result<Vec<Finding>> {

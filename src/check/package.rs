@@ -1,11 +1,10 @@
 //! Checks the file around the contexts: a `.pte` against its runtime, and an app's packaging.
 
-use hexlift_artifact::{Content, Item};
+use hexlift_artifact::{Content, Item, Role};
 use hexlift_diag::{Code, Finding};
 use hexlift_explain::Cause;
 
-use super::{Subject, compiles_on_device};
-use crate::Role;
+use crate::bundle::{Subject, compiles_on_device};
 
 pub(super) fn misfits(subject: &Subject) -> Vec<Finding> {
     let item = &subject.item;

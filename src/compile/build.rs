@@ -5,13 +5,15 @@ use std::{path::Path, time::Instant};
 use hexlift_artifact::PendingFile;
 use hexlift_compiler::Plan;
 use hexlift_diag::{Error, ErrorKind, Finding, Result};
+use hexlift_target::Soc;
+use hexlift_tensor::{DType, Tensor};
 
 use super::{
     graph::{Arithmetic, Graph},
     trace::{explain_refusal, trace_failure},
 };
-use crate::{
-    DType, Session, Soc, Tensor,
+use crate::toolchain::{
+    Toolchain,
     worker::{
         Worker,
         protocol::{BuildSettings, Figures, GraphSpec, Job, RefusedNode, Reply},
@@ -30,11 +32,17 @@ pub(super) struct Built {
 }
 
 impl Builder {
-    pub fn start(session: &Session, soc: &Soc, share_weights: bool, optimization_level: Option<u8>) -> Result<Self> {
-        let backend = session.sdk()?.backend_library().into();
-        let time_limit = session.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    pub fn start(
+        toolchain: &Toolchain,
+        soc: &Soc,
+        share_weights: bool,
+        optimization_level: Option<u8>,
+        deadline: Option<Instant>,
+    ) -> Result<Self> {
+        let backend = toolchain.sdk()?.backend_library().into();
+        let time_limit = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let settings = BuildSettings { vtcm_mb: soc.vtcm_mb, share_weights, optimization_level, time_limit };
-        Worker::start(session, &Job::Build { backend, soc_model: soc.model, settings }).map(Self)
+        toolchain.start_worker(&Job::Build { backend, soc_model: soc.model, settings }).map(Self)
     }
 
     /// Once a node is refused the rest are only validated, so that the user hears of all refusals at once.
@@ -84,21 +92,19 @@ impl Builder {
     }
 }
 
-impl Session {
-    /// Compiles named plans into one context binary.
-    pub(crate) fn build_context(
-        &self,
-        soc: &Soc,
-        share_weights: bool,
-        plans: Vec<(String, Plan)>,
-        destination: &Path,
-    ) -> Result<()> {
-        let graphs = plans.into_iter().map(|(name, plan)| Graph::of_plan(name, plan)).collect();
-        Ok(Builder::start(self, soc, share_weights, None)?
-            .build(graphs, destination, |_, error| error)?
-            .file
-            .commit()?)
-    }
+/// Compiles named plans into one context binary.
+pub(crate) fn build_context(
+    toolchain: &Toolchain,
+    soc: &Soc,
+    share_weights: bool,
+    plans: Vec<(String, Plan)>,
+    destination: &Path,
+) -> Result<()> {
+    let graphs = plans.into_iter().map(|(name, plan)| Graph::of_plan(name, plan)).collect();
+    Ok(Builder::start(toolchain, soc, share_weights, None, None)?
+        .build(graphs, destination, |_, error| error)?
+        .file
+        .commit()?)
 }
 
 /// A large constant goes in slices, so that its converted copy is never whole.

@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use hexlift_compiler::Choice;
 use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::Choice;
 
 /// The lowerings that differ from the defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

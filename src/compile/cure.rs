@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hexlift_compiler::ExactForm;
 use hexlift_diag::{Code, Finding, Result};
+use hexlift_target::Soc;
 
-use super::{TIMED_CHIP, lanes, staged::Staged};
-use crate::{CompileOptions, Compiled, Event, ExactForm, Session, Soc};
+use super::{CompileOptions, Compiled, TIMED_CHIP, staged::Staged};
+use crate::{event::Event, parallel, toolchain::Toolchain};
 
 /// Forms that do not pass are still used if they leave at most this share of the error.
 const WORTHWHILE: f64 = 0.8;
@@ -29,7 +31,7 @@ fn listed(forms: &[ExactForm]) -> String {
 
 /// Compiles that report no progress.
 struct Trials<'a> {
-    session: Session,
+    toolchain: &'a Toolchain,
     options: &'a CompileOptions,
     lanes: usize,
 }
@@ -39,7 +41,7 @@ impl Trials<'_> {
     fn compile(&self, exact: &[ExactForm], adjust: impl Fn(&mut CompileOptions)) -> Option<Staged> {
         let mut options = CompileOptions { exact: Some(exact.to_vec()), ..self.options.clone() };
         adjust(&mut options);
-        self.session.compile_as_asked(&options).ok()
+        super::compile_as_asked(self.toolchain, &options).ok()
     }
 
     fn microseconds(&self, choices: Vec<Vec<ExactForm>>) -> Result<Times> {
@@ -48,7 +50,7 @@ impl Trials<'_> {
             let timed = self.compile(&exact, |options| (options.socs, options.verify) = (vec![soc], false));
             Ok((exact, timed.and_then(|it| it.compiled.outputs.iter().map(|file| file.estimated_us).sum())))
         };
-        Ok(lanes::run(choices, self.lanes, time)?.into_iter().collect())
+        Ok(parallel::run(choices, self.lanes, time)?.into_iter().collect())
     }
 }
 
@@ -63,49 +65,53 @@ fn cost(times: &Times, exact: &[ExactForm]) -> String {
     format!("The simulated NPU time on {TIMED_CHIP} goes from {before} to {after} µs ({ratio:.2} times)")
 }
 
-impl Session {
-    pub(super) fn cure(&self, options: &CompileOptions, first: Staged) -> Result<Staged> {
-        let failed = &first.compiled;
-        let all = Vec::from_iter(BTreeSet::from_iter(failed.surveys.iter().flat_map(|it| it.approximated.clone())));
-        if all.is_empty() {
-            return Ok(first);
-        }
-        // The CPU reference holds the weights too, in float32.
-        let lanes = lanes::count(2 * failed.outputs.iter().map(|file| file.bytes).sum::<u64>());
-        let trials = Trials { session: self.without_progress()?, options, lanes };
-        self.report(Event::Stage(&format!("Verification failed; timing the exact forms of {}", listed(&all))));
-        let mut fewer = subsets(&all);
-        let times = trials.microseconds([&fewer[..], &[all.clone(), Vec::new()]].concat())?;
-        fewer.sort_by_key(|exact| (exact.len(), times[exact].unwrap_or(u64::MAX)));
-        let Some(mut best) = self.cheapest_cure(&trials, &fewer, &all) else { return Ok(first) };
-        let compiled = &mut best.compiled;
-        if !compiled.passed() && worst(compiled).0 >= WORTHWHILE * worst(failed).0 {
-            return Ok(first);
-        }
-
-        let (from, to) = (100.0 * worst(failed).1, 100.0 * worst(compiled).1);
-        let (forms, cost) = (listed(&compiled.exact), cost(&times, &compiled.exact));
-        let message =
-            format!("this model needs exact forms ({forms}): they take its error from {from:.2}% to {to:.2}%. {cost}");
-        let fix = format!("Pass --exact {forms} to skip this search, or --exact none to keep the faster forms.");
-        compiled.findings.push(Finding::note(Code::ExactFormsUsed, message, fix));
-        Ok(best)
+pub(super) fn cure(toolchain: &Toolchain, options: &CompileOptions, first: Staged) -> Result<Staged> {
+    let failed = &first.compiled;
+    let all = Vec::from_iter(BTreeSet::from_iter(failed.surveys.iter().flat_map(|it| it.approximated.clone())));
+    if all.is_empty() {
+        return Ok(first);
+    }
+    // The CPU reference holds the weights too, in float32.
+    let lanes = parallel::count(2 * failed.outputs.iter().map(|file| file.bytes).sum::<u64>());
+    let quiet = toolchain.without_progress()?;
+    let trials = Trials { toolchain: &quiet, options, lanes };
+    toolchain.report(Event::Stage(&format!("Verification failed; timing the exact forms of {}", listed(&all))));
+    let mut fewer = subsets(&all);
+    let times = trials.microseconds([&fewer[..], &[all.clone(), Vec::new()]].concat())?;
+    fewer.sort_by_key(|exact| (exact.len(), times[exact].unwrap_or(u64::MAX)));
+    let Some(mut best) = cheapest_cure(toolchain, &trials, &fewer, &all) else { return Ok(first) };
+    let compiled = &mut best.compiled;
+    if !compiled.passed() && worst(compiled).0 >= WORTHWHILE * worst(failed).0 {
+        return Ok(first);
     }
 
-    /// The first of `fewer` that passes, or else the trial of `all`. Emulation is slow, so after the cheapest choice
-    /// comes the test of whether any can pass.
-    fn cheapest_cure(&self, trials: &Trials, fewer: &[Vec<ExactForm>], all: &[ExactForm]) -> Option<Staged> {
-        let verified = |exact: &[ExactForm]| {
-            self.report(Event::Stage(&format!("Verifying with --exact {}", listed(exact))));
-            trials.compile(exact, |_| {})
-        };
-        let first_passing = |choices: &[Vec<ExactForm>]| {
-            choices.iter().find_map(|exact| verified(exact).filter(|trial| trial.compiled.passed()))
-        };
-        let (cheapest, others) = fewer.split_at(fewer.len().min(1));
-        first_passing(cheapest).or_else(|| match verified(all) {
-            Some(whole) if whole.compiled.passed() => first_passing(others).or(Some(whole)),
-            whole => whole,
-        })
-    }
+    let (from, to) = (100.0 * worst(failed).1, 100.0 * worst(compiled).1);
+    let (forms, cost) = (listed(&compiled.exact), cost(&times, &compiled.exact));
+    let message =
+        format!("this model needs exact forms ({forms}): they take its error from {from:.2}% to {to:.2}%. {cost}");
+    let fix = format!("Pass --exact {forms} to skip this search, or --exact none to keep the faster forms.");
+    compiled.findings.push(Finding::note(Code::ExactFormsUsed, message, fix));
+    Ok(best)
+}
+
+/// The first of `fewer` that passes, or else the trial of `all`. Emulation is slow, so after the cheapest choice
+/// comes the test of whether any can pass.
+fn cheapest_cure(
+    toolchain: &Toolchain,
+    trials: &Trials,
+    fewer: &[Vec<ExactForm>],
+    all: &[ExactForm],
+) -> Option<Staged> {
+    let verified = |exact: &[ExactForm]| {
+        toolchain.report(Event::Stage(&format!("Verifying with --exact {}", listed(exact))));
+        trials.compile(exact, |_| {})
+    };
+    let first_passing = |choices: &[Vec<ExactForm>]| {
+        choices.iter().find_map(|exact| verified(exact).filter(|trial| trial.compiled.passed()))
+    };
+    let (cheapest, others) = fewer.split_at(fewer.len().min(1));
+    first_passing(cheapest).or_else(|| match verified(all) {
+        Some(whole) if whole.compiled.passed() => first_passing(others).or(Some(whole)),
+        whole => whole,
+    })
 }

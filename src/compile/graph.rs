@@ -7,12 +7,11 @@ use std::{
 };
 
 use hexlift_artifact::{FileDigest, GraphRecord, Port, SourceRecord, pte};
-use hexlift_compiler::{Plan, Program, Quantized, plan::Role};
-
+use hexlift_compiler::{Encodings, Plan, Precision, Program, Quantized, plan::Role};
 use hexlift_tensor::ImageForms;
 
 use super::output::{Format, file_name};
-use crate::{Encodings, Event, Precision, Session};
+use crate::{event::Event, toolchain::Toolchain};
 
 #[derive(Clone)]
 pub(super) struct Graph {
@@ -52,22 +51,22 @@ impl Graph {
         Self { name, ranges: vec![None; plan.inputs.len()], plan, arithmetic }
     }
 
-    pub fn lower(session: &Session, program: &Program, name: String, format: Format) -> Self {
+    pub fn lower(toolchain: &Toolchain, program: &Program, name: String, format: Format) -> Self {
         let mut plan = program.lower();
         match format {
             Format::Binary => {}
             Format::Pte(_) => rename_for_executorch(&mut plan),
             Format::EpContext => drop_repeated_outputs(&mut plan),
         }
-        session.report(Event::Log(&format!("Rewrites: {:?}\n{plan}", program.optimized().rewrites())));
+        toolchain.report(Event::Log(&format!("Rewrites: {:?}\n{plan}", program.optimized().rewrites())));
         Self { ranges: program.input_ranges(), ..Self::of_plan(name, plan) }
     }
 
-    pub fn lower_quantized(session: &Session, quantized: Quantized, name: String, format: Format) -> Self {
+    pub fn lower_quantized(toolchain: &Toolchain, quantized: Quantized, name: String, format: Format) -> Self {
         let Quantized { program, encodings, precisions, promoted: raised, .. } = quantized;
         let arithmetic =
             Arithmetic { precisions, encodings: Some(Arc::new(encodings)), raised, images: ImageForms::new() };
-        Self { arithmetic, ..Self::lower(session, &program, name, format) }
+        Self { arithmetic, ..Self::lower(toolchain, &program, name, format) }
     }
 
     /// The size of the constants on the NPU.

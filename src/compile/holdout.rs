@@ -1,6 +1,7 @@
 //! Keeps some of the calibration data back, so that verification meets samples that set no range.
 
-use crate::{CompileOptions, data::Dataset};
+use super::CompileOptions;
+use crate::data::Dataset;
 
 /// With fewer samples than this, calibration needs them all.
 const FEWEST_SAMPLES: usize = 10;

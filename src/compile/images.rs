@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use hexlift_compiler::Encodings;
 use hexlift_diag::{Code, Error, Result};
 use hexlift_ir::{Imported, Port};
-use hexlift_tensor::ImageForms;
-
-use crate::ImageForm;
+use hexlift_tensor::{ImageForm, ImageForms};
 
 /// The forms that are asked for, or else those of the build that is being repeated.
 pub(super) fn forms_for(

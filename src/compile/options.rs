@@ -3,15 +3,22 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
+    time::Instant,
 };
 
-use hexlift_compiler::{Advice, Decisions, Work};
+use hexlift_artifact::{BuildVerdict, PreprocessingOverrides};
+use hexlift_compiler::{Advice, Decisions, ExactForm, QuantizeSettings, Work};
 use hexlift_diag::{Error, Finding};
+use hexlift_frontend::onnx::{CpuNode, InputShapes};
+use hexlift_target::{ExecuTorch, Soc};
+use hexlift_tensor::ImageForm;
 use serde::{Deserialize, Serialize};
 
+use super::{Choices, TuneOptions, Tuning};
 use crate::{
-    BuildVerdict, Choices, CpuNode, Data, ExactForm, ExecuTorch, ImageForm, InputShapes, NamedTensors,
-    PreprocessingOverrides, QuantizeSettings, Sdk, Soc, Tolerance, Traffic, TuneOptions, Tuning, Verification,
+    data::{Data, NamedTensors},
+    toolchain::{sdk::Sdk, worker::Traffic},
+    verify::{Tolerance, Verification},
 };
 
 /// What to compile, and for which chips.
@@ -65,6 +72,10 @@ pub struct CompileOptions {
     pub report: Option<PathBuf>,
     /// The most bytes that the cache of results may hold. With 0, it is neither read nor written.
     pub cache_bytes: u64,
+    /// When Qualcomm's compiler is stopped, for a build that is only a trial.
+    pub(crate) deadline: Option<Instant>,
+    /// The errata whose workarounds this build leaves out, besides those that the settings name.
+    pub(crate) disabled_workarounds: Vec<String>,
 }
 
 impl CompileOptions {
@@ -94,6 +105,8 @@ impl CompileOptions {
             tune: None,
             report: None,
             cache_bytes: 0,
+            deadline: None,
+            disabled_workarounds: Vec::new(),
         }
     }
 }

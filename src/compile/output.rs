@@ -8,8 +8,9 @@ use std::{
 
 use hexlift_artifact::FileKind;
 use hexlift_diag::{Code, Error, Result};
+use hexlift_target::{ExecuTorch, Soc};
 
-use crate::{CompileOptions, ExecuTorch, Soc};
+use super::CompileOptions;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {

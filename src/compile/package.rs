@@ -7,7 +7,7 @@ use std::{
 };
 
 use hexlift_artifact::{
-    FileDigest, GraphRecord, Hasher, PendingFile, SdkRecord, SourceRecord, TargetRecord,
+    FileDigest, GraphRecord, Hasher, Manifest, PendingFile, SdkRecord, SourceRecord, TargetRecord,
     epcontext::{self, Binary},
     pte,
 };
@@ -16,10 +16,11 @@ use hexlift_qnn::Estimate;
 use hexlift_tensor::map_file;
 
 use super::{
+    Choices, CompileOptions, CompiledFile,
     build::Built,
     output::{Destination, Format, file_name},
 };
-use crate::{Choices, CompileOptions, CompiledFile, Manifest, Sdk};
+use crate::toolchain::sdk::Sdk;
 
 /// One chip's files, whole but not yet in place.
 pub(super) struct Package {

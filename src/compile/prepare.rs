@@ -3,24 +3,30 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use hexlift_compiler::{
-    Noise, Optimized, PassOptions, QuantizeSetup, Quantized, Quantizer, Rounding, Sample, optimize, with_image_inputs,
+    Encodings, Noise, Optimized, PassOptions, Precision, QuantizeSetup, Quantized, Quantizer, Rounding, Sample,
+    optimize, with_image_inputs,
 };
 use hexlift_diag::{Code, Error, Finding, Result};
-use hexlift_frontend::onnx;
+use hexlift_frontend::onnx::{self, InputShapes};
 use hexlift_onnx::Model;
+use hexlift_runtime::TensorSpec;
+use hexlift_target::Soc;
+use hexlift_tensor::Tensor;
 
 use super::{
-    Survey,
+    CompileOptions, Survey,
     graph::Graph,
     holdout::Holdout,
     images,
     output::{Destination, Format},
+    trial,
 };
 use crate::{
-    CompileOptions, Data, Encodings, Event, InputShapes, NamedTensors, Precision, Session, Soc, Tensor,
-    port::Port,
+    data::{Data, NamedTensors},
+    event::Event,
     source::Source,
-    verify::{Images, Samples, check_not_random},
+    toolchain::Toolchain,
+    verify::{self, Images, Samples, check_not_random},
 };
 
 /// A model that is imported, and of which all that can be checked quickly has been.
@@ -59,7 +65,7 @@ fn tensors(sample: NamedTensors) -> Vec<Tensor> {
 
 impl<'a> Imported<'a> {
     pub fn new(
-        session: &Session,
+        toolchain: &Toolchain,
         options: &'a CompileOptions,
         index: usize,
         source: &Source,
@@ -121,13 +127,13 @@ impl<'a> Imported<'a> {
                 .try_for_each(|soc| check_has_fp16(soc, "Quantize it, with --precision w8a16 and --calibration."))?;
         }
         let wants_samples = options.verify && program.refusals.is_empty() && (data.is_some() || calibration.is_none());
-        let samples = wants_samples.then(|| session.samples_for(&program, data.as_deref())).transpose()?;
+        let samples = wants_samples.then(|| verify::samples_for(toolchain, &program, data.as_deref())).transpose()?;
         Ok(Self { program, encodings, images, is_quantized, calibration, samples })
     }
 
     pub fn prepare(
         self,
-        session: &Session,
+        toolchain: &Toolchain,
         options: &CompileOptions,
         name: String,
         format: Format,
@@ -135,12 +141,18 @@ impl<'a> Imported<'a> {
     ) -> Result<Prepared> {
         let Self { program, encodings, images, is_quantized, calibration, mut samples } = self;
         for (name, form) in &images.forms {
-            session.report(Event::Notice(&format!("The app passes `{name}` {form}")));
+            toolchain.report(Event::Notice(&format!("The app passes `{name}` {form}")));
         }
         let passes = PassOptions {
             choices: options.choices.rewrites.clone(),
             exact: options.exact.clone().unwrap_or_default(),
-            disabled: session.no_workarounds.iter().cloned().collect(),
+            disabled: toolchain
+                .settings
+                .disabled_workarounds
+                .iter()
+                .chain(&options.disabled_workarounds)
+                .cloned()
+                .collect(),
             ..PassOptions::default()
         };
         let repeats_a_build = encodings.repeats_a_build();
@@ -159,16 +171,17 @@ impl<'a> Imported<'a> {
         };
         if !is_quantized {
             let program = optimize(&program, &passes).in_fp16();
-            let graphs = vec![Graph::lower(session, &program, name, format); to.len()];
+            let graphs = vec![Graph::lower(toolchain, &program, name, format); to.len()];
             if let Some(samples) = &mut samples {
                 to.iter().for_each(|destination| samples.add_plan(destination.soc, program.clone()));
             }
             return Ok(prepared(program.optimized(), graphs, samples, Vec::new()));
         }
         program.check_whole()?;
-        let ports: Vec<Port> = program.inputs().into_iter().map(Port::from).collect();
+        let ports: Vec<TensorSpec> =
+            program.inputs().into_iter().map(|input| TensorSpec::new(input.name, input.ty)).collect();
         let mut no_samples = Samples::of(&program, Vec::new());
-        let dataset = calibration.as_ref().map(|data| data.open(session, &ports)).transpose()?;
+        let dataset = calibration.as_ref().map(|data| data.open(&toolchain.events, &ports)).transpose()?;
         let setup = QuantizeSetup::new(&program, &options.quantize, encodings, dataset.is_some())?;
         let mut quantizer = Quantizer::new(optimize(&program, &setup.pass_options(passes)), &setup)?;
         drop(program);
@@ -176,7 +189,7 @@ impl<'a> Imported<'a> {
         if let Some(dataset) = &dataset {
             let Holdout { calibration, verification, overlaps } =
                 Holdout::of(dataset, affordable(quantizer.optimized(), 1), options);
-            session.report(Event::Stage(&format!("Calibrating on {} sample(s)", calibration.count())));
+            toolchain.report(Event::Stage(&format!("Calibrating on {} sample(s)", calibration.count())));
             let load = |index| Ok(Sample { name: calibration.name(index), inputs: tensors(calibration.get(index)?) });
             quantizer.calibrate(calibration.count(), load)?;
             if options.target_snr_db.is_some() {
@@ -190,7 +203,7 @@ impl<'a> Imported<'a> {
         let (mut graphs, mut findings) = (Vec::new(), Vec::new());
         for &Destination { soc, .. } in to {
             let quantized = match options.target_snr_db {
-                Some(target) => session.reach_target(&quantizer, &setup, soc, &judged_on, target),
+                Some(target) => reach_target(toolchain, &quantizer, &setup, soc, &judged_on, target),
                 None => quantizer.quantize(soc),
             };
             let quantized = quantized.map_err(|error| options.blame_soc(soc, error))?;
@@ -205,7 +218,7 @@ impl<'a> Imported<'a> {
             if let Some(samples) = &mut samples {
                 samples.add_plan(soc, quantized.program.clone());
             }
-            graphs.push(Graph::lower_quantized(session, quantized, name.clone(), format));
+            graphs.push(Graph::lower_quantized(toolchain, quantized, name.clone(), format));
         }
         samples = samples.map(|it| it.within(graphs[0].ranges.clone()));
         Ok(prepared(quantizer.optimized(), graphs, samples, findings))
@@ -220,39 +233,38 @@ fn check_has_fp16(soc: &Soc, fix: &str) -> Result<()> {
     }
 }
 
-impl Session {
-    /// Searches in simulation. Where the emulator then falls short of that, the search aims higher by as much.
-    fn reach_target(
-        &self,
-        quantizer: &Quantizer,
-        setup: &QuantizeSetup,
-        soc: &'static Soc,
-        samples: &[NamedTensors],
-        target: f64,
-    ) -> Result<Quantized> {
-        const ROUNDS: usize = 4;
-        let inputs: Vec<_> = samples.iter().cloned().map(tensors).collect();
-        let expected = inputs.iter().map(|it| quantizer.optimized().graph().run(it)).collect::<Result<Vec<_>>>()?;
-        let (mut aim, mut best) = (target, None::<(f64, Quantized)>);
-        for round in 1..=ROUNDS {
-            self.report(Event::Stage(&format!("Searching for the fewest layers that give {aim:.1} dB")));
-            let quantized = quantizer.quantize_to_target(soc, &inputs, aim)?;
-            if best.as_ref().is_none_or(|(_, best)| best.promoted != quantized.promoted) {
-                let actual = self.try_plan(quantized.program.lower(), soc, None)?.run(self, samples, None)?;
-                let actual: Vec<_> = actual.into_iter().map(tensors).collect();
-                let reached = Noise::of_worst_output(setup.output_parts(), &actual, &expected).db();
-                if reached >= target {
-                    return Ok(quantized);
-                }
-                best = best.filter(|(best, _)| *best > reached).or(Some((reached, quantized)));
+/// Searches in simulation. Where the emulator then falls short of that, the search aims higher by as much.
+fn reach_target(
+    toolchain: &Toolchain,
+    quantizer: &Quantizer,
+    setup: &QuantizeSetup,
+    soc: &'static Soc,
+    samples: &[NamedTensors],
+    target: f64,
+) -> Result<Quantized> {
+    const ROUNDS: usize = 4;
+    let inputs: Vec<_> = samples.iter().cloned().map(tensors).collect();
+    let expected = inputs.iter().map(|it| quantizer.optimized().graph().run(it)).collect::<Result<Vec<_>>>()?;
+    let (mut aim, mut best) = (target, None::<(f64, Quantized)>);
+    for round in 1..=ROUNDS {
+        toolchain.report(Event::Stage(&format!("Searching for the fewest layers that give {aim:.1} dB")));
+        let quantized = quantizer.quantize_to_target(soc, &inputs, aim)?;
+        if best.as_ref().is_none_or(|(_, best)| best.promoted != quantized.promoted) {
+            let actual =
+                trial::try_plan(toolchain, quantized.program.lower(), soc, None)?.run(toolchain, samples, None)?;
+            let actual: Vec<_> = actual.into_iter().map(tensors).collect();
+            let reached = Noise::of_worst_output(setup.output_parts(), &actual, &expected).db();
+            if reached >= target {
+                return Ok(quantized);
             }
-            aim += best.as_ref().map_or(0.0, |(reached, _)| target - reached) + round as f64;
+            best = best.filter(|(best, _)| *best > reached).or(Some((reached, quantized)));
         }
-        let (reached, mut quantized) = best.expect("there was a round");
-        let message =
-            format!("the target of {target} dB is out of reach: the best choice gives {reached:.1} dB on the emulator");
-        let fix = "Lower --target-snr, or find what limits it with `hexlift verify --layers`.";
-        quantized.findings.insert(0, Finding::error(Code::VerificationFailed, message, fix));
-        Ok(quantized)
+        aim += best.as_ref().map_or(0.0, |(reached, _)| target - reached) + round as f64;
     }
+    let (reached, mut quantized) = best.expect("there was a round");
+    let message =
+        format!("the target of {target} dB is out of reach: the best choice gives {reached:.1} dB on the emulator");
+    let fix = "Lower --target-snr, or find what limits it with `hexlift verify --layers`.";
+    quantized.findings.insert(0, Finding::error(Code::VerificationFailed, message, fix));
+    Ok(quantized)
 }

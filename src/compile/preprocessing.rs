@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
+use hexlift_artifact::{Manifest, Preprocessing};
 use hexlift_diag::Result;
 
-use super::prepare::for_model;
-use crate::{CompileOptions, Data, Manifest, Preprocessing, Session};
+use super::{CompileOptions, prepare::for_model};
+use crate::data::Data;
 
 /// The same options with every step of preprocessing named, in themselves and in their data.
-pub(super) fn settle(session: &Session, options: &CompileOptions) -> Result<CompileOptions> {
+pub(super) fn settle(options: &CompileOptions) -> Result<CompileOptions> {
     let mut settled = options.clone();
     let saved = options.encodings.iter().find_map(|encodings| saved_with(encodings));
     if saved.is_none() && options.preprocessing.is_empty() {
@@ -19,7 +20,7 @@ pub(super) fn settle(session: &Session, options: &CompileOptions) -> Result<Comp
     for data in settled.calibration.iter_mut().chain(&mut settled.data) {
         // Data with no images is told that the flags do not apply to it, if there are any.
         if let Some(path) = data.path()
-            && (!options.preprocessing.is_empty() || data.has_images(session))
+            && (!options.preprocessing.is_empty() || data.has_images())
         {
             *data = Data::Images(path.to_owned(), data.preprocessing_over(preprocessing.clone()));
         }
@@ -44,10 +45,10 @@ fn saved_with(encodings: &Path) -> Option<Preprocessing> {
 }
 
 /// How a model's images were prepared for calibration, or else for verification, or else were asked to be.
-pub(super) fn recorded(session: &Session, options: &CompileOptions, model: usize) -> Option<Preprocessing> {
+pub(super) fn recorded(options: &CompileOptions, model: usize) -> Option<Preprocessing> {
     for list in [&options.calibration, &options.data] {
         if let Some(data) = for_model(list, model)
-            && data.has_images(session)
+            && data.has_images()
         {
             return Some(data.preprocessing_over(Preprocessing::default()));
         }

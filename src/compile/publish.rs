@@ -7,11 +7,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use hexlift_artifact::{FileDigest, FileKind, PendingFile, check_is_not_read};
+use hexlift_artifact::{BuildVerdict, FileDigest, FileKind, Manifest, PendingFile, check_is_not_read};
 use hexlift_diag::{Code, Error, Result};
 
-use super::output::{Format, failed_path};
-use crate::{BuildVerdict, Choices, Compiled, CompiledFile, Manifest};
+use super::{
+    Choices, Compiled, CompiledFile,
+    output::{Format, failed_path},
+};
 
 /// A build with its verdict, of which nothing is written yet.
 pub(super) struct Finished {

@@ -2,15 +2,16 @@
 
 use std::{ffi::OsStr, path::PathBuf};
 
-use hexlift_artifact::{FileKind, check_is_not_read};
+use hexlift_artifact::{FileKind, Manifest, check_is_not_read};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::Model;
 
 use super::{
+    CompileOptions,
     output::{self, Destination, Format},
     prepare::Imported,
 };
-use crate::{CompileOptions, Manifest, Session, source::Source};
+use crate::{source::Source, toolchain::Toolchain};
 
 pub(super) struct Request {
     pub format: Format,
@@ -52,7 +53,7 @@ impl Request {
         own.chain(self.models.iter().flat_map(|model| &model.weight_files)).collect()
     }
 
-    pub fn import<'a>(&self, session: &Session, options: &'a CompileOptions) -> Result<Vec<Imported<'a>>> {
+    pub fn import<'a>(&self, toolchain: &Toolchain, options: &'a CompileOptions) -> Result<Vec<Imported<'a>>> {
         let inputs: Vec<_> = self.models.iter().flat_map(|it| it.graph.fed_inputs()).map(|it| &*it.name).collect();
         if let Some(name) = options.images.keys().flatten().find(|name| !inputs.contains(&name.as_str())) {
             let fix = format!("Name one of: {}.", inputs.join(", "));
@@ -60,7 +61,7 @@ impl Request {
         }
         let import = |(index, (model, source)): (usize, (&Model, &Source))| {
             let shapes = options.shapes.part_for(model, &self.models);
-            Imported::new(session, options, index, source, model, &shapes)
+            Imported::new(toolchain, options, index, source, model, &shapes)
                 .map_err(|error| options.blame_model(index, error))
         };
         let imported = self.models.iter().zip(&self.sources).enumerate().map(import).collect::<Result<Vec<_>>>()?;

@@ -6,17 +6,17 @@ use std::{
 };
 
 use bytes::Bytes;
-use hexlift_artifact::{FileDigest, epcontext};
+use hexlift_artifact::{BuildVerdict, FileDigest, Manifest, epcontext};
 use hexlift_diag::{Error, Finding, Result};
 use hexlift_tensor::map_file;
 use tempfile::TempDir;
 
 use super::{
+    Choices, CompileOptions, Compiled, CompiledFile,
     output::{binary_beside, failed_path, file_name, requested_path},
     preprocessing,
     publish::Finished,
 };
-use crate::{BuildVerdict, Choices, CompileOptions, Compiled, CompiledFile, Manifest, Session};
 
 /// No other run knows the folder, so what is verified there is this build's own bytes.
 pub(super) struct Staged {
@@ -31,11 +31,10 @@ impl Staged {
     }
 
     /// Completes the manifests, and gives each file the path that the verdict earns it.
-    pub fn finish(&self, session: &Session, options: &CompileOptions) -> Result<Finished> {
+    pub fn finish(&self, options: &CompileOptions) -> Result<Finished> {
         let verdict = self.compiled.verdict();
         let requested = requested_path(options);
-        let by_model: Vec<_> =
-            (0..options.models.len()).map(|model| preprocessing::recorded(session, options, model)).collect();
+        let by_model: Vec<_> = (0..options.models.len()).map(|model| preprocessing::recorded(options, model)).collect();
         // Each chip has a graph for each model in order, or several for the only model.
         let mut of_next_graph = by_model.iter().cycle();
 

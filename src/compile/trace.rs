@@ -4,7 +4,7 @@ use hexlift_compiler::{Plan, plan::PlanNode};
 use hexlift_diag::{Code, Error, Finding};
 use hexlift_explain::named_cause;
 
-use crate::worker::{
+use crate::toolchain::worker::{
     Failure,
     protocol::{RefusedNode, Stage},
 };

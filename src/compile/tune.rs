@@ -5,11 +5,19 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hexlift_compiler::Choice;
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
+use hexlift_target::Soc;
 use serde::{Deserialize, Serialize};
 
-use super::{TIMED_CHIP, lanes, prepare::for_model, request::Request, staged::Staged};
-use crate::{Choice, Choices, CompileOptions, Compiled, Event, OnDevice, Session, Soc, Verification, VerifyOptions};
+use super::{Choices, CompileOptions, Compiled, TIMED_CHIP, prepare::for_model, request::Request, staged::Staged};
+use crate::{
+    event::Event,
+    parallel,
+    remote::OnDevice,
+    toolchain::Toolchain,
+    verify::{self, Verification, VerifyOptions},
+};
 
 /// How to search.
 #[derive(Clone, Debug)]
@@ -105,16 +113,16 @@ impl Score {
 }
 
 struct Search<'a> {
-    session: Session,
+    toolchain: &'a Toolchain,
     options: &'a CompileOptions,
     device: Option<&'a OnDevice>,
     soc: &'static Soc,
 }
 
 impl Search<'_> {
-    fn score(&self, choices: Choices) -> Result<(Score, Compiled)> {
-        let options = CompileOptions { socs: vec![self.soc], verify: false, choices, ..self.options.clone() };
-        let Staged { folder: _folder, compiled } = self.session.compile_as_asked(&options)?;
+    fn score(&self, choices: Choices, deadline: Option<Instant>) -> Result<(Score, Compiled)> {
+        let options = CompileOptions { socs: vec![self.soc], verify: false, choices, deadline, ..self.options.clone() };
+        let Staged { folder: _folder, compiled } = super::compile_as_asked(self.toolchain, &options)?;
         let files = compiled.outputs.iter();
         let (microseconds, is_right) = match self.device {
             Some(device) => self.measure(&compiled, device)?,
@@ -133,7 +141,7 @@ impl Search<'_> {
             let mut options = VerifyOptions::new(&file.path, model);
             (options.graph, options.device) = (Some(graph.clone()), Some(device.clone()));
             (options.data, options.tolerance) = (for_model(&self.options.data, index).cloned(), self.options.tolerance);
-            let Verification { device: run, passed, .. } = self.session.verify(&options)?;
+            let Verification { device: run, passed, .. } = verify::verify(self.toolchain, &options)?;
             is_right &= passed;
             microseconds +=
                 run.and_then(|run| run.latency.map(|it| it.median_us).or(run.mean_us)).ok_or_else(|| {
@@ -145,22 +153,21 @@ impl Search<'_> {
     }
 
     /// Greedy: changes are tried side by side against the best so far. After a gain, those beside it are tried again.
-    fn run(mut self, outer: &Session, budget: Duration) -> Result<Tuning> {
+    fn run(self, outer: &Toolchain, budget: Duration) -> Result<Tuning> {
         let deadline = Instant::now().checked_add(budget);
         outer.report(Event::Stage(&format!("Tuning: timing {}", self.options.choices)));
-        let (baseline, compiled) = self.score(self.options.choices.clone())?;
-        let lanes = lanes::count(compiled.outputs.iter().map(|file| file.bytes).sum());
+        let (baseline, compiled) = self.score(self.options.choices.clone(), None)?;
+        let lanes = parallel::count(compiled.outputs.iter().map(|file| file.bytes).sum());
         let (is_measured, mut waiting, mut best) = (self.device.is_some(), changes(self.options, &compiled), baseline);
         let (mut choices, mut trials) = (self.options.choices.clone(), Vec::new());
         let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-        self.session.deadline = deadline;
         while !waiting.is_empty() && !is_late() {
             let batch: Vec<_> = waiting.drain(..waiting.len().min(if is_measured { 1 } else { lanes })).collect();
             let named = |change: Change| change.applied_to(&Choices::default()).to_string();
             let names: Vec<_> = batch.iter().copied().map(named).collect();
             outer.report(Event::Stage(&format!("Tuning: trying {}", names.join("; "))));
-            let trial = |change: Change| Ok((change, self.score(change.applied_to(&choices)).map(|it| it.0)));
-            let (before, mut results) = (best, lanes::run(batch, lanes, trial)?);
+            let trial = |change: Change| Ok((change, self.score(change.applied_to(&choices), deadline).map(|it| it.0)));
+            let (before, mut results) = (best, parallel::run(batch, lanes, trial)?);
             results.sort_by_key(|(_, score)| score.as_ref().map_or(u64::MAX, |it| it.microseconds));
             for (change, score) in results {
                 let rejected = match &score {
@@ -211,50 +218,48 @@ fn changes(options: &CompileOptions, compiled: &Compiled) -> VecDeque<Change> {
     ordered.into_iter().map(|(was_taken, choice)| Change::Rewrite(choice, !was_taken)).chain(level).collect()
 }
 
-impl Session {
-    pub(super) fn compile_tuned(&self, options: &CompileOptions, tune: &TuneOptions) -> Result<Staged> {
-        let soc = if tune.device.is_some() { options.socs[0] } else { Soc::find(TIMED_CHIP)? };
-        // What is wrong with the request must not come to light only after the search.
-        let request = Request::open(options)?;
-        request.import(self, options).or_else(|error| if options.allow_cpu { Ok(Vec::new()) } else { Err(error) })?;
-        drop(request);
-        let search = Search { session: self.without_progress()?, options, device: tune.device.as_ref(), soc };
-        let mut tuning = search.run(self, tune.budget)?;
+pub(super) fn compile_tuned(toolchain: &Toolchain, options: &CompileOptions, tune: &TuneOptions) -> Result<Staged> {
+    let soc = if tune.device.is_some() { options.socs[0] } else { Soc::find(TIMED_CHIP)? };
+    // What is wrong with the request must not come to light only after the search.
+    let request = Request::open(options)?;
+    request.import(toolchain, options).or_else(|error| if options.allow_cpu { Ok(Vec::new()) } else { Err(error) })?;
+    drop(request);
+    let quiet = toolchain.without_progress()?;
+    let search = Search { toolchain: &quiet, options, device: tune.device.as_ref(), soc };
+    let mut tuning = search.run(toolchain, tune.budget)?;
 
-        let mut findings = Vec::new();
-        let mut staged = self.compile_cured(&CompileOptions { choices: tuning.choices.clone(), ..options.clone() });
-        let has_failed =
-            staged.as_ref().map_or_else(|error| error.kind != ErrorKind::BadInput, |it| !it.compiled.passed());
-        if has_failed && tuning.choices != options.choices {
-            let message =
-                format!("the fastest choices ({}) did not build or verify, so they are not used", tuning.choices);
-            findings.push(Finding::warning(Code::Tuning, message, "To see why, pass them with --choices."));
-            (tuning.choices, tuning.best_us) = (options.choices.clone(), tuning.baseline_us);
-            staged = self.compile_cured(options);
-        }
-        let others: Vec<_> = options.socs.iter().filter(|it| it.part != soc.part).map(|it| it.part.as_str()).collect();
-        if !others.is_empty() {
-            let message = format!("{} stood in for {}: its times ranked the choices", soc.part, others.join(", "));
-            findings.push(Finding::note(
-                Code::Tuning,
-                message,
-                "To rank by measured latency, pass --device in place of --soc.",
-            ));
-        }
-        if tuning.untried > 0 {
-            let message = format!("the budget ran out with {} change(s) untried", tuning.untried);
-            findings.push(Finding::note(Code::Tuning, message, "Raise --tune-budget."));
-        }
-        let Staged { folder, mut compiled } = staged?;
-        if repeats_a_build(&compiled) {
-            let message = "saved encodings fit only the rewrites that they were made with, so no other was tried";
-            findings.push(Finding::note(Code::Tuning, message, "Tune with --calibration in place of --encodings."));
-        }
-        compiled.findings.extend(findings);
-        compiled.findings.sort_by_key(|finding| finding.severity);
-        compiled.tuning = Some(tuning);
-        Ok(Staged { folder, compiled })
+    let mut findings = Vec::new();
+    let mut staged =
+        super::compile_cured(toolchain, &CompileOptions { choices: tuning.choices.clone(), ..options.clone() });
+    let has_failed = staged.as_ref().map_or_else(|error| error.kind != ErrorKind::BadInput, |it| !it.compiled.passed());
+    if has_failed && tuning.choices != options.choices {
+        let message = format!("the fastest choices ({}) did not build or verify, so they are not used", tuning.choices);
+        findings.push(Finding::warning(Code::Tuning, message, "To see why, pass them with --choices."));
+        (tuning.choices, tuning.best_us) = (options.choices.clone(), tuning.baseline_us);
+        staged = super::compile_cured(toolchain, options);
     }
+    let others: Vec<_> = options.socs.iter().filter(|it| it.part != soc.part).map(|it| it.part.as_str()).collect();
+    if !others.is_empty() {
+        let message = format!("{} stood in for {}: its times ranked the choices", soc.part, others.join(", "));
+        findings.push(Finding::note(
+            Code::Tuning,
+            message,
+            "To rank by measured latency, pass --device in place of --soc.",
+        ));
+    }
+    if tuning.untried > 0 {
+        let message = format!("the budget ran out with {} change(s) untried", tuning.untried);
+        findings.push(Finding::note(Code::Tuning, message, "Raise --tune-budget."));
+    }
+    let Staged { folder, mut compiled } = staged?;
+    if repeats_a_build(&compiled) {
+        let message = "saved encodings fit only the rewrites that they were made with, so no other was tried";
+        findings.push(Finding::note(Code::Tuning, message, "Tune with --calibration in place of --encodings."));
+    }
+    compiled.findings.extend(findings);
+    compiled.findings.sort_by_key(|finding| finding.severity);
+    compiled.tuning = Some(tuning);
+    Ok(Staged { folder, compiled })
 }
 
 #[cfg(test)]

@@ -5,8 +5,10 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use hexlift_artifact::Preprocessing;
 use hexlift_diag::Result;
-use hexlift_tensor::map_file;
+use hexlift_runtime::TensorSpec;
+use hexlift_tensor::{Tensor, map_file};
 
 use super::{
     FORMATS, NamedTensors, Problem, fit, image, input_list,
@@ -14,7 +16,7 @@ use super::{
     numpy::NumpyFile,
     stack,
 };
-use crate::{Event, Preprocessing, Session, Tensor, port::Port, session::Listener};
+use crate::event::{Event, Events};
 
 /// Samples that fit a model's inputs.
 #[derive(Clone)]
@@ -34,11 +36,11 @@ struct Sample {
 /// What a dataset shares with its subsets.
 struct Reader<'a> {
     locations: Vec<Location<'a>>,
-    ports: &'a [Port],
+    ports: &'a [TensorSpec],
     preprocessing: Preprocessing,
     /// A compressed stack would otherwise be inflated again for each of its samples.
     last_read: Mutex<Option<Arrays>>,
-    listener: Listener,
+    events: Events,
     notices: Mutex<HashSet<String>>,
 }
 
@@ -51,9 +53,9 @@ struct Arrays {
 impl<'a> Dataset<'a> {
     /// Reads only the shapes, which say how many samples there are.
     pub(super) fn new(
-        session: &Session,
+        events: &Events,
         locations: Vec<Location<'a>>,
-        ports: &'a [Port],
+        ports: &'a [TensorSpec],
         preprocessing: Preprocessing,
     ) -> Result<Self> {
         let reader = Reader {
@@ -61,7 +63,7 @@ impl<'a> Dataset<'a> {
             ports,
             preprocessing,
             last_read: Mutex::default(),
-            listener: session.listener.clone(),
+            events: events.clone(),
             notices: Mutex::default(),
         };
         let mut samples = Vec::new();
@@ -120,7 +122,7 @@ impl Reader<'_> {
     /// Says a thing once, however many files it is true of.
     fn notify(&self, notice: String) {
         if self.notices.lock().unwrap_or_else(PoisonError::into_inner).insert(notice.clone()) {
-            (self.listener)(Event::Notice(&notice));
+            self.events.report(Event::Notice(&notice));
         }
     }
 

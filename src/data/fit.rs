@@ -1,14 +1,16 @@
 //! Matches arrays to inputs by name, and converts element types where nothing is lost by it.
 
-use super::{Notify, Problem};
-use crate::{Tensor, port::Port};
+use hexlift_runtime::TensorSpec;
+use hexlift_tensor::Tensor;
 
-pub(super) fn describe(ports: &[Port]) -> String {
+use super::{Notify, Problem};
+
+pub(super) fn describe(ports: &[TensorSpec]) -> String {
     ports.iter().map(|port| format!("`{}` ({})", port.name, port.ty)).collect::<Vec<_>>().join(", ")
 }
 
 /// The position among `names` of each port's name. Other names do no harm, so one file can hold outputs as well.
-pub(super) fn positions(names: &[String], ports: &[Port], notify: Notify) -> Result<Vec<usize>, Problem> {
+pub(super) fn positions(names: &[String], ports: &[TensorSpec], notify: Notify) -> Result<Vec<usize>, Problem> {
     // `numpy.savez(file, a, b)` gives its arrays these names.
     let unnamed = |index| names.iter().position(|name| *name == format!("arr_{index}"));
     if let Some(positions) = (0..ports.len()).map(unnamed).collect::<Option<_>>().filter(|_| names.len() == ports.len())
@@ -21,7 +23,7 @@ pub(super) fn positions(names: &[String], ports: &[Port], notify: Notify) -> Res
         notify(format!("The only array, `{name}`, is taken for the only input, `{}`", port.name));
         return Ok(vec![0]);
     }
-    let position = |port: &Port| {
+    let position = |port: &TensorSpec| {
         port.position_in(names).ok_or_else(|| {
             let message = format!("it has no `{}`, only [{}]", port.name, names.join(", "));
             Problem::mismatch(message, format!("Save the data under the model's input names: {}.", describe(ports)))
@@ -31,7 +33,7 @@ pub(super) fn positions(names: &[String], ports: &[Port], notify: Notify) -> Res
 }
 
 /// The input that a file with one tensor and no name is for.
-pub(super) fn only_port(ports: &[Port]) -> Result<&Port, Problem> {
+pub(super) fn only_port(ports: &[TensorSpec]) -> Result<&TensorSpec, Problem> {
     let [port] = ports else {
         let message = format!("it holds one tensor, and the model takes {}", describe(ports));
         return Err(Problem::mismatch(message, "Save them in one file with numpy.savez, under those names."));
@@ -40,8 +42,8 @@ pub(super) fn only_port(ports: &[Port]) -> Result<&Port, Problem> {
 }
 
 /// Floats may be rounded to a narrower float. Any other change of value is an error.
-pub(super) fn tensor(given: &Tensor, port: &Port) -> Result<Tensor, Problem> {
-    if port.takes_as_steps(given.dtype()) {
+pub(super) fn tensor(given: &Tensor, port: &TensorSpec) -> Result<Tensor, Problem> {
+    if port.takes_as_quantized(given.dtype()) {
         return Ok(given.clone());
     }
     let converted = given.cast(port.ty.dtype);

@@ -1,12 +1,14 @@
 //! Turns a picture into a model's input: its size, its channels and its levels.
 
+use hexlift_artifact::{Preprocessing, Resize};
+use hexlift_runtime::TensorSpec;
+use hexlift_tensor::{DType, Tensor};
 use image::{
     DynamicImage,
     imageops::{self, FilterType},
 };
 
 use super::{Problem, fit, picture};
-use crate::{DType, Preprocessing, Resize, Tensor, port::Port};
 
 /// The image that an input takes.
 struct Layout {
@@ -17,7 +19,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(port: &Port) -> Result<Self, Problem> {
+    fn of(port: &TensorSpec) -> Result<Self, Problem> {
         let unbatched = port.ty.shape.strip_prefix(&[1]).filter(|rest| rest.len() == 3).unwrap_or(&port.ty.shape);
         let (height, width, channels, channels_last) = match *unbatched {
             [channels @ (1 | 3), height @ (1..), width @ (1..)] => (height, width, channels, false),
@@ -31,7 +33,7 @@ impl Layout {
     }
 }
 
-pub(super) fn read(bytes: &[u8], port: &Port, how: &Preprocessing) -> Result<Tensor, Problem> {
+pub(super) fn read(bytes: &[u8], port: &TensorSpec, how: &Preprocessing) -> Result<Tensor, Problem> {
     let layout = Layout::of(port)?;
     let dtype = port.ty.dtype;
     if (how.normalizes() && !dtype.is_float()) || how.mean.len().max(how.deviation.len()) > layout.channels {
@@ -67,7 +69,7 @@ pub(super) fn read(bytes: &[u8], port: &Port, how: &Preprocessing) -> Result<Ten
     fit::tensor(&pixels.permute(&axes).reshape(&port.ty.shape), port)
 }
 
-fn resized(image: &DynamicImage, resize: Resize, layout: &Layout, port: &Port) -> Result<DynamicImage, Problem> {
+fn resized(image: &DynamicImage, resize: Resize, layout: &Layout, port: &TensorSpec) -> Result<DynamicImage, Problem> {
     let (columns, rows) = (f64::from(image.width()), f64::from(image.height()));
     // Each ratio is how many of the image's pixels make one of the input's.
     let across = columns / f64::from(layout.width);

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use hexlift_tensor::map_file;
+use hexlift_runtime::TensorSpec;
+use hexlift_tensor::{Tensor, map_file};
 
 use super::{Notify, Problem, fit, raw};
-use crate::{Tensor, port::Port};
 
 /// The lines that are samples, with their numbers.
 pub(super) fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>, Problem> {
@@ -19,7 +19,7 @@ pub(super) fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>, Problem> {
 }
 
 /// `name:=file name:=file`, or the files alone in the order of the inputs.
-pub(super) fn read_line(line: &str, list: &Path, ports: &[Port], notify: Notify) -> Result<Vec<Tensor>, Problem> {
+pub(super) fn read_line(line: &str, list: &Path, ports: &[TensorSpec], notify: Notify) -> Result<Vec<Tensor>, Problem> {
     let line = without_spaced_marks(line);
     // With one input the whole line is its entry, so its path may hold spaces.
     let entries: Vec<&str> = if ports.len() == 1 && line.matches(":=").count() < 2 {
@@ -59,7 +59,7 @@ fn locate(file: &str, list: &Path) -> PathBuf {
     Some(list.with_file_name(file)).filter(|beside| beside.exists()).unwrap_or_else(|| file.into())
 }
 
-fn read_raw(file: &str, list: &Path, port: &Port, notify: Notify) -> Result<Tensor, Problem> {
+fn read_raw(file: &str, list: &Path, port: &TensorSpec, notify: Notify) -> Result<Tensor, Problem> {
     let bytes = map_file(&locate(file, list))
         .map_err(|error| Problem::unreadable(error, "Give paths relative to the list, or absolute ones."))?;
     raw::read(&bytes, file, port, notify)

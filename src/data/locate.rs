@@ -6,7 +6,7 @@ use hexlift_diag::Result;
 use hexlift_tensor::map_file;
 
 use super::{NamedTensors, input_list};
-use crate::{Event, Session};
+use crate::event::{Event, Events};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {
@@ -41,9 +41,9 @@ impl Location<'_> {
     }
 }
 
-pub(super) fn locate<'a>(session: &Session, path: &'a Path) -> Result<Vec<Location<'a>>> {
+pub(super) fn locate<'a>(events: &Events, path: &'a Path) -> Result<Vec<Location<'a>>> {
     if fs_err::metadata(path)?.is_dir() {
-        return Ok(samples_in(session, path)?.into_iter().map(Location::File).collect());
+        return Ok(samples_in(events, path)?.into_iter().map(Location::File).collect());
     }
     if Format::of(path) != Some(Format::InputList) {
         return Ok(vec![Location::File(path.to_owned())]);
@@ -61,7 +61,7 @@ fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// A folder with no samples of its own may have a subfolder for each class.
-fn samples_in(session: &Session, folder: &Path) -> Result<Vec<PathBuf>> {
+fn samples_in(events: &Events, folder: &Path) -> Result<Vec<PathBuf>> {
     let is_sample = |file: &PathBuf| file.is_file() && Format::of(file).is_some_and(|it| it != Format::InputList);
     let mut entries = visible_entries(folder)?;
     if !entries.iter().any(is_sample) {
@@ -72,7 +72,7 @@ fn samples_in(session: &Session, folder: &Path) -> Result<Vec<PathBuf>> {
     let (samples, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_sample);
     let pictures = others.iter().filter(|file| is_other_image(file)).count();
     if pictures > 0 {
-        session.report(Event::Notice(&format!(
+        events.report(Event::Notice(&format!(
             "{pictures} image(s) in `{}` are left out: only PNG, JPEG, WebP, BMP and TIFF are read",
             folder.display()
         )));

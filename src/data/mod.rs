@@ -17,11 +17,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use hexlift_artifact::{Preprocessing, PreprocessingOverrides};
 use hexlift_diag::{Code, Error, Result};
-use hexlift_tensor::ImageForms;
+use hexlift_runtime::TensorSpec;
+use hexlift_tensor::{ImageForms, Tensor};
 
 use self::locate::{Format, Location, locate};
-use crate::{Event, Preprocessing, PreprocessingOverrides, Session, Tensor, TensorType, port::Port};
+use crate::event::{Event, Events};
 
 pub(crate) use self::dataset::Dataset;
 pub use self::save::write_npz;
@@ -49,8 +51,8 @@ const FORMATS: &str = "Pass an .npz keyed by input name, an .npy, an image (PNG,
 
 impl Data {
     /// Every sample, as [`Dataset::get`] gives it.
-    pub(crate) fn load(&self, session: &Session, ports: &[Port]) -> Result<Vec<NamedTensors>> {
-        self.open(session, ports)?.all()
+    pub(crate) fn load(&self, events: &Events, ports: &[TensorSpec]) -> Result<Vec<NamedTensors>> {
+        self.open(events, ports)?.all()
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {
@@ -70,9 +72,9 @@ impl Data {
     }
 
     /// False too for data that cannot be listed, which whoever reads it reports.
-    pub(crate) fn has_images(&self, session: &Session) -> bool {
+    pub(crate) fn has_images(&self) -> bool {
         let Some(path) = self.path() else { return false };
-        locate(&session.with_sdk(None).silenced(), path).is_ok_and(|locations| locations.iter().any(Location::is_image))
+        locate(&Events::silent(), path).is_ok_and(|locations| locations.iter().any(Location::is_image))
     }
 
     /// The same without its mean and deviation, if a graph that takes these forms applies them itself.
@@ -86,13 +88,13 @@ impl Data {
     }
 
     /// The files that the samples are read from, in order.
-    pub(crate) fn files(&self, session: &Session) -> Result<Vec<PathBuf>> {
+    pub(crate) fn files(&self) -> Result<Vec<PathBuf>> {
         let Some(path) = self.path() else { return Ok(Vec::new()) };
         let mut files = Vec::new();
         if path.is_file() && Format::of(path) == Some(Format::InputList) {
             files.push(path.to_owned());
         }
-        for location in locate(&session.with_sdk(None).silenced(), path)? {
+        for location in locate(&Events::silent(), path)? {
             match location {
                 Location::File(file) => files.push(file),
                 Location::Line { list, text, .. } => files.extend(input_list::possible_files(&text, list)),
@@ -103,12 +105,12 @@ impl Data {
     }
 
     /// Finds the samples, of which there must be at least one.
-    pub(crate) fn open<'a>(&'a self, session: &Session, ports: &'a [Port]) -> Result<Dataset<'a>> {
+    pub(crate) fn open<'a>(&'a self, events: &Events, ports: &'a [TensorSpec]) -> Result<Dataset<'a>> {
         let locations: Vec<_> = match self {
             Self::Samples(samples) => {
                 samples.iter().enumerate().map(|(index, tensors)| Location::Memory { index, tensors }).collect()
             }
-            Self::Path(path) | Self::Overriding(path, _) | Self::Images(path, _) => locate(session, path)?,
+            Self::Path(path) | Self::Overriding(path, _) | Self::Images(path, _) => locate(events, path)?,
         };
         let source = self.path().map_or_else(|| "the data".to_owned(), |path| format!("`{}`", path.display()));
         if locations.is_empty() {
@@ -117,19 +119,11 @@ impl Data {
         let preprocessing = self.preprocessing_over(Preprocessing::default());
         preprocessing.check()?;
         if locations.iter().any(Location::is_image) {
-            session.report(Event::Notice(&preprocessing.to_string()));
+            events.report(Event::Notice(&preprocessing.to_string()));
         } else if preprocessing != Preprocessing::default() {
-            session.report(Event::Notice(&format!("There are no images in {source}, so it is taken as it is")));
+            events.report(Event::Notice(&format!("There are no images in {source}, so it is taken as it is")));
         }
-        Dataset::new(session, locations, ports, preprocessing)
-    }
-}
-
-impl Session {
-    /// The samples of some data, fitted to inputs of these names and types as every command fits them.
-    pub fn read_data(&self, data: &Data, inputs: &[(String, TensorType)]) -> Result<Vec<NamedTensors>> {
-        let port = |(name, ty): &(String, TensorType)| hexlift_ir::Port { name: name.clone(), ty: ty.clone() }.into();
-        data.load(self, &inputs.iter().map(port).collect::<Vec<_>>())
+        Dataset::new(events, locations, ports, preprocessing)
     }
 }
 

@@ -3,11 +3,12 @@
 use std::io::{self, Cursor, Read};
 
 use bytes::Bytes;
+use hexlift_runtime::TensorSpec;
+use hexlift_tensor::{DType, Tensor, TensorType};
 use npyz::{Endianness, NpyHeader, Order};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::{Notify, Problem, fit, stack};
-use crate::{DType, Tensor, TensorType, port::Port};
 
 /// NumPy's code for each type, without the byte order.
 const CODES: [(&str, DType); 12] = [
@@ -35,7 +36,7 @@ fn damaged(error: impl std::fmt::Display) -> Problem {
 /// A file with an array for each port.
 pub(super) struct NumpyFile<'a> {
     bytes: Bytes,
-    ports: &'a [Port],
+    ports: &'a [TensorSpec],
     /// `None` for an `.npy` file.
     archive: Option<Archive>,
 }
@@ -47,11 +48,11 @@ struct Archive {
 }
 
 impl<'a> NumpyFile<'a> {
-    pub fn single(bytes: Bytes, port: &'a Port) -> Self {
+    pub fn single(bytes: Bytes, port: &'a TensorSpec) -> Self {
         Self { bytes, ports: std::slice::from_ref(port), archive: None }
     }
 
-    pub fn archive(bytes: Bytes, ports: &'a [Port], notify: Notify) -> Result<Self, Problem> {
+    pub fn archive(bytes: Bytes, ports: &'a [TensorSpec], notify: Notify) -> Result<Self, Problem> {
         let zip = ZipArchive::new(Cursor::new(bytes.clone())).map_err(damaged)?;
         let names = zip.file_names().map(|name| name.map(|name| name.strip_suffix(".npy").unwrap_or(&name).to_owned()));
         let names = names.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
@@ -95,7 +96,7 @@ impl<'a> NumpyFile<'a> {
     }
 }
 
-fn read_npy(file: &Bytes, port: &Port) -> Result<Tensor, Problem> {
+fn read_npy(file: &Bytes, port: &TensorSpec) -> Result<Tensor, Problem> {
     let mut rest = &file[..];
     let header = Header::read(&mut rest, port)?;
     header.tensor(file.slice(file.len() - rest.len()..))
@@ -108,7 +109,7 @@ struct Header {
 }
 
 impl Header {
-    fn read(file: impl Read, port: &Port) -> Result<Self, Problem> {
+    fn read(file: impl Read, port: &TensorSpec) -> Result<Self, Problem> {
         let header = NpyHeader::from_reader(file).map_err(damaged)?;
         if let npyz::DType::Plain(plain) = header.dtype()
             && let Some(&(_, dtype)) = CODES.iter().find(|(code, _)| plain.to_string()[1..] == **code)

@@ -1,13 +1,14 @@
 //! Raw files, which hold an input's elements and do not say of what type.
 
 use bytes::Bytes;
+use hexlift_runtime::TensorSpec;
+use hexlift_tensor::{DType, Tensor, TensorType};
 
 use super::{Notify, Problem};
-use crate::{DType, Tensor, TensorType, port::Port};
 
 /// A file holds the input's own type or, as Qualcomm's tools expect by default, float32. Its size tells which, unless
 /// both take four bytes.
-pub(super) fn read(bytes: &Bytes, file: &str, port: &Port, notify: Notify) -> Result<Tensor, Problem> {
+pub(super) fn read(bytes: &Bytes, file: &str, port: &TensorSpec, notify: Notify) -> Result<Tensor, Problem> {
     let read_as = |dtype| Tensor::from_bytes(TensorType::new(dtype, port.ty.shape.clone()), bytes.clone());
     let dtype = port.ty.dtype;
     let integer_type = if dtype == DType::Uint32 { dtype } else { DType::Int32 };
@@ -38,7 +39,7 @@ fn for_integer_input(
     floats: Tensor,
     integers: Tensor,
     file: &str,
-    port: &Port,
+    port: &TensorSpec,
     notify: Notify,
 ) -> Result<Tensor, Problem> {
     /// From here on every float32 is whole, so that being whole is no evidence.

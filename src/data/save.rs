@@ -7,11 +7,11 @@ use std::{
 
 use hexlift_artifact::{FileKind, PendingFile};
 use hexlift_diag::{Code, Error, Result};
+use hexlift_tensor::{DType, Tensor};
 use npyz::WriterBuilder;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use super::NamedTensors;
-use crate::{DType, Tensor};
 
 /// Writes samples that have the same names and types to an `.npz` file. Several are stacked along a new first axis.
 ///

@@ -1,13 +1,15 @@
 //! Arrays that hold several samples along their first axis.
 
+use hexlift_runtime::TensorSpec;
+use hexlift_tensor::Tensor;
+
 use super::Problem;
-use crate::{Tensor, port::Port};
 
 /// A header can claim any number.
 const MOST_SAMPLES: usize = 1_000_000;
 
 /// How many samples of an input an array of this shape holds.
-fn count_in(shape: &[usize], port: &Port) -> Result<usize, Problem> {
+fn count_in(shape: &[usize], port: &TensorSpec) -> Result<usize, Problem> {
     let wanted = &port.ty.shape[..];
     let fix = match (shape, wanted) {
         _ if shape == wanted => return Ok(1),
@@ -31,7 +33,7 @@ fn count_in(shape: &[usize], port: &Port) -> Result<usize, Problem> {
 }
 
 /// How many samples there are in arrays of these shapes, one for each port.
-pub(super) fn count(shapes: &[Vec<usize>], ports: &[Port]) -> Result<usize, Problem> {
+pub(super) fn count(shapes: &[Vec<usize>], ports: &[TensorSpec]) -> Result<usize, Problem> {
     let counts = shapes.iter().zip(ports).map(|(shape, port)| count_in(shape, port)).collect::<Result<Vec<_>, _>>()?;
     let count = counts.first().copied().unwrap_or(1);
     if let Some(other) = counts.iter().position(|&other| other != count) {
@@ -49,7 +51,7 @@ pub(super) fn count(shapes: &[Vec<usize>], ports: &[Port]) -> Result<usize, Prob
 }
 
 /// One of the `count` samples of an array, in the port's shape.
-pub(super) fn sample_of(array: &Tensor, position: usize, count: usize, port: &Port) -> Tensor {
+pub(super) fn sample_of(array: &Tensor, position: usize, count: usize, port: &TensorSpec) -> Tensor {
     if count == 1 {
         return array.reshape(&port.ty.shape);
     }

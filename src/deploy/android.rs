@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::bundle::{Bundle, File};
+use crate::bundle::{Bundle, File};
 
 /// The libraries in an app's layout, and the lines that make them load.
 #[derive(Clone, Debug, Serialize)]

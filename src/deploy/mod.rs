@@ -1,24 +1,24 @@
 //! `deploy`: puts an artifact, its libraries and a runner where they can run.
 
 mod android;
-mod bundle;
 
 use std::path::{Path, PathBuf};
 
 use hexlift_artifact::{FileDigest, PendingFile};
 use hexlift_device::quote;
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
+use hexlift_target::Os;
 use serde::Serialize;
 
-use self::bundle::File;
 use crate::{
-    Event, Os, Session, Target, TargetReport,
-    check::Subject,
-    site::{Live, Site},
+    bundle::{self, Bundle, File, Subject},
+    check,
+    event::Event,
+    target::{self, Live, Site, Target, TargetReport},
+    toolchain::Toolchain,
 };
 
 pub use self::android::AndroidApp;
-pub(crate) use self::bundle::Bundle;
 
 /// What to deploy, and where.
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ pub struct DeployOptions {
     pub target: Target,
     /// A local folder that gets the files, in place of the device.
     pub to: Option<PathBuf>,
-    /// Whether an error of [`Session::check`] stops it.
+    /// Whether an error of [`Session::check`](crate::Session::check) stops it.
     pub check: bool,
 }
 
@@ -74,77 +74,74 @@ pub struct DeployedFile {
     pub sent: bool,
 }
 
-impl Session {
-    /// Checks an artifact, and sends the files that changed. Each arrives whole or not at all, so it is safe to repeat.
-    pub fn deploy(&self, options: &DeployOptions) -> Result<Deployed> {
-        let site = self.reach(&options.target)?;
-        if site.live.is_none() && options.to.is_none() {
-            return Err(Error::bad_input(Code::Usage, "there is nowhere to deploy to", "Pass --device or --to."));
-        }
-        // `run` and `verify` pack a failed build too, so that a device can examine it.
-        let subject = Subject::open(&options.artifact, &site)?;
-        let failures = subject.failed_builds()?;
-        if options.check && !failures.is_empty() {
-            return Err(Error::new(ErrorKind::Refused, failures));
-        }
-        let (mut bundle, mut findings) = self.pack_subject(&subject, options.check)?;
-        findings.extend(failures.into_iter().map(as_warning));
-        findings.extend(bundle.runner.clone().err().into_iter().flat_map(|error| error.findings).map(as_warning));
-        let (folder, android, changed) = match (&options.to, &site.live) {
-            (None, Some(live)) => (bundle.folder_on(live), None, self.send(&bundle, live)?),
-            (to, _) => {
-                let folder = to.iter().collect::<PathBuf>().join(&bundle.name);
-                let android = (bundle.os == Os::Android).then(|| android::add_app_layout(&mut bundle, &folder));
-                (folder.display().to_string(), android, write_locally(&bundle, &folder)?)
-            }
-        };
-        let listed = |File { path, digest, .. }: &File| DeployedFile {
-            path: path.clone(),
-            digest: digest.clone(),
-            sent: changed.contains(path),
-        };
-        let files: Vec<_> = bundle.files.iter().map(listed).collect();
-        Ok(Deployed {
-            target: site.report(),
-            sent_bytes: files.iter().filter(|file| file.sent).map(|file| file.digest.bytes).sum(),
-            command: bundle.example(&folder).map(|it| format!("sh {} {it}", quote(&format!("{folder}/run.sh")))),
-            folder,
-            files,
-            android,
-            findings,
-        })
+pub(crate) fn deploy(toolchain: &Toolchain, options: &DeployOptions) -> Result<Deployed> {
+    let site = target::reach(toolchain, &options.target)?;
+    if site.live.is_none() && options.to.is_none() {
+        return Err(Error::bad_input(Code::Usage, "there is nowhere to deploy to", "Pass --device or --to."));
     }
+    // `run` and `verify` pack a failed build too, so that a device can examine it.
+    let subject = Subject::open(&options.artifact, &site)?;
+    let failures = subject.failed_builds()?;
+    if options.check && !failures.is_empty() {
+        return Err(Error::new(ErrorKind::Refused, failures));
+    }
+    let (mut bundle, mut findings) = pack_subject(toolchain, &subject, options.check)?;
+    findings.extend(failures.into_iter().map(as_warning));
+    findings.extend(bundle.runner.clone().err().into_iter().flat_map(|error| error.findings).map(as_warning));
+    let (folder, android, changed) = match (&options.to, &site.live) {
+        (None, Some(live)) => (bundle.folder_on(live), None, send(toolchain, &bundle, live)?),
+        (to, _) => {
+            let folder = to.iter().collect::<PathBuf>().join(&bundle.name);
+            let android = (bundle.os == Os::Android).then(|| android::add_app_layout(&mut bundle, &folder));
+            (folder.display().to_string(), android, write_locally(&bundle, &folder)?)
+        }
+    };
+    let listed = |File { path, digest, .. }: &File| DeployedFile {
+        path: path.clone(),
+        digest: digest.clone(),
+        sent: changed.contains(path),
+    };
+    let files: Vec<_> = bundle.files.iter().map(listed).collect();
+    Ok(Deployed {
+        target: site.report(),
+        sent_bytes: files.iter().filter(|file| file.sent).map(|file| file.digest.bytes).sum(),
+        command: bundle.example(&folder).map(|it| format!("sh {} {it}", quote(&format!("{folder}/run.sh")))),
+        folder,
+        files,
+        android,
+        findings,
+    })
+}
 
-    /// The files to deploy, and what the check has to say of them.
-    pub(crate) fn pack(&self, artifact: &Path, site: &Site, check: bool) -> Result<(Bundle, Vec<Finding>)> {
-        self.pack_subject(&Subject::open(artifact, site)?, check)
-    }
+/// The files to deploy, and what the check has to say of them.
+pub(crate) fn pack(toolchain: &Toolchain, artifact: &Path, site: &Site, check: bool) -> Result<(Bundle, Vec<Finding>)> {
+    pack_subject(toolchain, &Subject::open(artifact, site)?, check)
+}
 
-    fn pack_subject(&self, subject: &Subject, check: bool) -> Result<(Bundle, Vec<Finding>)> {
-        bundle::check_is_deployable(&subject.item)?;
-        let boards = subject.site.soc.is_some_and(|soc| soc.linux != Some(false)).then_some(Os::Linux);
-        let libraries = self.libraries_for(subject, boards)?;
-        let mut findings = if check { self.misfits(subject, Some(&libraries))? } else { Vec::new() };
-        findings.sort_by_key(|finding| finding.severity);
-        if findings.iter().any(Finding::is_error) {
-            return Err(Error::new(ErrorKind::Refused, findings));
-        }
-        Ok((Bundle::assemble(self, subject, &libraries)?, findings))
+fn pack_subject(toolchain: &Toolchain, subject: &Subject, check: bool) -> Result<(Bundle, Vec<Finding>)> {
+    bundle::check_is_deployable(&subject.item)?;
+    let boards = subject.site.soc.is_some_and(|soc| soc.linux != Some(false)).then_some(Os::Linux);
+    let libraries = check::libraries_for(toolchain, subject, boards)?;
+    let mut findings = if check { check::misfits(toolchain, subject, Some(&libraries))? } else { Vec::new() };
+    findings.sort_by_key(|finding| finding.severity);
+    if findings.iter().any(Finding::is_error) {
+        return Err(Error::new(ErrorKind::Refused, findings));
     }
+    Ok((Bundle::assemble(toolchain, subject, &libraries)?, findings))
+}
 
-    /// Returns the paths of the files that were sent.
-    pub(crate) fn send(&self, bundle: &Bundle, live: &Live) -> Result<Vec<String>> {
-        let (folder, changed) = (bundle.folder_on(live), bundle.changed_on(live)?);
-        if let Some(full) = bundle.lack_of_space(live, &changed) {
-            return Err(Error::new(ErrorKind::Refused, [full]));
-        }
-        for File { path, bytes, digest, executable, .. } in &changed {
-            self.report(Event::Stage(&format!("Sending {path}")));
-            let progress = |done| self.report(Event::Progress { done, total: digest.bytes });
-            live.device.push(&format!("{folder}/{path}"), bytes, &digest.sha256, *executable, &progress)?;
-        }
-        Ok(changed.into_iter().map(|file| file.path.clone()).collect())
+/// Returns the paths of the files that were sent.
+pub(crate) fn send(toolchain: &Toolchain, bundle: &Bundle, live: &Live) -> Result<Vec<String>> {
+    let (folder, changed) = (bundle.folder_on(live), bundle.changed_on(live)?);
+    if let Some(full) = bundle.lack_of_space(live, &changed) {
+        return Err(Error::new(ErrorKind::Refused, [full]));
     }
+    for File { path, bytes, digest, executable, .. } in &changed {
+        toolchain.report(Event::Stage(&format!("Sending {path}")));
+        let progress = |done| toolchain.report(Event::Progress { done, total: digest.bytes });
+        live.device.push(&format!("{folder}/{path}"), bytes, &digest.sha256, *executable, &progress)?;
+    }
+    Ok(changed.into_iter().map(|file| file.path.clone()).collect())
 }
 
 fn as_warning(finding: Finding) -> Finding {

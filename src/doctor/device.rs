@@ -5,20 +5,22 @@ use hexlift_explain::Cause;
 
 use super::{Diagnosis, privacy::Secrets, trial::Trial};
 use crate::{
-    Event, OnDevice, Session, Target,
     check::fastrpc,
+    event::Event,
     libraries::{file_name, pull_library},
-    site::Live,
+    remote::OnDevice,
+    target::{self, Live, Target},
+    toolchain::Toolchain,
 };
 
 pub(super) fn examine(
-    session: &Session,
+    toolchain: &Toolchain,
     target: &Target,
     can_compile: bool,
     secrets: &Secrets,
     diagnosis: &mut Diagnosis,
 ) {
-    let site = match session.reach(target) {
+    let site = match target::reach(toolchain, target) {
         Ok(site) => site,
         Err(mut error) => {
             // adb and ssh name the serial numbers, hosts and users.
@@ -47,14 +49,14 @@ pub(super) fn examine(
     let parts: Vec<_> = nodes.chain(channel).collect();
     let none = if probe.is_emulator() { "not needed by the emulator" } else { "absent" };
     diagnosis.add("FastRPC", if parts.is_empty() { none.to_owned() } else { parts.join(", ") }, fastrpc(probe));
-    libraries(session, live, diagnosis);
+    libraries(toolchain, live, diagnosis);
 
     const NAME: &str = "Device's NPU";
     let Some(soc) = site.soc.filter(|_| can_compile) else {
         return diagnosis.add(NAME, "not tried: that needs a working SDK and a known chip", []);
     };
     let place = if probe.is_emulator() { "the emulator that stands in for it" } else { "it" };
-    match Trial::new().and_then(|trial| trial.on_npu(session, soc, Some(OnDevice::new(target.clone())))) {
+    match Trial::new().and_then(|trial| trial.on_npu(toolchain, soc, Some(OnDevice::new(target.clone())))) {
         Err(mut error) => {
             let lacks_parts =
                 matches!(error.code(), Code::RunnerMissing | Code::LibrariesMissing | Code::SdkNotInstalled);
@@ -66,8 +68,8 @@ pub(super) fn examine(
     }
 }
 
-fn libraries(session: &Session, Live { device, probe }: &Live, diagnosis: &mut Diagnosis) {
-    session.report(Event::Stage("Reading the device's libraries"));
+fn libraries(toolchain: &Toolchain, Live { device, probe }: &Live, diagnosis: &mut Diagnosis) {
+    toolchain.report(Event::Stage("Reading the device's libraries"));
     for (name, paths) in [("On the CPU's path", &probe.cpu_libraries), ("On the DSP's path", &probe.dsp_libraries)] {
         let paths: Vec<_> = paths.iter().filter(|path| !file_name(path).starts_with("libcdsprpc")).collect();
         if paths.is_empty() {

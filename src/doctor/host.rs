@@ -10,16 +10,24 @@ use std::{
 use hexlift_artifact::{Content, Item};
 use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_explain::Cause;
+use hexlift_target::Soc;
 use sysinfo::System;
 
 use super::{Diagnosis, trial::Trial};
-use crate::{Event, Sdk, Session, Soc, libraries::BACKEND, sdk::library_folders, session::path_from_env};
+use crate::{
+    event::{Event, Events},
+    parallel::free_memory,
+    toolchain::{
+        Settings, Toolchain, path_from_env,
+        sdk::{BACKEND, Sdk, library_folders},
+    },
+};
 
-/// Returns whether the session's SDK works.
-pub(super) fn examine(session: &Session, diagnosis: &mut Diagnosis) -> bool {
+/// Returns whether the toolchain's SDK works.
+pub(super) fn examine(toolchain: &Toolchain, diagnosis: &mut Diagnosis) -> bool {
     let system = System::long_os_version().unwrap_or_default();
     diagnosis.add("hexlift", format!("{} on {system}, {}", env!("CARGO_PKG_VERSION"), env::consts::ARCH), []);
-    resources(session, diagnosis);
+    resources(toolchain, diagnosis);
     for (tool, flag) in [("adb", "version"), ("ssh", "-V")] {
         match Command::new(tool).arg(flag).stdin(Stdio::null()).output() {
             Ok(output) if output.status.success() => {
@@ -33,7 +41,7 @@ pub(super) fn examine(session: &Session, diagnosis: &mut Diagnosis) -> bool {
             ),
         }
     }
-    let in_use = sdks(session, diagnosis).unwrap_or_else(|error| {
+    let in_use = sdks(toolchain, diagnosis).unwrap_or_else(|error| {
         diagnosis.add_outcome("SDKs", Err(error));
         None
     });
@@ -41,14 +49,14 @@ pub(super) fn examine(session: &Session, diagnosis: &mut Diagnosis) -> bool {
     in_use.is_some()
 }
 
-fn resources(session: &Session, diagnosis: &mut Diagnosis) {
+fn resources(toolchain: &Toolchain, diagnosis: &mut Diagnosis) {
     const LITTLE: u64 = 1_000_000_000;
     let gigabytes = |bytes: u64| format!("{:.1} GB free", bytes as f64 / 1e9);
-    let free = crate::compile::lanes::free_memory();
+    let free = free_memory();
     let warning =
         Cause::warning(Code::HostOom, "little memory is free; compiling takes about four times the fp16 weights");
     diagnosis.add("Memory", gigabytes(free), (free < LITTLE).then_some(warning));
-    for (name, folder) in [("Disk for SDKs", session.home.clone()), ("Disk for scratch", env::temp_dir())] {
+    for (name, folder) in [("Disk for SDKs", toolchain.settings.home.clone()), ("Disk for scratch", env::temp_dir())] {
         let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
         let free = fs4::available_space(existing).unwrap_or(0);
         let finding = match tempfile::tempfile_in(existing) {
@@ -62,12 +70,12 @@ fn resources(session: &Session, diagnosis: &mut Diagnosis) {
     }
 }
 
-/// Returns the session's SDK, if it works.
-fn sdks(session: &Session, diagnosis: &mut Diagnosis) -> Result<Option<Sdk>> {
-    session.report(Event::Stage("Hashing the installed files"));
+/// Returns the toolchain's SDK, if it works.
+fn sdks(toolchain: &Toolchain, diagnosis: &mut Diagnosis) -> Result<Option<Sdk>> {
+    toolchain.report(Event::Stage("Hashing the installed files"));
     let mut damaged: Vec<PathBuf> = Vec::new();
-    for (entry, faults) in session.audit_store()? {
-        let name = entry.strip_prefix(&session.home).unwrap_or(&entry).display().to_string();
+    for (entry, faults) in toolchain.audit_store()? {
+        let name = entry.strip_prefix(&toolchain.settings.home).unwrap_or(&entry).display().to_string();
         if faults.is_empty() {
             diagnosis.add(&name, "the files match their record", []);
             continue;
@@ -81,19 +89,21 @@ fn sdks(session: &Session, diagnosis: &mut Diagnosis) -> Result<Option<Sdk>> {
         damaged.push(entry);
     }
     // Installing would replace a damaged entry before the user has seen it.
-    let without_downloads = Session { offline: true, ..session.with_sdk(session.requested_sdk.clone()) };
-    let chooser = if damaged.is_empty() { session } else { &without_downloads };
+    let without_downloads =
+        Toolchain::new(Settings { offline: true, ..toolchain.settings.clone() }, toolchain.events.clone());
+    let chooser = if damaged.is_empty() { toolchain } else { &without_downloads };
     let chosen = chooser.sdk().cloned();
     diagnosis
         .add_outcome("SDK in use", chosen.clone().map(|sdk| format!("{} in {}", sdk.build_id, sdk.path.display())));
 
     let (trial, soc) = (Trial::new()?, Soc::find("SM8650")?);
-    let (mut all, mut working) = (session.stored_sdks()?, None);
+    let (mut all, mut working) = (toolchain.stored_sdks()?, None);
     all.extend(chosen.iter().filter(|sdk| all.iter().all(|it| it.path != sdk.path)).cloned().collect::<Vec<_>>());
     for sdk in all.into_iter().filter(|sdk| !damaged.iter().any(|entry| sdk.path.starts_with(entry))) {
         let name = format!("QAIRT {}", sdk.version);
-        session.report(Event::Stage(&format!("Trying {name}")));
-        let outcome = trial.on_npu(&session.with_sdk(Some(OsString::from(&sdk.path))).silenced(), soc, None);
+        toolchain.report(Event::Stage(&format!("Trying {name}")));
+        let settings = Settings { requested_sdk: Some(OsString::from(&sdk.path)), ..toolchain.settings.clone() };
+        let outcome = trial.on_npu(&Toolchain::new(settings, Events::silent()), soc, None);
         if outcome.is_ok() && chosen.as_ref().is_ok_and(|it| it.path == sdk.path) {
             working = Some(sdk);
         }

@@ -9,7 +9,7 @@ use hexlift_diag::{Error, Finding, Severity};
 use serde::Serialize;
 
 use self::privacy::Secrets;
-use crate::{Session, Target};
+use crate::{target::Target, toolchain::Toolchain};
 
 pub(crate) use self::trial::Trial;
 
@@ -53,21 +53,17 @@ impl Diagnosis {
     }
 }
 
-impl Session {
-    /// Tests each SDK by compiling and running with it, and a device if the target names one. It repairs nothing.
-    pub fn doctor(&self, target: &Target) -> Diagnosis {
-        let secrets = Secrets::of_host(self);
-        let session =
-            Self { listener: secrets.guard(self.listener.clone()), ..self.with_sdk(self.requested_sdk.clone()) };
-        let mut diagnosis = Diagnosis::default();
-        let is_sdk_usable = host::examine(&session, &mut diagnosis);
-        if target.device.is_some() {
-            device::examine(&session, target, is_sdk_usable, &secrets, &mut diagnosis);
-        }
-        diagnosis.findings.sort_by_key(|finding| finding.severity);
-        diagnosis.findings.dedup();
-        diagnosis.passed = !diagnosis.findings.iter().any(Finding::is_error);
-        secrets.hide_in(&mut diagnosis);
-        diagnosis
+pub(crate) fn doctor(toolchain: &Toolchain, target: &Target) -> Diagnosis {
+    let secrets = Secrets::of_host(toolchain);
+    let guarded = Toolchain::new(toolchain.settings.clone(), secrets.guard(toolchain.events.clone()));
+    let mut diagnosis = Diagnosis::default();
+    let is_sdk_usable = host::examine(&guarded, &mut diagnosis);
+    if target.device.is_some() {
+        device::examine(&guarded, target, is_sdk_usable, &secrets, &mut diagnosis);
     }
+    diagnosis.findings.sort_by_key(|finding| finding.severity);
+    diagnosis.findings.dedup();
+    diagnosis.passed = !diagnosis.findings.iter().any(Finding::is_error);
+    secrets.hide_in(&mut diagnosis);
+    diagnosis
 }

@@ -6,16 +6,19 @@ use std::{
 };
 
 use super::Diagnosis;
-use crate::{Event, Session, session::Listener};
+use crate::{
+    event::{Event, Events},
+    toolchain::Toolchain,
+};
 
 /// Each text, and what stands for it.
 #[derive(Clone, Default)]
 pub(super) struct Secrets(Arc<Mutex<Vec<(String, &'static str)>>>);
 
 impl Secrets {
-    pub fn of_host(session: &Session) -> Self {
+    pub fn of_host(toolchain: &Toolchain) -> Self {
         let secrets = Self::default();
-        for (path, label) in [(Some(session.home.clone()), "$HEXLIFT_HOME"), (std::env::home_dir(), "~")] {
+        for (path, label) in [(Some(toolchain.settings.home.clone()), "$HEXLIFT_HOME"), (std::env::home_dir(), "~")] {
             let resolved = path.as_ref().and_then(|path| path.canonicalize().ok());
             path.into_iter().chain(resolved).for_each(|path| secrets.add(&path.to_string_lossy(), label));
         }
@@ -43,13 +46,13 @@ impl Secrets {
     }
 
     /// Progress is pasted along with the report.
-    pub fn guard(&self, listener: Listener) -> Listener {
+    pub fn guard(&self, events: Events) -> Events {
         let secrets = self.clone();
-        Arc::new(move |event| match event {
-            Event::Notice(text) => listener(Event::Notice(&secrets.hide(text))),
-            Event::Stage(text) => listener(Event::Stage(&secrets.hide(text))),
-            Event::Log(text) => listener(Event::Log(&secrets.hide(text))),
-            progress => listener(progress),
+        Events::new(move |event| match event {
+            Event::Notice(text) => events.report(Event::Notice(&secrets.hide(text))),
+            Event::Stage(text) => events.report(Event::Stage(&secrets.hide(text))),
+            Event::Log(text) => events.report(Event::Log(&secrets.hide(text))),
+            progress => events.report(progress),
         })
     }
 }

@@ -2,11 +2,20 @@
 
 use std::path::PathBuf;
 
+use hexlift_compiler::Precision;
 use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::GraphBuilder;
+use hexlift_target::Soc;
+use hexlift_tensor::Tensor;
 use tempfile::TempDir;
 
-use crate::{CompileOptions, Data, NamedTensors, OnDevice, Precision, RunOptions, Session, Soc, Tensor};
+use crate::{
+    compile::{self, CompileOptions},
+    data::{Data, NamedTensors},
+    remote::OnDevice,
+    run::{self, RunOptions},
+    toolchain::{self, Toolchain},
+};
 
 const INPUT: [f32; 4] = [-2.0, 0.5, 1.0, 3.0];
 
@@ -29,14 +38,14 @@ impl Trial {
         self.0.path().join("doctor.onnx")
     }
 
-    pub fn on_npu(&self, session: &Session, soc: &'static Soc, device: Option<OnDevice>) -> Result<()> {
-        self.on_npu_in(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 }, session, soc, device)
+    pub fn on_npu(&self, toolchain: &Toolchain, soc: &'static Soc, device: Option<OnDevice>) -> Result<()> {
+        self.on_npu_in(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 }, toolchain, soc, device)
     }
 
     pub fn on_npu_in(
         &self,
         precision: Precision,
-        session: &Session,
+        toolchain: &Toolchain,
         soc: &'static Soc,
         device: Option<OnDevice>,
     ) -> Result<()> {
@@ -46,12 +55,14 @@ impl Trial {
         if precision != Precision::Fp16 {
             (options.quantize.precision, options.calibration) = (Some(precision), vec![Data::Samples(samples())]);
         }
-        session.compile(&options)?;
-        judge(&session.run(&RunOptions { device, ..RunOptions::new(binary, Data::Samples(samples())) })?.samples)
+        compile::compile(toolchain, &options)?;
+        judge(
+            &run::run(toolchain, &RunOptions { device, ..RunOptions::new(binary, Data::Samples(samples())) })?.samples,
+        )
     }
 
-    pub fn on_cpu(&self, session: &Session) -> Result<()> {
-        judge(&session.run_on_cpu(&self.model(), &samples())?)
+    pub fn on_cpu(&self, toolchain: &Toolchain) -> Result<()> {
+        judge(&toolchain::run_on_cpu(toolchain, &self.model(), &samples())?)
     }
 }
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use hexlift_artifact::{Method, Partition, Value};
+use hexlift_tensor::DType;
 use serde::Serialize;
-
-use crate::DType;
 
 /// A method of a `.pte`, or the graph of an EPContext model.
 #[derive(Clone, Debug, Serialize)]

@@ -1,22 +1,23 @@
 //! `inspect`: what a file or folder is, and what it was made with and for.
 
-mod context;
 mod method;
 mod model;
 
 use std::path::{Path, PathBuf};
 
-use hexlift_artifact::{Content, Item};
+use hexlift_artifact::{BundleManifest, Content, GenieConfig, Item, Library, Manifest};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
+use hexlift_frontend::onnx::InputShapes;
+use hexlift_target::PteLayout;
 use serde::Serialize;
 
 use crate::{
-    BundleManifest, GenieConfig, InputShapes, Library, Manifest, PteLayout, Session, artifact::Description,
-    check::genie, llm::check_is_finished,
+    artifact::{self, ContextReport, Description},
+    genie::{self, check_is_finished},
+    toolchain::Toolchain,
 };
 
 pub use self::{
-    context::{ContextReport, GraphReport, TensorReport},
     method::{Dimension, MethodReport, PartitionReport, ValueReport},
     model::{Checked, ModelReport},
 };
@@ -65,51 +66,46 @@ pub struct DlcReport {
     pub converter_version: Option<String>,
 }
 
-impl Session {
-    /// Tells what a file or folder made by any tool is, going by its content. It does not read the weights, so it cannot
-    /// see damage to them; [`Self::run`] and [`Self::verify`] check the hash.
-    pub fn inspect(&self, path: &Path) -> Result<Inspection> {
-        self.inspect_with_shapes(path, &InputShapes::default())
-    }
+pub(crate) fn inspect(toolchain: &Toolchain, path: &Path) -> Result<Inspection> {
+    inspect_with_shapes(toolchain, path, &InputShapes::default())
+}
 
-    /// As [`Self::inspect`], with sizes for the open dimensions of an ONNX model, so that its nodes can be checked.
-    pub fn inspect_with_shapes(&self, path: &Path, shapes: &InputShapes) -> Result<Inspection> {
-        check_is_finished(path)?;
-        let item = Item::open(path)?;
-        let contexts: Vec<_> = item.flattened().flat_map(|item| item.contexts.clone()).collect();
-        let mut descriptions = self.describe(&contexts)?.into_iter();
-        let mut inspection = Inspection::new(&item, &mut descriptions)?;
-        for member in &item.members {
-            match Inspection::new(member, &mut descriptions) {
-                Ok(mut member) => {
-                    inspection.findings.append(&mut member.findings);
-                    inspection.contexts.extend(member.contexts.iter().cloned());
-                    inspection.members.push(member);
-                }
-                Err(error) => inspection.findings.extend(error.findings),
+pub(crate) fn inspect_with_shapes(toolchain: &Toolchain, path: &Path, shapes: &InputShapes) -> Result<Inspection> {
+    check_is_finished(path)?;
+    let item = Item::open(path)?;
+    let contexts: Vec<_> = item.flattened().flat_map(|item| item.contexts.clone()).collect();
+    let mut descriptions = artifact::describe(toolchain, &contexts)?.into_iter();
+    let mut inspection = Inspection::new(&item, &mut descriptions)?;
+    for member in &item.members {
+        match Inspection::new(member, &mut descriptions) {
+            Ok(mut member) => {
+                inspection.findings.append(&mut member.findings);
+                inspection.contexts.extend(member.contexts.iter().cloned());
+                inspection.members.push(member);
             }
+            Err(error) => inspection.findings.extend(error.findings),
         }
-        match &mut inspection.model {
-            Some(model) => inspection.findings.extend(model.check_fully(path, shapes)?),
-            None if *shapes != InputShapes::default() => {
-                let message = "--shape and --dim apply only to an ONNX model that is not compiled";
-                return Err(Error::bad_input(Code::Usage, message, "Leave them out."));
-            }
-            None => match fitting_manifest(path, item.bytes) {
-                Ok(manifest) => {
-                    let failure = manifest.as_ref().and_then(|manifest| manifest.failure(path));
-                    inspection.findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
-                    inspection.manifest = manifest;
-                }
-                Err(error) => {
-                    inspection.findings.extend(error.findings.into_iter().map(|it| it.with_severity(Severity::Warning)))
-                }
-            },
-        }
-        inspection.findings.dedup();
-        inspection.findings.sort_by_key(|finding| !finding.is_error());
-        Ok(inspection)
     }
+    match &mut inspection.model {
+        Some(model) => inspection.findings.extend(model.check_fully(path, shapes)?),
+        None if *shapes != InputShapes::default() => {
+            let message = "--shape and --dim apply only to an ONNX model that is not compiled";
+            return Err(Error::bad_input(Code::Usage, message, "Leave them out."));
+        }
+        None => match fitting_manifest(path, item.bytes) {
+            Ok(manifest) => {
+                let failure = manifest.as_ref().and_then(|manifest| manifest.failure(path));
+                inspection.findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
+                inspection.manifest = manifest;
+            }
+            Err(error) => {
+                inspection.findings.extend(error.findings.into_iter().map(|it| it.with_severity(Severity::Warning)))
+            }
+        },
+    }
+    inspection.findings.dedup();
+    inspection.findings.sort_by_key(|finding| !finding.is_error());
+    Ok(inspection)
 }
 
 impl Inspection {

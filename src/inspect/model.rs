@@ -7,12 +7,11 @@ use std::{
 
 use hexlift_compiler::{PassOptions, optimize};
 use hexlift_diag::{Code, ErrorKind, Finding, Result, Severity};
-use hexlift_frontend::onnx::{self, unsupported_nodes};
+use hexlift_frontend::onnx::{self, InputShapes, unsupported_nodes};
 use hexlift_onnx::{Model, dtype_from_code, proto};
 use serde::Serialize;
 
 use super::{Dimension, ValueReport};
-use crate::InputShapes;
 
 /// An ONNX model, and what stands in the way of compiling it.
 #[derive(Clone, Debug, Serialize)]

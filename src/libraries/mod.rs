@@ -4,16 +4,14 @@ mod source;
 
 use std::path::{Path, PathBuf};
 
-use hexlift_artifact::{Blob, Content, Item};
+use hexlift_artifact::{Blob, Content, Item, Library, Platform};
 use hexlift_diag::Finding;
 use serde::Serialize;
 
-use crate::{Library, Platform, site::Build};
+use crate::{target::Build, toolchain::sdk::BACKEND};
 
 pub(crate) use self::source::pull_library;
-
-pub(crate) const BACKEND: &str = "libQnnHtp.so";
-pub(crate) const SYSTEM: &str = "libQnnSystem.so";
+pub(crate) use self::{source::default_libraries, source::given_libraries};
 
 pub(crate) fn stub_name(arch: u32) -> String {
     format!("libQnnHtpV{arch}Stub.so")

@@ -6,59 +6,67 @@ use hexlift_artifact::{Blob, Content, Item};
 use hexlift_device::Device;
 use hexlift_diag::{Code, Error, ErrorKind, Result};
 use hexlift_explain::Cause;
+use hexlift_target::Os;
 
-use super::{BACKEND, LibraryFile, LibrarySet, file_name};
+use super::{LibraryFile, LibrarySet, file_name};
 use crate::{
-    Event, Os, Sdk, Session,
-    site::{Build, Site},
+    event::Event,
+    target::{Build, Site},
+    toolchain::{
+        Toolchain,
+        sdk::{BACKEND, Sdk},
+    },
 };
 
-impl Session {
-    /// The libraries that the user named, or else those that the artifact holds. Only `wanted` ones are read from a device.
-    pub(crate) fn given_libraries(&self, site: &Site, item: &Item, wanted: &[String]) -> Result<Option<LibrarySet>> {
-        let Some(path) = &site.target.libs else {
-            let mut own = LibrarySet { origin: format!("`{}`", item.path.display()), ..LibrarySet::default() };
-            own.add(item);
-            own.rank(site.build());
-            // An app gets no libraries but its own.
-            return Ok((!own.files.is_empty() || matches!(item.content, Content::Apk { .. })).then_some(own));
-        };
-        let text = path.to_string_lossy();
-        let mut set = match (text.strip_prefix("device:"), &site.live) {
-            (Some(folder), Some(live)) => on_device(&live.device, folder, wanted)?,
-            (Some(_), None) => {
-                return Err(Error::bad_input(Code::Usage, format!("`{text}` needs a device"), "Pass --device."));
-            }
-            (None, Some(live)) if !path.exists() => {
-                self.report(Event::Notice(&format!("`{text}` is not on this computer, so it is read on the device")));
-                on_device(&live.device, &text, wanted)?
-            }
-            _ => on_host(path, site, site.build())?,
-        };
-        set.rank(site.build());
-        Ok(Some(set))
-    }
+/// The libraries that the user named, or else those that the artifact holds. Only `wanted` ones are read from a device.
+pub(crate) fn given_libraries(
+    toolchain: &Toolchain,
+    site: &Site,
+    item: &Item,
+    wanted: &[String],
+) -> Result<Option<LibrarySet>> {
+    let Some(path) = &site.target.libs else {
+        let mut own = LibrarySet { origin: format!("`{}`", item.path.display()), ..LibrarySet::default() };
+        own.add(item);
+        own.rank(site.build());
+        // An app gets no libraries but its own.
+        return Ok((!own.files.is_empty() || matches!(item.content, Content::Apk { .. })).then_some(own));
+    };
+    let text = path.to_string_lossy();
+    let mut set = match (text.strip_prefix("device:"), &site.live) {
+        (Some(folder), Some(live)) => on_device(&live.device, folder, wanted)?,
+        (Some(_), None) => {
+            return Err(Error::bad_input(Code::Usage, format!("`{text}` needs a device"), "Pass --device."));
+        }
+        (None, Some(live)) if !path.exists() => {
+            toolchain.report(Event::Notice(&format!("`{text}` is not on this computer, so it is read on the device")));
+            on_device(&live.device, &text, wanted)?
+        }
+        _ => on_host(path, site, site.build())?,
+    };
+    set.rank(site.build());
+    Ok(Some(set))
+}
 
-    /// The libraries that go with the SDK in use. Those for Linux boards are installed if they are missing.
-    pub(crate) fn default_libraries(&self, site: &Site, build: Build) -> Result<LibrarySet> {
-        let (version, sdk) = (self.sdk_version()?, self.sdk_to_read()?);
-        let folder = match build {
-            Build::Emulator => Some(sdk.map_or_else(|| self.sdk(), Ok)?.path.clone()),
-            Build::Device(os) => {
-                match sdk.and_then(Sdk::qairt_root).filter(|root| sdk_folder(root, Some(build)).is_some()) {
-                    Some(root) => Some(root.to_owned()),
-                    None => self.device_libraries(os)?.map(|libraries| libraries.path),
-                }
+/// The libraries that go with the SDK in use. Those for Linux boards are installed if they are missing.
+pub(crate) fn default_libraries(toolchain: &Toolchain, site: &Site, build: Build) -> Result<LibrarySet> {
+    let (version, sdk) = (toolchain.sdk_version()?, toolchain.sdk_to_read()?);
+    let folder = match build {
+        Build::Emulator => Some(sdk.map_or_else(|| toolchain.sdk(), Ok)?.path.clone()),
+        Build::Device(os) => {
+            match sdk.and_then(Sdk::qairt_root).filter(|root| sdk_folder(root, Some(build)).is_some()) {
+                Some(root) => Some(root.to_owned()),
+                None => toolchain.device_libraries(os)?.map(|libraries| libraries.path),
             }
-        };
-        let missing = || {
-            let message = format!("hexlift has no {} libraries of QAIRT {version}", site.os.unwrap_or(Os::Android));
-            Error::new(ErrorKind::Refused, [Cause::error(Code::LibrariesMissing, message)])
-        };
-        let mut set = on_host(&folder.ok_or_else(missing)?, site, Some(build))?;
-        set.rank(Some(build));
-        Ok(set)
-    }
+        }
+    };
+    let missing = || {
+        let message = format!("hexlift has no {} libraries of QAIRT {version}", site.os.unwrap_or(Os::Android));
+        Error::new(ErrorKind::Refused, [Cause::error(Code::LibrariesMissing, message)])
+    };
+    let mut set = on_host(&folder.ok_or_else(missing)?, site, Some(build))?;
+    set.rank(Some(build));
+    Ok(set)
 }
 
 /// The name of a QAIRT folder's `lib/` and `bin/` for a system.

@@ -2,88 +2,75 @@
 
 use std::path::Path;
 
-use hexlift_artifact::{FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
-use hexlift_compiler::Plan;
-use hexlift_diag::{Code, Error, ErrorKind, Result};
+use hexlift_artifact::{BundleManifest, FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
+use hexlift_compiler::{Plan, Precision};
+use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_llm::{HiddenStates, Model, Part, PartOptions, settings_files};
 use rayon::prelude::*;
 
 use super::{
+    BuiltBundle, LlmOptions,
     outline::{Outline, Trial},
     workspace::{Finished, State, Workspace},
 };
 use crate::{
-    BuiltBundle, BundleManifest, Event, LlmOptions, Precision, Session,
-    compile::{file_name, prefixed},
+    compile::{self, file_name, prefixed},
+    event::Event,
+    inspect,
+    toolchain::Toolchain,
 };
 
 /// A build in progress.
 pub(super) struct Build<'a> {
-    pub session: &'a Session,
+    pub toolchain: &'a Toolchain,
     pub options: &'a LlmOptions,
     pub model: Model,
     pub outline: Outline,
     pub workspace: Workspace,
 }
 
-impl Session {
-    /// Quantizes and compiles a language model into a folder that Genie runs, and by default verifies it.
-    ///
-    /// If it is interrupted, the same call goes on after the last part that was finished. Only a bundle that passes
-    /// takes the place of an earlier one.
-    pub fn build_llm(&self, options: &LlmOptions) -> Result<BuiltBundle> {
-        let model = Model::open(&options.model)?;
-        let (outline, forecast) = Outline::new(&model, options)?;
-        let build = Build { session: self, options, model, outline, workspace: Workspace::open(&options.output)? };
-        self.report(Event::Notice(&format!("{}\n{forecast}", build.summary())));
-        forecast.check_room(build.workspace.root())?;
-        let sdk = self.sdk()?.clone();
+pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<BuiltBundle> {
+    let model = Model::open(&options.model)?;
+    let (outline, forecast) = Outline::new(&model, options)?;
+    let build = Build { toolchain: toolchain, options, model, outline, workspace: Workspace::open(&options.output)? };
+    toolchain.report(Event::Notice(&format!("{}\n{forecast}", build.summary())));
+    forecast.check_room(build.workspace.root())?;
+    let sdk = toolchain.sdk()?.clone();
 
-        self.report(Event::Stage("Reading the model"));
-        let sources = build.model.files().par_iter().map(|path| record(path)).collect::<Result<Vec<_>>>()?;
-        let key = build.key(&sources)?;
-        let fresh = || State { parts: Vec::new(), states: HiddenStates::of(&build.outline.corpus) };
-        let mut state = build.workspace.resume(&key)?.unwrap_or_else(fresh);
-        let resumed_parts = state.parts.len();
-        if resumed_parts > 0 {
-            self.report(Event::Notice(&format!("Resuming after part {resumed_parts} of {}", forecast.parts)));
-        }
-        for index in resumed_parts..forecast.parts {
-            let (finished, states) = build.make_part(index, state.states).map_err(|error| build.blame(index, error))?;
-            state = State { parts: [state.parts, vec![finished]].concat(), states };
-            build.workspace.save(&key, &state)?;
-        }
-
-        let mut manifest = build.package(&state, sources)?;
-        let mut findings = self.inspect(&build.workspace.bundle())?.findings;
-        if findings.iter().any(crate::Finding::is_error) {
-            return Err(Error::new(ErrorKind::Refused, findings));
-        }
-        let verification = build.verify(&state)?;
-        manifest.verified = verification.as_ref().map(|it| it.passed);
-        manifest.write_in(&build.workspace.bundle())?;
-        findings.extend(verification.iter().flat_map(|it| it.findings()));
-        findings.extend(state.parts.into_iter().flat_map(|part| part.findings));
-        findings.sort_by_key(|finding| finding.severity);
-        let (context, shares_weights) = (build.outline.context(), build.outline.shares_weights);
-        let path = if findings.iter().any(crate::Finding::is_error) {
-            build.workspace.keep_as_failed()?
-        } else {
-            build.workspace.publish()?;
-            options.output.clone()
-        };
-        Ok(BuiltBundle {
-            path,
-            manifest,
-            context,
-            shares_weights,
-            resumed_parts,
-            forecast,
-            verification,
-            sdk,
-            findings,
-        })
+    toolchain.report(Event::Stage("Reading the model"));
+    let sources = build.model.files().par_iter().map(|path| record(path)).collect::<Result<Vec<_>>>()?;
+    let key = build.key(&sources)?;
+    let fresh = || State { parts: Vec::new(), states: HiddenStates::of(&build.outline.corpus) };
+    let mut state = build.workspace.resume(&key)?.unwrap_or_else(fresh);
+    let resumed_parts = state.parts.len();
+    if resumed_parts > 0 {
+        toolchain.report(Event::Notice(&format!("Resuming after part {resumed_parts} of {}", forecast.parts)));
     }
+    for index in resumed_parts..forecast.parts {
+        let (finished, states) = build.make_part(index, state.states).map_err(|error| build.blame(index, error))?;
+        state = State { parts: [state.parts, vec![finished]].concat(), states };
+        build.workspace.save(&key, &state)?;
+    }
+
+    let mut manifest = build.package(&state, sources)?;
+    let mut findings = inspect::inspect(toolchain, &build.workspace.bundle())?.findings;
+    if findings.iter().any(Finding::is_error) {
+        return Err(Error::new(ErrorKind::Refused, findings));
+    }
+    let verification = build.verify(&state)?;
+    manifest.verified = verification.as_ref().map(|it| it.passed);
+    manifest.write_in(&build.workspace.bundle())?;
+    findings.extend(verification.iter().flat_map(|it| it.findings()));
+    findings.extend(state.parts.into_iter().flat_map(|part| part.findings));
+    findings.sort_by_key(|finding| finding.severity);
+    let (context, shares_weights) = (build.outline.context(), build.outline.shares_weights);
+    let path = if findings.iter().any(Finding::is_error) {
+        build.workspace.keep_as_failed()?
+    } else {
+        build.workspace.publish()?;
+        options.output.clone()
+    };
+    Ok(BuiltBundle { path, manifest, context, shares_weights, resumed_parts, forecast, verification, sdk, findings })
 }
 
 fn record(path: &Path) -> Result<SourceRecord> {
@@ -109,13 +96,13 @@ impl Build<'_> {
     /// Covers all that a part depends on, so that none is taken over from another build.
     fn key(&self, sources: &[SourceRecord]) -> Result<FileDigest> {
         let Outline { bits, shapes, corpus, evaluation, shares_weights, cuts } = &self.outline;
-        let makers = (self.session.program_stamps()?, &self.session.sdk()?.build_id, self.options.soc);
+        let makers = (compile::program_stamps(self.toolchain)?, &self.toolchain.sdk()?.build_id, self.options.soc);
         let all = (makers, sources, &self.model.config, bits, shapes, corpus, evaluation, shares_weights, cuts);
         Ok(FileDigest::of_bytes(format!("{all:?}").as_bytes()))
     }
 
     pub fn stage(&self, index: usize, step: &str) {
-        self.session.report(Event::Stage(&format!("Part {} of {}: {step}", index + 1, self.outline.cuts.len())));
+        self.toolchain.report(Event::Stage(&format!("Part {} of {}: {step}", index + 1, self.outline.cuts.len())));
     }
 
     fn blame(&self, index: usize, error: Error) -> Error {
@@ -128,12 +115,12 @@ impl Build<'_> {
     }
 
     fn make_part(&self, index: usize, before: HiddenStates) -> Result<(Finished, HiddenStates)> {
-        let Self { session, options, outline, workspace, .. } = self;
+        let Self { toolchain, options, outline, workspace, .. } = self;
         let (cut, file) = (&outline.cuts[index], outline.part_names().swap_remove(index));
         self.stage(index, "quantizing");
         let recipe =
             PartOptions { soc: options.soc, bits: outline.bits, shapes: &outline.shapes, corpus: &outline.corpus };
-        let on_block = |done| session.report(Event::Progress { done: done as u64, total: cut.blocks.len() as u64 });
+        let on_block = |done| toolchain.report(Event::Progress { done: done as u64, total: cut.blocks.len() as u64 });
         let Part { graphs, states, test_call, findings, .. } = self.model.make_part(cut, &recipe, before, &on_block)?;
         let precision = graphs[0].layer_precisions().pop_first();
         let names = outline.shapes.iter().map(|shape| shape.graph_name(index, outline.cuts.len()));
@@ -148,10 +135,10 @@ impl Build<'_> {
         let has_twin = !twin_plans.is_empty();
         if has_twin {
             self.stage(index, "compiling an unshared twin");
-            session.build_context(options.soc, false, twin_plans.to_vec(), &twin)?;
+            compile::build_context(toolchain, options.soc, false, twin_plans.to_vec(), &twin)?;
         }
         self.stage(index, "compiling");
-        session.build_context(options.soc, outline.shares_weights, plans, &binary)?;
+        compile::build_context(toolchain, options.soc, outline.shares_weights, plans, &binary)?;
         let test_call = test_call.filter(|_| outline.evaluation == Trial::ByPart);
         let snr_db = test_call
             .map(|test_call| self.run_alone(index, if has_twin { &twin } else { &binary }, test_call))
@@ -178,7 +165,7 @@ impl Build<'_> {
 
     fn package(&self, state: &State, sources: Vec<SourceRecord>) -> Result<BundleManifest> {
         let (folder, sdk, soc, config) =
-            (self.workspace.bundle(), self.session.sdk()?, self.options.soc, &self.model.config);
+            (self.workspace.bundle(), self.toolchain.sdk()?, self.options.soc, &self.model.config);
         let precision = precision(state).to_string();
         let manifest = BundleManifest::new(
             SdkRecord { version: sdk.version, build_id: sdk.build_id.clone() },

@@ -2,17 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use hexlift_artifact::{Content, Item};
+use hexlift_artifact::{BundleManifest, Content, GenieConfig, Item};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
-use hexlift_llm::Tokenizer;
+use hexlift_llm::{Tokenizer, Turn};
 use serde::Serialize;
 
+use super::dialog;
 use crate::{
-    BundleManifest, Event, GenieConfig, OnDevice, Session, Turn,
     artifact::shares_weights,
-    check::genie::{FAILED_VERIFICATION, damage},
-    remote::Remote,
-    worker::protocol::Query,
+    event::Event,
+    genie::{FAILED_VERIFICATION, check_is_finished, damage},
+    inspect,
+    remote::{OnDevice, Remote},
+    toolchain::{Toolchain, worker::protocol::Query},
 };
 
 /// Which bundle to talk to, and where.
@@ -34,7 +36,7 @@ impl ChatOptions {
 
 /// A bundle that has been checked, and is ready for questions.
 pub struct Chat<'a> {
-    session: &'a Session,
+    toolchain: &'a Toolchain,
     folder: PathBuf,
     config: GenieConfig,
     tokenizer: Tokenizer,
@@ -56,60 +58,53 @@ pub struct Answer {
     pub is_complete: bool,
 }
 
-impl Session {
-    /// Opens a bundle for a conversation.
-    pub fn chat<'a>(&'a self, options: &'a ChatOptions) -> Result<Chat<'a>> {
-        super::check_is_finished(&options.bundle)?;
-        let folder = fs_err::canonicalize(&options.bundle)?;
-        let item = Item::open(&folder)?;
-        let (Content::GenieBundle(config), true) = (item.content, folder.is_dir()) else {
-            let message = format!("`{}` is not a folder with one Genie configuration", options.bundle.display());
-            let finding =
-                Finding::error(Code::ArtifactNotRunnable, message, "Pass a folder that `hexlift llm build` wrote.");
-            return Err(Error::new(ErrorKind::BadInput, item.findings.into_iter().chain([finding])));
-        };
-        let remote = options.device.as_ref().map(|device| Remote::prepare(self, &folder, device)).transpose()?;
-        let mut findings = if remote.is_some() { Vec::new() } else { self.check_emulable(&folder)? };
-        let tokenizer = Tokenizer::with_tokenizer(&folder.join(config.tokenizer_name()))?;
-        if tokenizer.chat(&[Turn::new("user", "Hello")], true)?.is_none() {
-            let message = "the bundle has no chat template, so the text is passed as it is, and the model continues it";
-            let fix = "For a chat model, put its chat_template.jinja or tokenizer_config.json in the bundle.";
-            findings.push(Finding::note(Code::ChatTemplateInvalid, message, fix));
-        }
-        Ok(Chat { session: self, folder, config: *config, tokenizer, remote, findings })
+pub(crate) fn chat<'a>(toolchain: &'a Toolchain, options: &'a ChatOptions) -> Result<Chat<'a>> {
+    check_is_finished(&options.bundle)?;
+    let folder = fs_err::canonicalize(&options.bundle)?;
+    let item = Item::open(&folder)?;
+    let (Content::GenieBundle(config), true) = (item.content, folder.is_dir()) else {
+        let message = format!("`{}` is not a folder with one Genie configuration", options.bundle.display());
+        let finding =
+            Finding::error(Code::ArtifactNotRunnable, message, "Pass a folder that `hexlift llm build` wrote.");
+        return Err(Error::new(ErrorKind::BadInput, item.findings.into_iter().chain([finding])));
+    };
+    let remote = options.device.as_ref().map(|device| Remote::prepare(toolchain, &folder, device)).transpose()?;
+    let mut findings = if remote.is_some() { Vec::new() } else { check_emulable(toolchain, &folder)? };
+    let tokenizer = Tokenizer::with_tokenizer(&folder.join(config.tokenizer_name()))?;
+    if tokenizer.chat(&[Turn::new("user", "Hello")], true)?.is_none() {
+        let message = "the bundle has no chat template, so the text is passed as it is, and the model continues it";
+        let fix = "For a chat model, put its chat_template.jinja or tokenizer_config.json in the bundle.";
+        findings.push(Finding::note(Code::ChatTemplateInvalid, message, fix));
     }
+    Ok(Chat { toolchain: toolchain, folder, config: *config, tokenizer, remote, findings })
+}
 
-    /// Genie crashes on what this refuses, or gives wrong tokens.
-    fn check_emulable(&self, folder: &Path) -> Result<Vec<Finding>> {
-        let inspection = self.inspect(folder)?;
-        let mut findings = inspection.findings;
-        // Talking to a bundle on the emulator is a way to see how badly it failed.
-        for finding in findings.iter_mut().filter(|finding| finding.code == FAILED_VERIFICATION) {
-            finding.severity = Severity::Warning;
-        }
-        findings.extend(BundleManifest::read_in(folder)?.iter().flat_map(|manifest| damage(folder, manifest)));
-        let graphs = inspection.contexts.iter().filter(|it| it.graphs.len() > 1).flat_map(|it| &it.graphs);
-        if shares_weights(graphs.map(|graph| graph.shared_weights_bytes)) {
-            let message = "the bundle's graphs share weights, which the emulator cannot load";
-            findings.push(Finding::error(
-                Code::ArtifactNotRunnable,
-                message,
-                "Pass --device, or build it with --no-share.",
-            ));
-        }
-        findings.sort_by_key(|finding| finding.severity);
-        if findings.iter().any(Finding::is_error) {
-            Err(Error::new(ErrorKind::Refused, findings))
-        } else {
-            Ok(findings)
-        }
+/// Genie crashes on what this refuses, or gives wrong tokens.
+fn check_emulable(toolchain: &Toolchain, folder: &Path) -> Result<Vec<Finding>> {
+    let inspection = inspect::inspect(toolchain, folder)?;
+    let mut findings = inspection.findings;
+    // Talking to a bundle on the emulator is a way to see how badly it failed.
+    for finding in findings.iter_mut().filter(|finding| finding.code == FAILED_VERIFICATION) {
+        finding.severity = Severity::Warning;
     }
+    findings.extend(BundleManifest::read_in(folder)?.iter().flat_map(|manifest| damage(folder, manifest)));
+    let graphs = inspection.contexts.iter().filter(|it| it.graphs.len() > 1).flat_map(|it| &it.graphs);
+    if shares_weights(graphs.map(|graph| graph.shared_weights_bytes)) {
+        let message = "the bundle's graphs share weights, which the emulator cannot load";
+        findings.push(Finding::error(
+            Code::ArtifactNotRunnable,
+            message,
+            "Pass --device, or build it with --no-share.",
+        ));
+    }
+    findings.sort_by_key(|finding| finding.severity);
+    if findings.iter().any(Finding::is_error) { Err(Error::new(ErrorKind::Refused, findings)) } else { Ok(findings) }
 }
 
 impl Chat<'_> {
     /// The next turn of a conversation, of which each piece is also reported as an [`Event::Text`].
     pub fn answer(&mut self, turns: &[Turn], max_tokens: Option<u32>) -> Result<Answer> {
-        let (session, tokenizer, start) = (self.session, &self.tokenizer, self.config.start_token);
+        let (toolchain, tokenizer, start) = (self.toolchain, &self.tokenizer, self.config.start_token);
         let plain = || -> Result<_> {
             let text: String = turns.iter().map(|turn| &*turn.content).collect();
             Ok(tokenizer.start_token().into_iter().chain(tokenizer.encode(&text)?).collect())
@@ -131,7 +126,7 @@ impl Chat<'_> {
         }
         let (most_tokens, mut tokens, mut shown) = (max_tokens.unwrap_or(room).min(room), Vec::new(), 0);
         let mut show = |text: &str| {
-            session.report(Event::Text(text.get(shown..).unwrap_or_default()));
+            toolchain.report(Event::Text(text.get(shown..).unwrap_or_default()));
             shown = shown.max(text.len());
         };
         let mut on_token = |token| {
@@ -142,9 +137,10 @@ impl Chat<'_> {
         let context_ran_out = if let Some(remote) = &mut self.remote {
             remote.generate(&self.folder.join(&self.config.config), &prompt, most_tokens, &mut on_token)?
         } else {
-            session.report(Event::Stage("Running Genie on the emulator"));
+            toolchain.report(Event::Stage("Running Genie on the emulator"));
             let query = Query { prompt, most_tokens, forced: Vec::new() };
-            session.emulate_dialog(&self.folder, self.config.json.clone(), query, &mut on_token)?.context_ran_out
+            dialog::emulate_dialog(toolchain, &self.folder, self.config.json.clone(), query, &mut on_token)?
+                .context_ran_out
         };
         // Genie needs room for a whole call of the prompt graph.
         if context_ran_out && tokens.is_empty() {
@@ -152,7 +148,7 @@ impl Chat<'_> {
         }
         let text = tokenizer.decode(&tokens)?;
         show(&text);
-        session.report(Event::TextEnd);
+        toolchain.report(Event::TextEnd);
         Ok(Answer { text, is_complete: !context_ran_out && tokens.len() < most_tokens as usize, tokens, prompt_tokens })
     }
 

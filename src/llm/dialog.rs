@@ -6,50 +6,40 @@ use hexlift_artifact::name_in_bundle;
 use hexlift_diag::{Code, Error, Result};
 use serde_json::{Value, json};
 
-use crate::{
-    Session,
-    worker::{
-        Worker,
-        protocol::{Answered, Job, Query, Reply},
-    },
+use crate::toolchain::{
+    Toolchain,
+    worker::protocol::{Answered, Job, Query, Reply},
 };
 
-impl Session {
-    pub(super) fn emulate_dialog(
-        &self,
-        folder: &Path,
-        mut config: Value,
-        query: Query,
-        on_token: &mut dyn FnMut(u32),
-    ) -> Result<Answered> {
-        let sdk = self.sdk()?;
-        if !sdk.path.join("libGenie.so").exists() {
-            let message = format!("`{}` has no libGenie.so", sdk.path.display());
-            return Err(Error::bad_input(
-                Code::BackendLibNotLoadable,
-                message,
-                "Use an SDK that has Genie, with --sdk.",
-            ));
-        }
-        if !query.forced.is_empty() {
-            config["dialog"]["sampler"] =
-                json!({"version": 1, "type": "custom", "callback-name": hexlift_qnn::SAMPLER});
-        }
-        // On a device these keep three cores awake. Here they would only spin beside the emulator.
-        for (setting, off) in
-            [("backend/QnnHtp/poll", json!(false)), ("backend/QnnHtp/cpu-mask", json!("0x0")), ("n-threads", json!(0))]
-        {
-            config.pointer_mut(&format!("/dialog/engine/{setting}")).into_iter().for_each(|it| *it = off.clone());
-        }
-        drop_device_folders(&mut config);
-        let (libraries, folder) = (std::path::absolute(&sdk.path)?.into(), folder.into());
-        let mut worker = Worker::start(self, &Job::Dialog { libraries, folder, config: config.to_string(), query })?;
-        loop {
-            match worker.receive()? {
-                Reply::Token(token) => on_token(token),
-                Reply::Answered(answered) => return Ok(answered),
-                other => return Err(other.unexpected()),
-            }
+pub(super) fn emulate_dialog(
+    toolchain: &Toolchain,
+    folder: &Path,
+    mut config: Value,
+    query: Query,
+    on_token: &mut dyn FnMut(u32),
+) -> Result<Answered> {
+    let sdk = toolchain.sdk()?;
+    if !sdk.path.join("libGenie.so").exists() {
+        let message = format!("`{}` has no libGenie.so", sdk.path.display());
+        return Err(Error::bad_input(Code::BackendLibNotLoadable, message, "Use an SDK that has Genie, with --sdk."));
+    }
+    if !query.forced.is_empty() {
+        config["dialog"]["sampler"] = json!({"version": 1, "type": "custom", "callback-name": hexlift_qnn::SAMPLER});
+    }
+    // On a device these keep three cores awake. Here they would only spin beside the emulator.
+    for (setting, off) in
+        [("backend/QnnHtp/poll", json!(false)), ("backend/QnnHtp/cpu-mask", json!("0x0")), ("n-threads", json!(0))]
+    {
+        config.pointer_mut(&format!("/dialog/engine/{setting}")).into_iter().for_each(|it| *it = off.clone());
+    }
+    drop_device_folders(&mut config);
+    let (libraries, folder) = (std::path::absolute(&sdk.path)?.into(), folder.into());
+    let mut worker = toolchain.start_worker(&Job::Dialog { libraries, folder, config: config.to_string(), query })?;
+    loop {
+        match worker.receive()? {
+            Reply::Token(token) => on_token(token),
+            Reply::Answered(answered) => return Ok(answered),
+            other => return Err(other.unexpected()),
         }
     }
 }

@@ -9,7 +9,7 @@ use sysinfo::System;
 use walkdir::WalkDir;
 
 use super::outline::{Outline, Trial};
-use crate::compile::lanes::free_memory;
+use crate::parallel::free_memory;
 
 /// Files stay under 2 GB, with room for what a part has besides weights.
 const MOST_PART_BYTES: u64 = 1_800_000_000;

@@ -9,7 +9,7 @@ mod outline;
 mod verify;
 mod workspace;
 
-pub(crate) use self::workspace::check_is_finished;
+pub(crate) use self::{build::build_llm, chat::chat};
 pub use self::{
     chat::{Answer, Chat, ChatOptions},
     forecast::Forecast,

@@ -2,10 +2,14 @@
 
 use std::path::PathBuf;
 
+use hexlift_artifact::BundleManifest;
+use hexlift_compiler::Precision;
 use hexlift_diag::Finding;
+use hexlift_target::Soc;
 use serde::Serialize;
 
-use crate::{BundleManifest, Forecast, LlmVerification, Precision, Sdk, Soc};
+use super::{Forecast, LlmVerification};
+use crate::toolchain::sdk::Sdk;
 
 /// Which language model to build, and for which chip.
 #[derive(Clone, Debug)]

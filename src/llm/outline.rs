@@ -1,11 +1,14 @@
 //! Settles everything about a build before its long work starts, and refuses what cannot succeed.
 
+use hexlift_compiler::Precision;
 use hexlift_diag::{Code, Error, Result};
 use hexlift_llm::{Corpus, Cut, Model, Shape};
 use hexlift_target::Soc;
 
-use super::forecast::{self, Forecast};
-use crate::{LlmOptions, Precision};
+use super::{
+    LlmOptions,
+    forecast::{self, Forecast},
+};
 
 const OLDEST_ARCH: u32 = 73;
 const USUAL_CONTEXT: usize = 4096;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hexlift_compiler::Noise;
+use hexlift_compiler::{Noise, Precision};
 use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_llm::{GENIE_CONFIG, Score, TestCall, logit_noise};
 use serde::Serialize;
@@ -10,10 +10,16 @@ use serde_json::{Value, json};
 
 use super::{
     build::{Build, precision},
+    dialog,
     outline::Trial,
     workspace::State,
 };
-use crate::{Data, Event, Precision, RunOptions, worker::protocol::Query};
+use crate::{
+    data::Data,
+    event::Event,
+    run::{self, RunOptions},
+    toolchain::worker::protocol::Query,
+};
 
 /// The emulator and the simulation round alike, but a step that falls the other way grows from layer to layer. In a
 /// trained model they agree to 20 or 30 dB, and with a wrong operator or input to hardly any.
@@ -78,10 +84,13 @@ impl Build<'_> {
         let ratio = |(name, actual): &(String, _)| {
             let mut noise = Noise::default();
             noise.add(actual, &test_call.expected[name]);
-            self.session.report(Event::Log(&format!("{name}: {:.1} dB", noise.db())));
+            self.toolchain.report(Event::Log(&format!("{name}: {:.1} dB", noise.db())));
             noise.db()
         };
-        Ok(self.session.without_progress()?.run(&options)?.samples[0].iter().map(ratio).fold(Noise::EXACT_DB, f64::min))
+        Ok(run::run(&self.toolchain.without_progress()?, &options)?.samples[0]
+            .iter()
+            .map(ratio)
+            .fold(Noise::EXACT_DB, f64::min))
     }
 
     pub(super) fn verify(&self, state: &State) -> Result<Option<LlmVerification>> {
@@ -126,15 +135,13 @@ impl Build<'_> {
         config["dialog"]["context"]["bos-token"] = json!(-1);
         config["dialog"]["context"]["eos-token"] = json!((0..).find(|token| !forced.contains(token)));
         let query = Query { prompt: prompt.to_vec(), most_tokens: STEPS as u32, forced: forced.to_vec() };
-        self.session.report(Event::Stage("Running Genie on the emulator"));
+        self.toolchain.report(Event::Stage("Running Genie on the emulator"));
         let mut done = 0;
-        let logits = self
-            .session
-            .emulate_dialog(&folder, config, query, &mut |_| {
-                done += 1;
-                self.session.report(Event::Progress { done, total: STEPS as u64 });
-            })?
-            .logits;
+        let logits = dialog::emulate_dialog(self.toolchain, &folder, config, query, &mut |_| {
+            done += 1;
+            self.toolchain.report(Event::Progress { done, total: STEPS as u64 });
+        })?
+        .logits;
         let expected = &score.first_logits[PROMPT - 1..];
         if logits.len() < STEPS || logits.iter().any(|row| row.len() != expected[0][0].len()) {
             return Err(Error::internal(format!("Genie did not give {STEPS} whole sets of logits")));

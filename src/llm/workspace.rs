@@ -5,16 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use hexlift_artifact::{FileDigest, PendingFile, SourceRecord};
+use hexlift_artifact::{BundleManifest, FileDigest, PendingFile, SourceRecord};
+use hexlift_compiler::Precision;
 use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_llm::HiddenStates;
 use hexlift_tensor::map_file;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 
-use crate::{BundleManifest, Precision};
+use crate::genie::{LOCK, failed_path_for, root_for};
 
-const LOCK: &str = "hexlift.lock";
 const STATE: &str = "state";
 
 /// A part that is finished.
@@ -153,39 +153,6 @@ impl Drop for Workspace {
             let _ = fs_err::remove_dir_all(&self.root);
         }
     }
-}
-
-fn root_for(output: &Path) -> PathBuf {
-    output.components().as_path().with_added_extension("partial")
-}
-
-fn failed_path_for(output: &Path) -> PathBuf {
-    output.components().as_path().with_added_extension("failed")
-}
-
-/// A later step must not blame the path for a build that never got to write it.
-pub(crate) fn check_is_finished(bundle: &Path) -> Result<()> {
-    if bundle.exists() {
-        return Ok(());
-    }
-    let missing = |why: &str, fix: String| {
-        Error::bad_input(
-            Code::FileNotFound,
-            format!("`{}` does not exist, because its build {why}", bundle.display()),
-            fix,
-        )
-    };
-    if root_for(bundle).join(LOCK).exists() {
-        let fix =
-            "Run the same `hexlift llm build` again, unless it is still running. It keeps the parts that are done.";
-        return Err(missing("has not finished", fix.to_owned()));
-    }
-    let failed = failed_path_for(bundle);
-    if failed.join(BundleManifest::FILE_NAME).exists() {
-        let fix = format!("Mend what that build reported, and build again. Its result is in `{}`.", failed.display());
-        return Err(missing("failed verification", fix));
-    }
-    Ok(())
 }
 
 fn names_in(folder: &Path) -> io::Result<Vec<String>> {

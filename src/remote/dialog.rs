@@ -7,7 +7,7 @@ use hexlift_diag::{Code, Error, Result};
 use hexlift_runner::TOKEN_MARK;
 
 use super::Remote;
-use crate::{Event, runner::Kind};
+use crate::{deploy, event::Event, runner::Kind};
 
 impl Remote<'_> {
     /// `config` is the bundle's configuration on the host. Returns whether the context ran out.
@@ -26,9 +26,9 @@ impl Remote<'_> {
         let copy = self.bundle.copy_of(config).ok_or_else(|| Error::internal("the configuration is not deployed"))?;
         // The runner reports on each run, so without a report this is the first.
         if self.reports.is_empty() {
-            self.session.send(&self.bundle, self.live())?;
+            deploy::send(self.toolchain, &self.bundle, self.live())?;
         }
-        self.session.report(Event::Stage("Running Genie on the device"));
+        self.toolchain.report(Event::Stage("Running Genie on the device"));
         let script = format!(
             "{}cd \"${{config%/*}}\" && sh \"$folder/run.sh\" {} \"$config\" --libs=\"$folder/lib\" --generate={most_tokens} --timeout={}",
             assignments(&[("folder", &self.folder), ("config", &format!("{}/{}", self.folder, copy.path))]),
@@ -48,7 +48,7 @@ impl Remote<'_> {
         let lines =
             printed.lines().chain(output.stderr.lines()).filter(|it| !it.is_empty() && !it.starts_with(TOKEN_MARK));
         let log: String =
-            lines.inspect(|line| self.session.report(Event::Log(line))).map(|it| format!("{it}\n")).collect();
+            lines.inspect(|line| self.toolchain.report(Event::Log(line))).map(|it| format!("{it}\n")).collect();
         let report = printed.lines().rfind(|line| line.starts_with(r#"{"hardware""#)).unwrap_or_default();
         if output.status != 0 {
             return Err(self.failure(output.status, report, log));

@@ -62,7 +62,7 @@ impl Remote<'_> {
     }
 
     fn keep(&self, log: &str) -> Result<PathBuf> {
-        let folder = self.session.home.join("logs");
+        let folder = self.toolchain.settings.home.join("logs");
         fs_err::create_dir_all(&folder)?;
         let file = tempfile::Builder::new().prefix("device-").suffix(".log").tempfile_in(folder)?;
         file.as_file().write_all(log.as_bytes())?;

@@ -9,15 +9,18 @@ use std::{path::Path, time::Duration};
 
 use bytes::Bytes;
 use hexlift_device::assignments;
-use hexlift_diag::{Code, Error, Finding, Result};
+use hexlift_diag::{Code, Error, Finding, Result, Severity};
 use serde::Serialize;
 
 use crate::{
-    Event, NamedTensors, Session, Target, TargetReport,
     artifact::{Artifact, Interface},
-    deploy::Bundle,
+    bundle::Bundle,
+    data::NamedTensors,
+    deploy,
+    event::Event,
     runner::Kind,
-    site::{Build, Live, Site},
+    target::{self, Build, Live, Site, Target, TargetReport},
+    toolchain::Toolchain,
 };
 
 /// How to run on a device.
@@ -26,7 +29,7 @@ use crate::{
 pub struct OnDevice {
     /// The device, its libraries and its runner.
     pub target: Target,
-    /// Whether an error of [`Session::check`] stops the run.
+    /// Whether an error of [`Session::check`](crate::Session::check) stops the run.
     pub check: bool,
     /// The runs of the first sample that are not timed. The default is 3, or on the emulator none.
     pub warmup: Option<u16>,
@@ -77,7 +80,7 @@ pub struct Latency {
 
 /// A device that an artifact is bound for.
 pub(crate) struct Remote<'a> {
-    session: &'a Session,
+    toolchain: &'a Toolchain,
     options: &'a OnDevice,
     site: Site<'a>,
     bundle: Bundle,
@@ -93,16 +96,16 @@ pub(crate) struct Remote<'a> {
 
 impl<'a> Remote<'a> {
     /// Connects and checks. Nothing is sent until there is something to run.
-    pub fn prepare(session: &'a Session, artifact: &Path, options: &'a OnDevice) -> Result<Self> {
-        let site = session.reach(&options.target)?;
+    pub fn prepare(toolchain: &'a Toolchain, artifact: &Path, options: &'a OnDevice) -> Result<Self> {
+        let site = target::reach(toolchain, &options.target)?;
         let live =
             site.live.as_ref().ok_or_else(|| Error::bad_input(Code::Usage, "no device is named", "Pass --device."))?;
-        let (bundle, findings) = session.pack(artifact, &site, options.check)?;
+        let (bundle, findings) = deploy::pack(toolchain, artifact, &site, options.check)?;
         let (runner, folder) = (bundle.runner.clone()?, bundle.folder_on(live));
         let (warmup, repeats) = if site.build() == Some(Build::Emulator) { (0, 1) } else { (3, 10) };
         let (warmup, repeats) = (options.warmup.unwrap_or(warmup), options.repeats.unwrap_or(repeats).max(1));
         Ok(Self {
-            session,
+            toolchain,
             options,
             site,
             bundle,
@@ -128,8 +131,8 @@ impl<'a> Remote<'a> {
     }
 
     pub fn execute(&mut self, interface: &Interface, samples: &[NamedTensors]) -> Result<Vec<NamedTensors>> {
-        self.session.send(&self.bundle, self.live())?;
-        self.session.report(Event::Stage("Running on the device"));
+        deploy::send(self.toolchain, &self.bundle, self.live())?;
+        self.toolchain.report(Event::Stage("Running on the device"));
         match self.runner {
             Kind::Own => interface.execute(samples, |_, call, inputs| self.run_own(call, &inputs)),
             Kind::NetRun => interface.execute(samples, |_, call, inputs| self.run_net_run(call, &inputs)),
@@ -141,7 +144,7 @@ impl<'a> Remote<'a> {
         let mut libraries: Vec<_> = self.reports.iter().flat_map(|report| report.libraries.clone()).collect();
         libraries.sort();
         libraries.dedup();
-        self.findings.extend(self.strays(&libraries).map(|it| it.with_severity(crate::Severity::Warning)));
+        self.findings.extend(self.strays(&libraries).map(|it| it.with_severity(Severity::Warning)));
         let latency = self.latency();
         let mean_us =
             latency.as_ref().map(|it| it.times_us.iter().sum::<u64>() / it.times_us.len() as u64).or(self.mean_us);
@@ -181,7 +184,7 @@ impl<'a> Remote<'a> {
         let script = settings + &steps + include_str!("job.sh");
         let output =
             self.live().device.execute(&script, input, self.options.timeout.saturating_add(2 * GRACE), &|_| {})?;
-        output.stderr.lines().for_each(|line| self.session.report(Event::Log(line)));
+        output.stderr.lines().for_each(|line| self.toolchain.report(Event::Log(line)));
         let mut bytes = Bytes::from(output.stdout);
         let line = bytes.split_to(bytes.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
         let line = String::from_utf8_lossy(&line).trim().to_owned();

@@ -6,8 +6,8 @@ use hexlift_diag::{Code, Error, Result};
 
 use super::{Job, Remote};
 use crate::{
-    NamedTensors,
     artifact::{Call, Interface},
+    data::NamedTensors,
 };
 
 /// A script that cuts the file `inputs` into a file for each tensor, and lists them in `list`, a line for each sample.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::LayerCheck;
+use crate::verify::LayerCheck;
 
 /// Beyond this a layer is exact for every purpose, and below the other it is noise.
 const DECIBELS: [f64; 2] = [-20.0, 90.0];

@@ -7,66 +7,67 @@ use std::collections::BTreeSet;
 use hexlift_compiler::Work;
 use hexlift_device::quote;
 use hexlift_diag::{Error, Result};
-use hexlift_target::size;
+use hexlift_target::{Soc, size};
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use self::chart::Chart;
 use crate::{
-    CompileOptions, Compiled, CompiledFile, Data, Event, LayerCheck, Session, Soc, VerifyOptions,
-    compile::{Survey, file_name},
+    compile::{CompileOptions, Compiled, CompiledFile, Survey, file_name},
+    data::Data,
+    event::Event,
+    toolchain::Toolchain,
+    verify::{self, LayerCheck, VerifyOptions},
 };
 
 /// More rows than this say no more.
 const MOST_ROWS: usize = 10;
 
-impl Session {
-    /// `staged` are the outputs where they lie until they are published.
-    pub(crate) fn report_page(
-        &self,
-        options: &CompileOptions,
-        compiled: &Compiled,
-        staged: &[CompiledFile],
-    ) -> Result<String> {
-        // The graphs are the same for every chip, but for the steps of a quantized one.
-        let first_chip = staged.iter().filter(|file| file.soc == staged[0].soc);
-        let graphs = first_chip.flat_map(|file| file.graphs.iter().map(move |graph| (file, graph)));
-        let section = |(index, ((file, name), survey)): (usize, ((_, &String), _))| {
-            let layers = self.layers_of(options, compiled, (file, name), index);
-            graph_section(name, survey, layers)
-        };
-        let graphs: Vec<_> = graphs.zip(&compiled.surveys).enumerate().map(section).collect();
-        let files = compiled.outputs.iter().map(file_section);
-        let page = context! {
-            title => options.models.iter().map(|model| file_name(model)).collect::<Vec<_>>().join(", "),
-            version => env!("CARGO_PKG_VERSION"),
-            files => files.collect::<Result<Vec<_>>>()?,
-            graphs,
-            compiled,
-            choices => compiled.tuning.as_ref().map(|tuning| tuning.choices.to_string()),
-        };
-        render(&page).map_err(|error| Error::internal(format!("the report cannot be filled in: {error}")))
-    }
+/// `staged` are the outputs where they lie until they are published.
+pub(crate) fn report_page(
+    toolchain: &Toolchain,
+    options: &CompileOptions,
+    compiled: &Compiled,
+    staged: &[CompiledFile],
+) -> Result<String> {
+    // The graphs are the same for every chip, but for the steps of a quantized one.
+    let first_chip = staged.iter().filter(|file| file.soc == staged[0].soc);
+    let graphs = first_chip.flat_map(|file| file.graphs.iter().map(move |graph| (file, graph)));
+    let section = |(index, ((file, name), survey)): (usize, ((_, &String), _))| {
+        let layers = layers_of(toolchain, options, compiled, (file, name), index);
+        graph_section(name, survey, layers)
+    };
+    let graphs: Vec<_> = graphs.zip(&compiled.surveys).enumerate().map(section).collect();
+    let files = compiled.outputs.iter().map(file_section);
+    let page = context! {
+        title => options.models.iter().map(|model| file_name(model)).collect::<Vec<_>>().join(", "),
+        version => env!("CARGO_PKG_VERSION"),
+        files => files.collect::<Result<Vec<_>>>()?,
+        graphs,
+        compiled,
+        choices => compiled.tuning.as_ref().map(|tuning| tuning.choices.to_string()),
+    };
+    render(&page).map_err(|error| Error::internal(format!("the report cannot be filled in: {error}")))
+}
 
-    /// The error of each layer on the first sample, or why that is not known.
-    fn layers_of(
-        &self,
-        options: &CompileOptions,
-        compiled: &Compiled,
-        (file, graph): (&CompiledFile, &String),
-        index: usize,
-    ) -> Result<Vec<LayerCheck>, String> {
-        let sample = match &compiled.surveys[index].sample {
-            _ if !compiled.cpu_nodes.is_empty() => return Err("some nodes are left to the CPU".to_owned()),
-            None => return Err("verification was turned off".to_owned()),
-            Some(sample) => sample.clone(),
-        };
-        self.report(Event::Stage("Measuring the error of each layer, for the report"));
-        let mut asked = VerifyOptions::new(&file.path, &options.models[index]);
-        (asked.data, asked.graph) = (Some(Data::Samples(vec![sample])), Some(graph.clone()));
-        (asked.tolerance, asked.layers) = (options.tolerance, true);
-        let verified = self.without_progress().and_then(|session| session.verify(&asked));
-        verified.map(|it| it.layers.unwrap_or_default()).map_err(|error| error.findings[0].message.clone())
-    }
+/// The error of each layer on the first sample, or why that is not known.
+fn layers_of(
+    toolchain: &Toolchain,
+    options: &CompileOptions,
+    compiled: &Compiled,
+    (file, graph): (&CompiledFile, &String),
+    index: usize,
+) -> Result<Vec<LayerCheck>, String> {
+    let sample = match &compiled.surveys[index].sample {
+        _ if !compiled.cpu_nodes.is_empty() => return Err("some nodes are left to the CPU".to_owned()),
+        None => return Err("verification was turned off".to_owned()),
+        Some(sample) => sample.clone(),
+    };
+    toolchain.report(Event::Stage("Measuring the error of each layer, for the report"));
+    let mut asked = VerifyOptions::new(&file.path, &options.models[index]);
+    (asked.data, asked.graph) = (Some(Data::Samples(vec![sample])), Some(graph.clone()));
+    (asked.tolerance, asked.layers) = (options.tolerance, true);
+    let verified = toolchain.without_progress().and_then(|toolchain| verify::verify(&toolchain, &asked));
+    verified.map(|it| it.layers.unwrap_or_default()).map_err(|error| error.findings[0].message.clone())
 }
 
 fn file_section(file: &CompiledFile) -> Result<Value> {

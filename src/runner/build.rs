@@ -9,9 +9,13 @@ use std::{
 
 use hexlift_artifact::PendingFile;
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
+use hexlift_target::Os;
 use include_dir::{Dir, include_dir};
 
-use crate::{Event, Os, Session, session::path_from_env};
+use crate::{
+    event::Event,
+    toolchain::{Toolchain, path_from_env},
+};
 
 static CRATES: [(&str, Dir); 2] = [
     ("qnn", include_dir!("$CARGO_MANIFEST_DIR/crates/qnn")),
@@ -22,42 +26,38 @@ pub(super) fn triple(os: Os) -> &'static str {
     if os == Os::Android { "aarch64-linux-android" } else { "aarch64-unknown-linux-gnu" }
 }
 
-impl Session {
-    /// Builds hexlift's runner for aarch64 devices with Cargo, and keeps it for later deployments. Returns its path.
-    pub fn build_runner(&self, os: Os) -> Result<PathBuf> {
-        let (triple, scratch) = (triple(os), tempfile::tempdir()?);
-        let variable = format!("CARGO_TARGET_{}_LINKER", triple.to_uppercase().replace('-', "_"));
-        let linker = env::var_os(&variable).map_or_else(|| find_linker(os), Ok)?;
-        write_sources(scratch.path())?;
+pub(crate) fn build_runner(toolchain: &Toolchain, os: Os) -> Result<PathBuf> {
+    let (triple, scratch) = (triple(os), tempfile::tempdir()?);
+    let variable = format!("CARGO_TARGET_{}_LINKER", triple.to_uppercase().replace('-', "_"));
+    let linker = env::var_os(&variable).map_or_else(|| find_linker(os), Ok)?;
+    write_sources(scratch.path())?;
 
-        self.report(Event::Stage(&format!("Building the runner for {triple}")));
-        let mut cargo = Command::new("cargo");
-        cargo.args(["build", "--release", "--color", "never", "--target-dir", "target", "--target", triple]);
-        cargo
-            .args(self.offline.then_some("--offline"))
-            .env(variable, linker)
-            .env("CARGO_PROFILE_RELEASE_STRIP", "true");
-        let output = cargo.current_dir(scratch.path()).stdin(Stdio::null()).output().map_err(|error| {
-            Error::bad_input(Code::ToolMissing, format!("cannot start `cargo`: {error}"), "Install Rust 1.93 or later.")
-        })?;
-        let log = String::from_utf8_lossy(&output.stderr);
-        log.lines().for_each(|line| self.report(Event::Log(line)));
-        if !output.status.success() {
-            let errors = log.lines().skip_while(|line| !line.starts_with("error")).take(6).map(str::to_owned);
-            let fix = format!(
-                "If Rust lacks the standard library for it, run `rustup target add {triple}`. -v shows the log."
-            );
-            let finding = Finding::error(Code::RunnerBuildFailed, format!("Cargo could not build for {triple}"), fix);
-            return Err(Error::new(ErrorKind::BadInput, [finding.with_evidence(Vec::from_iter(errors))]));
-        }
-        let built = scratch.path().join("target").join(triple).join("release").join(hexlift_runner::NAME);
-        let path = self.runner_path(os);
-        fs_err::create_dir_all(path.parent().expect("it is in the home folder"))?;
-        let pending = PendingFile::create(&path)?;
-        fs_err::copy(built, pending.temporary_path())?;
-        pending.commit()?;
-        Ok(path)
+    toolchain.report(Event::Stage(&format!("Building the runner for {triple}")));
+    let mut cargo = Command::new("cargo");
+    cargo.args(["build", "--release", "--color", "never", "--target-dir", "target", "--target", triple]);
+    cargo
+        .args(toolchain.settings.offline.then_some("--offline"))
+        .env(variable, linker)
+        .env("CARGO_PROFILE_RELEASE_STRIP", "true");
+    let output = cargo.current_dir(scratch.path()).stdin(Stdio::null()).output().map_err(|error| {
+        Error::bad_input(Code::ToolMissing, format!("cannot start `cargo`: {error}"), "Install Rust 1.93 or later.")
+    })?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    log.lines().for_each(|line| toolchain.report(Event::Log(line)));
+    if !output.status.success() {
+        let errors = log.lines().skip_while(|line| !line.starts_with("error")).take(6).map(str::to_owned);
+        let fix =
+            format!("If Rust lacks the standard library for it, run `rustup target add {triple}`. -v shows the log.");
+        let finding = Finding::error(Code::RunnerBuildFailed, format!("Cargo could not build for {triple}"), fix);
+        return Err(Error::new(ErrorKind::BadInput, [finding.with_evidence(Vec::from_iter(errors))]));
     }
+    let built = scratch.path().join("target").join(triple).join("release").join(hexlift_runner::NAME);
+    let path = super::runner_path(toolchain, os);
+    fs_err::create_dir_all(path.parent().expect("it is in the home folder"))?;
+    let pending = PendingFile::create(&path)?;
+    fs_err::copy(built, pending.temporary_path())?;
+    pending.commit()?;
+    Ok(path)
 }
 
 fn find_linker(os: Os) -> Result<OsString> {

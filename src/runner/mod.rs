@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 use hexlift_artifact::Blob;
 use hexlift_diag::{Code, Error, ErrorKind, Result};
 use hexlift_explain::Cause;
+use hexlift_target::Os;
 
-use crate::{Os, Session, libraries::LibrarySet, site::Site};
+use crate::{libraries::LibrarySet, target::Site, toolchain::Toolchain};
+
+pub(crate) use self::build::build_runner;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -34,25 +37,29 @@ pub(crate) struct Runner {
     pub library: Option<Blob>,
 }
 
-impl Session {
-    pub(crate) fn find_runner(&self, site: &Site, os: Os, libraries: &LibrarySet) -> Result<Runner> {
-        let net_run = libraries.tools.as_ref().map(|folder| folder.join(Kind::NetRun.name()));
-        let path = match &site.target.runner {
-            Some(path) => Some(path.clone()),
-            // Under the runner's name, hexlift is the runner.
-            None if libraries.is_emulator() => which::which(&self.worker_program).ok(),
-            None => [self.runner_path(os)].into_iter().chain(net_run).find(|path| path.is_file()),
-        };
-        let missing = || Cause::error(Code::RunnerMissing, format!("hexlift has no runner for {os} on aarch64 yet"));
-        let path = path.ok_or_else(|| Error::new(ErrorKind::Refused, [missing()]))?;
-        let kind = [Kind::NetRun, Kind::ExecuTorch].into_iter().find(|kind| path.ends_with(kind.name()));
-        let (kind, program) = (kind.unwrap_or(Kind::Own), Blob::open(&path)?);
-        Ok(Runner { kind, program, library: (kind == Kind::ExecuTorch).then(|| delegate_of(&path)).transpose()? })
-    }
+pub(crate) fn find_runner(toolchain: &Toolchain, site: &Site, os: Os, libraries: &LibrarySet) -> Result<Runner> {
+    let net_run = libraries.tools.as_ref().map(|folder| folder.join(Kind::NetRun.name()));
+    let path = match &site.target.runner {
+        Some(path) => Some(path.clone()),
+        // Under the runner's name, hexlift is the runner.
+        None if libraries.is_emulator() => which::which(&toolchain.settings.worker_program).ok(),
+        None => [runner_path(toolchain, os)].into_iter().chain(net_run).find(|path| path.is_file()),
+    };
+    let missing = || Cause::error(Code::RunnerMissing, format!("hexlift has no runner for {os} on aarch64 yet"));
+    let path = path.ok_or_else(|| Error::new(ErrorKind::Refused, [missing()]))?;
+    let kind = [Kind::NetRun, Kind::ExecuTorch].into_iter().find(|kind| path.ends_with(kind.name()));
+    let (kind, program) = (kind.unwrap_or(Kind::Own), Blob::open(&path)?);
+    Ok(Runner { kind, program, library: (kind == Kind::ExecuTorch).then(|| delegate_of(&path)).transpose()? })
+}
 
-    fn runner_path(&self, os: Os) -> PathBuf {
-        self.home.join("runners").join(env!("CARGO_PKG_VERSION")).join(build::triple(os)).join(hexlift_runner::NAME)
-    }
+fn runner_path(toolchain: &Toolchain, os: Os) -> PathBuf {
+    toolchain
+        .settings
+        .home
+        .join("runners")
+        .join(env!("CARGO_PKG_VERSION"))
+        .join(build::triple(os))
+        .join(hexlift_runner::NAME)
 }
 
 /// It lies beside the runner, or where ExecuTorch's build leaves it.

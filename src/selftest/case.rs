@@ -1,10 +1,12 @@
 //! Builds the models and the inputs that `cases.txt` and `errata.txt` describe. A test builds them all, so a mistake there panics.
 
+use hexlift_compiler::Precision;
 use hexlift_onnx::{Attribute, GraphBuilder, proto};
+use hexlift_tensor::{DType, Tensor};
 use rand::{SeedableRng, seq::SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{DType, NamedTensors, Precision, Tensor};
+use crate::data::NamedTensors;
 
 const OPSET: i64 = 24;
 

@@ -8,14 +8,22 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hexlift_compiler::Precision;
 use hexlift_device::quote;
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
+use hexlift_target::Soc;
 use serde::Serialize;
 
 use self::case::Case;
 use crate::{
-    CompileOptions, Data, Event, OnDevice, Precision, Session, Soc, Verification, VerifyOptions, compile::lanes,
+    compile::{self, CompileOptions},
+    data::Data,
     doctor::Trial,
+    event::Event,
+    parallel,
+    remote::OnDevice,
+    toolchain::Toolchain,
+    verify::{self, Verification, VerifyOptions},
 };
 
 /// One operator alone has to do better than a whole model.
@@ -101,6 +109,13 @@ impl Selftest {
     }
 }
 
+/// A second run of an erratum's case, without its workaround.
+#[derive(Clone, Copy)]
+struct Reproduction {
+    erratum: &'static str,
+    deadline: Instant,
+}
+
 fn chosen(filters: &[String]) -> Result<Vec<Case>> {
     let mut cases = case::all();
     let names: Vec<String> = cases.iter().map(|case| case.name.to_lowercase()).collect();
@@ -115,105 +130,117 @@ fn chosen(filters: &[String]) -> Result<Vec<Case>> {
     Ok(cases)
 }
 
-impl Session {
-    /// Checks the setup with a tiny graph, and then runs each case. A broken setup is an error with one finding.
-    pub fn selftest(&self, options: &SelftestOptions) -> Result<Selftest> {
-        let (mut cases, soc) = (chosen(&options.filters)?, options.soc);
-        cases.retain(|case| soc.fp16 || case.erratum.is_none_or(|erratum| erratum.precision != Precision::Fp16));
-        let precision = options.precision.unwrap_or(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 });
-        self.check_setup(options, precision).map_err(|mut error| {
-            error.findings.truncate(1);
-            error.findings[0].message.insert_str(0, "no case was run, because the setup does not work: ");
-            if error.code() == Code::Fp16Unsupported && !soc.fp16 {
-                // `compile`'s advice names a flag that `selftest` lacks.
-                error.findings[0].fix = "Leave out --precision, to test it in w8a16.".to_owned();
-            }
-            error
-        })?;
+pub(crate) fn selftest(toolchain: &Toolchain, options: &SelftestOptions) -> Result<Selftest> {
+    let (mut cases, soc) = (chosen(&options.filters)?, options.soc);
+    cases.retain(|case| soc.fp16 || case.erratum.is_none_or(|erratum| erratum.precision != Precision::Fp16));
+    let precision = options.precision.unwrap_or(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 });
+    check_setup(toolchain, options, precision).map_err(|mut error| {
+        error.findings.truncate(1);
+        error.findings[0].message.insert_str(0, "no case was run, because the setup does not work: ");
+        if error.code() == Code::Fp16Unsupported && !soc.fp16 {
+            // `compile`'s advice names a flag that `selftest` lacks.
+            error.findings[0].fix = "Leave out --precision, to test it in w8a16.".to_owned();
+        }
+        error
+    })?;
 
-        self.report(Event::Stage(&format!("Running {} case(s) in {precision} for {}", cases.len(), soc.part)));
-        let (quiet, done, total) = (self.without_progress()?, AtomicU64::new(0), cases.len() as u64);
-        let repeat = self.repeat_command(options, precision);
-        let run = |case: Case| {
-            let began = Instant::now();
-            let precision = case.erratum.map_or(precision, |erratum| erratum.precision);
-            let (status, finding) = quiet.judge(&case, options, precision);
-            let mut has_fault = None;
-            if let (Some(erratum), CaseStatus::Passed) = (case.erratum, status) {
-                let mut unguarded = quiet.without_progress()?;
-                unguarded.no_workarounds = vec![erratum.name.to_owned()];
-                unguarded.deadline = Some(Instant::now() + HANG + 2 * began.elapsed());
-                has_fault = Some(unguarded.judge(&case, options, precision).0 != CaseStatus::Passed);
-            }
-            self.report(Event::Progress { done: done.fetch_add(1, Ordering::Relaxed) + 1, total });
-            let (command, seconds) =
-                (format!("hexlift selftest {} {repeat}", case.name), began.elapsed().as_secs_f64());
-            Ok(CaseReport { name: case.name, status, finding, has_fault, command, seconds })
-        };
-        let cases = lanes::run(cases, if options.device.is_some() { 1 } else { lanes::count(0) }, run)?;
+    toolchain.report(Event::Stage(&format!("Running {} case(s) in {precision} for {}", cases.len(), soc.part)));
+    let (quiet, done, total) = (toolchain.without_progress()?, AtomicU64::new(0), cases.len() as u64);
+    let repeat = repeat_command(toolchain, options, precision);
+    let run = |case: Case| {
+        let began = Instant::now();
+        let precision = case.erratum.map_or(precision, |erratum| erratum.precision);
+        let (status, finding) = judge(&quiet, &case, options, precision, None);
+        let mut has_fault = None;
+        if let (Some(erratum), CaseStatus::Passed) = (case.erratum, status) {
+            let reproduction =
+                Reproduction { erratum: erratum.name, deadline: Instant::now() + HANG + 2 * began.elapsed() };
+            has_fault = Some(judge(&quiet, &case, options, precision, Some(reproduction)).0 != CaseStatus::Passed);
+        }
+        toolchain.report(Event::Progress { done: done.fetch_add(1, Ordering::Relaxed) + 1, total });
+        let (command, seconds) = (format!("hexlift selftest {} {repeat}", case.name), began.elapsed().as_secs_f64());
+        Ok(CaseReport { name: case.name, status, finding, has_fault, command, seconds })
+    };
+    let cases = parallel::run(cases, if options.device.is_some() { 1 } else { parallel::count(0) }, run)?;
 
-        let failure = |case: &CaseReport| {
-            let cause = case.finding.as_ref().filter(|_| case.status == CaseStatus::Failed)?;
-            let fix =
-                format!("The setup works, so this is a fault in hexlift or QNN. Please report `{} -v`.", case.command);
-            let finding = Finding::error(Code::SelftestFailed, format!("{}: {}", case.name, cause.message), fix);
-            Some(finding.with_evidence(cause.evidence.clone()))
-        };
-        let findings: Vec<_> = cases.iter().filter_map(failure).collect();
-        let device = options.device.as_ref().and_then(|it| it.target.device.clone());
-        Ok(Selftest { passed: findings.is_empty(), soc: soc.part.clone(), precision, device, cases, findings })
-    }
+    let failure = |case: &CaseReport| {
+        let cause = case.finding.as_ref().filter(|_| case.status == CaseStatus::Failed)?;
+        let fix =
+            format!("The setup works, so this is a fault in hexlift or QNN. Please report `{} -v`.", case.command);
+        let finding = Finding::error(Code::SelftestFailed, format!("{}: {}", case.name, cause.message), fix);
+        Some(finding.with_evidence(cause.evidence.clone()))
+    };
+    let findings: Vec<_> = cases.iter().filter_map(failure).collect();
+    let device = options.device.as_ref().and_then(|it| it.target.device.clone());
+    Ok(Selftest { passed: findings.is_empty(), soc: soc.part.clone(), precision, device, cases, findings })
+}
 
-    fn check_setup(&self, options: &SelftestOptions, precision: Precision) -> Result<()> {
-        self.sdk()?;
-        self.reference_library()?;
-        self.report(Event::Stage("Checking the setup"));
-        let (trial, quiet) = (Trial::new()?, self.without_progress()?);
-        trial.on_cpu(&quiet)?;
-        trial.on_npu_in(precision, &quiet, options.soc, options.device.clone())
-    }
+fn check_setup(toolchain: &Toolchain, options: &SelftestOptions, precision: Precision) -> Result<()> {
+    toolchain.sdk()?;
+    toolchain.reference_library()?;
+    toolchain.report(Event::Stage("Checking the setup"));
+    let (trial, quiet) = (Trial::new()?, toolchain.without_progress()?);
+    trial.on_cpu(&quiet)?;
+    trial.on_npu_in(precision, &quiet, options.soc, options.device.clone())
+}
 
-    /// The flags that give the same setup again.
-    fn repeat_command(&self, options: &SelftestOptions, precision: Precision) -> String {
-        let target = options.device.as_ref().map(|it| it.target.clone()).unwrap_or_default();
-        let flags = [
-            ("--device", target.device),
-            ("--libs", target.libs.map(|path| path.display().to_string())),
-            ("--runner", target.runner.map(|path| path.display().to_string())),
-            ("--device-dir", target.folder),
-            ("--sdk", self.requested_sdk.as_ref().map(|sdk| sdk.display().to_string())),
-        ];
-        let given = flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(&value?))));
-        format!("--soc {} --precision {precision}{}", options.soc.part, given.collect::<String>())
-    }
+/// The flags that give the same setup again.
+fn repeat_command(toolchain: &Toolchain, options: &SelftestOptions, precision: Precision) -> String {
+    let target = options.device.as_ref().map(|it| it.target.clone()).unwrap_or_default();
+    let flags = [
+        ("--device", target.device),
+        ("--libs", target.libs.map(|path| path.display().to_string())),
+        ("--runner", target.runner.map(|path| path.display().to_string())),
+        ("--device-dir", target.folder),
+        ("--sdk", toolchain.settings.requested_sdk.as_ref().map(|sdk| sdk.display().to_string())),
+    ];
+    let given = flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(&value?))));
+    format!("--soc {} --precision {precision}{}", options.soc.part, given.collect::<String>())
+}
 
-    fn judge(&self, case: &Case, options: &SelftestOptions, precision: Precision) -> (CaseStatus, Option<Finding>) {
-        const REFUSALS: [Code; 3] = [Code::OpUnsupported, Code::OpValidationFailed, Code::Fp16Unsupported];
-        match self.run_case(case, options, precision) {
-            Ok(verification) if verification.passed => (CaseStatus::Passed, None),
-            Ok(verification) => (CaseStatus::Failed, verification.findings.into_iter().next()),
-            Err(Error { kind, findings, .. }) => {
-                let is_refusal = kind == ErrorKind::Refused && REFUSALS.contains(&findings[0].code);
-                (if is_refusal { CaseStatus::Unsupported } else { CaseStatus::Failed }, findings.into_iter().next())
-            }
+fn judge(
+    toolchain: &Toolchain,
+    case: &Case,
+    options: &SelftestOptions,
+    precision: Precision,
+    reproduction: Option<Reproduction>,
+) -> (CaseStatus, Option<Finding>) {
+    const REFUSALS: [Code; 3] = [Code::OpUnsupported, Code::OpValidationFailed, Code::Fp16Unsupported];
+    match run_case(toolchain, case, options, precision, reproduction) {
+        Ok(verification) if verification.passed => (CaseStatus::Passed, None),
+        Ok(verification) => (CaseStatus::Failed, verification.findings.into_iter().next()),
+        Err(Error { kind, findings, .. }) => {
+            let is_refusal = kind == ErrorKind::Refused && REFUSALS.contains(&findings[0].code);
+            (if is_refusal { CaseStatus::Unsupported } else { CaseStatus::Failed }, findings.into_iter().next())
         }
     }
+}
 
-    fn run_case(&self, case: &Case, options: &SelftestOptions, precision: Precision) -> Result<Verification> {
-        let (folder, (model, inputs)) = (tempfile::tempdir()?, case.build());
-        let [source, binary] = ["selftest.onnx", "selftest.bin"].map(|name| folder.path().join(name));
-        fs_err::write(&source, model.to_bytes())?;
-        let data = Data::Samples(vec![inputs]);
-        let mut compile = CompileOptions::new(&source, options.soc);
-        (compile.output, compile.verify) = (Some(binary.clone()), false);
-        if precision != Precision::Fp16 {
-            (compile.quantize.precision, compile.calibration) = (Some(precision), vec![data.clone()]);
-        }
-        let compiled = self.compile(&compile)?;
-        fs_err::write(&source, case.reference().to_bytes())?;
-        let mut verify =
-            VerifyOptions { data: Some(data), device: options.device.clone(), ..VerifyOptions::new(binary, source) };
-        verify.tolerance.error = (compiled.outputs[0].precision == "fp16").then_some(FP16_ERROR);
-        self.verify(&verify)
+fn run_case(
+    toolchain: &Toolchain,
+    case: &Case,
+    options: &SelftestOptions,
+    precision: Precision,
+    reproduction: Option<Reproduction>,
+) -> Result<Verification> {
+    let (folder, (model, inputs)) = (tempfile::tempdir()?, case.build());
+    let [source, binary] = ["selftest.onnx", "selftest.bin"].map(|name| folder.path().join(name));
+    fs_err::write(&source, model.to_bytes())?;
+    let data = Data::Samples(vec![inputs]);
+    let mut compile = CompileOptions::new(&source, options.soc);
+    (compile.output, compile.verify) = (Some(binary.clone()), false);
+    if precision != Precision::Fp16 {
+        (compile.quantize.precision, compile.calibration) = (Some(precision), vec![data.clone()]);
     }
+    if let Some(Reproduction { erratum, deadline }) = reproduction {
+        compile.disabled_workarounds.push(erratum.to_owned());
+        compile.deadline = Some(deadline);
+    }
+    let compiled = compile::compile(toolchain, &compile)?;
+    fs_err::write(&source, case.reference().to_bytes())?;
+    let mut verify =
+        VerifyOptions { data: Some(data), device: options.device.clone(), ..VerifyOptions::new(binary, source) };
+    verify.tolerance.error = (compiled.outputs[0].precision == "fp16").then_some(FP16_ERROR);
+    verify.disabled_workarounds = compile.disabled_workarounds;
+    verify::verify(toolchain, &verify)
 }

@@ -2,11 +2,10 @@
 
 use hexlift_compiler::{Closeness, PartSummary, Parts};
 use hexlift_diag::{Code, Finding};
-use hexlift_tensor::FP16_MAX;
+use hexlift_tensor::{FP16_MAX, Tensor};
 use serde::{Deserialize, Serialize};
 
 use super::{pairing::same_extent, tolerance::Limit};
-use crate::Tensor;
 
 /// What the error of an output measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,7 +173,7 @@ impl OutputCheck {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::DType;
+    use hexlift_tensor::DType;
 
     fn check(actual: [f32; 2], expected: [f32; 2]) -> OutputCheck {
         let pair = (Tensor::from_f32(&[2], actual), Tensor::from_f32(&[2], expected));

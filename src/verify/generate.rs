@@ -3,10 +3,11 @@
 use hexlift_compiler::Hazards;
 use hexlift_diag::{Error, ErrorKind, Result};
 use hexlift_ir::{Imported, InputRole, Port};
+use hexlift_tensor::{DType, Tensor};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{DType, NamedTensors, Tensor};
+use crate::data::NamedTensors;
 
 /// Counts stay below this, where the CPU's float32 still holds the angles of an embedding to within 0.001.
 const LARGEST_COUNT: i64 = 16_384;

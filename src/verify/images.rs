@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use hexlift_ir::Imported;
-use hexlift_tensor::ImageForms;
+use hexlift_tensor::{DType, ImageForms};
 
-use crate::{DType, NamedTensors};
+use crate::data::NamedTensors;
 
 #[derive(Clone, Default)]
 pub(crate) struct Images {

@@ -2,12 +2,18 @@
 
 use std::{collections::HashMap, path::Path};
 
-use hexlift_compiler::{LayerError, Probe};
+use hexlift_compiler::{Drift, LayerError, Precision, Probe};
 use hexlift_diag::{Code, Finding, Result, Severity};
+use hexlift_tensor::Tensor;
 use serde::Serialize;
 
-use super::{Expected, OutputResults, plan, reference::Reference, replay::Replay};
-use crate::{Drift, Event, NamedTensors, Precision, Session, Tensor, Verification, VerifyOptions};
+use super::{Expected, OutputResults, Verification, VerifyOptions, plan, replay::Replay};
+use crate::{
+    compile,
+    data::NamedTensors,
+    event::Event,
+    toolchain::{Reference, Toolchain},
+};
 
 /// How one inner tensor compared.
 #[derive(Clone, Debug, Serialize)]
@@ -33,7 +39,7 @@ pub struct LayerCheck {
 
 /// Builds and runs an artifact's plan with some of its inner tensors as further outputs.
 struct Twin<'a> {
-    session: &'a Session,
+    toolchain: &'a Toolchain,
     replay: &'a Replay,
     expected: &'a Expected,
     options: &'a VerifyOptions,
@@ -42,16 +48,18 @@ struct Twin<'a> {
 impl Twin<'_> {
     /// Shows every tensor to the probe. Returns the model's own outputs for each sample.
     fn observe(&self, probe: &mut Probe, model: &Path) -> Result<Vec<NamedTensors>> {
-        let (session, samples, names) = (self.session, &self.expected.samples, probe.names());
-        let trial = session.try_plan(probe.plan(names.len()), self.replay.soc, self.replay.optimization_level)?;
+        let (toolchain, samples, names) = (self.toolchain, &self.expected.samples, probe.names());
+        let trial =
+            compile::try_plan(toolchain, probe.plan(names.len()), self.replay.soc, self.replay.optimization_level)?;
         let outputs = &self.expected.outputs[0];
         let inner = names.iter().filter(|&name| outputs.iter().all(|(output, _)| output != name));
-        let mut reference = Reference::start(session, model, inner.cloned().collect())?;
+        let mut reference = Reference::start(toolchain, model, inner.cloned().collect())?;
         let mut results = Vec::new();
         for sample in &samples.inputs {
             let on_cpu: HashMap<String, Tensor> =
                 reference.run(&samples.images.for_model(sample))?.into_iter().collect();
-            let mut on_npu = trial.run(session, std::slice::from_ref(sample), self.options.device.as_ref())?.remove(0);
+            let mut on_npu =
+                trial.run(toolchain, std::slice::from_ref(sample), self.options.device.as_ref())?.remove(0);
             let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
             let tapped: Vec<_> = on_npu.drain(outputs.len()..).map(|(_, tensor)| tensor).collect();
             probe.add(&inputs, &tapped, &Vec::from_iter(names.iter().map(|name| on_cpu[name].clone())))?;
@@ -78,9 +86,10 @@ impl Twin<'_> {
         let (mut too_few, mut enough) = (None::<usize>, probe.names().len());
         while too_few.map_or(0, |count| count + 1) < enough {
             let count = too_few.map_or(0, |count| count.midpoint(enough));
-            self.session.report(Event::Stage(&format!("Compiling a twin that shows {count} inner tensor(s)")));
-            let trial = self.session.try_plan(probe.plan(count), self.replay.soc, self.replay.optimization_level)?;
-            let actual = trial.run(self.session, &self.expected.samples.inputs, self.options.device.as_ref())?;
+            self.toolchain.report(Event::Stage(&format!("Compiling a twin that shows {count} inner tensor(s)")));
+            let trial =
+                compile::try_plan(self.toolchain, probe.plan(count), self.replay.soc, self.replay.optimization_level)?;
+            let actual = trial.run(self.toolchain, &self.expected.samples.inputs, self.options.device.as_ref())?;
             if self.follows_plan(&actual) { enough = count } else { too_few = Some(count) }
         }
         Ok(enough)
@@ -116,50 +125,48 @@ impl Twin<'_> {
     }
 }
 
-impl Session {
-    pub(super) fn compare_layers(
-        &self,
-        replay: Replay,
-        model: &Path,
-        expected: &Expected,
-        options: &VerifyOptions,
-        verification: &mut Verification,
-    ) -> Result<()> {
-        self.report(Event::Stage("Compiling a twin that shows its inner tensors"));
-        let twin = Twin { session: self, replay: &replay, expected, options };
-        let mut probe = Probe::new(replay.program.clone());
-        let outputs = twin.observe(&mut probe, model)?;
+pub(super) fn compare_layers(
+    toolchain: &Toolchain,
+    replay: Replay,
+    model: &Path,
+    expected: &Expected,
+    options: &VerifyOptions,
+    verification: &mut Verification,
+) -> Result<()> {
+    toolchain.report(Event::Stage("Compiling a twin that shows its inner tensors"));
+    let twin = Twin { toolchain: toolchain, replay: &replay, expected, options };
+    let mut probe = Probe::new(replay.program.clone());
+    let outputs = twin.observe(&mut probe, model)?;
 
-        let layers = probe.layers();
-        let has_fault = verification.plan.iter().any(|check| !check.passed);
-        let limit = |layer: &LayerError| options.tolerance.layer_limit(layer.precision);
-        let drifts = |layer: &LayerError| layer.own.db() < limit(layer) || (has_fault && layer.is_miscompiled);
-        let culprit = if has_fault {
-            Some(twin.locate_miscompile(&probe, &layers, &outputs)?)
-        } else if let Some(layer) = layers.iter().find(|layer| drifts(layer)) {
-            Some(finding(layer, "it is the first layer that drifts", limit(layer)))
-        } else if verification.passed {
-            None
-        } else {
-            let verdict = "no layer drifts by itself, but errors add up, and most come from here";
-            let noisiest = layers.iter().min_by(|a, b| a.own.db().total_cmp(&b.own.db()));
-            noisiest.map(|layer| finding(layer, verdict, limit(layer)))
-        };
-        let severity = if verification.passed { Severity::Warning } else { Severity::Error };
-        verification.findings.splice(..0, culprit.map(|finding| finding.with_severity(severity)));
-        let check = |layer: &LayerError| LayerCheck {
-            name: layer.tensor.clone(),
-            node: layer.origin.name.clone(),
-            op_type: layer.origin.op_type.clone(),
-            precision: layer.precision,
-            snr_db: layer.total.db(),
-            own_snr_db: layer.own.db(),
-            threshold_db: limit(layer),
-            drift: drifts(layer).then_some(layer.cause),
-        };
-        verification.layers = Some(layers.iter().map(check).collect());
-        Ok(())
-    }
+    let layers = probe.layers();
+    let has_fault = verification.plan.iter().any(|check| !check.passed);
+    let limit = |layer: &LayerError| options.tolerance.layer_limit(layer.precision);
+    let drifts = |layer: &LayerError| layer.own.db() < limit(layer) || (has_fault && layer.is_miscompiled);
+    let culprit = if has_fault {
+        Some(twin.locate_miscompile(&probe, &layers, &outputs)?)
+    } else if let Some(layer) = layers.iter().find(|layer| drifts(layer)) {
+        Some(finding(layer, "it is the first layer that drifts", limit(layer)))
+    } else if verification.passed {
+        None
+    } else {
+        let verdict = "no layer drifts by itself, but errors add up, and most come from here";
+        let noisiest = layers.iter().min_by(|a, b| a.own.db().total_cmp(&b.own.db()));
+        noisiest.map(|layer| finding(layer, verdict, limit(layer)))
+    };
+    let severity = if verification.passed { Severity::Warning } else { Severity::Error };
+    verification.findings.splice(..0, culprit.map(|finding| finding.with_severity(severity)));
+    let check = |layer: &LayerError| LayerCheck {
+        name: layer.tensor.clone(),
+        node: layer.origin.name.clone(),
+        op_type: layer.origin.op_type.clone(),
+        precision: layer.precision,
+        snr_db: layer.total.db(),
+        own_snr_db: layer.own.db(),
+        threshold_db: limit(layer),
+        drift: drifts(layer).then_some(layer.cause),
+    };
+    verification.layers = Some(layers.iter().map(check).collect());
+    Ok(())
 }
 
 fn finding(layer: &LayerError, verdict: &str, limit: f64) -> Finding {

@@ -7,24 +7,27 @@ mod layers;
 mod pairing;
 mod plan;
 mod random;
-mod reference;
 mod replay;
 mod samples;
 mod tolerance;
 
 use std::path::{Path, PathBuf};
 
-use hexlift_compiler::with_image_inputs;
+use hexlift_compiler::{Precision, with_image_inputs};
 use hexlift_diag::{Finding, Result};
 use hexlift_frontend::onnx;
 use hexlift_onnx::Model;
+use hexlift_tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Data, DeviceRun, Event, NamedTensors, OnDevice, Precision, Session, Tensor,
     artifact::{Artifact, Interface},
-    place::Place,
+    data::{Data, NamedTensors},
+    event::Event,
+    executor::Executor,
+    remote::{DeviceRun, OnDevice},
     source::Source,
+    toolchain::Toolchain,
 };
 
 pub use self::{
@@ -36,9 +39,9 @@ pub use self::{
 pub(crate) use self::{
     images::Images,
     random::check_not_random,
-    reference::Reference,
     samples::{Expected, Samples},
 };
+pub(crate) use self::{samples::run_reference, samples::samples_for};
 
 /// What to compare.
 #[derive(Clone, Debug)]
@@ -58,6 +61,8 @@ pub struct VerifyOptions {
     pub device: Option<OnDevice>,
     /// Whether to compare the inner tensors too. The artifact must be hexlift's, and the model the one that it was made of.
     pub layers: bool,
+    /// The errata whose workarounds the build left out, besides those that the settings name.
+    pub(crate) disabled_workarounds: Vec<String>,
 }
 
 impl VerifyOptions {
@@ -71,6 +76,7 @@ impl VerifyOptions {
             tolerance: Tolerance::default(),
             device: None,
             layers: false,
+            disabled_workarounds: Vec::new(),
         }
     }
 }
@@ -103,125 +109,127 @@ pub struct Verification {
     pub findings: Vec<Finding>,
 }
 
-impl Session {
-    /// Runs an artifact on the emulator or a device and a model in ONNX Runtime, and compares their outputs.
-    ///
-    /// Outputs that differ are not an error: check [`Verification::passed`].
-    pub fn verify(&self, options: &VerifyOptions) -> Result<Verification> {
-        let path = Source::of(&options.model)?.onnx;
-        let model = Model::load(&path)?;
-        let place = Place::choose(self, &options.artifact, options.device.as_ref())?;
-        let artifact = Artifact::open(self, &options.artifact)?;
-        let interface = place.interface(&artifact, options.graph.as_deref())?;
-        let forms = artifact.images(&interface);
-        let data = options.data.as_ref().map(|data| artifact.data_for(self, &interface, data));
-        let shapes = pairing::open_shapes(&model, &interface.inputs, &forms);
-        let program = if interface.frame.is_some() {
-            onnx::import_hybrid(&model, &shapes)?
-        } else {
-            onnx::import(&model, &shapes, &Default::default())?
-        };
-        check_not_random(&model, &program, true)?;
-        let images = Images::new(&program, forms);
-        let samples = self.samples_for(&with_image_inputs(program, &images.forms)?, data.as_deref())?.passed_as(images);
-        let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
-        let mut samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
-        let replay = match replay::Replay::of(self, &artifact, &interface, &path, &model, &shapes) {
-            Err(error) if options.layers => return Err(error),
-            replay => replay.ok(),
-        };
-        if let Some(replay) = &replay {
-            samples.add_plan(replay.soc, replay.program.clone());
-        }
-        let expected = self.run_reference(&path, samples)?;
-        let mut verification =
-            self.compare(place, &interface, &expected, options.tolerance, artifact.precision(&interface))?;
-        match replay {
-            Some(replay) if options.layers => {
-                self.compare_layers(replay, &path, &expected, options, &mut verification)?
-            }
-            Some(_) => verification.point_to_layers(&options.artifact, &options.model),
-            None => {}
-        }
-        Ok(verification)
+pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<Verification> {
+    let path = Source::of(&options.model)?.onnx;
+    let model = Model::load(&path)?;
+    let executor = Executor::choose(toolchain, &options.artifact, options.device.as_ref())?;
+    let artifact = Artifact::open(toolchain, &options.artifact)?;
+    let interface = executor.interface(&artifact, options.graph.as_deref())?;
+    let forms = artifact.images(&interface);
+    let data = options.data.as_ref().map(|data| artifact.data_for(toolchain, &interface, data));
+    let shapes = pairing::open_shapes(&model, &interface.inputs, &forms);
+    let program = if interface.host_graph.is_some() {
+        onnx::import_hybrid(&model, &shapes)?
+    } else {
+        onnx::import(&model, &shapes, &Default::default())?
+    };
+    check_not_random(&model, &program, true)?;
+    let images = Images::new(&program, forms);
+    let samples = samples::samples_for(toolchain, &with_image_inputs(program, &images.forms)?, data.as_deref())?
+        .passed_as(images);
+    let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
+    let mut samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
+    let disabled = [&toolchain.settings.disabled_workarounds[..], &options.disabled_workarounds].concat();
+    let replay = match replay::Replay::of(disabled, &artifact, &interface, &path, &model, &shapes) {
+        Err(error) if options.layers => return Err(error),
+        replay => replay.ok(),
+    };
+    if let Some(replay) = &replay {
+        samples.add_plan(replay.soc, replay.program.clone());
     }
-
-    /// Runs the samples, and asks both questions of each output: did the NPU compute the plan, and is that close enough?
-    pub(crate) fn compare(
-        &self,
-        mut place: Place,
-        interface: &Interface,
-        expected: &Expected,
-        tolerance: Tolerance,
-        precision: Precision,
-    ) -> Result<Verification> {
-        let samples = &expected.samples;
-        let results = self.run_paired(&mut place, interface, expected)?;
-        let soc = interface.calls.first().and_then(|call| call.soc());
-        let mut plan = match soc.and_then(|soc| samples.plan_for(soc)) {
-            Some(program) => {
-                self.report(Event::Stage("Simulating the plan on the CPU"));
-                plan::check(program, samples, &results)
-            }
-            None => Vec::new(),
-        };
-        let mut outputs = Vec::new();
-        for result in &results {
-            let parts = samples.parts_of(&result.name, &result.pairs[0].1);
-            for limit in tolerance.limits(precision, result.pairs[0].1.dtype().is_float()) {
-                outputs.push(OutputCheck::new(&result.name, &parts, &result.pairs, limit));
-            }
+    let expected = samples::run_reference(toolchain, &path, samples)?;
+    let mut verification =
+        compare(toolchain, executor, &interface, &expected, options.tolerance, artifact.precision(&interface))?;
+    match replay {
+        Some(replay) if options.layers => {
+            layers::compare_layers(toolchain, replay, &path, &expected, options, &mut verification)?
         }
-        let (graph, soc) = (interface.name.to_owned(), soc.map(|soc| soc.part.clone()));
-        plan.iter_mut().for_each(|check| (check.graph, check.soc) = (graph.clone(), soc.clone()));
-        outputs.iter_mut().for_each(|check| (check.graph, check.soc) = (graph.clone(), soc.clone()));
-
-        let follows_plan = !plan.is_empty();
-        let failures: Vec<_> =
-            outputs.iter().filter_map(|it| it.finding(samples.are_generated(), follows_plan)).collect();
-        let (device, warnings) = place.finish();
-        let mut verification = Verification {
-            passed: failures.is_empty(),
-            samples: samples.inputs.len(),
-            generated_inputs: samples.are_generated(),
-            calibration_inputs: samples.have_calibrated,
-            unshared_twin: false,
-            plan: Vec::new(),
-            outputs,
-            layers: None,
-            device,
-            findings: [failures, warnings].concat(),
-        };
-        verification.add_plan_checks(plan);
-        Ok(verification)
+        Some(_) => verification.point_to_layers(&options.artifact, &options.model),
+        None => {}
     }
+    Ok(verification)
+}
 
-    /// Each of the model's outputs, in its order.
-    fn run_paired(&self, place: &mut Place, interface: &Interface, expected: &Expected) -> Result<Vec<OutputResults>> {
-        let inputs = &expected.samples.inputs;
-        let given = pairing::inputs(&inputs[0], &interface.inputs)?;
-        let taken = expected.outputs.iter().map(|sample| pairing::outputs(sample, &interface.outputs));
-        let taken = taken.collect::<Result<Vec<_>>>()?.swap_remove(0);
-        for (what, _) in [("inputs", &given), ("outputs", &taken)].iter().filter(|(_, it)| it.by_position) {
-            self.report(Event::Notice(&format!("The artifact's {what} have other names, and are matched by position")));
+/// Runs the samples, and asks both questions of each output: did the NPU compute the plan, and is that close enough?
+pub(crate) fn compare(
+    toolchain: &Toolchain,
+    mut executor: Executor,
+    interface: &Interface,
+    expected: &Expected,
+    tolerance: Tolerance,
+    precision: Precision,
+) -> Result<Verification> {
+    let samples = &expected.samples;
+    let results = run_paired(toolchain, &mut executor, interface, expected)?;
+    let soc = interface.calls.first().and_then(|call| call.soc());
+    let mut plan = match soc.and_then(|soc| samples.plan_for(soc)) {
+        Some(program) => {
+            toolchain.report(Event::Stage("Simulating the plan on the CPU"));
+            plan::check(program, samples, &results)
         }
-        let in_order = |sample: &NamedTensors| {
-            let mut placed: Vec<_> = given.ports.iter().zip(sample).collect();
-            placed.sort_by_key(|&(port, _)| port);
-            placed.into_iter().map(|(_, named)| named.clone()).collect()
-        };
-        let actual = place.execute(interface, &inputs.iter().map(in_order).collect::<Vec<_>>())?;
-
-        let results = |(index, &port): (usize, &usize)| {
-            let name = &expected.outputs[0][index].0;
-            let pair = |(actual, on_cpu): (&NamedTensors, &NamedTensors)| {
-                let on_cpu = interface.outputs[port].as_reals(on_cpu[index].1.clone());
-                (expected.samples.as_reals(name, &actual[port].1), expected.samples.as_reals(name, &on_cpu))
-            };
-            OutputResults { name: name.clone(), pairs: actual.iter().zip(&expected.outputs).map(pair).collect() }
-        };
-        Ok(taken.ports.iter().enumerate().map(results).collect())
+        None => Vec::new(),
+    };
+    let mut outputs = Vec::new();
+    for result in &results {
+        let parts = samples.parts_of(&result.name, &result.pairs[0].1);
+        for limit in tolerance.limits(precision, result.pairs[0].1.dtype().is_float()) {
+            outputs.push(OutputCheck::new(&result.name, &parts, &result.pairs, limit));
+        }
     }
+    let (graph, soc) = (interface.name.to_owned(), soc.map(|soc| soc.part.clone()));
+    plan.iter_mut().for_each(|check| (check.graph, check.soc) = (graph.clone(), soc.clone()));
+    outputs.iter_mut().for_each(|check| (check.graph, check.soc) = (graph.clone(), soc.clone()));
+
+    let follows_plan = !plan.is_empty();
+    let failures: Vec<_> = outputs.iter().filter_map(|it| it.finding(samples.are_generated(), follows_plan)).collect();
+    let (device, warnings) = executor.finish();
+    let mut verification = Verification {
+        passed: failures.is_empty(),
+        samples: samples.inputs.len(),
+        generated_inputs: samples.are_generated(),
+        calibration_inputs: samples.have_calibrated,
+        unshared_twin: false,
+        plan: Vec::new(),
+        outputs,
+        layers: None,
+        device,
+        findings: [failures, warnings].concat(),
+    };
+    verification.add_plan_checks(plan);
+    Ok(verification)
+}
+
+/// Each of the model's outputs, in its order.
+fn run_paired(
+    toolchain: &Toolchain,
+    executor: &mut Executor,
+    interface: &Interface,
+    expected: &Expected,
+) -> Result<Vec<OutputResults>> {
+    let inputs = &expected.samples.inputs;
+    let given = pairing::inputs(&inputs[0], &interface.inputs)?;
+    let taken = expected.outputs.iter().map(|sample| pairing::outputs(sample, &interface.outputs));
+    let taken = taken.collect::<Result<Vec<_>>>()?.swap_remove(0);
+    for (what, _) in [("inputs", &given), ("outputs", &taken)].iter().filter(|(_, it)| it.by_position) {
+        toolchain
+            .report(Event::Notice(&format!("The artifact's {what} have other names, and are matched by position")));
+    }
+    let in_order = |sample: &NamedTensors| {
+        let mut placed: Vec<_> = given.ports.iter().zip(sample).collect();
+        placed.sort_by_key(|&(port, _)| port);
+        placed.into_iter().map(|(_, named)| named.clone()).collect()
+    };
+    let actual = executor.execute(interface, &inputs.iter().map(in_order).collect::<Vec<_>>())?;
+
+    let results = |(index, &port): (usize, &usize)| {
+        let name = &expected.outputs[0][index].0;
+        let pair = |(actual, on_cpu): (&NamedTensors, &NamedTensors)| {
+            let on_cpu = interface.outputs[port].dequantized(on_cpu[index].1.clone());
+            (expected.samples.as_reals(name, &actual[port].1), expected.samples.as_reals(name, &on_cpu))
+        };
+        OutputResults { name: name.clone(), pairs: actual.iter().zip(&expected.outputs).map(pair).collect() }
+    };
+    Ok(taken.ports.iter().enumerate().map(results).collect())
 }
 
 /// One output over all samples.

@@ -1,10 +1,12 @@
 //! Matches a model's inputs and outputs with an artifact's. Other tools rename them.
 
 use hexlift_diag::{Code, Error, Result};
+use hexlift_frontend::onnx::InputShapes;
 use hexlift_onnx::Model;
+use hexlift_runtime::TensorSpec;
 use hexlift_tensor::{ImageForms, port_shape};
 
-use crate::{InputShapes, NamedTensors, port::Port};
+use crate::data::NamedTensors;
 
 pub(super) struct Pairing {
     /// For each of the model's tensors, the position of the artifact's.
@@ -13,7 +15,7 @@ pub(super) struct Pairing {
 }
 
 /// By name, or else by position if no name says otherwise.
-fn pair(names: &[&str], ports: &[Port]) -> Option<Pairing> {
+fn pair(names: &[&str], ports: &[TensorSpec]) -> Option<Pairing> {
     let own = |name: &&str| ports.iter().position(|port| port.name == *name);
     let found: Vec<_> = names
         .iter()
@@ -27,22 +29,22 @@ fn pair(names: &[&str], ports: &[Port]) -> Option<Pairing> {
         .then(|| Pairing { ports: (0..ports.len()).collect(), by_position: true })
 }
 
-pub(super) fn inputs(sample: &NamedTensors, ports: &[Port]) -> Result<Pairing> {
+pub(super) fn inputs(sample: &NamedTensors, ports: &[TensorSpec]) -> Result<Pairing> {
     let fills_each =
         |pairing: &Pairing| sample.len() == ports.len() && (0..ports.len()).all(|it| pairing.ports.contains(&it));
     fitting(sample, ports).filter(fills_each).ok_or_else(|| other_model("inputs", sample, ports))
 }
 
-pub(super) fn outputs(sample: &NamedTensors, ports: &[Port]) -> Result<Pairing> {
+pub(super) fn outputs(sample: &NamedTensors, ports: &[TensorSpec]) -> Result<Pairing> {
     fitting(sample, ports).ok_or_else(|| other_model("outputs", sample, ports))
 }
 
-fn fitting(sample: &NamedTensors, ports: &[Port]) -> Option<Pairing> {
+fn fitting(sample: &NamedTensors, ports: &[TensorSpec]) -> Option<Pairing> {
     let pairing = pair(&sample.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>(), ports)?;
     let fits = sample
         .iter()
         .zip(&pairing.ports)
-        .all(|((_, tensor), &at)| ports[at].is_open || same_extent(tensor.shape(), &ports[at].ty.shape));
+        .all(|((_, tensor), &at)| ports[at].is_dynamic || same_extent(tensor.shape(), &ports[at].ty.shape));
     fits.then_some(pairing)
 }
 
@@ -54,7 +56,7 @@ pub(super) fn same_extent(a: &[usize], b: &[usize]) -> bool {
 }
 
 /// The artifact's shapes, for those of the model's inputs that are open.
-pub(super) fn open_shapes(model: &Model, ports: &[Port], images: &ImageForms) -> InputShapes {
+pub(super) fn open_shapes(model: &Model, ports: &[TensorSpec], images: &ImageForms) -> InputShapes {
     let inputs = model.graph.fed_inputs();
     let pairing = pair(&inputs.iter().map(|input| input.name.as_str()).collect::<Vec<_>>(), ports);
     let paired = inputs.iter().zip(pairing.map(|it| it.ports).unwrap_or_default());
@@ -66,7 +68,7 @@ pub(super) fn open_shapes(model: &Model, ports: &[Port], images: &ImageForms) ->
     shapes
 }
 
-fn other_model(what: &str, sample: &NamedTensors, ports: &[Port]) -> Error {
+fn other_model(what: &str, sample: &NamedTensors, ports: &[TensorSpec]) -> Error {
     let artifact: Vec<_> = ports.iter().map(|port| format!("{}: {}", port.name, port.ty)).collect();
     let model: Vec<_> = sample.iter().map(|(name, tensor)| format!("{name}: {}", tensor.ty())).collect();
     let message = format!("the artifact's {what} ({}) are not the model's ({})", artifact.join(", "), model.join(", "));

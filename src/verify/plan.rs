@@ -2,11 +2,11 @@
 
 use hexlift_compiler::{Deviation, Program};
 use hexlift_diag::{Code, Finding};
+use hexlift_tensor::Tensor;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{OutputResults, Samples};
-use crate::Tensor;
 
 pub(super) const REPORT_FAULT: &str = "This is a fault in Qualcomm's compiler or in hexlift, not a lack of precision. Try another SDK with --sdk, and please report it.";
 

@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
-use hexlift_artifact::FileDigest;
-use hexlift_compiler::{PassOptions, Program, QuantizeSetup, Quantizer, Target, optimize, with_image_inputs};
-use hexlift_diag::{Code, Error, Result};
-use hexlift_frontend::onnx;
-use hexlift_onnx::Model;
-
-use crate::{
-    Choice, Encodings, InputShapes, Manifest, QuantizeSettings, Session, Soc,
-    artifact::{Artifact, Interface},
+use hexlift_artifact::{FileDigest, Manifest};
+use hexlift_compiler::{
+    Choice, Encodings, PassOptions, Program, QuantizeSettings, QuantizeSetup, Quantizer, Target, optimize,
+    with_image_inputs,
 };
+use hexlift_diag::{Code, Error, Result};
+use hexlift_frontend::onnx::{self, InputShapes};
+use hexlift_onnx::Model;
+use hexlift_target::Soc;
+
+use crate::artifact::{Artifact, Interface};
 
 pub(super) struct Replay {
     /// Optimized or quantized, and ready to be lowered.
@@ -23,14 +24,14 @@ pub(super) struct Replay {
 impl Replay {
     /// The errors are for `--layers`, which cannot do without it.
     pub fn of(
-        session: &Session,
+        disabled_workarounds: Vec<String>,
         artifact: &Artifact,
         interface: &Interface,
         path: &Path,
         model: &Model,
         shapes: &InputShapes,
     ) -> Result<Self> {
-        if interface.frame.is_some() {
+        if interface.host_graph.is_some() {
             let message = "--layers cannot look inside an artifact that leaves nodes to the CPU";
             return Err(Error::bad_input(
                 Code::Usage,
@@ -64,11 +65,8 @@ impl Replay {
             (Soc::find(&manifest.target.soc)?, Manifest::encodings_path(interface.path, &manifest.graphs, record));
         let images = artifact.images(interface);
         let target = Target { soc: Some(soc), sdk: None };
-        let passes = PassOptions {
-            target,
-            disabled: session.no_workarounds.iter().cloned().collect(),
-            ..PassOptions::default()
-        };
+        let passes =
+            PassOptions { target, disabled: disabled_workarounds.into_iter().collect(), ..PassOptions::default() };
         let program = if manifest.target.precision == "fp16" {
             let exact: Vec<_> = manifest.exact.iter().filter_map(|form| form.parse().ok()).collect();
             let made = |choice: &Choice| Some((*choice, *manifest.choices.get(choice.name())?));

@@ -5,9 +5,15 @@ use std::path::Path;
 use hexlift_compiler::{Parts, Program};
 use hexlift_diag::Result;
 use hexlift_ir::{Imported, InputRole};
+use hexlift_runtime::TensorSpec;
+use hexlift_target::Soc;
+use hexlift_tensor::{Encoding, Tensor};
 
 use super::{Images, generate};
-use crate::{Data, Encoding, NamedTensors, Session, Soc, Tensor, port::Port};
+use crate::{
+    data::{Data, NamedTensors},
+    toolchain::{self, Toolchain},
+};
 
 pub(crate) struct Samples {
     pub inputs: Vec<NamedTensors>,
@@ -103,15 +109,13 @@ impl Samples {
     }
 }
 
-impl Session {
-    pub(crate) fn samples_for(&self, program: &Imported, data: Option<&Data>) -> Result<Samples> {
-        let ports: Vec<_> = program.inputs().into_iter().map(Port::from).collect();
-        let inputs = data.map_or_else(|| generate::samples(program), |data| data.load(self, &ports))?;
-        Ok(Samples { generated: data.is_none().then(|| program.input_roles()), ..Samples::of(program, inputs) })
-    }
+pub(crate) fn samples_for(toolchain: &Toolchain, program: &Imported, data: Option<&Data>) -> Result<Samples> {
+    let ports: Vec<_> = program.inputs().into_iter().map(|input| TensorSpec::new(input.name, input.ty)).collect();
+    let inputs = data.map_or_else(|| generate::samples(program), |data| data.load(&toolchain.events, &ports))?;
+    Ok(Samples { generated: data.is_none().then(|| program.input_roles()), ..Samples::of(program, inputs) })
+}
 
-    pub(crate) fn run_reference(&self, model: &Path, samples: Samples) -> Result<Expected> {
-        let inputs: Vec<_> = samples.inputs.iter().map(|sample| samples.images.for_model(sample)).collect();
-        Ok(Expected { outputs: self.run_on_cpu(model, &inputs)?, samples })
-    }
+pub(crate) fn run_reference(toolchain: &Toolchain, model: &Path, samples: Samples) -> Result<Expected> {
+    let inputs: Vec<_> = samples.inputs.iter().map(|sample| samples.images.for_model(sample)).collect();
+    Ok(Expected { outputs: toolchain::run_on_cpu(toolchain, model, &inputs)?, samples })
 }

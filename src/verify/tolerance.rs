@@ -1,7 +1,8 @@
 //! How close results must be, for each precision.
 
+use hexlift_compiler::Precision;
+
 use super::Metric;
-use crate::Precision;
 
 /// How close an output must be to the CPU's. What is not set follows from the artifact's precision.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -17,6 +17,29 @@ const PER_CHANNEL_WITH_WIDTH: u32 = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataType(pub u32);
 
+/// The fixed-point types come last, so that an element type alone means the plain one.
+const TYPES: [(DataType, DType); 19] = [
+    (DataType::BOOL, DType::Bool),
+    (DataType::INT8, DType::Int8),
+    (DataType::INT16, DType::Int16),
+    (DataType::INT32, DType::Int32),
+    (DataType::INT64, DType::Int64),
+    (DataType::UINT8, DType::Uint8),
+    (DataType::UINT16, DType::Uint16),
+    (DataType::UINT32, DType::Uint32),
+    (DataType::UINT64, DType::Uint64),
+    (DataType::FLOAT16, DType::Float16),
+    (DataType::BFLOAT16, DType::Bfloat16),
+    (DataType::FLOAT32, DType::Float32),
+    (DataType::FLOAT64, DType::Float64),
+    (DataType::FIXED8, DType::Int8),
+    (DataType::FIXED16, DType::Int16),
+    (DataType::FIXED32, DType::Int32),
+    (DataType::UFIXED8, DType::Uint8),
+    (DataType::UFIXED16, DType::Uint16),
+    (DataType::UFIXED32, DType::Uint32),
+];
+
 #[expect(missing_docs, reason = "the names say it all")]
 impl DataType {
     pub const INT8: Self = Self(0x008);
@@ -38,6 +61,21 @@ impl DataType {
     pub const UFIXED16: Self = Self(0x416);
     pub const UFIXED32: Self = Self(0x432);
     pub const BOOL: Self = Self(0x508);
+
+    /// The type whose elements are taken as they are, if QNN has one.
+    pub fn plain(dtype: DType) -> Option<Self> {
+        TYPES.iter().find(|&&(_, ours)| ours == dtype).map(|&(theirs, _)| theirs)
+    }
+
+    /// The fixed-point type that is stored as `dtype`, or else the plain one.
+    pub fn fixed_point(dtype: DType) -> Option<Self> {
+        TYPES.iter().rfind(|&&(_, ours)| ours == dtype).map(|&(theirs, _)| theirs)
+    }
+
+    /// The type in which its elements are stored, if hexlift knows it.
+    pub fn dtype(self) -> Option<DType> {
+        TYPES.iter().find(|&&(theirs, _)| theirs == self).map(|&(_, ours)| ours)
+    }
 
     /// Whether its integers stand for real numbers.
     pub fn is_fixed_point(self) -> bool {

@@ -7,13 +7,13 @@ use std::{
 
 use hexlift_artifact::{FileDigest, Hasher};
 use hexlift_diag::{Code, Error, Result};
-use hexlift_target::Wheel;
+use hexlift_target::{Os, Release, Wheel};
 
 use super::{
     download, folder, host,
     store::{REFERENCES, Record, device_entry, sdk_entry},
 };
-use crate::{Event, Os, Release, Session};
+use crate::{event::Event, toolchain::Toolchain};
 
 /// What to take from a wheel, and where to put it.
 pub(super) struct Package {
@@ -74,18 +74,18 @@ pub(super) fn onnx_runtime() -> Package {
 }
 
 /// Installs a package unless it is there, from `file` or else by downloading it. Returns its folder.
-pub(super) fn install(session: &Session, package: &Package, file: Option<&Path>) -> Result<PathBuf> {
-    let (entry, title) = (session.home.join(&package.entry), &package.title);
+pub(super) fn install(toolchain: &Toolchain, package: &Package, file: Option<&Path>) -> Result<PathBuf> {
+    let (entry, title) = (toolchain.settings.home.join(&package.entry), &package.title);
     if Record::is_usable(&entry)? {
         return Ok(entry);
     }
     if package.runs_here {
         host::check_system()?;
         // The CPU reference runs on an older glibc, where it is of use beside a user's own SDK.
-        let serves_own_sdk = || !package.is_sdk && session.installed_sdks().is_ok_and(|sdks| !sdks.is_empty());
+        let serves_own_sdk = || !package.is_sdk && toolchain.installed_sdks().is_ok_and(|sdks| !sdks.is_empty());
         host::check_glibc().or_else(|error| if serves_own_sdk() { Ok(()) } else { Err(error) })?;
     }
-    if session.offline && file.is_none() {
+    if toolchain.settings.offline && file.is_none() {
         let fix = format!("Run without --offline. {}", download::by_hand(package.wheel));
         return Err(Error::bad_input(
             Code::SdkNotInstalled,
@@ -93,13 +93,13 @@ pub(super) fn install(session: &Session, package: &Package, file: Option<&Path>)
             fix,
         ));
     }
-    let change = session.store().begin_change()?;
+    let change = toolchain.store().begin_change()?;
     if Record::is_usable(&entry)? {
         return Ok(entry);
     }
-    session.report(Event::Notice(&format!("Installing {title} from {}", package.wheel.file_name())));
+    toolchain.report(Event::Notice(&format!("Installing {title} from {}", package.wheel.file_name())));
     let file = file.map_or_else(
-        || download::download(session, package.wheel, change.scratch.path()),
+        || download::download(toolchain, package.wheel, change.scratch.path()),
         |file| Ok(file.to_owned()),
     )?;
     let found = FileDigest::of_file(&file)?.sha256;
@@ -107,14 +107,14 @@ pub(super) fn install(session: &Session, package: &Package, file: Option<&Path>)
         let message = format!("the download of {title} has the SHA-256 {found}, not {}", package.wheel.sha256);
         return Err(Error::bad_input(Code::SdkDownloadFailed, message, "Check which package index pip is set to use."));
     }
-    session.report(Event::Stage(&format!("Unpacking {title}")));
+    toolchain.report(Event::Stage(&format!("Unpacking {title}")));
     let mut record = unpack(&file, package, &change.new_entry())?;
     if package.is_sdk {
         record.build_id = Some(folder::open(&change.new_entry())?.build_id);
     }
     change.commit(record, &entry)?;
     let (licence, text) = package.licence;
-    session.report(Event::Notice(&format!(
+    toolchain.report(Event::Notice(&format!(
         "{title} is not part of hexlift. {licence} applies: {}",
         entry.join(text).display()
     )));

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use hexlift_artifact::Context;
 use hexlift_diag::Result;
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
+use hexlift_runtime::stored_type;
+use hexlift_target::{SdkVersion, Soc};
+use hexlift_tensor::{DType, Encoding};
 use serde::Serialize;
-
-use crate::{DType, Encoding, SdkVersion, Soc, artifact::stored_type};
 
 /// A QNN context.
 #[derive(Clone, Debug, Serialize)]

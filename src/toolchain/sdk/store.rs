@@ -12,11 +12,12 @@ use std::{
 
 use hexlift_artifact::FileDigest;
 use hexlift_diag::{Code, Error, Result};
+use hexlift_target::{Os, SdkVersion};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::folder;
-use crate::{Event, Os, Sdk, SdkVersion, Session};
+use super::{Sdk, folder};
+use crate::event::{Event, Events};
 
 const FORMAT_VERSION: u32 = 1;
 const RECORD: &str = "installed.json";
@@ -109,7 +110,8 @@ fn device_shelf(os: Os) -> &'static str {
 }
 
 pub(super) struct Store<'a> {
-    pub session: &'a Session,
+    pub home: &'a Path,
+    pub events: &'a Events,
 }
 
 impl Store<'_> {
@@ -121,7 +123,7 @@ impl Store<'_> {
     fn entries(&self, shelves: &[&str]) -> Result<Vec<(SdkVersion, PathBuf)>> {
         let mut entries = Vec::new();
         for shelf in shelves {
-            let path = |version: SdkVersion| self.session.home.join(shelf).join(version.to_string());
+            let path = |version: SdkVersion| self.home.join(shelf).join(version.to_string());
             entries.extend(self.versions(shelf)?.into_iter().map(|version| (version, path(version))));
         }
         Ok(entries)
@@ -134,7 +136,7 @@ impl Store<'_> {
     }
 
     fn versions(&self, shelf: &str) -> Result<Vec<SdkVersion>> {
-        let entries = match fs_err::read_dir(self.session.home.join(shelf)) {
+        let entries = match fs_err::read_dir(self.home.join(shelf)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?,
         };
@@ -158,7 +160,7 @@ impl Store<'_> {
         }
         let record =
             Record { build_id: Some(sdk.build_id.clone()), folder: Some(sdk.path.clone()), ..Record::default() };
-        change.commit(record, &self.session.home.join(sdk_entry(sdk.version)))?;
+        change.commit(record, &self.home.join(sdk_entry(sdk.version)))?;
         Ok(sdk)
     }
 
@@ -180,11 +182,11 @@ impl Store<'_> {
 
     /// Waits until no other process is changing the store.
     pub fn begin_change(&self) -> Result<Change> {
-        let staging = self.session.home.join(STAGING);
+        let staging = self.home.join(STAGING);
         fs_err::create_dir_all(&staging)?;
-        let lock = fs_err::File::create(self.session.home.join("lock"))?.into_file();
+        let lock = fs_err::File::create(self.home.join("lock"))?.into_file();
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            self.session.report(Event::Stage("Waiting for another hexlift to finish installing"));
+            self.events.report(Event::Stage("Waiting for another hexlift to finish installing"));
         }
         lock.lock()?;
         // Whatever is here was left by a process that was killed. Its download may still be writing, so this can fail.

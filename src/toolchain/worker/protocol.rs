@@ -11,9 +11,11 @@ use std::{
 use hexlift_artifact::Extent;
 use hexlift_compiler::plan::{PlanNode, PlanTensor};
 use hexlift_qnn::{BinaryInfo, Estimate, GraphInfo};
+use hexlift_tensor::DType;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{DType, NamedTensors, Traffic};
+use super::Traffic;
+use crate::data::NamedTensors;
 
 /// A name, an element type and, if the rank is known, the sizes that are.
 pub(crate) type Inferred = (String, DType, Option<Vec<Option<usize>>>);

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     io::{self, BufRead, BufReader, Read, Write},
+    path::Path,
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, Stdio},
     thread::{self, JoinHandle},
 };
@@ -14,7 +15,7 @@ use super::{
     failure::{Ending, Failure},
     protocol::{self, Job, Reply, Stage},
 };
-use crate::{Event, Session, session::Listener};
+use crate::event::{Event, Events};
 
 /// A running worker. It is killed when this is dropped, and by the system if the thread that started it ends.
 pub(crate) struct Worker {
@@ -26,12 +27,12 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn start(session: &Session, job: &Job) -> Result<Self> {
-        let mut command = Command::new(&session.worker_program);
+    pub fn start(program: &Path, events: Events, job: &Job) -> Result<Self> {
+        let mut command = Command::new(program);
         command.arg(protocol::ARGUMENT).arg(std::process::id().to_string());
         command.env("ORT_DISABLE_TELEMETRY", "1").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| {
-            let message = format!("cannot start the worker `{}`: {error}", session.worker_program.display());
+            let message = format!("cannot start the worker `{}`: {error}", program.display());
             Error::bad_input(
                 Code::WorkerMissing,
                 message,
@@ -43,8 +44,7 @@ impl Worker {
             unreachable!("all three were piped")
         };
         super::system::widen(&requests, &replies);
-        let listener = session.listener.clone();
-        let log = Some(thread::spawn(move || collect_log(log, &listener)));
+        let log = Some(thread::spawn(move || collect_log(log, &events)));
         let mut worker = Self { child, requests, replies, log, stage: Stage::LoadLibrary };
         worker.send(job);
         Ok(worker)
@@ -95,13 +95,13 @@ impl Drop for Worker {
 }
 
 /// Passes each line on as it comes, and returns the last ones.
-fn collect_log(pipe: ChildStderr, listener: &Listener) -> Vec<String> {
+fn collect_log(pipe: ChildStderr, events: &Events) -> Vec<String> {
     const KEPT_LINES: usize = 10_000;
     let mut lines = VecDeque::new();
     for line in BufReader::new(pipe).split(b'\n').map_while(io::Result::ok) {
         let line = String::from_utf8_lossy(&line).trim().to_owned();
         if !line.is_empty() {
-            listener(Event::Log(&line));
+            events.report(Event::Log(&line));
             lines.push_back(line);
             lines.drain(..lines.len().saturating_sub(KEPT_LINES));
         }

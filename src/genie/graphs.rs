@@ -6,7 +6,7 @@ use hexlift_diag::{Code, Finding};
 use hexlift_llm::{LOGITS, MASK, TOKENS, is_cache, is_hidden_state};
 
 use super::order::PartName;
-use crate::{GraphReport, TensorReport};
+use crate::artifact::{GraphReport, TensorReport};
 
 pub(super) struct Graphs<'a>(pub Vec<&'a GraphReport>);
 

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use hexlift_artifact::Platform;
 use hexlift_device::{Device, Probe};
 use hexlift_diag::{Code, Error, Result};
+use hexlift_target::{ExecuTorch, Os, Soc};
 use serde::Serialize;
 
-use crate::{Event, ExecuTorch, Os, Platform, Session, Soc};
+use crate::{event::Event, toolchain::Toolchain};
 
 /// Where an artifact is to run, and with what. Give a device, a chip, or both.
 #[derive(Clone, Debug, Default)]
@@ -85,42 +87,36 @@ impl Build {
     }
 }
 
-impl Session {
-    /// The chip of `adb`, `adb:SERIAL` or `ssh:HOST`.
-    pub fn soc_of_device(&self, device: &str) -> Result<&'static Soc> {
-        let target = Target::device(device);
-        let site = self.reach(&target)?;
-        let fix = "Name it with --soc, in place of --device. `hexlift socs` lists the chips.";
-        site.soc.ok_or_else(|| Error::refused(Code::UnknownSoc, site.unknown_chip(), fix))
-    }
+pub(crate) fn soc_of_device(toolchain: &Toolchain, device: &str) -> Result<&'static Soc> {
+    let target = Target::device(device);
+    let site = reach(toolchain, &target)?;
+    let fix = "Name it with --soc, in place of --device. `hexlift socs` lists the chips.";
+    site.soc.ok_or_else(|| Error::refused(Code::UnknownSoc, site.unknown_chip(), fix))
+}
 
-    pub(crate) fn reach<'a>(&self, target: &'a Target) -> Result<Site<'a>> {
-        let usage = |message: String, fix| Err(Error::bad_input(Code::Usage, message, fix));
-        let Some(name) = &target.device else {
-            return match target.soc {
-                Some(_) => Ok(Site { target, live: None, soc: target.soc, os: target.os }),
-                None => usage("no device and no chip is named".to_owned(), "Pass --device or --soc."),
-            };
+pub(crate) fn reach<'a>(toolchain: &Toolchain, target: &'a Target) -> Result<Site<'a>> {
+    let usage = |message: String, fix| Err(Error::bad_input(Code::Usage, message, fix));
+    let Some(name) = &target.device else {
+        return match target.soc {
+            Some(_) => Ok(Site { target, live: None, soc: target.soc, os: target.os }),
+            None => usage("no device and no chip is named".to_owned(), "Pass --device or --soc."),
         };
-        let device = Device::connect(name)?;
-        let probe = device.probe(target.folder.as_deref())?;
-        if probe.root.contains([':', ';', '\n']) {
-            return usage(
-                format!("`{}` cannot be on a search path", probe.root),
-                "Choose a --device-dir without : or ;.",
-            );
-        }
-        if let Some((found, named)) = probe.soc.zip(target.soc).filter(|(found, named)| found != named) {
-            return usage(format!("the device has {found}, and --soc says {named}"), "Leave --soc out.");
-        }
-        if let Some(named) = target.os.filter(|&named| named != probe.os) {
-            return usage(format!("the device runs {}, and --os says {named}", probe.os), "Leave --os out.");
-        }
-        let (soc, os) = (probe.soc.or(target.soc), probe.os);
-        let chip = soc.map_or_else(|| "an unknown chip".to_owned(), Soc::to_string);
-        self.report(Event::Notice(&format!("The device has {chip} and runs {os} on {}", probe.machine)));
-        Ok(Site { target, live: Some(Live { device, probe }), soc, os: Some(os) })
+    };
+    let device = Device::connect(name)?;
+    let probe = device.probe(target.folder.as_deref())?;
+    if probe.root.contains([':', ';', '\n']) {
+        return usage(format!("`{}` cannot be on a search path", probe.root), "Choose a --device-dir without : or ;.");
     }
+    if let Some((found, named)) = probe.soc.zip(target.soc).filter(|(found, named)| found != named) {
+        return usage(format!("the device has {found}, and --soc says {named}"), "Leave --soc out.");
+    }
+    if let Some(named) = target.os.filter(|&named| named != probe.os) {
+        return usage(format!("the device runs {}, and --os says {named}", probe.os), "Leave --os out.");
+    }
+    let (soc, os) = (probe.soc.or(target.soc), probe.os);
+    let chip = soc.map_or_else(|| "an unknown chip".to_owned(), Soc::to_string);
+    toolchain.report(Event::Notice(&format!("The device has {chip} and runs {os} on {}", probe.machine)));
+    Ok(Site { target, live: Some(Live { device, probe }), soc, os: Some(os) })
 }
 
 impl Site<'_> {

@@ -3,14 +3,17 @@
 mod graphs;
 mod order;
 mod settings;
+mod unfinished;
 
 use std::path::Path;
 
-use hexlift_artifact::{Content, FileDigest, Item, SourceRecord};
+use hexlift_artifact::{BundleManifest, Content, FileDigest, Item, SourceRecord};
 use hexlift_diag::{Code, Finding, Result};
 
 use self::graphs::Graphs;
-use crate::{BundleManifest, ContextReport};
+use crate::artifact::ContextReport;
+
+pub(crate) use self::unfinished::{LOCK, check_is_finished, failed_path_for, root_for};
 
 /// The code of the error for a bundle whose manifest says that it failed.
 pub(crate) const FAILED_VERIFICATION: Code = Code::ArtifactFailedVerification;

@@ -1,20 +1,24 @@
 //! The files of a deployment: `lib/`, `models/`, `bin/` and `run.sh`, in a folder named for the SDK's build.
 
+mod subject;
+
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use hexlift_artifact::{Blob, Content, Extent, FileDigest, FileKind, Item};
+use hexlift_artifact::{Blob, Content, Extent, FileDigest, FileKind, Item, Manifest, Platform};
 use hexlift_device::{dsp_folders, quote};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_explain::Cause;
+use hexlift_target::Os;
 
 use crate::{
-    Manifest, Os, Platform, Session,
-    check::Subject,
-    libraries::{BACKEND, LibrarySet},
-    runner::Kind,
-    site::Live,
+    libraries::LibrarySet,
+    runner::{self, Kind},
+    target::Live,
+    toolchain::{Toolchain, sdk::BACKEND},
 };
+
+pub(crate) use self::subject::{Subject, compiles_on_device};
 
 pub(crate) struct Bundle {
     /// The build id.
@@ -49,7 +53,7 @@ impl File {
     }
 }
 
-pub(super) fn check_is_deployable(item: &Item) -> Result<()> {
+pub(crate) fn check_is_deployable(item: &Item) -> Result<()> {
     let (what, fix) = match item.content {
         Content::Apk { .. } => ("an app", "Install it with `adb install`. `hexlift check` can test it first."),
         Content::Aar | Content::Zip => ("an archive", "Unpack it, and pass the model in it."),
@@ -81,7 +85,7 @@ fn artifact_files(item: &Item) -> Result<(PathBuf, Vec<PathBuf>)> {
 }
 
 impl Bundle {
-    pub fn assemble(session: &Session, subject: &Subject, libraries: &LibrarySet) -> Result<Self> {
+    pub fn assemble(toolchain: &Toolchain, subject: &Subject, libraries: &LibrarySet) -> Result<Self> {
         check_is_deployable(&subject.item)?;
         let no_backend = Cause::error(Code::BackendLibNotLoadable, format!("{} has no {BACKEND}", libraries.origin));
         let backend = libraries.get(BACKEND).ok_or(Error::new(ErrorKind::Refused, [no_backend]))?;
@@ -91,7 +95,7 @@ impl Bundle {
         let names = subject.library_names(libraries);
         let needed = names.iter().filter_map(|name| libraries.get(name)).map(|file| &file.blob);
         let mut files: Vec<_> = needed.chain(&libraries.support).map(File::library).collect();
-        let runner = match session.find_runner(subject.site, os, libraries) {
+        let runner = match runner::find_runner(toolchain, subject.site, os, libraries) {
             Err(error) if error.code() != Code::RunnerMissing => return Err(error),
             found => found.map(|runner| {
                 files.extend(runner.library.iter().map(File::library));

@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use hexlift_artifact::{Content, FileDigest, Item};
-use hexlift_diag::{Code, Error, Result};
+use hexlift_artifact::{Content, FileDigest, Item, Platform, Role};
+use hexlift_diag::{Code, Error, ErrorKind, Result};
+use hexlift_target::{Os, Release, SdkVersion};
 use serde::Serialize;
 
 use super::{
     store::{Record, device_entry},
     wheel,
 };
-use crate::{Event, Os, Platform, Release, Role, SdkVersion, Session};
+use crate::{event::Event, toolchain::Toolchain};
 
 /// One release's libraries for aarch64 devices and their DSPs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -24,13 +25,13 @@ pub struct DeviceLibraries {
     pub path: PathBuf,
 }
 
-impl Session {
+impl Toolchain {
     /// The libraries for devices that are installed or were added, oldest first for each system.
     pub fn installed_device_libraries(&self) -> Result<Vec<DeviceLibraries>> {
         let mut all = Vec::new();
         for os in [Os::Android, Os::Linux] {
             for version in self.store().versions_for(os)? {
-                let path = self.home.join(device_entry(os, version));
+                let path = self.settings.home.join(device_entry(os, version));
                 all.extend(Record::is_usable(&path)?.then_some(DeviceLibraries { version, os, path }));
             }
         }
@@ -38,7 +39,7 @@ impl Session {
     }
 
     /// Those of the SDK in use. For Android, the newest that was added stands in; Linux's are installed.
-    pub(crate) fn device_libraries(&self, os: Os) -> Result<Option<DeviceLibraries>> {
+    pub fn device_libraries(&self, os: Os) -> Result<Option<DeviceLibraries>> {
         let version = self.sdk_version()?;
         if let Some(release) = Release::all().iter().find(|release| os == Os::Linux && release.version == version) {
             return self.install_board_libraries(release, None).map(Some);
@@ -65,7 +66,7 @@ impl Session {
             item => item?,
         };
         if !item.findings.is_empty() {
-            return Err(Error::new(crate::ErrorKind::BadInput, item.findings));
+            return Err(Error::new(ErrorKind::BadInput, item.findings));
         }
         let libraries = item.members.iter().filter_map(|member| match (&member.content, &member.blob) {
             (Content::Library(library), Some(blob)) => Some((library, blob, member.path.file_name()?.to_str()?)),
@@ -81,7 +82,7 @@ impl Session {
             fs_err::write(change.new_entry().join(name), &**blob)?;
             record.files.insert(name.to_owned(), FileDigest::of_bytes(blob));
         }
-        let path = self.home.join(device_entry(Os::Android, version));
+        let path = self.settings.home.join(device_entry(Os::Android, version));
         change.commit(record, &path)?;
         Ok(Some(DeviceLibraries { version, os: Os::Android, path }))
     }

@@ -58,7 +58,7 @@ mod tests {
     use std::sync::Barrier;
 
     use super::*;
-    use crate::Error;
+    use hexlift_diag::Error;
 
     #[test]
     fn memory_limits_the_lanes_but_one_always_runs() {

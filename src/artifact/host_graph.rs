@@ -6,26 +6,28 @@ use bytes::Bytes;
 use hexlift_artifact::Content;
 use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::{Model, proto};
+use hexlift_runtime::{TensorSpec, stored_type};
+use hexlift_tensor::{DType, Tensor, TensorType};
 
 use super::{
     Artifact, Call, Interface,
     interface::{cannot_run, check_agrees, needs_runtime},
-    stored_type,
+    npu_limit, values_beyond_npu,
 };
 use crate::{
-    DType, NamedTensors, Session, Tensor, TensorType,
-    port::{Port, npu_limit, values_beyond_npu},
+    data::NamedTensors,
+    toolchain::{self, Toolchain},
 };
 
 type Memory = HashMap<String, Tensor>;
 
 /// A model with nodes for the CPU between its partitions.
-pub(crate) struct Frame {
+pub(crate) struct HostGraph {
     model: Model,
     uses_fp16: bool,
 }
 
-impl Frame {
+impl HostGraph {
     /// A NaN or an infinity passes, since the CPU's own test of it may tell the partition to leave it out.
     fn check_handed_over(&self, name: &str, tensor: &Tensor) -> Result<()> {
         let beyond =
@@ -49,8 +51,8 @@ impl Artifact {
         if !method.needs_cpu() || !matches!(self.item.content, Content::EpContext) {
             return self.interface_for(name, None);
         }
-        let (frame, refused) = (Model::load(path)?, |error| cannot_run(&method.name, path, error));
-        let port = |name: &str, ty| Port::from(hexlift_ir::Port { name: name.to_owned(), ty });
+        let (host_graph, refused) = (Model::load(path)?, |error| cannot_run(&method.name, path, error));
+        let port = |name: &str, ty| TensorSpec::new(name.to_owned(), ty);
         let input = |info: &proto::ValueInfo| {
             let open = || needs_runtime(format!("its input `{}` has no fixed shape", info.name));
             let mut port = port(&info.name, info.fixed_type().ok_or_else(open)?);
@@ -58,12 +60,12 @@ impl Artifact {
             port.range = recorded.and_then(|it| it.range);
             Ok(port)
         };
-        let inputs = frame.graph.fed_inputs().into_iter().map(input).collect::<Result<_>>().map_err(refused)?;
+        let inputs = host_graph.graph.fed_inputs().into_iter().map(input).collect::<Result<_>>().map_err(refused)?;
         let output = |info: &proto::ValueInfo| match info.fixed_type() {
             Some(ty) => port(&info.name, ty),
-            None => Port { is_open: true, ..port(&info.name, TensorType::new(DType::Float32, [])) },
+            None => TensorSpec { is_dynamic: true, ..port(&info.name, TensorType::new(DType::Float32, [])) },
         };
-        let outputs = frame.graph.outputs.iter().map(output).collect();
+        let outputs = host_graph.graph.outputs.iter().map(output).collect();
         let calls =
             method.partitions.iter().map(|it| Call::of(self, it, None)).collect::<Result<_>>().map_err(refused)?;
         let (input_ids, output_ids) = Default::default();
@@ -76,8 +78,8 @@ impl Artifact {
             input_ids,
             output_ids,
             calls,
-            frame: Some(Frame {
-                model: frame,
+            host_graph: Some(HostGraph {
+                model: host_graph,
                 uses_fp16: self.manifest.as_ref().is_none_or(|it| it.target.uses_fp16()),
             }),
         })
@@ -88,8 +90,8 @@ impl Interface<'_> {
     /// As [`Self::execute`].
     pub fn execute_in(
         &self,
-        frame: &Frame,
-        session: &Session,
+        host_graph: &HostGraph,
+        toolchain: &Toolchain,
         samples: &[NamedTensors],
         mut run: impl FnMut(usize, &Call, Vec<Vec<Bytes>>) -> Result<Vec<Vec<Bytes>>>,
     ) -> Result<Vec<NamedTensors>> {
@@ -102,9 +104,9 @@ impl Interface<'_> {
         };
         let mut memories: Vec<Memory> = samples.iter().map(by_name).collect();
         for (index, call) in self.calls.iter().enumerate() {
-            compute(session, &frame.model, call.inputs.iter().map(|value| value.id.as_str()), &mut memories)?;
+            compute(toolchain, &host_graph.model, call.inputs.iter().map(|value| value.id.as_str()), &mut memories)?;
             let read = |memory: &Memory| {
-                call.inputs.iter().try_for_each(|value| frame.check_handed_over(&value.id, &memory[&value.id]))?;
+                call.inputs.iter().try_for_each(|value| host_graph.check_handed_over(&value.id, &memory[&value.id]))?;
                 let given = call.inputs.iter().map(|value| &memory[&value.id]).zip(&call.graph.inputs);
                 given.map(|(it, tensor)| check_agrees(Some(it.ty()), tensor).map(|()| it.to_bytes())).collect()
             };
@@ -121,7 +123,7 @@ impl Interface<'_> {
                 }
             }
         }
-        compute(session, &frame.model, self.outputs.iter().map(|port| port.name.as_str()), &mut memories)?;
+        compute(toolchain, &host_graph.model, self.outputs.iter().map(|port| port.name.as_str()), &mut memories)?;
         let outputs =
             |memory: &Memory| self.outputs.iter().map(|it| (it.name.clone(), memory[&it.name].clone())).collect();
         Ok(memories.iter().map(outputs).collect())
@@ -130,8 +132,8 @@ impl Interface<'_> {
 
 /// Adds the values of these names to each sample's memory, by running the nodes that lead to them.
 fn compute<'a>(
-    session: &Session,
-    frame: &Model,
+    toolchain: &Toolchain,
+    host_graph: &Model,
     names: impl Iterator<Item = &'a str>,
     memories: &mut [Memory],
 ) -> Result<()> {
@@ -140,7 +142,8 @@ fn compute<'a>(
         return Ok(());
     }
     let known = memories[0].iter().map(|(name, tensor)| proto::ValueInfo::tensor(name, tensor.dtype(), None));
-    let mut graph = frame.graph.part(known.collect(), missing.iter().map(|it| proto::ValueInfo::untyped(it)).collect());
+    let mut graph =
+        host_graph.graph.part(known.collect(), missing.iter().map(|it| proto::ValueInfo::untyped(it)).collect());
     // A later step may run some of these nodes again, and must see the same draws.
     let draws =
         |node: &&proto::Node| ["Random", "Bernoulli", "Multinomial"].iter().any(|it| node.op_type.starts_with(it));
@@ -149,9 +152,9 @@ fn compute<'a>(
     graph.outputs.extend(drawn.map(|name| proto::ValueInfo::untyped(name)));
 
     let file = tempfile::NamedTempFile::new()?;
-    fs_err::write(file.path(), frame.with_graph(graph).to_bytes())?;
+    fs_err::write(file.path(), host_graph.with_graph(graph).to_bytes())?;
     let samples: Vec<NamedTensors> = memories.iter().map(|memory| memory.clone().into_iter().collect()).collect();
-    let results = session.run_on_cpu(file.path(), &samples)?;
+    let results = toolchain::run_on_cpu(toolchain, file.path(), &samples)?;
     memories.iter_mut().zip(results).for_each(|(memory, results)| memory.extend(results));
     Ok(())
 }

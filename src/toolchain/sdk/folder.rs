@@ -6,10 +6,7 @@ use hexlift_diag::{Code, Error, Result};
 use hexlift_target::BuildId;
 use hexlift_tensor::map_file;
 
-use crate::{
-    Sdk,
-    libraries::{BACKEND, SYSTEM},
-};
+use super::{BACKEND, SYSTEM, Sdk};
 
 pub(super) const IN_QAIRT: &str = "lib/x86_64-linux-clang";
 pub(super) const IN_WHEEL: &str = "onnxruntime_qnn";

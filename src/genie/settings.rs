@@ -2,12 +2,12 @@
 
 use std::{fmt::Display, path::Path};
 
+use hexlift_artifact::{BundleManifest, GenieConfig};
 use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_llm::{COS, LOGITS, MASK, Rope, Tokenizer};
 use serde_json::Value;
 
 use super::graphs::Graphs;
-use crate::{BundleManifest, GenieConfig};
 
 fn wrong(config: &GenieConfig, key: &str, given: impl Display, right: impl Display, source: &str) -> Finding {
     let message = format!("`{}` sets `{key}` to {given}, but by {source} it is {right}", config.config);

@@ -10,7 +10,7 @@ use std::{
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_target::Wheel;
 
-use crate::{Event, Session};
+use crate::{event::Event, toolchain::Toolchain};
 
 /// The way round any failure to download.
 pub(super) fn by_hand(wheel: &Wheel) -> String {
@@ -18,7 +18,7 @@ pub(super) fn by_hand(wheel: &Wheel) -> String {
 }
 
 /// Downloads into `scratch`, where pip's temporary files go as well.
-pub(super) fn download(session: &Session, wheel: &Wheel, scratch: &Path) -> Result<PathBuf> {
+pub(super) fn download(toolchain: &Toolchain, wheel: &Wheel, scratch: &Path) -> Result<PathBuf> {
     let failed = |message: &str, fix: &str, evidence| {
         let message = format!("cannot download {} {}: {message}", wheel.package, wheel.version);
         let finding = Finding::error(Code::SdkDownloadFailed, message, format!("{fix} {}", by_hand(wheel)));
@@ -29,7 +29,7 @@ pub(super) fn download(session: &Session, wheel: &Wheel, scratch: &Path) -> Resu
     let (pins, log) = (scratch.join("pins.txt"), scratch.join("pip.log"));
     fs_err::write(&pins, format!("{}=={} --hash=sha256:{}\n", wheel.package, wheel.version, wheel.sha256))?;
 
-    session.report(Event::Stage(&format!(
+    toolchain.report(Event::Stage(&format!(
         "Downloading {} {} ({} MB)",
         wheel.package,
         wheel.version,
@@ -45,7 +45,7 @@ pub(super) fn download(session: &Session, wheel: &Wheel, scratch: &Path) -> Resu
         .stderr(fs_err::File::create(&log)?.into_file());
     let mut pip = pip.spawn()?;
     while pip.try_wait()?.is_none() {
-        session.report(Event::Progress { done: largest_file(scratch).min(wheel.bytes), total: wheel.bytes });
+        toolchain.report(Event::Progress { done: largest_file(scratch).min(wheel.bytes), total: wheel.bytes });
         thread::sleep(Duration::from_millis(100));
     }
     if pip.wait()?.success() {
@@ -56,7 +56,7 @@ pub(super) fn download(session: &Session, wheel: &Wheel, scratch: &Path) -> Resu
     if log.contains("No space left on device") {
         return Err(Error::bad_input(
             Code::DiskFull,
-            format!("there is no room in `{}`", session.home.display()),
+            format!("there is no room in `{}`", toolchain.settings.home.display()),
             "Free some space, or move HEXLIFT_HOME.",
         ));
     }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, thread};
 
 use hexlift_compiler::plan::{self, PlanNode, PlanTensor, Role};
-use hexlift_qnn::{Backend, GraphBuilder, GraphOptions, Node, Param, TensorId, TensorInfo, TensorRole};
+use hexlift_qnn::{Backend, DataType, GraphBuilder, GraphOptions, Node, Param, TensorId, TensorInfo, TensorRole};
 use hexlift_tensor::TensorType;
 
 use super::{
@@ -11,7 +11,6 @@ use super::{
     serve::{Channel, Outcome, take_logged_errors, take_traffic},
     system,
 };
-use crate::artifact::{to_fixed_point_type, to_qnn_type};
 
 pub(super) fn build(channel: &mut Channel, backend: &Backend, settings: BuildSettings) -> Outcome {
     let BuildSettings { vtcm_mb, share_weights, optimization_level, time_limit } = settings;
@@ -79,7 +78,7 @@ fn add_tensor(graph: &mut GraphBuilder, tensor: &PlanTensor, data: Option<Vec<u8
     };
     let mut info = describe(tensor.name.clone(), &tensor.ty);
     if let Some(params) = &tensor.quantization {
-        info.data_type = to_fixed_point_type(tensor.ty.dtype);
+        info.data_type = DataType::fixed_point(tensor.ty.dtype).expect("plans use only QNN's types");
         match params.channel_axis(tensor.ty.rank()) {
             Some(_) => info.channel_scales = Some(params.clone()),
             None => info.quantization = params.encoding(),
@@ -89,7 +88,8 @@ fn add_tensor(graph: &mut GraphBuilder, tensor: &PlanTensor, data: Option<Vec<u8
 }
 
 fn describe(name: String, ty: &TensorType) -> TensorInfo {
-    TensorInfo::new(name, to_qnn_type(ty.dtype), ty.shape.iter().map(|&size| size as u32).collect())
+    let data_type = DataType::plain(ty.dtype).expect("plans use only QNN's types");
+    TensorInfo::new(name, data_type, ty.shape.iter().map(|&size| size as u32).collect())
 }
 
 fn add_node(graph: &mut GraphBuilder, node: &PlanNode, ids: &HashMap<usize, TensorId>) -> hexlift_qnn::Result<()> {

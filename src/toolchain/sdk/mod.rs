@@ -14,18 +14,18 @@ use std::{
 
 use hexlift_artifact::FileDigest;
 use hexlift_diag::{Code, Error, Result};
-use hexlift_target::Wheel;
+use hexlift_target::{Release, SdkVersion, Wheel};
 use serde::Serialize;
 
 use self::store::{Record, Store};
-use crate::{
-    Event, Release, SdkVersion, Session,
-    libraries::{BACKEND, SYSTEM},
-    session::path_from_env,
-};
+use super::{Toolchain, path_from_env};
+use crate::event::Event;
 
 pub use self::device_libraries::DeviceLibraries;
 pub(crate) use self::{folder::library_folders, host::is_refusal as is_host_refusal};
+
+pub(crate) const BACKEND: &str = "libQnnHtp.so";
+pub(crate) const SYSTEM: &str = "libQnnSystem.so";
 
 /// A copy of Qualcomm's libraries for this host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -41,7 +41,7 @@ pub struct Sdk {
     pub reason: Option<SdkReason>,
 }
 
-/// What [`Session::add_sdk`] was given.
+/// What [`Session::add_sdk`](crate::Session::add_sdk) was given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Added {
@@ -91,25 +91,23 @@ impl Sdk {
     }
 }
 
-impl Session {
-    /// The SDK that this session's jobs use. It is installed if it is missing.
-    ///
-    /// It fails on a computer that cannot run Qualcomm's libraries, before anything is downloaded.
+impl Toolchain {
+    /// The SDK that this toolchain's jobs use. It is installed if it is missing.
     pub fn sdk(&self) -> Result<&Sdk> {
         host::check_system()?;
         self.sdk_files()
     }
 
-    /// The session's SDK, to be read and not run. `None` if it is missing and could not run here anyway.
-    pub(crate) fn sdk_to_read(&self) -> Result<Option<&Sdk>> {
+    /// The toolchain's SDK, to be read and not run. `None` if it is missing and could not run here anyway.
+    pub fn sdk_to_read(&self) -> Result<Option<&Sdk>> {
         match self.sdk_files() {
             Err(error) if is_host_refusal(&error) => Ok(None),
             sdk => sdk.map(Some),
         }
     }
 
-    /// The version of the session's SDK, even on a computer that cannot run it.
-    pub(crate) fn sdk_version(&self) -> Result<SdkVersion> {
+    /// The version of the toolchain's SDK, even on a computer that cannot run it.
+    pub fn sdk_version(&self) -> Result<SdkVersion> {
         match (self.sdk_to_read()?, self.sdk_choice().0) {
             (Some(sdk), _) => Ok(sdk.version),
             (None, Choice::Version(version)) => Ok(installable(&version)?.version),
@@ -133,7 +131,7 @@ impl Session {
     }
 
     fn sdk_choice(&self) -> (Choice, SdkReason) {
-        match (&self.requested_sdk, path_from_env("QNN_SDK_ROOT")) {
+        match (&self.settings.requested_sdk, path_from_env("QNN_SDK_ROOT")) {
             (Some(requested), _) => match requested.to_str().filter(|text| SdkVersion::is_version(text)) {
                 Some(version) => (Choice::Version(version.to_owned()), SdkReason::Requested),
                 None => (Choice::Folder(requested.into()), SdkReason::Requested),
@@ -154,7 +152,7 @@ impl Session {
         self.install_release(installable(version)?, None)
     }
 
-    /// Installs a release, or the session's SDK if none is named, and the CPU reference. What is there is kept.
+    /// Installs a release, or the toolchain's SDK if none is named, and the CPU reference. What is there is kept.
     pub fn install_sdk(&self, version: Option<&str>) -> Result<Sdk> {
         let sdk = version
             .map_or_else(|| self.sdk().cloned(), |version| self.find_sdk(&Choice::Version(version.to_owned())))?;
@@ -163,8 +161,6 @@ impl Session {
     }
 
     /// Makes a QAIRT folder known under its version, or installs a pinned wheel or Android's AAR from a file.
-    ///
-    /// A folder stays where it is.
     pub fn add_sdk(&self, path: &Path) -> Result<Added> {
         if !fs_err::metadata(path)?.is_file() {
             return self.store().add_folder(folder::open(path)?).map(Added::Sdk);
@@ -192,7 +188,7 @@ impl Session {
         Err(Error::bad_input(Code::SdkUnknown, message, fix))
     }
 
-    /// The SDKs that are installed or were added, oldest first, and the session's own folder if it has one.
+    /// The SDKs that are installed or were added, oldest first, and the toolchain's own folder if it has one.
     pub fn installed_sdks(&self) -> Result<Vec<Sdk>> {
         let (mut sdks, (choice, reason)) = (self.store().sdks()?, self.sdk_choice());
         let chosen = match choice {
@@ -209,23 +205,21 @@ impl Session {
     }
 
     /// Deletes an installed SDK and its libraries for devices, or forgets an added folder without touching it.
-    ///
-    /// Returns the exact version.
     pub fn remove_sdk(&self, version: &str) -> Result<SdkVersion> {
         self.store().remove_sdk(version)
     }
 
-    pub(crate) fn stored_sdks(&self) -> Result<Vec<Sdk>> {
+    pub fn stored_sdks(&self) -> Result<Vec<Sdk>> {
         self.store().sdks()
     }
 
     /// Everything in the home folder, with what is wrong with it.
-    pub(crate) fn audit_store(&self) -> Result<Vec<(PathBuf, Vec<String>)>> {
+    pub fn audit_store(&self) -> Result<Vec<(PathBuf, Vec<String>)>> {
         self.store().audit()
     }
 
     /// ONNX Runtime's library. It is installed if it is missing.
-    pub(crate) fn reference_library(&self) -> Result<PathBuf> {
+    pub fn reference_library(&self) -> Result<PathBuf> {
         let entry = wheel::install(self, &wheel::onnx_runtime(), None)?;
         Ok(entry.join(format!("onnxruntime/capi/libonnxruntime.so.{}", Wheel::onnx_runtime().version)))
     }
@@ -238,7 +232,7 @@ impl Session {
     }
 
     fn store(&self) -> Store<'_> {
-        Store { session: self }
+        Store { home: &self.settings.home, events: &self.events }
     }
 }
 

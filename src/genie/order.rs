@@ -2,8 +2,9 @@
 
 use hexlift_diag::{Code, Finding, Severity};
 use hexlift_llm::is_hidden_state;
+use hexlift_target::SdkVersion;
 
-use crate::{GraphReport, SdkVersion};
+use crate::artifact::GraphReport;
 
 /// From this version on Genie orders `_2_of_12` and `_10_of_12` by their numbers. Earlier ones compare them as text.
 const SORTS_NUMBERS: SdkVersion = SdkVersion::new(2, 50, 0);

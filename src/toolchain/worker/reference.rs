@@ -4,6 +4,7 @@ use std::{collections::HashSet, path::Path};
 
 use half::f16;
 use hexlift_onnx::proto;
+use hexlift_tensor::{DType, Tensor, TensorType};
 use ort::{
     session::{Session, builder::GraphOptimizationLevel},
     value::{DynValue, TensorElementType},
@@ -13,7 +14,7 @@ use super::{
     protocol::{Inferred, Reply, Stage},
     serve::{Channel, Outcome},
 };
-use crate::{DType, NamedTensors, Tensor};
+use crate::data::NamedTensors;
 
 pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: &[String]) -> Outcome {
     let environment = ort::init_from(library)?.with_telemetry(false).build()?;
@@ -108,7 +109,7 @@ macro_rules! conversions {
             match value.dtype().tensor_type() {
                 $(Some(TensorElementType::$theirs) => {
                     let (shape, elements) = value.try_extract_tensor::<$rust>()?;
-                    let ty = crate::TensorType::new(DType::$ours, shape.iter().map(|&size| size as usize).collect::<Vec<_>>());
+                    let ty = TensorType::new(DType::$ours, shape.iter().map(|&size| size as usize).collect::<Vec<_>>());
                     let bytes: Vec<u8> = elements.iter().copied().flat_map($write).collect();
                     Ok(Tensor::from_bytes(ty, bytes).ok_or("an output does not fit its shape")?)
                 })*
