@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use bytesize::ByteSize;
 use hexlift::{ExactForm, Precision, RangeMethod, Resize};
 
 fn parse_size(text: &str) -> Result<usize, String> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|&size| size > 0)
-        .ok_or_else(|| format!("`{}` is not a size of 1 or more", text.trim()))
+    let text = text.trim();
+    match text.parse() {
+        Ok(size) if size > 0 => Ok(size),
+        _ => Err(format!("`{text}` is not a size of 1 or more")),
+    }
 }
 
 pub fn parse_dim(text: &str) -> Result<(String, usize), String> {
@@ -24,46 +25,38 @@ pub fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
     Ok((name.trim().to_owned(), sizes.map(parse_size).collect::<Result<_, _>>()?))
 }
 
-/// A percentage, as a fraction.
+/// Reads a percentage, and returns it as a fraction.
 pub fn parse_percent(text: &str) -> Result<f64, String> {
-    let percent =
-        text.trim().trim_end_matches('%').trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
-    percent.map(|percent| percent / 100.0).ok_or_else(|| "write a percentage, such as 2 or 0.5%".to_owned())
+    match text.trim().trim_end_matches('%').trim().parse::<f64>() {
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(percent / 100.0),
+        _ => Err("write a percentage, such as 2 or 0.5%".to_owned()),
+    }
 }
 
 pub fn parse_decibels(text: &str) -> Result<f64, String> {
-    let number =
-        text.to_lowercase().trim().trim_end_matches("db").trim().parse::<f64>().ok().filter(|it| it.is_finite());
-    number.ok_or_else(|| "write a ratio in decibels, such as 25".to_owned())
+    match text.to_lowercase().trim().trim_end_matches("db").trim().parse::<f64>() {
+        Ok(decibels) if decibels.is_finite() => Ok(decibels),
+        _ => Err("write a ratio in decibels, such as 25".to_owned()),
+    }
 }
 
+/// The unit is required: whoever writes `6` hardly means six bytes.
 pub fn parse_bytes(text: &str) -> Result<u64, String> {
-    let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = match unit {
-        "m" | "mb" => Some(1e6),
-        "g" | "gb" => Some(1e9),
-        "mib" => Some(f64::from(1 << 20)),
-        "gib" => Some(f64::from(1 << 30)),
-        _ => None,
-    };
-    let bytes = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit).filter(|&it| it >= 1.0);
-    bytes.map(|bytes| bytes as u64).ok_or_else(|| "write a size with its unit, such as 6GB, 1.5GiB or 800MB".to_owned())
+    let text = text.trim();
+    match text.parse() {
+        Ok(ByteSize(bytes)) if bytes > 0 && text.ends_with(char::is_alphabetic) => Ok(bytes),
+        _ => Err("write a size with its unit, such as 6GB, 1.5GiB or 800MB".to_owned()),
+    }
 }
 
+/// A bare number is in seconds. Case is ignored, so `10M` is minutes, where humantime would read months.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = match unit {
-        "" | "s" | "sec" => Some(1.0),
-        "m" | "min" => Some(60.0),
-        "h" => Some(3600.0),
-        _ => None,
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&text).ok(),
     };
-    let seconds = number.trim().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
-    seconds
-        .and_then(|it| Duration::try_from_secs_f64(it).ok())
-        .ok_or_else(|| "write a time, such as 90, 90s or 10m".to_owned())
+    duration.ok_or_else(|| "write a time, such as 90, 90s or 10m".to_owned())
 }
 
 /// Whether an image is passed channels-last, and whether in 8 bits.
@@ -74,14 +67,17 @@ pub struct Passed {
 }
 
 pub fn parse_image_input(text: &str) -> Result<(Option<String>, Passed), String> {
-    let (name, form) = text.rsplit_once('=').map_or((None, text), |(name, form)| (Some(name.trim().to_owned()), form));
-    let (channels_last, as_levels) = match form.to_lowercase().replace(['-', '_', ' ', ','], "").as_str() {
-        "nhwc" => (true, false),
-        "nhwcuint8" | "uint8nhwc" => (true, true),
-        "nchwuint8" | "uint8nchw" => (false, true),
+    let (name, form) = match text.rsplit_once('=') {
+        Some((name, form)) => (Some(name.trim().to_owned()), form),
+        None => (None, text),
+    };
+    let passed = match form.to_lowercase().replace(['-', '_', ' ', ','], "").as_str() {
+        "nhwc" => Passed { channels_last: true, as_levels: false },
+        "nhwcuint8" | "uint8nhwc" => Passed { channels_last: true, as_levels: true },
+        "nchwuint8" | "uint8nchw" => Passed { channels_last: false, as_levels: true },
         _ => return Err("write nhwc, nhwc-uint8 or nchw-uint8, with NAME= before it for one input".to_owned()),
     };
-    Ok((name, Passed { channels_last, as_levels }))
+    Ok((name, passed))
 }
 
 pub fn parse_layer(text: &str) -> Result<(String, Precision), String> {
@@ -100,7 +96,8 @@ pub fn parse_exact(text: &str) -> Result<Box<[ExactForm]>, String> {
 
 pub fn parse_ranges(text: &str) -> Result<RangeMethod, String> {
     let text = text.to_lowercase().replace(['-', '_', ' ', '%'], "");
-    let percentile = || text.strip_prefix("percentile=")?.parse().ok().filter(|it| (50.0..=100.0).contains(it));
+    let percentile =
+        || text.strip_prefix("percentile=")?.parse().ok().filter(|percent| (50.0..=100.0).contains(percent));
     Ok(match text.as_str() {
         "auto" => RangeMethod::Auto,
         "minmax" => RangeMethod::MinMax,
@@ -127,8 +124,8 @@ pub fn parse_resize(text: &str) -> Result<Resize, String> {
 
 /// Takes lists as people paste them too: `[0.485, 0.456, 0.406]`.
 pub fn parse_numbers(text: &str) -> Result<Box<[f32]>, String> {
-    let numbers = text.split(['[', ']', '(', ')', ',', ' ']).filter(|it| !it.is_empty());
-    numbers.map(|it| it.parse().map_err(|_| format!("`{it}` is not a number"))).collect()
+    let numbers = text.split(['[', ']', '(', ')', ',', ' ']).filter(|word| !word.is_empty());
+    numbers.map(|word| word.parse().map_err(|_| format!("`{word}` is not a number"))).collect()
 }
 
 #[cfg(test)]
@@ -139,6 +136,22 @@ mod tests {
     fn sizes_need_a_unit_in_any_case() {
         assert_eq!([" 6 GB", "1.5g", "2MiB"].map(parse_bytes), [Ok(6_000_000_000), Ok(1_500_000_000), Ok(2 << 20)]);
         assert!(["6", "-1G", "GB", "6 bits"].map(parse_bytes).iter().all(Result::is_err));
+        assert_eq!(["800MB", "800m", "800 mb"].map(parse_bytes), [const { Ok(800_000_000) }; 3]);
+        assert_eq!(["1.5GiB", "1.5 GIB"].map(parse_bytes), [const { Ok(3 << 29) }; 2]);
+        assert!(["", "0GB", "1.5"].map(parse_bytes).iter().all(Result::is_err));
+    }
+
+    #[test]
+    fn times_take_a_unit_in_any_case_or_are_seconds() {
+        for text in ["90", "90.0", "90s", " 90 S ", "90sec", "1.5m", "1.5 Min", "1m 30s"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
+        }
+        for text in ["30m", "30M", "0.5h"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(1800)), "{text}");
+        }
+        for text in ["", "-1", "-1s", "nan", "inf", "m", "soon"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
     }
 
     #[test]
