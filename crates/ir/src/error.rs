@@ -2,7 +2,7 @@
 
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Hint};
 
-use crate::graph::Origin;
+use crate::origin::Origin;
 
 pub type Result<T> = std::result::Result<T, NodeError>;
 

@@ -4,9 +4,10 @@ use hexlift_diag::{Error, ErrorKind, Finding, Result};
 use hexlift_tensor::{Encoding, Tensor};
 
 use crate::{
-    graph::{Graph, Port, Value},
+    graph::{Graph, Port},
     ops::Op,
     roles::{self, InputRole},
+    value::Value,
 };
 
 /// A model as a graph that no pass has changed.

@@ -26,13 +26,19 @@ mod error;
 mod graph;
 mod imported;
 pub mod ops;
+mod origin;
 pub mod pattern;
 pub mod roles;
+mod size;
+mod value;
 pub mod workload;
 
 pub use crate::{
     error::{MOVE_OUT, NodeError, Result},
-    graph::{Graph, Label, Origin, Port, Source, Value, check_size},
+    graph::{Graph, Label, Port, Source},
     imported::Imported,
+    origin::Origin,
     roles::InputRole,
+    size::check_size,
+    value::Value,
 };

@@ -1,8 +1,9 @@
 //! Reads a piece of graph as a formula, whatever order an exporter wrote its factors and terms in.
 
 use crate::{
-    graph::{Graph, Value},
+    graph::Graph,
     ops::{Binary, Op, Unary},
+    value::Value,
 };
 
 /// Exporters write constants with anything from four digits to sixteen.

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::{
-    graph::{Graph, Value},
+    graph::Graph,
     ops::{Binary, Op, Unary},
+    value::Value,
 };
 
 /// How a model uses an input.

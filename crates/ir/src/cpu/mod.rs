@@ -13,8 +13,9 @@ use hexlift_tensor::Tensor;
 use rayon::prelude::*;
 
 use crate::{
-    graph::{Graph, Source, Value},
+    graph::{Graph, Source},
     ops::Op,
+    value::Value,
     workload,
 };
 

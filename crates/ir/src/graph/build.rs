@@ -2,7 +2,7 @@
 
 use hexlift_tensor::{DType, Encoding, Tensor, TensorType};
 
-use super::{Graph, Value, check_size};
+use super::{Graph, Value};
 use crate::{
     ensure,
     error::Result,
@@ -10,6 +10,7 @@ use crate::{
         Binary, Broadcast, Cast, Concat, FakeQuant, Gather, Margin, Norm, Normalize, Pad, PadMode, Real, Reduce,
         Reduction, Reshape, Select, Slice, Span, Transpose, Unary, inverse,
     },
+    size::check_size,
 };
 
 impl Graph {
@@ -85,6 +86,9 @@ impl Graph {
 
     /// Prepends unit axes up to `rank`.
     pub fn unsqueeze_to(&mut self, x: Value, rank: usize) -> Result<Value> {
+        if self.rank(x) == rank && self.op(x).is_some() {
+            return Ok(x);
+        }
         let shape = self.shape(x);
         ensure!(shape.len() <= rank, "the shape {shape:?} does not broadcast to rank {rank}");
         self.reshape(x, &[vec![1; rank - shape.len()], shape].concat())

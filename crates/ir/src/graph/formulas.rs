@@ -2,11 +2,12 @@
 
 use hexlift_tensor::{DType, Tensor, TensorType};
 
-use super::{Graph, Value, check_computed_size, check_size};
+use super::{Graph, Value};
 use crate::{
     ensure,
     error::Result,
     ops::{Binary, Gather, MatMul, Slice, Span, Unary},
+    size::{check_computed_size, check_size},
 };
 
 impl Graph {

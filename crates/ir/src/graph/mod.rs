@@ -1,133 +1,94 @@
 //! The typed graph.
-//!
-//! Every node has one output and reads only earlier nodes, and a graph only ever grows. [`Graph::apply`] is the one way
-//! to add an operator: it checks types, folds constants and shares equal nodes, so no graph is ever half valid.
 
 mod build;
 mod canonical;
+mod definition;
 mod evaluate;
 mod formulas;
 mod label;
-mod origin;
 mod ports;
+mod rebuild;
 mod text;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use hexlift_diag::Code;
-use hexlift_tensor::{DType, QuantParams, Tensor, TensorType, ViewKey};
+use hashbrown::HashTable;
+use hexlift_tensor::{DType, QuantParams, Tensor, TensorType};
+use smallvec::SmallVec;
 
+use self::definition::{Definition, hash_op};
 use crate::{
-    error::{NodeError, Result},
+    error::Result,
     ops::Op,
+    origin::Origin,
+    size::{check_computed_size, check_size},
+    value::Value,
     workload::{Operand, Workload},
 };
 
-pub use self::label::Label;
-pub use self::{origin::Origin, ports::Port};
-
-/// Far above what fits in one NPU graph, and low enough that no size arithmetic overflows.
-const MAX_ELEMENTS: usize = 1 << 30;
-/// Folding computes in 64 bits, so this is a few gigabytes.
-const MAX_FOLDED_ELEMENTS: usize = 1 << 28;
-const MAX_RANK: usize = 16;
-/// Constants up to this size are shared by content, larger ones by address.
-const SMALL_CONSTANT: usize = 64;
-
-/// A node, and the tensor that it produces.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Value(u32);
-
-impl Value {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-#[derive(Clone)]
-pub enum Source {
-    Input,
-    Constant(Tensor),
-    Op(Op, Vec<Value>),
-}
+pub use self::{definition::Source, label::Label, ports::Port};
 
 #[derive(Clone)]
 struct Node {
-    source: Source,
-    ty: TensorType,
+    definition: Arc<Definition>,
+    ty: Arc<TensorType>,
     origin: Arc<Origin>,
-    /// How many readers the value had in the graph that this one is being rebuilt from.
+    /// How many users the value had in the graph that this one is being rebuilt from.
     users: u32,
     /// The model's tensors that can be read off this value.
-    labels: Vec<Arc<Label>>,
-    /// The steps on which the model, or an encodings file, has put a constant.
+    labels: SmallVec<[Arc<Label>; 1]>,
+    /// The quantization parameters that the model, or an encodings file, prescribes for a constant.
     params: Option<Arc<QuantParams>>,
 }
 
-impl Node {
-    fn constant(&self) -> Option<&Tensor> {
-        if let Source::Constant(tensor) = &self.source { Some(tensor) } else { None }
-    }
-
-    fn as_operand(&self, value: Value) -> Operand<'_> {
-        Operand { value, ty: &self.ty, constant: self.constant() }
-    }
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
-    Op(Op, Vec<Value>),
-    Small(TensorType, Vec<u8>),
-    Large(ViewKey),
-}
-
+/// A graph of operators on tensors of fixed shapes.
+///
+/// Every node has one output and reads only earlier nodes, and a graph only ever grows. [`Graph::apply`] is the one way
+/// to add an operator: it checks types, folds constants and shares equal nodes, so no graph is ever half valid.
 #[derive(Clone, Default)]
 pub struct Graph {
     nodes: Vec<Node>,
-    known: HashMap<Key, Value>,
+    /// The nodes that an equal definition reuses, by the hash of theirs.
+    known: HashTable<Value>,
     inputs: Vec<(String, Value)>,
     outputs: Vec<(String, Value)>,
-    /// New nodes are attributed to this ONNX node.
+    /// The node of the source model to which new nodes are attributed.
     pub current_origin: Arc<Origin>,
+    /// The budget that new nodes are charged to. The default has no limits.
+    pub workload: Workload,
     /// Whether the nodes that are being added run even when the model would skip them.
     pub is_speculative: bool,
-    pub workload: Workload,
 }
 
 impl Graph {
+    /// Adds an input that is attributed to the current origin. For the model's own, see [`Self::add_model_input`].
     pub fn add_input(&mut self, name: &str, ty: TensorType) -> Result<Value> {
         check_size(&ty)?;
-        let value = self.push(Source::Input, ty);
+        let value = self.push(Definition::new(Source::Input), Arc::new(ty));
         self.inputs.push((name.to_owned(), value));
         Ok(value)
     }
 
+    /// Makes `value` the next output.
     pub fn add_output(&mut self, name: &str, value: Value) {
         self.outputs.push((name.to_owned(), value));
     }
 
+    /// Adds a constant, or finds it: a small one by its contents, a large one by its address.
     pub fn constant(&mut self, tensor: Tensor) -> Value {
-        let key = match tensor.ty().elements() {
-            ..=SMALL_CONSTANT => Key::Small(tensor.ty().clone(), tensor.to_bytes().into()),
-            _ => Key::Large(tensor.view_key()),
-        };
-        if let Some(&value) = self.known.get(&key) {
-            return value;
-        }
         let ty = tensor.ty().clone();
-        let value = self.push(Source::Constant(tensor), ty);
-        self.known.insert(key, value);
-        value
+        let definition = Definition::new(Source::Constant(tensor));
+        self.find(&definition).unwrap_or_else(|| self.push_shared(definition, Arc::new(ty)))
     }
 
     /// A float constant whose elements are kept elsewhere, and which is equal to no other.
     pub fn placeholder(&mut self, shape: &[usize]) -> Value {
         let zeros = Tensor::scalar(DType::Float32, 0.0).broadcast(shape);
-        let ty = zeros.ty().clone();
-        self.push(Source::Constant(zeros), ty)
+        let ty = Arc::new(zeros.ty().clone());
+        self.push(Definition::new(Source::Constant(zeros)), ty)
     }
 
-    /// A constant that is to be rounded to a grid of its shape.
+    /// A constant that is to be quantized with these parameters, which have its shape.
     pub fn constant_with_params(&mut self, tensor: Tensor, params: Option<impl Into<Arc<QuantParams>>>) -> Value {
         let value = self.constant(tensor);
         if let Some(params) = params {
@@ -139,52 +100,96 @@ impl Graph {
     /// The result of `op` on `inputs`: a new node, an existing one, or a constant.
     pub fn apply(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Value> {
         let op = op.into();
-        let ty = op.infer(&inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>())?;
+        let ty = op.infer(&inputs.iter().map(|&input| self.ty(input)).collect::<SmallVec<[_; 4]>>())?;
         check_size(&ty)?;
         if ty.elements() == 0 {
             return Ok(self.constant(Tensor::from_integers(ty.dtype, &ty.shape, [])));
         }
-        if inputs.iter().all(|&input| self.tensor(input).is_some()) {
-            return self.fold(&op, inputs, &ty);
-        }
-        if let Some(value) = self.canonicalize(&op, inputs, &ty) {
-            return value;
-        }
-        let key = Key::Op(op.clone(), inputs.to_vec());
-        if let Some(&value) = self.known.get(&key) {
+        if let Some(value) = self.simplify(&op, inputs, &ty)?.or_else(|| self.find_op(&op, inputs)) {
             return Ok(value);
         }
-        let operands = Vec::from_iter(inputs.iter().map(|&value| self.nodes[value.index()].as_operand(value)));
-        self.workload.add_operator(&op, &operands, &ty)?;
-        let value = self.push(Source::Op(op, inputs.to_vec()), ty);
-        self.known.insert(key, value);
-        Ok(value)
+        let operand = |&value: &Value| {
+            let node = &self.nodes[value.index()];
+            Operand { value, ty: &node.ty, constant: node.definition.constant() }
+        };
+        self.workload.add_operator(&op, inputs.iter().map(operand), &ty)?;
+        // Most operators keep the type of their first operand, and can share it.
+        let first_type = &self.nodes[inputs[0].index()].ty;
+        let ty = if **first_type == ty { first_type.clone() } else { Arc::new(ty) };
+        Ok(self.push_shared(Definition::new(Source::Op(op, inputs.to_vec())), ty))
+    }
+
+    /// The result of `op`, which has type `ty`, if it folds to a constant or has a simpler form.
+    fn simplify(&mut self, op: &Op, inputs: &[Value], ty: &TensorType) -> Result<Option<Value>> {
+        if inputs.iter().all(|&input| self.tensor(input).is_some()) {
+            return self.fold(op, inputs, ty).map(Some);
+        }
+        self.canonicalize(op, inputs, ty).transpose()
     }
 
     /// Computes an operator whose operands are all constants.
     fn fold(&mut self, op: &Op, inputs: &[Value], ty: &TensorType) -> Result<Value> {
-        let constants = Vec::from_iter(inputs.iter().filter_map(|input| self.nodes[input.index()].constant()));
+        let constants: Vec<_> =
+            inputs.iter().filter_map(|input| self.nodes[input.index()].definition.constant()).collect();
         self.workload.add_folding(op, &constants, ty)?;
         if !op.only_moves_data() {
             check_computed_size(ty)?;
+            return Ok(self.constant(op.evaluate(&constants, ty)?));
         }
-        let folded = op.evaluate(&constants, ty)?;
+        // Quantization parameters have the shape of their constant, and move with its elements.
         let moved = |part: &Tensor| {
             op.evaluate(&[&[part], &constants[1..]].concat(), &TensorType::new(part.dtype(), ty.shape.clone()))
         };
-        let params = self.quant_params(inputs[0]).filter(|_| op.only_moves_data()).map(|params| params.try_map(moved));
-        Ok(self.constant_with_params(folded, params.transpose()?))
+        let folded = op.evaluate(&constants, ty)?;
+        let params = self.quant_params(inputs[0]).map(|params| params.try_map(moved)).transpose()?;
+        Ok(self.constant_with_params(folded, params))
     }
 
     /// Whether applying `op` would give a node that is already there.
     pub fn contains(&self, op: impl Into<Op>, inputs: &[Value]) -> bool {
-        self.known.contains_key(&Key::Op(op.into(), inputs.to_vec()))
+        self.find_op(&op.into(), inputs).is_some()
     }
 
-    fn push(&mut self, source: Source, ty: TensorType) -> Value {
+    fn find_op(&self, op: &Op, inputs: &[Value]) -> Option<Value> {
+        let is_equal = |known: &Value| self.nodes[known.index()].definition.is_op(op, inputs);
+        self.known.find(hash_op(op, inputs), is_equal).copied()
+    }
+
+    fn find(&self, definition: &Definition) -> Option<Value> {
+        let is_equal = |known: &Value| self.nodes[known.index()].definition.is_same(definition);
+        self.known.find(definition.hash, is_equal).copied()
+    }
+
+    /// Adds a node that later equal definitions will reuse.
+    fn push_shared(&mut self, definition: Arc<Definition>, ty: Arc<TensorType>) -> Value {
+        let value = self.push(definition, ty);
+        self.share(value);
+        value
+    }
+
+    fn share(&mut self, value: Value) {
+        let hash_of = |value: &Value| self.nodes[value.index()].definition.hash;
+        self.known.insert_unique(hash_of(&value), value, hash_of);
+    }
+
+    fn push(&mut self, definition: Arc<Definition>, ty: Arc<TensorType>) -> Value {
         let origin = self.current_origin.clone();
-        self.nodes.push(Node { source, ty, origin, users: 0, labels: Vec::new(), params: None });
+        self.nodes.push(Node { definition, ty, origin, users: 0, labels: SmallVec::new(), params: None });
         Value(self.nodes.len() as u32 - 1)
+    }
+
+    /// Lays a constant out anew in memory. `tensor` must have the same elements.
+    pub fn replace_constant(&mut self, value: Value, tensor: Tensor) {
+        if self.tensor(value).is_none() {
+            return;
+        }
+        let definition = Definition::new(Source::Constant(tensor));
+        let old = std::mem::replace(&mut self.nodes[value.index()].definition, definition);
+        // A large constant is found by its address, which has changed.
+        if let Ok(entry) = self.known.find_entry(old.hash, |&known| known == value) {
+            entry.remove();
+            self.share(value);
+        }
     }
 
     /// Builds nodes that count as part of whatever made `owner`.
@@ -196,16 +201,19 @@ impl Graph {
         built
     }
 
+    /// The inputs with their names, in order.
     pub fn inputs(&self) -> &[(String, Value)] {
         &self.inputs
     }
 
+    /// The outputs with their names, in order.
     pub fn outputs(&self) -> &[(String, Value)] {
         &self.outputs
     }
 
+    /// Whether `value` is an input, a constant or the result of an operator.
     pub fn source(&self, value: Value) -> &Source {
-        &self.nodes[value.index()].source
+        &self.nodes[value.index()].definition.source
     }
 
     /// The operator that computes `value`, unless it is an input or a constant.
@@ -213,15 +221,22 @@ impl Graph {
         if let Source::Op(op, _) = self.source(value) { Some(op) } else { None }
     }
 
+    /// The values that the operator of `value` reads. An input or a constant has none.
     pub fn operands(&self, value: Value) -> &[Value] {
         if let Source::Op(_, operands) = self.source(value) { operands } else { &[] }
     }
 
     /// The contents of `value`, if it is a constant.
     pub fn tensor(&self, value: Value) -> Option<&Tensor> {
-        self.nodes[value.index()].constant()
+        self.nodes[value.index()].definition.constant()
     }
 
+    /// The one number that fills `value`, if it is such a constant.
+    pub fn uniform(&self, value: Value) -> Option<f64> {
+        self.nodes[value.index()].definition.uniform()
+    }
+
+    /// The quantization parameters that are prescribed for a constant, if any are.
     pub fn quant_params(&self, value: Value) -> Option<&Arc<QuantParams>> {
         self.nodes[value.index()].params.as_ref()
     }
@@ -231,126 +246,38 @@ impl Graph {
         self.nodes.len()
     }
 
-    /// Lays a constant out anew in memory. `tensor` must have the same elements.
-    pub fn replace_constant(&mut self, value: Value, tensor: Tensor) {
-        // Its key was an address, which may now be freed and used again.
-        if let Some(old) = self.tensor(value) {
-            self.known.remove(&Key::Large(old.view_key()));
-            self.nodes[value.index()].source = Source::Constant(tensor);
-        }
-    }
-
-    /// The one number that fills `value`, if it is such a constant.
-    pub fn uniform(&self, value: Value) -> Option<f64> {
-        let unique = self.tensor(value)?.without_repeats();
-        // Nearly every weight differs within its first row, which spares reading the rest.
-        let first_row = (1..unique.ty().rank()).fold(unique.clone(), |row, axis| row.slice(axis - 1, 0, 1, 1));
-        let first = *(unique.ty().elements() > 0).then(|| first_row.to_f64())?.first()?;
-        [first_row, unique].iter().all(|part| part.to_f64().iter().all(|&x| x == first)).then_some(first)
-    }
-
+    /// The element type and shape of `value`.
     pub fn ty(&self, value: Value) -> &TensorType {
         &self.nodes[value.index()].ty
     }
 
+    /// The element type of `value`.
     pub fn dtype(&self, value: Value) -> DType {
         self.ty(value).dtype
     }
 
+    /// A copy of the shape of `value`, which can be kept while nodes are added.
     pub fn shape(&self, value: Value) -> Vec<usize> {
         self.ty(value).shape.clone()
     }
 
+    /// The number of axes of `value`.
     pub fn rank(&self, value: Value) -> usize {
         self.ty(value).rank()
     }
 
+    /// The node of the source model that `value` was made for.
     pub fn origin(&self, value: Value) -> &Arc<Origin> {
         &self.nodes[value.index()].origin
     }
 
-    /// Whether folding `value` into one reader makes it dead. It guides rewrites; none depends on it to be right.
+    /// Whether folding `value` into one user makes it dead. See [`Self::users`].
     pub fn has_one_user(&self, value: Value) -> bool {
         self.users(value) == 1
     }
 
-    /// How many nodes read `value`, with the same caveat.
+    /// How many nodes read `value` before the last rebuild. It guides rewrites; none depends on it to be right.
     pub fn users(&self, value: Value) -> usize {
         self.nodes[value.index()].users.max(1) as usize
     }
-
-    /// The inputs and all values that an output depends on, in order, each with its number of readers.
-    pub fn live(&self) -> Vec<(Value, u32)> {
-        let mut users = vec![0; self.nodes.len()];
-        self.outputs.iter().for_each(|(_, value)| users[value.index()] += 1);
-        let mut live = Vec::new();
-        for value in (0..self.nodes.len() as u32).rev().map(Value) {
-            if users[value.index()] > 0 || matches!(self.source(value), Source::Input) {
-                self.operands(value).iter().for_each(|operand| users[operand.index()] += 1);
-                live.push((value, users[value.index()]));
-            }
-        }
-        live.reverse();
-        live
-    }
-
-    /// Copies the live part of the graph. `replace` sees each copied value, and returns it or an equal one.
-    pub fn rebuild(&self, replace: impl FnMut(&mut Self, Value) -> Value) -> Self {
-        self.rebuild_from(|new, name, ty| new.add_input(name, ty.clone()).expect("it was added before"), replace)
-    }
-
-    /// The same, where `feed` adds each input, and returns a value of the type that the input had.
-    pub fn rebuild_from(
-        &self,
-        mut feed: impl FnMut(&mut Self, &str, &TensorType) -> Value,
-        mut replace: impl FnMut(&mut Self, Value) -> Value,
-    ) -> Self {
-        let mut new = Self::default();
-        let mut copies = vec![Value(0); self.nodes.len()];
-        for (name, input) in &self.inputs {
-            new.current_origin = self.origin(*input).clone();
-            copies[input.index()] = feed(&mut new, name, self.ty(*input));
-        }
-        for (value, users) in self.live() {
-            new.current_origin = self.origin(value).clone();
-            let copy = match self.source(value) {
-                Source::Input => copies[value.index()],
-                Source::Constant(tensor) => new.constant_with_params(tensor.clone(), self.quant_params(value).cloned()),
-                Source::Op(op, operands) => {
-                    let operands: Vec<_> = operands.iter().map(|operand| copies[operand.index()]).collect();
-                    new.apply(op.clone(), &operands).expect("the operands kept their types")
-                }
-            };
-            let copy = replace(&mut new, copy);
-            assert_eq!(new.ty(copy), self.ty(value), "a rewrite changed the type of {}", self.origin(value));
-            new.nodes[copy.index()].users += users;
-            self.labels(value).iter().for_each(|label| new.attach(copy, label.clone()));
-            copies[value.index()] = copy;
-        }
-        self.outputs.iter().for_each(|(name, value)| new.add_output(name, copies[value.index()]));
-        new
-    }
-}
-
-pub fn check_size(ty: &TensorType) -> Result<()> {
-    if ty.rank() > MAX_RANK {
-        let reason = format!("a tensor has {} axes, and the limit is {MAX_RANK}", ty.rank());
-        return Err(NodeError::new(Code::TensorTooLarge, reason, "Merge some axes in the model."));
-    }
-    let bound = ty.shape.iter().fold(1_usize, |product, &size| product.saturating_mul(size.max(1)));
-    if bound > MAX_ELEMENTS { Err(too_large(ty, "a tensor", MAX_ELEMENTS)) } else { Ok(()) }
-}
-
-fn check_computed_size(ty: &TensorType) -> Result<()> {
-    check_size(ty)?;
-    if ty.elements() > MAX_FOLDED_ELEMENTS {
-        Err(too_large(ty, "a computed constant", MAX_FOLDED_ELEMENTS))
-    } else {
-        Ok(())
-    }
-}
-
-fn too_large(ty: &TensorType, what: &str, limit: usize) -> NodeError {
-    let reason = format!("{what} of type {ty} is over the limit of {limit} elements");
-    NodeError::new(Code::TensorTooLarge, reason, "Use smaller inputs, or split the model.")
 }

@@ -3,7 +3,7 @@
 use hexlift_tensor::{Tensor, TensorType};
 
 use super::{Operation, ensure_same_dtype};
-use crate::{ensure, error::Result, graph::check_size};
+use crate::{ensure, error::Result, size::check_size};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reshape(pub Vec<usize>);

@@ -9,12 +9,13 @@ use std::collections::HashSet;
 
 use hexlift_diag::{Code, Hint};
 use hexlift_tensor::{Tensor, TensorType};
+use smallvec::SmallVec;
 
 use self::cost::{Expansion, WindowCost, folded_elements, is_broadcast};
 use crate::{
     error::{NodeError, Result},
-    graph::Value,
     ops::Op,
+    value::Value,
 };
 
 pub use self::cost::{LONGEST_AXIS, PIECE, multiplications};
@@ -115,7 +116,7 @@ pub struct Workload {
 }
 
 /// An operand of a new operator.
-pub struct Operand<'a> {
+pub(crate) struct Operand<'a> {
     pub value: Value,
     pub ty: &'a TensorType,
     pub constant: Option<&'a Tensor>,
@@ -144,12 +145,17 @@ impl Workload {
     }
 
     /// Charges an operator that the NPU is to run.
-    pub fn add_operator(&mut self, op: &Op, operands: &[Operand], result: &TensorType) -> Result<()> {
+    pub(crate) fn add_operator<'a>(
+        &mut self,
+        op: &Op,
+        operands: impl Iterator<Item = Operand<'a>> + Clone,
+        result: &TensorType,
+    ) -> Result<()> {
         if !self.is_limited {
             return Ok(());
         }
         Self::check_tensor(result)?;
-        let types = Vec::from_iter(operands.iter().map(|operand| operand.ty));
+        let types = SmallVec::<[_; 4]>::from_iter(operands.clone().map(|operand| operand.ty));
         check_window(op, types[0], result)?;
         if op.has_weights() || matches!(op, Op::MatMul(_) | Op::Gather(_)) {
             for operand in operands {
@@ -167,7 +173,7 @@ impl Workload {
     }
 
     /// Charges an operator that is computed now, because its operands are constants.
-    pub fn add_folding(&mut self, op: &Op, operands: &[&Tensor], result: &TensorType) -> Result<()> {
+    pub(crate) fn add_folding(&mut self, op: &Op, operands: &[&Tensor], result: &TensorType) -> Result<()> {
         /// Folding an element takes about as long as this many multiply-accumulates.
         const PRODUCTS_AN_ELEMENT: u64 = 8;
         if !self.is_limited {
