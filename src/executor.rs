@@ -36,7 +36,11 @@ impl<'a> Executor<'a> {
     /// The method, if it can be run here.
     pub fn interface<'b>(&self, artifact: &'b Artifact, graph: Option<&str>) -> Result<Interface<'b>> {
         match self {
-            Self::Emulator(_) => artifact.interface_with_cpu(graph)?.unless_shared(),
+            Self::Emulator(_) => {
+                let interface = artifact.interface_with_cpu(graph)?;
+                interface.check_emulable()?;
+                Ok(interface)
+            }
             Self::Device(remote) => remote.interface(artifact, graph),
         }
     }
@@ -46,10 +50,10 @@ impl<'a> Executor<'a> {
         match self {
             Self::Emulator(toolchain) => {
                 let run = |index, call: &Call, inputs: Vec<_>| {
-                    emulate(toolchain, call, &inputs, &which("partition", index, interface.calls.len()))
+                    emulate(toolchain, call, &inputs, &numbered("partition", index, interface.calls.len()))
                 };
                 match &interface.host_graph {
-                    Some(frame) => interface.execute_in(frame, toolchain, samples, run),
+                    Some(host_graph) => host_graph.execute(toolchain, interface, samples, run),
                     None => interface.execute(samples, run),
                 }
             }
@@ -68,7 +72,7 @@ impl<'a> Executor<'a> {
 fn emulate(toolchain: &Toolchain, call: &Call, samples: &[Vec<Bytes>], partition: &str) -> Result<Vec<Vec<Bytes>>> {
     let mut worker = load_graph(toolchain, call)?;
     let run_sample = |(index, inputs)| {
-        let sample = which("sample", index, samples.len());
+        let sample = numbered("sample", index, samples.len());
         toolchain.report(Event::Stage(&format!("Running on the emulator{partition}{sample}")));
         worker.send(inputs);
         match worker.receive()? {
@@ -88,7 +92,7 @@ fn load_graph(toolchain: &Toolchain, call: &Call) -> Result<Worker> {
         return Err(Error::refused(Code::ContextNewerThanRuntime, message, fix));
     }
     let job = Job::Execute {
-        backend: sdk.backend_library().into(),
+        libraries: sdk.path.clone().into(),
         binary: call.context.blob.extent().clone(),
         soc_model: call.soc().map(|soc| soc.model),
         graph: call.graph.clone(),
@@ -97,6 +101,6 @@ fn load_graph(toolchain: &Toolchain, call: &Call) -> Result<Worker> {
 }
 
 /// As in " (sample 2 of 5)", for a count above one.
-fn which(noun: &str, index: usize, count: usize) -> String {
+fn numbered(noun: &str, index: usize, count: usize) -> String {
     if count > 1 { format!(" ({noun} {} of {count})", index + 1) } else { String::new() }
 }

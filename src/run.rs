@@ -64,25 +64,24 @@ pub(crate) fn run(toolchain: &Toolchain, options: &RunOptions) -> Result<Ran> {
     let artifact = Artifact::open(toolchain, &options.artifact)?;
     let interface = executor.interface(&artifact, options.graph.as_deref())?;
     let inputs = artifact.data_for(toolchain, &interface, &options.data).load(&toolchain.events, &interface.inputs)?;
-    let mut given = inputs.iter().flat_map(|sample| sample.iter().zip(&interface.inputs));
-    let mut unquantized = given.clone().filter(|(_, port)| port.range.is_none());
-    unquantized.try_for_each(|((name, tensor), _)| check_fits_npu(name, tensor))?;
-    if let Some(((name, _), _)) = given.clone().find(|((_, tensor), _)| tensor.largest_magnitude().is_nan()) {
-        let message = format!("input `{name}` holds NaN, for which a quantized graph has no step");
-        return Err(Error::refused(Code::WrongOutputQuantizedIo, message, "Clean the data."));
+    let given = || inputs.iter().flat_map(|sample| interface.inputs.iter().zip(sample));
+    for (spec, (_, tensor)) in given() {
+        check_input(spec, tensor)?;
     }
     let samples = executor.execute(&interface, &inputs)?;
+
     let (device, mut findings) = executor.finish();
-    let steps = given.clone().find_map(|((_, tensor), port)| steps_note(port, tensor));
-    let clipping = given.find_map(|((_, tensor), port)| clipping_warning(port, tensor));
+    findings.extend(given().find_map(|(spec, (_, tensor))| clipping_warning(spec, tensor)));
     let target = artifact.manifest.as_ref().map(|manifest| &manifest.target);
-    let is_all_fp16 = target.is_some_and(|target| target.precision == "fp16");
-    let outputs = samples.iter().flatten().filter(|_| target.is_none_or(|target| target.uses_fp16()));
-    let overflows = outputs.filter_map(|(name, tensor)| overflow(name, tensor, is_all_fp16));
-    let overflow = overflows.min_by_key(|finding| finding.severity);
-    findings.extend(clipping.into_iter().chain(overflow).chain(steps));
-    let failure = artifact.manifest.as_ref().and_then(|manifest| manifest.failure(&options.artifact));
-    findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
+    if target.is_none_or(|target| target.uses_fp16()) {
+        let is_all_fp16 = target.is_some_and(|target| target.precision == "fp16");
+        let overflows = samples.iter().flatten().filter_map(|(name, tensor)| overflow(name, tensor, is_all_fp16));
+        findings.extend(overflows.min_by_key(|finding| finding.severity));
+    }
+    findings.extend(given().find_map(|(spec, (_, tensor))| already_quantized_note(spec, tensor)));
+    if let Some(failure) = artifact.manifest.as_ref().and_then(|manifest| manifest.failure(&options.artifact)) {
+        findings.push(failure.with_severity(Severity::Warning));
+    }
     if let Some(output) = &options.output {
         write_npz(output, &samples)?;
     }
@@ -90,37 +89,51 @@ pub(crate) fn run(toolchain: &Toolchain, options: &RunOptions) -> Result<Ran> {
 }
 
 /// Refuses values that the NPU would silently turn into others.
-fn check_fits_npu(name: &str, tensor: &Tensor) -> Result<()> {
-    values_beyond_npu(tensor).next().map_or(Ok(()), |x| {
+fn check_input(spec: &TensorSpec, tensor: &Tensor) -> Result<()> {
+    let name = &spec.name;
+    if spec.range.is_none()
+        && let Some(x) = values_beyond_npu(tensor).next()
+    {
         let message = format!("input `{name}` holds {x}, and {}", npu_limit(tensor));
         let fix = "Scale or clean the data. A mask may be -inf or the lowest float.";
-        Err(Error::refused(Code::WrongOutputFp16Overflow, message, fix))
-    })
+        return Err(Error::refused(Code::WrongOutputFp16Overflow, message, fix));
+    }
+    if tensor.largest_magnitude().is_nan() {
+        let message = format!("input `{name}` holds NaN, which cannot be quantized");
+        return Err(Error::refused(Code::InputMismatch, message, "Clean the data."));
+    }
+    Ok(())
 }
 
-fn clipping_warning(port: &TensorSpec, tensor: &Tensor) -> Option<Finding> {
-    /// A mask is meant to be cut off.
+fn clipping_warning(spec: &TensorSpec, tensor: &Tensor) -> Option<Finding> {
+    /// A mask is meant to be cut off below this.
     const MASK: f32 = -5000.0;
-    let [low, high] = port.range.filter(|_| tensor.dtype().is_float())?;
-    let step = (high - low) / 255.0;
-    let lowest = if high <= step || port.name.to_lowercase().contains("mask") { MASK } else { f32::NEG_INFINITY };
-    let clipped = tensor.floats().iter().filter(|&&x| (lowest..low - step).contains(&x) || x > high + step).count();
-    (clipped > 0).then(|| {
-        let message = format!(
-            "{clipped} of the {} values of `{}` were clipped to its quantized range, {low} to {high}",
-            tensor.ty().elements(),
-            port.name
-        );
-        let fix = "Prepare the data as it was for calibration.";
-        Finding::warning(Code::WrongOutputQuantizedIo, message, fix)
-    })
+    if !tensor.dtype().is_float() {
+        return None;
+    }
+    let [low, high] = spec.range?;
+    let margin = (high - low) / 255.0;
+    let is_mask = high <= margin || spec.name.to_lowercase().contains("mask");
+    let lowest = if is_mask { MASK } else { f32::NEG_INFINITY };
+    let is_clipped = |x: f32| (lowest..low - margin).contains(&x) || x > high + margin;
+    let clipped = tensor.floats().iter().filter(|&&x| is_clipped(x)).count();
+    if clipped == 0 {
+        return None;
+    }
+    let message = format!(
+        "{clipped} of the {} values of `{}` were clipped to its quantized range, {low} to {high}",
+        tensor.ty().elements(),
+        spec.name
+    );
+    Some(Finding::warning(Code::WrongOutputQuantizedIo, message, "Prepare the data as it was for calibration."))
 }
 
-fn steps_note(port: &TensorSpec, tensor: &Tensor) -> Option<Finding> {
-    port.takes_as_quantized(tensor.dtype()).then(|| {
-        let message = format!("`{}` is given as {}, so it is taken as quantized already", port.name, port.stored);
-        Finding::note(Code::WrongOutputQuantizedIo, message, "If those are real values, save them as float32.")
-    })
+fn already_quantized_note(spec: &TensorSpec, tensor: &Tensor) -> Option<Finding> {
+    if !spec.takes_as_quantized(tensor.dtype()) {
+        return None;
+    }
+    let message = format!("`{}` is given as {}, so it is taken as quantized already", spec.name, spec.stored);
+    Some(Finding::note(Code::WrongOutputQuantizedIo, message, "If those are real values, save them as float32."))
 }
 
 /// An error if the overflow is certain. A very negative number may be a mask, and fixed point holds larger ones.

@@ -6,20 +6,17 @@ use bytes::Bytes;
 use hexlift_artifact::Content;
 use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::{Model, proto};
-use hexlift_runtime::{TensorSpec, stored_type};
+use hexlift_runtime::{Call, TensorSpec, check_type, needs_runtime, stored_type};
 use hexlift_tensor::{DType, Tensor, TensorType};
 
-use super::{
-    Artifact, Call, Interface,
-    interface::{cannot_run, check_agrees, needs_runtime},
-    npu_limit, values_beyond_npu,
-};
+use super::{Artifact, Interface, npu_limit, values_beyond_npu};
 use crate::{
     data::NamedTensors,
-    toolchain::{self, Toolchain},
+    toolchain::{Toolchain, run_on_cpu},
 };
 
-type Memory = HashMap<String, Tensor>;
+/// The tensors of one sample that are known so far, by name.
+type Values = HashMap<String, Tensor>;
 
 /// A model with nodes for the CPU between its partitions.
 pub(crate) struct HostGraph {
@@ -27,134 +24,129 @@ pub(crate) struct HostGraph {
     uses_fp16: bool,
 }
 
-impl HostGraph {
-    /// A NaN or an infinity passes, since the CPU's own test of it may tell the partition to leave it out.
-    fn check_handed_over(&self, name: &str, tensor: &Tensor) -> Result<()> {
-        let beyond =
-            values_beyond_npu(tensor).find(|x| x.is_finite() && (self.uses_fp16 || !tensor.dtype().is_float()));
-        beyond.map_or(Ok(()), |x| {
-            let message = format!("the CPU hands `{name}` to the NPU with a value of {x}, and {}", npu_limit(tensor));
-            Err(Error::refused(
-                Code::WrongOutputFp16Overflow,
-                message,
-                "Scale it down in the model, or end the model there.",
-            ))
-        })
-    }
-}
-
 impl Artifact {
     /// As [`Self::interface_for`], where there is a CPU to run other nodes on.
     pub fn interface_with_cpu(&self, name: Option<&str>) -> Result<Interface<'_>> {
-        let index = self.method_index(name, None)?;
-        let (method, path) = (&self.methods[index], &self.item.path);
-        if !method.needs_cpu() || !matches!(self.item.content, Content::EpContext) {
+        let index = self.file.method_index(name, None)?;
+        let item = self.file.item();
+        if !self.file.methods()[index].needs_cpu() || !matches!(item.content, Content::EpContext) {
             return self.interface_for(name, None);
         }
-        let (host_graph, refused) = (Model::load(path)?, |error| cannot_run(&method.name, path, error));
-        let port = |name: &str, ty| TensorSpec::new(name.to_owned(), ty);
-        let input = |info: &proto::ValueInfo| {
-            let open = || needs_runtime(format!("its input `{}` has no fixed shape", info.name));
-            let mut port = port(&info.name, info.fixed_type().ok_or_else(open)?);
-            let recorded = self.records.iter().flat_map(|graph| &graph.inputs).find(|it| it.name == info.name);
-            port.range = recorded.and_then(|it| it.range);
-            Ok(port)
-        };
-        let inputs = host_graph.graph.fed_inputs().into_iter().map(input).collect::<Result<_>>().map_err(refused)?;
-        let output = |info: &proto::ValueInfo| match info.fixed_type() {
-            Some(ty) => port(&info.name, ty),
-            None => TensorSpec { is_dynamic: true, ..port(&info.name, TensorType::new(DType::Float32, [])) },
-        };
-        let outputs = host_graph.graph.outputs.iter().map(output).collect();
-        let calls =
-            method.partitions.iter().map(|it| Call::of(self, it, None)).collect::<Result<_>>().map_err(refused)?;
-        let (input_ids, output_ids) = Default::default();
-        Ok(Interface {
-            path,
-            index,
-            name: &method.name,
-            inputs,
-            outputs,
-            input_ids,
-            output_ids,
-            calls,
-            host_graph: Some(HostGraph {
-                model: host_graph,
-                uses_fp16: self.manifest.as_ref().is_none_or(|it| it.target.uses_fp16()),
-            }),
-        })
+        let model = Model::load(&item.path)?;
+        let mut inputs = Vec::new();
+        for info in model.graph.fed_inputs() {
+            let Some(ty) = info.fixed_type() else {
+                let error = needs_runtime(format!("its input `{}` has no fixed shape", info.name));
+                return Err(self.file.cannot_run(index, error));
+            };
+            let mut recorded = self.file.records().iter().flat_map(|graph| &graph.inputs);
+            let range = recorded.find(|port| port.name == info.name).and_then(|port| port.range);
+            inputs.push(TensorSpec { range, ..TensorSpec::new(info.name.clone(), ty) });
+        }
+        let mut outputs = Vec::new();
+        for info in &model.graph.outputs {
+            let ty = info.fixed_type();
+            let is_dynamic = ty.is_none();
+            let ty = ty.unwrap_or_else(|| TensorType::new(DType::Float32, []));
+            outputs.push(TensorSpec { is_dynamic, ..TensorSpec::new(info.name.clone(), ty) });
+        }
+        let method = self.file.resolve_partitions(index, inputs, outputs)?;
+        let uses_fp16 = self.manifest.as_ref().is_none_or(|manifest| manifest.target.uses_fp16());
+        Ok(Interface { method, host_graph: Some(HostGraph { model, uses_fp16 }) })
     }
 }
 
-impl Interface<'_> {
-    /// As [`Self::execute`].
-    pub fn execute_in(
+impl HostGraph {
+    /// As [`Interface::execute`], with the nodes for the CPU run before, between and after the calls.
+    pub fn execute(
         &self,
-        host_graph: &HostGraph,
         toolchain: &Toolchain,
+        interface: &Interface,
         samples: &[NamedTensors],
         mut run: impl FnMut(usize, &Call, Vec<Vec<Bytes>>) -> Result<Vec<Vec<Bytes>>>,
     ) -> Result<Vec<NamedTensors>> {
         let by_name = |sample: &NamedTensors| {
-            self.inputs
-                .iter()
-                .zip(sample)
-                .map(|(port, (_, it))| (port.name.clone(), it.reshape(&port.ty.shape)))
-                .collect()
+            let inputs = interface.inputs.iter().zip(sample);
+            inputs.map(|(spec, (_, tensor))| (spec.name.clone(), tensor.reshape(&spec.ty.shape))).collect()
         };
-        let mut memories: Vec<Memory> = samples.iter().map(by_name).collect();
-        for (index, call) in self.calls.iter().enumerate() {
-            compute(toolchain, &host_graph.model, call.inputs.iter().map(|value| value.id.as_str()), &mut memories)?;
-            let read = |memory: &Memory| {
-                call.inputs.iter().try_for_each(|value| host_graph.check_handed_over(&value.id, &memory[&value.id]))?;
-                let given = call.inputs.iter().map(|value| &memory[&value.id]).zip(&call.graph.inputs);
-                given.map(|(it, tensor)| check_agrees(Some(it.ty()), tensor).map(|()| it.to_bytes())).collect()
-            };
-            let outputs = run(index, call, memories.iter().map(read).collect::<Result<_>>()?)?;
-            for (memory, buffers) in memories.iter_mut().zip(outputs) {
-                for ((value, tensor), buffer) in call.outputs.iter().zip(&call.graph.outputs).zip(buffers) {
-                    let Some(value) = value else { continue };
-                    check_agrees(value.ty.as_ref(), tensor)?;
-                    let result = Tensor::from_bytes(value.ty.clone().map_or_else(|| stored_type(tensor), Ok)?, buffer);
-                    memory.insert(
-                        value.id.clone(),
-                        result.ok_or_else(|| Error::internal("an output has the wrong size"))?,
-                    );
-                }
+        let mut all_values: Vec<Values> = samples.iter().map(by_name).collect();
+        for (index, call) in interface.calls.iter().enumerate() {
+            self.compute(toolchain, call.inputs.iter().map(|value| value.id.as_str()), &mut all_values)?;
+            let inputs = all_values.iter().map(|values| self.inputs_of(call, values)).collect::<Result<_>>()?;
+            for (values, buffers) in all_values.iter_mut().zip(run(index, call, inputs)?) {
+                store_outputs(call, buffers, values)?;
             }
         }
-        compute(toolchain, &host_graph.model, self.outputs.iter().map(|port| port.name.as_str()), &mut memories)?;
-        let outputs =
-            |memory: &Memory| self.outputs.iter().map(|it| (it.name.clone(), memory[&it.name].clone())).collect();
-        Ok(memories.iter().map(outputs).collect())
+        self.compute(toolchain, interface.outputs.iter().map(|spec| spec.name.as_str()), &mut all_values)?;
+        let outputs = |values: &Values| {
+            interface.outputs.iter().map(|spec| (spec.name.clone(), values[&spec.name].clone())).collect()
+        };
+        Ok(all_values.iter().map(outputs).collect())
+    }
+
+    fn inputs_of(&self, call: &Call, values: &Values) -> Result<Vec<Bytes>> {
+        let mut buffers = Vec::new();
+        for (value, info) in call.inputs.iter().zip(&call.graph.inputs) {
+            let tensor = &values[&value.id];
+            self.check_fits_npu(&value.id, tensor)?;
+            check_type(Some(tensor.ty()), info)?;
+            buffers.push(tensor.to_bytes());
+        }
+        Ok(buffers)
+    }
+
+    /// A NaN or an infinity passes, since the CPU's own test of it may tell the partition to leave it out.
+    fn check_fits_npu(&self, name: &str, tensor: &Tensor) -> Result<()> {
+        if tensor.dtype().is_float() && !self.uses_fp16 {
+            return Ok(());
+        }
+        let Some(x) = values_beyond_npu(tensor).find(|x| x.is_finite()) else { return Ok(()) };
+        let message = format!("the CPU hands `{name}` to the NPU with a value of {x}, and {}", npu_limit(tensor));
+        let fix = "Scale it down in the model, or end the model there.";
+        Err(Error::refused(Code::WrongOutputFp16Overflow, message, fix))
+    }
+
+    /// Adds the tensors of these names to each sample's values, by running the nodes that lead to them.
+    fn compute<'a>(
+        &self,
+        toolchain: &Toolchain,
+        names: impl Iterator<Item = &'a str>,
+        all_values: &mut [Values],
+    ) -> Result<()> {
+        let missing: BTreeSet<&str> = names.filter(|name| !all_values[0].contains_key(*name)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let known = all_values[0].iter().map(|(name, tensor)| proto::ValueInfo::tensor(name, tensor.dtype(), None));
+        let wanted = missing.iter().map(|name| proto::ValueInfo::untyped(name));
+        let mut graph = self.model.graph.part(known.collect(), wanted.collect());
+        // A later step may run some of these nodes again, and must see the same random numbers.
+        let random = graph.nodes.iter().filter(|node| is_random(node)).flat_map(|node| &node.outputs);
+        let unlisted = random.filter(|name| !missing.contains(name.as_str()));
+        graph.outputs.extend(unlisted.map(|name| proto::ValueInfo::untyped(name)));
+
+        let file = tempfile::NamedTempFile::new()?;
+        fs_err::write(file.path(), self.model.with_graph(graph).to_bytes())?;
+        let samples: Vec<NamedTensors> = all_values.iter().map(|values| values.clone().into_iter().collect()).collect();
+        for (values, results) in all_values.iter_mut().zip(run_on_cpu(toolchain, file.path(), &samples)?) {
+            values.extend(results);
+        }
+        Ok(())
     }
 }
 
-/// Adds the values of these names to each sample's memory, by running the nodes that lead to them.
-fn compute<'a>(
-    toolchain: &Toolchain,
-    host_graph: &Model,
-    names: impl Iterator<Item = &'a str>,
-    memories: &mut [Memory],
-) -> Result<()> {
-    let missing: BTreeSet<&str> = names.filter(|name| !memories[0].contains_key(*name)).collect();
-    if missing.is_empty() {
-        return Ok(());
-    }
-    let known = memories[0].iter().map(|(name, tensor)| proto::ValueInfo::tensor(name, tensor.dtype(), None));
-    let mut graph =
-        host_graph.graph.part(known.collect(), missing.iter().map(|it| proto::ValueInfo::untyped(it)).collect());
-    // A later step may run some of these nodes again, and must see the same draws.
-    let draws =
-        |node: &&proto::Node| ["Random", "Bernoulli", "Multinomial"].iter().any(|it| node.op_type.starts_with(it));
-    let drawn =
-        graph.nodes.iter().filter(draws).flat_map(|node| &node.outputs).filter(|it| !missing.contains(it.as_str()));
-    graph.outputs.extend(drawn.map(|name| proto::ValueInfo::untyped(name)));
+fn is_random(node: &proto::Node) -> bool {
+    ["Random", "Bernoulli", "Multinomial"].iter().any(|prefix| node.op_type.starts_with(prefix))
+}
 
-    let file = tempfile::NamedTempFile::new()?;
-    fs_err::write(file.path(), host_graph.with_graph(graph).to_bytes())?;
-    let samples: Vec<NamedTensors> = memories.iter().map(|memory| memory.clone().into_iter().collect()).collect();
-    let results = toolchain::run_on_cpu(toolchain, file.path(), &samples)?;
-    memories.iter_mut().zip(results).for_each(|(memory, results)| memory.extend(results));
+fn store_outputs(call: &Call, buffers: Vec<Bytes>, values: &mut Values) -> Result<()> {
+    for (position, buffer) in buffers.into_iter().enumerate() {
+        let Some(value) = call.outputs[position] else { continue };
+        let info = &call.graph.outputs[position];
+        check_type(value.ty.as_ref(), info)?;
+        let ty = value.ty.clone().map_or_else(|| stored_type(info), Ok)?;
+        let tensor = Tensor::from_bytes(ty, buffer).ok_or_else(|| Error::internal("an output has the wrong size"))?;
+        values.insert(value.id.clone(), tensor);
+    }
     Ok(())
 }

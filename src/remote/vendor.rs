@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use hexlift_device::quote;
 use hexlift_diag::{Code, Error, Result};
+use hexlift_runtime::TensorSpec;
 
 use super::{Job, Remote};
 use crate::{
@@ -83,7 +84,7 @@ impl Remote<'_> {
         };
         let (milliseconds, outputs) = self.perform(&job, &inputs.concat().concat())?;
         self.mean_us = milliseconds.parse().ok().map(|mean: f64| (1e3 * mean) as u64);
-        let sizes: Vec<_> = interface.outputs.iter().map(|port| port.ty.elements() * port.stored.size()).collect();
+        let sizes: Vec<_> = interface.outputs.iter().map(TensorSpec::stored_bytes).collect();
         self.split(outputs, &sizes, samples.len())?.into_iter().map(|buffers| interface.decode(buffers)).collect()
     }
 }

@@ -17,9 +17,16 @@ use crate::{
     toolchain::{Toolchain, path_from_env},
 };
 
-static CRATES: [(&str, Dir); 2] = [
+/// The runner, and every crate of hexlift's that it depends on.
+static CRATES: [(&str, Dir); 8] = [
+    ("artifact", include_dir!("$CARGO_MANIFEST_DIR/crates/artifact")),
+    ("diag", include_dir!("$CARGO_MANIFEST_DIR/crates/diag")),
+    ("onnx", include_dir!("$CARGO_MANIFEST_DIR/crates/onnx")),
     ("qnn", include_dir!("$CARGO_MANIFEST_DIR/crates/qnn")),
     ("runner", include_dir!("$CARGO_MANIFEST_DIR/crates/runner")),
+    ("runtime", include_dir!("$CARGO_MANIFEST_DIR/crates/runtime")),
+    ("target", include_dir!("$CARGO_MANIFEST_DIR/crates/target")),
+    ("tensor", include_dir!("$CARGO_MANIFEST_DIR/crates/tensor")),
 ];
 
 pub(super) fn triple(os: Os) -> &'static str {
@@ -88,4 +95,21 @@ fn write_sources(folder: &Path) -> Result<()> {
         sources.extract(path)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Cargo needs each path dependency to be there, even one that only tests use.
+    #[test]
+    fn the_carried_crates_depend_on_no_other_of_hexlifts() {
+        for (name, sources) in &CRATES {
+            let manifest = sources.get_file("Cargo.toml").unwrap().contents_utf8().unwrap();
+            for line in manifest.lines().filter_map(|line| line.strip_prefix("hexlift-")) {
+                let dependency = line.split(['.', ' ']).next().unwrap();
+                assert!(CRATES.iter().any(|(carried, _)| *carried == dependency), "{name} needs {dependency}");
+            }
+        }
+    }
 }

@@ -38,6 +38,7 @@ mod qdq;
 mod quantize;
 mod report;
 mod rewrites;
+mod runtime;
 mod runtimes;
 mod sdk;
 mod seeded_llm;

@@ -77,7 +77,7 @@ pub struct GraphBuilder<'a> {
     has_failed_node: bool,
 }
 
-impl Context<'_> {
+impl Context {
     /// Begins a graph.
     pub fn create_graph(&self, name: &str, options: GraphOptions) -> Result<GraphBuilder<'_>> {
         if name.is_empty() {
@@ -89,7 +89,7 @@ impl Context<'_> {
             (self.backend.api.graph_create)(self.handle, name.as_ptr(), configs, &mut handle)
         });
         Error::check("creating the graph", status)?;
-        Ok(GraphBuilder { backend: self.backend, handle, tensors: Vec::new(), has_failed_node: false })
+        Ok(GraphBuilder { backend: &self.backend, handle, tensors: Vec::new(), has_failed_node: false })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The NPU of the machine that this runs on: what it is, and how fast it is clocked.
 
-use std::{marker::PhantomData, ptr};
+use std::{ptr, rc::Rc};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,10 +22,10 @@ pub struct Hardware {
 }
 
 /// Keeps the NPU at its highest clocks until it is dropped.
-pub struct Burst<'a> {
+pub struct Burst {
     id: u32,
     free: unsafe extern "C" fn(u32) -> Status,
-    backend: PhantomData<&'a Backend>,
+    _backend: Rc<Backend>,
 }
 
 impl Backend {
@@ -43,7 +43,7 @@ impl Backend {
     }
 
     /// Votes for the highest clocks and the shortest wake-up time.
-    pub fn burst(&self) -> Result<Burst<'_>> {
+    pub fn burst(self: &Rc<Self>) -> Result<Burst> {
         const SET: u32 = 1;
         const PERFORMANCE: u32 = 0x10;
         const TOP: u32 = 0xA0;
@@ -58,7 +58,7 @@ impl Backend {
                 .and_then(|it| Some((it.vote_create?, it.vote_set?, it.vote_free?)));
             let (create, set, free) = functions.ok_or(Error::Missing("power controls"))?;
             Error::check("creating a power vote", create(0, 0, &mut id))?;
-            let vote = Burst { id, free, backend: PhantomData };
+            let vote = Burst { id, free, _backend: self.clone() };
             let apply = |words: &[u32]| set(id, [ptr::from_ref(&HtpSetting::new(words)), ptr::null()].as_ptr());
             // Option 1: scaling off, the mode, the wake-up time, sleep left alone, then the bus's and the core's voltages.
             let clocks = [1, id, SET, 0, PERFORMANCE, SET, WAKE_UP_US, 0, 0, SET, TOP, TOP, TOP, SET, TOP, TOP, TOP];
@@ -71,7 +71,7 @@ impl Backend {
     }
 }
 
-impl Drop for Burst<'_> {
+impl Drop for Burst {
     fn drop(&mut self) {
         // SAFETY: the vote is live, and so is its backend.
         unsafe { (self.free)(self.id) };

@@ -4,7 +4,8 @@
 //! builds and can crash on a graph that they accepted, so give each job a process of its own.
 //!
 //! To compile: [`Backend::open`], [`Backend::create_context`], [`Context::create_graph`], [`GraphBuilder::finalize`],
-//! [`Context::to_binary`]. To run: [`System::read_binary`], [`Backend::load_context`], [`Context::execute`].
+//! [`Context::to_binary`]. To run: [`System::read_binary`], [`Backend::load_context`], [`Execution::bind`],
+//! [`Execution::execute`].
 
 #![expect(unsafe_code, reason = "this crate is the fence around it")]
 
@@ -12,6 +13,7 @@ mod abi;
 mod backend;
 mod context;
 mod error;
+mod execution;
 mod genie;
 mod graph;
 mod hardware;
@@ -23,6 +25,7 @@ mod tensor;
 pub use backend::Backend;
 pub use context::Context;
 pub use error::{Error, Result};
+pub use execution::{BufferId, Execution};
 pub use genie::{Dialog, Genie, SAMPLER, Sampler};
 pub use graph::{GraphBuilder, GraphOptions, Node, Param, TensorId};
 pub use hardware::{Burst, Hardware};

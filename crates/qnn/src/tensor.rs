@@ -139,6 +139,15 @@ impl TensorInfo {
         bytes.map(|bytes| bytes as usize).ok_or_else(unfit)
     }
 
+    /// The library reads past the end of a short buffer.
+    pub(crate) fn check_size(&self, buffer: &[u8]) -> Result<()> {
+        let needed = self.bytes()?;
+        if buffer.len() != needed {
+            return Err(Error::Argument(format!("`{}` needs {needed} bytes, not {}", self.name, buffer.len())));
+        }
+        Ok(())
+    }
+
     /// # Safety
     /// `raw` must have been filled in by the library.
     pub(crate) unsafe fn from_raw(raw: &abi::Tensor) -> Self {
@@ -192,10 +201,9 @@ impl Channels {
 
 impl Descriptor {
     pub fn new(info: &TensorInfo, role: TensorRole, data: Option<Vec<u8>>) -> Result<Self> {
-        // The library reads past the end of a short buffer.
-        let needed = info.bytes()?;
-        if let Some(data) = data.as_ref().filter(|data| data.len() != needed) {
-            return Err(Error::Argument(format!("`{}` needs {needed} bytes, not {}", info.name, data.len())));
+        match &data {
+            Some(data) => info.check_size(data)?,
+            None => _ = info.bytes()?,
         }
         let channels = info.channel_scales.as_ref().map(|params| Channels::of(params, info)).transpose()?;
         Ok(Self { name: CString::new(info.name.as_str())?, info: info.clone(), channels, role, data })

@@ -6,7 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod dialog;
-mod job;
+mod graph;
 mod loaded;
 
 use std::{
@@ -17,8 +17,10 @@ use std::{
 };
 
 use clap::Parser;
-use hexlift_qnn::Hardware;
+use hexlift_runtime::Hardware;
 use serde::{Deserialize, Serialize};
+
+type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
 /// The name of the program.
 pub const NAME: &str = "hexlift-runner";
@@ -98,7 +100,7 @@ pub fn main() -> u8 {
     let mut report = Report::default();
     let outcome = match arguments.generate {
         Some(most) => dialog::run(&arguments, most).map(|ran_out| report.context_ran_out = ran_out),
-        None => job::run(&arguments, &mut report),
+        None => graph::run(&arguments, &mut report),
     };
     report.error = outcome.err().map(|error| error.to_string());
     let failed = report.error.is_some();

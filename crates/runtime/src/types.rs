@@ -13,3 +13,22 @@ pub fn stored_type(tensor: &TensorInfo) -> Result<TensorType> {
     };
     Ok(TensorType::new(dtype, tensor.shape.iter().map(|&size| size as usize).collect::<Vec<_>>()))
 }
+
+/// Fails unless data of the declared type can be handed to QNN for this tensor.
+///
+/// Frameworks hand their memory over as it is, so another type gives wrong numbers and no error.
+pub fn check_type(declared: Option<&TensorType>, tensor: &TensorInfo) -> Result<()> {
+    let stored = stored_type(tensor)?;
+    let Some(declared) = declared else { return Ok(()) };
+    let are_both_integers = !declared.dtype.is_float() && !stored.dtype.is_float();
+    let is_same_element =
+        declared.dtype == stored.dtype || (are_both_integers && declared.dtype.size() == stored.dtype.size());
+    if is_same_element && declared.elements() == stored.elements() {
+        return Ok(());
+    }
+    Err(inconsistent(format!("it passes {declared} for `{}`, which is {stored}", tensor.name)))
+}
+
+pub(crate) fn inconsistent(message: String) -> Error {
+    Error::bad_input(Code::ArtifactInconsistent, message, "Build the artifact again.")
+}

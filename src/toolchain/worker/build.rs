@@ -1,6 +1,6 @@
 //! In a worker: hands plans to Qualcomm's compiler.
 
-use std::{collections::HashMap, thread};
+use std::{collections::HashMap, rc::Rc, thread};
 
 use hexlift_compiler::plan::{self, PlanNode, PlanTensor, Role};
 use hexlift_qnn::{Backend, DataType, GraphBuilder, GraphOptions, Node, Param, TensorId, TensorInfo, TensorRole};
@@ -12,7 +12,7 @@ use super::{
     system,
 };
 
-pub(super) fn build(channel: &mut Channel, backend: &Backend, settings: BuildSettings) -> Outcome {
+pub(super) fn build(channel: &mut Channel, backend: &Rc<Backend>, settings: BuildSettings) -> Outcome {
     let BuildSettings { vtcm_mb, share_weights, optimization_level, time_limit } = settings;
     if let Some(limit) = time_limit {
         // Finalize cannot be interrupted.

@@ -3,6 +3,7 @@
 mod build;
 mod client;
 mod dialog;
+mod emulate;
 mod failure;
 pub(crate) mod protocol;
 mod reference;

@@ -31,7 +31,7 @@ pub(crate) enum Job {
     /// Followed by any number of binaries, each an [`Extent`] and answered by `Described`.
     Describe { system: OsString },
     /// Followed by any number of samples, each a buffer for each input and answered by `Buffers`.
-    Execute { backend: OsString, binary: Extent, soc_model: Option<u32>, graph: GraphInfo },
+    Execute { libraries: OsString, binary: Extent, soc_model: Option<u32>, graph: GraphInfo },
     /// Followed by any number of samples, each a set of named tensors and answered by `Tensors`: the model's outputs,
     /// and the `inner` tensors.
     Reference { library: OsString, model: OsString, inner: Vec<String> },

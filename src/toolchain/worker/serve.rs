@@ -8,13 +8,12 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use bytes::Bytes;
 use hexlift_artifact::Extent;
-use hexlift_qnn::{Backend, GraphInfo, LogLevel, System};
+use hexlift_qnn::{Backend, LogLevel, System};
 use serde::de::DeserializeOwned;
 
 use super::{
-    build, dialog,
+    build, dialog, emulate,
     protocol::{self, Job, Reply, Stage},
     reference, system,
     traffic::Traffic,
@@ -80,13 +79,14 @@ fn serve(channel: &mut Channel) -> Outcome {
     match channel.read()? {
         Job::Build { backend, soc_model, settings } => {
             // The memory traffic is logged only at this level.
-            let backend = open_backend(channel, backend.as_ref(), Some(soc_model), LogLevel::Info)?;
+            let backend = Backend::load(backend.as_ref(), LogLevel::Info, log_line)?;
+            channel.reach(Stage::SelectChip)?;
+            backend.connect(Some(soc_model))?;
             build::build(channel, &backend, settings)
         }
         Job::Describe { system } => describe(channel, &System::open(system.as_ref())?),
-        Job::Execute { backend, binary, soc_model, graph } => {
-            let backend = open_backend(channel, backend.as_ref(), soc_model, LogLevel::Warning)?;
-            execute(channel, &backend, &binary, &graph)
+        Job::Execute { libraries, binary, soc_model, graph } => {
+            emulate::serve(channel, libraries.as_ref(), &binary, soc_model, &graph)
         }
         Job::Reference { library, model, inner } => reference::serve(channel, library.as_ref(), model.as_ref(), &inner),
         Job::Infer { library } => reference::infer(channel, library.as_ref()),
@@ -96,14 +96,6 @@ fn serve(channel: &mut Channel) -> Outcome {
     }
 }
 
-fn open_backend(channel: &mut Channel, library: &Path, soc_model: Option<u32>, level: LogLevel) -> Outcome<Backend> {
-    let backend = Backend::open(library, soc_model, level, log_line);
-    if matches!(backend, Err(hexlift_qnn::Error::Call { .. })) {
-        channel.reach(Stage::SelectChip)?;
-    }
-    Ok(backend?)
-}
-
 fn describe(channel: &mut Channel, system: &System) -> Outcome {
     // Qualcomm's reader trusts the sizes and counts in a binary. Real metadata needs far less than this.
     system::limit_to(512 << 20, 5)?;
@@ -111,17 +103,6 @@ fn describe(channel: &mut Channel, system: &System) -> Outcome {
     loop {
         let binary = channel.read::<Extent>()?.map()?;
         channel.reply(&Reply::Described(system.read_binary(&binary)?))?;
-    }
-}
-
-fn execute(channel: &mut Channel, backend: &Backend, binary: &Extent, graph: &GraphInfo) -> Outcome {
-    channel.reach(Stage::LoadBinary)?;
-    let context = backend.load_context(&binary.map()?)?;
-    channel.reach(Stage::Execute)?;
-    loop {
-        let inputs: Vec<Bytes> = channel.read()?;
-        let outputs = context.execute(graph, inputs.into_iter().map(Vec::from).collect())?;
-        channel.reply(&Reply::Buffers(outputs.into_iter().map(Bytes::from).collect()))?;
     }
 }
 
@@ -135,7 +116,7 @@ pub(super) fn take_traffic() -> Option<Traffic> {
 }
 
 /// Each warning and error goes to the parent at once, so that it survives a crash.
-fn log_line(level: LogLevel, line: &str) {
+pub(super) fn log_line(level: LogLevel, line: &str) {
     if level == LogLevel::Info {
         Traffic::note(&mut TRAFFIC.lock().unwrap_or_else(PoisonError::into_inner), line);
         return;
