@@ -20,6 +20,7 @@ use crate::{
     },
 };
 
+/// Runs the graphs of a method.
 pub(crate) enum Executor<'a> {
     Emulator(&'a Toolchain),
     Device(Box<Remote<'a>>),

@@ -1,4 +1,4 @@
-//! Where an artifact is to run: a live device, or only a chip.
+//! Where an artifact is to run: a connected device, or only a chip.
 
 use std::path::PathBuf;
 
@@ -58,26 +58,27 @@ pub struct TargetReport {
     pub emulated: bool,
 }
 
-pub(crate) struct Site<'a> {
-    pub target: &'a Target,
-    pub live: Option<Live>,
+/// A [`Target`] with what its device, if it has one, says of itself.
+pub(crate) struct ResolvedTarget<'a> {
+    pub requested: &'a Target,
+    pub connection: Option<Connection>,
     pub soc: Option<&'static Soc>,
     pub os: Option<Os>,
 }
 
-pub(crate) struct Live {
+pub(crate) struct Connection {
     pub device: Device,
     pub probe: Probe,
 }
 
-/// Which of Qualcomm's builds a site needs.
+/// Which of Qualcomm's builds a target needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Build {
+pub(crate) enum Abi {
     Emulator,
     Device(Os),
 }
 
-impl Build {
+impl Abi {
     pub fn platform_and_machine(self) -> (Platform, &'static str) {
         match self {
             Self::Emulator => (Platform::Linux, "x86_64"),
@@ -88,57 +89,60 @@ impl Build {
 }
 
 pub(crate) fn soc_of_device(toolchain: &Toolchain, device: &str) -> Result<&'static Soc> {
-    let target = Target::device(device);
-    let site = reach(toolchain, &target)?;
+    let requested = Target::device(device);
+    let target = resolve(toolchain, &requested)?;
     let fix = "Name it with --soc, in place of --device. `hexlift socs` lists the chips.";
-    site.soc.ok_or_else(|| Error::refused(Code::UnknownSoc, site.unknown_chip(), fix))
+    target.soc.ok_or_else(|| Error::refused(Code::UnknownSoc, target.unknown_chip(), fix))
 }
 
-pub(crate) fn reach<'a>(toolchain: &Toolchain, target: &'a Target) -> Result<Site<'a>> {
+/// Connects to the device, if one is named, and reads its chip and system.
+pub(crate) fn resolve<'a>(toolchain: &Toolchain, requested: &'a Target) -> Result<ResolvedTarget<'a>> {
     let usage = |message: String, fix| Err(Error::bad_input(Code::Usage, message, fix));
-    let Some(name) = &target.device else {
-        return match target.soc {
-            Some(_) => Ok(Site { target, live: None, soc: target.soc, os: target.os }),
+    let Some(name) = &requested.device else {
+        return match requested.soc {
+            Some(_) => Ok(ResolvedTarget { requested, connection: None, soc: requested.soc, os: requested.os }),
             None => usage("no device and no chip is named".to_owned(), "Pass --device or --soc."),
         };
     };
     let device = Device::connect(name)?;
-    let probe = device.probe(target.folder.as_deref())?;
+    let probe = device.probe(requested.folder.as_deref())?;
     if probe.root.contains([':', ';', '\n']) {
         return usage(format!("`{}` cannot be on a search path", probe.root), "Choose a --device-dir without : or ;.");
     }
-    if let Some((found, named)) = probe.soc.zip(target.soc).filter(|(found, named)| found != named) {
+    if let Some((found, named)) = probe.soc.zip(requested.soc).filter(|(found, named)| found != named) {
         return usage(format!("the device has {found}, and --soc says {named}"), "Leave --soc out.");
     }
-    if let Some(named) = target.os.filter(|&named| named != probe.os) {
-        return usage(format!("the device runs {}, and --os says {named}", probe.os), "Leave --os out.");
+    let os = probe.os;
+    if let Some(named) = requested.os.filter(|&named| named != os) {
+        return usage(format!("the device runs {os}, and --os says {named}"), "Leave --os out.");
     }
-    let (soc, os) = (probe.soc.or(target.soc), probe.os);
+    let soc = probe.soc.or(requested.soc);
     let chip = soc.map_or_else(|| "an unknown chip".to_owned(), Soc::to_string);
     toolchain.report(Event::Notice(&format!("The device has {chip} and runs {os} on {}", probe.machine)));
-    Ok(Site { target, live: Some(Live { device, probe }), soc, os: Some(os) })
+    Ok(ResolvedTarget { requested, connection: Some(Connection { device, probe }), soc, os: Some(os) })
 }
 
-impl Site<'_> {
-    pub fn build(&self) -> Option<Build> {
-        let is_emulator = self.live.as_ref().is_some_and(|live| live.probe.is_emulator());
-        if is_emulator { Some(Build::Emulator) } else { self.os.map(Build::Device) }
+impl ResolvedTarget<'_> {
+    pub fn abi(&self) -> Option<Abi> {
+        let is_emulator = self.connection.as_ref().is_some_and(|connection| connection.probe.is_emulator());
+        if is_emulator { Some(Abi::Emulator) } else { self.os.map(Abi::Device) }
     }
 
     pub fn unknown_chip(&self) -> String {
-        let probe = self.live.as_ref().map(|live| &live.probe);
-        let id = probe.and_then(|it| it.soc_id).map_or_else(|| "no soc_id".to_owned(), |id| format!("soc_id {id}"));
-        let name = probe.and_then(|it| it.soc_name.as_ref()).map(|name| format!(" and is called {name}"));
+        let probe = self.connection.as_ref().map(|connection| &connection.probe);
+        let id =
+            probe.and_then(|probe| probe.soc_id).map_or_else(|| "no soc_id".to_owned(), |id| format!("soc_id {id}"));
+        let name = probe.and_then(|probe| probe.soc_name.as_ref()).map(|name| format!(" and is called {name}"));
         format!("hexlift does not know the device's chip, which has {id}{}", name.unwrap_or_default())
     }
 
     pub fn report(&self) -> TargetReport {
         TargetReport {
-            device: self.live.as_ref().map(|live| live.device.name()),
+            device: self.connection.as_ref().map(|connection| connection.device.name()),
             soc: self.soc.map(|soc| soc.part.clone()),
             htp_arch: self.soc.map(|soc| soc.htp_arch),
             os: self.os,
-            emulated: self.build() == Some(Build::Emulator),
+            emulated: self.abi() == Some(Abi::Emulator),
         }
     }
 }

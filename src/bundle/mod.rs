@@ -1,6 +1,6 @@
 //! The files of a deployment: `lib/`, `models/`, `bin/` and `run.sh`, in a folder named for the SDK's build.
 
-mod subject;
+mod deployment;
 
 use std::path::{Path, PathBuf};
 
@@ -13,12 +13,12 @@ use hexlift_target::Os;
 
 use crate::{
     libraries::LibrarySet,
-    runner::{self, Kind},
-    target::Live,
+    runner::{self, RunnerKind},
+    target::Connection,
     toolchain::{Toolchain, sdk::BACKEND},
 };
 
-pub(crate) use self::subject::{Subject, compiles_on_device};
+pub(crate) use self::deployment::{Deployment, compiles_on_device};
 
 pub(crate) struct Bundle {
     /// The build id.
@@ -26,7 +26,7 @@ pub(crate) struct Bundle {
     pub os: Os,
     pub files: Vec<File>,
     /// The runner in `bin/`, or why there is none.
-    pub runner: Result<Kind>,
+    pub runner: Result<RunnerKind>,
     /// The folder on the host that `models/` stands for.
     base: PathBuf,
     first_context: Option<Extent>,
@@ -72,7 +72,8 @@ fn artifact_files(item: &Item) -> Result<(PathBuf, Vec<PathBuf>)> {
     let parent = |path: &Path| path.parent().unwrap_or(path).to_owned();
     if item.blob.is_none() {
         let folder = fs_err::canonicalize(&item.path)?;
-        let is_shown = |it: &walkdir::DirEntry| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".");
+        let is_shown =
+            |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
         let entries = walkdir::WalkDir::new(&folder).sort_by_file_name().into_iter().filter_entry(is_shown);
         let paths = entries.map(|entry| entry.map(walkdir::DirEntry::into_path).map_err(std::io::Error::from));
         return Ok((parent(&folder), paths.collect::<Result<_, _>>()?));
@@ -85,17 +86,17 @@ fn artifact_files(item: &Item) -> Result<(PathBuf, Vec<PathBuf>)> {
 }
 
 impl Bundle {
-    pub fn assemble(toolchain: &Toolchain, subject: &Subject, libraries: &LibrarySet) -> Result<Self> {
-        check_is_deployable(&subject.item)?;
+    pub fn assemble(toolchain: &Toolchain, deployment: &Deployment, libraries: &LibrarySet) -> Result<Self> {
+        check_is_deployable(&deployment.item)?;
         let no_backend = Cause::error(Code::BackendLibNotLoadable, format!("{} has no {BACKEND}", libraries.origin));
         let backend = libraries.get(BACKEND).ok_or(Error::new(ErrorKind::Refused, [no_backend]))?;
         let is_android = backend.library.platform == Platform::Android;
-        let os = subject.site.os.unwrap_or(if is_android { Os::Android } else { Os::Linux });
+        let os = deployment.target.os.unwrap_or(if is_android { Os::Android } else { Os::Linux });
 
-        let names = subject.library_names(libraries);
+        let names = deployment.library_names(libraries);
         let needed = names.iter().filter_map(|name| libraries.get(name)).map(|file| &file.blob);
         let mut files: Vec<_> = needed.chain(&libraries.support).map(File::library).collect();
-        let runner = match runner::find_runner(toolchain, subject.site, os, libraries) {
+        let runner = match runner::find_runner(toolchain, deployment.target, os, libraries) {
             Err(error) if error.code() != Code::RunnerMissing => return Err(error),
             found => found.map(|runner| {
                 files.extend(runner.library.iter().map(File::library));
@@ -106,54 +107,65 @@ impl Bundle {
         let script = include_str!("run.sh").replace("@DSP_FOLDERS@", dsp_folders(os));
         files.push(File::new("run.sh".to_owned(), script.into()));
 
-        let (base, paths) = artifact_files(&subject.item)?;
+        let (base, paths) = artifact_files(&deployment.item)?;
         let name = backend.library.build_id.clone().unwrap_or_else(|| "unknown-build".to_owned());
-        let first_context = subject.item.contexts.first().map(|context| context.blob.extent().clone());
+        let first_context = deployment.item.contexts.first().map(|context| context.blob.extent().clone());
         let mut bundle = Self { name, os, files, runner, base, first_context };
         for path in paths.iter().filter(|path| path.is_file()) {
-            if let Some(place) = bundle.place_of(path) {
+            if let Some(inside) = bundle.path_in_bundle(path) {
                 let blob = Blob::open(path)?;
-                bundle.files.push(File { kind: FileKind::of_artifact(&blob), ..File::new(place, blob.bytes()) });
+                bundle.files.push(File { kind: FileKind::of_artifact(&blob), ..File::new(inside, blob.bytes()) });
             }
         }
         Ok(bundle)
     }
 
-    fn place_of(&self, path: &Path) -> Option<String> {
+    fn path_in_bundle(&self, path: &Path) -> Option<String> {
         Some(format!("models/{}", path.strip_prefix(&self.base).ok()?.display()))
     }
 
     /// The bundle's copy of a file of the artifact.
     pub fn copy_of(&self, path: &Path) -> Option<&File> {
-        let place = self.place_of(path)?;
-        self.files.iter().find(|file| file.path == place)
+        let inside = self.path_in_bundle(path)?;
+        self.files.iter().find(|file| file.path == inside)
     }
 
     /// The words after `run.sh` that run the first graph.
     pub fn example(&self, folder: &str) -> Option<String> {
-        let extent = self.first_context.as_ref().filter(|_| self.runner == Ok(Kind::Own))?;
-        let (file, range) = (self.copy_of(extent.file())?, extent.range());
+        if self.runner != Ok(RunnerKind::Own) {
+            return None;
+        }
+        let extent = self.first_context.as_ref()?;
+        let file = self.copy_of(extent.file())?;
+        let range = extent.range();
         let part = format!(" --offset {} --length {}", range.start, range.len());
         let part = if range.len() == file.bytes.len() { "" } else { &part };
-        Some(format!("{} {}{part}", Kind::Own.name(), quote(&format!("{folder}/{}", file.path))))
+        Some(format!("{} {}{part}", RunnerKind::Own.name(), quote(&format!("{folder}/{}", file.path))))
     }
 
-    pub fn folder_on(&self, live: &Live) -> String {
-        format!("{}/{}", live.probe.root, self.name)
+    pub fn folder_on(&self, connection: &Connection) -> String {
+        format!("{}/{}", connection.probe.root, self.name)
     }
 
-    pub fn changed_on(&self, live: &Live) -> Result<Vec<&File>> {
-        let folder = self.folder_on(live);
-        let hashes =
-            live.device.hashes(&Vec::from_iter(self.files.iter().map(|it| format!("{folder}/{}", it.path))))?;
-        let is_there =
-            |index: usize, file: &File| hashes.get(index).and_then(Option::as_ref) == Some(&file.digest.sha256);
-        Ok(self.files.iter().enumerate().filter(|&(index, file)| !is_there(index, file)).map(|(_, it)| it).collect())
+    /// The files that the device lacks, or has with other contents.
+    pub fn changed_on(&self, connection: &Connection) -> Result<Vec<&File>> {
+        let folder = self.folder_on(connection);
+        let hashes = connection
+            .device
+            .hashes(&Vec::from_iter(self.files.iter().map(|file| format!("{folder}/{}", file.path))))?;
+        let mut changed = Vec::new();
+        for (index, file) in self.files.iter().enumerate() {
+            if hashes.get(index).and_then(Option::as_ref) != Some(&file.digest.sha256) {
+                changed.push(file);
+            }
+        }
+        Ok(changed)
     }
 
-    pub fn lack_of_space(&self, live: &Live, changed: &[&File]) -> Option<Finding> {
-        let (needed, folder) = (changed.iter().map(|file| file.digest.bytes).sum::<u64>(), self.folder_on(live));
-        let free = live.probe.free_bytes.filter(|&free| free < needed)?;
+    pub fn lack_of_space(&self, connection: &Connection, changed: &[&File]) -> Option<Finding> {
+        let needed = changed.iter().map(|file| file.digest.bytes).sum::<u64>();
+        let folder = self.folder_on(connection);
+        let free = connection.probe.free_bytes.filter(|&free| free < needed)?;
         let megabytes = |bytes| bytes as f64 / 1e6;
         let message =
             format!("`{folder}` needs {:.1} MB more, and {:.1} MB are free", megabytes(needed), megabytes(free));

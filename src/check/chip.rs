@@ -8,7 +8,7 @@ use hexlift_tensor::DType;
 use crate::artifact::ContextReport;
 
 /// `is_fp16` is what the manifest or the wrapping states.
-pub(super) fn misfits(context: &ContextReport, is_fp16: Option<bool>, soc: &Soc) -> Vec<Finding> {
+pub(super) fn problems(context: &ContextReport, is_fp16: Option<bool>, soc: &Soc) -> Vec<Finding> {
     if context.soc_model == soc.model && context.htp_arch.is_none_or(|arch| arch == soc.htp_arch) {
         return vtcm(context, soc).filter(Finding::is_error).into_iter().collect();
     }
@@ -21,7 +21,8 @@ fn recompile(soc: &Soc) -> String {
 
 fn architecture(context: &ContextReport, soc: &Soc) -> Option<Finding> {
     const FIRST_WITH_NEW_CODE: u32 = 73;
-    let (path, theirs) = (context.path.display(), soc.htp_arch);
+    let path = context.path.display();
+    let theirs = soc.htp_arch;
     let Some(ours) = context.htp_arch else {
         return Some(Cause::warning(Code::NotChecked, format!("`{path}` does not say which architecture it is for")));
     };
@@ -60,7 +61,8 @@ fn fp16(context: &ContextReport, is_fp16: Option<bool>, soc: &Soc) -> Option<Fin
         return None;
     }
     let tensors = || context.graphs.iter().flat_map(|graph| graph.inputs.iter().chain(&graph.outputs));
-    let of_type = |dtype| tensors().find(|it| it.dtype == dtype).map(|it| format!("`{}` is {dtype}", it.name));
+    let of_type =
+        |dtype| tensors().find(|tensor| tensor.dtype == dtype).map(|tensor| format!("`{}` is {dtype}", tensor.name));
     let stated = (is_fp16 == Some(true)).then(|| "its manifest or its compile settings say fp16".to_owned());
     let (severity, verb, evidence) = match stated.or_else(|| of_type(DType::Float16)) {
         Some(evidence) => (Severity::Error, "computes", evidence),

@@ -5,10 +5,10 @@ use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_explain::Cause;
 use hexlift_target::Soc;
 
-use super::{Runtime, chip};
+use super::{Loader, chip};
 use crate::{
     artifact::{self, ContextReport, Description},
-    bundle::Subject,
+    bundle::Deployment,
     genie,
     toolchain::Toolchain,
 };
@@ -18,33 +18,40 @@ struct Checked {
     chip_findings: Vec<Finding>,
 }
 
-pub(super) fn context_misfits(
+pub(super) fn context_problems(
     toolchain: &Toolchain,
-    subject: &Subject,
-    runtime: Option<&Runtime>,
+    deployment: &Deployment,
+    loader: Option<&Loader>,
 ) -> Result<Vec<Finding>> {
-    let (mut findings, mut all) = (Vec::new(), Vec::new());
-    for (index, item) in subject.item.flattened().enumerate() {
+    let mut findings = Vec::new();
+    let mut all = Vec::new();
+    for (index, item) in deployment.item.flattened().enumerate() {
         let manifest = Manifest::read_beside(&item.path)?;
         // The artifact's own hash was checked as it was opened.
-        let damage = manifest.iter().filter(|_| index > 0).filter_map(|it| it.check(&item.path).err());
-        findings.extend(damage.flat_map(|error| error.findings));
-        let (mut stated, mut bundle) = (manifest.map(|manifest| manifest.target), None);
+        if index > 0
+            && let Some(Err(damage)) = manifest.as_ref().map(|manifest| manifest.check(&item.path))
+        {
+            findings.extend(damage.findings);
+        }
+        let mut stated = manifest.map(|manifest| manifest.target);
+        let mut bundle = None;
         if matches!(item.content, Content::GenieBundle(_)) {
             bundle = BundleManifest::read_in(genie::folder_of(item))?;
             findings.extend(bundle.iter().flat_map(|manifest| genie::damage(genie::folder_of(item), manifest)));
             stated = bundle.as_ref().map(|manifest| manifest.target.clone());
         }
-        let (first, stated_soc) = (all.len(), stated.as_ref().and_then(|target| Soc::find(&target.soc).ok()));
+        let first = all.len();
+        let stated_soc = stated.as_ref().and_then(|target| Soc::find(&target.soc).ok());
         for (context, description) in item.contexts.iter().zip(artifact::describe(toolchain, &item.contexts)?) {
             let Some(report) = read(context, description, stated_soc, &mut findings)? else { continue };
-            findings.extend(version_misfit(&report, runtime));
+            findings.extend(version_problem(&report, loader));
             let is_fp16 = stated.as_ref().map(|target| target.uses_fp16()).or(context.stated_fp16);
-            let chip_findings = subject.site.soc.map(|soc| chip::misfits(&report, is_fp16, soc)).unwrap_or_default();
+            let chip_findings =
+                deployment.target.soc.map(|soc| chip::problems(&report, is_fp16, soc)).unwrap_or_default();
             all.push(Checked { report, chip_findings });
         }
-        let reports = Vec::from_iter(all[first..].iter().map(|it| it.report.clone()));
-        findings.extend(genie::misfits(item, &reports, Ok(bundle.as_ref())));
+        let reports = Vec::from_iter(all[first..].iter().map(|context| context.report.clone()));
+        findings.extend(genie::problems(item, &reports, Ok(bundle.as_ref())));
     }
     // An app or a DLC may hold the same graphs for several chips, and loads those that fit.
     let used = all.iter().filter(|context| !all.iter().any(|other| other.is_better_variant_of(context)));
@@ -73,33 +80,31 @@ fn read(
     Ok(None)
 }
 
-fn version_misfit(context: &ContextReport, runtime: Option<&Runtime>) -> Option<Finding> {
+fn version_problem(context: &ContextReport, loader: Option<&Loader>) -> Option<Finding> {
     let path = context.path.display();
-    let (Some(maker), Some((loader, evidence))) = (context.sdk_version, runtime) else {
-        return Some(Cause::warning(
-            Code::NotChecked,
-            format!("the version of `{path}` or of its libraries is not known"),
-        ));
+    let (Some(maker), Some(Loader { version: loader, evidence })) = (context.sdk_version, loader) else {
+        let message = format!("the version of `{path}` or of its libraries is not known");
+        return Some(Cause::warning(Code::NotChecked, message));
     };
-    (maker > *loader).then(|| {
-        let (severity, verb) = match maker.is_same_series(*loader) {
-            true => (Severity::Warning, "may not"),
-            false => (Severity::Error, "cannot"),
-        };
-        let message = format!("`{path}` was made by QAIRT {maker}, and the libraries of {loader} {verb} load it");
-        let fix = format!("Use the libraries of QAIRT {maker} or newer, or compile it again with --sdk {loader}.");
-        let made_by = format!("{path}: {}", context.build_id.as_deref().unwrap_or_default());
-        let finding = Finding::error(Code::ContextNewerThanRuntime, message, fix);
-        finding.with_severity(severity).with_evidence([made_by, evidence.clone()])
-    })
+    if maker <= *loader {
+        return None;
+    }
+    let (severity, verb) =
+        if maker.is_same_series(*loader) { (Severity::Warning, "may not") } else { (Severity::Error, "cannot") };
+    let message = format!("`{path}` was made by QAIRT {maker}, and the libraries of {loader} {verb} load it");
+    let fix = format!("Use the libraries of QAIRT {maker} or newer, or compile it again with --sdk {loader}.");
+    let made_by = format!("{path}: {}", context.build_id.as_deref().unwrap_or_default());
+    let finding = Finding::error(Code::ContextNewerThanRuntime, message, fix);
+    Some(finding.with_severity(severity).with_evidence([made_by, evidence.clone()]))
 }
 
 impl Checked {
     fn is_better_variant_of(&self, other: &Self) -> bool {
-        let gravest =
-            |it: &Self| it.chip_findings.iter().map(|finding| finding.severity).min().unwrap_or(Severity::Note);
-        let interface = |it: &Self| {
-            let tensors = it.report.graphs.iter().flat_map(|graph| graph.inputs.iter().chain(&graph.outputs));
+        let gravest = |context: &Self| {
+            context.chip_findings.iter().map(|finding| finding.severity).min().unwrap_or(Severity::Note)
+        };
+        let interface = |context: &Self| {
+            let tensors = context.report.graphs.iter().flat_map(|graph| graph.inputs.iter().chain(&graph.outputs));
             tensors.map(|tensor| (tensor.name.clone(), tensor.shape.clone())).collect::<Vec<_>>()
         };
         gravest(self) > gravest(other) && !interface(self).is_empty() && interface(self) == interface(other)

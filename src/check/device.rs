@@ -27,7 +27,8 @@ pub(crate) fn fastrpc(probe: &Probe) -> Vec<Finding> {
         );
     }
     let all_closed = |nodes: &Vec<&Node>| nodes.iter().all(|node| !node.accessible);
-    let closed: Vec<_> = [channels, heaps].into_iter().filter(all_closed).flatten().map(|it| it.path.clone()).collect();
+    let closed: Vec<_> =
+        [channels, heaps].into_iter().filter(all_closed).flatten().map(|node| node.path.clone()).collect();
     if !closed.is_empty() {
         let finding = Cause::error(Code::DspPermissionDenied, "this user may not open FastRPC's device files");
         findings.push(finding.with_severity(severity).with_evidence(closed));

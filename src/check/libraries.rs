@@ -5,36 +5,40 @@ use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_explain::Cause;
 
 use crate::{
-    bundle::Subject,
+    bundle::Deployment,
     libraries::{LibraryFile, LibrarySet, file_name, pull_library},
-    target::Site,
+    target::ResolvedTarget,
     toolchain::sdk::BACKEND,
 };
 
-pub(super) fn misfits(subject: &Subject, set: &LibrarySet) -> Result<Vec<Finding>> {
-    let (site, backend, names) = (subject.site, set.get(BACKEND), subject.library_names(set));
+pub(super) fn problems(deployment: &Deployment, set: &LibrarySet) -> Result<Vec<Finding>> {
+    let target = deployment.target;
+    let backend = set.get(BACKEND);
+    let names = deployment.library_names(set);
     let mut findings = set.findings.clone();
-    findings.extend(backend.and_then(|backend| system_misfit(backend, site)));
+    findings.extend(backend.and_then(|backend| system_problem(backend, target)));
     for name in &names {
         match set.get(name) {
-            Some(file) => findings.extend(file_misfit(file, backend, site)),
-            None => findings.extend(shadowing(name, backend, site)?.into_iter().chain([missing(name, set, site)])),
+            Some(file) => findings.extend(file_problem(file, backend, target)),
+            None => findings.extend(shadowing(name, backend, target)?.into_iter().chain([missing(name, set, target)])),
         }
     }
     let is_rival = |file: &&LibraryFile| {
-        backend.is_some_and(|it| {
-            file.file_name() == BACKEND && file.runs_on() == it.runs_on() && file.version() != it.version()
+        backend.is_some_and(|backend| {
+            file.file_name() == BACKEND && file.runs_on() == backend.runs_on() && file.version() != backend.version()
         })
     };
     if let Some((rival, backend)) = set.files.iter().find(is_rival).zip(backend) {
         let message = format!("{} has several builds of {BACKEND}, and only the first was checked", set.origin);
         let fix = "Name the folder of one build with --libs.";
-        findings.push(Finding::warning(Code::NotChecked, message, fix).with_evidence([backend.fact(), rival.fact()]));
+        findings.push(
+            Finding::warning(Code::NotChecked, message, fix).with_evidence([backend.describe(), rival.describe()]),
+        );
     }
     let covered = |path: &&String| {
-        !set.paths.contains(path) && names.iter().any(|it| it == file_name(path) && set.get(it).is_some())
+        !set.paths.contains(path) && names.iter().any(|name| name == file_name(path) && set.get(name).is_some())
     };
-    let copies: Vec<_> = device_copies(site).filter(covered).cloned().collect();
+    let copies: Vec<_> = device_copies(target).filter(covered).cloned().collect();
     if !copies.is_empty() {
         let message = "the device has copies of its own, which are loaded unless yours come first";
         let fix =
@@ -44,18 +48,21 @@ pub(super) fn misfits(subject: &Subject, set: &LibrarySet) -> Result<Vec<Finding
     Ok(findings)
 }
 
-fn device_copies<'a>(site: &'a Site) -> impl Iterator<Item = &'a String> {
-    site.live.iter().flat_map(|live| live.probe.cpu_libraries.iter().chain(&live.probe.dsp_libraries))
+fn device_copies<'a>(target: &'a ResolvedTarget) -> impl Iterator<Item = &'a String> {
+    target
+        .connection
+        .iter()
+        .flat_map(|connection| connection.probe.cpu_libraries.iter().chain(&connection.probe.dsp_libraries))
 }
 
 fn system_name((platform, machine): (Platform, &str)) -> String {
     if platform == Platform::Dsp { "the DSP".to_owned() } else { format!("{platform:?} on {machine}") }
 }
 
-fn system_misfit(backend: &LibraryFile, site: &Site) -> Option<Finding> {
+fn system_problem(backend: &LibraryFile, target: &ResolvedTarget) -> Option<Finding> {
     let built_for = system_name(backend.runs_on());
     let is_for_boards = backend.runs_on() == (Platform::Linux, "aarch64");
-    let finding = match (site.build().map(|build| build.platform_and_machine()), site.soc) {
+    let finding = match (target.abi().map(|abi| abi.platform_and_machine()), target.soc) {
         (Some(needed), _) if needed != backend.runs_on() => {
             let message = format!("the libraries are for {built_for}, and the target is {}", system_name(needed));
             let fix = match needed.0 {
@@ -74,20 +81,22 @@ fn system_misfit(backend: &LibraryFile, site: &Site) -> Option<Finding> {
         }
         _ => return None,
     };
-    Some(finding.with_evidence([backend.fact()]))
+    Some(finding.with_evidence([backend.describe()]))
 }
 
-fn file_misfit(file: &LibraryFile, backend: Option<&LibraryFile>, site: &Site) -> Option<Finding> {
-    let (name, library) = (file.file_name(), &file.library);
+fn file_problem(file: &LibraryFile, backend: Option<&LibraryFile>, target: &ResolvedTarget) -> Option<Finding> {
+    let name = file.file_name();
+    let library = &file.library;
     let absent = absence_code(name);
-    if library.name != name || library.htp_arch.zip(site.soc).is_some_and(|(arch, soc)| arch != soc.htp_arch) {
+    if library.name != name || library.htp_arch.zip(target.soc).is_some_and(|(arch, soc)| arch != soc.htp_arch) {
         let arch = library.htp_arch.map(|arch| format!(", built for V{arch}")).unwrap_or_default();
         let message = format!("`{}` is really {}{arch}; a renamed file does not serve", file.path, library.name);
-        return Some(Cause::error(absent, message).with_evidence([file.fact()]));
+        return Some(Cause::error(absent, message).with_evidence([file.describe()]));
     }
     let backend = backend?;
     let needed = if library.role == Role::Skel { (Platform::Dsp, "hexagon") } else { backend.runs_on() };
-    let (ours, theirs) = (&backend.library, library);
+    let ours = &backend.library;
+    let theirs = library;
     let builds_differ = ours.build_id.as_ref().zip(theirs.build_id.as_ref()).is_some_and(|(a, b)| a != b);
     let finding = if file.runs_on() != needed {
         Cause::error(
@@ -106,7 +115,7 @@ fn file_misfit(file: &LibraryFile, backend: Option<&LibraryFile>, site: &Site) -
     } else {
         return None;
     };
-    Some(finding.with_evidence([file.fact(), backend.fact()]))
+    Some(finding.with_evidence([file.describe(), backend.describe()]))
 }
 
 fn absence_code(name: &str) -> Code {
@@ -117,32 +126,37 @@ fn absence_code(name: &str) -> Code {
     }
 }
 
-fn missing(name: &str, set: &LibrarySet, site: &Site) -> Finding {
+fn missing(name: &str, set: &LibrarySet, target: &ResolvedTarget) -> Finding {
     let code = absence_code(name);
-    let reason = site.soc.filter(|_| name.starts_with("libQnnHtpV")).map(|soc| format!(", which {} needs", soc.part));
+    let reason = match target.soc {
+        Some(soc) if name.starts_with("libQnnHtpV") => format!(", which {} needs", soc.part),
+        _ => String::new(),
+    };
     let mut alike: Vec<_> =
-        set.paths.iter().map(|path| file_name(path)).filter(|it| absence_code(it) == code).collect();
+        set.paths.iter().map(|path| file_name(path)).filter(|other| absence_code(other) == code).collect();
     alike.sort_unstable();
     alike.dedup();
     let evidence =
         format!("it has: {}", if alike.is_empty() { "none of the kind".to_owned() } else { alike.join(", ") });
-    let message = format!("{} has no {name}{}", set.origin, reason.unwrap_or_default());
+    let message = format!("{} has no {name}{reason}", set.origin);
     let fix = format!("Add {name}, from the same SDK as the rest. `hexlift deploy` picks the files for the chip.");
     Finding::error(code, message, fix).with_evidence([evidence])
 }
 
 /// The loader takes the first copy on the device's own search path in place of a missing file.
-fn shadowing(name: &str, backend: Option<&LibraryFile>, site: &Site) -> Result<Option<Finding>> {
-    let Some(live) = &site.live else { return Ok(None) };
-    let paths = if name.ends_with("Skel.so") { &live.probe.dsp_libraries } else { &live.probe.cpu_libraries };
+fn shadowing(name: &str, backend: Option<&LibraryFile>, target: &ResolvedTarget) -> Result<Option<Finding>> {
+    let Some(connection) = &target.connection else { return Ok(None) };
+    let paths =
+        if name.ends_with("Skel.so") { &connection.probe.dsp_libraries } else { &connection.probe.cpu_libraries };
     let Some(path) = paths.iter().find(|path| file_name(path) == name) else { return Ok(None) };
-    let version = match pull_library(&live.device, path) {
+    let version = match pull_library(&connection.device, path) {
         Err(error) if error.code() != Code::FileAccess => return Err(error),
         copy => copy.ok().flatten().map_or_else(|| "unreadable".to_owned(), |copy| copy.version()),
     };
-    let severity = if backend.is_some_and(|it| it.version() == version) { Severity::Warning } else { Severity::Error };
+    let severity =
+        if backend.is_some_and(|backend| backend.version() == version) { Severity::Warning } else { Severity::Error };
     let message = format!("the device's own `{path}` ({version}) would be loaded in place of the missing {name}");
-    let evidence = [format!("{path}: {version}")].into_iter().chain(backend.map(LibraryFile::fact));
+    let evidence = [format!("{path}: {version}")].into_iter().chain(backend.map(LibraryFile::describe));
     Ok(Some(
         Cause::error(Code::VendorLibShadowing, message).with_severity(severity).with_evidence(Vec::from_iter(evidence)),
     ))

@@ -13,9 +13,9 @@ use hexlift_target::{Os, SdkVersion};
 use serde::Serialize;
 
 use crate::{
-    bundle::{Bundle, Subject},
+    bundle::{Bundle, Deployment},
     libraries::{LibraryFile, LibrarySet, default_libraries, given_libraries},
-    target::{self, Build, Target, TargetReport},
+    target::{self, Abi, Target, TargetReport},
     toolchain::{Toolchain, sdk::BACKEND},
 };
 
@@ -37,10 +37,10 @@ pub struct CheckReport {
     pub findings: Vec<Finding>,
 }
 
-pub(crate) fn check(toolchain: &Toolchain, artifact: &Path, target: &Target) -> Result<CheckReport> {
-    let site = target::reach(toolchain, target)?;
-    let subject = Subject::open(artifact, &site)?;
-    let (set, mut findings) = match libraries_for(toolchain, &subject, None) {
+pub(crate) fn check(toolchain: &Toolchain, artifact: &Path, requested: &Target) -> Result<CheckReport> {
+    let target = target::resolve(toolchain, requested)?;
+    let deployment = Deployment::open(artifact, &target)?;
+    let (set, mut findings) = match libraries_for(toolchain, &deployment, None) {
         Err(Error { mut findings, .. })
             if matches!(findings[0].code, Code::LibrariesMissing | Code::SdkNotInstalled) =>
         {
@@ -50,64 +50,84 @@ pub(crate) fn check(toolchain: &Toolchain, artifact: &Path, target: &Target) -> 
         }
         set => (Some(set?), Vec::new()),
     };
-    findings.extend(subject.failed_builds()?);
-    findings.extend(misfits(toolchain, &subject, set.as_ref())?);
-    if let (Some(set), Some(live)) = (&set, &site.live)
-        && let Ok(bundle) = Bundle::assemble(toolchain, &subject, set)
+    findings.extend(deployment.failed_builds()?);
+    findings.extend(problems(toolchain, &deployment, set.as_ref())?);
+    if let (Some(set), Some(connection)) = (&set, &target.connection)
+        && let Ok(bundle) = Bundle::assemble(toolchain, &deployment, set)
     {
-        findings.extend(bundle.lack_of_space(live, &bundle.changed_on(live)?));
+        findings.extend(bundle.lack_of_space(connection, &bundle.changed_on(connection)?));
     }
     findings.sort_by_key(|finding| finding.severity);
-    let used = |set: &LibrarySet| subject.library_names(set).iter().filter_map(|it| set.get(it).cloned()).collect();
+    let used =
+        |set: &LibrarySet| deployment.library_names(set).iter().filter_map(|name| set.get(name).cloned()).collect();
     Ok(CheckReport {
         passed: !findings.iter().any(Finding::is_error),
         path: artifact.to_owned(),
-        target: site.report(),
+        target: target.report(),
         libraries: set.as_ref().map(used).unwrap_or_default(),
         findings,
     })
 }
 
 /// Where the system is not known, Android's libraries are taken if there are any, and else those for `otherwise`.
-pub(crate) fn libraries_for(toolchain: &Toolchain, subject: &Subject, otherwise: Option<Os>) -> Result<LibrarySet> {
-    let Subject { site, item, needs } = subject;
-    if let Some(given) = given_libraries(toolchain, site, item, &[needs.clone(), subject.stub_and_skel()].concat())? {
+pub(crate) fn libraries_for(
+    toolchain: &Toolchain,
+    deployment: &Deployment,
+    otherwise: Option<Os>,
+) -> Result<LibrarySet> {
+    let Deployment { target, item, needs } = deployment;
+    if let Some(given) =
+        given_libraries(toolchain, target, item, &[needs.clone(), deployment.stub_and_skel()].concat())?
+    {
         return Ok(given);
     }
-    let found = default_libraries(toolchain, site, site.build().unwrap_or(Build::Device(Os::Android)));
-    match (found, otherwise.filter(|_| site.build().is_none())) {
-        (Err(error), Some(os)) if error.kind == ErrorKind::Refused => {
-            default_libraries(toolchain, site, Build::Device(os))
+    let found = default_libraries(toolchain, target, target.abi().unwrap_or(Abi::Device(Os::Android)));
+    match (found, otherwise) {
+        (Err(error), Some(os)) if target.abi().is_none() && error.kind == ErrorKind::Refused => {
+            default_libraries(toolchain, target, Abi::Device(os))
         }
         (found, _) => found,
     }
 }
 
 /// Everything that stands in the way but a lack of space, in the order in which it would be met.
-pub(crate) fn misfits(toolchain: &Toolchain, subject: &Subject, set: Option<&LibrarySet>) -> Result<Vec<Finding>> {
-    let runtime = match set {
-        Some(set) => set.get(BACKEND).and_then(|it| Some((it.library.sdk_version?, it.fact()))),
+pub(crate) fn problems(
+    toolchain: &Toolchain,
+    deployment: &Deployment,
+    set: Option<&LibrarySet>,
+) -> Result<Vec<Finding>> {
+    let loader = match set {
+        Some(set) => set
+            .get(BACKEND)
+            .and_then(|backend| Some(Loader { version: backend.library.sdk_version?, evidence: backend.describe() })),
         None => toolchain.sdk_version().ok().map(|version| {
             let build = toolchain.sdk().map_or_else(|_| version.to_string(), |sdk| sdk.build_id.clone());
-            (version, format!("the SDK in use: {build}"))
+            Loader { version, evidence: format!("the SDK in use: {build}") }
         }),
     };
-    let mut findings = subject.item.findings.clone();
-    findings.extend(contexts::context_misfits(toolchain, subject, runtime.as_ref())?);
-    findings.extend(package::misfits(subject));
+    let mut findings = deployment.item.findings.clone();
+    findings.extend(contexts::context_problems(toolchain, deployment, loader.as_ref())?);
+    findings.extend(package::problems(deployment));
     if let Some(set) = set {
-        findings.extend(libraries::misfits(subject, set)?);
+        findings.extend(libraries::problems(deployment, set)?);
     }
-    let site = subject.site;
-    findings.extend(site.live.iter().flat_map(|live| fastrpc(&live.probe)));
-    if site.soc.is_none() {
-        let message = site.unknown_chip() + ", so nothing was checked against it";
+    let target = deployment.target;
+    findings.extend(target.connection.iter().flat_map(|connection| fastrpc(&connection.probe)));
+    if target.soc.is_none() {
+        let message = target.unknown_chip() + ", so nothing was checked against it";
         findings.push(Finding::warning(Code::NotChecked, message, "Name the chip with --soc."));
     }
     let mut distinct = Vec::new();
-    findings.into_iter().for_each(|it| distinct.extend((!distinct.contains(&it)).then_some(it)));
+    for finding in findings {
+        if !distinct.contains(&finding) {
+            distinct.push(finding);
+        }
+    }
     Ok(distinct)
 }
 
 /// The version of the libraries that will load a context, and the evidence for it.
-type Runtime = (SdkVersion, String);
+struct Loader {
+    version: SdkVersion,
+    evidence: String,
+}

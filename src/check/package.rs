@@ -4,17 +4,17 @@ use hexlift_artifact::{Content, Item, Role};
 use hexlift_diag::{Code, Finding};
 use hexlift_explain::Cause;
 
-use crate::bundle::{Subject, compiles_on_device};
+use crate::bundle::{Deployment, compiles_on_device};
 
-pub(super) fn misfits(subject: &Subject) -> Vec<Finding> {
-    let item = &subject.item;
-    let mut findings: Vec<_> = item.flattened().filter_map(|item| layout(item, subject)).collect();
+pub(super) fn problems(deployment: &Deployment) -> Vec<Finding> {
+    let item = &deployment.item;
+    let mut findings: Vec<_> = item.flattened().filter_map(|item| layout(item, deployment)).collect();
     if let Content::Apk { declares_fastrpc } = item.content {
-        let message = "the app's manifest does not declare libcdsprpc.so, which is hidden from apps that target Android 12 or later";
-        let evidence = format!("{}!/AndroidManifest.xml", item.path.display());
-        findings.extend(
-            (!declares_fastrpc).then(|| Cause::error(Code::CdsprpcNotVisible, message).with_evidence([evidence])),
-        );
+        if !declares_fastrpc {
+            let message = "the app's manifest does not declare libcdsprpc.so, which is hidden from apps that target Android 12 or later";
+            let evidence = format!("{}!/AndroidManifest.xml", item.path.display());
+            findings.push(Cause::error(Code::CdsprpcNotVisible, message).with_evidence([evidence]));
+        }
         findings.extend(unextracted_skel(item));
     }
     let uncompiled = item.flattened().filter(|item| compiles_on_device(item)).map(|item| {
@@ -35,10 +35,10 @@ pub(super) fn misfits(subject: &Subject) -> Vec<Finding> {
     findings
 }
 
-fn layout(item: &Item, subject: &Subject) -> Option<Finding> {
+fn layout(item: &Item, deployment: &Deployment) -> Option<Finding> {
     let Content::Pte { layout: Some(layout) } = item.content else { return None };
     let path = item.path.display();
-    let Some(release) = subject.site.target.executorch else {
+    let Some(release) = deployment.target.requested.executorch else {
         let message = format!("`{path}` loads only in ExecuTorch {layout}");
         return Some(Finding::note(
             Code::NotChecked,
@@ -58,8 +58,12 @@ fn layout(item: &Item, subject: &Subject) -> Option<Finding> {
 fn unextracted_skel(apk: &Item) -> Option<Finding> {
     let is_skel = |item: &&Item| matches!(&item.content, Content::Library(library) if library.role == Role::Skel);
     let is_stored = |item: &&Item| item.blob.as_ref().is_some_and(|blob| blob.extent().file() == apk.path);
-    let skel =
-        apk.members.iter().filter(is_skel).filter(|it| it.path.to_string_lossy().contains("!/lib/")).find(is_stored)?;
+    let skel = apk
+        .members
+        .iter()
+        .filter(is_skel)
+        .filter(|member| member.path.to_string_lossy().contains("!/lib/"))
+        .find(is_stored)?;
     let message = "the Skel is not compressed, so it probably stays inside the APK, where the DSP cannot open it";
     Some(Cause::warning(Code::SkelNotFound, message).with_evidence([skel.path.display().to_string()]))
 }

@@ -11,10 +11,10 @@ use hexlift_target::Os;
 use serde::Serialize;
 
 use crate::{
-    bundle::{self, Bundle, File, Subject},
+    bundle::{self, Bundle, Deployment, File},
     check,
     event::Event,
-    target::{self, Live, Site, Target, TargetReport},
+    target::{self, Connection, ResolvedTarget, Target, TargetReport},
     toolchain::Toolchain,
 };
 
@@ -75,21 +75,21 @@ pub struct DeployedFile {
 }
 
 pub(crate) fn deploy(toolchain: &Toolchain, options: &DeployOptions) -> Result<Deployed> {
-    let site = target::reach(toolchain, &options.target)?;
-    if site.live.is_none() && options.to.is_none() {
+    let target = target::resolve(toolchain, &options.target)?;
+    if target.connection.is_none() && options.to.is_none() {
         return Err(Error::bad_input(Code::Usage, "there is nowhere to deploy to", "Pass --device or --to."));
     }
     // `run` and `verify` pack a failed build too, so that a device can examine it.
-    let subject = Subject::open(&options.artifact, &site)?;
-    let failures = subject.failed_builds()?;
+    let deployment = Deployment::open(&options.artifact, &target)?;
+    let failures = deployment.failed_builds()?;
     if options.check && !failures.is_empty() {
         return Err(Error::new(ErrorKind::Refused, failures));
     }
-    let (mut bundle, mut findings) = pack_subject(toolchain, &subject, options.check)?;
+    let (mut bundle, mut findings) = pack_deployment(toolchain, &deployment, options.check)?;
     findings.extend(failures.into_iter().map(as_warning));
     findings.extend(bundle.runner.clone().err().into_iter().flat_map(|error| error.findings).map(as_warning));
-    let (folder, android, changed) = match (&options.to, &site.live) {
-        (None, Some(live)) => (bundle.folder_on(live), None, send(toolchain, &bundle, live)?),
+    let (folder, android, changed) = match (&options.to, &target.connection) {
+        (None, Some(connection)) => (bundle.folder_on(connection), None, send(toolchain, &bundle, connection)?),
         (to, _) => {
             let folder = to.iter().collect::<PathBuf>().join(&bundle.name);
             let android = (bundle.os == Os::Android).then(|| android::add_app_layout(&mut bundle, &folder));
@@ -103,9 +103,9 @@ pub(crate) fn deploy(toolchain: &Toolchain, options: &DeployOptions) -> Result<D
     };
     let files: Vec<_> = bundle.files.iter().map(listed).collect();
     Ok(Deployed {
-        target: site.report(),
+        target: target.report(),
         sent_bytes: files.iter().filter(|file| file.sent).map(|file| file.digest.bytes).sum(),
-        command: bundle.example(&folder).map(|it| format!("sh {} {it}", quote(&format!("{folder}/run.sh")))),
+        command: bundle.example(&folder).map(|words| format!("sh {} {words}", quote(&format!("{folder}/run.sh")))),
         folder,
         files,
         android,
@@ -114,32 +114,38 @@ pub(crate) fn deploy(toolchain: &Toolchain, options: &DeployOptions) -> Result<D
 }
 
 /// The files to deploy, and what the check has to say of them.
-pub(crate) fn pack(toolchain: &Toolchain, artifact: &Path, site: &Site, check: bool) -> Result<(Bundle, Vec<Finding>)> {
-    pack_subject(toolchain, &Subject::open(artifact, site)?, check)
+pub(crate) fn pack(
+    toolchain: &Toolchain,
+    artifact: &Path,
+    target: &ResolvedTarget,
+    check: bool,
+) -> Result<(Bundle, Vec<Finding>)> {
+    pack_deployment(toolchain, &Deployment::open(artifact, target)?, check)
 }
 
-fn pack_subject(toolchain: &Toolchain, subject: &Subject, check: bool) -> Result<(Bundle, Vec<Finding>)> {
-    bundle::check_is_deployable(&subject.item)?;
-    let boards = subject.site.soc.is_some_and(|soc| soc.linux != Some(false)).then_some(Os::Linux);
-    let libraries = check::libraries_for(toolchain, subject, boards)?;
-    let mut findings = if check { check::misfits(toolchain, subject, Some(&libraries))? } else { Vec::new() };
+fn pack_deployment(toolchain: &Toolchain, deployment: &Deployment, check: bool) -> Result<(Bundle, Vec<Finding>)> {
+    bundle::check_is_deployable(&deployment.item)?;
+    let boards = deployment.target.soc.is_some_and(|soc| soc.linux != Some(false)).then_some(Os::Linux);
+    let libraries = check::libraries_for(toolchain, deployment, boards)?;
+    let mut findings = if check { check::problems(toolchain, deployment, Some(&libraries))? } else { Vec::new() };
     findings.sort_by_key(|finding| finding.severity);
     if findings.iter().any(Finding::is_error) {
         return Err(Error::new(ErrorKind::Refused, findings));
     }
-    Ok((Bundle::assemble(toolchain, subject, &libraries)?, findings))
+    Ok((Bundle::assemble(toolchain, deployment, &libraries)?, findings))
 }
 
 /// Returns the paths of the files that were sent.
-pub(crate) fn send(toolchain: &Toolchain, bundle: &Bundle, live: &Live) -> Result<Vec<String>> {
-    let (folder, changed) = (bundle.folder_on(live), bundle.changed_on(live)?);
-    if let Some(full) = bundle.lack_of_space(live, &changed) {
+pub(crate) fn send(toolchain: &Toolchain, bundle: &Bundle, connection: &Connection) -> Result<Vec<String>> {
+    let folder = bundle.folder_on(connection);
+    let changed = bundle.changed_on(connection)?;
+    if let Some(full) = bundle.lack_of_space(connection, &changed) {
         return Err(Error::new(ErrorKind::Refused, [full]));
     }
     for File { path, bytes, digest, executable, .. } in &changed {
         toolchain.report(Event::Stage(&format!("Sending {path}")));
         let progress = |done| toolchain.report(Event::Progress { done, total: digest.bytes });
-        live.device.push(&format!("{folder}/{path}"), bytes, &digest.sha256, *executable, &progress)?;
+        connection.device.push(&format!("{folder}/{path}"), bytes, &digest.sha256, *executable, &progress)?;
     }
     Ok(changed.into_iter().map(|file| file.path.clone()).collect())
 }

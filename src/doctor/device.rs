@@ -3,25 +3,25 @@
 use hexlift_diag::{Code, Severity};
 use hexlift_explain::Cause;
 
-use super::{Diagnosis, privacy::Secrets, trial::Trial};
+use super::{Diagnosis, privacy::Secrets, smoke_test::SmokeTest};
 use crate::{
     check::fastrpc,
     event::Event,
     libraries::{file_name, pull_library},
     remote::OnDevice,
-    target::{self, Live, Target},
+    target::{self, Connection, Target},
     toolchain::Toolchain,
 };
 
 pub(super) fn examine(
     toolchain: &Toolchain,
-    target: &Target,
+    requested: &Target,
     can_compile: bool,
     secrets: &Secrets,
     diagnosis: &mut Diagnosis,
 ) {
-    let site = match target::reach(toolchain, target) {
-        Ok(site) => site,
+    let target = match target::resolve(toolchain, requested) {
+        Ok(target) => target,
         Err(mut error) => {
             // adb and ssh name the serial numbers, hosts and users.
             for finding in &mut error.findings {
@@ -31,16 +31,16 @@ pub(super) fn examine(
             return diagnosis.add_outcome("Device", Err(error));
         }
     };
-    let Some(live @ Live { device, probe }) = &site.live else { return };
+    let Some(connection @ Connection { device, probe }) = &target.connection else { return };
     secrets.add(&device.name(), "the device");
     secrets.add(&probe.home, "~");
-    match site.soc {
+    match target.soc {
         Some(soc) => {
             let vtcm = soc.vtcm_mb.map(|size| format!(", {size} MB of VTCM")).unwrap_or_default();
             let fp16 = if soc.fp16 { "with" } else { "without" };
             diagnosis.add("Device's chip", format!("{soc}, HTP V{}{vtcm}, {fp16} fp16", soc.htp_arch), []);
         }
-        None => diagnosis.add("Device's chip", "unknown", [Cause::warning(Code::UnknownSoc, site.unknown_chip())]),
+        None => diagnosis.add("Device's chip", "unknown", [Cause::warning(Code::UnknownSoc, target.unknown_chip())]),
     }
     diagnosis.add("Device's system", format!("{} {}, {}", probe.os, probe.release, probe.machine), []);
     let nodes =
@@ -49,26 +49,32 @@ pub(super) fn examine(
     let parts: Vec<_> = nodes.chain(channel).collect();
     let none = if probe.is_emulator() { "not needed by the emulator" } else { "absent" };
     diagnosis.add("FastRPC", if parts.is_empty() { none.to_owned() } else { parts.join(", ") }, fastrpc(probe));
-    libraries(toolchain, live, diagnosis);
+    libraries(toolchain, connection, diagnosis);
 
     const NAME: &str = "Device's NPU";
-    let Some(soc) = site.soc.filter(|_| can_compile) else {
+    let (Some(soc), true) = (target.soc, can_compile) else {
         return diagnosis.add(NAME, "not tried: that needs a working SDK and a known chip", []);
     };
     let place = if probe.is_emulator() { "the emulator that stands in for it" } else { "it" };
-    match Trial::new().and_then(|trial| trial.on_npu(toolchain, soc, Some(OnDevice::new(target.clone())))) {
+    match SmokeTest::new()
+        .and_then(|smoke_test| smoke_test.on_npu(toolchain, soc, Some(OnDevice::new(requested.clone()))))
+    {
         Err(mut error) => {
             let lacks_parts =
                 matches!(error.code(), Code::RunnerMissing | Code::LibrariesMissing | Code::SdkNotInstalled);
             error.findings.retain(|finding| !diagnosis.findings.contains(finding));
-            error.findings.iter_mut().filter(|_| lacks_parts).for_each(|finding| finding.severity = Severity::Warning);
+            if lacks_parts {
+                for finding in &mut error.findings {
+                    finding.severity = Severity::Warning;
+                }
+            }
             diagnosis.add(NAME, if lacks_parts { "not tried" } else { "did not run a tiny graph" }, error.findings);
         }
         Ok(()) => diagnosis.add(NAME, format!("a tiny graph ran rightly on {place}"), []),
     }
 }
 
-fn libraries(toolchain: &Toolchain, Live { device, probe }: &Live, diagnosis: &mut Diagnosis) {
+fn libraries(toolchain: &Toolchain, Connection { device, probe }: &Connection, diagnosis: &mut Diagnosis) {
     toolchain.report(Event::Stage("Reading the device's libraries"));
     for (name, paths) in [("On the CPU's path", &probe.cpu_libraries), ("On the DSP's path", &probe.dsp_libraries)] {
         let paths: Vec<_> = paths.iter().filter(|path| !file_name(path).starts_with("libcdsprpc")).collect();
@@ -77,7 +83,7 @@ fn libraries(toolchain: &Toolchain, Live { device, probe }: &Live, diagnosis: &m
         }
         for path in paths {
             let file = pull_library(device, path).ok().flatten();
-            diagnosis.add(name, file.map_or_else(|| format!("{path}: unreadable"), |file| file.fact()), []);
+            diagnosis.add(name, file.map_or_else(|| format!("{path}: unreadable"), |file| file.describe()), []);
         }
     }
 }

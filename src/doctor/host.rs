@@ -13,7 +13,7 @@ use hexlift_explain::Cause;
 use hexlift_target::Soc;
 use sysinfo::System;
 
-use super::{Diagnosis, trial::Trial};
+use super::{Diagnosis, smoke_test::SmokeTest};
 use crate::{
     event::{Event, Events},
     parallel::free_memory,
@@ -96,25 +96,31 @@ fn sdks(toolchain: &Toolchain, diagnosis: &mut Diagnosis) -> Result<Option<Sdk>>
     diagnosis
         .add_outcome("SDK in use", chosen.clone().map(|sdk| format!("{} in {}", sdk.build_id, sdk.path.display())));
 
-    let (trial, soc) = (Trial::new()?, Soc::find("SM8650")?);
-    let (mut all, mut working) = (toolchain.stored_sdks()?, None);
-    all.extend(chosen.iter().filter(|sdk| all.iter().all(|it| it.path != sdk.path)).cloned().collect::<Vec<_>>());
+    let smoke_test = SmokeTest::new()?;
+    let soc = Soc::find("SM8650")?;
+    let mut all = toolchain.stored_sdks()?;
+    let mut working = None;
+    if let Ok(chosen) = &chosen
+        && all.iter().all(|sdk| sdk.path != chosen.path)
+    {
+        all.push(chosen.clone());
+    }
     for sdk in all.into_iter().filter(|sdk| !damaged.iter().any(|entry| sdk.path.starts_with(entry))) {
         let name = format!("QAIRT {}", sdk.version);
         toolchain.report(Event::Stage(&format!("Trying {name}")));
         let settings = Settings { requested_sdk: Some(OsString::from(&sdk.path)), ..toolchain.settings.clone() };
-        let outcome = trial.on_npu(&Toolchain::new(settings, Events::silent()), soc, None);
-        if outcome.is_ok() && chosen.as_ref().is_ok_and(|it| it.path == sdk.path) {
+        let outcome = smoke_test.on_npu(&Toolchain::new(settings, Events::silent()), soc, None);
+        if outcome.is_ok() && chosen.as_ref().is_ok_and(|chosen| chosen.path == sdk.path) {
             working = Some(sdk);
         }
         diagnosis.add_outcome(&name, outcome.map(|()| "loads, compiles, and emulates a tiny graph rightly".to_owned()));
     }
-    match trial.on_cpu(chooser) {
+    match smoke_test.on_cpu(chooser) {
         Err(error) if error.code() == Code::SdkNotInstalled => {
             diagnosis.add(
                 "CPU reference",
                 "not installed",
-                error.findings.into_iter().map(|it| it.with_severity(Severity::Warning)),
+                error.findings.into_iter().map(|finding| finding.with_severity(Severity::Warning)),
             );
         }
         outcome => diagnosis.add_outcome("CPU reference", outcome.map(|()| "runs a tiny graph rightly".to_owned())),
@@ -130,11 +136,12 @@ fn environment(in_use: Option<&Sdk>, diagnosis: &mut Diagnosis) {
     };
     for name in ["QNN_SDK_ROOT", "QAIRT_SDK_ROOT", "QAIRT_ROOT", "SNPE_ROOT", "LD_LIBRARY_PATH", "LD_PRELOAD"] {
         let Some(value) = path_from_env(name) else { continue };
-        let places = |path: PathBuf| library_folders(&path).map(|it| it.join(BACKEND)).into_iter().chain([path]);
+        let places =
+            |path: PathBuf| library_folders(&path).map(|folder| folder.join(BACKEND)).into_iter().chain([path]);
         let found = env::split_paths(&value)
             .flat_map(places)
             .filter(|path| path.is_file())
-            .find_map(|it| Some((build_of(&it)?, it)));
+            .find_map(|path| Some((build_of(&path)?, path)));
         let (detail, problem) = match found {
             Some((build, path)) => {
                 let ours = in_use.filter(|sdk| sdk.build_id != build);

@@ -3,7 +3,7 @@
 mod device;
 mod host;
 mod privacy;
-mod trial;
+mod smoke_test;
 
 use hexlift_diag::{Error, Finding, Severity};
 use serde::Serialize;
@@ -11,7 +11,7 @@ use serde::Serialize;
 use self::privacy::Secrets;
 use crate::{target::Target, toolchain::Toolchain};
 
-pub(crate) use self::trial::Trial;
+pub(crate) use self::smoke_test::SmokeTest;
 
 /// The state of the host, and of a device. It holds no serial number, host name or home folder.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -27,7 +27,10 @@ impl Secrets {
 
     pub fn add(&self, text: &str, label: &'static str) {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.extend(Some(text.trim_end_matches('/')).filter(|text| !text.is_empty()).map(|it| (it.to_owned(), label)));
+        let text = text.trim_end_matches('/');
+        if !text.is_empty() {
+            all.push((text.to_owned(), label));
+        }
         all.sort_by_key(|(text, _)| Reverse(text.len()));
     }
 
@@ -41,7 +44,7 @@ impl Secrets {
         let findings = diagnosis
             .findings
             .iter_mut()
-            .flat_map(|it| [&mut it.message, &mut it.fix].into_iter().chain(&mut it.evidence));
+            .flat_map(|finding| [&mut finding.message, &mut finding.fix].into_iter().chain(&mut finding.evidence));
         details.chain(findings).for_each(|text| *text = self.hide(text));
     }
 

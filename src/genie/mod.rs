@@ -23,8 +23,9 @@ pub(crate) fn folder_of(item: &Item) -> &Path {
     if item.blob.is_some() { item.path.parent().unwrap_or(&item.path) } else { &item.path }
 }
 
-/// Of an item that is a bundle, given the reports on its binaries and what came of reading its manifest. It reads no weights.
-pub(crate) fn misfits(
+/// The mistakes in an item that is a bundle, found from the reports on its binaries and from its manifest.
+/// No weights are read.
+pub(crate) fn problems(
     item: &Item,
     contexts: &[ContextReport],
     manifest: Result<Option<&BundleManifest>>,
@@ -45,11 +46,11 @@ pub(crate) fn misfits(
         findings.push(Finding::warning(Code::NotChecked, message, "Check each with a configuration of its own."));
         return findings;
     }
-    findings.extend(graphs.misfits());
+    findings.extend(graphs.problems());
     // Genie is never older than the SDK that made a binary which it loads.
     let oldest_genie = contexts.iter().filter_map(|context| context.sdk_version).max();
-    findings.extend(order::misfit(&graphs.0, oldest_genie));
-    findings.extend(settings::misfits(folder_of(item), config, &graphs, manifest));
+    findings.extend(order::problem(&graphs.0, oldest_genie));
+    findings.extend(settings::problems(folder_of(item), config, &graphs, manifest));
     findings
 }
 

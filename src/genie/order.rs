@@ -20,13 +20,13 @@ pub(super) struct PartName<'a> {
 impl<'a> PartName<'a> {
     pub fn of(graph: &'a GraphReport) -> Option<Self> {
         let (rest, count) = graph.name.rsplit_once("_of_")?;
-        let prefix = rest.trim_end_matches(|it: char| it.is_ascii_digit());
+        let prefix = rest.trim_end_matches(|c: char| c.is_ascii_digit());
         Some(Self { prefix, number: rest[prefix.len()..].parse().ok()?, count: count.parse().ok()? })
     }
 }
 
 /// `genie` is the oldest version that may run the graphs, if that is known.
-pub(super) fn misfit(graphs: &[&GraphReport], genie: Option<SdkVersion>) -> Option<Finding> {
+pub(super) fn problem(graphs: &[&GraphReport], genie: Option<SdkVersion>) -> Option<Finding> {
     let mut unpadded = None;
     for &later in graphs {
         let writers = writers_for(later, graphs);
@@ -39,7 +39,7 @@ pub(super) fn misfit(graphs: &[&GraphReport], genie: Option<SdkVersion>) -> Opti
             let fix = "End the graphs' names in the model's order, as in `_01_of_12`, and build again.";
             return Some(Finding::error(Code::ArtifactInconsistent, message, fix));
         }
-        if let Some(earlier) = graphs.iter().find(|it| is_numbered_before(it, later) && it.name > later.name) {
+        if let Some(earlier) = graphs.iter().find(|other| is_numbered_before(other, later) && other.name > later.name) {
             unpadded.get_or_insert_with(|| unpadded_number(earlier, later, genie));
         }
     }

@@ -14,7 +14,7 @@ fn wrong(config: &GenieConfig, key: &str, given: impl Display, right: impl Displ
     Finding::error(Code::GenieConfigInvalid, message, format!("Set `{key}` to {right}."))
 }
 
-pub(super) fn misfits(
+pub(super) fn problems(
     folder: &Path,
     config: &GenieConfig,
     graphs: &Graphs,
@@ -48,13 +48,15 @@ pub(super) fn misfits(
 
 fn positions(folder: &Path, config: &GenieConfig, manifest: Option<&BundleManifest>) -> Option<Finding> {
     let published = || Rope::load(folder).ok().map(|rope| (rope.to_genie(0), "config.json"));
-    let Some((right, source)) = manifest.map(|it| (it.model.positions.clone(), "the manifest")).or_else(published)
+    let Some((right, source)) =
+        manifest.map(|manifest| (manifest.model.positions.clone(), "the manifest")).or_else(published)
     else {
         let message = "`rope-theta` and `rope-scaling` were not checked, because no binary holds them";
         return Some(Finding::note(Code::NotChecked, message, "Put the model's config.json in the bundle."));
     };
     let theta = Value::from(config.positions["rope-theta"].as_f64().unwrap_or(Rope::USUAL_THETA));
-    let scaling = Some(&config.positions["rope-scaling"]).filter(|it| it["rope-type"] != "default").unwrap_or_default();
+    let scaling =
+        Some(&config.positions["rope-scaling"]).filter(|scaling| scaling["rope-type"] != "default").unwrap_or_default();
     // Qualcomm's own bundles of Llama 3.2 have another factor, which shows only far into a context.
     let of_scaling = if manifest.is_some() { Severity::Error } else { Severity::Warning };
     let settings = [("rope-theta", &theta, Severity::Error), ("rope-scaling", scaling, of_scaling)];
@@ -66,7 +68,7 @@ fn positions(folder: &Path, config: &GenieConfig, manifest: Option<&BundleManife
 fn is_same(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Object(a), Value::Object(b)) => {
-            b.iter().all(|(key, it)| a.get(key).is_some_and(|own| is_same(own, it)))
+            b.iter().all(|(key, value)| a.get(key).is_some_and(|own| is_same(own, value)))
         }
         (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
         _ => a == b,
@@ -84,18 +86,18 @@ fn tokenizer(
         let message = format!("`{}` needs `{}`, which is not beside it", config.config, config.tokenizer_name());
         return Some(Finding::error(Code::ArtifactIncomplete, message, "Copy that file there too."));
     }
-    let language = match Tokenizer::with_tokenizer(&path) {
-        Ok(language) => language,
+    let tokenizer = match Tokenizer::with_tokenizer(&path) {
+        Ok(tokenizer) => tokenizer,
         Err(error) => return error.findings.into_iter().next(),
     };
-    if let Some(Err(error)) = graphs.width_of(LOGITS).map(|logits| language.check_size(logits as usize)) {
+    if let Some(Err(error)) = graphs.width_of(LOGITS).map(|logits| tokenizer.check_size(logits as usize)) {
         return error.findings.into_iter().next();
     }
     let number = |token: Option<u32>| token.map_or(-1, i64::from);
     let (right, source, severity) = match manifest {
         Some(manifest) => (manifest.model.start_token, "the manifest", Severity::Error),
         // An app may have a template of its own.
-        None => (language.token_to_prepend().ok()?, "the tokenizer and any chat template", Severity::Warning),
+        None => (tokenizer.token_to_prepend().ok()?, "the tokenizer and any chat template", Severity::Warning),
     };
     let finding = wrong(config, "bos-token", number(config.start_token), number(right), source);
     (config.start_token != right).then_some(finding.with_severity(severity))

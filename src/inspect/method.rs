@@ -40,7 +40,7 @@ pub struct ValueReport {
 pub enum Dimension {
     /// A number.
     Fixed(usize),
-    /// The name of an open dimension, or `?`.
+    /// The name of a dynamic dimension, or `?`.
     Open(String),
 }
 
@@ -62,8 +62,10 @@ impl MethodReport {
             dtype: ty.as_ref().map(|ty| ty.dtype),
             shape: ty.as_ref().map(|ty| ty.shape.iter().copied().map(Dimension::Fixed).collect()),
         };
-        let partition =
-            |it: &Partition| PartitionReport { backend: it.backend.clone(), contexts: it.contexts.clone().collect() };
+        let partition = |partition: &Partition| PartitionReport {
+            backend: partition.backend.clone(),
+            contexts: partition.contexts.clone().collect(),
+        };
         Self {
             name: method.name.clone(),
             inputs: method.inputs.iter().map(value).collect(),

@@ -98,9 +98,9 @@ pub(crate) fn inspect_with_shapes(toolchain: &Toolchain, path: &Path, shapes: &I
                 inspection.findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
                 inspection.manifest = manifest;
             }
-            Err(error) => {
-                inspection.findings.extend(error.findings.into_iter().map(|it| it.with_severity(Severity::Warning)))
-            }
+            Err(error) => inspection
+                .findings
+                .extend(error.findings.into_iter().map(|finding| finding.with_severity(Severity::Warning))),
         },
     }
     inspection.findings.dedup();
@@ -140,9 +140,10 @@ impl Inspection {
             Content::GenieBundle(config) => {
                 let manifest = BundleManifest::read_in(genie::folder_of(item));
                 let read = manifest.as_ref().map(Option::as_ref).map_err(Error::clone);
-                report.findings.extend(genie::misfits(item, &report.contexts, read));
+                report.findings.extend(genie::problems(item, &report.contexts, read));
                 // A manifest that cannot be read is among the findings.
-                (report.genie, report.bundle_manifest) = (Some(*config), manifest.unwrap_or(None));
+                report.bundle_manifest = manifest.unwrap_or(None);
+                report.genie = Some(*config);
             }
             Content::Onnx(model) => report.model = Some(ModelReport::new(&model)),
             Content::Library(library) => report.library = Some(library),

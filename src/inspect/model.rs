@@ -23,11 +23,11 @@ pub struct ModelReport {
     pub inputs: Vec<ValueReport>,
     /// Its outputs, in order.
     pub outputs: Vec<ValueReport>,
-    /// The names of the open dimensions of its inputs.
+    /// The names of the dynamic dimensions of its inputs.
     pub open_dimensions: BTreeSet<String>,
     /// How many nodes it has of each operator.
     pub operators: BTreeMap<String, usize>,
-    /// What hexlift would refuse. Qualcomm's compiler may refuse more.
+    /// The nodes that hexlift does not support. Qualcomm's compiler may refuse more.
     pub refusals: Vec<Finding>,
     /// How far the search for refusals went.
     pub checked: Checked,
@@ -38,7 +38,7 @@ pub struct ModelReport {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Checked {
-    /// The names of the operators, because shapes are open or the model is a member of a folder or archive.
+    /// The names of the operators, because shapes are dynamic or the model is a member of a folder or archive.
     Operators,
     /// Also the attributes and shapes of the nodes, but not the weights, which are too large to read quickly.
     Nodes,
@@ -49,12 +49,13 @@ pub enum Checked {
 impl ModelReport {
     /// Needs neither the weights nor fixed shapes.
     pub(super) fn new(model: &Model) -> Self {
-        let (inputs, mut operators) = (model.graph.fed_inputs(), BTreeMap::new());
+        let inputs = model.graph.fed_inputs();
+        let mut operators = BTreeMap::new();
         model.graph.nodes.iter().for_each(|node| *operators.entry(node.op_type.clone()).or_default() += 1);
-        let open = inputs.iter().filter_map(|input| input.dims()).flatten().filter(|dim| dim.fixed().is_none());
+        let dynamic = inputs.iter().filter_map(|input| input.dims()).flatten().filter(|dim| dim.fixed().is_none());
         Self {
             opset: model.opset,
-            open_dimensions: open.filter_map(|dim| dim.name().map(str::to_owned)).collect(),
+            open_dimensions: dynamic.filter_map(|dim| dim.name().map(str::to_owned)).collect(),
             inputs: inputs.into_iter().map(value).collect(),
             outputs: model.graph.outputs.iter().map(value).collect(),
             operators,
@@ -63,12 +64,12 @@ impl ModelReport {
         }
     }
 
-    /// Imports the model as `compile` does. Returns notes on the shapes that are still open, which prevent that.
+    /// Imports the model as `compile` does. Returns notes on the shapes that are still dynamic, which prevent that.
     pub(super) fn check_fully(&mut self, path: &Path, shapes: &InputShapes) -> Result<Vec<Finding>> {
         const MAX_BYTES_READ: u64 = 300_000_000;
         let model = Model::load(path)?;
         let sizes =
-            model.weight_files.iter().map(AsRef::as_ref).chain([path]).map(|it| Ok(fs_err::metadata(it)?.len()));
+            model.weight_files.iter().map(AsRef::as_ref).chain([path]).map(|file| Ok(fs_err::metadata(file)?.len()));
         let is_small = sizes.sum::<Result<u64>>()? <= MAX_BYTES_READ;
         (self.refusals, self.checked) = match onnx::import(&model, shapes, &Default::default()) {
             Ok(program) if is_small && program.activation_encodings().is_empty() => {
@@ -77,7 +78,7 @@ impl ModelReport {
             Ok(program) => (program.refusals, Checked::Nodes),
             Err(error) if error.kind == ErrorKind::Refused => (error.findings, Checked::Nodes),
             Err(error) if error.code() == Code::DynamicShape => {
-                return Ok(error.findings.into_iter().map(|it| it.with_severity(Severity::Note)).collect());
+                return Ok(error.findings.into_iter().map(|finding| finding.with_severity(Severity::Note)).collect());
             }
             Err(error) => return Err(error),
         };

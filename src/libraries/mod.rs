@@ -8,7 +8,7 @@ use hexlift_artifact::{Blob, Content, Item, Library, Platform};
 use hexlift_diag::Finding;
 use serde::Serialize;
 
-use crate::{target::Build, toolchain::sdk::BACKEND};
+use crate::{target::Abi, toolchain::sdk::BACKEND};
 
 pub(crate) use self::source::pull_library;
 pub(crate) use self::{source::default_libraries, source::given_libraries};
@@ -55,7 +55,7 @@ impl LibraryFile {
         self.library.build_id.clone().or(release).unwrap_or_else(|| "no version stated".to_owned())
     }
 
-    pub(crate) fn fact(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         format!("{}: {}", self.path, self.version())
     }
 
@@ -89,12 +89,12 @@ impl LibrarySet {
     }
 
     /// An APK has a copy for each processor, and an SDK has a `libQnnSystem.so` for the DSP too.
-    fn rank(&mut self, build: Option<Build>) {
-        let misfit = |file: &LibraryFile| match build {
-            Some(build) => file.runs_on() != build.platform_and_machine(),
+    fn rank(&mut self, abi: Option<Abi>) {
+        let is_for_other_system = |file: &LibraryFile| match abi {
+            Some(abi) => file.runs_on() != abi.platform_and_machine(),
             None => file.library.machine != "aarch64",
         };
-        self.files.sort_by_key(misfit);
+        self.files.sort_by_key(is_for_other_system);
         let Some(backend) = self.get(BACKEND).cloned() else { return };
         self.files.sort_by_key(|file| {
             let is_elsewhere = Path::new(&file.path).parent() != Path::new(&backend.path).parent();

@@ -11,7 +11,7 @@ use hexlift_target::Os;
 use super::{LibraryFile, LibrarySet, file_name};
 use crate::{
     event::Event,
-    target::{Build, Site},
+    target::{Abi, ResolvedTarget},
     toolchain::{
         Toolchain,
         sdk::{BACKEND, Sdk},
@@ -21,56 +21,55 @@ use crate::{
 /// The libraries that the user named, or else those that the artifact holds. Only `wanted` ones are read from a device.
 pub(crate) fn given_libraries(
     toolchain: &Toolchain,
-    site: &Site,
+    target: &ResolvedTarget,
     item: &Item,
     wanted: &[String],
 ) -> Result<Option<LibrarySet>> {
-    let Some(path) = &site.target.libs else {
+    let Some(path) = &target.requested.libs else {
         let mut own = LibrarySet { origin: format!("`{}`", item.path.display()), ..LibrarySet::default() };
         own.add(item);
-        own.rank(site.build());
+        own.rank(target.abi());
         // An app gets no libraries but its own.
         return Ok((!own.files.is_empty() || matches!(item.content, Content::Apk { .. })).then_some(own));
     };
     let text = path.to_string_lossy();
-    let mut set = match (text.strip_prefix("device:"), &site.live) {
-        (Some(folder), Some(live)) => on_device(&live.device, folder, wanted)?,
+    let mut set = match (text.strip_prefix("device:"), &target.connection) {
+        (Some(folder), Some(connection)) => on_device(&connection.device, folder, wanted)?,
         (Some(_), None) => {
             return Err(Error::bad_input(Code::Usage, format!("`{text}` needs a device"), "Pass --device."));
         }
-        (None, Some(live)) if !path.exists() => {
+        (None, Some(connection)) if !path.exists() => {
             toolchain.report(Event::Notice(&format!("`{text}` is not on this computer, so it is read on the device")));
-            on_device(&live.device, &text, wanted)?
+            on_device(&connection.device, &text, wanted)?
         }
-        _ => on_host(path, site, site.build())?,
+        _ => on_host(path, target, target.abi())?,
     };
-    set.rank(site.build());
+    set.rank(target.abi());
     Ok(Some(set))
 }
 
 /// The libraries that go with the SDK in use. Those for Linux boards are installed if they are missing.
-pub(crate) fn default_libraries(toolchain: &Toolchain, site: &Site, build: Build) -> Result<LibrarySet> {
-    let (version, sdk) = (toolchain.sdk_version()?, toolchain.sdk_to_read()?);
-    let folder = match build {
-        Build::Emulator => Some(sdk.map_or_else(|| toolchain.sdk(), Ok)?.path.clone()),
-        Build::Device(os) => {
-            match sdk.and_then(Sdk::qairt_root).filter(|root| sdk_folder(root, Some(build)).is_some()) {
-                Some(root) => Some(root.to_owned()),
-                None => toolchain.device_libraries(os)?.map(|libraries| libraries.path),
-            }
-        }
+pub(crate) fn default_libraries(toolchain: &Toolchain, target: &ResolvedTarget, abi: Abi) -> Result<LibrarySet> {
+    let version = toolchain.sdk_version()?;
+    let sdk = toolchain.sdk_to_read()?;
+    let folder = match abi {
+        Abi::Emulator => Some(sdk.map_or_else(|| toolchain.sdk(), Ok)?.path.clone()),
+        Abi::Device(os) => match sdk.and_then(Sdk::qairt_root).filter(|root| sdk_folder(root, Some(abi)).is_some()) {
+            Some(root) => Some(root.to_owned()),
+            None => toolchain.device_libraries(os)?.map(|libraries| libraries.path),
+        },
     };
     let missing = || {
-        let message = format!("hexlift has no {} libraries of QAIRT {version}", site.os.unwrap_or(Os::Android));
+        let message = format!("hexlift has no {} libraries of QAIRT {version}", target.os.unwrap_or(Os::Android));
         Error::new(ErrorKind::Refused, [Cause::error(Code::LibrariesMissing, message)])
     };
-    let mut set = on_host(&folder.ok_or_else(missing)?, site, Some(build))?;
-    set.rank(Some(build));
+    let mut set = on_host(&folder.ok_or_else(missing)?, target, Some(abi))?;
+    set.rank(Some(abi));
     Ok(set)
 }
 
 /// The name of a QAIRT folder's `lib/` and `bin/` for a system.
-fn sdk_folder(root: &Path, build: Option<Build>) -> Option<&'static str> {
+fn sdk_folder(root: &Path, abi: Option<Abi>) -> Option<&'static str> {
     const ALL: [&str; 5] = [
         "aarch64-android",
         "aarch64-oe-linux-gcc11.2",
@@ -78,22 +77,22 @@ fn sdk_folder(root: &Path, build: Option<Build>) -> Option<&'static str> {
         "aarch64-oe-linux-gcc9.3",
         "x86_64-linux-clang",
     ];
-    let names = match build {
-        Some(Build::Device(Os::Android)) => &ALL[..1],
-        Some(Build::Device(_)) => &ALL[1..4],
-        Some(Build::Emulator) => &ALL[4..],
+    let names = match abi {
+        Some(Abi::Device(Os::Android)) => &ALL[..1],
+        Some(Abi::Device(_)) => &ALL[1..4],
+        Some(Abi::Emulator) => &ALL[4..],
         None => &ALL,
     };
     names.iter().copied().find(|name| root.join("lib").join(name).join(BACKEND).is_file())
 }
 
-fn on_host(path: &Path, site: &Site, build: Option<Build>) -> Result<LibrarySet> {
+fn on_host(path: &Path, target: &ResolvedTarget, abi: Option<Abi>) -> Result<LibrarySet> {
     let mut set = LibrarySet { origin: format!("`{}`", path.display()), ..LibrarySet::default() };
     // A whole SDK has gigabytes, for a dozen systems.
-    let folders = match sdk_folder(path, build) {
+    let folders = match sdk_folder(path, abi) {
         Some(name) => {
             set.tools = Some(path.join("bin").join(name));
-            let skels = site.soc.map(|soc| path.join(format!("lib/hexagon-v{}/unsigned", soc.htp_arch)));
+            let skels = target.soc.map(|soc| path.join(format!("lib/hexagon-v{}/unsigned", soc.htp_arch)));
             [path.join("lib").join(name)].into_iter().chain(skels.filter(|folder| folder.is_dir())).collect()
         }
         None => vec![path.to_owned()],

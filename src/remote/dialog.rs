@@ -7,7 +7,7 @@ use hexlift_diag::{Code, Error, Result};
 use hexlift_runner::TOKEN_MARK;
 
 use super::Remote;
-use crate::{deploy, event::Event, runner::Kind};
+use crate::{deploy, event::Event, runner::RunnerKind};
 
 impl Remote<'_> {
     /// `config` is the bundle's configuration on the host. Returns whether the context ran out.
@@ -19,14 +19,14 @@ impl Remote<'_> {
         on_token: &mut (dyn FnMut(u32) + Send),
     ) -> Result<bool> {
         const GRACE: Duration = Duration::from_secs(10);
-        if self.runner != Kind::Own {
+        if self.runner != RunnerKind::Own {
             let message = format!("{} cannot run a Genie bundle", self.runner.name());
             return Err(Error::bad_input(Code::Usage, message, "Use hexlift's runner: leave out --runner."));
         }
         let copy = self.bundle.copy_of(config).ok_or_else(|| Error::internal("the configuration is not deployed"))?;
         // The runner reports on each run, so without a report this is the first.
         if self.reports.is_empty() {
-            deploy::send(self.toolchain, &self.bundle, self.live())?;
+            deploy::send(self.toolchain, &self.bundle, self.connection())?;
         }
         self.toolchain.report(Event::Stage("Running Genie on the device"));
         let script = format!(
@@ -43,12 +43,14 @@ impl Remote<'_> {
         };
         let input: String = prompt.iter().map(|token| format!("{token}\n")).collect();
         let patience = self.options.timeout.saturating_add(GRACE);
-        let output = self.live().device.execute_heard(&script, input.as_bytes(), patience, &|_| {}, &mut hear)?;
+        let output = self.connection().device.execute_heard(&script, input.as_bytes(), patience, &|_| {}, &mut hear)?;
         let printed = String::from_utf8_lossy(&output.stdout);
-        let lines =
-            printed.lines().chain(output.stderr.lines()).filter(|it| !it.is_empty() && !it.starts_with(TOKEN_MARK));
+        let lines = printed
+            .lines()
+            .chain(output.stderr.lines())
+            .filter(|line| !line.is_empty() && !line.starts_with(TOKEN_MARK));
         let log: String =
-            lines.inspect(|line| self.toolchain.report(Event::Log(line))).map(|it| format!("{it}\n")).collect();
+            lines.inspect(|line| self.toolchain.report(Event::Log(line))).map(|line| format!("{line}\n")).collect();
         let report = printed.lines().rfind(|line| line.starts_with(r#"{"hardware""#)).unwrap_or_default();
         if output.status != 0 {
             return Err(self.failure(output.status, report, log));

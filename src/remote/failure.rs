@@ -15,11 +15,12 @@ impl Remote<'_> {
         let Report { error, libraries, .. } = serde_json::from_str(line).unwrap_or_default();
         let runner = self.runner.name();
         let ending = error.unwrap_or_else(|| format!("it ended with status {status}"));
-        let own_lines = log.lines().filter(|it| !line.starts_with('{') || it.trim() != line);
-        let log = own_lines.map(|it| format!("{it}\n")).collect::<String>() + &format!("ERROR: {runner}: {ending}\n");
+        let own_lines = log.lines().filter(|logged| !line.starts_with('{') || logged.trim() != line);
+        let log =
+            own_lines.map(|logged| format!("{logged}\n")).collect::<String>() + &format!("ERROR: {runner}: {ending}\n");
         let explanation = explain_log(log.as_bytes()).ok();
-        let is_known = explanation.as_ref().is_some_and(|it| it.verdict != Verdict::Unknown);
-        let mut findings = explanation.map(|it| it.findings).unwrap_or_default();
+        let is_known = explanation.as_ref().is_some_and(|explanation| explanation.verdict != Verdict::Unknown);
+        let mut findings = explanation.map(|explanation| explanation.findings).unwrap_or_default();
         findings.retain(|finding| finding.code != Code::Harmless);
 
         let plain = match status {
@@ -27,7 +28,7 @@ impl Remote<'_> {
                 Code::DeviceTimeout,
                 format!("{runner} did not end in {} s", self.options.timeout.as_secs()),
             )),
-            _ if is_known => self.strays(&libraries),
+            _ if is_known => self.shadowing_library(&libraries),
             126 | 127 => Some(Cause::error(
                 Code::RunnerMissing,
                 format!("the device cannot start {runner}: is it built for that system?"),
@@ -37,7 +38,8 @@ impl Remote<'_> {
         };
         let kind = if status > 128 && !is_known { ErrorKind::Crash } else { ErrorKind::Refused };
         if let Some(mut first) = plain {
-            let unknown = findings.extract_if(.., |it| it.code == Code::UnknownFailure || it.code == first.code);
+            let unknown =
+                findings.extract_if(.., |finding| finding.code == Code::UnknownFailure || finding.code == first.code);
             first.evidence.extend(unknown.collect::<Vec<_>>().into_iter().flat_map(|finding| finding.evidence));
             findings.insert(0, first);
         }
@@ -51,13 +53,13 @@ impl Remote<'_> {
     }
 
     /// An error if one of Qualcomm's libraries was loaded from outside the bundle.
-    pub(super) fn strays(&self, loaded: &[String]) -> Option<Finding> {
+    pub(super) fn shadowing_library(&self, loaded: &[String]) -> Option<Finding> {
         // The kernel reports paths with their links resolved, so only the end is compared.
-        let is_stray = |path: &&String| {
+        let is_outside_bundle = |path: &&String| {
             file_name(path).starts_with("libQnn")
                 && !path.ends_with(&format!("/{}/lib/{}", self.bundle.name, file_name(path)))
         };
-        let path = loaded.iter().find(is_stray)?;
+        let path = loaded.iter().find(is_outside_bundle)?;
         Some(Cause::error(Code::VendorLibShadowing, format!("the device's own `{path}` was loaded")))
     }
 

@@ -18,8 +18,8 @@ use crate::{
     data::NamedTensors,
     deploy,
     event::Event,
-    runner::Kind,
-    target::{self, Build, Live, Site, Target, TargetReport},
+    runner::RunnerKind,
+    target::{self, Abi, Connection, ResolvedTarget, Target, TargetReport},
     toolchain::Toolchain,
 };
 
@@ -82,9 +82,9 @@ pub struct Latency {
 pub(crate) struct Remote<'a> {
     toolchain: &'a Toolchain,
     options: &'a OnDevice,
-    site: Site<'a>,
+    target: ResolvedTarget<'a>,
     bundle: Bundle,
-    runner: Kind,
+    runner: RunnerKind,
     folder: String,
     warmup: u16,
     repeats: u16,
@@ -97,17 +97,21 @@ pub(crate) struct Remote<'a> {
 impl<'a> Remote<'a> {
     /// Connects and checks. Nothing is sent until there is something to run.
     pub fn prepare(toolchain: &'a Toolchain, artifact: &Path, options: &'a OnDevice) -> Result<Self> {
-        let site = target::reach(toolchain, &options.target)?;
-        let live =
-            site.live.as_ref().ok_or_else(|| Error::bad_input(Code::Usage, "no device is named", "Pass --device."))?;
-        let (bundle, findings) = deploy::pack(toolchain, artifact, &site, options.check)?;
-        let (runner, folder) = (bundle.runner.clone()?, bundle.folder_on(live));
-        let (warmup, repeats) = if site.build() == Some(Build::Emulator) { (0, 1) } else { (3, 10) };
-        let (warmup, repeats) = (options.warmup.unwrap_or(warmup), options.repeats.unwrap_or(repeats).max(1));
+        let target = target::resolve(toolchain, &options.target)?;
+        let connection = target
+            .connection
+            .as_ref()
+            .ok_or_else(|| Error::bad_input(Code::Usage, "no device is named", "Pass --device."))?;
+        let (bundle, findings) = deploy::pack(toolchain, artifact, &target, options.check)?;
+        let runner = bundle.runner.clone()?;
+        let folder = bundle.folder_on(connection);
+        let (warmup, repeats) = if target.abi() == Some(Abi::Emulator) { (0, 1) } else { (3, 10) };
+        let warmup = options.warmup.unwrap_or(warmup);
+        let repeats = options.repeats.unwrap_or(repeats).max(1);
         Ok(Self {
             toolchain,
             options,
-            site,
+            target,
             bundle,
             runner,
             folder,
@@ -119,24 +123,24 @@ impl<'a> Remote<'a> {
         })
     }
 
-    fn live(&self) -> &Live {
-        self.site.live.as_ref().expect("it was prepared with one")
+    fn connection(&self) -> &Connection {
+        self.target.connection.as_ref().expect("it was prepared with one")
     }
 
     pub fn interface<'b>(&self, artifact: &'b Artifact, graph: Option<&str>) -> Result<Interface<'b>> {
         match self.runner {
-            Kind::ExecuTorch => artifact.interface_in_executorch(graph),
-            _ => artifact.interface_for(graph, self.site.soc),
+            RunnerKind::ExecuTorch => artifact.interface_in_executorch(graph),
+            _ => artifact.interface_for(graph, self.target.soc),
         }
     }
 
     pub fn execute(&mut self, interface: &Interface, samples: &[NamedTensors]) -> Result<Vec<NamedTensors>> {
-        deploy::send(self.toolchain, &self.bundle, self.live())?;
+        deploy::send(self.toolchain, &self.bundle, self.connection())?;
         self.toolchain.report(Event::Stage("Running on the device"));
         match self.runner {
-            Kind::Own => interface.execute(samples, |_, call, inputs| self.run_own(call, &inputs)),
-            Kind::NetRun => interface.execute(samples, |_, call, inputs| self.run_net_run(call, &inputs)),
-            Kind::ExecuTorch => self.run_executorch(interface, samples),
+            RunnerKind::Own => interface.execute(samples, |_, call, inputs| self.run_own(call, &inputs)),
+            RunnerKind::NetRun => interface.execute(samples, |_, call, inputs| self.run_net_run(call, &inputs)),
+            RunnerKind::ExecuTorch => self.run_executorch(interface, samples),
         }
     }
 
@@ -144,11 +148,14 @@ impl<'a> Remote<'a> {
         let mut libraries: Vec<_> = self.reports.iter().flat_map(|report| report.libraries.clone()).collect();
         libraries.sort();
         libraries.dedup();
-        self.findings.extend(self.strays(&libraries).map(|it| it.with_severity(Severity::Warning)));
+        self.findings
+            .extend(self.shadowing_library(&libraries).map(|finding| finding.with_severity(Severity::Warning)));
         let latency = self.latency();
-        let mean_us =
-            latency.as_ref().map(|it| it.times_us.iter().sum::<u64>() / it.times_us.len() as u64).or(self.mean_us);
-        let target = self.site.report();
+        let mean_us = latency
+            .as_ref()
+            .map(|latency| latency.times_us.iter().sum::<u64>() / latency.times_us.len() as u64)
+            .or(self.mean_us);
+        let target = self.target.report();
         (
             DeviceRun { target, folder: self.folder, runner: self.runner.name(), latency, mean_us, libraries },
             self.findings,
@@ -161,29 +168,38 @@ impl<'a> Remote<'a> {
         let mut sorted = times_us.clone();
         sorted.sort_unstable();
         let median_us = sorted.get(sorted.len() / 2)?.midpoint(sorted[(sorted.len() - 1) / 2]);
-        Some(Latency { median_us, times_us, warmup: self.warmup, burst: self.reports.iter().all(|it| it.burst) })
+        Some(Latency {
+            median_us,
+            times_us,
+            warmup: self.warmup,
+            burst: self.reports.iter().all(|report| report.burst),
+        })
     }
 
-    /// Runs a job in a scratch folder, and returns the line that `job.report` prints and the bytes that follow.
-    fn perform(&self, job: &Job, input: &[u8]) -> Result<(String, Bytes)> {
+    /// Runs a script in a scratch folder, and returns the line that `steps.report` prints and the bytes that follow.
+    fn perform(&self, steps: &Script, input: &[u8]) -> Result<(String, Bytes)> {
         /// The time that a runner gets to stop by itself, and the shell after that.
         const GRACE: Duration = Duration::from_secs(5);
         let no_copy =
             || Error::refused(Code::ArtifactNeedsRuntime, "the binary is compressed in its file", "Unpack it first.");
-        let model = self.bundle.copy_of(job.model).ok_or_else(no_copy)?;
+        let model = self.bundle.copy_of(steps.model).ok_or_else(no_copy)?;
         let settings = assignments(&[
             ("folder", &self.folder),
             ("model", &format!("{}/{}", self.folder, model.path)),
             ("sha256", &model.digest.sha256),
             ("seconds", &self.options.timeout.saturating_add(GRACE).as_secs().to_string()),
         ]);
-        let Job { prepare, command, report, outputs, .. } = job;
-        let steps = format!(
+        let Script { prepare, command, report, outputs, .. } = steps;
+        let functions = format!(
             "prepare() {{ {prepare}\n}}\nreport() {{ {report}\n}}\noutputs() {{ {outputs}\n}}\nrun() {{ launch {command}\n}}\n"
         );
-        let script = settings + &steps + include_str!("job.sh");
-        let output =
-            self.live().device.execute(&script, input, self.options.timeout.saturating_add(2 * GRACE), &|_| {})?;
+        let script = settings + &functions + include_str!("job.sh");
+        let output = self.connection().device.execute(
+            &script,
+            input,
+            self.options.timeout.saturating_add(2 * GRACE),
+            &|_| {},
+        )?;
         output.stderr.lines().for_each(|line| self.toolchain.report(Event::Log(line)));
         let mut bytes = Bytes::from(output.stdout);
         let line = bytes.split_to(bytes.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
@@ -203,7 +219,7 @@ impl<'a> Remote<'a> {
 }
 
 /// The steps of `job.sh` for one runner, as shell commands.
-struct Job<'a> {
+struct Script<'a> {
     /// The file on the host whose copy is `$model`.
     model: &'a Path,
     /// Makes what the runner reads from the file `inputs`.

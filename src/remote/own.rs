@@ -4,7 +4,7 @@ use bytes::Bytes;
 use hexlift_device::quote;
 use hexlift_diag::{Code, Error, Result};
 
-use super::{Job, Remote};
+use super::{Remote, Script};
 use crate::artifact::Call;
 
 impl Remote<'_> {
@@ -22,7 +22,7 @@ impl Remote<'_> {
             ("timeout", self.options.timeout.as_secs().to_string()),
         ];
         let flags = flags.map(|(flag, value)| format!("--{flag}={}", quote(&value))).join(" ");
-        let job = Job {
+        let steps = Script {
             model: extent.file(),
             prepare: ":".to_owned(),
             command: format!("{} \"$model\" {flags}", self.runner.name()),
@@ -30,7 +30,7 @@ impl Remote<'_> {
             report: r#"grep '^{"hardware"' printed | tail -n 1"#,
             outputs: "cat outputs".to_owned(),
         };
-        let (line, outputs) = self.perform(&job, &samples.concat().concat())?;
+        let (line, outputs) = self.perform(&steps, &samples.concat().concat())?;
         let fix = "Pass hexlift's runner, qnn-net-run or qnn_executor_runner with --runner, under its own name.";
         let report =
             serde_json::from_str(&line).map_err(|_| Error::bad_input(Code::Usage, "the runner gave no report", fix));

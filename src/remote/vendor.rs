@@ -5,7 +5,7 @@ use hexlift_device::quote;
 use hexlift_diag::{Code, Error, Result};
 use hexlift_runtime::TensorSpec;
 
-use super::{Job, Remote};
+use super::{Remote, Script};
 use crate::{
     artifact::{Call, Interface},
     data::NamedTensors,
@@ -13,7 +13,8 @@ use crate::{
 
 /// A script that cuts the file `inputs` into a file for each tensor, and lists them in `list`, a line for each sample.
 fn input_list(samples: &[Vec<Bytes>], labels: &[String]) -> String {
-    let (mut steps, mut start) = (String::new(), 1);
+    let mut steps = String::new();
+    let mut start = 1;
     for (index, buffer) in samples[0].iter().enumerate() {
         steps += &format!(
             "tail -c +$((n * size + {start})) inputs | head -c {} > in_${{n}}_{index} || exit\n",
@@ -41,14 +42,15 @@ impl Remote<'_> {
                 "Use hexlift's runner: see `hexlift runner build`.",
             ));
         }
-        let (file, range) = (call.context.blob.extent().file(), call.context.blob.extent().range());
+        let file = call.context.blob.extent().file();
+        let range = call.context.blob.extent().range();
         let labels: Vec<_> = call.graph.inputs.iter().map(|tensor| format!("{}:=", tensor.name)).collect();
         let unwrap = format!("tail -c +{} \"$model\" | head -c {} > context.bin", range.start + 1, range.len());
         let read = |name: &str| {
             format!("{{ cat out/Result_$n/{name}_native.raw || cat out/Result_$n/{name}.raw; }} 2> /dev/null")
         };
         let reads: Vec<_> = call.graph.outputs.iter().map(|tensor| read(&quote(&tensor.name))).collect();
-        let job = Job {
+        let steps = Script {
             model: file,
             prepare: format!("{unwrap} || exit\n{}", input_list(samples, &labels)),
             command:
@@ -58,7 +60,7 @@ impl Remote<'_> {
             report: ":",
             outputs: for_each_sample(samples.len(), &reads.join(" && ")),
         };
-        let (_, outputs) = self.perform(&job, &samples.concat().concat())?;
+        let (_, outputs) = self.perform(&steps, &samples.concat().concat())?;
         self.split(outputs, &call.output_sizes()?, samples.len())
     }
 
@@ -71,7 +73,7 @@ impl Remote<'_> {
         let inputs: Vec<_> = samples.iter().map(|sample| interface.encode(sample)).collect();
         let files: Vec<_> =
             (0..interface.outputs.len()).map(|index| format!("out/output_${{n}}_{index}.raw")).collect();
-        let job = Job {
+        let steps = Script {
             model: interface.path,
             prepare: input_list(&inputs, &vec![String::new(); interface.inputs.len()]),
             command: format!(
@@ -82,7 +84,7 @@ impl Remote<'_> {
             report: "cat out/inference_speed.txt inference_speed.txt 2> /dev/null | head -n 1",
             outputs: for_each_sample(samples.len(), &format!("cat {}", files.join(" "))),
         };
-        let (milliseconds, outputs) = self.perform(&job, &inputs.concat().concat())?;
+        let (milliseconds, outputs) = self.perform(&steps, &inputs.concat().concat())?;
         self.mean_us = milliseconds.parse().ok().map(|mean: f64| (1e3 * mean) as u64);
         let sizes: Vec<_> = interface.outputs.iter().map(TensorSpec::stored_bytes).collect();
         self.split(outputs, &sizes, samples.len())?.into_iter().map(|buffers| interface.decode(buffers)).collect()

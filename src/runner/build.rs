@@ -34,7 +34,8 @@ pub(super) fn triple(os: Os) -> &'static str {
 }
 
 pub(crate) fn build_runner(toolchain: &Toolchain, os: Os) -> Result<PathBuf> {
-    let (triple, scratch) = (triple(os), tempfile::tempdir()?);
+    let triple = triple(os);
+    let scratch = tempfile::tempdir()?;
     let variable = format!("CARGO_TARGET_{}_LINKER", triple.to_uppercase().replace('-', "_"));
     let linker = env::var_os(&variable).map_or_else(|| find_linker(os), Ok)?;
     write_sources(scratch.path())?;

@@ -9,18 +9,18 @@ use hexlift_diag::{Code, Error, ErrorKind, Result};
 use hexlift_explain::Cause;
 use hexlift_target::Os;
 
-use crate::{libraries::LibrarySet, target::Site, toolchain::Toolchain};
+use crate::{libraries::LibrarySet, target::ResolvedTarget, toolchain::Toolchain};
 
 pub(crate) use self::build::build_runner;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum RunnerKind {
     Own,
     NetRun,
     ExecuTorch,
 }
 
-impl Kind {
+impl RunnerKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Own => hexlift_runner::NAME,
@@ -31,15 +31,20 @@ impl Kind {
 }
 
 pub(crate) struct Runner {
-    pub kind: Kind,
+    pub kind: RunnerKind,
     pub program: Blob,
     /// One that it needs besides Qualcomm's.
     pub library: Option<Blob>,
 }
 
-pub(crate) fn find_runner(toolchain: &Toolchain, site: &Site, os: Os, libraries: &LibrarySet) -> Result<Runner> {
-    let net_run = libraries.tools.as_ref().map(|folder| folder.join(Kind::NetRun.name()));
-    let path = match &site.target.runner {
+pub(crate) fn find_runner(
+    toolchain: &Toolchain,
+    target: &ResolvedTarget,
+    os: Os,
+    libraries: &LibrarySet,
+) -> Result<Runner> {
+    let net_run = libraries.tools.as_ref().map(|folder| folder.join(RunnerKind::NetRun.name()));
+    let path = match &target.requested.runner {
         Some(path) => Some(path.clone()),
         // Under the runner's name, hexlift is the runner.
         None if libraries.is_emulator() => which::which(&toolchain.settings.worker_program).ok(),
@@ -47,9 +52,10 @@ pub(crate) fn find_runner(toolchain: &Toolchain, site: &Site, os: Os, libraries:
     };
     let missing = || Cause::error(Code::RunnerMissing, format!("hexlift has no runner for {os} on aarch64 yet"));
     let path = path.ok_or_else(|| Error::new(ErrorKind::Refused, [missing()]))?;
-    let kind = [Kind::NetRun, Kind::ExecuTorch].into_iter().find(|kind| path.ends_with(kind.name()));
-    let (kind, program) = (kind.unwrap_or(Kind::Own), Blob::open(&path)?);
-    Ok(Runner { kind, program, library: (kind == Kind::ExecuTorch).then(|| delegate_of(&path)).transpose()? })
+    let kind = [RunnerKind::NetRun, RunnerKind::ExecuTorch].into_iter().find(|kind| path.ends_with(kind.name()));
+    let kind = kind.unwrap_or(RunnerKind::Own);
+    let program = Blob::open(&path)?;
+    Ok(Runner { kind, program, library: (kind == RunnerKind::ExecuTorch).then(|| delegate_of(&path)).transpose()? })
 }
 
 fn runner_path(toolchain: &Toolchain, os: Os) -> PathBuf {

@@ -83,12 +83,12 @@ struct Builder {
 
 impl Case {
     pub fn build(&self) -> (GraphBuilder, NamedTensors) {
-        self.model_of(self.nodes.split_once(" == ").map_or(self.nodes, |it| it.0))
+        self.model_of(self.nodes.split_once(" == ").map_or(self.nodes, |(compiled, _)| compiled))
     }
 
     /// The model that the CPU runs.
     pub fn reference(&self) -> GraphBuilder {
-        self.model_of(self.nodes.split_once(" == ").map_or(self.nodes, |it| it.1)).0
+        self.model_of(self.nodes.split_once(" == ").map_or(self.nodes, |(_, reference)| reference)).0
     }
 
     fn model_of(&self, nodes: &str) -> (GraphBuilder, NamedTensors) {
@@ -106,7 +106,9 @@ impl Case {
 impl Builder {
     fn node(&mut self, text: &str, number: usize) -> Vec<String> {
         let (operator, words) = text.split_once(' ').unwrap_or((text, ""));
-        let (mut operands, mut attributes, mut results) = (Vec::new(), Vec::new(), vec![format!("%{number}")]);
+        let mut operands = Vec::new();
+        let mut attributes = Vec::new();
+        let mut results = vec![format!("%{number}")];
         for word in words.split_whitespace() {
             match (word.split_once('='), word.strip_prefix("->")) {
                 (Some((name, value)), _) if !name.contains('[') => attributes.push((name, attribute(value))),
@@ -123,7 +125,8 @@ impl Builder {
     }
 
     fn operand(&mut self, word: &str) -> String {
-        let Some((code, (shape, values))) = word.split_once('[').and_then(|it| Some((it.0, it.1.split_once(']')?)))
+        let Some((code, (shape, values))) =
+            word.split_once('[').and_then(|(code, rest)| Some((code, rest.split_once(']')?)))
         else {
             return match word {
                 "_" => String::new(),
@@ -133,7 +136,9 @@ impl Builder {
                 _ => self.model.constant(Tensor::scalar(DType::Int64, parsed(word))),
             };
         };
-        let (dtype, shape, is_constant) = (dtype(code.trim_start_matches('$')), list(shape), code.starts_with('$'));
+        let dtype = dtype(code.trim_start_matches('$'));
+        let shape = list(shape);
+        let is_constant = code.starts_with('$');
         if let Some(values) = values.strip_prefix('=') {
             return self.model.constant(Tensor::from_reals(dtype, &shape, list::<f64>(values)));
         }
@@ -207,7 +212,8 @@ mod tests {
                 case.name
             );
         }
-        let name = |it: Operator| format!("{}{}", if it.domain.is_empty() { "" } else { "ms." }, it.name);
+        let name =
+            |operator: Operator| format!("{}{}", if operator.domain.is_empty() { "" } else { "ms." }, operator.name);
         let supported: BTreeSet<_> = supported_operators().into_iter().map(name).collect();
         let tested: BTreeSet<_> = cases.iter().map(|case| case.operator.to_owned()).collect();
         assert_eq!(Vec::from_iter(supported.symmetric_difference(&tested)), [""; 0]);

@@ -41,7 +41,8 @@ impl Selftest {
 
 fn write(path: &Path, name: &str, cases: impl IntoIterator<Item = TestCase>) -> Result<()> {
     FileKind::Junit.check_replaceable(path)?;
-    let (mut report, mut suite) = (Report::new("hexlift selftest"), TestSuite::new(name));
+    let mut report = Report::new("hexlift selftest");
+    let mut suite = TestSuite::new(name);
     suite.add_test_cases(cases);
     let text = report.add_test_suite(suite).to_string().map_err(|error| Error::internal(error.to_string()))?;
     Ok(PendingFile::with_contents(path, text.as_bytes())?.commit()?)

@@ -18,7 +18,7 @@ use self::case::Case;
 use crate::{
     compile::{self, CompileOptions},
     data::Data,
-    doctor::Trial,
+    doctor::SmokeTest,
     event::Event,
     parallel,
     remote::OnDevice,
@@ -29,7 +29,7 @@ use crate::{
 /// One operator alone has to do better than a whole model.
 const FP16_ERROR: f64 = 0.01;
 
-/// One fault is that the compiler never ends. It is stopped this much later than the guarded case would suggest.
+/// One fault is that the compiler never ends. It is stopped this much later than the run with the workaround suggests.
 const HANG: Duration = Duration::from_secs(3);
 
 /// Which cases to run, and for what.
@@ -72,6 +72,8 @@ pub enum CaseStatus {
 pub struct CaseReport {
     /// The operator and a variant, as in `Conv/depthwise`. `ms.` marks those of `com.microsoft`.
     pub name: String,
+    /// The arithmetic that it ran in. An `erratum/` case runs in the one that shows its fault.
+    pub precision: Precision,
     /// How it ended.
     pub status: CaseStatus,
     /// Why it did not pass.
@@ -92,7 +94,7 @@ pub struct Selftest {
     pub passed: bool,
     /// The chip's part number.
     pub soc: String,
-    /// The arithmetic.
+    /// The arithmetic that all the cases ran in, or if they differ, the one that was asked for.
     pub precision: Precision,
     /// The device that ran the cases, unless the emulator did.
     pub device: Option<String>,
@@ -131,7 +133,8 @@ fn chosen(filters: &[String]) -> Result<Vec<Case>> {
 }
 
 pub(crate) fn selftest(toolchain: &Toolchain, options: &SelftestOptions) -> Result<Selftest> {
-    let (mut cases, soc) = (chosen(&options.filters)?, options.soc);
+    let mut cases = chosen(&options.filters)?;
+    let soc = options.soc;
     cases.retain(|case| soc.fp16 || case.erratum.is_none_or(|erratum| erratum.precision != Precision::Fp16));
     let precision = options.precision.unwrap_or(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 });
     check_setup(toolchain, options, precision).map_err(|mut error| {
@@ -144,12 +147,18 @@ pub(crate) fn selftest(toolchain: &Toolchain, options: &SelftestOptions) -> Resu
         error
     })?;
 
-    toolchain.report(Event::Stage(&format!("Running {} case(s) in {precision} for {}", cases.len(), soc.part)));
-    let (quiet, done, total) = (toolchain.without_progress()?, AtomicU64::new(0), cases.len() as u64);
+    let precision_of = |case: &Case| case.erratum.map_or(precision, |erratum| erratum.precision);
+    let mut precisions: Vec<_> = cases.iter().map(precision_of).collect();
+    precisions.dedup();
+    let shared = if let [only] = precisions[..] { only } else { precision };
+    toolchain.report(Event::Stage(&format!("Running {} case(s) in {shared} for {}", cases.len(), soc.part)));
+    let quiet = toolchain.without_progress()?;
+    let done = AtomicU64::new(0);
+    let total = cases.len() as u64;
     let repeat = repeat_command(toolchain, options, precision);
     let run = |case: Case| {
         let began = Instant::now();
-        let precision = case.erratum.map_or(precision, |erratum| erratum.precision);
+        let precision = precision_of(&case);
         let (status, finding) = judge(&quiet, &case, options, precision, None);
         let mut has_fault = None;
         if let (Some(erratum), CaseStatus::Passed) = (case.erratum, status) {
@@ -158,35 +167,40 @@ pub(crate) fn selftest(toolchain: &Toolchain, options: &SelftestOptions) -> Resu
             has_fault = Some(judge(&quiet, &case, options, precision, Some(reproduction)).0 != CaseStatus::Passed);
         }
         toolchain.report(Event::Progress { done: done.fetch_add(1, Ordering::Relaxed) + 1, total });
-        let (command, seconds) = (format!("hexlift selftest {} {repeat}", case.name), began.elapsed().as_secs_f64());
-        Ok(CaseReport { name: case.name, status, finding, has_fault, command, seconds })
+        let command = format!("hexlift selftest {} {repeat}", case.name);
+        let seconds = began.elapsed().as_secs_f64();
+        Ok(CaseReport { name: case.name, precision, status, finding, has_fault, command, seconds })
     };
     let cases = parallel::run(cases, if options.device.is_some() { 1 } else { parallel::count(0) }, run)?;
 
     let failure = |case: &CaseReport| {
-        let cause = case.finding.as_ref().filter(|_| case.status == CaseStatus::Failed)?;
+        if case.status != CaseStatus::Failed {
+            return None;
+        }
+        let cause = case.finding.as_ref()?;
         let fix =
             format!("The setup works, so this is a fault in hexlift or QNN. Please report `{} -v`.", case.command);
         let finding = Finding::error(Code::SelftestFailed, format!("{}: {}", case.name, cause.message), fix);
         Some(finding.with_evidence(cause.evidence.clone()))
     };
     let findings: Vec<_> = cases.iter().filter_map(failure).collect();
-    let device = options.device.as_ref().and_then(|it| it.target.device.clone());
-    Ok(Selftest { passed: findings.is_empty(), soc: soc.part.clone(), precision, device, cases, findings })
+    let device = options.device.as_ref().and_then(|device| device.target.device.clone());
+    Ok(Selftest { passed: findings.is_empty(), soc: soc.part.clone(), precision: shared, device, cases, findings })
 }
 
 fn check_setup(toolchain: &Toolchain, options: &SelftestOptions, precision: Precision) -> Result<()> {
     toolchain.sdk()?;
     toolchain.reference_library()?;
     toolchain.report(Event::Stage("Checking the setup"));
-    let (trial, quiet) = (Trial::new()?, toolchain.without_progress()?);
-    trial.on_cpu(&quiet)?;
-    trial.on_npu_in(precision, &quiet, options.soc, options.device.clone())
+    let smoke_test = SmokeTest::new()?;
+    let quiet = toolchain.without_progress()?;
+    smoke_test.on_cpu(&quiet)?;
+    smoke_test.on_npu_in(precision, &quiet, options.soc, options.device.clone())
 }
 
 /// The flags that give the same setup again.
 fn repeat_command(toolchain: &Toolchain, options: &SelftestOptions, precision: Precision) -> String {
-    let target = options.device.as_ref().map(|it| it.target.clone()).unwrap_or_default();
+    let target = options.device.as_ref().map(|device| device.target.clone()).unwrap_or_default();
     let flags = [
         ("--device", target.device),
         ("--libs", target.libs.map(|path| path.display().to_string())),
@@ -223,14 +237,17 @@ fn run_case(
     precision: Precision,
     reproduction: Option<Reproduction>,
 ) -> Result<Verification> {
-    let (folder, (model, inputs)) = (tempfile::tempdir()?, case.build());
+    let folder = tempfile::tempdir()?;
+    let (model, inputs) = case.build();
     let [source, binary] = ["selftest.onnx", "selftest.bin"].map(|name| folder.path().join(name));
     fs_err::write(&source, model.to_bytes())?;
     let data = Data::Samples(vec![inputs]);
     let mut compile = CompileOptions::new(&source, options.soc);
-    (compile.output, compile.verify) = (Some(binary.clone()), false);
+    compile.output = Some(binary.clone());
+    compile.verify = false;
     if precision != Precision::Fp16 {
-        (compile.quantize.precision, compile.calibration) = (Some(precision), vec![data.clone()]);
+        compile.quantize.precision = Some(precision);
+        compile.calibration = vec![data.clone()];
     }
     if let Some(Reproduction { erratum, deadline }) = reproduction {
         compile.disabled_workarounds.push(erratum.to_owned());

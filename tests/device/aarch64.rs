@@ -12,8 +12,8 @@ const RUN: &str = "run model.bin --input x.npz -o y.npz --json --runner qemu";
 /// A board with the runner behind qemu. The runner is built as a user builds it, with the oldest Rust that is supported.
 fn board(soc_id: u32) -> Bench {
     static RUNNER: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let (folder, path) =
-            (Folder::new(), format!("{}:{}", tools().join("rust/bin").display(), env::var("PATH").unwrap()));
+        let folder = Folder::new();
+        let path = format!("{}:{}", tools().join("rust/bin").display(), env::var("PATH").unwrap());
         let mut build = folder.command("runner build aarch64-linux --json");
         build.env("PATH", path).env("HEXLIFT_HOME", folder.path("home")).env_remove("RUSTC");
         folder.read(&folder.execute(&mut build).ok().json()["path"].as_str().unwrap().replace("[folder]/", ""))

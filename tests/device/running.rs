@@ -20,7 +20,9 @@ fn only_what_changed_is_sent() {
         let deploy = || bench.on_device("deploy model.bin --json").ok().json();
         let first = deploy();
         assert!(
-            ["lib/libQnnHtp.so", "bin/hexlift-runner", "models/model.bin"].iter().all(|it| sent(&first).contains(it))
+            ["lib/libQnnHtp.so", "bin/hexlift-runner", "models/model.bin"]
+                .iter()
+                .all(|file| sent(&first).contains(file))
         );
         assert_eq!(sent(&deploy()), [""; 0]);
 
@@ -60,10 +62,12 @@ fn a_run_gives_the_emulators_outputs_with_times_and_libraries() {
 #[test]
 fn a_bundle_answers_on_a_device_as_on_the_emulator() {
     for transport in TRANSPORTS {
-        let (bench, chat) = (Bench::new(transport, SM8650), "llm chat bundle --prompt Hello --max-tokens 5 --json");
+        let bench = Bench::new(transport, SM8650);
+        let chat = "llm chat bundle --prompt Hello --max-tokens 5 --json";
         seeded_llm::write_model(&bench, "qwen3");
         seeded_llm::build(&bench, "--no-share --no-verify").ok();
-        let [here, there] = [bench.hexlift(chat), bench.on_device(chat)].map(|it| it.ok().json()["answers"].take());
+        let [here, there] =
+            [bench.hexlift(chat), bench.on_device(chat)].map(|outcome| outcome.ok().json()["answers"].take());
         assert!(here == there && here[0]["tokens"][4].is_u64(), "{here} {there}");
         assert_eq!(sent(&bench.on_device("deploy bundle --json").ok().json()), [""; 0]);
     }
@@ -80,7 +84,8 @@ fn the_chip_is_read_from_its_number() {
 fn names_stay_text() {
     const NAME: &str = r#"-it's "a" $(touch pwned) `touch pwned` é*"#;
     for transport in TRANSPORTS {
-        let (bench, file) = (Bench::new(transport, SM8650), format!("./{NAME}.bin"));
+        let bench = Bench::new(transport, SM8650);
+        let file = format!("./{NAME}.bin");
         bench.write(&file, bench.read("model.bin"));
         let mut run = bench.reaching("run --input x.npz -o y.npz --device");
         bench.execute(run.args([bench.device, &file, "--device-dir", &format!("/tmp/{NAME}")])).ok();
@@ -144,7 +149,9 @@ fn the_selftest_runs_its_cases_there() {
         let cases = report["cases"].as_array().unwrap();
         assert_eq!((&report["soc"], cases.len()), (&"SM8750".into(), 2));
         assert!(
-            cases.iter().all(|it| it["status"] == "passed" && it["command"].as_str().unwrap().contains("--device"))
+            cases
+                .iter()
+                .all(|case| case["status"] == "passed" && case["command"].as_str().unwrap().contains("--device"))
         );
     }
 }

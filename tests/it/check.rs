@@ -23,7 +23,7 @@ fn with_libraries() -> Folder {
 fn check(folder: &Folder, arguments: &str) -> Vec<String> {
     let outcome = folder.hexlift(&format!("check --json {arguments}"));
     let codes = outcome.codes();
-    assert_eq!(outcome.status, Some(codes.iter().any(|it| it.starts_with("error")).into()), "{outcome}");
+    assert_eq!(outcome.status, Some(codes.iter().any(|code| code.starts_with("error")).into()), "{outcome}");
     codes
 }
 
@@ -31,7 +31,8 @@ fn check(folder: &Folder, arguments: &str) -> Vec<String> {
 fn for_all_pairs_of_sdks_the_verdict_is_the_real_backends() {
     let folder = Folder::with_model(&product(0.5));
     let sdks = Release::all().iter().map(|release| session().install_sdk(Some(&release.version.to_string())).unwrap());
-    let (sdks, mut refusals) = (sdks.collect::<Vec<_>>(), 0);
+    let sdks = sdks.collect::<Vec<_>>();
+    let mut refusals = 0;
     for maker in &sdks {
         folder.hexlift(&format!("compile model.onnx --soc SM8650 --no-verify --sdk {}", maker.version)).ok();
         for loader in &sdks {
@@ -79,7 +80,8 @@ fn a_context_is_held_against_the_chip() {
 #[test]
 fn the_libraries_must_be_whole_and_of_one_build_and_system() {
     let folder = with_libraries();
-    let (old, new) = (android_libraries(OLD_BUILD, &[75]), android_libraries(pinned_build(), &[75, 79]));
+    let old = android_libraries(OLD_BUILD, &[75]);
+    let new = android_libraries(pinned_build(), &[75, 79]);
     let with = |index: usize, contents: Option<&[u8]>| {
         let path = format!("libs/{}", new[index].0);
         contents.map_or_else(|| folder.remove(&path), |contents| folder.write(&path, contents));
@@ -87,7 +89,9 @@ fn the_libraries_must_be_whole_and_of_one_build_and_system() {
         folder.write(&path, &new[index].1);
         codes.join(", ")
     };
-    let (system, stub, skel) = (1, 2, 3);
+    let system = 1;
+    let stub = 2;
+    let skel = 3;
     assert_eq!(with(system, None), "error backend-lib-not-loadable");
     assert_eq!(with(stub, None), "error stub-missing");
     assert_eq!(with(skel, None), "error skel-not-found");
@@ -123,10 +127,14 @@ fn an_app_is_checked_with_its_own_libraries_and_the_model_that_fits() {
         files.push(("AndroidManifest.xml".to_owned(), manifest.encode_utf16().flat_map(u16::to_le_bytes).collect()));
         files
             .extend(["model_SM8550.bin", "model_SM8750.bin"].map(|name| (format!("assets/{name}"), folder.read(name))));
-        folder.write("app.apk", zip(method, &Vec::from_iter(files.iter().map(|(name, it)| (name.as_str(), &it[..])))));
+        folder.write(
+            "app.apk",
+            zip(method, &Vec::from_iter(files.iter().map(|(name, bytes)| (name.as_str(), &bytes[..])))),
+        );
         check(&folder, &format!("app.apk --soc {soc}"))
     };
-    let (declared, packed) = ("libcdsprpc.so", CompressionMethod::Deflated);
+    let declared = "libcdsprpc.so";
+    let packed = CompressionMethod::Deflated;
     assert_eq!(app(declared, packed, &[73, 79], "SM8550"), NONE);
     assert_eq!(app(declared, packed, &[73, 79], "SM8750"), NONE);
     assert_eq!(app(declared, packed, &[73], "SM8750"), ["error stub-missing", "error skel-not-found"]);

@@ -34,7 +34,8 @@ fn a_sound_setup_passes_and_no_home_folder_is_shown() {
 
 #[test]
 fn a_changed_or_lost_file_is_named_and_left_as_it_is() {
-    let (folder, library) = (with_own_home(), "home/sdks/2.51.0/onnxruntime_qnn/libQnnSystem.so");
+    let folder = with_own_home();
+    let library = "home/sdks/2.51.0/onnxruntime_qnn/libQnnSystem.so";
     let mut bytes = folder.read(library);
     bytes[1 << 20] ^= 1;
     folder.write(library, bytes);
@@ -57,7 +58,8 @@ fn a_missing_cpp_runtime_is_found_by_loading() {
 
 #[test]
 fn variables_that_lead_other_tools_to_another_sdk_are_warned_of() {
-    let (folder, older) = (with_own_home(), session().install_sdk(Some("2.49")).unwrap());
+    let folder = with_own_home();
+    let older = session().install_sdk(Some("2.49")).unwrap();
     let mut command = doctor(&folder);
     command.args(["--sdk", "2.51"]).env("QNN_SDK_ROOT", folder.path("gone")).env("LD_LIBRARY_PATH", older.path);
     let report = folder.execute(&mut command).ok().to_string();

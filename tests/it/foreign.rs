@@ -18,19 +18,20 @@ fn compiled_by_peer(model: &GraphBuilder) -> Folder {
     folder
 }
 
-fn in_steps(g: &mut GraphBuilder, value: &str, scale: f32, zero_point: i64) -> String {
-    let (scale, zero_point) = (g.scalar(scale), g.constant(Tensor::from_integers(DType::Uint8, &[], [zero_point])));
-    let steps = g.op("QuantizeLinear", [value, &scale, &zero_point]);
-    g.op("DequantizeLinear", [&steps, &scale, &zero_point])
+fn fake_quant(g: &mut GraphBuilder, value: &str, scale: f32, zero_point: i64) -> String {
+    let scale = g.scalar(scale);
+    let zero_point = g.constant(Tensor::from_integers(DType::Uint8, &[], [zero_point]));
+    let quantized = g.op("QuantizeLinear", [value, &scale, &zero_point]);
+    g.op("DequantizeLinear", [&quantized, &scale, &zero_point])
 }
 
 #[test]
 fn floats_are_converted_to_and_from_quantized_inputs_and_outputs() {
     let mut g = GraphBuilder::new(20);
     let x = g.input("x", &[1, 5]);
-    let x = in_steps(&mut g, &x, 1.0 / 32.0, 100);
+    let x = fake_quant(&mut g, &x, 1.0 / 32.0, 100);
     let sum = g.op("Add", [&x, &x]);
-    in_steps(&mut g, &sum, 1.0 / 16.0, 120);
+    fake_quant(&mut g, &sum, 1.0 / 16.0, 120);
     g.graph.nodes.last_mut().unwrap().outputs = vec!["y".to_owned()];
     g.graph.outputs.push(GraphBuilder::value_info("y", DType::Float32, &[1, 5]));
     let folder = compiled_by_peer(&g);
@@ -42,11 +43,15 @@ fn floats_are_converted_to_and_from_quantized_inputs_and_outputs() {
         let run = |x| {
             let data = Data::Samples(vec![named(&[("arr_0", x)])]);
             let ran = session().run(&RunOptions::new(folder.path(file), data)).unwrap();
-            (ran.samples[0][0].1.to_f32(), Vec::from_iter(ran.findings.into_iter().map(|it| it.severity)))
+            (ran.samples[0][0].1.to_f32(), Vec::from_iter(ran.findings.into_iter().map(|finding| finding.severity)))
         };
-        let (doubled, steps) = (vec![-2.0, -1.0, 0.0, 1.0, 2.0], [68, 84, 100, 116, 132]);
+        let doubled = vec![-2.0, -1.0, 0.0, 1.0, 2.0];
+        let quantized = [68, 84, 100, 116, 132];
         assert_eq!(run(ramp(&[1, 5], -1.0, 1.0)), (doubled.clone(), vec![]));
-        assert_eq!(run(Tensor::from_integers(DType::Uint8, &[1, 5], steps)), (doubled, vec![hexlift::Severity::Note]));
+        assert_eq!(
+            run(Tensor::from_integers(DType::Uint8, &[1, 5], quantized)),
+            (doubled, vec![hexlift::Severity::Note])
+        );
         assert_eq!(run(ramp(&[1, 5], 0.0, 255.0)).1, [hexlift::Severity::Warning]);
     }
 }

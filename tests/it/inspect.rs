@@ -41,7 +41,8 @@ fn a_folder_lists_what_it_holds_and_a_damaged_member_hides_nothing() {
     let outcome = folder.hexlift("inspect all --json");
     assert!(outcome.fails(1, "context-unreadable")["message"].to_string().contains("half.bin"));
     let report = outcome.json();
-    let members: Vec<_> = report["members"].as_array().unwrap().iter().map(|it| it["path"].as_str().unwrap()).collect();
+    let members: Vec<_> =
+        report["members"].as_array().unwrap().iter().map(|member| member["path"].as_str().unwrap()).collect();
     assert_eq!(members, ["all/deep/runtime.aar!/jni/arm64-v8a/libQnnHtp.so", "all/good.bin"]);
     assert_eq!(report["members"][0]["library"]["platform"], "linux");
     assert_eq!(report["contexts"][0]["soc"], "SM8650");
@@ -74,7 +75,8 @@ fn the_sdks_own_libraries_are_identified() {
 fn an_onnx_model_shows_its_open_dimensions_and_what_would_be_refused() {
     let mut g = GraphBuilder::new(20);
     let x = g.typed_input("x", DType::Float32, &["batch", "4"]);
-    let (found, odd) = (g.op("Unique", [&x]), g.node("Relu", [&x]).attr("slope", 2).finish());
+    let found = g.op("Unique", [&x]);
+    let odd = g.node("Relu", [&x]).attr("slope", 2).finish();
     g.output("found", &found);
     g.output("odd", &odd);
     let folder = Folder::with_model(&g);
@@ -98,7 +100,8 @@ fn a_context_that_the_sdk_cannot_read_still_yields_its_build_id() {
         binary[3] = 9;
         folder.write("other.bin", binary);
         let report = folder.hexlift("inspect other.bin --json").ok().json();
-        let (context, finding) = (&report["contexts"][0], &report["findings"][0]);
+        let context = &report["contexts"][0];
+        let finding = &report["findings"][0];
         assert_eq!(
             json!([context["sdk_version"], finding["code"], finding["severity"]]),
             json!([version, code, "warning"])

@@ -35,6 +35,19 @@ fn each_erratum_is_wrong_without_its_workaround_and_right_with_it() {
 }
 
 #[test]
+fn an_erratum_is_reported_in_the_precision_that_it_ran_in() {
+    let mut lines = include_str!("../../src/selftest/errata.txt").lines().filter(|line| !line.starts_with('#'));
+    let name = lines.find_map(|line| line.split_once(": ")?.0.strip_suffix(" w8a8")).unwrap();
+    let folder = Folder::new();
+    let summary = folder.hexlift(&format!("selftest erratum/{name} --soc SM8650")).ok().to_string();
+    assert!(summary.contains("1 case in w8a8") && !summary.contains("fp16"), "{summary}");
+
+    let report = folder.hexlift(&format!("selftest Abs/basic erratum/{name} --soc SM8650 --json")).ok().json();
+    let precisions = [&report, &report["cases"][0], &report["cases"][1]].map(|part| &part["precision"]);
+    assert_eq!(precisions, ["fp16", "fp16", "w8a8"]);
+}
+
+#[test]
 fn a_filter_takes_parts_of_names_or_one_whole_name() {
     let folder = Folder::new();
     let names = |filters: &str| {

@@ -10,7 +10,8 @@ use crate::support::{Folder, PROGRAM, wait_for};
 /// Starts a compile that keeps Qualcomm's compiler busy for many seconds. Returns once the worker is in that step.
 fn slow_compile() -> (Folder, Child, Pid) {
     let mut g = GraphBuilder::new(20);
-    let (mut x, kernel) = (g.input("x", &[1, 32, 512, 512]), g.random(&[32, 32, 3, 3]));
+    let mut x = g.input("x", &[1, 32, 512, 512]);
+    let kernel = g.random(&[32, 32, 3, 3]);
     for _ in 0..100 {
         x = g.node("Conv", [&x, &kernel]).attr("pads", [1; 4]).finish();
     }

@@ -307,7 +307,8 @@ pub fn first_provider<Provider>(library: &Path, symbol: &'static str) -> Result<
     // SAFETY: that is the type of both symbols for it, and the list has as many entries as it says.
     unsafe {
         let list = *load(library)?.get::<List<Provider>>(symbol)?;
-        let (mut providers, mut count) = (ptr::null(), 0);
+        let mut providers = ptr::null();
+        let mut count = 0;
         Error::check(symbol, list(&mut providers, &mut count))?;
         slice(providers, count).first().copied().ok_or(Error::Missing("a provider"))
     }

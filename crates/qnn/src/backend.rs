@@ -96,8 +96,10 @@ impl Backend {
 
     /// Loads a context binary, ready to execute.
     pub fn load_context(self: &Rc<Self>, binary: &[u8]) -> Result<Context> {
-        let (mut handle, no_profile) = (ptr::null_mut(), ptr::null_mut());
-        let (data, size) = (binary.as_ptr(), binary.len() as u64);
+        let mut handle = ptr::null_mut();
+        let no_profile = ptr::null_mut();
+        let data = binary.as_ptr();
+        let size = binary.len() as u64;
         // SAFETY: the handles are live, and the library does not keep the buffer.
         let status = unsafe {
             (self.api.context_from_binary)(

@@ -14,7 +14,8 @@ impl Context {
     /// The context binary that holds the finalized graphs.
     pub fn to_binary(&self) -> Result<Vec<u8>> {
         let api = &self.backend.api;
-        let (mut size, mut written) = (0, 0);
+        let mut size = 0;
+        let mut written = 0;
         // SAFETY: the handle is live.
         Error::check("sizing the binary", unsafe { (api.binary_size)(self.handle, &mut size) })?;
         let mut binary = vec![0; size as usize];

@@ -83,7 +83,8 @@ impl Context {
         if name.is_empty() {
             return Err(Error::Argument("a graph without a name could not be retrieved".to_owned()));
         }
-        let (name, mut handle) = (CString::new(name)?, ptr::null_mut());
+        let name = CString::new(name)?;
+        let mut handle = ptr::null_mut();
         // SAFETY: the context is live, and the name and settings outlive the call.
         let status = abi::with_configs(&options.settings(), |configs| unsafe {
             (self.backend.api.graph_create)(self.handle, name.as_ptr(), configs, &mut handle)
@@ -121,7 +122,8 @@ impl GraphBuilder<'_> {
     }
 
     fn try_add_node(&mut self, node: Node<'_>) -> Result<()> {
-        let (name, op_type) = (CString::new(node.name)?, CString::new(node.op_type)?);
+        let name = CString::new(node.name)?;
+        let op_type = CString::new(node.op_type)?;
         let names = node.params.iter().map(|&(name, _)| CString::new(name)).collect::<Result<Vec<_>, _>>()?;
         let params = names.iter().zip(node.params).map(|(name, &(_, value))| self.raw_param(name, value));
         let params = params.collect::<Result<Vec<_>>>()?;

@@ -36,7 +36,8 @@ impl Backend {
         unsafe {
             Error::check("reading the platform", (self.api.platform_info)(self.logger, &mut info))?;
             let htp = info.as_ref().and_then(|info| info.devices.items().first()?.htp.as_ref());
-            let found = htp.map(|it| Hardware { soc_model: it.soc_model, htp_arch: it.htp_arch, vtcm_mb: it.vtcm_mb });
+            let found =
+                htp.map(|htp| Hardware { soc_model: htp.soc_model, htp_arch: htp.htp_arch, vtcm_mb: htp.vtcm_mb });
             (self.api.platform_info_free)(self.logger, info);
             found.ok_or(Error::Missing("an NPU"))
         }
@@ -48,14 +49,15 @@ impl Backend {
         const PERFORMANCE: u32 = 0x10;
         const TOP: u32 = 0xA0;
         const WAKE_UP_US: u32 = 40;
-        let (mut table, mut id) = (ptr::null(), 0);
+        let mut table = ptr::null();
+        let mut id = 0;
         // SAFETY: the table belongs to the library, which stays loaded. Each list ends in null and outlives its call.
         unsafe {
             Error::check("finding the power controls", (self.api.infrastructure)(&mut table))?;
             let functions = table
                 .as_ref()
-                .filter(|it| it.kind == 0)
-                .and_then(|it| Some((it.vote_create?, it.vote_set?, it.vote_free?)));
+                .filter(|table| table.kind == 0)
+                .and_then(|table| Some((table.vote_create?, table.vote_set?, table.vote_free?)));
             let (create, set, free) = functions.ok_or(Error::Missing("power controls"))?;
             Error::check("creating a power vote", create(0, 0, &mut id))?;
             let vote = Burst { id, free, _backend: self.clone() };

@@ -39,7 +39,8 @@ impl<'a> Profile<'a> {
 
     pub fn estimate(&self) -> Result<Option<Estimate>> {
         let api = &self.backend.api;
-        let (mut microseconds, mut uncosted_ops) = (None, 0);
+        let mut microseconds = None;
+        let mut uncosted_ops = 0;
         // SAFETY: the profile is live.
         let top = event_ids(|ids, count| unsafe { (api.profile_events)(self.handle, ids, count) })?;
         let mut pending: Vec<_> = top.into_iter().map(|id| (id, false)).collect();
@@ -61,7 +62,8 @@ impl<'a> Profile<'a> {
 }
 
 fn event_ids(list: impl FnOnce(*mut *const u64, *mut u32) -> Status) -> Result<Vec<u64>> {
-    let (mut ids, mut count) = (ptr::null(), 0);
+    let mut ids = ptr::null();
+    let mut count = 0;
     Error::check("reading the profile", list(&mut ids, &mut count))?;
     // SAFETY: the library returned an array of `count` ids.
     Ok(unsafe { abi::slice(ids, count) }.to_vec())

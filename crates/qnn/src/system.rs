@@ -75,7 +75,9 @@ impl System {
 
     /// Reads the metadata. Damage to the rest of the binary goes unnoticed.
     pub fn read_binary(&self, binary: &[u8]) -> Result<BinaryInfo> {
-        let (mut handle, mut raw, mut size) = (ptr::null_mut(), ptr::null(), 0);
+        let mut handle = ptr::null_mut();
+        let mut raw = ptr::null();
+        let mut size = 0;
         // SAFETY: the library only reads the buffer. `raw` belongs to `handle`, and is copied before that is freed.
         unsafe {
             Error::check("creating a system context", (self.api.create)(&mut handle))?;
@@ -92,7 +94,7 @@ impl System {
 unsafe fn copy_binary_info(raw: *const u32) -> Result<BinaryInfo> {
     // SAFETY: the caller's promise. A field is read only after the version that has it was checked.
     unsafe {
-        let graphs = |array: &Array<abi::GraphInfo>| array.items().iter().map(|it| copy_graph_info(it)).collect();
+        let graphs = |array: &Array<abi::GraphInfo>| array.items().iter().map(|graph| copy_graph_info(graph)).collect();
         match raw.as_ref() {
             Some(1 | 2) => {
                 let raw = &*raw.cast::<abi::OldBinaryInfo>();
@@ -123,7 +125,8 @@ unsafe fn copy_binary_info(raw: *const u32) -> Result<BinaryInfo> {
 unsafe fn copy_graph_info(raw: &abi::GraphInfo) -> GraphInfo {
     // SAFETY: the caller's promise. The HTP's part is read only as far as its stated size.
     unsafe {
-        let tensors = |array: &Array<abi::Tensor>| array.items().iter().map(|it| TensorInfo::from_raw(it)).collect();
+        let tensors =
+            |array: &Array<abi::Tensor>| array.items().iter().map(|tensor| TensorInfo::from_raw(tensor)).collect();
         let has = |bytes: usize| raw.version == 3 && raw.htp_bytes as usize >= bytes;
         let htp = if has(size_of::<abi::HtpGraphInfo>()) { raw.htp.as_ref() } else { None };
         let sizes = has(size_of::<abi::HtpGraphSizes>()).then(|| raw.htp.cast::<abi::HtpGraphSizes>().as_ref());
@@ -134,7 +137,10 @@ unsafe fn copy_graph_info(raw: &abi::GraphInfo) -> GraphInfo {
             vtcm_bytes: htp.map(|htp| htp.vtcm_bytes),
             spill_fill_bytes: htp.map(|htp| htp.spill_fill_bytes),
             optimization_level: htp.map(|htp| htp.optimization_level),
-            shared_weights_bytes: sizes.flatten().filter(|it| it.version == 2).map(|it| it.shared_weights_bytes),
+            shared_weights_bytes: sizes
+                .flatten()
+                .filter(|sizes| sizes.version == 2)
+                .map(|sizes| sizes.shared_weights_bytes),
         }
     }
 }

@@ -162,7 +162,7 @@ impl TensorInfo {
             }
             _ => None,
         };
-        let quantization = quantization.filter(|it| it.scale != 0.0);
+        let quantization = quantization.filter(|encoding| encoding.scale != 0.0);
         // SAFETY: the library's pointers are null or valid.
         let (name, shape) = unsafe { (abi::string(raw.name), abi::slice(raw.dims, raw.rank).to_vec()) };
         Self { name, data_type: DataType(raw.data_type), shape, quantization, channel_scales: None, id: raw.id }
@@ -225,7 +225,9 @@ impl Descriptor {
                 let [low, high] = halves(pairs.as_ptr().expose_provenance());
                 (PER_CHANNEL, [*axis, pairs.len() as u32, low, high, 0, 0, 0, 0])
             }
-            (None, Some(it)) => (PER_TENSOR, [it.scale.to_bits(), (-it.zero_point).cast_unsigned(), 0, 0, 0, 0, 0, 0]),
+            (None, Some(encoding)) => {
+                (PER_TENSOR, [encoding.scale.to_bits(), (-encoding.zero_point).cast_unsigned(), 0, 0, 0, 0, 0, 0])
+            }
             (None, None) => return abi::Quantization { defined: UNDEFINED, encoding: UNDEFINED, payload: [0; 8] },
         };
         abi::Quantization { defined: 1, encoding, payload }

@@ -73,7 +73,8 @@ fn message(mut error: Error) -> String {
 }
 
 fn read_binary(arguments: &Arguments) -> io::Result<Vec<u8>> {
-    let (mut file, mut binary) = (fs_err::File::open(&arguments.context)?, Vec::new());
+    let mut file = fs_err::File::open(&arguments.context)?;
+    let mut binary = Vec::new();
     file.seek(SeekFrom::Start(arguments.offset))?;
     file.take(arguments.length.unwrap_or(u64::MAX)).read_to_end(&mut binary).map(|_| binary)
 }

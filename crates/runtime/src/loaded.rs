@@ -74,6 +74,8 @@ impl LoadedMethod {
     }
 
     /// Fills a float or quantized input from real values. What is outside a quantized range saturates.
+    ///
+    /// A graph in fp16 cannot hold a value beyond ±65504, and that is not checked here.
     pub fn write_input(&mut self, position: usize, values: &[f32]) -> Result<()> {
         convert::write(&self.inputs[position], values, self.execution.buffer_mut(self.input_buffers[position]))
     }

@@ -90,8 +90,13 @@ impl Runtime {
         LoadedMethod::bind(method, &contexts)
     }
 
-    /// Loads one graph of a context binary, after [`Self::connect`]. Its inputs and outputs are not converted.
+    /// Loads one graph of a context binary, whose inputs and outputs are not converted.
+    ///
+    /// On the emulator, name its chip with [`Self::connect`] first.
     pub fn load_graph(&self, binary: &[u8], graph: &GraphInfo) -> Result<LoadedMethod> {
+        if self.connected.get().is_none() {
+            self.connect(None)?;
+        }
         LoadedMethod::bind_graph(graph, &self.load_context(binary)?)
     }
 

@@ -32,13 +32,15 @@ impl Toolchain {
         for os in [Os::Android, Os::Linux] {
             for version in self.store().versions_for(os)? {
                 let path = self.settings.home.join(device_entry(os, version));
-                all.extend(Record::is_usable(&path)?.then_some(DeviceLibraries { version, os, path }));
+                if Record::is_usable(&path)? {
+                    all.push(DeviceLibraries { version, os, path });
+                }
             }
         }
         Ok(all)
     }
 
-    /// Those of the SDK in use. For Android, the newest that was added stands in; Linux's are installed.
+    /// The libraries that go with the SDK in use. For Android, the newest that were added will do; Linux's are installed.
     pub fn device_libraries(&self, os: Os) -> Result<Option<DeviceLibraries>> {
         let version = self.sdk_version()?;
         if let Some(release) = Release::all().iter().find(|release| os == Os::Linux && release.version == version) {
@@ -46,8 +48,10 @@ impl Toolchain {
         }
         let added = self.installed_device_libraries()?.into_iter().filter(|libraries| libraries.os == os);
         let chosen = added.max_by_key(|libraries| (libraries.version.is_same_series(version), libraries.version));
-        Ok(chosen
-            .inspect(|it| self.report(Event::Notice(&format!("Using the {os} libraries of QAIRT {}", it.version)))))
+        if let Some(libraries) = &chosen {
+            self.report(Event::Notice(&format!("Using the {os} libraries of QAIRT {}", libraries.version)));
+        }
+        Ok(chosen)
     }
 
     pub(super) fn install_board_libraries(
@@ -72,12 +76,14 @@ impl Toolchain {
             (Content::Library(library), Some(blob)) => Some((library, blob, member.path.file_name()?.to_str()?)),
             _ => None,
         });
-        let libraries = libraries
-            .filter(|(it, ..)| (it.platform, it.machine) == (Platform::Android, "aarch64") || it.role == Role::Skel);
+        let libraries = libraries.filter(|(library, ..)| {
+            (library.platform, library.machine) == (Platform::Android, "aarch64") || library.role == Role::Skel
+        });
         let backend = libraries.clone().find(|(library, ..)| library.role == Role::Backend);
         let Some(version) = backend.and_then(|(library, ..)| library.sdk_version) else { return Ok(None) };
 
-        let (change, mut record) = (self.store().begin_change()?, Record::default());
+        let change = self.store().begin_change()?;
+        let mut record = Record::default();
         for (_, blob, name) in libraries {
             fs_err::write(change.new_entry().join(name), &**blob)?;
             record.files.insert(name.to_owned(), FileDigest::of_bytes(blob));

@@ -26,7 +26,8 @@ pub(super) fn download(toolchain: &Toolchain, wheel: &Wheel, scratch: &Path) -> 
     };
     let no_pip = || failed("pip is not installed", "Install pip (on Debian and Ubuntu: python3-pip).", Vec::new());
     let mut pip = find_pip().ok_or_else(no_pip)?;
-    let (pins, log) = (scratch.join("pins.txt"), scratch.join("pip.log"));
+    let pins = scratch.join("pins.txt");
+    let log = scratch.join("pip.log");
     fs_err::write(&pins, format!("{}=={} --hash=sha256:{}\n", wheel.package, wheel.version, wheel.sha256))?;
 
     toolchain.report(Event::Stage(&format!(
@@ -71,7 +72,7 @@ fn find_pip() -> Option<Command> {
         command.args(&words[1..]);
         command
     };
-    let works = |words: &&[&str]| command(words).arg("--version").output().is_ok_and(|it| it.status.success());
+    let works = |words: &&[&str]| command(words).arg("--version").output().is_ok_and(|output| output.status.success());
     [&["python3", "-m", "pip"][..], &["pip3"]].into_iter().find(works).map(command)
 }
 

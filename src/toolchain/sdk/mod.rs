@@ -87,7 +87,7 @@ impl Sdk {
 
     /// The whole SDK, if this is part of one.
     pub(crate) fn qairt_root(&self) -> Option<&Path> {
-        self.path.ancestors().nth(2).filter(|_| self.path.ends_with(folder::IN_QAIRT))
+        if self.path.ends_with(folder::IN_QAIRT) { self.path.ancestors().nth(2) } else { None }
     }
 }
 
@@ -190,7 +190,8 @@ impl Toolchain {
 
     /// The SDKs that are installed or were added, oldest first, and the toolchain's own folder if it has one.
     pub fn installed_sdks(&self) -> Result<Vec<Sdk>> {
-        let (mut sdks, (choice, reason)) = (self.store().sdks()?, self.sdk_choice());
+        let mut sdks = self.store().sdks()?;
+        let (choice, reason) = self.sdk_choice();
         let chosen = match choice {
             Choice::Version(version) => sdks.iter().rposition(|sdk| sdk.version.matches(&version)),
             Choice::Folder(_) => {
@@ -200,7 +201,9 @@ impl Toolchain {
                 Some(sdks.len() - 1)
             }
         };
-        chosen.inspect(|&index| sdks[index].reason = Some(reason));
+        if let Some(index) = chosen {
+            sdks[index].reason = Some(reason);
+        }
         Ok(sdks)
     }
 

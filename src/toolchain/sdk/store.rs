@@ -29,7 +29,7 @@ const STAGING: &str = "staging";
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Record {
     format_version: u32,
-    /// For an SDK.
+    /// The build of an SDK. Other entries have none.
     pub build_id: Option<String>,
     /// For an SDK that the user added: where it lies.
     pub folder: Option<PathBuf>,
@@ -41,7 +41,7 @@ impl Record {
     /// The record of an entry whose files are all there. A damaged entry counts as absent, and is installed again.
     pub fn read(entry: &Path) -> Result<Option<Self>> {
         let is_there = |(name, digest): (&String, &FileDigest)| {
-            entry.join(name).metadata().is_ok_and(|it| it.len() == digest.bytes)
+            entry.join(name).metadata().is_ok_and(|metadata| metadata.len() == digest.bytes)
         };
         Ok(Self::parse(entry)?.filter(|record| record.files.iter().all(is_there)))
     }
@@ -54,8 +54,11 @@ impl Record {
             Err(error) => Some(format!("{name}: {}", error.kind())),
         };
         let mut faults: Vec<_> = record.files.iter().filter_map(fault).collect();
-        let added = record.folder.clone().filter(|_| record.into_sdk(entry).is_none());
-        faults.extend(added.map(|folder| format!("`{}` no longer holds the SDK that was added", folder.display())));
+        if let Some(folder) = record.folder.clone()
+            && record.into_sdk(entry).is_none()
+        {
+            faults.push(format!("`{}` no longer holds the SDK that was added", folder.display()));
+        }
         Ok(faults)
     }
 
@@ -102,10 +105,10 @@ pub(super) fn sdk_entry(version: SdkVersion) -> PathBuf {
 
 /// The entry for a device's libraries.
 pub(super) fn device_entry(os: Os, version: SdkVersion) -> PathBuf {
-    Path::new(device_shelf(os)).join(version.to_string())
+    Path::new(device_subfolder(os)).join(version.to_string())
 }
 
-fn device_shelf(os: Os) -> &'static str {
+fn device_subfolder(os: Os) -> &'static str {
     if os == Os::Android { "android" } else { "linux" }
 }
 
@@ -116,27 +119,27 @@ pub(super) struct Store<'a> {
 
 impl Store<'_> {
     pub fn versions_for(&self, os: Os) -> Result<Vec<SdkVersion>> {
-        self.versions(device_shelf(os))
+        self.versions(device_subfolder(os))
     }
 
     /// The entries in some of the home's folders, whole or not.
-    fn entries(&self, shelves: &[&str]) -> Result<Vec<(SdkVersion, PathBuf)>> {
+    fn entries(&self, subfolders: &[&str]) -> Result<Vec<(SdkVersion, PathBuf)>> {
         let mut entries = Vec::new();
-        for shelf in shelves {
-            let path = |version: SdkVersion| self.home.join(shelf).join(version.to_string());
-            entries.extend(self.versions(shelf)?.into_iter().map(|version| (version, path(version))));
+        for subfolder in subfolders {
+            let path = |version: SdkVersion| self.home.join(subfolder).join(version.to_string());
+            entries.extend(self.versions(subfolder)?.into_iter().map(|version| (version, path(version))));
         }
         Ok(entries)
     }
 
     /// Every entry, with what is wrong with it.
     pub fn audit(&self) -> Result<Vec<(PathBuf, Vec<String>)>> {
-        let entries = self.entries(&[SDKS, REFERENCES, device_shelf(Os::Android), device_shelf(Os::Linux)])?;
+        let entries = self.entries(&[SDKS, REFERENCES, device_subfolder(Os::Android), device_subfolder(Os::Linux)])?;
         entries.into_iter().map(|(_, entry)| Record::audit(&entry).map(|faults| (entry, faults))).collect()
     }
 
-    fn versions(&self, shelf: &str) -> Result<Vec<SdkVersion>> {
-        let entries = match fs_err::read_dir(self.home.join(shelf)) {
+    fn versions(&self, subfolder: &str) -> Result<Vec<SdkVersion>> {
+        let entries = match fs_err::read_dir(self.home.join(subfolder)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?,
         };
@@ -165,7 +168,7 @@ impl Store<'_> {
     }
 
     pub fn remove_sdk(&self, text: &str) -> Result<SdkVersion> {
-        let mut entries = self.entries(&[SDKS, device_shelf(Os::Android), device_shelf(Os::Linux)])?;
+        let mut entries = self.entries(&[SDKS, device_subfolder(Os::Android), device_subfolder(Os::Linux)])?;
         entries.retain(|(version, _)| version.matches(text));
         let matching = Vec::from_iter(BTreeSet::from_iter(entries.iter().map(|&(version, _)| version)));
         let [version] = matching[..] else {

@@ -75,7 +75,8 @@ pub(super) fn onnx_runtime() -> Package {
 
 /// Installs a package unless it is there, from `file` or else by downloading it. Returns its folder.
 pub(super) fn install(toolchain: &Toolchain, package: &Package, file: Option<&Path>) -> Result<PathBuf> {
-    let (entry, title) = (toolchain.settings.home.join(&package.entry), &package.title);
+    let entry = toolchain.settings.home.join(&package.entry);
+    let title = &package.title;
     if Record::is_usable(&entry)? {
         return Ok(entry);
     }

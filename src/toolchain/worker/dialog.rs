@@ -10,7 +10,8 @@ use super::{
 };
 
 pub(super) fn serve(channel: &mut Channel, libraries: &Path, folder: &Path, config: &str, query: Query) -> Outcome {
-    let (genie, (sender, logits)) = (Genie::open(libraries)?, mpsc::channel());
+    let genie = Genie::open(libraries)?;
+    let (sender, logits) = mpsc::channel();
     if !query.forced.is_empty() {
         let mut forced = query.forced.into_iter();
         genie.set_sampler(Box::new(move |logits| sender.send(logits.to_vec()).ok().and(forced.next()).unwrap_or(0)))?;

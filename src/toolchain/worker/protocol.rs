@@ -67,7 +67,7 @@ pub(crate) struct Query {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Answered {
-    /// Of each step that was forced.
+    /// The logits of each step that was forced.
     pub logits: Vec<Vec<f32>>,
     pub context_ran_out: bool,
 }
@@ -95,7 +95,7 @@ pub(crate) enum Reply {
     Described(BinaryInfo),
     Buffers(Vec<bytes::Bytes>),
     Tensors(NamedTensors),
-    /// Of the outputs that are tensors, unless the model cannot be loaded.
+    /// The types of the outputs that are tensors, unless the model cannot be loaded.
     Types(Option<Vec<Inferred>>),
     Token(u32),
     Answered(Answered),

@@ -22,7 +22,7 @@ pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: 
     // The reference is the model as it is written, not as another compiler would rewrite it.
     let builder = Session::builder(&environment)?.with_optimization_level(GraphOptimizationLevel::Disable);
     let mut builder = builder.map_err(|error| error.to_string())?;
-    // Without VNNI its products of 8-bit integers saturate. The cure is one of its optimizations.
+    // Without VNNI its products of 8-bit integers saturate. The remedy is one of its optimizations.
     if multiplies_unsigned(&hexlift_onnx::Model::load(model)?.graph) {
         builder = builder.with_optimization_level(GraphOptimizationLevel::Level2).map_err(|error| error.to_string())?;
         builder = builder.with_config_entry("session.x64quantprecision", "1").map_err(|error| error.to_string())?;
@@ -48,12 +48,13 @@ pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: 
     }
 }
 
-/// Whether a product of integers takes uint8 activations. With int8 ones the cure leaves ONNX Runtime without a kernel.
+/// Whether a product of integers takes uint8 activations. With int8 ones the remedy leaves ONNX Runtime without a kernel.
 fn multiplies_unsigned(graph: &proto::Graph) -> bool {
-    let signed = graph.initializers.iter().filter(|it| it.data_type == hexlift_onnx::dtype_to_code(DType::Int8));
-    let signed: HashSet<_> = signed.map(|it| &it.name).collect();
+    let signed =
+        graph.initializers.iter().filter(|constant| constant.data_type == hexlift_onnx::dtype_to_code(DType::Int8));
+    let signed: HashSet<_> = signed.map(|constant| &constant.name).collect();
     let mut products =
-        graph.nodes.iter().filter(|it| ["QGemm", "QLinearConv", "QLinearMatMul"].contains(&&*it.op_type));
+        graph.nodes.iter().filter(|node| ["QGemm", "QLinearConv", "QLinearMatMul"].contains(&&*node.op_type));
     products.any(|node| node.inputs.get(2).is_some_and(|zero_point| !signed.contains(zero_point)))
 }
 
@@ -64,7 +65,8 @@ pub(super) fn infer(channel: &mut Channel, library: &Path) -> Outcome {
         let mut model = hexlift_onnx::Model::decode(channel.read()?, "a node")?;
         // A scalar and a tensor of unknown rank both get no sizes. The length of the shape tells them apart.
         for output in model.graph.outputs.clone() {
-            let (inputs, outputs) = (vec![output.name.clone()], vec![format!("{}#shape", output.name)]);
+            let inputs = vec![output.name.clone()];
+            let outputs = vec![format!("{}#shape", output.name)];
             model.graph.outputs.push(proto::ValueInfo::untyped(&outputs[0]));
             model.graph.nodes.push(proto::Node { op_type: "Shape".to_owned(), inputs, outputs, ..Default::default() });
         }
@@ -95,7 +97,8 @@ macro_rules! conversions {
         }
 
         fn to_ort(tensor: &Tensor) -> Outcome<DynValue> {
-            let (shape, bytes) = (tensor.shape().to_vec(), tensor.to_bytes());
+            let shape = tensor.shape().to_vec();
+            let bytes = tensor.to_bytes();
             match tensor.dtype() {
                 $(DType::$ours => {
                     let elements: Vec<$rust> = bytes.as_chunks().0.iter().copied().map($read).collect();

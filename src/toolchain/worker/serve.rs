@@ -110,7 +110,7 @@ static RECENT_ERRORS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 static TRAFFIC: Mutex<Option<Traffic>> = Mutex::new(None);
 
-/// That of the last graph, unless the SDK does not log it.
+/// The memory traffic of the last graph, unless the SDK does not log it.
 pub(super) fn take_traffic() -> Option<Traffic> {
     TRAFFIC.lock().unwrap_or_else(PoisonError::into_inner).take()
 }

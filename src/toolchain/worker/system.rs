@@ -31,8 +31,8 @@ mod linux {
         }
         // When memory runs out, the worker should be the one to go, so that hexlift can say so. It is only a preference.
         let _ = std::fs::write("/proc/self/oom_score_adj", "500");
-        let (requests, replies) =
-            (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+        let requests = io::stdin().as_fd().try_clone_to_owned()?;
+        let replies = io::stdout().as_fd().try_clone_to_owned()?;
         // The libraries print to standard output, which must not mix with the replies.
         rustix::stdio::dup2_stdout(io::stderr())?;
         Ok((requests.into(), replies.into()))

@@ -12,12 +12,12 @@ pub struct Traffic {
     pub written_bytes: u64,
     /// The intermediate results that do not fit in on-chip memory.
     pub spill_bytes: u64,
-    /// Those that are read back.
+    /// The spilled results that are read back.
     pub fill_bytes: u64,
 }
 
 impl Traffic {
-    /// In both directions.
+    /// The bytes moved in both directions.
     pub fn total_bytes(self) -> u64 {
         self.read_bytes + self.written_bytes
     }
@@ -26,10 +26,10 @@ impl Traffic {
     pub(super) fn note(traffic: &mut Option<Self>, line: &str) -> Option<()> {
         let (name, bytes) = line.split_once("_bytes=")?;
         let field: fn(&mut Self) -> &mut u64 = match name {
-            "read_total" => |it| &mut it.read_bytes,
-            "write_total" => |it| &mut it.written_bytes,
-            "spill" => |it| &mut it.spill_bytes,
-            "fill" => |it| &mut it.fill_bytes,
+            "read_total" => |traffic| &mut traffic.read_bytes,
+            "write_total" => |traffic| &mut traffic.written_bytes,
+            "spill" => |traffic| &mut traffic.spill_bytes,
+            "fill" => |traffic| &mut traffic.fill_bytes,
             _ => return None,
         };
         let bytes = bytes.parse().ok()?;

@@ -20,18 +20,18 @@ use crate::{
 const INPUT: [f32; 4] = [-2.0, 0.5, 1.0, 3.0];
 
 /// `y = relu(x + x)`, which is exact in fp16, and nearly so in fixed point.
-pub(crate) struct Trial(TempDir);
+pub(crate) struct SmokeTest(TempDir);
 
-impl Trial {
+impl SmokeTest {
     pub fn new() -> Result<Self> {
         let mut model = GraphBuilder::new(17);
         let x = model.input("x", &[1, INPUT.len()]);
         let sum = model.op("Add", [&x, &x]);
         let y = model.op("Relu", [&sum]);
         model.output("y", &y);
-        let trial = Self(tempfile::tempdir()?);
-        fs_err::write(trial.model(), model.to_bytes())?;
-        Ok(trial)
+        let smoke_test = Self(tempfile::tempdir()?);
+        fs_err::write(smoke_test.model(), model.to_bytes())?;
+        Ok(smoke_test)
     }
 
     fn model(&self) -> PathBuf {
@@ -51,9 +51,11 @@ impl Trial {
     ) -> Result<()> {
         let binary = self.model().with_extension("bin");
         let mut options = CompileOptions::new(self.model(), soc);
-        (options.output, options.verify) = (Some(binary.clone()), false);
+        options.output = Some(binary.clone());
+        options.verify = false;
         if precision != Precision::Fp16 {
-            (options.quantize.precision, options.calibration) = (Some(precision), vec![Data::Samples(samples())]);
+            options.quantize.precision = Some(precision);
+            options.calibration = vec![Data::Samples(samples())];
         }
         compile::compile(toolchain, &options)?;
         judge(
@@ -71,7 +73,8 @@ fn samples() -> Vec<NamedTensors> {
 }
 
 fn judge(outputs: &[NamedTensors]) -> Result<()> {
-    let (found, expected) = (outputs[0][0].1.to_f32(), INPUT.map(|x| (x + x).max(0.0)));
+    let found = outputs[0][0].1.to_f32();
+    let expected = INPUT.map(|x| (x + x).max(0.0));
     if found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 0.05) {
         return Ok(());
     }

@@ -8,21 +8,21 @@ use hexlift_diag::{Finding, Result};
 use crate::{
     genie::check_is_finished,
     libraries::{LibrarySet, skel_name, stub_name},
-    target::{Build, Site},
+    target::{Abi, ResolvedTarget},
     toolchain::sdk::{BACKEND, SYSTEM},
 };
 
-/// An artifact at a site.
-pub(crate) struct Subject<'a> {
-    pub site: &'a Site<'a>,
+/// An artifact, and the target that it is to run on.
+pub(crate) struct Deployment<'a> {
+    pub target: &'a ResolvedTarget<'a>,
     pub item: Item,
     /// The file names of the libraries that it loads, besides the Stub and the Skel.
     pub needs: Vec<String>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Deployment<'a> {
     /// Damage can make a file unreadable, so its manifest is asked first.
-    pub fn open(path: &Path, site: &'a Site<'a>) -> Result<Self> {
+    pub fn open(path: &Path, target: &'a ResolvedTarget<'a>) -> Result<Self> {
         check_is_finished(path)?;
         Manifest::read_beside(path)?.iter().try_for_each(|manifest| manifest.check(path))?;
         let item = Item::open(path)?;
@@ -30,10 +30,10 @@ impl<'a> Subject<'a> {
         if item.flattened().any(|item| matches!(item.content, Content::GenieBundle(_))) {
             needs.extend(["libGenie.so", "libQnnHtpNetRunExtensions.so"]);
         }
-        if item.flattened().any(compiles_on_device) && site.build() != Some(Build::Emulator) {
+        if item.flattened().any(compiles_on_device) && target.abi() != Some(Abi::Emulator) {
             needs.push("libQnnHtpPrepare.so");
         }
-        Ok(Self { site, item, needs: needs.into_iter().map(str::to_owned).collect() })
+        Ok(Self { target, item, needs: needs.into_iter().map(str::to_owned).collect() })
     }
 
     /// An error for the artifact, or each artifact in the folder, whose build failed.
@@ -47,7 +47,7 @@ impl<'a> Subject<'a> {
 
     /// The device picks these by its own architecture, whatever the artifact's is.
     pub fn stub_and_skel(&self) -> Vec<String> {
-        self.site.soc.iter().flat_map(|soc| [stub_name(soc.htp_arch), skel_name(soc.htp_arch)]).collect()
+        self.target.soc.iter().flat_map(|soc| [stub_name(soc.htp_arch), skel_name(soc.htp_arch)]).collect()
     }
 
     pub fn library_names(&self, set: &LibrarySet) -> Vec<String> {
