@@ -12,6 +12,9 @@ use crate::{
     support::{Folder, session},
 };
 
+/// The values are exact in fp16, but the emulator's cast to float32 can be off in its last bit.
+const FLOAT_ERROR: f32 = 1e-6;
+
 /// A process can have only one backend, so the calling test is run again in a process of its own.
 fn with_runtime(test: impl FnOnce(Runtime)) {
     const IS_CHILD: &str = "HEXLIFT_TEST_OWNS_PROCESS";
@@ -72,7 +75,7 @@ fn each_format_is_bound_once_and_run_many_times() {
         for method in &mut methods {
             assert_eq!((method.inputs()[0].name.as_str(), method.outputs()[0].name.as_str()), ("x", "y"));
             assert_eq!(method.inputs()[0].ty.shape, [1, 4]);
-            assert_computes(method, 3.0, 0.0);
+            assert_computes(method, 3.0, FLOAT_ERROR);
         }
     });
 }
@@ -111,7 +114,7 @@ fn one_partition_reads_what_the_one_before_wrote() {
 
         let artifact = runtime.open_artifact(&folder.path("chain.onnx")).unwrap();
         assert_eq!(artifact.resolve(None, None).unwrap().calls.len(), 2);
-        assert_computes(&mut runtime.load(&artifact, None).unwrap(), 1.5, 0.0);
+        assert_computes(&mut runtime.load(&artifact, None).unwrap(), 1.5, FLOAT_ERROR);
     });
 }
 
