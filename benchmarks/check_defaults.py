@@ -35,19 +35,22 @@ CHOICES = [
 
 def check(hexlift: Path, model: Path, forbidden: Path) -> list[str]:
     """Print a model's row, and return the harm."""
-    name, choices = model.name.split(".")[0], [[], [f"--choices={forbidden}"]]
-    builds = [compile_json(hexlift, model, ",".join(CHIPS), *it)["outputs"] for it in choices]
-    simulated, *phones = zip(*builds, strict=True)
-    uncosted = [output["uncosted_ops"] for output in simulated]
-    cells, harm = [name, "{} / {}".format(*uncosted)], ["more uncosted operators"] * (uncosted[0] > uncosted[1])
-    for outputs in phones:
-        moved = [(it["traffic"]["read_bytes"] + it["traffic"]["written_bytes"]) / 1e6 for it in outputs]
-        spilled = [it["traffic"]["spill_bytes"] / 1e6 for it in outputs]
+    name = model.name.split(".")[0]
+    defaults = compile_json(hexlift, model, ",".join(CHIPS))["outputs"]
+    baselines = compile_json(hexlift, model, ",".join(CHIPS), f"--choices={forbidden}")["outputs"]
+    cells = [name, f"{defaults[0]['uncosted_ops']} / {baselines[0]['uncosted_ops']}"]
+    harms = []
+    if defaults[0]["uncosted_ops"] > baselines[0]["uncosted_ops"]:
+        harms.append(f"{name}: more uncosted operators")
+    for default, baseline in zip(defaults[1:], baselines[1:], strict=True):
+        traffic = [default["traffic"], baseline["traffic"]]
+        moved = [(build["read_bytes"] + build["written_bytes"]) / 1e6 for build in traffic]
+        spilled = [build["spill_bytes"] / 1e6 for build in traffic]
         cells.append("{:.1f} / {:.1f} ({:.1f} / {:.1f})".format(*moved, *spilled))
         if moved[0] > moved[1] * MORE_TRAFFIC:
-            harm.append(f"more traffic on {outputs[0]['soc']}")
+            harms.append(f"{name}: more traffic on {default['soc']}")
     print("|", " | ".join(cells), "|", flush=True)
-    return [f"{name}: {it}" for it in harm]
+    return harms
 
 
 def main() -> None:
@@ -61,8 +64,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         forbidden = Path(folder, "choices.json")
         forbidden.write_text(json.dumps({"hexlift_choices_version": 1, "rewrites": dict.fromkeys(CHOICES, False)}))
-        harm = [it for model in args.models for it in check(args.hexlift.resolve(), model.resolve(), forbidden)]
-    sys.exit("\n".join(harm) or None)
+        harms = [harm for model in args.models for harm in check(args.hexlift.resolve(), model.resolve(), forbidden)]
+    sys.exit("\n".join(harms) or None)
 
 
 if __name__ == "__main__":

@@ -27,13 +27,14 @@ CONFIDENCE = 0.25
 CANDIDATES = 60
 # A score this close to the confidence may fall on either side.
 MARGIN = 0.02
-LEAST_OVERLAP = 0.9
-LEAST_KEPT = 0.95
+MIN_IOU = 0.9
+MIN_RECALL = 0.95
 PHOTOGRAPHS = ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"]
 
 
 def crops(count: int) -> Tensor:
-    rng, images = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    images = []
     for index in range(count):
         image = Image.open(str(files("skimage") / "data" / PHOTOGRAPHS[index % len(PHOTOGRAPHS)])).convert("RGB")
         side = int(min(image.size) * rng.uniform(0.6, 1.0))
@@ -43,7 +44,7 @@ def crops(count: int) -> Tensor:
 
 
 def seeded_detector(images: Tensor) -> DetectionModel:
-    """Its batch norms are measured on the images, with the gains below 1 that keep a trained network stable."""
+    """Its batch norms are measured on the images, with the weights below 1 that keep a trained network stable."""
     torch.manual_seed(0)
     model = DetectionModel("yolov8n.yaml", verbose=False).train()
     for norm in model.modules():
@@ -65,12 +66,12 @@ def seeded_detector(images: Tensor) -> DetectionModel:
 
 def kept_detections(expected: Tensor, actual: Tensor) -> tuple[int, int]:
     """How many of the float model's detections the NPU has too, in the same class and place, and how many there are."""
-    wanted, found = (torchvision.ops.box_convert(it[:4].T, "cxcywh", "xyxy") for it in (expected, actual))
+    wanted, found = (torchvision.ops.box_convert(output[:4].T, "cxcywh", "xyxy") for output in (expected, actual))
     scores, classes = expected[4:].max(0)
     anchors = torchvision.ops.batched_nms(wanted, scores, classes, 0.7)
     anchors = anchors[scores[anchors] > CONFIDENCE + MARGIN]
     overlaps = torchvision.ops.box_iou(wanted[anchors], found[anchors]).diagonal()
-    is_kept = (overlaps >= LEAST_OVERLAP) & (actual[4:][classes[anchors], anchors] > CONFIDENCE)
+    is_kept = (overlaps >= MIN_IOU) & (actual[4:][classes[anchors], anchors] > CONFIDENCE)
     return int(is_kept.sum()), len(anchors)
 
 
@@ -81,7 +82,8 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_grad_enabled(False)
     calibration, test = crops(CALIBRATION_SAMPLES + 2).split(CALIBRATION_SAMPLES)
-    model, passed = seeded_detector(calibration), True
+    model = seeded_detector(calibration)
+    passed = True
     expected = model(test)
     with tempfile.TemporaryDirectory() as folder:
         torch.onnx.export(model, (test[:1],), Path(folder, "yolo.onnx"), output_names=["y"], dynamo=False)
@@ -90,15 +92,14 @@ def main() -> None:
         for soc in args.socs:
             build = ["compile", "yolo.onnx", "--soc", soc, "--precision", "w8a16", "--calibration", "calibration.npy"]
             run = ["run", "yolo.bin", "--input", "test.npy", "-o", "out.npz"]
-            if any(
-                subprocess.run([args.program, *it, "-q"], cwd=folder, check=False).returncode for it in (build, run)
-            ):
+            results = (subprocess.run([args.program, *step, "-q"], cwd=folder, check=False) for step in (build, run))
+            if any(result.returncode for result in results):
                 passed = False
                 continue
             actual = torch.tensor(np.load(Path(folder, "out.npz"))["y"]).reshape(expected.shape)
             kept, total = np.sum([kept_detections(*pair) for pair in zip(expected, actual, strict=True)], axis=0)
             print(f"{soc}: {kept} of {total} detections")
-            passed &= bool(kept >= LEAST_KEPT * total)
+            passed &= bool(kept >= MIN_RECALL * total)
     sys.exit(not passed)
 
 

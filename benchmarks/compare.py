@@ -83,8 +83,8 @@ def peak_megabytes(command: Command) -> float:
     return sum(peaks.values()) / 1024
 
 
-def rebuild_share(hexlift: Path, model: Path) -> float:
-    """The time of an unchanged rebuild, as a share of the first build's. It empties the cache."""
+def rebuild_fraction(hexlift: Path, model: Path) -> float:
+    """The time of an unchanged rebuild, as a fraction of the first build's. It empties the cache."""
     command: Command = [hexlift, "compile", model, "--no-verify", "--soc", "SM8650"]
     run([hexlift, "cache", "clear"])
     first = wall_seconds(command)
@@ -124,7 +124,7 @@ def compare(hexlift: Path, model: Path, repeats: int) -> dict[str, float]:
     # Taking turns spreads any drift of the machine over both.
     turns = [[wall_seconds(command) for command in (ours, peer)] for _ in range(repeats)]
     wall = Pair(*(statistics.median(times) for times in zip(*turns, strict=True)))
-    rebuild = rebuild_share(hexlift, model)
+    rebuild = rebuild_fraction(hexlift, model)
     npu = Pair(compile_json(hexlift, model, "QCS9100")["outputs"][0]["estimated_us"], peer_estimate(model))
     cells = [model.stem, npu.cell(0), wall.cell(2), f"{rebuild:.3f}", memory.cell(0), f"{error:.2%}"]
     print("|", " | ".join(cells), "|", flush=True)
@@ -133,7 +133,9 @@ def compare(hexlift: Path, model: Path, repeats: int) -> dict[str, float]:
 
 def misses(name: str, figures: dict[str, float], targets: dict[str, float]) -> list[str]:
     return [
-        f"{name}: {it} is {figures[it]:.3f}, over {most}" for it, most in targets.items() if not figures[it] <= most
+        f"{name}: {metric} is {figures[metric]:.3f}, over {limit}"
+        for metric, limit in targets.items()
+        if not figures[metric] <= limit
     ]
 
 
@@ -150,7 +152,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     models = [args.models.resolve() / f"{name}.onnx" for name in args.names]
     rows = {model.stem: compare(args.hexlift.resolve(), model, args.repeats) for model in models}
-    means = {it: statistics.geometric_mean(row[it] for row in rows.values()) for it in MEAN_TARGETS}
+    means = {metric: statistics.geometric_mean(row[metric] for row in rows.values()) for metric in MEAN_TARGETS}
     print("| Geometric mean |", *(f"**{mean:.2f}** |" for mean in means.values()), "| | |")
     missed = [miss for name, row in rows.items() for miss in misses(name, row, TARGETS)]
     sys.exit("\n".join(missed + misses("the geometric mean", means, MEAN_TARGETS)) or None)

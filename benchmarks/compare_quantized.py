@@ -23,8 +23,8 @@ Floats = NDArray[np.float32]
 WALL_TARGET = 0.5
 # The emulator is slow, so the noise is measured on the first few test samples.
 NOISE_SAMPLES = {"resnet18": 6, "deeplabv3": 1}
-USUAL_NOISE_SAMPLES = 4
-# The chips, and the share of the test samples that must get the float model's label at w8a16.
+DEFAULT_NOISE_SAMPLES = 4
+# The chips, and the fraction of the test samples that must get the float model's label at w8a16.
 TASKS = {"resnet18": (["QCS6490", "SM8650"], 0.9), "distilbert-sst2": (["SM8650"], 0.98)}
 
 
@@ -78,28 +78,32 @@ def compare(case: Case, emulate: bool) -> list[str]:
         json.loads(run(case.ours("QCS9100")))["outputs"][0]["estimated_us"],
         peer_estimate(case.folder / "peer.qdq.onnx"),
     )
-    checks, noise = [("simulated NPU time", npu.ratio() <= 1), ("time", wall.ratio() <= WALL_TARGET)], ""
+    checks = [("simulated NPU time", npu.ratio() <= 1), ("time", wall.ratio() <= WALL_TARGET)]
+    noise = ""
     if emulate:
-        samples = case.samples(NOISE_SAMPLES.get(case.model.stem, USUAL_NOISE_SAMPLES))
+        samples = case.samples(NOISE_SAMPLES.get(case.model.stem, DEFAULT_NOISE_SAMPLES))
         expected = case.on_cpu(samples)
         run_peer: Command = [sys.executable, HERE / "peer_run.py", case.folder / "peer.onnx", samples]
-        ours, peer = (
-            snr_db(case.emulated(it, expected), expected) for it in (case.run_ours("SM8650", samples), run_peer)
-        )
-        checks, noise = [*checks, ("signal-to-noise ratio", ours >= peer)], f"**{ours:.1f}** / {peer:.1f}"
+        ours = snr_db(case.emulated(case.run_ours("SM8650", samples), expected), expected)
+        peer = snr_db(case.emulated(run_peer, expected), expected)
+        checks.append(("signal-to-noise ratio", ours >= peer))
+        noise = f"**{ours:.1f}** / {peer:.1f}"
     name = f"{case.model.stem}, {case.precision}"
     print(f"| {name} | {noise} | {npu.cell(0)} | {wall.cell(1)} |", flush=True)
     return [f"{name}: the {what} misses its target" for what, holds in checks if not holds]
 
 
 def agreement(case: Case) -> list[str]:
-    (socs, target), samples, missed = TASKS[case.model.stem], case.samples(), []
+    socs, target = TASKS[case.model.stem]
+    samples = case.samples()
+    missed = []
     expected = case.on_cpu(samples)
     for soc in socs:
         run(case.ours(soc))
         same = case.emulated(case.run_ours(soc, samples), expected).argmax(-1) == expected.argmax(-1)
         print(f"{case.model.stem} for {soc}: {same.sum()} of {same.size} have the float model's label", flush=True)
-        missed += [f"{case.model.stem} for {soc}: under {target:.0%} agree"] if same.mean() < target else []
+        if same.mean() < target:
+            missed.append(f"{case.model.stem} for {soc}: under {target:.0%} agree")
     return missed
 
 

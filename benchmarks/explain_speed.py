@@ -22,9 +22,11 @@ WORDS = ["failed", "to", "open", "context", "device", "buffer", "library", "vers
 
 def logcat_megabyte() -> bytes:
     """Other programs' lines, a tenth of them errors, with some of QNN's harmless warnings."""
-    rng, text = random.Random(0), ""
+    rng = random.Random(0)
+    text = ""
     while len(text) < 1_000_000:
-        level, words = rng.choices("VDIWE", weights=[1, 3, 4, 1, 1])[0], rng.choices(WORDS, k=rng.randint(3, 14))
+        level = rng.choices("VDIWE", weights=[1, 3, 4, 1, 1])[0]
+        words = rng.choices(WORDS, k=rng.randint(3, 14))
         rest = f"{level} {rng.choice(TAGS)}: {' '.join(words)} id={rng.randrange(1 << 32):#x}"
         if rng.random() < 0.02:
             rest = "W QnnDsp  : <W> Function not called, PrepareLib isn't loaded!"
@@ -44,7 +46,9 @@ def measure(command: Sequence[str | Path]) -> tuple[float, float, bytes]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hexlift", type=Path, default=Path(__file__).resolve().parents[1] / "target/release/hexlift")
-    hexlift, logcat, missed = parser.parse_args().hexlift, logcat_megabyte(), False
+    hexlift = parser.parse_args().hexlift
+    logcat = logcat_megabyte()
+    missed = False
     print("| Log | Seconds, hexlift / grep | Peak memory, MB |\n|---|---|---|")
     one_line = logcat.replace(b"\n", b" ")
     for name, piece, megabytes in [("logcat", logcat, 50), ("logcat", logcat, 200), ("one line", one_line, 200)]:

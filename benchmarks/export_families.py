@@ -44,7 +44,7 @@ class UNet(nn.Module):
 
     @staticmethod
     def block(inputs: int, outputs: int) -> nn.Module:
-        first, second = (nn.Conv2d(it, outputs, 3, padding=1, padding_mode="reflect") for it in (inputs, outputs))
+        first, second = (nn.Conv2d(size, outputs, 3, padding=1, padding_mode="reflect") for size in (inputs, outputs))
         return nn.Sequential(first, nn.GroupNorm(4, outputs), nn.SiLU(), second, nn.BatchNorm2d(outputs), nn.ReLU())
 
     def forward(self, x: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ def block(x: str, mask: str, index: int) -> list[onnx.NodeProto]:
         ("Add", ["8", x]),
     ]
     return [
-        helper.make_node(op, [f"b{index}.{it}" if it.isdigit() else it for it in inputs], [f"b{index}.{at}"])
+        helper.make_node(op, [f"b{index}.{name}" if name.isdigit() else name for name in inputs], [f"b{index}.{at}"])
         for at, (op, inputs) in enumerate(steps)
     ]
 

@@ -24,7 +24,7 @@ QUESTIONS = {
     "What is the largest planet in the solar system?": "Jupiter",
     "Who wrote Romeo and Juliet?": "Shakespeare",
 }
-MOST_PERPLEXITY_LOST = {"w8a16": 0.03, "w4a16": 0.15}
+MAX_PERPLEXITY_INCREASE = {"w8a16": 0.03, "w4a16": 0.15}
 # The precision, the calibration tokens, and the limits in gigabytes and minutes.
 SEEDED = {"llama-3.2-1b": ("w8a16", 4096, 6, 20.0), "llama-2-7b": ("w4a16", 2048, 16, float("inf"))}
 
@@ -37,13 +37,13 @@ class Build:
 
 
 def resident_bytes(pid: int) -> int:
-    """Of a process and its descendants."""
+    """The resident memory of a process and its descendants."""
     try:
         fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     except (FileNotFoundError, ProcessLookupError):
         return 0
-    return 1024 * int(fields.get("VmRSS", "0 kB").split()[0]) + sum(resident_bytes(int(it)) for it in children)
+    return 1024 * int(fields.get("VmRSS", "0 kB").split()[0]) + sum(resident_bytes(int(child)) for child in children)
 
 
 def build(hexlift: Path, model: Path, bundle: Path, *flags: str | Path) -> Build:
@@ -65,7 +65,7 @@ def smol_accuracy(hexlift: Path, folder: Path, text: Path) -> bool:
     model = Path(snapshot_download(SMOL, allow_patterns=["*config.json", "tokenizer.json", "model.safetensors"]))
     print("| Precision | Perplexity | Same top token | Simulation, dB | Genie, dB | Genie against simulation, dB |")
     reached = True
-    for precision, limit in MOST_PERPLEXITY_LOST.items():
+    for precision, limit in MAX_PERPLEXITY_INCREASE.items():
         flags: list[str | Path] = ["--precision", precision, "--context", "256", "--no-share", "--evaluate", text]
         checks = build(hexlift, model, folder / precision, *flags).report["verification"]
         simulated, genie = checks["simulation"], checks["genie"]
@@ -91,7 +91,8 @@ def smol_answers(hexlift: Path, bundle: Path) -> bool:
 
 
 def seeded_size(hexlift: Path, folder: Path, name: str) -> bool:
-    (precision, tokens, gigabytes, minutes), model = SEEDED[name], folder / name
+    precision, tokens, gigabytes, minutes = SEEDED[name]
+    model = folder / name
     if not (model / "config.json").exists():
         write_model(name, model)
     flags = ["--precision", precision, "--calibration-tokens", str(tokens), "--max-memory", f"{gigabytes}GB"]

@@ -5,7 +5,7 @@
     hexlift.compile("model.onnx", soc="8 Gen 3", output="model.pte", dim={"batch": 1})
     outputs = hexlift.run("model.pte", {"pixels": pixels})
 
-A keyword argument is the command's flag of that name. Any answer but yes raises a `HexliftError`, except in `explain`.
+A keyword argument is the command's flag of that name. Any failure raises a `HexliftError`, except in `explain`.
 """
 
 from ._commands import check, compile, explain, inspect, run, verify

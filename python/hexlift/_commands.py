@@ -46,7 +46,7 @@ def compile(
 def run(artifact: Path, input: Data, *, output: Path | None = None, **flags: Flag) -> Outputs:
     """Runs an artifact on the emulator, or on a `device`. The outputs are saved too if `output` names an `.npz` file.
 
-    Those for a list of samples are stacked along a new first axis.
+    The outputs for a list of samples are stacked along a new first axis.
     """
     with TemporaryDirectory(prefix="hexlift-") as folder:
         scratch = pathlib.Path(folder)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import warnings
 from collections.abc import Mapping, Sequence
@@ -37,10 +36,18 @@ def usage_error(message: str, fix: str) -> BadInputError:
     return BadInputError(failure(2, "usage", message, fix))
 
 
+@cache
+def flags_of(command: str) -> frozenset[str]:
+    """A command's long flags, from the program's completions for fish, which have one declaration for each."""
+    script = subprocess.run([program(), "completions", "fish"], capture_output=True, check=True).stdout.decode()
+    declaration = f'complete -c hexlift -n "__fish_hexlift_using_subcommand {command}" '
+    options = (line.removeprefix(declaration).split() for line in script.splitlines() if line.startswith(declaration))
+    return frozenset("--" + words[words.index("-l") + 1] for words in options if "-l" in words)
+
+
 def check_flags_exist(command: str, keywords: Sequence[str]) -> None:
     """The program never sees a flag that is turned off, and `cache=False` must not pass for `no_cache=True`."""
-    help_text = subprocess.run([program(), command, "--help"], capture_output=True, check=True).stdout.decode()
-    known = re.findall(r"^ {2}(?:-\w,| {3}) (--[\w-]+)", re.sub(r"\x1b\[[\d;]*m", "", help_text), re.MULTILINE)
+    known = flags_of(command)
     for keyword in keywords:
         if flag_name(keyword) not in known:
             fix = f"Write no_{keyword}=True." if f"--no-{flag_name(keyword)[2:]}" in known else "See its --help."
@@ -48,7 +55,7 @@ def check_flags_exist(command: str, keywords: Sequence[str]) -> None:
 
 
 def ask(command: str, paths: Sequence[Path], flags: Mapping[str, Flag], stdin: bytes = b"") -> Report:
-    """The report, whatever it says. Progress goes to this process's standard error."""
+    """The report, whatever the exit status. Progress goes to this process's standard error."""
     if unset := [keyword for keyword, value in flags.items() if is_unset(value)]:
         check_flags_exist(command, unset)
     options = [argument for keyword, value in flags.items() for argument in arguments(keyword, value)]
@@ -72,7 +79,7 @@ def error_for(report: Report) -> HexliftError:
 
 
 def demand(command: str, paths: Sequence[Path], flags: Mapping[str, Flag]) -> Report:
-    """The report, if it says yes."""
+    """The report of a command that succeeded. Any other raises."""
     report = ask(command, paths, flags)
     if not report:
         raise error_for(report)

@@ -24,14 +24,14 @@ class Finding:
 
 
 class Report(Mapping[str, Any]):
-    """What a command prints with `--json`. It is false if the answer is no."""
+    """What a command prints with `--json`. It is false unless the exit status was 0."""
 
     def __init__(self, json: Mapping[str, Any], status: int) -> None:
         self._json = json
         self.status = status
         self.findings = [
-            Finding(it["code"], it["severity"], it["message"], it["fix"], it["node"], tuple(it["evidence"]))
-            for it in json["findings"]
+            Finding(row["code"], row["severity"], row["message"], row["fix"], row["node"], tuple(row["evidence"]))
+            for row in json["findings"]
         ]
 
     def __bool__(self) -> bool:
@@ -59,7 +59,7 @@ class Outputs(dict[str, NDArray[Any]]):
 
 
 class HexliftError(Exception):
-    """A command did not end with yes. The findings say why, likeliest first."""
+    """A command failed. The findings say why, likeliest first."""
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)
@@ -71,7 +71,7 @@ class HexliftError(Exception):
 
 
 class RefusedError(HexliftError):
-    """The answer is no: a model was refused, or a check or a verification failed."""
+    """A model was refused, or a check or a verification failed."""
 
 
 class BadInputError(HexliftError):

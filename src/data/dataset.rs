@@ -36,7 +36,7 @@ struct Sample {
 /// What a dataset shares with its subsets.
 struct Reader<'a> {
     locations: Vec<Location<'a>>,
-    ports: &'a [TensorSpec],
+    specs: &'a [TensorSpec],
     preprocessing: Preprocessing,
     /// A compressed stack would otherwise be inflated again for each of its samples.
     last_read: Mutex<Option<Arrays>>,
@@ -44,7 +44,7 @@ struct Reader<'a> {
     notices: Mutex<HashSet<String>>,
 }
 
-/// What one location holds for each port.
+/// What one location holds for each input.
 struct Arrays {
     location: usize,
     tensors: Vec<Tensor>,
@@ -55,12 +55,12 @@ impl<'a> Dataset<'a> {
     pub(super) fn new(
         events: &Events,
         locations: Vec<Location<'a>>,
-        ports: &'a [TensorSpec],
+        specs: &'a [TensorSpec],
         preprocessing: Preprocessing,
     ) -> Result<Self> {
         let reader = Reader {
             locations,
-            ports,
+            specs,
             preprocessing,
             last_read: Mutex::default(),
             events: events.clone(),
@@ -93,7 +93,7 @@ impl<'a> Dataset<'a> {
         if stacked > 1 { format!("{name}: sample {position}") } else { name }
     }
 
-    /// A sample with exactly the ports' names, order and shapes, and their types or steps.
+    /// A sample with exactly the inputs' names, order and shapes, and their own or their quantized types.
     pub fn get(&self, index: usize) -> Result<NamedTensors> {
         self.reader.read(self.samples[index]).map_err(|problem| problem.in_source(&self.name(index)))
     }
@@ -102,9 +102,9 @@ impl<'a> Dataset<'a> {
         (0..self.count()).map(|index| self.get(index)).collect()
     }
 
-    /// At most this many samples, evenly spaced.
-    pub fn spread(&self, most: usize) -> Result<Vec<NamedTensors>> {
-        let count = most.min(self.count());
+    /// At most `limit` samples, evenly spaced.
+    pub fn spread(&self, limit: usize) -> Result<Vec<NamedTensors>> {
+        let count = limit.min(self.count());
         self.subset((0..count).map(|index| index * self.count() / count)).all()
     }
 }
@@ -119,7 +119,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Says a thing once, however many files it is true of.
+    /// Reports a notice once, however many files it is true of.
     fn notify(&self, notice: String) {
         if self.notices.lock().unwrap_or_else(PoisonError::into_inner).insert(notice.clone()) {
             self.events.report(Event::Notice(&notice));
@@ -135,13 +135,13 @@ impl Reader<'_> {
             },
             Location::Line { .. } => return Ok(1),
         };
-        stack::count(&shapes, self.ports)
+        stack::count(&shapes, self.specs)
     }
 
     fn open_numpy(&self, bytes: bytes::Bytes, format: Format) -> Result<NumpyFile<'_>, Problem> {
         match format {
-            Format::Npz => NumpyFile::archive(bytes, self.ports, &|notice| self.notify(notice)),
-            _ => Ok(NumpyFile::single(bytes, fit::only_port(self.ports)?)),
+            Format::Npz => NumpyFile::archive(bytes, self.specs, &|notice| self.notify(notice)),
+            _ => Ok(NumpyFile::single(bytes, fit::only_input(self.specs)?)),
         }
     }
 
@@ -150,13 +150,13 @@ impl Reader<'_> {
         match &self.locations[location] {
             Location::Memory { tensors, .. } => {
                 let names: Vec<_> = tensors.iter().map(|(name, _)| name.clone()).collect();
-                Ok(fit::positions(&names, self.ports, &notify)?.into_iter().map(|at| tensors[at].1.clone()).collect())
+                Ok(fit::positions(&names, self.specs, &notify)?.into_iter().map(|at| tensors[at].1.clone()).collect())
             }
-            Location::Line { list, text, .. } => input_list::read_line(text, list, self.ports, &notify),
+            Location::Line { list, text, .. } => input_list::read_line(text, list, self.specs, &notify),
             Location::File(file) => match Format::of(file) {
                 Some(format @ (Format::Npy | Format::Npz)) => self.open_numpy(map_file(file)?, format)?.arrays(),
                 Some(Format::Image) => {
-                    Ok(vec![image::read(&map_file(file)?, fit::only_port(self.ports)?, &self.preprocessing)?])
+                    Ok(vec![image::read(&map_file(file)?, fit::only_input(self.specs)?, &self.preprocessing)?])
                 }
                 _ => Err(Problem::unreadable("its name does not say what format it has", FORMATS)),
             },
@@ -175,13 +175,13 @@ impl Reader<'_> {
     fn read(&self, Sample { location, position, stacked }: Sample) -> Result<NamedTensors, Problem> {
         let arrays = if stacked > 1 { self.stack_at(location)? } else { self.arrays_at(location)? };
         let shapes: Vec<_> = arrays.iter().map(|array| array.shape().to_vec()).collect();
-        if stack::count(&shapes, self.ports)? != stacked {
+        if stack::count(&shapes, self.specs)? != stacked {
             return Err(Problem::unreadable("it changed while it was read", "Run the command again."));
         }
         let mut sample = Vec::new();
-        for (array, port) in arrays.iter().zip(self.ports) {
-            let tensor = fit::tensor(&stack::sample_of(array, position, stacked, port), port)?;
-            sample.push((port.name.clone(), tensor));
+        for (array, spec) in arrays.iter().zip(self.specs) {
+            let tensor = fit::tensor(&stack::sample_of(array, position, stacked, spec), spec)?;
+            sample.push((spec.name.clone(), tensor));
         }
         Ok(sample)
     }

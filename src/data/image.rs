@@ -1,4 +1,4 @@
-//! Turns a picture into a model's input: its size, its channels and its levels.
+//! Turns a picture into a model's input: its size, its channels and its pixel values.
 
 use hexlift_artifact::{Preprocessing, Resize};
 use hexlift_runtime::TensorSpec;
@@ -19,13 +19,13 @@ struct Layout {
 }
 
 impl Layout {
-    fn of(port: &TensorSpec) -> Result<Self, Problem> {
-        let unbatched = port.ty.shape.strip_prefix(&[1]).filter(|rest| rest.len() == 3).unwrap_or(&port.ty.shape);
+    fn of(spec: &TensorSpec) -> Result<Self, Problem> {
+        let unbatched = spec.ty.shape.strip_prefix(&[1]).filter(|rest| rest.len() == 3).unwrap_or(&spec.ty.shape);
         let (height, width, channels, channels_last) = match *unbatched {
             [channels @ (1 | 3), height @ (1..), width @ (1..)] => (height, width, channels, false),
             [height @ (1..), width @ (1..), channels @ (1 | 3)] => (height, width, channels, true),
             _ => {
-                let message = format!("it is an image, and `{}` ({}) is not one grey or RGB image", port.name, port.ty);
+                let message = format!("it is an image, and `{}` ({}) is not one grey or RGB image", spec.name, spec.ty);
                 return Err(Problem::mismatch(message, "Prepare the input yourself, and save it with numpy.save."));
             }
         };
@@ -33,44 +33,47 @@ impl Layout {
     }
 }
 
-pub(super) fn read(bytes: &[u8], port: &TensorSpec, how: &Preprocessing) -> Result<Tensor, Problem> {
-    let layout = Layout::of(port)?;
-    let dtype = port.ty.dtype;
-    if (how.normalizes() && !dtype.is_float()) || how.mean.len().max(how.deviation.len()) > layout.channels {
-        let message = format!("--mean and --std do not fit `{}` ({})", port.name, port.ty);
+pub(super) fn read(bytes: &[u8], spec: &TensorSpec, preprocessing: &Preprocessing) -> Result<Tensor, Problem> {
+    let layout = Layout::of(spec)?;
+    let dtype = spec.ty.dtype;
+    if (preprocessing.normalizes() && !dtype.is_float())
+        || preprocessing.mean.len().max(preprocessing.deviation.len()) > layout.channels
+    {
+        let message = format!("--mean and --std do not fit `{}` ({})", spec.name, spec.ty);
         let fix = "Leave them out for an integer input, and give one number each for a grey one.";
         return Err(Problem::mismatch(message, fix));
     }
-    let image = resized(&picture::decode(bytes)?, how.resize, &layout, port)?;
+    let image = resized(&picture::decode(bytes)?, preprocessing.resize, &layout, spec)?;
 
     let keeps_16_bits = picture::has_16_bits(&image) && dtype.size() > 1;
-    let mut levels: Vec<u16> = match (layout.channels, keeps_16_bits) {
+    let mut values: Vec<u16> = match (layout.channels, keeps_16_bits) {
         (1, true) => image.into_luma16().into_raw(),
         (_, true) => image.into_rgb16().into_raw(),
-        (1, false) => image.into_luma8().iter().map(|&level| level.into()).collect(),
-        (_, false) => image.into_rgb8().iter().map(|&level| level.into()).collect(),
+        (1, false) => image.into_luma8().iter().map(|&value| value.into()).collect(),
+        (_, false) => image.into_rgb8().iter().map(|&value| value.into()).collect(),
     };
-    if how.bgr {
-        levels.chunks_mut(layout.channels).for_each(<[u16]>::reverse);
+    if preprocessing.bgr {
+        values.chunks_mut(layout.channels).for_each(<[u16]>::reverse);
     }
 
     let shape = [layout.height as usize, layout.width as usize, layout.channels];
     let pixels = if dtype.is_float() {
         let white = if keeps_16_bits { 65535.0 } else { 255.0 };
-        let step = white / how.top_level();
-        let statistics = how.mean.iter().cycle().zip(how.deviation.iter().cycle());
+        let divisor = white / preprocessing.top_level();
+        let statistics = preprocessing.mean.iter().cycle().zip(preprocessing.deviation.iter().cycle());
         let normalize =
-            |(&level, (mean, deviation)): (&u16, (&f32, &f32))| (f32::from(level) / step - mean) / deviation;
-        Tensor::from_f32(&shape, levels.iter().zip(statistics).map(normalize))
+            |(&value, (mean, deviation)): (&u16, (&f32, &f32))| (f32::from(value) / divisor - mean) / deviation;
+        Tensor::from_f32(&shape, values.iter().zip(statistics).map(normalize))
     } else {
-        Tensor::from_integers(DType::Uint16, &shape, levels.into_iter().map(i64::from))
+        Tensor::from_integers(DType::Uint16, &shape, values.into_iter().map(i64::from))
     };
     let axes = if layout.channels_last { [0, 1, 2] } else { [2, 0, 1] };
-    fit::tensor(&pixels.permute(&axes).reshape(&port.ty.shape), port)
+    fit::tensor(&pixels.permute(&axes).reshape(&spec.ty.shape), spec)
 }
 
-fn resized(image: &DynamicImage, resize: Resize, layout: &Layout, port: &TensorSpec) -> Result<DynamicImage, Problem> {
-    let (columns, rows) = (f64::from(image.width()), f64::from(image.height()));
+fn resized(image: &DynamicImage, resize: Resize, layout: &Layout, spec: &TensorSpec) -> Result<DynamicImage, Problem> {
+    let columns = f64::from(image.width());
+    let rows = f64::from(image.height());
     // Each ratio is how many of the image's pixels make one of the input's.
     let across = columns / f64::from(layout.width);
     let down = rows / f64::from(layout.height);
@@ -81,7 +84,7 @@ fn resized(image: &DynamicImage, resize: Resize, layout: &Layout, port: &TensorS
             Ok(cropped(image, ratio.min(across).min(down), layout))
         }
         Resize::ShorterSide(side) => {
-            let message = format!("a shorter side of {side} is too small for `{}` ({})", port.name, port.ty);
+            let message = format!("a shorter side of {side} is too small for `{}` ({})", spec.name, spec.ty);
             Err(Problem::mismatch(message, "Give --resize at least the input's own size."))
         }
         Resize::Letterbox(grey) => Ok(letterboxed(image, across.max(down), grey, layout)),
@@ -103,7 +106,7 @@ fn cropped(image: &DynamicImage, ratio: f64, layout: &Layout) -> DynamicImage {
 fn letterboxed(image: &DynamicImage, ratio: f64, grey: u8, layout: &Layout) -> DynamicImage {
     let (width, height) = (scaled(image.width(), 1.0 / ratio), scaled(image.height(), 1.0 / ratio));
     let inner = image.resize_exact(width, height, FilterType::Triangle).into_rgb16();
-    let bar = image::Rgb([u16::from(grey) * picture::LEVELS_PER_BYTE; 3]);
+    let bar = image::Rgb([u16::from(grey) * picture::U8_TO_U16; 3]);
     let mut canvas = image::ImageBuffer::from_pixel(layout.width, layout.height, bar);
     let (left, top) = ((layout.width - width) / 2, (layout.height - height) / 2);
     imageops::replace(&mut canvas, &inner, left.into(), top.into());

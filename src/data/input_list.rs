@@ -19,10 +19,10 @@ pub(super) fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>, Problem> {
 }
 
 /// `name:=file name:=file`, or the files alone in the order of the inputs.
-pub(super) fn read_line(line: &str, list: &Path, ports: &[TensorSpec], notify: Notify) -> Result<Vec<Tensor>, Problem> {
-    let line = without_spaced_marks(line);
+pub(super) fn read_line(line: &str, list: &Path, specs: &[TensorSpec], notify: Notify) -> Result<Vec<Tensor>, Problem> {
+    let line = trim_around_assignments(line);
     // With one input the whole line is its entry, so its path may hold spaces.
-    let entries: Vec<&str> = if ports.len() == 1 && line.matches(":=").count() < 2 {
+    let entries: Vec<&str> = if specs.len() == 1 && line.matches(":=").count() < 2 {
         vec![&line]
     } else {
         line.split_whitespace().collect()
@@ -30,37 +30,38 @@ pub(super) fn read_line(line: &str, list: &Path, ports: &[TensorSpec], notify: N
     let named: Option<(Vec<String>, Vec<&str>)> =
         entries.iter().map(|entry| entry.split_once(":=").map(|(name, file)| (name.to_owned(), file))).collect();
     let files = match named {
-        _ if entries.len() != ports.len() => {
-            let message = format!("it lists {} files, and the model takes {}", entries.len(), fit::describe(ports));
+        _ if entries.len() != specs.len() => {
+            let message = format!("it lists {} files, and the model takes {}", entries.len(), fit::describe(specs));
             return Err(Problem::mismatch(message, "Write name:=file for each input, with no spaces in the paths."));
         }
         Some((names, files)) => {
-            fit::positions(&names, ports, notify)?.into_iter().map(|position| files[position]).collect()
+            fit::positions(&names, specs, notify)?.into_iter().map(|position| files[position]).collect()
         }
         None => entries,
     };
-    files.into_iter().zip(ports).map(|(file, port)| read_raw(file, list, port, notify)).collect()
+    files.into_iter().zip(specs).map(|(file, spec)| read_raw(file, list, spec, notify)).collect()
 }
 
 /// Every file that a line could name, whatever the inputs are.
 pub(super) fn possible_files(line: &str, list: &Path) -> Vec<PathBuf> {
-    let line = without_spaced_marks(line);
+    let line = trim_around_assignments(line);
     let entries = line.split_whitespace().chain([line.as_str()]);
     let names = entries.flat_map(|entry| [entry].into_iter().chain(entry.split_once(":=").map(|(_, file)| file)));
     names.map(|file| locate(file, list)).filter(|path| path.is_file()).collect()
 }
 
-fn without_spaced_marks(line: &str) -> String {
+fn trim_around_assignments(line: &str) -> String {
     line.split(":=").map(str::trim).collect::<Vec<_>>().join(":=")
 }
 
 /// Qualcomm's tools resolve paths from the current folder; a list is also often moved together with its files.
 fn locate(file: &str, list: &Path) -> PathBuf {
-    Some(list.with_file_name(file)).filter(|beside| beside.exists()).unwrap_or_else(|| file.into())
+    let beside = list.with_file_name(file);
+    if beside.exists() { beside } else { file.into() }
 }
 
-fn read_raw(file: &str, list: &Path, port: &TensorSpec, notify: Notify) -> Result<Tensor, Problem> {
+fn read_raw(file: &str, list: &Path, spec: &TensorSpec, notify: Notify) -> Result<Tensor, Problem> {
     let bytes = map_file(&locate(file, list))
         .map_err(|error| Problem::unreadable(error, "Give paths relative to the list, or absolute ones."))?;
-    raw::read(&bytes, file, port, notify)
+    raw::read(&bytes, file, spec, notify)
 }

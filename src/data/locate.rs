@@ -62,11 +62,15 @@ fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// A folder with no samples of its own may have a subfolder for each class.
 fn samples_in(events: &Events, folder: &Path) -> Result<Vec<PathBuf>> {
-    let is_sample = |file: &PathBuf| file.is_file() && Format::of(file).is_some_and(|it| it != Format::InputList);
+    let is_sample =
+        |file: &PathBuf| file.is_file() && Format::of(file).is_some_and(|format| format != Format::InputList);
     let mut entries = visible_entries(folder)?;
     if !entries.iter().any(is_sample) {
-        let inner =
-            entries.iter().filter(|it| it.is_dir()).map(|it| visible_entries(it)).collect::<Result<Vec<_>>>()?;
+        let inner = entries
+            .iter()
+            .filter(|entry| entry.is_dir())
+            .map(|inner| visible_entries(inner))
+            .collect::<Result<Vec<_>>>()?;
         entries.extend(inner.concat());
     }
     let (samples, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_sample);

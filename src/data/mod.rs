@@ -37,11 +37,11 @@ pub type NamedTensors = Vec<(String, Tensor)>;
 pub enum Data {
     /// An `.npz` keyed by input name, an `.npy`, an image, a folder of those, or a QNN input list (`.txt`).
     ///
-    /// For `run` and `verify`, images are prepared as the artifact's manifest records.
+    /// For `run` and `verify`, images are preprocessed as the artifact's manifest records.
     Path(PathBuf),
-    /// The same, with some steps of that preparation replaced.
+    /// Such a path, with some steps of that preprocessing replaced.
     Overriding(PathBuf, PreprocessingOverrides),
-    /// The same, with every step given.
+    /// Such a path, with all of the preprocessing given.
     Images(PathBuf, Preprocessing),
     /// Samples in memory.
     Samples(Vec<NamedTensors>),
@@ -51,8 +51,8 @@ const FORMATS: &str = "Pass an .npz keyed by input name, an .npy, an image (PNG,
 
 impl Data {
     /// Every sample, as [`Dataset::get`] gives it.
-    pub(crate) fn load(&self, events: &Events, ports: &[TensorSpec]) -> Result<Vec<NamedTensors>> {
-        self.open(events, ports)?.all()
+    pub(crate) fn load(&self, events: &Events, specs: &[TensorSpec]) -> Result<Vec<NamedTensors>> {
+        self.open(events, specs)?.all()
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {
@@ -62,7 +62,7 @@ impl Data {
         }
     }
 
-    /// How its images are prepared. `base` has the steps that it does not name.
+    /// The preprocessing of its images. `base` supplies the steps that the data does not name.
     pub(crate) fn preprocessing_over(&self, base: Preprocessing) -> Preprocessing {
         match self {
             Self::Images(_, preprocessing) => preprocessing.clone(),
@@ -71,18 +71,21 @@ impl Data {
         }
     }
 
-    /// False too for data that cannot be listed, which whoever reads it reports.
+    /// Whether any sample is an image. Data that cannot be listed has none; the error comes when it is read.
     pub(crate) fn has_images(&self) -> bool {
         let Some(path) = self.path() else { return false };
         locate(&Events::silent(), path).is_ok_and(|locations| locations.iter().any(Location::is_image))
     }
 
-    /// The same without its mean and deviation, if a graph that takes these forms applies them itself.
+    /// This data without its mean and deviation, if a graph that takes these forms applies them itself.
     pub(crate) fn for_forms(&self, forms: &ImageForms) -> Cow<'_, Self> {
-        let how = self.preprocessing_over(Preprocessing::default());
-        let is_applied = how.levels().is_ok_and(|own| forms.values().any(|form| form.levels.as_ref() == Some(&own)));
+        let preprocessing = self.preprocessing_over(Preprocessing::default());
+        let is_applied =
+            preprocessing.levels().is_ok_and(|own| forms.values().any(|form| form.levels.as_ref() == Some(&own)));
         match self.path() {
-            Some(path) if is_applied => Cow::Owned(Self::Images(path.to_owned(), how.without_normalization())),
+            Some(path) if is_applied => {
+                Cow::Owned(Self::Images(path.to_owned(), preprocessing.without_normalization()))
+            }
             _ => Cow::Borrowed(self),
         }
     }
@@ -105,7 +108,7 @@ impl Data {
     }
 
     /// Finds the samples, of which there must be at least one.
-    pub(crate) fn open<'a>(&'a self, events: &Events, ports: &'a [TensorSpec]) -> Result<Dataset<'a>> {
+    pub(crate) fn open<'a>(&'a self, events: &Events, specs: &'a [TensorSpec]) -> Result<Dataset<'a>> {
         let locations: Vec<_> = match self {
             Self::Samples(samples) => {
                 samples.iter().enumerate().map(|(index, tensors)| Location::Memory { index, tensors }).collect()
@@ -123,7 +126,7 @@ impl Data {
         } else if preprocessing != Preprocessing::default() {
             events.report(Event::Notice(&format!("There are no images in {source}, so it is taken as it is")));
         }
-        Dataset::new(events, locations, ports, preprocessing)
+        Dataset::new(events, locations, specs, preprocessing)
     }
 }
 

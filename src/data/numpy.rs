@@ -33,40 +33,40 @@ fn damaged(error: impl std::fmt::Display) -> Problem {
     )
 }
 
-/// A file with an array for each port.
+/// A file with an array for each input.
 pub(super) struct NumpyFile<'a> {
     bytes: Bytes,
-    ports: &'a [TensorSpec],
+    specs: &'a [TensorSpec],
     /// `None` for an `.npy` file.
     archive: Option<Archive>,
 }
 
 struct Archive {
     zip: ZipArchive<Cursor<Bytes>>,
-    /// The index of each port's array.
+    /// The index of each input's array.
     members: Vec<usize>,
 }
 
 impl<'a> NumpyFile<'a> {
-    pub fn single(bytes: Bytes, port: &'a TensorSpec) -> Self {
-        Self { bytes, ports: std::slice::from_ref(port), archive: None }
+    pub fn single(bytes: Bytes, spec: &'a TensorSpec) -> Self {
+        Self { bytes, specs: std::slice::from_ref(spec), archive: None }
     }
 
-    pub fn archive(bytes: Bytes, ports: &'a [TensorSpec], notify: Notify) -> Result<Self, Problem> {
+    pub fn archive(bytes: Bytes, specs: &'a [TensorSpec], notify: Notify) -> Result<Self, Problem> {
         let zip = ZipArchive::new(Cursor::new(bytes.clone())).map_err(damaged)?;
         let names = zip.file_names().map(|name| name.map(|name| name.strip_suffix(".npy").unwrap_or(&name).to_owned()));
         let names = names.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
-        let members = fit::positions(&names, ports, notify)?;
-        Ok(Self { bytes, ports, archive: Some(Archive { zip, members }) })
+        let members = fit::positions(&names, specs, notify)?;
+        Ok(Self { bytes, specs, archive: Some(Archive { zip, members }) })
     }
 
     /// Reads only the headers.
     pub fn shapes(&mut self) -> Result<Vec<Vec<usize>>, Problem> {
         let mut shapes = Vec::new();
-        for (index, port) in self.ports.iter().enumerate() {
+        for (index, spec) in self.specs.iter().enumerate() {
             let header = match &mut self.archive {
-                Some(Archive { zip, members }) => Header::read(zip.by_index(members[index]).map_err(damaged)?, port)?,
-                None => Header::read(&self.bytes[..], port)?,
+                Some(Archive { zip, members }) => Header::read(zip.by_index(members[index]).map_err(damaged)?, spec)?,
+                None => Header::read(&self.bytes[..], spec)?,
             };
             shapes.push(header.ty.shape);
         }
@@ -75,30 +75,30 @@ impl<'a> NumpyFile<'a> {
 
     /// The shapes are checked first, so no file can ask for more memory than its samples take.
     pub fn arrays(mut self) -> Result<Vec<Tensor>, Problem> {
-        stack::count(&self.shapes()?, self.ports)?;
-        (0..self.ports.len()).map(|index| self.array(index)).collect()
+        stack::count(&self.shapes()?, self.specs)?;
+        (0..self.specs.len()).map(|index| self.array(index)).collect()
     }
 
     /// An array that is not compressed stays in the file's map, since a stack of samples may be larger than memory.
     fn array(&mut self, index: usize) -> Result<Tensor, Problem> {
-        let port = &self.ports[index];
-        let Some(Archive { zip, members }) = &mut self.archive else { return read_npy(&self.bytes, port) };
+        let spec = &self.specs[index];
+        let Some(Archive { zip, members }) = &mut self.archive else { return read_npy(&self.bytes, spec) };
         let mut member = zip.by_index(members[index]).map_err(damaged)?;
         // Reading to the end of a member tests its checksum.
         if let (CompressionMethod::Stored, Some(start)) = (member.compression(), member.data_start()) {
             let length = io::copy(&mut member, &mut io::sink()).map_err(damaged)?;
-            return read_npy(&self.bytes.slice(start as usize..(start + length) as usize), port);
+            return read_npy(&self.bytes.slice(start as usize..(start + length) as usize), spec);
         }
-        let header = Header::read(&mut member, port)?;
+        let header = Header::read(&mut member, spec)?;
         let mut data = Vec::new();
         member.take(header.ty.bytes().unwrap_or_default() as u64 + 1).read_to_end(&mut data).map_err(damaged)?;
         header.tensor(data.into())
     }
 }
 
-fn read_npy(file: &Bytes, port: &TensorSpec) -> Result<Tensor, Problem> {
+fn read_npy(file: &Bytes, spec: &TensorSpec) -> Result<Tensor, Problem> {
     let mut rest = &file[..];
-    let header = Header::read(&mut rest, port)?;
+    let header = Header::read(&mut rest, spec)?;
     header.tensor(file.slice(file.len() - rest.len()..))
 }
 
@@ -109,7 +109,7 @@ struct Header {
 }
 
 impl Header {
-    fn read(file: impl Read, port: &TensorSpec) -> Result<Self, Problem> {
+    fn read(file: impl Read, spec: &TensorSpec) -> Result<Self, Problem> {
         let header = NpyHeader::from_reader(file).map_err(damaged)?;
         if let npyz::DType::Plain(plain) = header.dtype()
             && let Some(&(_, dtype)) = CODES.iter().find(|(code, _)| plain.to_string()[1..] == **code)
@@ -121,8 +121,8 @@ impl Header {
                 order: header.order(),
             });
         }
-        let message = format!("`{}` has the type {}, which is not a number", port.name, header.dtype().descr());
-        Err(Problem::mismatch(message, format!("Save it as a plain array of {}.", port.ty.dtype)))
+        let message = format!("`{}` has the type {}, which is not a number", spec.name, header.dtype().descr());
+        Err(Problem::mismatch(message, format!("Save it as a plain array of {}.", spec.ty.dtype)))
     }
 
     fn tensor(self, mut data: Bytes) -> Result<Tensor, Problem> {

@@ -10,10 +10,10 @@ use zune_jpeg::{
 
 use super::Problem;
 
-/// The 16-bit levels that make one 8-bit level.
-pub(super) const LEVELS_PER_BYTE: u16 = 257;
+/// The factor from an 8-bit pixel value to a 16-bit one.
+pub(super) const U8_TO_U16: u16 = 257;
 /// A header can claim any size.
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 
 type Rgb16Image = ImageBuffer<Rgb<u16>, Vec<u16>>;
 
@@ -28,13 +28,13 @@ pub(super) fn decode(bytes: &[u8]) -> Result<DynamicImage, Problem> {
     let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format().map_err(damaged)?;
     let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
     let mut decoder = reader.into_decoder().map_err(damaged)?;
-    if decoder.total_bytes() > MOST_BYTES {
+    if decoder.total_bytes() > MAX_BYTES {
         let (width, height) = decoder.dimensions();
         return Err(Problem::unreadable(format!("its {width} by {height} pixels take over 1 GiB"), "Scale it down."));
     }
     if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
         let fix = "Prepare the input yourself, and save it with numpy.save.";
-        return Err(Problem::unreadable("its pixels are floats, which do not say what level is white", fix));
+        return Err(Problem::unreadable("its pixels are floats, which do not say what value is white", fix));
     }
     if is_jpeg {
         check_jpeg_is_whole(bytes)?;
@@ -64,7 +64,7 @@ fn over_white(image: &DynamicImage) -> DynamicImage {
     let source = image.to_rgba16();
     let opaque = Rgb16Image::from_fn(image.width(), image.height(), |x, y| {
         let [red, green, blue, alpha] = source[(x, y)].0.map(u32::from);
-        Rgb([red, green, blue].map(|level| (WHITE - ((WHITE - level) * alpha + WHITE / 2) / WHITE) as u16))
+        Rgb([red, green, blue].map(|value| (WHITE - ((WHITE - value) * alpha + WHITE / 2) / WHITE) as u16))
     });
     at_depth_of(image, opaque)
 }

@@ -21,23 +21,27 @@ pub fn write_npz(path: &Path, samples: &[NamedTensors]) -> Result<()> {
     let mut archive = ZipWriter::new(PendingFile::create(path)?);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     let first = samples.first().map_or(&[][..], Vec::as_slice);
-    // A model may list an output twice, and an archive may not.
-    for (index, (name, _)) in
-        first.iter().enumerate().filter(|&(index, (name, _))| first[..index].iter().all(|it| it.0 != *name))
-    {
-        if samples.iter().any(|sample| sample[index].1.ty() != first[index].1.ty()) {
+    for (index, (name, tensor)) in first.iter().enumerate() {
+        // A model may list an output twice, and an archive may not.
+        if first[..index].iter().any(|(earlier, _)| earlier == name) {
+            continue;
+        }
+        let stack = Vec::from_iter(samples.iter().map(|sample| &sample[index].1));
+        if stack.iter().any(|other| other.ty() != tensor.ty()) {
             let message = format!("`{name}` has different shapes in these samples, so they cannot be stacked");
             return Err(Error::bad_input(Code::Usage, message, "Run one sample at a time."));
         }
         archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
-        write_npy(BufWriter::new(&mut archive), &samples.iter().map(|sample| &sample[index].1).collect::<Vec<_>>())?;
+        write_npy(BufWriter::new(&mut archive), &stack)?;
     }
     Ok(archive.finish().map_err(io::Error::from)?.commit()?)
 }
 
 fn write_npy(file: impl Write, tensors: &[&Tensor]) -> io::Result<()> {
-    let count = Some(tensors.len()).filter(|&count| count > 1);
-    let shape: Vec<u64> = count.iter().chain(tensors[0].shape()).map(|&size| size as u64).collect();
+    let mut shape: Vec<u64> = tensors[0].shape().iter().map(|&size| size as u64).collect();
+    if tensors.len() > 1 {
+        shape.insert(0, tensors.len() as u64);
+    }
     macro_rules! write_as {
         ($type:ty, $read:expr) => {{
             let mut writer =

@@ -6,11 +6,11 @@ use hexlift_tensor::Tensor;
 use super::Problem;
 
 /// A header can claim any number.
-const MOST_SAMPLES: usize = 1_000_000;
+const MAX_SAMPLES: usize = 1_000_000;
 
 /// How many samples of an input an array of this shape holds.
-fn count_in(shape: &[usize], port: &TensorSpec) -> Result<usize, Problem> {
-    let wanted = &port.ty.shape[..];
+fn count_in(shape: &[usize], spec: &TensorSpec) -> Result<usize, Problem> {
+    let wanted = &spec.ty.shape[..];
     let fix = match (shape, wanted) {
         _ if shape == wanted => return Ok(1),
         (_, [1, unbatched @ ..]) if shape == unbatched => return Ok(1),
@@ -29,32 +29,32 @@ fn count_in(shape: &[usize], port: &TensorSpec) -> Result<usize, Problem> {
         }
         _ => "Give the data that shape, or compile the model for this one.",
     };
-    Err(Problem::mismatch(format!("`{}` has the shape {shape:?}, and the model takes {wanted:?}", port.name), fix))
+    Err(Problem::mismatch(format!("`{}` has the shape {shape:?}, and the model takes {wanted:?}", spec.name), fix))
 }
 
-/// How many samples there are in arrays of these shapes, one for each port.
-pub(super) fn count(shapes: &[Vec<usize>], ports: &[TensorSpec]) -> Result<usize, Problem> {
-    let counts = shapes.iter().zip(ports).map(|(shape, port)| count_in(shape, port)).collect::<Result<Vec<_>, _>>()?;
+/// How many samples there are in arrays of these shapes, one for each input.
+pub(super) fn count(shapes: &[Vec<usize>], specs: &[TensorSpec]) -> Result<usize, Problem> {
+    let counts = shapes.iter().zip(specs).map(|(shape, spec)| count_in(shape, spec)).collect::<Result<Vec<_>, _>>()?;
     let count = counts.first().copied().unwrap_or(1);
     if let Some(other) = counts.iter().position(|&other| other != count) {
         let message = format!(
             "it holds {count} sample(s) of `{}`, and {} of `{}`",
-            ports[0].name, counts[other], ports[other].name
+            specs[0].name, counts[other], specs[other].name
         );
         return Err(Problem::mismatch(message, "Stack the same number of samples for every input."));
     }
-    if !(1..=MOST_SAMPLES).contains(&count) {
-        let fix = format!("Save from 1 to {MOST_SAMPLES} samples in a file.");
+    if !(1..=MAX_SAMPLES).contains(&count) {
+        let fix = format!("Save from 1 to {MAX_SAMPLES} samples in a file.");
         return Err(Problem::unreadable(format!("it holds {count} samples"), fix));
     }
     Ok(count)
 }
 
-/// One of the `count` samples of an array, in the port's shape.
-pub(super) fn sample_of(array: &Tensor, position: usize, count: usize, port: &TensorSpec) -> Tensor {
+/// One of the `count` samples of an array, in the input's shape.
+pub(super) fn sample_of(array: &Tensor, position: usize, count: usize, spec: &TensorSpec) -> Tensor {
     if count == 1 {
-        return array.reshape(&port.ty.shape);
+        return array.reshape(&spec.ty.shape);
     }
     let rows = array.shape()[0] / count;
-    array.slice(0, position * rows, 1, rows).reshape(&port.ty.shape)
+    array.slice(0, position * rows, 1, rows).reshape(&spec.ty.shape)
 }

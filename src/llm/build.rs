@@ -1,17 +1,17 @@
 //! `llm build`: makes a bundle a part at a time.
 
-use std::path::Path;
+use std::{io, path::Path};
 
 use hexlift_artifact::{BundleManifest, FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
 use hexlift_compiler::{Plan, Precision};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
-use hexlift_llm::{HiddenStates, Model, Part, PartOptions, settings_files};
+use hexlift_llm::{Config, HiddenStates, Model, Part, PartOptions, settings_files};
 use rayon::prelude::*;
 
 use super::{
-    BuiltBundle, LlmOptions,
-    outline::{Outline, Trial},
-    workspace::{Finished, State, Workspace},
+    BuiltBundle, LlmOptions, LlmVerification,
+    outline::{Emulation, Outline},
+    workspace::{FinishedPart, State, Workspace},
 };
 use crate::{
     compile::{self, file_name, prefixed},
@@ -32,14 +32,14 @@ pub(super) struct Build<'a> {
 pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<BuiltBundle> {
     let model = Model::open(&options.model)?;
     let (outline, forecast) = Outline::new(&model, options)?;
-    let build = Build { toolchain: toolchain, options, model, outline, workspace: Workspace::open(&options.output)? };
+    let build = Build { toolchain, options, model, outline, workspace: Workspace::open(&options.output)? };
     toolchain.report(Event::Notice(&format!("{}\n{forecast}", build.summary())));
     forecast.check_room(build.workspace.root())?;
     let sdk = toolchain.sdk()?.clone();
 
     toolchain.report(Event::Stage("Reading the model"));
     let sources = build.model.files().par_iter().map(|path| record(path)).collect::<Result<Vec<_>>>()?;
-    let key = build.key(&sources)?;
+    let key = build.resume_key(&sources)?;
     let fresh = || State { parts: Vec::new(), states: HiddenStates::of(&build.outline.corpus) };
     let mut state = build.workspace.resume(&key)?.unwrap_or_else(fresh);
     let resumed_parts = state.parts.len();
@@ -47,8 +47,9 @@ pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<B
         toolchain.report(Event::Notice(&format!("Resuming after part {resumed_parts} of {}", forecast.parts)));
     }
     for index in resumed_parts..forecast.parts {
-        let (finished, states) = build.make_part(index, state.states).map_err(|error| build.blame(index, error))?;
-        state = State { parts: [state.parts, vec![finished]].concat(), states };
+        let (finished, states) = build.make_part(index, state.states).map_err(|error| build.in_part(index, error))?;
+        state.parts.push(finished);
+        state.states = states;
         build.workspace.save(&key, &state)?;
     }
 
@@ -58,12 +59,13 @@ pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<B
         return Err(Error::new(ErrorKind::Refused, findings));
     }
     let verification = build.verify(&state)?;
-    manifest.verified = verification.as_ref().map(|it| it.passed);
+    manifest.verified = verification.as_ref().map(|verification| verification.passed);
     manifest.write_in(&build.workspace.bundle())?;
-    findings.extend(verification.iter().flat_map(|it| it.findings()));
+    findings.extend(verification.iter().flat_map(LlmVerification::findings));
     findings.extend(state.parts.into_iter().flat_map(|part| part.findings));
     findings.sort_by_key(|finding| finding.severity);
-    let (context, shares_weights) = (build.outline.context(), build.outline.shares_weights);
+    let context = build.outline.context();
+    let shares_weights = build.outline.shares_weights;
     let path = if findings.iter().any(Finding::is_error) {
         build.workspace.keep_as_failed()?
     } else {
@@ -77,7 +79,7 @@ fn record(path: &Path) -> Result<SourceRecord> {
     Ok(SourceRecord { file: file_name(path), digest: FileDigest::of_file(path)? })
 }
 
-/// That of the coarsest layer.
+/// The precision of the coarsest layer.
 pub(super) fn precision(state: &State) -> Precision {
     state.parts.iter().filter_map(|part| part.precision).min().unwrap_or(Precision::W8A16)
 }
@@ -89,23 +91,30 @@ impl Build<'_> {
             0 => "with the export's encodings".to_owned(),
             tokens => format!("in w{}a16, calibrated on {tokens} tokens", outline.bits),
         };
-        let (family, layers, parts) = (&model.config.family, model.config.layers, outline.cuts.len());
+        let Config { family, layers, .. } = &model.config;
+        let parts = outline.cuts.len();
         format!("Building {family} with {layers} layers {how}: {parts} part(s), for a context of {}", outline.context())
     }
 
-    /// Covers all that a part depends on, so that none is taken over from another build.
-    fn key(&self, sources: &[SourceRecord]) -> Result<FileDigest> {
-        let Outline { bits, shapes, corpus, evaluation, shares_weights, cuts } = &self.outline;
-        let makers = (compile::program_stamps(self.toolchain)?, &self.toolchain.sdk()?.build_id, self.options.soc);
-        let all = (makers, sources, &self.model.config, bits, shapes, corpus, evaluation, shares_weights, cuts);
-        Ok(FileDigest::of_bytes(format!("{all:?}").as_bytes()))
+    /// A hash of all that a part depends on, so that none is taken over from another build.
+    fn resume_key(&self, sources: &[SourceRecord]) -> Result<FileDigest> {
+        let inputs = (
+            compile::program_stamps(self.toolchain)?,
+            &self.toolchain.sdk()?.build_id,
+            self.options.soc,
+            sources,
+            &self.model.config,
+            &self.outline,
+        );
+        Ok(FileDigest::of_bytes(&serde_json::to_vec(&inputs).map_err(io::Error::from)?))
     }
 
     pub fn stage(&self, index: usize, step: &str) {
         self.toolchain.report(Event::Stage(&format!("Part {} of {}: {step}", index + 1, self.outline.cuts.len())));
     }
 
-    fn blame(&self, index: usize, error: Error) -> Error {
+    /// Names the part in an error, and says how to go on after the host ran out of memory.
+    fn in_part(&self, index: usize, error: Error) -> Error {
         let mut error = prefixed(error, &format!("part {} of {}", index + 1, self.outline.cuts.len()));
         for finding in error.findings.iter_mut().filter(|finding| finding.code == Code::HostOom) {
             "Free some memory, and run the same command again: it goes on with this part. A lower --max-memory makes smaller parts, and starts anew."
@@ -114,40 +123,49 @@ impl Build<'_> {
         error
     }
 
-    fn make_part(&self, index: usize, before: HiddenStates) -> Result<(Finished, HiddenStates)> {
+    fn make_part(&self, index: usize, before: HiddenStates) -> Result<(FinishedPart, HiddenStates)> {
         let Self { toolchain, options, outline, workspace, .. } = self;
-        let (cut, file) = (&outline.cuts[index], outline.part_names().swap_remove(index));
+        let cut = &outline.cuts[index];
         self.stage(index, "quantizing");
-        let recipe =
+        let part_options =
             PartOptions { soc: options.soc, bits: outline.bits, shapes: &outline.shapes, corpus: &outline.corpus };
         let on_block = |done| toolchain.report(Event::Progress { done: done as u64, total: cut.blocks.len() as u64 });
-        let Part { graphs, states, test_call, findings, .. } = self.model.make_part(cut, &recipe, before, &on_block)?;
+        let Part { graphs, states, test_call, findings, .. } =
+            self.model.make_part(cut, &part_options, before, &on_block)?;
         let precision = graphs[0].layer_precisions().pop_first();
         let names = outline.shapes.iter().map(|shape| shape.graph_name(index, outline.cuts.len()));
         let plans: Vec<(String, Plan)> = names.zip(graphs.into_iter().map(|graph| graph.lower())).collect();
-        let (binary, twin) = (workspace.bundle().join(&file), workspace.twin().join(&file));
+        let file = outline.part_names().swap_remove(index);
+        let binary = workspace.bundle().join(&file);
+        let unshared = workspace.unshared().join(&file);
 
-        let twin_plans = match outline.evaluation {
-            Trial::InGenie if outline.shares_weights => &plans[..],
-            Trial::ByPart if outline.shares_weights => &plans[plans.len() - 1..],
+        // The emulator cannot load shared weights, so the graphs that it is to run are also compiled without sharing.
+        let unshared_plans = match outline.emulation {
+            Emulation::InGenie if outline.shares_weights => &plans[..],
+            Emulation::ByPart if outline.shares_weights => &plans[plans.len() - 1..],
             _ => &[],
         };
-        let has_twin = !twin_plans.is_empty();
-        if has_twin {
-            self.stage(index, "compiling an unshared twin");
-            compile::build_context(toolchain, options.soc, false, twin_plans.to_vec(), &twin)?;
+        let has_unshared = !unshared_plans.is_empty();
+        if has_unshared {
+            self.stage(index, "compiling an unshared build for the emulator");
+            compile::build_context(toolchain, options.soc, false, unshared_plans.to_vec(), &unshared)?;
         }
         self.stage(index, "compiling");
         compile::build_context(toolchain, options.soc, outline.shares_weights, plans, &binary)?;
-        let test_call = test_call.filter(|_| outline.evaluation == Trial::ByPart);
-        let snr_db = test_call
-            .map(|test_call| self.run_alone(index, if has_twin { &twin } else { &binary }, test_call))
-            .transpose()?;
-        if has_twin && snr_db.is_some() {
-            fs_err::remove_file(&twin)?;
+
+        let digest = FileDigest::of_file(&binary)?;
+        let mut finished = FinishedPart { file, digest, unshared: None, precision, snr_db: None, findings };
+        if outline.emulation == Emulation::ByPart
+            && let Some(test_call) = test_call
+        {
+            finished.snr_db = Some(self.run_alone(index, if has_unshared { &unshared } else { &binary }, test_call)?);
+            if has_unshared {
+                fs_err::remove_file(&unshared)?;
+            }
+        } else if has_unshared {
+            finished.unshared = Some(FileDigest::of_file(&unshared)?);
         }
-        let twin = twin.exists().then(|| FileDigest::of_file(&twin)).transpose()?;
-        Ok((Finished { file, digest: FileDigest::of_file(&binary)?, twin, precision, snr_db, findings }, states))
+        Ok((finished, states))
     }
 
     /// Writes all files but the parts into a folder.
@@ -164,8 +182,10 @@ impl Build<'_> {
     }
 
     fn package(&self, state: &State, sources: Vec<SourceRecord>) -> Result<BundleManifest> {
-        let (folder, sdk, soc, config) =
-            (self.workspace.bundle(), self.toolchain.sdk()?, self.options.soc, &self.model.config);
+        let folder = self.workspace.bundle();
+        let sdk = self.toolchain.sdk()?;
+        let soc = self.options.soc;
+        let config = &self.model.config;
         let precision = precision(state).to_string();
         let manifest = BundleManifest::new(
             SdkRecord { version: sdk.version, build_id: sdk.build_id.clone() },
@@ -177,7 +197,7 @@ impl Build<'_> {
                 start_token: self.model.tokenizer.token_to_prepend()?,
                 positions: config.rope.to_genie(config.head_size),
             },
-            state.parts.iter().map(Finished::record).collect(),
+            state.parts.iter().map(FinishedPart::record).collect(),
             self.write_settings(&folder, self.outline.shares_weights)?,
         );
         manifest.write_in(&folder)?;

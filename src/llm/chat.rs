@@ -21,7 +21,7 @@ use crate::{
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ChatOptions {
-    /// Its folder, made by any tool.
+    /// The bundle's folder, made by any tool.
     pub bundle: PathBuf,
     /// The device to run on, in place of the emulator.
     pub device: Option<OnDevice>,
@@ -50,11 +50,11 @@ pub struct Chat<'a> {
 pub struct Answer {
     /// The text.
     pub text: String,
-    /// Its tokens.
+    /// The tokens of the text.
     pub tokens: Vec<u32>,
-    /// The length of the conversation before it.
+    /// The length of the conversation before the answer.
     pub prompt_tokens: usize,
-    /// Whether the model came to its end, and was not cut off.
+    /// Whether the model gave an EOS token, and was not cut off.
     pub is_complete: bool,
 }
 
@@ -76,10 +76,10 @@ pub(crate) fn chat<'a>(toolchain: &'a Toolchain, options: &'a ChatOptions) -> Re
         let fix = "For a chat model, put its chat_template.jinja or tokenizer_config.json in the bundle.";
         findings.push(Finding::note(Code::ChatTemplateInvalid, message, fix));
     }
-    Ok(Chat { toolchain: toolchain, folder, config: *config, tokenizer, remote, findings })
+    Ok(Chat { toolchain, folder, config: *config, tokenizer, remote, findings })
 }
 
-/// Genie crashes on what this refuses, or gives wrong tokens.
+/// Refuses a bundle on which Genie would crash or give wrong tokens.
 fn check_emulable(toolchain: &Toolchain, folder: &Path) -> Result<Vec<Finding>> {
     let inspection = inspect::inspect(toolchain, folder)?;
     let mut findings = inspection.findings;
@@ -88,7 +88,8 @@ fn check_emulable(toolchain: &Toolchain, folder: &Path) -> Result<Vec<Finding>> 
         finding.severity = Severity::Warning;
     }
     findings.extend(BundleManifest::read_in(folder)?.iter().flat_map(|manifest| damage(folder, manifest)));
-    let graphs = inspection.contexts.iter().filter(|it| it.graphs.len() > 1).flat_map(|it| &it.graphs);
+    let graphs =
+        inspection.contexts.iter().filter(|context| context.graphs.len() > 1).flat_map(|context| &context.graphs);
     if shares_weights(graphs.map(|graph| graph.shared_weights_bytes)) {
         let message = "the bundle's graphs share weights, which the emulator cannot load";
         findings.push(Finding::error(
@@ -104,15 +105,11 @@ fn check_emulable(toolchain: &Toolchain, folder: &Path) -> Result<Vec<Finding>> 
 impl Chat<'_> {
     /// The next turn of a conversation, of which each piece is also reported as an [`Event::Text`].
     pub fn answer(&mut self, turns: &[Turn], max_tokens: Option<u32>) -> Result<Answer> {
-        let (toolchain, tokenizer, start) = (self.toolchain, &self.tokenizer, self.config.start_token);
-        let plain = || -> Result<_> {
-            let text: String = turns.iter().map(|turn| &*turn.content).collect();
-            Ok(tokenizer.start_token().into_iter().chain(tokenizer.encode(&text)?).collect())
-        };
-        let mut prompt = tokenizer.chat(turns, true)?.map_or_else(plain, Ok)?;
-        prompt.drain(..usize::from(start.is_some() && prompt.first() == start.as_ref()));
-        let (prompt_tokens, context) =
-            (prompt.len() + start.iter().len(), self.config.context_size.unwrap_or(u32::MAX.into()));
+        let toolchain = self.toolchain;
+        let tokenizer = &self.tokenizer;
+        let prompt = self.prompt(turns)?;
+        let prompt_tokens = prompt.len() + usize::from(self.config.start_token.is_some());
+        let context = self.config.context_size.unwrap_or(u32::MAX.into());
         let room = context.saturating_sub(prompt_tokens as u64).min(i32::MAX as u64) as u32;
         let too_long = || {
             let message =
@@ -121,10 +118,13 @@ impl Chat<'_> {
         };
         if prompt.is_empty() {
             return Err(Error::bad_input(Code::Usage, "the prompt is empty", "Write some text."));
-        } else if room == 0 {
+        }
+        if room == 0 {
             return Err(too_long());
         }
-        let (most_tokens, mut tokens, mut shown) = (max_tokens.unwrap_or(room).min(room), Vec::new(), 0);
+        let most_tokens = max_tokens.unwrap_or(room).min(room);
+        let mut tokens = Vec::new();
+        let mut shown = 0;
         let mut show = |text: &str| {
             toolchain.report(Event::Text(text.get(shown..).unwrap_or_default()));
             shown = shown.max(text.len());
@@ -132,7 +132,9 @@ impl Chat<'_> {
         let mut on_token = |token| {
             tokens.push(token);
             // A token can end in the middle of a character.
-            tokenizer.decode(&tokens).iter().for_each(|text| show(text.trim_end_matches(char::REPLACEMENT_CHARACTER)));
+            if let Ok(text) = tokenizer.decode(&tokens) {
+                show(text.trim_end_matches(char::REPLACEMENT_CHARACTER));
+            }
         };
         let context_ran_out = if let Some(remote) = &mut self.remote {
             remote.generate(&self.folder.join(&self.config.config), &prompt, most_tokens, &mut on_token)?
@@ -142,7 +144,7 @@ impl Chat<'_> {
             dialog::emulate_dialog(toolchain, &self.folder, self.config.json.clone(), query, &mut on_token)?
                 .context_ran_out
         };
-        // Genie needs room for a whole call of the prompt graph.
+        // Genie needs room for a whole call of the prefill graph.
         if context_ran_out && tokens.is_empty() {
             return Err(too_long());
         }
@@ -150,6 +152,21 @@ impl Chat<'_> {
         show(&text);
         toolchain.report(Event::TextEnd);
         Ok(Answer { text, is_complete: !context_ran_out && tokens.len() < most_tokens as usize, tokens, prompt_tokens })
+    }
+
+    /// The tokens of a conversation, without the BOS token if Genie adds that itself.
+    fn prompt(&self, turns: &[Turn]) -> Result<Vec<u32>> {
+        let mut prompt = match self.tokenizer.chat(turns, true)? {
+            Some(templated) => templated,
+            None => {
+                let text: String = turns.iter().map(|turn| &*turn.content).collect();
+                self.tokenizer.start_token().into_iter().chain(self.tokenizer.encode(&text)?).collect()
+            }
+        };
+        if self.config.start_token.is_some_and(|bos| prompt.first() == Some(&bos)) {
+            prompt.remove(0);
+        }
+        Ok(prompt)
     }
 
     /// Ends the conversation, and gives the warnings and notes on it.

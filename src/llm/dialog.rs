@@ -30,11 +30,14 @@ pub(super) fn emulate_dialog(
     for (setting, off) in
         [("backend/QnnHtp/poll", json!(false)), ("backend/QnnHtp/cpu-mask", json!("0x0")), ("n-threads", json!(0))]
     {
-        config.pointer_mut(&format!("/dialog/engine/{setting}")).into_iter().for_each(|it| *it = off.clone());
+        if let Some(value) = config.pointer_mut(&format!("/dialog/engine/{setting}")) {
+            *value = off;
+        }
     }
     drop_device_folders(&mut config);
-    let (libraries, folder) = (std::path::absolute(&sdk.path)?.into(), folder.into());
-    let mut worker = toolchain.start_worker(&Job::Dialog { libraries, folder, config: config.to_string(), query })?;
+    let libraries = std::path::absolute(&sdk.path)?.into();
+    let mut worker =
+        toolchain.start_worker(&Job::Dialog { libraries, folder: folder.into(), config: config.to_string(), query })?;
     loop {
         match worker.receive()? {
             Reply::Token(token) => on_token(token),

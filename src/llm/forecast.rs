@@ -1,18 +1,19 @@
-//! What a build will take, by factors that were measured on real ones.
+//! Estimates the memory, disk and time of a build, by factors that were measured on real ones.
 
 use std::{fmt, num::NonZero, path::Path, thread};
 
 use hexlift_diag::{Code, Error, Result};
 use hexlift_llm::{Cut, Model};
+use hexlift_target::size;
 use serde::Serialize;
 use sysinfo::System;
 use walkdir::WalkDir;
 
-use super::outline::{Outline, Trial};
+use super::outline::{Emulation, Outline};
 use crate::parallel::free_memory;
 
 /// Files stay under 2 GB, with room for what a part has besides weights.
-const MOST_PART_BYTES: u64 = 1_800_000_000;
+const MAX_PART_BYTES: u64 = 1_800_000_000;
 const BASE_MEMORY: u64 = 500_000_000;
 
 /// What a build is expected to take.
@@ -21,24 +22,17 @@ const BASE_MEMORY: u64 = 500_000_000;
 pub struct Forecast {
     /// The number of context binaries.
     pub parts: usize,
-    /// The peak of all processes together on this computer.
+    /// The peak memory of all processes together on this computer.
     pub memory_bytes: u64,
     /// The most that is written at any time.
     pub disk_bytes: u64,
     /// The time, which may be off by a factor of two.
     pub seconds: u64,
-    /// What the weights and a full cache take on the device.
+    /// What the weights and a full KV cache take on the device.
     pub device_memory_bytes: u64,
 }
 
-pub(super) fn size(bytes: u64) -> String {
-    if bytes < 995_000_000 {
-        format!("{} MB", bytes.div_ceil(1_000_000))
-    } else {
-        format!("{:.1} GB", bytes as f64 / 1e9)
-    }
-}
-
+/// How many times a part's weights are stored.
 fn copies(outline: &Outline) -> u64 {
     if outline.shares_weights { 1 } else { outline.shapes.len() as u64 }
 }
@@ -47,10 +41,11 @@ fn tokens(windows: &[Vec<u32>]) -> u64 {
     windows.iter().map(Vec::len).sum::<usize>() as u64
 }
 
-/// The peak while a part is quantized, or while it is compiled.
+/// The peak memory while a part is quantized, or while it is compiled.
 fn memory(model: &Model, outline: &Outline, cut: &Cut) -> u64 {
-    let (config, corpus, blocks) = (&model.config, &outline.corpus, model.blocks(outline.bits));
-    let states = 8 * config.hidden as u64 * (tokens(&corpus.calibration) + 2 * tokens(&corpus.evaluation));
+    let corpus = &outline.corpus;
+    let blocks = model.blocks(outline.bits);
+    let states = 8 * model.config.hidden as u64 * (tokens(&corpus.calibration) + 2 * tokens(&corpus.evaluation));
     let inside = blocks.iter().filter(|block| cut.blocks.contains(&block.blocks.start));
     let largest = inside.map(|block| block.weights).max().unwrap_or(0);
     let quantizing = match model.exported_shapes() {
@@ -67,12 +62,12 @@ pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> 
     let budget = max_memory.unwrap_or_else(|| {
         let mut system = System::new();
         system.refresh_memory();
-        let total = system.cgroup_limits().map_or(u64::MAX, |it| it.total_memory).min(system.total_memory());
+        let total = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory());
         blocks.iter().map(|block| memory(model, outline, block)).fold(total / 2, u64::max).min(total)
     });
-    let is_small = |cut: &Cut| cut.bytes * copies(outline) <= MOST_PART_BYTES;
-    Cut::group(&blocks, |cut| is_small(cut) && memory(model, outline, cut) <= budget).map_err(|block| {
-        if !is_small(&block) {
+    let fits_a_file = |cut: &Cut| cut.bytes * copies(outline) <= MAX_PART_BYTES;
+    Cut::group(&blocks, |cut| fits_a_file(cut) && memory(model, outline, cut) <= budget).map_err(|block| {
+        if !fits_a_file(&block) {
             let message = format!(
                 "a piece of the model that cannot be cut takes {}, too much for one file",
                 size(block.bytes * copies(outline))
@@ -92,32 +87,51 @@ pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> 
 
 impl Forecast {
     pub(super) fn new(model: &Model, outline: &Outline) -> Self {
-        /// For each core.
-        const MULTIPLICATIONS_A_SECOND: f64 = 2e10;
-        /// Rounding a weight takes as long as running this many tokens through it.
-        const ROUNDING: u64 = 2000;
-        const COMPILED_A_SECOND: f64 = 2e7;
-        const EMULATED_A_SECOND: f64 = 2e7;
-        let (cuts, graphs) = (&outline.cuts, outline.shapes.len() as u64);
-        let [weights, bytes] = [|it: &Cut| it.weights, |it: &Cut| it.bytes].map(|of| cuts.iter().map(of).sum::<u64>());
-        let twins = u64::from(outline.shares_weights);
-        let (twin_bytes, twin_graphs, emulated_tokens) = match outline.evaluation {
-            Trial::None => (0, 0, 0),
-            Trial::ByPart => (cuts.iter().map(|it| it.bytes).max().unwrap_or(0), 1, 1),
-            Trial::InGenie => (graphs * bytes, graphs, 8),
-        };
-        let cores = thread::available_parallelism().map_or(1, NonZero::get).min(8) as f64;
-        let passes = tokens(&outline.corpus.calibration) + 2 * tokens(&outline.corpus.evaluation) + ROUNDING;
-        let seconds_a_weight = passes as f64 / MULTIPLICATIONS_A_SECOND / cores
-            + (graphs + twins * twin_graphs) as f64 / COMPILED_A_SECOND
-            + f64::from(emulated_tokens) / EMULATED_A_SECOND;
+        /// Multiply-accumulates for each core.
+        const MACS_PER_SECOND: f64 = 2e10;
+        /// GPTQ takes as long for a weight as running this many tokens through it.
+        const GPTQ_COST_IN_TOKENS: u64 = 2000;
+        const WEIGHTS_COMPILED_PER_SECOND: f64 = 2e7;
+        const WEIGHTS_EMULATED_PER_SECOND: f64 = 2e7;
+        let cuts = &outline.cuts;
+        let graphs = outline.shapes.len() as u64;
+        let weights: u64 = cuts.iter().map(|cut| cut.weights).sum();
+        let bytes: u64 = cuts.iter().map(|cut| cut.bytes).sum();
+
+        let mut compiled_graphs = graphs;
         let stored = copies(outline) * bytes;
+        let mut written = stored;
+        // The emulator needs an unshared build of what it runs. Part by part, only one exists at a time.
+        match outline.emulation {
+            Emulation::ByPart if outline.shares_weights => {
+                compiled_graphs += 1;
+                written += cuts.iter().map(|cut| cut.bytes).max().unwrap_or(0);
+            }
+            Emulation::InGenie if outline.shares_weights => {
+                compiled_graphs += graphs;
+                written += graphs * bytes;
+            }
+            _ => {}
+        }
+        let emulated_tokens = match outline.emulation {
+            Emulation::Off => 0.0,
+            Emulation::ByPart => 1.0,
+            Emulation::InGenie => 8.0,
+        };
+
+        let cores = thread::available_parallelism().map_or(1, NonZero::get).min(8) as f64;
+        let cpu_tokens =
+            tokens(&outline.corpus.calibration) + 2 * tokens(&outline.corpus.evaluation) + GPTQ_COST_IN_TOKENS;
+        let seconds_per_weight = cpu_tokens as f64 / MACS_PER_SECOND / cores
+            + compiled_graphs as f64 / WEIGHTS_COMPILED_PER_SECOND
+            + emulated_tokens / WEIGHTS_EMULATED_PER_SECOND;
+        let with_overhead = |bytes: u64| bytes / 10 * 11;
         Self {
             parts: cuts.len(),
             memory_bytes: cuts.iter().map(|cut| memory(model, outline, cut)).max().unwrap_or(0),
-            disk_bytes: (stored + twins * twin_bytes) / 10 * 11 + 8 * model.config.hidden as u64 * passes,
-            seconds: (weights as f64 * seconds_a_weight).ceil() as u64,
-            device_memory_bytes: stored / 10 * 11 + 2 * model.config.cache_bytes(outline.context()),
+            disk_bytes: with_overhead(written) + 8 * model.config.hidden as u64 * cpu_tokens,
+            seconds: (weights as f64 * seconds_per_weight).ceil() as u64,
+            device_memory_bytes: with_overhead(stored) + 2 * model.config.cache_bytes(outline.context()),
         }
     }
 
@@ -129,8 +143,10 @@ impl Forecast {
             let fix = format!("Close other programs, or pass --max-memory {}MB for smaller parts.", free / 1_100_000);
             return Err(Error::refused(Code::HostOom, message, fix));
         }
-        let written = WalkDir::new(folder).into_iter().flatten().filter_map(|it| Some(it.metadata().ok()?.len())).sum();
-        let (needed, free) = (self.disk_bytes.saturating_sub(written), fs4::available_space(folder)?);
+        let written =
+            WalkDir::new(folder).into_iter().flatten().filter_map(|entry| Some(entry.metadata().ok()?.len())).sum();
+        let needed = self.disk_bytes.saturating_sub(written);
+        let free = fs4::available_space(folder)?;
         if needed > free {
             let message = format!("`{}` needs {} more, and {} are free", folder.display(), size(needed), size(free));
             return Err(Error::refused(Code::DiskFull, message, "Free some space, or choose another disk with -o."));

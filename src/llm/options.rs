@@ -23,23 +23,23 @@ pub struct LlmOptions {
     pub output: PathBuf,
     /// w8a16 or w4a16. The default is w8a16 up to two billion weights.
     pub precision: Option<Precision>,
-    /// The most tokens of a conversation. The default is 4096, or the model's limit.
+    /// The context length in tokens. The default is 4096, or the model's limit.
     pub context: Option<usize>,
     /// The bytes that all processes together may take. The default is half of the computer's memory, if that is enough.
     pub max_memory: Option<u64>,
     /// A text to calibrate on, in place of hexlift's own.
     pub calibration: Option<PathBuf>,
-    /// How much of that text to use, at most. The default is 4096.
+    /// How many tokens of that text to use, at most. The default is 4096.
     pub calibration_tokens: Option<usize>,
-    /// Whether the prompt and token graphs of a part store their weights once. Then only a device can load it.
+    /// Whether the prefill and decode graphs of a part store their weights once. Then only a device can load the bundle.
     pub share_weights: bool,
     /// Whether to compare the result with the float model.
     pub verify: bool,
     /// Whether to run each part alone even if the model is small enough for Genie on the emulator.
     pub verify_by_part: bool,
-    /// The text to compare on, in place of hexlift's own.
+    /// The evaluation set, a text to compare on in place of hexlift's own.
     pub evaluate: Option<PathBuf>,
-    /// The least signal-to-noise ratio of the logits, in decibels. The default follows from the precision.
+    /// The minimum signal-to-noise ratio of the logits, in decibels. The default follows from the precision.
     pub min_snr_db: Option<f64>,
 }
 
@@ -70,9 +70,9 @@ impl LlmOptions {
 pub struct BuiltBundle {
     /// The folder: the one that was asked for or, if a check failed, that name with `.failed` added.
     pub path: PathBuf,
-    /// What is in it.
+    /// What is in the bundle.
     pub manifest: BundleManifest,
-    /// The most tokens of a conversation.
+    /// The context length in tokens.
     pub context: usize,
     /// Whether its graphs share weights.
     pub shares_weights: bool,

@@ -1,9 +1,10 @@
-//! Settles everything about a build before its long work starts, and refuses what cannot succeed.
+//! Decides everything about a build before its long work starts, and refuses what cannot succeed.
 
 use hexlift_compiler::Precision;
 use hexlift_diag::{Code, Error, Result};
-use hexlift_llm::{Corpus, Cut, Model, Shape};
+use hexlift_llm::{ContextLimit, Corpus, Cut, Model, Shape};
 use hexlift_target::Soc;
+use serde::Serialize;
 
 use super::{
     LlmOptions,
@@ -11,27 +12,31 @@ use super::{
 };
 
 const OLDEST_ARCH: u32 = 73;
-const USUAL_CONTEXT: usize = 4096;
-const SHORTEST_CONTEXT: usize = 32;
-const USUAL_CALIBRATION: usize = 4096;
+const DEFAULT_CONTEXT: usize = 4096;
+const MIN_CONTEXT: usize = 32;
+const DEFAULT_CALIBRATION_TOKENS: usize = 4096;
 /// Larger models get 4 bits unless they are asked to have 8, which few devices have the memory for.
-const MOST_WEIGHTS_IN_8_BITS: u64 = 2_000_000_000;
+const MAX_WEIGHTS_IN_8_BITS: u64 = 2_000_000_000;
 /// Genie on the emulator takes minutes for a few tokens of a model of this size.
-const MOST_WEIGHTS_EMULATED: u64 = 200_000_000;
+const MAX_WEIGHTS_EMULATED: u64 = 200_000_000;
 
-/// How the compiled parts are tested.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Trial {
-    None,
+/// How the compiled parts are tested on the emulator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(super) enum Emulation {
+    Off,
+    /// One call of each part.
     ByPart,
+    /// The whole model, for a few tokens.
     InGenie,
 }
 
+/// What is decided about a build.
+#[derive(Serialize)]
 pub(super) struct Outline {
     pub bits: u8,
     pub shapes: Vec<Shape>,
     pub corpus: Corpus,
-    pub evaluation: Trial,
+    pub emulation: Emulation,
     pub shares_weights: bool,
     pub cuts: Vec<Cut>,
 }
@@ -41,36 +46,45 @@ impl Outline {
         check_chip(options.soc)?;
         let weights: u64 = model.blocks(8).iter().map(|block| block.weights).sum();
         let bits = match options.precision {
-            None if weights <= MOST_WEIGHTS_IN_8_BITS => 8,
+            None if weights <= MAX_WEIGHTS_IN_8_BITS => 8,
             Some(Precision::W8A16) => 8,
             None | Some(Precision::W4A16) => 4,
             Some(other) => {
                 return Err(usage(format!("a language model cannot be built in {other}"), "Use w8a16 or w4a16."));
             }
         };
-        let (exported, mut corpus) = (model.exported_shapes(), Corpus::default());
+        let exported = model.exported_shapes();
         let shapes = match &exported {
-            Some(shapes) => check_export_options(options, shapes[0].context).map(|()| shapes.clone())?,
-            None => Shape::usual(options.context.unwrap_or(model.config.longest_context.0.min(USUAL_CONTEXT))),
+            Some(shapes) => {
+                check_export_options(options, shapes[0].context)?;
+                shapes.clone()
+            }
+            None => Shape::prefill_and_decode(
+                options.context.unwrap_or(model.config.max_context.tokens.min(DEFAULT_CONTEXT)),
+            ),
         };
         let context = shapes[0].context;
         check_context(model, context)?;
+        let mut corpus = Corpus::default();
         if exported.is_none() {
-            let tokens = options.calibration_tokens.unwrap_or(USUAL_CALIBRATION);
+            let tokens = options.calibration_tokens.unwrap_or(DEFAULT_CALIBRATION_TOKENS);
             corpus.calibration =
                 Corpus::calibration(&model.tokenizer, context, options.calibration.as_deref(), tokens)?;
         }
-        let evaluation = match () {
-            () if !options.verify => Trial::None,
-            () if options.verify_by_part || weights > MOST_WEIGHTS_EMULATED => Trial::ByPart,
-            () => Trial::InGenie,
+        let emulation = if !options.verify {
+            Emulation::Off
+        } else if options.verify_by_part || weights > MAX_WEIGHTS_EMULATED {
+            Emulation::ByPart
+        } else {
+            Emulation::InGenie
         };
         if options.verify {
             corpus.evaluation = Corpus::evaluation(&model.tokenizer, context, options.evaluate.as_deref())?;
         }
+        // This tries the chat template, so that a broken one is refused now.
         model.tokenizer.token_to_prepend()?;
         let shares_weights = options.share_weights && shapes.len() > 1;
-        let mut outline = Self { bits, shapes, corpus, evaluation, shares_weights, cuts: Vec::new() };
+        let mut outline = Self { bits, shapes, corpus, emulation, shares_weights, cuts: Vec::new() };
         outline.cuts = forecast::cut(model, &outline, options.max_memory)?;
         let forecast = Forecast::new(model, &outline);
         Ok((outline, forecast))
@@ -102,13 +116,13 @@ fn check_chip(soc: &Soc) -> Result<()> {
 }
 
 fn check_context(model: &Model, context: usize) -> Result<()> {
-    let (longest, setting) = model.config.longest_context;
+    let ContextLimit { tokens: longest, setting } = model.config.max_context;
     if context > longest {
         let message = format!("a context of {context} is longer than the model's: its `{setting}` is {longest}");
         return Err(usage(message, format!("Pass --context {longest}, or less.")));
     }
-    if context < SHORTEST_CONTEXT {
-        return Err(usage(format!("a context of {context} is too short"), format!("Use {SHORTEST_CONTEXT} or more.")));
+    if context < MIN_CONTEXT {
+        return Err(usage(format!("a context of {context} is too short"), format!("Use {MIN_CONTEXT} or more.")));
     }
     Ok(())
 }
@@ -119,8 +133,7 @@ fn check_export_options(options: &LlmOptions, context: usize) -> Result<()> {
         ("--context", options.context.is_some_and(|asked| asked != context)),
         ("--calibration", options.calibration.is_some() || options.calibration_tokens.is_some()),
     ];
-    flags.iter().find(|(_, is_given)| *is_given).map_or(Ok(()), |(flag, _)| {
-        let message = format!("{flag} cannot change an export, which has its own encodings and a context of {context}");
-        Err(usage(message, "Leave it out, or build from the Hugging Face folder."))
-    })
+    let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) else { return Ok(()) };
+    let message = format!("{flag} cannot change an export, which has its own encodings and a context of {context}");
+    Err(usage(message, "Leave it out, or build from the Hugging Face folder."))
 }

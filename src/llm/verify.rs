@@ -1,17 +1,17 @@
-//! Verifies a bundle, and says what that leaves open.
+//! Verifies a bundle, and says what was not checked.
 
 use std::path::Path;
 
 use hexlift_compiler::{Noise, Precision};
 use hexlift_diag::{Code, Error, Finding, Result};
-use hexlift_llm::{GENIE_CONFIG, Score, TestCall, logit_noise};
+use hexlift_llm::{GENIE_CONFIG, LogitPair, Score, TestCall, logit_snr_db};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
     build::{Build, precision},
     dialog,
-    outline::Trial,
+    outline::Emulation,
     workspace::State,
 };
 use crate::{
@@ -21,9 +21,9 @@ use crate::{
     toolchain::worker::protocol::Query,
 };
 
-/// The emulator and the simulation round alike, but a step that falls the other way grows from layer to layer. In a
+/// The emulator and the simulation round alike, but a difference of one LSB grows from layer to layer. In a
 /// trained model they agree to 20 or 30 dB, and with a wrong operator or input to hardly any.
-const LEAST_AGREEMENT_DB: f64 = 15.0;
+const MIN_AGREEMENT_DB: f64 = 15.0;
 
 /// How a bundle compares with the float model, on text that did not calibrate it.
 #[derive(Clone, Debug, Serialize)]
@@ -47,15 +47,15 @@ pub struct LlmVerification {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct SimulationCheck {
-    /// How many were predicted.
+    /// How many tokens were predicted.
     pub tokens: usize,
-    /// How often both found the same one the likeliest.
+    /// How often both models had the same top-1 token.
     pub same_top: usize,
     /// The mean signal-to-noise ratio of the logits, in decibels.
     pub snr_db: f64,
-    /// Of the quantized model.
+    /// The quantized model's perplexity.
     pub perplexity: f64,
-    /// Of the float model.
+    /// The float model's perplexity.
     pub float_perplexity: f64,
 }
 
@@ -69,69 +69,85 @@ pub struct GenieCheck {
     pub steps: usize,
     /// Their mean signal-to-noise ratio against the float model's, in decibels.
     pub snr_db: f64,
-    /// The same against the simulation's.
+    /// Their mean signal-to-noise ratio against the simulation's.
     pub simulation_snr_db: f64,
-    /// Whether a copy without shared weights was run.
+    /// Whether a build without shared weights was run in place of the bundle.
     pub unshared_twin: bool,
 }
 
 impl Build<'_> {
-    /// The ratio of the worst output of a part's last graph.
+    /// Runs a part's decode graph, and returns the worst output's signal-to-noise ratio against the simulation.
     pub(super) fn run_alone(&self, index: usize, binary: &Path, test_call: TestCall) -> Result<f64> {
         self.stage(index, "running it on the emulator");
         let mut options = RunOptions::new(binary, Data::Samples(vec![test_call.inputs]));
         options.graph = self.outline.shapes.last().map(|shape| shape.graph_name(index, self.outline.cuts.len()));
-        let ratio = |(name, actual): &(String, _)| {
+        let snr_db = |(name, actual): &(String, _)| {
             let mut noise = Noise::default();
             noise.add(actual, &test_call.expected[name]);
             self.toolchain.report(Event::Log(&format!("{name}: {:.1} dB", noise.db())));
             noise.db()
         };
-        Ok(run::run(&self.toolchain.without_progress()?, &options)?.samples[0]
-            .iter()
-            .map(ratio)
-            .fold(Noise::EXACT_DB, f64::min))
+        let result = run::run(&self.toolchain.without_progress()?, &options)?;
+        Ok(result.samples[0].iter().map(snr_db).fold(Noise::EXACT_DB, f64::min))
     }
 
     pub(super) fn verify(&self, state: &State) -> Result<Option<LlmVerification>> {
         let Some(score) = &state.states.score else { return Ok(None) };
-        let ([float_perplexity, perplexity], &Score { tokens, same_top, .. }) = (score.perplexities(), score);
-        let (is_whole, is_shared) = (self.outline.evaluation == Trial::InGenie, self.outline.shares_weights);
-        let window = self.outline.corpus.evaluation[0].len();
-        let beyond = format!("positions beyond {window}");
-        let gaps = [
-            (!is_whole, "the parts together in Genie"),
-            (!is_whole && self.outline.shapes.len() > 1, "the compiled prompt graphs"),
-            (window < self.outline.context(), &beyond),
-            (is_shared, "the files with shared weights, which only a device can load"),
-            (true, "any device"),
-        ];
-
+        let simulation = SimulationCheck {
+            tokens: score.tokens,
+            same_top: score.same_top,
+            snr_db: score.snr_db(),
+            perplexity: score.perplexity(),
+            float_perplexity: score.float_perplexity(),
+        };
         let mut verification = LlmVerification {
             passed: true,
-            min_snr_db: self.options.min_snr_db.unwrap_or(least_snr_db(precision(state))),
-            simulation: SimulationCheck { tokens, same_top, snr_db: score.snr_db(), perplexity, float_perplexity },
-            genie: is_whole.then(|| self.run_in_genie(score)).transpose()?,
+            min_snr_db: self.options.min_snr_db.unwrap_or(default_min_snr_db(precision(state))),
+            simulation,
+            genie: None,
             parts_snr_db: state.parts.iter().filter_map(|part| part.snr_db).collect(),
-            not_checked: gaps.into_iter().filter_map(|(is_open, gap)| is_open.then_some(gap.to_owned())).collect(),
+            not_checked: self.not_checked(),
         };
+        if self.outline.emulation == Emulation::InGenie {
+            verification.genie = Some(self.run_in_genie(score)?);
+        }
         verification.passed = verification.findings().is_empty();
         Ok(Some(verification))
     }
 
-    /// The evaluation text is fed back in place of the model's own tokens, so that every step can be compared.
+    fn not_checked(&self) -> Vec<String> {
+        let outline = &self.outline;
+        let mut gaps = Vec::new();
+        if outline.emulation != Emulation::InGenie {
+            gaps.push("the parts together in Genie".to_owned());
+            if outline.shapes.len() > 1 {
+                gaps.push("the compiled prompt graphs".to_owned());
+            }
+        }
+        let window = outline.corpus.evaluation[0].len();
+        if window < outline.context() {
+            gaps.push(format!("positions beyond {window}"));
+        }
+        if outline.shares_weights {
+            gaps.push("the files with shared weights, which only a device can load".to_owned());
+        }
+        gaps.push("any device".to_owned());
+        gaps
+    }
+
+    /// Teacher forcing: the evaluation set is fed back in place of the model's own tokens, so that every step can be compared.
     fn run_in_genie(&self, score: &Score) -> Result<GenieCheck> {
         const PROMPT: usize = 11;
         const STEPS: usize = 4;
-        let unshared_twin = self.outline.shares_weights;
-        let folder = if unshared_twin { self.workspace.twin() } else { self.workspace.bundle() };
-        if unshared_twin {
+        let is_unshared = self.outline.shares_weights;
+        let folder = if is_unshared { self.workspace.unshared() } else { self.workspace.bundle() };
+        if is_unshared {
             self.write_settings(&folder, false)?;
         }
         let mut config: Value =
             serde_json::from_slice(&fs_err::read(folder.join(GENIE_CONFIG))?).map_err(std::io::Error::from)?;
         let (prompt, forced) = self.outline.corpus.evaluation[0][..PROMPT + STEPS].split_at(PROMPT);
-        // The text has its first token already, and none of its tokens may end it. Genie pads with the end token.
+        // The text has its BOS token already, and none of its tokens may end it. Genie pads with the EOS token.
         config["dialog"]["context"]["bos-token"] = json!(-1);
         config["dialog"]["context"]["eos-token"] = json!((0..).find(|token| !forced.contains(token)));
         let query = Query { prompt: prompt.to_vec(), most_tokens: STEPS as u32, forced: forced.to_vec() };
@@ -143,51 +159,50 @@ impl Build<'_> {
         })?
         .logits;
         let expected = &score.first_logits[PROMPT - 1..];
-        if logits.len() < STEPS || logits.iter().any(|row| row.len() != expected[0][0].len()) {
+        if logits.len() < STEPS || logits.iter().any(|row| row.len() != expected[0].float.len()) {
             return Err(Error::internal(format!("Genie did not give {STEPS} whole sets of logits")));
         }
-        let mean = |model: usize| {
-            logits[..STEPS].iter().zip(expected).map(|(row, both)| logit_noise(row, &both[model])).sum::<f64>()
-                / STEPS as f64
+        let mean_snr_db = |reference: fn(&LogitPair) -> &[f32]| {
+            let steps = logits[..STEPS].iter().zip(expected);
+            steps.map(|(actual, pair)| logit_snr_db(actual, reference(pair))).sum::<f64>() / STEPS as f64
         };
         Ok(GenieCheck {
             prompt_tokens: PROMPT,
             steps: STEPS,
-            snr_db: mean(0),
-            simulation_snr_db: mean(1),
-            unshared_twin,
+            snr_db: mean_snr_db(|pair| &pair.float),
+            simulation_snr_db: mean_snr_db(|pair| &pair.simulated),
+            unshared_twin: is_unshared,
         })
     }
 }
 
 impl LlmVerification {
+    /// An error for each signal-to-noise ratio that is below its limit.
     pub(super) fn findings(&self) -> Vec<Finding> {
-        let too_coarse =
+        const TOO_COARSE: &str =
             "Use --precision w8a16, or more text like the model's own with --calibration. --min-snr changes the limit.";
-        let miscompiled = "Try another SDK with --sdk. If that fails too, please report it.";
-        let of_float = |what: &str, db| (format!("{what} against the float model's"), db, self.min_snr_db, too_coarse);
-        let of_simulation =
-            |what: &str, db| (format!("{what} against the simulation's"), db, LEAST_AGREEMENT_DB, miscompiled);
-        let mut checks = vec![of_float("the simulated logits", self.simulation.snr_db)];
-        checks.extend(self.genie.iter().map(|genie| of_float("Genie's logits", genie.snr_db)));
-        checks.extend(self.genie.iter().map(|genie| of_simulation("Genie's logits", genie.simulation_snr_db)));
-        checks.extend(
-            (1..).zip(&self.parts_snr_db).map(|(part, &db)| of_simulation(&format!("the outputs of part {part}"), db)),
-        );
-        let failed = checks.into_iter().filter(|(_, db, least, _)| db.is_nan() || db < least);
-        let finding = |(what, db, least, fix)| {
-            Finding::error(
-                Code::VerificationFailed,
-                format!("{what} have {db:.1} dB, below the limit of {least} dB"),
-                fix,
-            )
+        const MISCOMPILED: &str = "Try another SDK with --sdk. If that fails too, please report it.";
+        let mut findings = Vec::new();
+        let mut check = |what: &str, db: f64, limit: f64, fix: &str| {
+            if db.is_nan() || db < limit {
+                let message = format!("{what} have {db:.1} dB, below the limit of {limit} dB");
+                findings.push(Finding::error(Code::VerificationFailed, message, fix));
+            }
         };
-        failed.map(finding).collect()
+        check("the simulated logits against the float model's", self.simulation.snr_db, self.min_snr_db, TOO_COARSE);
+        if let Some(genie) = &self.genie {
+            check("Genie's logits against the float model's", genie.snr_db, self.min_snr_db, TOO_COARSE);
+            check("Genie's logits against the simulation's", genie.simulation_snr_db, MIN_AGREEMENT_DB, MISCOMPILED);
+        }
+        for (part, &db) in (1..).zip(&self.parts_snr_db) {
+            check(&format!("the outputs of part {part} against the simulation's"), db, MIN_AGREEMENT_DB, MISCOMPILED);
+        }
+        findings
     }
 }
 
-/// The default limit on the logits' ratio, which is taken over the whole vocabulary and about zero.
-fn least_snr_db(precision: Precision) -> f64 {
+/// The default limit on the logits' signal-to-noise ratio, which is taken over the whole vocabulary and about zero.
+fn default_min_snr_db(precision: Precision) -> f64 {
     match precision {
         Precision::W4A8 | Precision::W4A16 => 6.0,
         Precision::W8A8 => 12.0,

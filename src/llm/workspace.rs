@@ -19,13 +19,14 @@ const STATE: &str = "state";
 
 /// A part that is finished.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Finished {
+pub(super) struct FinishedPart {
     pub file: String,
     pub digest: FileDigest,
-    pub twin: Option<FileDigest>,
-    /// Of its coarsest layer.
+    /// The digest of the part's unshared build, if that is kept for Genie on the emulator.
+    pub unshared: Option<FileDigest>,
+    /// The precision of its coarsest layer.
     pub precision: Option<Precision>,
-    /// Of its worst output on the emulator, if it was run alone.
+    /// The signal-to-noise ratio of its worst output on the emulator, if it was run alone.
     pub snr_db: Option<f64>,
     pub findings: Vec<Finding>,
 }
@@ -33,18 +34,18 @@ pub(super) struct Finished {
 /// How far a build has come.
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
-    pub parts: Vec<Finished>,
+    pub parts: Vec<FinishedPart>,
     pub states: HiddenStates,
 }
 
 pub(super) struct Workspace {
     root: PathBuf,
     output: PathBuf,
-    /// The system releases it however the process ends.
+    /// The system releases the lock however the process ends.
     _lock: fs_err::File,
 }
 
-impl Finished {
+impl FinishedPart {
     pub fn record(&self) -> SourceRecord {
         SourceRecord { file: self.file.clone(), digest: self.digest.clone() }
     }
@@ -78,29 +79,31 @@ impl Workspace {
         self.root.join("bundle")
     }
 
-    /// The same parts without shared weights, which the emulator can load.
-    pub fn twin(&self) -> PathBuf {
-        self.root.join("twin")
+    /// The folder of the same parts without shared weights, which the emulator can load.
+    pub fn unshared(&self) -> PathBuf {
+        self.root.join("unshared")
     }
 
     /// What an earlier run with this key finished, if its files are intact. All else is removed.
     pub fn resume(&self, key: &FileDigest) -> Result<Option<State>> {
-        let is_intact = |part: &Finished| {
+        let is_intact = |part: &FinishedPart| {
             let has =
                 |folder: PathBuf, digest| FileDigest::of_file(&folder.join(&part.file)).ok().as_ref() == Some(digest);
-            has(self.bundle(), &part.digest) && part.twin.as_ref().is_none_or(|twin| has(self.twin(), twin))
+            has(self.bundle(), &part.digest)
+                && part.unshared.as_ref().is_none_or(|unshared| has(self.unshared(), unshared))
         };
         let saved = map_file(&self.root.join(STATE)).ok();
         let state =
             saved.and_then(|saved| postcard::from_bytes::<State>(saved.strip_prefix(key.sha256.as_bytes())?).ok());
         let state = state.filter(|state| state.parts.iter().all(is_intact));
-        for folder in [self.bundle(), self.twin()] {
+        for folder in [self.bundle(), self.unshared()] {
             fs_err::create_dir_all(&folder)?;
-            let is_kept = |name: &String| state.iter().flat_map(|it| &it.parts).any(|part| part.file == *name);
-            names_in(&folder)?
-                .iter()
-                .filter(|it| !is_kept(it))
-                .try_for_each(|it| fs_err::remove_file(folder.join(it)))?;
+            let is_kept = |name: &String| state.iter().flat_map(|state| &state.parts).any(|part| part.file == *name);
+            for name in names_in(&folder)? {
+                if !is_kept(&name) {
+                    fs_err::remove_file(folder.join(name))?;
+                }
+            }
         }
         Ok(state)
     }
@@ -177,15 +180,17 @@ fn check_replaceable(output: &Path) -> Result<()> {
     }
     let names = names_in(output).map_err(|_| in_the_way(output, "exists, and is not a folder that can be read"))?;
     let manifest = BundleManifest::read_in(output)?;
-    let is_ours = |name: &&String| {
-        let is_unchanged = |it: &SourceRecord| {
-            it.file == **name && FileDigest::of_file(&output.join(name)).is_ok_and(|now| now == it.digest)
+    let (parts, files) = manifest.map(|manifest| (manifest.parts, manifest.files)).unwrap_or_default();
+    for name in names {
+        let is_unchanged = |record: &SourceRecord| {
+            record.file == name && FileDigest::of_file(&output.join(&name)).is_ok_and(|now| now == record.digest)
         };
-        let is_listed =
-            |it: &BundleManifest| it.parts.iter().any(|it| it.file == **name) || it.files.iter().any(is_unchanged);
-        *name == BundleManifest::FILE_NAME || manifest.as_ref().is_some_and(is_listed)
-    };
-    names.iter().find(|name| !is_ours(name)).map_or(Ok(()), |name| {
-        Err(in_the_way(output, &format!("would be replaced, and its `{name}` is not as hexlift wrote it")))
-    })
+        let is_ours = name == BundleManifest::FILE_NAME
+            || parts.iter().any(|part| part.file == name)
+            || files.iter().any(is_unchanged);
+        if !is_ours {
+            return Err(in_the_way(output, &format!("would be replaced, and its `{name}` is not as hexlift wrote it")));
+        }
+    }
+    Ok(())
 }

@@ -30,8 +30,9 @@ fn negation(shape: &[usize]) -> Folder {
 
 #[test]
 fn every_form_of_one_tensor_gives_the_same_result() {
-    let (folder, x) = (negation(&[2, 3]), ramp(&[2, 3], 1.0, 6.0));
-    let big_endian: Vec<u8> = x.to_f32().iter().flat_map(|it| it.to_be_bytes()).collect();
+    let folder = negation(&[2, 3]);
+    let x = ramp(&[2, 3], 1.0, 6.0);
+    let big_endian: Vec<u8> = x.to_f32().iter().flat_map(|value| value.to_be_bytes()).collect();
     folder.write_npz("named.npz", &[("other", ramp(&[1], 0.0, 0.0)), ("x", x.clone())]);
     folder.write_npz("UNNAMED.NPZ", &[("arr_0", x.cast(DType::Float64))]);
     folder.write("plain.npy", npy("<f4", "False", "(2, 3)", &x.to_bytes()));
@@ -51,7 +52,8 @@ fn every_form_of_one_tensor_gives_the_same_result() {
 
 #[test]
 fn wider_floats_and_narrower_integers_just_work() {
-    let (folder, mut inputs) = (Folder::with_binary(&mixed_types()), mixed_inputs());
+    let folder = Folder::with_binary(&mixed_types());
+    let mut inputs = mixed_inputs();
     folder.write_npz("exact.npz", &inputs);
     (inputs[0].1, inputs[1].1) = (inputs[0].1.cast(DType::Int32), inputs[1].1.cast(DType::Float64));
     inputs.reverse();
@@ -90,7 +92,8 @@ fn an_image_is_resized_and_scaled_and_that_is_said() {
 fn photographs_are_found_in_class_folders_and_turned_upright() {
     use image::ImageEncoder;
     const UPSIDE_DOWN: &[u8] = b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x03\0\0\0\0\0\0";
-    let (folder, mut png) = (negation(&[1, 1, 1, 2]), Vec::new());
+    let folder = negation(&[1, 1, 1, 2]);
+    let mut png = Vec::new();
     let mut encoder = image::codecs::png::PngEncoder::new(&mut png);
     encoder.set_exif_metadata(UPSIDE_DOWN.to_vec()).unwrap();
     encoder.write_image(&[255, 0], 2, 1, image::ExtendedColorType::L8).unwrap();
@@ -142,7 +145,8 @@ fn read(folder: &Folder, file: &str, dtype: DType, inputs: &[(&str, &[usize])]) 
 
 #[test]
 fn an_array_may_stack_samples_or_lack_its_batch_axis() {
-    let (folder, x) = (Folder::new(), ramp(&[3, 2], 1.0, 6.0));
+    let folder = Folder::new();
+    let x = ramp(&[3, 2], 1.0, 6.0);
     let plain = npy("<f4", "False", "(3, 2)", &x.to_bytes());
     folder.write("batch.npy", &plain);
     folder.write("fortran.npy", npy("<f4", "True", "(3, 2)", &x.permute(&[1, 0]).to_bytes()));

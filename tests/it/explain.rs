@@ -37,6 +37,6 @@ fn candidates_and_codes_read_well() {
         "Using libGenie.so version 1.9.0\n[ERROR] \"Failed to create device: 1008\"\nFailed to create the dialog.\n",
     );
     let transcripts = ["genie.log", "0x753a", "8001", "disk-full", "nothing.log", ""]
-        .map(|it| format!("$ {it}\n{}", explain(&folder, it)));
+        .map(|argument| format!("$ {argument}\n{}", explain(&folder, argument)));
     insta::assert_snapshot!(transcripts.join("\n"));
 }

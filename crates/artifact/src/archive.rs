@@ -20,7 +20,7 @@ pub(crate) struct Archive {
 
 impl Archive {
     pub fn open(blob: Blob) -> Result<Self> {
-        /// What looking at one member counts for.
+        /// The bytes that listing one member takes from the archive's allowance.
         const MEMBER_COST: u64 = 1024;
         let damaged = |error| blob.damaged("a zip archive", error);
         let zip = ZipArchive::new(Cursor::new(blob.bytes())).map_err(damaged)?;
@@ -45,7 +45,8 @@ impl Archive {
         if let Some(stored) = self.stored(name)? {
             return Ok(stored[..stored.len().min(HEAD_BYTES)].to_vec());
         }
-        let (mut zip, mut head) = (self.zip.clone(), Vec::new());
+        let mut zip = self.zip.clone();
+        let mut head = Vec::new();
         let member = zip.by_name(name).map_err(|error| self.damaged(name, error))?;
         member.take(HEAD_BYTES as u64).read_to_end(&mut head).map_err(|error| self.damaged(name, error))?;
         Ok(head)
@@ -53,7 +54,10 @@ impl Archive {
 
     pub fn member(&self, name: &str) -> Result<Blob> {
         let blob = match self.stored(name)? {
-            Some(stored) => self.blob.spend(stored.len() as u64).map(|()| stored)?,
+            Some(stored) => {
+                self.blob.spend(stored.len() as u64)?;
+                stored
+            }
             None => self.unpack(name)?,
         };
         Ok(blob.into_member(self.path(name.as_ref())))

@@ -41,7 +41,7 @@ pub struct ModelRecord {
     pub family: String,
     /// The files of its weights.
     pub sources: Vec<SourceRecord>,
-    /// How much text calibrated it; 0 for an export that came with encodings.
+    /// The size of its calibration set; 0 for an export that came with encodings.
     pub calibration_tokens: usize,
     /// Genie's `bos-token`.
     pub start_token: Option<u32>,
@@ -73,7 +73,7 @@ impl BundleManifest {
         PendingFile::with_contents(&folder.join(Self::FILE_NAME), text.as_bytes())?.commit()
     }
 
-    /// That of a bundle's folder, if it has one.
+    /// Reads the manifest in a bundle's folder, if there is one.
     pub fn read_in(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(Self::FILE_NAME);
         match map_file(&path) {

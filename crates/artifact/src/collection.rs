@@ -22,7 +22,8 @@ const MAX_FILES: usize = 200_000;
 pub(crate) fn read_folder(folder: &Path) -> Result<Item> {
     // Links to folders are not followed, so the walk ends. Hidden folders hold histories and caches.
     let entries = WalkDir::new(folder).sort_by_file_name().into_iter();
-    let entries = entries.filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b"."));
+    let entries =
+        entries.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
     let entries = entries.take(MAX_FILES + 1).collect::<Result<Vec<_>, _>>().map_err(io::Error::from)?;
     if entries.len() > MAX_FILES {
         let message = format!("`{}` holds more than {MAX_FILES} files", folder.display());
@@ -36,13 +37,15 @@ pub(crate) fn read_folder(folder: &Path) -> Result<Item> {
 }
 
 pub(crate) fn read_archive(archive: Archive) -> Result<Item> {
-    let content = match archive.has("AndroidManifest.xml") {
-        true if archive.has("classes.jar") || archive.names.iter().any(|name| name.starts_with("jni/")) => Content::Aar,
-        true => Content::Apk { declares_fastrpc: names_fastrpc(&archive.member("AndroidManifest.xml")?) },
-        false => Content::Zip,
+    let content = if !archive.has("AndroidManifest.xml") {
+        Content::Zip
+    } else if archive.has("classes.jar") || archive.names.iter().any(|name| name.starts_with("jni/")) {
+        Content::Aar
+    } else {
+        Content::Apk { declares_fastrpc: names_fastrpc(&archive.member("AndroidManifest.xml")?) }
     };
-    let (item, names) =
-        (Item::new(&archive.blob, content), archive.names.iter().map(PathBuf::from).collect::<Vec<_>>());
+    let item = Item::new(&archive.blob, content);
+    let names: Vec<_> = archive.names.iter().map(PathBuf::from).collect();
     gather(item, &Tree::Archive(archive), &names)
 }
 
@@ -78,7 +81,8 @@ fn gather(mut collection: Item, tree: &Tree, names: &[PathBuf]) -> Result<Item> 
     // A binary that a model or a bundle names is listed as part of that.
     let is_binary = |item: &Item| matches!(item.content, Content::ContextBinary);
     let owners = collection.members.iter().filter(|item| !is_binary(item));
-    let named: HashSet<_> = owners.flat_map(|item| &item.contexts).map(|it| it.blob.path().to_owned()).collect();
+    let named: HashSet<_> =
+        owners.flat_map(|item| &item.contexts).map(|context| context.blob.path().to_owned()).collect();
     collection.members.retain(|item| !(is_binary(item) && named.contains(&item.path)));
     Ok(collection)
 }

@@ -50,6 +50,9 @@ impl Context {
     /// The size that the header implies, in the one version that is known to.
     pub fn stated_size(&self) -> Option<u64> {
         let number = |offset: usize| Some(u64::from_le_bytes(*self.blob.get(offset..)?.first_chunk()?));
-        self.blob.starts_with(&[0, 0, 0, 2, 0, 0, 0, 3]).then(|| number(24)?.checked_add(number(32)?))?
+        if !self.blob.starts_with(&[0, 0, 0, 2, 0, 0, 0, 3]) {
+            return None;
+        }
+        number(24)?.checked_add(number(32)?)
     }
 }

@@ -20,15 +20,15 @@ pub struct GenieConfig {
     pub binaries: Vec<String>,
     /// The tokenizer's file.
     pub tokenizer: Option<String>,
-    /// The most tokens that a dialog can hold.
+    /// The context length in tokens.
     pub context_size: Option<u64>,
-    /// The number of different tokens.
+    /// The size of the vocabulary.
     pub vocabulary: Option<u64>,
-    /// The size of a head of keys.
+    /// The size of one head of the KV cache: Genie's `kv-dim`.
     pub head_size: Option<u64>,
-    /// The token that Genie puts before every prompt.
+    /// The BOS token that Genie puts before every prompt.
     pub start_token: Option<u32>,
-    /// The tokens that end an answer.
+    /// The EOS tokens, which end an answer.
     pub end_tokens: Vec<u64>,
     /// Its `positional-encoding`, also where the file has the older form of that.
     pub positions: Value,
@@ -54,7 +54,7 @@ pub fn name_in_bundle(path: &str) -> &str {
     if path.starts_with('/') { path.rsplit('/').next().unwrap_or(path) } else { path }
 }
 
-/// `None` for any other JSON.
+/// Returns `None` for JSON that is not a Genie configuration.
 pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
     if blob.len() > MAX_BYTES || memchr::memmem::find(blob, format!("\"{BINARIES}\"").as_bytes()).is_none() {
         return Ok(None);
@@ -67,7 +67,7 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
         .map_err(|error| invalid(error.to_string()))?;
     let lists = values_of(BINARIES, &json).into_iter().map(|list| serde_json::from_value::<Vec<String>>(list.clone()));
     let binaries = lists.collect::<Result<Vec<_>, _>>().map_err(|error| invalid(format!("`{BINARIES}`: {error}")))?;
-    let setting = |section: &str, key: &str| values_of(section, &json).into_iter().find_map(|it| it.get(key));
+    let setting = |section: &str, key: &str| values_of(section, &json).into_iter().find_map(|section| section.get(key));
     let config = GenieConfig {
         config: entry.name.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         binaries: binaries.concat(),
@@ -75,12 +75,11 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
         context_size: setting("context", "size").and_then(Value::as_u64),
         vocabulary: setting("context", "n-vocab").and_then(Value::as_u64),
         head_size: setting("QnnHtp", "kv-dim").and_then(Value::as_u64),
-        start_token: setting("context", "bos-token").and_then(|it| it.as_u64()?.try_into().ok()),
-        end_tokens: setting("context", "eos-token")
-            .map(|it| {
-                it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice).iter().filter_map(Value::as_u64).collect()
-            })
-            .unwrap_or_default(),
+        start_token: setting("context", "bos-token").and_then(|token| token.as_u64()?.try_into().ok()),
+        end_tokens: match setting("context", "eos-token") {
+            Some(Value::Array(tokens)) => tokens.iter().filter_map(Value::as_u64).collect(),
+            single => single.and_then(Value::as_u64).into_iter().collect(),
+        },
         positions: setting("model", "positional-encoding").cloned().unwrap_or_else(
             || json!({"rope-dim": setting("QnnHtp", "pos-id-dim"), "rope-theta": setting("QnnHtp", "rope-theta")}),
         ),
@@ -122,9 +121,10 @@ fn open_part(config: Entry, location: &str, findings: &mut Vec<Finding>) -> Resu
 fn values_of<'a>(key: &str, json: &'a Value) -> Vec<&'a Value> {
     match json {
         Value::Array(items) => items.iter().flat_map(|item| values_of(key, item)).collect(),
-        Value::Object(fields) => {
-            fields.iter().flat_map(|(name, it)| if name == key { vec![it] } else { values_of(key, it) }).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(name, value)| if name == key { vec![value] } else { values_of(key, value) })
+            .collect(),
         _ => Vec::new(),
     }
 }

@@ -133,7 +133,7 @@ impl Item {
         }
     }
 
-    /// `None` for a file of no kind that hexlift knows.
+    /// Returns `None` for a file of no kind that hexlift knows.
     pub(crate) fn read(entry: Entry) -> Result<Option<Self>> {
         let Some(signature) = Signature::of(&entry.head()?) else { return Ok(None) };
         let blob = entry.open()?;
@@ -148,9 +148,10 @@ impl Item {
             Signature::Json => genie::read(entry, &blob),
             Signature::Onnx => {
                 let model = Model::decode(blob.bytes(), &blob.path().display().to_string())?;
-                match epcontext::is_compiled(&model) {
-                    true => epcontext::read(entry, &blob, &model).map(Some),
-                    false => Ok(Some(Self::new(&blob, Content::Onnx(Box::new(model))))),
+                if epcontext::is_compiled(&model) {
+                    epcontext::read(entry, &blob, &model).map(Some)
+                } else {
+                    Ok(Some(Self::new(&blob, Content::Onnx(Box::new(model)))))
                 }
             }
             Signature::Zip => {
@@ -169,10 +170,12 @@ impl Item {
     }
 
     fn unless_empty(self) -> Result<Self> {
-        match self.is_collection() && self.members.is_empty() {
-            false => Ok(self),
-            true if self.findings.is_empty() => Err(not_known(&self.path, "holds nothing that hexlift knows")),
-            true => Err(Error::new(hexlift_diag::ErrorKind::BadInput, self.findings)),
+        if !self.is_collection() || !self.members.is_empty() {
+            Ok(self)
+        } else if self.findings.is_empty() {
+            Err(not_known(&self.path, "holds nothing that hexlift knows"))
+        } else {
+            Err(Error::new(hexlift_diag::ErrorKind::BadInput, self.findings))
         }
     }
 }

@@ -77,7 +77,7 @@ struct Linkage {
 }
 
 impl Library {
-    /// `None` for an ELF file that is not Qualcomm's.
+    /// Returns `None` for an ELF file that is not Qualcomm's.
     pub(crate) fn read(blob: &Blob) -> Result<Option<Self>> {
         let is_qualcomms = |name: &String| FAMILIES.iter().any(|family| name.starts_with(family));
         let file_name = blob.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -101,7 +101,8 @@ impl Library {
             _ => ("unknown", Platform::Linux),
         };
         // A Hexagon file's flags are its architecture, read as hexadecimal digits.
-        let built_arch = format!("{:x}", linkage.flags & 0xfff).parse().ok().filter(|_| platform == Platform::Dsp);
+        let built_arch =
+            if platform == Platform::Dsp { format!("{:x}", linkage.flags & 0xfff).parse().ok() } else { None };
         let build_id = BuildId::find(blob);
         Ok(Some(Self {
             name,

@@ -27,7 +27,7 @@ pub struct Method {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Value {
-    /// The same wherever the method uses this value.
+    /// An identifier that is the same wherever the method uses this value.
     pub id: String,
     /// What the app calls it, if the file says.
     pub name: Option<String>,
@@ -113,7 +113,7 @@ impl Partition {
         }
         let position = |name: &&str| name.strip_prefix("input_")?.split('_').next()?.parse::<usize>().ok();
         let mut order: Vec<usize> = (0..inputs.len()).collect();
-        if let Some(positions) = inputs.iter().map(position).collect::<Option<Vec<_>>>().filter(|_| !foreign_names) {
+        if !foreign_names && let Some(positions) = inputs.iter().map(position).collect::<Option<Vec<_>>>() {
             order.sort_by_key(|&index| positions[index]);
         }
         let mut given: Vec<_> = order.into_iter().zip(values).collect();
@@ -121,7 +121,7 @@ impl Partition {
         let mut taken = values[inputs.len()..].iter();
         Ok(Bound {
             inputs: given.into_iter().map(|(_, value)| value).collect(),
-            outputs: outputs.iter().map(|name| is_bound(name).then(|| taken.next()).flatten()).collect(),
+            outputs: outputs.iter().map(|name| if is_bound(name) { taken.next() } else { None }).collect(),
         })
     }
 }
@@ -131,7 +131,10 @@ fn by_name<'a>(values: &'a [Value], names: &[&str]) -> Result<Vec<&'a Value>, St
         return Err(format!("its graph has the tensors {names:?}, and is called with {} values", values.len()));
     }
     let find = |name: &&str| {
-        values.iter().find(|it| it.id == *name).or_else(|| values.iter().find(|it| it.name.as_deref() == Some(name)))
+        values
+            .iter()
+            .find(|value| value.id == *name)
+            .or_else(|| values.iter().find(|value| value.name.as_deref() == Some(name)))
     };
     Ok(names.iter().map(find).collect::<Option<_>>().unwrap_or_else(|| values.iter().collect()))
 }
@@ -145,7 +148,7 @@ mod tests {
         let arguments = Arguments::Listed { values, foreign_names };
         let partition = Partition { backend: QNN.to_owned(), graph: String::new(), contexts: 0..1, arguments };
         let Bound { inputs, outputs } = partition.bind(inputs, outputs)?;
-        Ok(inputs.into_iter().map(Some).chain(outputs).map(|value| value.map_or("-", |it| &it.id)).collect())
+        Ok(inputs.into_iter().map(Some).chain(outputs).map(|value| value.map_or("-", |value| &value.id)).collect())
     }
 
     #[test]

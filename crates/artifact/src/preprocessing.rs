@@ -18,7 +18,7 @@ pub enum Resize {
     Crop,
     /// The input's size at its centre, once its shorter side has this many pixels.
     ShorterSide(u32),
-    /// All of it in its own proportions, centred between bars of this grey level, from 0 to 255.
+    /// All of it in its own proportions, centred between bars of this grey pixel value, from 0 to 255.
     Letterbox(u8),
 }
 
@@ -27,19 +27,19 @@ impl Resize {
     pub const LETTERBOX: Self = Self::Letterbox(114);
 }
 
-/// How images become inputs: resized, in RGB or BGR order, and for a float input `(level - mean) / deviation`.
+/// How images become inputs: resized, in RGB or BGR order, and for a float input `(pixel - mean) / deviation`.
 ///
-/// Levels go from 0 to 1, or to 255 if the mean or the deviation is above 1.
+/// Pixel values go from 0 to 1, or to 255 if the mean or the deviation is above 1.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Preprocessing {
-    /// How they get their size.
+    /// How images get their size.
     pub resize: Resize,
     /// Whether the blue channel comes first.
     pub bgr: bool,
-    /// One for all channels, or one for each in the input's order.
+    /// One mean for all channels, or one for each in the input's order.
     pub mean: Vec<f32>,
-    /// One for all channels, or one for each in the input's order.
+    /// One standard deviation for all channels, or one for each in the input's order.
     pub deviation: Vec<f32>,
 }
 
@@ -50,7 +50,7 @@ impl Default for Preprocessing {
 }
 
 impl Preprocessing {
-    /// Whether the mean or the deviation changes any level.
+    /// Whether the mean or the deviation changes any pixel value.
     pub fn normalizes(&self) -> bool {
         self.mean.iter().any(|&mean| mean != 0.0) || self.deviation.iter().any(|&deviation| deviation != 1.0)
     }
@@ -61,12 +61,12 @@ impl Preprocessing {
         Self { resize: self.resize, bgr: self.bgr, ..Self::default() }
     }
 
-    /// The level of white before the mean is taken off: 1 or 255.
+    /// The pixel value of white before the mean is taken off: 1 or 255.
     pub fn top_level(&self) -> f32 {
         if self.mean.iter().chain(&self.deviation).any(|&number| number > 1.0) { 255.0 } else { 1.0 }
     }
 
-    /// The same steps, for a graph that takes the levels themselves.
+    /// The normalization that a graph applies if it takes the uint8 pixel values themselves.
     pub fn levels(&self) -> Result<Levels> {
         self.check()?;
         let channels = self.mean.len().max(self.deviation.len());
@@ -78,8 +78,8 @@ impl Preprocessing {
 
     /// Fails unless the mean and the deviation can be applied.
     pub fn check(&self) -> Result<()> {
-        let is_list = |list: &[f32]| [1, 3].contains(&list.len()) && list.iter().all(|it| it.is_finite());
-        if is_list(&self.mean) && is_list(&self.deviation) && self.deviation.iter().all(|&it| it > 0.0) {
+        let is_list = |list: &[f32]| [1, 3].contains(&list.len()) && list.iter().all(|number| number.is_finite());
+        if is_list(&self.mean) && is_list(&self.deviation) && self.deviation.iter().all(|&deviation| deviation > 0.0) {
             return Ok(());
         }
         let message = "--mean and --std each take one number or three, and a deviation is above zero";
@@ -100,7 +100,7 @@ impl fmt::Display for Preprocessing {
                 write!(f, "Images are resized to a shorter side of {side} and cropped at the centre")
             }
             Resize::Letterbox(grey) => {
-                write!(f, "Images are letterboxed to the input's size with bars of level {grey}")
+                write!(f, "Images are letterboxed to the input's size with bars of grey {grey}")
             }
         }?;
         let order = if self.bgr { "BGR" } else { "RGB" };

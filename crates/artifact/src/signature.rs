@@ -1,6 +1,6 @@
 //! Tells a file's format from its first bytes.
 
-/// How many are looked at.
+/// How many bytes are looked at.
 pub(crate) const HEAD_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use crate::{Transport, adb::Adb, process, ssh::Ssh};
 
 /// Hashing gigabytes on a slow board takes about this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 const BEGIN: &str = "hexlift-begin:";
 const END: &str = "hexlift-status:";
 
@@ -41,11 +41,13 @@ pub fn assignments(variables: &[(&str, &str)]) -> String {
 impl Device {
     /// Connects to `adb`, `adb:SERIAL` or `ssh:HOST`.
     pub fn connect(name: &str) -> Result<Self> {
-        let (kind, rest) = name.trim().split_once(':').map_or((name.trim(), ""), |(kind, rest)| (kind, rest.trim()));
-        match (kind.to_lowercase().as_str(), rest) {
-            ("adb", _) => Adb::find(Some(rest).filter(|serial| !serial.is_empty())).map(Self::new),
-            ("ssh", _) if rest.starts_with("//") => Ssh::connect(&format!("ssh:{rest}")).map(Self::new),
-            ("ssh", _) if !rest.is_empty() => Ssh::connect(rest).map(Self::new),
+        let (kind, rest) = name.trim().split_once(':').unwrap_or((name.trim(), ""));
+        let rest = rest.trim();
+        match kind.to_lowercase().as_str() {
+            "adb" if rest.is_empty() => Adb::find(None).map(Self::new),
+            "adb" => Adb::find(Some(rest)).map(Self::new),
+            "ssh" if rest.starts_with("//") => Ssh::connect(&format!("ssh:{rest}")).map(Self::new),
+            "ssh" if !rest.is_empty() => Ssh::connect(rest).map(Self::new),
             _ => Err(Error::bad_input(
                 Code::Usage,
                 format!("`{name}` is not a device"),
@@ -64,31 +66,39 @@ impl Device {
         self.transport.name()
     }
 
-    /// Runs a script on `input`. It fails if the link is lost, or if no input or output passes for `patience`.
-    pub fn execute(&self, script: &str, input: &[u8], patience: Duration, progress: &dyn Fn(u64)) -> Result<Output> {
-        self.execute_heard(script, input, patience, progress, &mut |_| {})
+    /// Runs a script on `input`. It fails if the link is lost, or if no input or output passes for `idle_timeout`.
+    pub fn execute(
+        &self,
+        script: &str,
+        input: &[u8],
+        idle_timeout: Duration,
+        progress: &dyn Fn(u64),
+    ) -> Result<Output> {
+        self.execute_heard(script, input, idle_timeout, progress, &mut |_| {})
     }
 
-    /// The same, with each piece of the shell's output given to `hear` as it comes. That includes what a login prints.
+    /// As [`Self::execute`], and streams the shell's output to `on_output`. That includes what a login prints.
     pub fn execute_heard(
         &self,
         script: &str,
         input: &[u8],
-        patience: Duration,
+        idle_timeout: Duration,
         progress: &dyn Fn(u64),
-        hear: &mut (dyn FnMut(&[u8]) + Send),
+        on_output: &mut (dyn FnMut(&[u8]) + Send),
     ) -> Result<Output> {
         // adb exits with 0 when the link dies, and ssh with a status that a script can have too. Login scripts may print.
         let script = format!("printf {BEGIN}; (\n{script}\n); printf '{END}%03d' $?");
-        let mut finished = process::run_heard(&mut self.transport.shell(&script), input, patience, progress, hear)?;
+        let mut finished =
+            process::run_streaming(&mut self.transport.shell(&script), input, idle_timeout, progress, on_output)?;
         if let Some((stdout, status)) = between_marks(&finished.stdout) {
             finished.stdout.truncate(stdout.end);
             finished.stdout.drain(..stdout.start);
             return Ok(Output { status, stdout: finished.stdout, stderr: finished.stderr });
         }
-        let (code, message) = match finished.hung {
-            true => (Code::DeviceTimeout, format!("{} gave no answer for {} s", self.name(), patience.as_secs())),
-            false => (Code::DeviceLinkLost, format!("the link to {} was lost in the middle of a command", self.name())),
+        let (code, message) = if finished.timed_out {
+            (Code::DeviceTimeout, format!("{} gave no answer for {} s", self.name(), idle_timeout.as_secs()))
+        } else {
+            (Code::DeviceLinkLost, format!("the link to {} was lost in the middle of a command", self.name()))
         };
         let fix = "Check the cable or the network, and whether the device restarted. It is safe to repeat the command.";
         Err(Error::new(ErrorKind::BadInput, [Finding::error(code, message, fix).with_evidence(finished.last_lines())]))
@@ -96,7 +106,7 @@ impl Device {
 
     /// The output of a script that must succeed. `what` is what it does, as in "read the file".
     pub(crate) fn output_of(&self, what: &str, script: &str) -> Result<Vec<u8>> {
-        self.succeeded(what, self.execute(script, &[], PATIENCE, &|_| {})?)
+        self.succeeded(what, self.execute(script, &[], IDLE_TIMEOUT, &|_| {})?)
     }
 
     pub(crate) fn succeeded(&self, what: &str, output: Output) -> Result<Vec<u8>> {
@@ -112,6 +122,7 @@ impl Device {
     }
 }
 
+/// Where the script's own output lies, and its exit status.
 fn between_marks(stdout: &[u8]) -> Option<(std::ops::Range<usize>, i32)> {
     let start = stdout.windows(BEGIN.len()).position(|window| window == BEGIN.as_bytes())? + BEGIN.len();
     let (rest, status) = stdout.split_last_chunk::<3>()?;
@@ -141,18 +152,23 @@ mod tests {
 
     #[test]
     fn bytes_and_any_text_pass_unchanged() {
-        let (text, bytes) = ("a 'b' \"c\" $(exit 1) `d` \\ ; ! \n é", Vec::from_iter(0..=255));
-        let output =
-            Device::new(Local).execute(&format!("printf %s {}; cat; exit 255", quote(text)), &bytes, PATIENCE, &|_| {});
-        assert_eq!(output.map(|it| (it.status, it.stdout)), Ok((255, [text.as_bytes(), &bytes].concat())));
+        let text = "a 'b' \"c\" $(exit 1) `d` \\ ; ! \n é";
+        let bytes = Vec::from_iter(0..=255);
+        let output = Device::new(Local).execute(
+            &format!("printf %s {}; cat; exit 255", quote(text)),
+            &bytes,
+            IDLE_TIMEOUT,
+            &|_| {},
+        );
+        assert_eq!(output.map(|output| (output.status, output.stdout)), Ok((255, [text.as_bytes(), &bytes].concat())));
     }
 
     #[test]
     fn a_shell_that_ends_early_or_never_is_not_a_success() {
-        let code = |script, patience| {
-            Device::new(Local).execute(script, &[], patience, &|_| {}).unwrap_err().findings.remove(0).code
+        let code = |script, idle_timeout| {
+            Device::new(Local).execute(script, &[], idle_timeout, &|_| {}).unwrap_err().findings.remove(0).code
         };
-        assert_eq!(code("kill $$", PATIENCE), Code::DeviceLinkLost);
+        assert_eq!(code("kill $$", IDLE_TIMEOUT), Code::DeviceLinkLost);
         assert_eq!(code("while kill -0 $$; do sleep 0.1; done", Duration::from_millis(50)), Code::DeviceTimeout);
     }
 }

@@ -2,7 +2,7 @@
 
 use hexlift_diag::Result;
 
-use crate::{Device, device::PATIENCE, quote};
+use crate::{Device, device::IDLE_TIMEOUT, quote};
 
 impl Device {
     /// The SHA-256 of each file, in hexadecimal, if it exists. Sizes and times do not show every change.
@@ -30,7 +30,7 @@ chmod {} "$part" && mv -f "$part" "$f""#,
             quote(path),
             if executable { "755" } else { "644" },
         );
-        self.succeeded(&format!("write `{path}`"), self.execute(&script, bytes, PATIENCE, progress)?).map(drop)
+        self.succeeded(&format!("write `{path}`"), self.execute(&script, bytes, IDLE_TIMEOUT, progress)?).map(drop)
     }
 
     /// The contents of a file.

@@ -29,7 +29,7 @@ pub struct Probe {
     pub soc_name: Option<String>,
     /// The operating system.
     pub os: Os,
-    /// Its release.
+    /// The operating system's release.
     pub release: String,
     /// The processor, such as `aarch64`.
     pub machine: String,
@@ -37,13 +37,13 @@ pub struct Probe {
     pub nodes: Vec<Node>,
     /// The QNN and FastRPC libraries on the CPU's search path, in its order.
     pub cpu_libraries: Vec<String>,
-    /// Those on the DSP's.
+    /// Those libraries on the DSP's search path.
     pub dsp_libraries: Vec<String>,
     /// The user's home folder.
     pub home: String,
     /// The absolute path of hexlift's folder, which need not exist yet.
     pub root: String,
-    /// The room there.
+    /// The free space there.
     pub free_bytes: Option<u64>,
 }
 
@@ -79,8 +79,8 @@ impl Probe {
         };
         let one = |key| all(key).next();
         let nodes = |key, accessible| all(key).map(move |path| Node { path, accessible });
-        let (soc_id, soc_name) =
-            (one("soc_id").and_then(|id| id.parse().ok()), one("soc_name").filter(|it| !it.is_empty()));
+        let soc_id = one("soc_id").and_then(|id| id.parse().ok());
+        let soc_name = one("soc_name").filter(|name| !name.is_empty());
         Self {
             // QNN itself goes by the number. The name of a board's family, which covers unlike chips, is never used.
             soc: soc_id.and_then(Soc::from_soc_id).or_else(|| Soc::find(soc_name.as_ref()?).ok()),

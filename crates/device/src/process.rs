@@ -14,8 +14,8 @@ use crate::transport::cannot_start;
 
 pub(crate) struct Finished {
     pub succeeded: bool,
-    /// It was killed for its silence.
-    pub hung: bool,
+    /// Whether the program was killed for being idle.
+    pub timed_out: bool,
     pub stdout: Vec<u8>,
     pub stderr: String,
 }
@@ -31,18 +31,23 @@ pub(crate) fn last_lines(log: &str) -> Vec<String> {
     lines[lines.len().saturating_sub(5)..].to_vec()
 }
 
-/// Kills it once no input or output has passed for `patience`. `progress` gets the bytes of `input` sent so far.
-pub(crate) fn run(command: &mut Command, input: &[u8], patience: Duration, progress: &dyn Fn(u64)) -> Result<Finished> {
-    run_heard(command, input, patience, progress, &mut |_| {})
-}
-
-/// The same, with each piece of the output given to `hear` as it comes.
-pub(crate) fn run_heard(
+/// Kills the program once no input or output has passed for `idle_timeout`. `progress` gets the bytes of `input` sent so far.
+pub(crate) fn run(
     command: &mut Command,
     input: &[u8],
-    patience: Duration,
+    idle_timeout: Duration,
     progress: &dyn Fn(u64),
-    hear: &mut (dyn FnMut(&[u8]) + Send),
+) -> Result<Finished> {
+    run_streaming(command, input, idle_timeout, progress, &mut |_| {})
+}
+
+/// As [`run`], and streams the output to `on_output`.
+pub(crate) fn run_streaming(
+    command: &mut Command,
+    input: &[u8],
+    idle_timeout: Duration,
+    progress: &dyn Fn(u64),
+    on_output: &mut (dyn FnMut(&[u8]) + Send),
 ) -> Result<Finished> {
     const PIECE: usize = 1 << 16;
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -52,7 +57,8 @@ pub(crate) fn run_heard(
     else {
         unreachable!("all three were piped")
     };
-    let (sent, received) = (&AtomicU64::new(0), &AtomicU64::new(0));
+    let sent = &AtomicU64::new(0);
+    let received = &AtomicU64::new(0);
     thread::scope(|scope| {
         // A program that stops reading has failed, and says why itself.
         let mut send = move |piece: &[u8]| {
@@ -61,9 +67,10 @@ pub(crate) fn run_heard(
         };
         scope.spawn(move || input.chunks(PIECE).try_for_each(&mut send));
         let output = scope.spawn(move || {
-            let (mut bytes, mut piece) = (Vec::new(), vec![0; PIECE]);
+            let mut bytes = Vec::new();
+            let mut piece = vec![0; PIECE];
             while let count @ 1.. = stdout.read(&mut piece)? {
-                hear(&piece[..count]);
+                on_output(&piece[..count]);
                 bytes.extend_from_slice(&piece[..count]);
                 received.store(bytes.len() as u64, Relaxed);
             }
@@ -74,19 +81,23 @@ pub(crate) fn run_heard(
             stderr.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
         });
 
-        let (mut passed, mut since, mut hung) = (0, Instant::now(), false);
+        let mut passed = 0;
+        let mut idle_since = Instant::now();
+        let mut timed_out = false;
         while child.try_wait()?.is_none() {
             let now_passed = sent.load(Relaxed) + received.load(Relaxed);
             if now_passed != passed {
-                (passed, since) = (now_passed, Instant::now());
+                passed = now_passed;
+                idle_since = Instant::now();
                 progress(sent.load(Relaxed));
-            } else if since.elapsed() > patience {
-                hung = true;
+            } else if idle_since.elapsed() > idle_timeout {
+                timed_out = true;
                 child.kill()?;
             }
             thread::sleep(Duration::from_millis(5));
         }
-        let (stdout, stderr) = (output.join().expect("reading does not panic")?, log.join().expect("nor here")?);
-        Ok(Finished { succeeded: child.wait()?.success(), hung, stdout, stderr })
+        let stdout = output.join().expect("reading does not panic")?;
+        let stderr = log.join().expect("reading does not panic")?;
+        Ok(Finished { succeeded: child.wait()?.success(), timed_out, stdout, stderr })
     })
 }

@@ -20,13 +20,13 @@ impl Ssh {
     /// `host` is anything that ssh takes: a name from its configuration, `user@host`, or `ssh://user@host:port`.
     pub fn connect(host: &str) -> Result<Self> {
         /// Long enough to type a password.
-        const PATIENCE: Duration = Duration::from_secs(120);
+        const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
         // A socket's path has at most 107 bytes, which a user's TMPDIR may not leave.
         let ssh =
             Self { host: host.to_owned(), control: tempfile::Builder::new().prefix("hexlift-").tempdir_in("/tmp")? };
-        let trial = process::run(&mut ssh.shell("true"), &[], PATIENCE, &|_| {})?;
-        let (code, what, fix) = match &trial.stderr {
-            _ if trial.succeeded => return Ok(ssh),
+        let login = process::run(&mut ssh.shell("true"), &[], IDLE_TIMEOUT, &|_| {})?;
+        let (code, what, fix) = match &login.stderr {
+            _ if login.succeeded => return Ok(ssh),
             log if log.contains("Permission denied") => (
                 Code::DeviceUnauthorized,
                 "refused the login",
@@ -43,7 +43,7 @@ impl Ssh {
                 "Check that plain ssh reaches it. A port is written ssh://HOST:PORT.",
             ),
         };
-        let finding = Finding::error(code, format!("{} {what}", ssh.name()), fix).with_evidence(trial.last_lines());
+        let finding = Finding::error(code, format!("{} {what}", ssh.name()), fix).with_evidence(login.last_lines());
         Err(Error::new(ErrorKind::BadInput, [finding]))
     }
 

@@ -12,7 +12,7 @@ use serde::Deserialize;
 pub struct Cause {
     /// The code, such as `stub-missing`.
     pub code: Code,
-    /// When it shows.
+    /// The stage at which the problem shows.
     pub stage: String,
     /// What is wrong.
     pub meaning: String,

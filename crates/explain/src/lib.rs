@@ -5,7 +5,7 @@
 //! ```
 //! let log = "<E> Using newer context binary on old SDK\n<E> Failed to create context from binary with err 0x1388";
 //! let explanation = hexlift_explain::explain_log(log.as_bytes())?;
-//! assert_eq!(explanation.findings[0].code, Code::ContextNewerThanRuntime);
+//! assert_eq!(explanation.findings[0].code, hexlift_diag::Code::ContextNewerThanRuntime);
 //! # Ok::<(), hexlift_diag::Error>(())
 //! ```
 
@@ -39,21 +39,23 @@ pub use self::{
 pub fn explain_log(log: impl Read) -> Result<Explanation> {
     let mut scan = Scan::default();
     lines::for_each(log, |number, line| scan.add(number, line))?;
-    match scan.is_empty {
-        true => Err(Error::new(ErrorKind::BadInput, [Cause::error(Code::LogEmpty, "the log is empty")])),
-        false => Ok(verdict::reach(&scan)),
+    if scan.is_empty {
+        return Err(Error::new(ErrorKind::BadInput, [Cause::error(Code::LogEmpty, "the log is empty")]));
     }
+    Ok(verdict::reach(&scan))
 }
 
 /// The cause that a line of `log` names outright, if one does. Its evidence has no line numbers.
 pub fn named_cause(log: &[String]) -> Option<Finding> {
     let mut scan = Scan::default();
-    log.iter().zip(1..).for_each(|(line, number)| scan.add(number, line.as_bytes()));
+    for (number, line) in (1..).zip(log) {
+        scan.add(number, line.as_bytes());
+    }
     let hit = scan.strongest().filter(|hit| hit.signature.weight == Weight::Cause)?;
     Some(hit.finding().with_evidence([hit.line.text.clone()]))
 }
 
-/// Whether a line is one that runs which work print too.
+/// Whether a line also appears in runs that work.
 pub fn is_harmless(line: &str) -> bool {
-    signature::matching(line.as_bytes()).any(|it| it.weight == Weight::Harmless)
+    signature::matching(line.as_bytes()).any(|signature| signature.weight == Weight::Harmless)
 }

@@ -45,12 +45,13 @@ pub(crate) fn printable(bytes: &[u8]) -> String {
 
 /// Calls `take` with each line and its number.
 pub(crate) fn for_each(log: impl Read, mut take: impl FnMut(u64, &[u8])) -> Result<()> {
-    let (mut decoded, mut head) =
-        (DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log), Vec::new());
+    let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log);
+    let mut head = Vec::new();
     (&mut decoded).take(PIECE as u64).read_to_end(&mut head)?;
     refuse_binary(&head)?;
     let mut log = BufReader::with_capacity(1 << 18, head.chain(decoded));
-    let (mut line, mut number) = (Vec::new(), 1);
+    let mut line = Vec::new();
+    let mut number = 1;
     while (&mut log).take(PIECE as u64).read_until(b'\n', &mut line)? > 0 {
         let plain = plain(&line);
         // Progress bars overwrite their line after a carriage return.
@@ -59,14 +60,17 @@ pub(crate) fn for_each(log: impl Read, mut take: impl FnMut(u64, &[u8])) -> Resu
             take(number, plain[start..end].trim_ascii());
             start = end + 1;
         }
-        let is_whole = line.ends_with(b"\n");
-        number += u64::from(is_whole);
-        line.drain(..if is_whole { line.len() } else { line.len().saturating_sub(OVERLAP) });
+        if line.ends_with(b"\n") {
+            number += 1;
+            line.clear();
+        } else {
+            line.drain(..line.len().saturating_sub(OVERLAP));
+        }
     }
     Ok(())
 }
 
-/// Without colour codes, and with spaces for the no-break spaces that a copy from a web page has.
+/// Removes colour codes, and puts spaces for the no-break spaces that a copy from a web page has.
 fn plain(line: &[u8]) -> Cow<'_, [u8]> {
     static DECORATION: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?-u)\x1b\[[0-9;?]*[A-Za-z]|(\xc2\xa0)").expect("it is valid"));
@@ -76,7 +80,7 @@ fn plain(line: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// Nothing would match in such a file, and it would pass for a healthy log.
+/// Nothing would match in a binary file, and it would pass for a healthy log.
 fn refuse_binary(head: &[u8]) -> Result<()> {
     let is_packed = [&b"\x1f\x8b"[..], b"PK\x03\x04"].iter().any(|magic| head.starts_with(magic));
     if is_packed || 4 * memchr::memchr_iter(0, head).count() > head.len().max(16) {

@@ -26,13 +26,14 @@ pub fn troubleshooting_page() -> String {
     page += &table(
         "Harmless lines",
         ["Line", "Why", "Source"],
-        harmless.map(|it| {
-            [format!("`{}`", it.example), it.message.split(['[', ']']).step_by(2).collect(), link(&it.source)]
+        harmless.map(|signature| {
+            let without_optional_parts = signature.message.split(['[', ']']).step_by(2).collect();
+            [format!("`{}`", signature.example), without_optional_parts, link(&signature.source)]
         }),
     );
     let codes = status::TABLE.code.iter().map(|code| {
         let causes: Vec<_> = code.causes.iter().map(|cause| format!("[{cause}](#{cause})")).collect();
-        [status::spell(code.number), code.meaning.clone(), causes.join(", ")]
+        [status::format_number(code.number), code.meaning.clone(), causes.join(", ")]
     });
     page += &table("Status codes", ["Code", "Officially", "In public reports"], codes);
     let own = own.iter().map(|cause| [format!("`{}`", cause.code), cause.meaning.clone(), cause.fix.clone()]);
@@ -40,8 +41,10 @@ pub fn troubleshooting_page() -> String {
 }
 
 fn section(cause: &Cause) -> String {
-    let signs = SIGNATURES.iter().filter(|it| it.weight != Weight::Detail && it.causes.first() == Some(&cause.code));
-    let examples: String = signs.map(|signature| format!("{}\n", signature.example)).collect();
+    let signatures = SIGNATURES
+        .iter()
+        .filter(|signature| signature.weight != Weight::Detail && signature.causes.first() == Some(&cause.code));
+    let examples: String = signatures.map(|signature| format!("{}\n", signature.example)).collect();
     let block = if examples.is_empty() { String::new() } else { format!("```\n{examples}```\n\n") };
     let sources: Vec<_> = cause.sources.iter().map(|source| link(source)).collect();
     let Cause { code, meaning, fix, .. } = cause;

@@ -28,9 +28,10 @@ pub(crate) struct Errors {
 }
 
 pub(crate) struct Scan {
-    /// In the order of their lines.
+    /// The hits, in the order of their lines.
     pub hits: Vec<Hit>,
     pub errors: Errors,
+    /// The errors of other programs, in a system's log.
     pub others_errors: Errors,
     pub is_about_qnn: bool,
     pub is_empty: bool,
@@ -39,8 +40,14 @@ pub(crate) struct Scan {
 
 impl Default for Scan {
     fn default() -> Self {
-        let (hits, errors, others_errors) = Default::default();
-        Self { hits, errors, others_errors, is_about_qnn: false, is_empty: true, lines: 0 }
+        Self {
+            hits: Vec::new(),
+            errors: Errors::default(),
+            others_errors: Errors::default(),
+            is_about_qnn: false,
+            is_empty: true,
+            lines: 0,
+        }
     }
 }
 
@@ -52,18 +59,23 @@ impl Scan {
         }
         self.is_empty = false;
         self.is_about_qnn = self.is_about_qnn || level::is_about_qnn(line);
-        let (harmless, telling): (Vec<_>, Vec<_>) =
+        let (harmless, significant): (Vec<_>, Vec<_>) =
             signature::matching(line).partition(|signature| signature.weight == Weight::Harmless);
         let Some(first_harmless) = harmless.first() else {
-            self.add_error(number, line, telling.iter().any(|it| it.weight <= Weight::Likely));
-            return telling.into_iter().for_each(|signature| self.add_hit(signature, number, line));
+            self.add_error(number, line, significant.iter().any(|signature| signature.weight <= Weight::Likely));
+            for signature in significant {
+                self.add_hit(signature, number, line);
+            }
+            return;
         };
         self.add_hit(first_harmless, number, line);
-        if !telling.is_empty() {
+        if !significant.is_empty() {
             // A log that lost its line breaks can hold a failure beside harmless text.
-            let hide = |rest: Vec<u8>, it: &Signature| it.regex().replace_all(&rest, b" ").into_owned();
+            let hide = |rest: Vec<u8>, signature: &Signature| signature.regex().replace_all(&rest, b" ").into_owned();
             let rest = harmless.into_iter().fold(line.to_vec(), hide);
-            signature::matching(&rest).for_each(|signature| self.add_hit(signature, number, &rest));
+            for signature in signature::matching(&rest) {
+                self.add_hit(signature, number, &rest);
+            }
         }
     }
 
@@ -76,10 +88,13 @@ impl Scan {
         let Some(sign) = level::error_sign(line) else { return };
         let quote = || Line::new(number, line, sign.clone());
         if is_others {
-            return self.others_errors.add(quote);
+            self.others_errors.add(quote);
+            return;
         }
         self.errors.add(quote);
-        self.hits.iter_mut().filter(|hit| hit.signature.weight < Weight::Detail).for_each(|hit| hit.later.add(quote));
+        for hit in self.hits.iter_mut().filter(|hit| hit.signature.weight < Weight::Detail) {
+            hit.later.add(quote);
+        }
     }
 
     fn add_hit(&mut self, signature: &'static Signature, number: u64, line: &[u8]) {

@@ -10,12 +10,19 @@ use serde::Deserialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Weight {
+    /// The line names the cause.
     Cause,
+    /// It names the step that failed, which has one usual cause.
     Likely,
+    /// It counts as `Likely` beside a failure, and is otherwise harmless.
     Suspect,
+    /// It ends many different failures.
     Vague,
+    /// It shows work on the CPU, and counts only where nothing failed.
     Fallback,
+    /// It adds a fact to a cause.
     Detail,
+    /// It appears in runs that work.
     Harmless,
 }
 

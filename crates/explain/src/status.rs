@@ -36,7 +36,7 @@ pub(crate) struct Table {
 pub(crate) static TABLE: LazyLock<Table> =
     LazyLock::new(|| toml::from_str(include_str!("../data/codes.toml")).expect("codes.toml is valid"));
 
-/// From decimal, hexadecimal, or a name with or without its first words.
+/// Reads a code in decimal, in hexadecimal, or as a name with or without its first words.
 fn parse(text: &str) -> Option<u32> {
     let text = text.to_uppercase().replace('-', "_");
     let is_named = |code: &&StatusCode| {
@@ -55,16 +55,20 @@ fn find(number: u32) -> Option<&'static StatusCode> {
 }
 
 /// FastRPC's codes are only ever printed in hexadecimal.
-pub(crate) fn spell(number: u32) -> String {
+pub(crate) fn format_number(number: u32) -> String {
     if number > u16::MAX.into() { format!("{number:#x}") } else { format!("{number} ({number:#x})") }
 }
 
 fn describe(number: u32) -> Option<String> {
-    let component = TABLE.component.iter().find(|it| (it.from..=it.to).contains(&number))?;
+    let component = TABLE.component.iter().find(|component| (component.from..=component.to).contains(&number))?;
     Some(match find(number) {
-        Some(StatusCode { name: Some(name), meaning, .. }) => format!("{} is {name}: {meaning}", spell(number)),
-        Some(StatusCode { meaning, .. }) => format!("{}: {meaning}", spell(number)),
-        None => format!("{} is a code of the {} API, and hexlift knows no more of it", spell(number), component.name),
+        Some(StatusCode { name: Some(name), meaning, .. }) => format!("{} is {name}: {meaning}", format_number(number)),
+        Some(StatusCode { meaning, .. }) => format!("{}: {meaning}", format_number(number)),
+        None => format!(
+            "{} is a code of the {} API, and hexlift knows no more of it",
+            format_number(number),
+            component.name
+        ),
     })
 }
 
@@ -79,11 +83,17 @@ pub(crate) fn decode<'a>(lines: impl Iterator<Item = &'a str>) -> Option<Finding
     for groups in lines.flat_map(|line| CODE.captures_iter(line.as_bytes())) {
         let (_, [text]) = groups.extract();
         let description = parse(&String::from_utf8_lossy(text)).and_then(describe);
-        described.extend(description.filter(|it| !described.contains(it)));
+        if let Some(description) = description
+            && !described.contains(&description)
+        {
+            described.push(description);
+        }
+    }
+    if described.is_empty() {
+        return None;
     }
     let fix = "Go by the first specific line: the same code ends unrelated failures.";
-    (!described.is_empty())
-        .then(|| Finding::note(Code::StatusCode, "the codes in these lines", fix).with_evidence(described))
+    Some(Finding::note(Code::StatusCode, "the codes in these lines", fix).with_evidence(described))
 }
 
 /// Explains `30010`, `0x753a`, the name of such a code, or the code of a finding. All the findings are notes.

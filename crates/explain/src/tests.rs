@@ -17,7 +17,12 @@ fn explain(log: impl AsRef<[u8]>) -> Explanation {
 
 /// The codes of what is not a note.
 fn codes(log: impl AsRef<[u8]>) -> Vec<Code> {
-    explain(log).findings.into_iter().filter(|it| it.severity != Severity::Note).map(|it| it.code).collect()
+    explain(log)
+        .findings
+        .into_iter()
+        .filter(|finding| finding.severity != Severity::Note)
+        .map(|finding| finding.code)
+        .collect()
 }
 
 #[test]
@@ -45,8 +50,12 @@ fn the_data_refers_only_to_what_exists() {
         assert_eq!(signature.causes.is_empty(), signature.weight == Weight::Harmless, "{}", signature.example);
         assert!(!signature.source.is_empty());
     }
-    let named = SIGNATURES.iter().flat_map(|it| &it.causes).chain(status::TABLE.code.iter().flat_map(|it| &it.causes));
-    let (named, mut seen): (HashSet<_>, _) = (named.collect(), HashSet::new());
+    let named = SIGNATURES
+        .iter()
+        .flat_map(|signature| &signature.causes)
+        .chain(status::TABLE.code.iter().flat_map(|code| &code.causes));
+    let named: HashSet<_> = named.collect();
+    let mut seen = HashSet::new();
     for cause in Cause::all() {
         assert!(seen.insert(&cause.code), "{} is listed twice", cause.code);
         assert_eq!(cause.sources.is_empty(), cause.stage == "hexlift", "{}", cause.code);
@@ -72,7 +81,8 @@ fn the_first_specific_line_wins_over_earlier_and_later_codes() {
 
 #[test]
 fn however_a_log_was_saved_the_verdict_is_the_same() {
-    let each_line = |before: &str, after: &str| TWO_BUILDS.lines().map(|it| format!("{before}{it}{after}")).collect();
+    let each_line =
+        |before: &str, after: &str| TWO_BUILDS.lines().map(|line| format!("{before}{line}{after}")).collect();
     let texts: [String; 11] = [
         each_line("", "\r\n"),
         each_line("", "\r"),
@@ -97,7 +107,9 @@ fn however_a_log_was_saved_the_verdict_is_the_same() {
 
 #[test]
 fn lines_that_end_in_a_carriage_return_keep_their_consequences() {
-    let later = |log: &str| explain(log).findings.into_iter().find(|it| it.code == Code::Consequence).unwrap().evidence;
+    let later = |log: &str| {
+        explain(log).findings.into_iter().find(|finding| finding.code == Code::Consequence).unwrap().evidence
+    };
     assert_eq!(later(&TWO_BUILDS.replace('\n', "\r")).len(), later(TWO_BUILDS).len());
 }
 

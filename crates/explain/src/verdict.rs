@@ -45,7 +45,8 @@ pub(crate) fn reach(scan: &Scan) -> Explanation {
     let errors = if scan.errors.count > 0 || scan.is_about_qnn { &scan.errors } else { &scan.others_errors };
     let (verdict, mut findings) = match scan.strongest() {
         Some(hit)
-            if hit.signature.weight == Weight::Fallback && errors.first.first().is_some_and(|it| *it != hit.line) =>
+            if hit.signature.weight == Weight::Fallback
+                && errors.first.first().is_some_and(|first| *first != hit.line) =>
         {
             (Verdict::Unknown, vec![unknown(errors), other_cause(hit)])
         }
@@ -62,8 +63,8 @@ pub(crate) fn reach(scan: &Scan) -> Explanation {
     Explanation { verdict, lines: scan.lines, findings }
 }
 
-fn quotes<'a>(lines: impl IntoIterator<Item = &'a Line>, most: usize) -> Vec<String> {
-    lines.into_iter().take(most).map(Line::quote).collect()
+fn quotes<'a>(lines: impl IntoIterator<Item = &'a Line>, limit: usize) -> Vec<String> {
+    lines.into_iter().take(limit).map(Line::quote).collect()
 }
 
 fn explain(scan: &Scan, decisive: &Hit) -> Vec<Finding> {
@@ -80,7 +81,9 @@ fn explain(scan: &Scan, decisive: &Hit) -> Vec<Finding> {
 
     let mut cause = decisive.finding().with_evidence(quotes(shown.iter().copied(), usize::MAX));
     cause.node = support.iter().find_map(|hit| hit.node.clone());
-    cause.message.extend(cause.node.iter().map(|node| format!(" (node `{node}`)")));
+    if let Some(node) = &cause.node {
+        cause.message += &format!(" (node `{node}`)");
+    }
     let details = support.iter().filter(|hit| hit.signature.weight == Weight::Detail && !hit.message.is_empty());
     cause.message.extend(details.map(|hit| format!("; {}", hit.message)));
     if !candidates.is_empty() && decisive.signature.weight == Weight::Vague {
@@ -95,7 +98,9 @@ fn explain(scan: &Scan, decisive: &Hit) -> Vec<Finding> {
             findings.push(other_cause(hit));
         }
     }
-    findings.extend((!candidates.is_empty()).then(|| undecided(decisive)));
+    if !candidates.is_empty() {
+        findings.push(undecided(decisive));
+    }
     let (unshown, repeated): (Vec<_>, Vec<_>) = decisive.later.first.iter().partition(|line| !shown.contains(line));
     if !unshown.is_empty() {
         let message =
@@ -140,5 +145,8 @@ fn harmless(scan: &Scan, verdict: Verdict) -> Option<Finding> {
     };
     let lines = scan.hits.iter().filter(is_harmless).map(|hit| format!("{}  ({})", hit.line.quote(), hit.message));
     let lines: Vec<_> = lines.collect();
-    (!lines.is_empty()).then(|| Cause::note(Code::Harmless, "these lines are harmless").with_evidence(lines))
+    if lines.is_empty() {
+        return None;
+    }
+    Some(Cause::note(Code::Harmless, "these lines are harmless").with_evidence(lines))
 }

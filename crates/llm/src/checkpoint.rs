@@ -12,7 +12,7 @@ use safetensors::{Dtype, SafeTensors};
 
 use crate::{
     config::already_quantized,
-    files::{DOWNLOAD_AGAIN, read_json, stand_in, unreadable},
+    files::{DOWNLOAD_AGAIN, download_placeholder, read_json, unreadable},
 };
 
 struct Entry {
@@ -28,14 +28,16 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
-        let (files, mut entries) = (shards(folder)?, BTreeMap::new());
+        let files = shards(folder)?;
+        let mut entries = BTreeMap::new();
         for (file, path) in files.iter().enumerate() {
             let contents = map_file(path)?;
             let (header, metadata) = SafeTensors::read_metadata(&contents).map_err(|error| {
                 let damaged = format!("truncated or damaged ({error})");
-                let (what, fix) = stand_in(&contents).unwrap_or((&damaged, DOWNLOAD_AGAIN));
+                let (what, fix) = download_placeholder(&contents).unwrap_or((&damaged, DOWNLOAD_AGAIN));
                 Error::bad_input(Code::WeightsUnreadable, format!("`{}` is {what}", path.display()), fix)
             })?;
+            let data_start = size_of::<u64>() + header;
             for (name, info) in BTreeMap::from_iter(metadata.tensors()) {
                 let dtype = match info.dtype {
                     Dtype::BF16 => DType::Bfloat16,
@@ -43,8 +45,9 @@ impl Checkpoint {
                     Dtype::F32 => DType::Float32,
                     other => return Err(already_quantized(&format!("`{name}` has type {other}"))),
                 };
-                let [start, end] = [info.data_offsets.0, info.data_offsets.1].map(|it| size_of::<u64>() + header + it);
-                let entry = Entry { file, bytes: start..end, ty: TensorType::new(dtype, info.shape.clone()) };
+                let (start, end) = info.data_offsets;
+                let bytes = data_start + start..data_start + end;
+                let entry = Entry { file, bytes, ty: TensorType::new(dtype, info.shape.clone()) };
                 if entries.insert(name.clone(), entry).is_some() {
                     return Err(mismatch(format!("two shards hold `{name}`")));
                 }
@@ -57,9 +60,9 @@ impl Checkpoint {
         self.entries.contains_key(name)
     }
 
-    /// Fails unless it holds just these tensors.
+    /// Fails unless the checkpoint has exactly these tensors, with these shapes.
     pub fn check(&self, expected: impl Iterator<Item = (String, Vec<usize>)>) -> Result<()> {
-        // Old checkpoints carry a table that follows from the config.
+        // Old checkpoints carry RoPE's inverse frequencies, which follow from the config.
         let mut unread: BTreeSet<_> = self.entries.keys().filter(|name| !name.ends_with(".inv_freq")).collect();
         for (name, shape) in expected {
             let entry = self.entries.get(&name).ok_or_else(|| mismatch(format!("`{name}` is missing")))?;
@@ -68,18 +71,22 @@ impl Checkpoint {
             }
             unread.remove(&name);
         }
-        unread.first().map_or(Ok(()), |name| Err(mismatch(format!("the architecture has no use for `{name}`"))))
+        match unread.first() {
+            Some(name) => Err(mismatch(format!("the architecture has no use for `{name}`"))),
+            None => Ok(()),
+        }
     }
 
-    /// Each tensor has a map of its own, so that its pages leave memory with it.
+    /// Each tensor has a memory map of its own, so that its pages leave memory with it.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         let Entry { file, bytes, ty } = &self.entries[name];
         let contents = map_file(&self.files[*file])?;
-        let tensor = contents.get(bytes.clone()).and_then(|it| Tensor::from_bytes(ty.clone(), contents.slice_ref(it)));
+        let tensor =
+            contents.get(bytes.clone()).and_then(|data| Tensor::from_bytes(ty.clone(), contents.slice_ref(data)));
         tensor.ok_or_else(|| unreadable(&self.files[*file], "changed during the build", "Run the command again."))
     }
 
-    /// `count` rows from `first` on, in float32.
+    /// Reads `count` rows of a matrix from `first` on, as float32.
     pub fn rows(&self, name: &str, first: usize, count: usize) -> Result<Vec<f32>> {
         let values = self.tensor(name)?.slice(0, first, 1, count).to_f32();
         if values.iter().fold(true, |all, x| all & x.is_finite()) {
@@ -88,7 +95,7 @@ impl Checkpoint {
         Err(Error::bad_input(Code::WeightsUnreadable, format!("`{name}` holds NaN or infinity"), DOWNLOAD_AGAIN))
     }
 
-    /// Whether two tables of one shape hold the same numbers. Only a few rows are in memory at a time.
+    /// Whether two matrices of one shape hold the same numbers. Only a few rows are in memory at a time.
     pub fn are_equal(&self, name: &str, other: &str) -> Result<bool> {
         const ROWS: usize = 256;
         let height = self.shape(name)[0];
@@ -116,22 +123,27 @@ pub(crate) fn mismatch(why: String) -> Error {
 }
 
 fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (whole, index) = (folder.join("model.safetensors"), folder.join("model.safetensors.index.json"));
-    if whole.exists() {
-        return Ok(vec![whole]);
+    let unsharded = folder.join("model.safetensors");
+    if unsharded.exists() {
+        return Ok(vec![unsharded]);
     }
+    let index = folder.join("model.safetensors.index.json");
     if !index.exists() {
         let message = format!("`{}` has neither model.safetensors nor model.safetensors.index.json", folder.display());
         let fix = "Download those too. Turn .bin files into safetensors with `save_pretrained` of transformers.";
         return Err(Error::bad_input(Code::WeightsMissing, message, fix));
     }
     let listing = read_json(&index)?;
-    let names = listing.get("weight_map").and_then(|map| map.as_object()?.values().map(|it| it.as_str()).collect());
+    let names =
+        listing.get("weight_map").and_then(|map| map.as_object()?.values().map(|shard| shard.as_str()).collect());
     let names: BTreeSet<&str> = names.ok_or_else(|| unreadable(&index, "has no valid `weight_map`", DOWNLOAD_AGAIN))?;
     let locate = |name: &str| {
-        let message = format!("the shard `{name}` is not in `{}`", folder.display());
-        let path = Some(folder.join(name)).filter(|path| !name.contains('/') && path.exists());
-        path.ok_or_else(|| Error::bad_input(Code::WeightsMissing, message, DOWNLOAD_AGAIN))
+        let path = folder.join(name);
+        if name.contains('/') || !path.exists() {
+            let message = format!("the shard `{name}` is not in `{}`", folder.display());
+            return Err(Error::bad_input(Code::WeightsMissing, message, DOWNLOAD_AGAIN));
+        }
+        Ok(path)
     };
     names.into_iter().map(locate).collect()
 }

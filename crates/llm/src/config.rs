@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use hexlift_diag::{Code, Error, Result};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use crate::{Rope, files::read_json};
 
-/// These change nothing in what a trained model computes.
+/// Settings that change nothing in what a trained model computes.
 const HARMLESS: [&str; 20] = [
     "attention_dropout",
     "attn_implementation",
@@ -31,41 +31,52 @@ const HARMLESS: [&str; 20] = [
     "unsloth_fixed",
     "use_cache",
 ];
+/// Each `model_type`, with the prefix of its class in `transformers`.
 const FAMILIES: [(&str, &str); 4] =
     [("llama", "Llama"), ("mistral", "Mistral"), ("qwen2", "Qwen2"), ("qwen3", "Qwen3")];
-/// Above any size in a real model, and low enough that products of three do not overflow.
+/// This limit is above any size in a real model, and low enough that products of three do not overflow.
 const MAX_SIZE: usize = 1 << 20;
 
 /// The architecture of a model.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Config {
-    /// Its `model_type`.
+    /// The `model_type`, such as `llama`.
     pub family: String,
     /// The number of layers.
     pub layers: usize,
-    /// The width of the state that passes from layer to layer.
+    /// The `hidden_size`: the width of the residual stream.
     pub hidden: usize,
-    /// The width inside an MLP.
+    /// The `intermediate_size`: the width inside an MLP.
     pub intermediate: usize,
-    /// The number of heads for queries.
+    /// The number of query heads.
     pub heads: usize,
-    /// The number of heads for keys and values.
+    /// The number of key and value heads, which is smaller with grouped-query attention.
     pub kv_heads: usize,
-    /// The width of one head.
+    /// The `head_dim`.
     pub head_size: usize,
-    /// The number of logits.
+    /// The `vocab_size`: the number of logits.
     pub vocabulary: usize,
-    /// The longest context, and the setting that limits it.
-    pub longest_context: (usize, &'static str),
-    /// How positions are encoded.
+    /// The longest context that the model supports.
+    pub max_context: ContextLimit,
+    /// The rotary position embedding.
     pub rope: Rope,
     pub(crate) epsilon: f32,
     pub(crate) ties_embeddings: bool,
     pub(crate) has_qkv_bias: bool,
     pub(crate) has_output_bias: bool,
     pub(crate) has_mlp_bias: bool,
+    /// Whether queries and keys pass through an RMSNorm for each head (QK-norm).
     pub(crate) normalizes_heads: bool,
+}
+
+/// A limit on the context length.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct ContextLimit {
+    /// The limit.
+    pub tokens: usize,
+    /// The key of `config.json` that sets it.
+    pub setting: &'static str,
 }
 
 /// The settings that have not been read yet.
@@ -90,19 +101,24 @@ impl Settings {
         }
     }
 
-    /// Refuses a setting that is given, and is not `only`.
-    pub fn expect(&mut self, key: &str, only: impl Into<Value>) -> Result<()> {
-        let (given, only) = (self.take::<Value>(key)?, only.into());
-        let differs = |it: &Value| *it != only && (it.as_f64().is_none() || it.as_f64() != only.as_f64());
-        given.filter(differs).map_or(Ok(()), |value| Err(unsupported(key, &value)))
+    /// Refuses a setting that is given with any value but `supported`.
+    pub fn expect(&mut self, key: &str, supported: impl Into<Value>) -> Result<()> {
+        let supported = supported.into();
+        let Some(given) = self.take::<Value>(key)? else { return Ok(()) };
+        let is_same_number = given.is_number() && given.as_f64() == supported.as_f64();
+        if given == supported || is_same_number { Ok(()) } else { Err(unsupported(key, &given)) }
     }
 
-    /// Refuses what is left, unless it is turned off.
+    /// Refuses any setting that was not read, unless it is harmless or turned off.
     pub fn finish(self) -> Result<()> {
-        let is_harmless = |key: &str| key.starts_with('_') || key.ends_with("_version") || HARMLESS.contains(&key);
-        let unread =
-            self.0.iter().find(|(key, it)| !is_harmless(key) && !matches!(it, Value::Null | Value::Bool(false)));
-        unread.map_or(Ok(()), |(key, value)| Err(unsupported(key, value)))
+        for (key, value) in &self.0 {
+            let is_harmless = key.starts_with('_') || key.ends_with("_version") || HARMLESS.contains(&key.as_str());
+            let is_off = matches!(value, Value::Null | Value::Bool(false));
+            if !is_harmless && !is_off {
+                return Err(unsupported(key, value));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -138,7 +154,8 @@ impl Config {
         };
         settings.expect("architectures", [format!("{class}ForCausalLM")])?;
         settings.expect("hidden_act", "silu")?;
-        let (hidden, heads) = (settings.size("hidden_size", None)?, settings.size("num_attention_heads", None)?);
+        let hidden = settings.size("hidden_size", None)?;
+        let heads = settings.size("num_attention_heads", None)?;
         let kv_heads = settings.size("num_key_value_heads", Some(heads))?;
         let head_size = settings.size("head_dim", Some(if family == "qwen3" { 128 } else { hidden / heads }))?;
         if !heads.is_multiple_of(kv_heads) || !head_size.is_multiple_of(2) {
@@ -156,7 +173,7 @@ impl Config {
             kv_heads,
             head_size,
             vocabulary: settings.size("vocab_size", None)?,
-            longest_context: longest_context(&mut settings, &family)?,
+            max_context: max_context(&mut settings, &family)?,
             rope: Rope::parse(&mut settings)?,
             epsilon: settings.positive("rms_norm_eps", Some(1e-6))? as f32,
             ties_embeddings: settings.take("tie_word_embeddings")?.unwrap_or(false),
@@ -166,22 +183,31 @@ impl Config {
             normalizes_heads: family == "qwen3",
             family,
         };
-        settings.finish().map(|()| config)
+        settings.finish()?;
+        Ok(config)
     }
 
-    /// The size of the keys and values of a full context, at 8 bits.
+    /// The size of the KV cache for a full context, at 8 bits.
     pub fn cache_bytes(&self, context: usize) -> u64 {
-        [self.layers, 2 * self.kv_heads, self.head_size, context].iter().fold(1, |all, &it| it.saturating_mul(all))
-            as u64
+        [self.layers, 2 * self.kv_heads, self.head_size, context]
+            .iter()
+            .fold(1, |bytes, &size| size.saturating_mul(bytes)) as u64
     }
 }
 
-/// Within its window, sliding attention is plain attention.
-fn longest_context(settings: &mut Settings, family: &str) -> Result<(usize, &'static str)> {
+/// Sliding-window attention is plain attention within its window, so the window limits the context.
+fn max_context(settings: &mut Settings, family: &str) -> Result<ContextLimit> {
     const MISTRAL_WINDOW: usize = 4096;
-    let trained = (settings.positive("max_position_embeddings", None)? as usize, "max_position_embeddings");
-    let default = (family == "mistral" && !settings.0.contains_key("sliding_window")).then_some(MISTRAL_WINDOW);
-    let slides = family == "mistral" || settings.take("use_sliding_window")? == Some(true);
-    let window = settings.take("sliding_window")?.or(default).filter(|_| slides);
-    Ok(window.map_or(trained, |window| trained.min((window, "sliding_window"))))
+    let trained = settings.positive("max_position_embeddings", None)? as usize;
+    let is_mistral = family == "mistral";
+    let slides = is_mistral || settings.take("use_sliding_window")? == Some(true);
+    let window = if is_mistral && !settings.0.contains_key("sliding_window") {
+        Some(MISTRAL_WINDOW)
+    } else {
+        settings.take("sliding_window")?
+    };
+    Ok(match window {
+        Some(tokens) if slides && tokens < trained => ContextLimit { tokens, setting: "sliding_window" },
+        _ => ContextLimit { tokens: trained, setting: "max_position_embeddings" },
+    })
 }

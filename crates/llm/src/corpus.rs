@@ -1,50 +1,56 @@
-//! The text that calibrates a model, and the text on which the result is tried.
+//! The calibration set and the evaluation set.
 
 use std::path::Path;
 
 use hexlift_diag::{Code, Error, Result};
+use serde::Serialize;
 
 use crate::{Tokenizer, Turn, files::read_text};
 
 const PROSE: &str = include_str!("../data/prose.txt");
-/// An empty line parts conversations. Each other line is a turn, the user's first, with `\n` for a line break.
+/// An empty line separates conversations. Each other line is a turn, the user's first, with `\n` for a line break.
 const CONVERSATIONS: &str = include_str!("../data/conversations.txt");
 const HELD_OUT: &str = include_str!("../data/held_out.txt");
-const LONGEST_WINDOW: usize = 256;
-const SHORTEST_WINDOW: usize = 16;
-/// The activations of every token are held in memory.
-const MOST_TRIAL_TOKENS: usize = 32_768;
+const MAX_WINDOW: usize = 256;
+const MIN_WINDOW: usize = 16;
+/// The activations of every token are kept in memory.
+const MAX_EVALUATION_TOKENS: usize = 32_768;
 
-/// Windows of tokens. Those of each list have one length.
-#[derive(Clone, Debug, Default)]
+/// Windows of tokens. The windows of one set all have the same length.
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Corpus {
-    /// For ranges and for rounding.
+    /// The calibration set, which gives the activations' ranges and GPTQ's Hessians.
     pub calibration: Vec<Vec<u32>>,
-    /// For comparing the quantized model with the float one.
+    /// The evaluation set, on which the quantized model is compared with the float one.
     pub evaluation: Vec<Vec<u32>>,
 }
 
 impl Corpus {
     fn window(context: usize) -> usize {
-        context.min(LONGEST_WINDOW)
+        context.min(MAX_WINDOW)
     }
 
-    /// At most `tokens` tokens: conversations in turns with the file's text, and after that with our own.
+    /// Makes a calibration set of at most `tokens` tokens. Conversations alternate with the file's text, and after that
+    /// with the built-in text.
     pub fn calibration(
         tokenizer: &Tokenizer,
         context: usize,
         file: Option<&Path>,
         tokens: usize,
     ) -> Result<Vec<Vec<u32>>> {
-        let length = Self::window(context).min(tokens / 3).max(SHORTEST_WINDOW);
-        let given = file.map(|file| read_tokens(tokenizer, file, tokens)).transpose()?.unwrap_or_default();
-        let mut prose = windows(tokenizer, &[given, tokenizer.encode(PROSE)?].concat(), length).into_iter();
+        let length = Self::window(context).min(tokens / 3).max(MIN_WINDOW);
+        let mut text = match file {
+            Some(file) => read_tokens(tokenizer, file, tokens)?,
+            None => Vec::new(),
+        };
+        text.extend(tokenizer.encode(PROSE)?);
+        let mut prose = windows(tokenizer, &text, length).into_iter();
         let mut chats = chat_windows(tokenizer, length)?.into_iter();
-        // The user's own text is what the model will meet, so conversations only see to it that their tokens are known.
+        // The user's own text is what the model will meet, so a few conversations suffice to cover the template's tokens.
         let chat_every = if file.is_some() { 8 } else { 2 };
         let next = |at: usize| {
-            let chat = at.is_multiple_of(chat_every).then(|| chats.next()).flatten();
+            let chat = if at.is_multiple_of(chat_every) { chats.next() } else { None };
             chat.or_else(|| prose.next())
         };
         let mut all: Vec<_> = (0..(tokens / length).max(3) - 1).map_while(next).collect();
@@ -55,49 +61,56 @@ impl Corpus {
         Ok(all)
     }
 
-    /// The file's text, or one window of our own that calibration never sees.
+    /// Makes an evaluation set of the file's text, or of one built-in window that is held out from calibration.
     pub fn evaluation(tokenizer: &Tokenizer, context: usize, file: Option<&Path>) -> Result<Vec<Vec<u32>>> {
         let Some(file) = file else {
-            let mut own = windows(tokenizer, &tokenizer.encode(HELD_OUT)?, Self::window(context));
-            own.truncate(1);
-            return Ok(own);
+            let mut held_out = windows(tokenizer, &tokenizer.encode(HELD_OUT)?, Self::window(context));
+            held_out.truncate(1);
+            return Ok(held_out);
         };
-        Ok(windows(tokenizer, &read_tokens(tokenizer, file, MOST_TRIAL_TOKENS)?, Self::window(context)))
+        Ok(windows(tokenizer, &read_tokens(tokenizer, file, MAX_EVALUATION_TOKENS)?, Self::window(context)))
     }
 }
 
-fn read_tokens(tokenizer: &Tokenizer, file: &Path, most: usize) -> Result<Vec<u32>> {
+fn read_tokens(tokenizer: &Tokenizer, file: &Path, max_tokens: usize) -> Result<Vec<u32>> {
     /// Hardly a token is longer, so the rest of a large file need not be tokenized.
     const BYTES_PER_TOKEN: usize = 16;
     let text = read_text(file)?;
     let text = text.trim();
-    let mut tokens = tokenizer.encode(&text[..text.floor_char_boundary(most.saturating_mul(BYTES_PER_TOKEN))])?;
-    if tokens.len() < SHORTEST_WINDOW {
-        let message =
-            format!("`{}` has {} tokens, and at least {SHORTEST_WINDOW} are needed", file.display(), tokens.len());
+    let mut tokens = tokenizer.encode(&text[..text.floor_char_boundary(max_tokens.saturating_mul(BYTES_PER_TOKEN))])?;
+    if tokens.len() < MIN_WINDOW {
+        let message = format!("`{}` has {} tokens, and at least {MIN_WINDOW} are needed", file.display(), tokens.len());
         return Err(Error::bad_input(Code::CalibrationInvalid, message, "Pass some pages of typical text."));
     }
-    tokens.truncate(most);
+    tokens.truncate(max_tokens);
     Ok(tokens)
 }
 
-/// They are shorter than `length` only if the whole text is.
+/// Cuts a text into windows, each after the BOS token. They are shorter than `length` only if the whole text is.
 fn windows(tokenizer: &Tokenizer, tokens: &[u32], length: usize) -> Vec<Vec<u32>> {
     let start = tokenizer.start_token();
     let pieces = tokens.chunks_exact(tokens.len().clamp(1, length - start.iter().len()));
     pieces.map(|piece| start.iter().chain(piece).copied().collect()).collect()
 }
 
-/// Each begins as a conversation does, since a model's first token is unlike all others.
+/// Each window begins as a conversation does, since a model's first token is unlike all others.
 fn chat_windows(tokenizer: &Tokenizer, length: usize) -> Result<Vec<Vec<u32>>> {
-    let (mut all, start) = (Vec::new(), tokenizer.token_to_prepend()?);
-    for conversation in CONVERSATIONS.replace('\r', "").split("\n\n") {
-        let turn = |(line, role): (&str, &&str)| Turn::new(role, &line.replace("\\n", "\n"));
-        let turns: Vec<_> = conversation.lines().zip(["user", "assistant"].iter().cycle()).map(turn).collect();
-        let plain = || tokenizer.encode(&Vec::from_iter(turns.iter().map(|it| &*it.content)).join("\n\n"));
-        let tokens = tokenizer.chat(&turns, false)?.map_or_else(plain, Ok)?;
-        all.push(Vec::from_iter(start.into_iter().chain(tokens)));
+    let start = tokenizer.token_to_prepend()?;
+    let mut conversations = Vec::new();
+    for text in CONVERSATIONS.replace('\r', "").split("\n\n") {
+        let mut turns = Vec::new();
+        for (line, role) in text.lines().zip(["user", "assistant"].iter().cycle()) {
+            turns.push(Turn::new(role, &line.replace("\\n", "\n")));
+        }
+        let tokens = match tokenizer.chat(&turns, false)? {
+            Some(tokens) => tokens,
+            None => tokenizer.encode(&Vec::from_iter(turns.iter().map(|turn| &*turn.content)).join("\n\n"))?,
+        };
+        conversations.push(Vec::from_iter(start.into_iter().chain(tokens)));
     }
-    let from = |first: usize| all.iter().cycle().skip(first).take(all.len()).flatten().copied().take(length).collect();
-    Ok((0..all.len()).map(from).filter(|window: &Vec<u32>| window.len() == length).collect())
+    let count = conversations.len();
+    let window_from = |first: usize| -> Vec<u32> {
+        conversations.iter().cycle().skip(first).take(count).flatten().copied().take(length).collect()
+    };
+    Ok((0..count).map(window_from).filter(|window| window.len() == length).collect())
 }

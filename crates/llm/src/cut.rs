@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
+use serde::Serialize;
+
 /// Some consecutive blocks of a model, and their size.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Cut {
-    /// Which blocks.
+    /// The indices of the blocks.
     pub blocks: Range<usize>,
     /// The number of weights that take part in multiplications.
     pub weights: u64,
     /// The size of all weights on the NPU.
     pub bytes: u64,
-    /// The size of all weights as they are handed to Qualcomm's compiler, which takes a byte for four bits.
+    /// The size of all weights as they are passed to Qualcomm's compiler, which takes a byte for four bits.
     pub unpacked_bytes: u64,
     /// Whether a part has to begin here.
     pub(crate) starts_part: bool,
@@ -20,7 +22,8 @@ pub struct Cut {
 
 impl Cut {
     pub(crate) fn of(block: usize, weights: u64, bits: u8) -> Self {
-        let (bytes, unpacked_bytes) = (weights * u64::from(bits) / 8, weights * u64::from(bits.div_ceil(8)));
+        let bytes = weights * u64::from(bits) / 8;
+        let unpacked_bytes = weights * u64::from(bits.div_ceil(8));
         Self { blocks: block..block + 1, weights, bytes, unpacked_bytes, starts_part: false }
     }
 
@@ -39,20 +42,28 @@ impl Cut {
         if let Some(block) = blocks.iter().filter(|block| !fits(block)).max_by_key(|block| block.unpacked_bytes) {
             return Err(block.clone());
         }
-        let within = |most: u64| {
+        let group_greedily = |max_bytes: u64| {
             let mut parts: Vec<Self> = Vec::new();
             for block in blocks {
-                let longer = parts.last().filter(|_| !block.starts_part).map(|last| last.plus(block));
-                match longer.filter(|it| it.unpacked_bytes <= most && fits(it)) {
-                    Some(longer) => *parts.last_mut().expect("it was lengthened") = longer,
-                    None => parts.push(block.clone()),
+                if !block.starts_part
+                    && let Some(last) = parts.last_mut()
+                {
+                    let longer = last.plus(block);
+                    if longer.unpacked_bytes <= max_bytes && fits(&longer) {
+                        *last = longer;
+                        continue;
+                    }
                 }
+                parts.push(block.clone());
             }
             parts
         };
-        let (fewest, total) = (within(u64::MAX), blocks.iter().map(|it| it.unpacked_bytes).sum::<u64>());
-        let mut evener = (1..=200).map(|share| within(total * share / 200));
-        Ok(evener.find(|parts| parts.len() == fewest.len()).unwrap_or(fewest))
+        let fewest = group_greedily(u64::MAX);
+        // The lowest limit on a part's size that adds no part gives the most even ones.
+        const LIMITS_TRIED: u64 = 200;
+        let total: u64 = blocks.iter().map(|block| block.unpacked_bytes).sum();
+        let mut candidates = (1..=LIMITS_TRIED).map(|step| group_greedily(total * step / LIMITS_TRIED));
+        Ok(candidates.find(|parts| parts.len() == fewest.len()).unwrap_or(fewest))
     }
 }
 
@@ -63,8 +74,9 @@ mod tests {
     #[test]
     fn parts_are_few_and_even_and_begin_where_they_must() {
         let blocks = Vec::from_iter((0..8).map(|at| Cut { starts_part: at == 1, ..Cut::of(at, 100, 8) }));
-        let grouped = |most| {
-            Cut::group(&blocks, |it| it.bytes <= most).map(|all| Vec::from_iter(all.into_iter().map(|it| it.blocks)))
+        let grouped = |max_bytes| {
+            Cut::group(&blocks, |part| part.bytes <= max_bytes)
+                .map(|parts| Vec::from_iter(parts.into_iter().map(|part| part.blocks)))
         };
         assert_eq!(grouped(600), Ok(vec![0..1, 1..5, 5..8]));
         assert_eq!(grouped(9999), Ok(vec![0..1, 1..8]));

@@ -14,13 +14,14 @@ pub(crate) fn unreadable(path: &Path, why: &str, fix: &str) -> Error {
     Error::bad_input(Code::ModelUnreadable, format!("`{}` {why}", path.display()), fix)
 }
 
-/// What a download leaves in place of a file when it goes wrong, and the fix.
-pub(crate) fn stand_in(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
+/// Recognizes what a failed download leaves, such as a Git LFS pointer. Returns its description and the fix.
+pub(crate) fn download_placeholder(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     let is_text = bytes.iter().take(16).all(|&byte| byte >= b'\t');
-    hexlift_onnx::other_format(bytes).filter(|_| is_text && bytes.get(8) != Some(&b'{'))
+    let is_safetensors = bytes.get(8) == Some(&b'{');
+    if is_text && !is_safetensors { hexlift_onnx::other_format(bytes) } else { None }
 }
 
-/// Without a byte order mark, and with plain line ends.
+/// Reads a UTF-8 file, dropping a byte order mark and turning CRLF into LF.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = map_file(path)?;
     let bad = |why: &str, fix| Error::bad_input(Code::FileAccess, format!("`{}` is {why}", path.display()), fix);
@@ -36,13 +37,13 @@ pub(crate) fn read_json(path: &Path) -> Result<Map<String, Value>> {
     serde_json::from_str(&text).map_err(|error| not_json(path, &text, &error.to_string()))
 }
 
-/// An empty object if there is no such file.
+/// Returns an empty object if there is no such file.
 pub(crate) fn read_optional_json(path: &Path) -> Result<Map<String, Value>> {
     if path.exists() { read_json(path) } else { Ok(Map::new()) }
 }
 
 pub(crate) fn not_json(path: &Path, text: &str, error: &str) -> Error {
-    match stand_in(text.as_bytes()) {
+    match download_placeholder(text.as_bytes()) {
         Some((what, fix)) => unreadable(path, &format!("is {what}"), fix),
         None => unreadable(path, &format!("is damaged: {error}"), DOWNLOAD_AGAIN),
     }

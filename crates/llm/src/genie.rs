@@ -18,7 +18,8 @@ pub fn settings_files(
     binaries: &[String],
     shares_weights: bool,
 ) -> Result<Vec<(&'static str, String)>> {
-    let (config, start) = (&model.config, model.tokenizer.token_to_prepend()?.map_or(-1, i64::from));
+    let config = &model.config;
+    let bos_token = model.tokenizer.token_to_prepend()?.map_or(-1, i64::from);
     let htp = json!({
         "version": 1,
         "use-mmap": true,
@@ -47,10 +48,10 @@ pub fn settings_files(
             "version": 1,
             "size": context,
             "n-vocab": config.vocabulary,
-            "bos-token": start,
+            "bos-token": bos_token,
             "eos-token": model.end_tokens,
         },
-        // `greedy` alone is not enough for that.
+        // `greedy` alone does not make Genie decode greedily.
         "sampler": {"version": 1, "seed": 42, "temp": 0.0, "top-k": 1, "top-p": 1.0, "greedy": true},
         "tokenizer": {"version": 1, "path": TOKENIZER},
         "engine": engine,
@@ -64,6 +65,6 @@ pub fn settings_files(
         "memory": {"mem_type": "shared_buffer"},
         "context": {"weight_sharing_enabled": shares_weights},
     });
-    let own = [(GENIE_CONFIG, dialog), (HTP_CONFIG, extensions)].map(|(name, json)| (name, format!("{json:#}\n")));
-    Ok(own.into_iter().chain(model.tokenizer.files()).collect())
+    let configs = [(GENIE_CONFIG, dialog), (HTP_CONFIG, extensions)].map(|(name, json)| (name, format!("{json:#}\n")));
+    Ok(configs.into_iter().chain(model.tokenizer.files()).collect())
 }

@@ -1,7 +1,7 @@
 //! Turns a language model into the quantized graphs that Qualcomm's Genie runs. It runs no vendor code.
 //!
 //! A [`Model`] is cut into parts, which are made one at a time. All that passes from one to the next is [`HiddenStates`]:
-//! the activations of some text at the cut. So memory depends on the size of a part, and a build can be resumed.
+//! the hidden states of the calibration and evaluation sets at the cut. So memory depends on the size of a part, and a build can be resumed.
 
 #![forbid(unsafe_code)]
 
@@ -21,14 +21,14 @@ mod states;
 mod text;
 
 pub use crate::{
-    config::Config,
+    config::{Config, ContextLimit},
     contract::{COS, LOGITS, MASK, Shape, TOKENS, Tensors, is_cache, is_hidden_state},
     corpus::Corpus,
     cut::Cut,
     genie::{GENIE_CONFIG, settings_files},
     model::{Model, Part, PartOptions},
     rope::Rope,
-    score::{Score, logit_noise},
+    score::{LogitPair, Score, logit_snr_db},
     states::{HiddenStates, TestCall},
     text::{Tokenizer, Turn},
 };

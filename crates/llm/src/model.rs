@@ -11,14 +11,14 @@ use crate::{
     decoder::Decoder, export::Export, states::Trace,
 };
 
-/// A Hugging Face folder, or an AIMET export with the same `config.json` and tokenizer. It has been checked.
+/// A Hugging Face folder, or an AIMET export with the same `config.json` and tokenizer.
 #[non_exhaustive]
 pub struct Model {
     /// The architecture.
     pub config: Config,
     /// The tokenizer.
     pub tokenizer: Tokenizer,
-    /// The tokens that end an answer.
+    /// The EOS tokens, which end an answer.
     pub end_tokens: Vec<u32>,
     weights: Weights,
 }
@@ -32,11 +32,11 @@ enum Weights {
 pub struct PartOptions<'a> {
     /// The chip.
     pub soc: &'static Soc,
-    /// The width of the layers' weights: 4 or 8. An export has its own.
+    /// The bit width of the layers' weights: 4 or 8. An export has its own.
     pub bits: u8,
-    /// The graphs of each part, the one with the fewest rows last.
+    /// The graphs of each part, the one with the shortest sequence length last.
     pub shapes: &'a [Shape],
-    /// The text.
+    /// The calibration and evaluation sets.
     pub corpus: &'a Corpus,
 }
 
@@ -47,7 +47,7 @@ pub struct Part {
     pub graphs: Vec<Program>,
     /// The input of the next part.
     pub states: HiddenStates,
-    /// A call to test it with, if there is a evaluation text.
+    /// A call to test it with, if there is an evaluation set.
     pub test_call: Option<TestCall>,
     /// Warnings and notes.
     pub findings: Vec<Finding>,
@@ -68,21 +68,25 @@ impl Part {
 }
 
 impl Model {
-    /// Reads no more of the weights than their names and shapes.
+    /// Opens and checks a folder. Of the weights, only the names and shapes are read.
     pub fn open(folder: &Path) -> Result<Self> {
-        let is_gguf = |path: &Path| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf"));
+        let is_gguf = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
         let fix = "Pass the model's folder, with config.json, tokenizer.json and the safetensors files.";
         let entries = fs_err::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
         let files: Vec<PathBuf> = entries.chain([folder.to_owned()]).collect();
-        let has_checkpoint = files.iter().any(|file| file.extension().is_some_and(|it| it == "safetensors"));
-        if let Some(file) = files.iter().find(|file| is_gguf(file) && !has_checkpoint) {
+        let has_checkpoint =
+            files.iter().any(|file| file.extension().is_some_and(|extension| extension == "safetensors"));
+        if let Some(file) = files.iter().find(|file| is_gguf(file))
+            && !has_checkpoint
+        {
             return Err(already_quantized(&format!("`{}` is a GGUF file", file.display())));
         }
         if !folder.join("config.json").exists() {
             let what = if folder.is_dir() { "has no config.json" } else { "is not a folder" };
             return Err(Error::bad_input(Code::ModelUnreadable, format!("`{}` {what}", folder.display()), fix));
         }
-        let (config, tokenizer) = (Config::load(folder)?, Tokenizer::load(folder)?);
+        let config = Config::load(folder)?;
+        let tokenizer = Tokenizer::load(folder)?;
         let weights = match Export::find(folder, &config)? {
             Some(export) => Weights::Export(export),
             None => Weights::Checkpoint(Decoder::new(config.clone(), Checkpoint::open(folder)?)?.into()),
@@ -98,7 +102,7 @@ impl Model {
         }
     }
 
-    /// The graphs of an export, whose shapes and encodings are settled. Any other model has to be calibrated.
+    /// The graphs of an export, whose shapes and encodings are fixed. Any other model has to be calibrated.
     pub fn exported_shapes(&self) -> Option<Vec<Shape>> {
         if let Weights::Export(export) = &self.weights { Some(export.shapes()) } else { None }
     }
@@ -111,7 +115,7 @@ impl Model {
         }
     }
 
-    /// Quantizes some blocks. `on_block` hears of each that is done.
+    /// Quantizes some blocks. `on_block` is called with the number that are done.
     pub fn make_part(
         &self,
         cut: &Cut,

@@ -1,8 +1,9 @@
-//! Rotary position embeddings.
+//! Rotary position embeddings (RoPE).
 
 use std::{f64::consts::TAU, path::Path};
 
 use hexlift_diag::Result;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -10,15 +11,15 @@ use crate::{
     files::read_json,
 };
 
-/// How fast each pair of a head's channels turns with the position.
-#[derive(Clone, Copy, Debug)]
+/// RoPE's frequencies: how fast each pair of a head's channels rotates with the position.
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Rope {
     theta: f64,
     llama3: Option<Llama3>,
 }
 
-/// Waves that are long beside the original context are slowed by `factor`.
-#[derive(Clone, Copy, Debug)]
+/// Llama 3's RoPE scaling: frequencies whose wavelength is long beside the original context are divided by `factor`.
+#[derive(Clone, Copy, Debug, Serialize)]
 struct Llama3 {
     factor: f64,
     low: f64,
@@ -30,43 +31,44 @@ impl Rope {
     /// The base of the frequencies, for `transformers` and for Genie, unless another is given.
     pub const USUAL_THETA: f64 = 10_000.0;
 
-    /// From the `config.json` of a folder, whatever else that holds.
+    /// Reads RoPE's settings from the `config.json` of a folder, and ignores the others.
     pub fn load(folder: &Path) -> Result<Self> {
         Self::parse(&mut Settings(read_json(&folder.join("config.json"))?))
     }
 
     /// `transformers` 5 keeps in `rope_parameters` what was `rope_theta` and `rope_scaling`.
     pub(crate) fn parse(settings: &mut Settings) -> Result<Self> {
-        let mut own = Settings(Map::new());
+        let mut rope = Settings(Map::new());
         for key in ["rope_parameters", "rope_scaling"] {
-            own.0.extend(settings.take::<Map<_, _>>(key)?.unwrap_or_default());
+            rope.0.extend(settings.take::<Map<_, _>>(key)?.unwrap_or_default());
         }
-        let theta = own.positive("rope_theta", Some(settings.positive("rope_theta", Some(Self::USUAL_THETA))?))?;
+        let theta = rope.positive("rope_theta", Some(settings.positive("rope_theta", Some(Self::USUAL_THETA))?))?;
         settings.expect("partial_rotary_factor", 1.0)?;
-        own.expect("partial_rotary_factor", 1.0)?;
-        let llama3 = match own.take::<String>("rope_type")?.or(own.take("type")?).as_deref() {
+        rope.expect("partial_rotary_factor", 1.0)?;
+        let llama3 = match rope.take::<String>("rope_type")?.or(rope.take("type")?).as_deref() {
             None | Some("default") => None,
             Some("llama3") => Some(Llama3 {
-                factor: own.positive("factor", None)?,
-                low: own.positive("low_freq_factor", None)?,
-                high: own.positive("high_freq_factor", None)?,
-                original_context: own.positive("original_max_position_embeddings", None)?,
+                factor: rope.positive("factor", None)?,
+                low: rope.positive("low_freq_factor", None)?,
+                high: rope.positive("high_freq_factor", None)?,
+                original_context: rope.positive("original_max_position_embeddings", None)?,
             }),
             Some(other) => return Err(unsupported("rope_type", &other.into())),
         };
-        own.finish().map(|()| Self { theta, llama3 })
+        rope.finish()?;
+        Ok(Self { theta, llama3 })
     }
 
-    /// The radians for each position of one of `pairs`.
+    /// The inverse frequency of one of `pairs` pairs of channels, in radians for each position.
     pub(crate) fn frequency(self, pair: usize, pairs: usize) -> f64 {
-        let plain = self.theta.powf(-(pair as f64) / pairs as f64);
-        self.llama3.map_or(plain, |Llama3 { factor, low, high, original_context }| {
-            let kept = ((original_context * plain / TAU - low) / (high - low)).clamp(0.0, 1.0);
-            plain * (kept + (1.0 - kept) / factor)
+        let unscaled = self.theta.powf(-(pair as f64) / pairs as f64);
+        self.llama3.map_or(unscaled, |Llama3 { factor, low, high, original_context }| {
+            let smooth = ((original_context * unscaled / TAU - low) / (high - low)).clamp(0.0, 1.0);
+            unscaled * (smooth + (1.0 - smooth) / factor)
         })
     }
 
-    /// As Genie's `positional-encoding`.
+    /// The value of Genie's `positional-encoding` setting.
     pub fn to_genie(self, head_size: usize) -> Value {
         let mut json = json!({"type": "rope", "rope-dim": head_size / 2, "rope-theta": self.theta});
         if let Some(Llama3 { factor, low, high, original_context }) = self.llama3 {

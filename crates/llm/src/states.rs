@@ -14,22 +14,23 @@ use crate::{
 /// All that a part needs from the parts before it. Each list has a tensor for each window.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct HiddenStates {
+    /// The hidden states of the calibration set.
     pub(crate) calibration: Vec<Tensor>,
-    /// The evaluation text in the model as it was published.
+    /// The hidden states of the evaluation set in the float model.
     pub(crate) floats: Vec<Tensor>,
-    /// The evaluation text in the quantized model.
+    /// The hidden states of the evaluation set in the simulated quantized model.
     pub(crate) simulated: Vec<Tensor>,
-    /// The encoding in which the part before gives its result.
+    /// The encoding of the previous part's output.
     pub(crate) encoding: Option<Encoding>,
-    /// The score on the evaluation text, after the last part.
+    /// The score on the evaluation set, after the last part.
     pub score: Option<Score>,
 }
 
 impl HiddenStates {
-    /// Before the first part.
+    /// The input of the first part, which is the tokens.
     pub fn of(corpus: &Corpus) -> Self {
-        let [calibration, floats] =
-            [&corpus.calibration, &corpus.evaluation].map(|all| Vec::from_iter(all.iter().map(|it| token_tensor(it))));
+        let calibration = corpus.calibration.iter().map(|window| token_tensor(window)).collect();
+        let floats: Vec<_> = corpus.evaluation.iter().map(|window| token_tensor(window)).collect();
         Self { calibration, simulated: floats.clone(), floats, ..Self::default() }
     }
 
@@ -45,31 +46,33 @@ impl HiddenStates {
 pub(crate) struct Trace {
     pub input: Tensor,
     pub output: Tensor,
-    /// The keys and values of the whole window.
+    /// The KV cache of the whole window.
     pub cache: Tensors,
 }
 
 /// A call of a part's last graph, and what simulation says that it returns.
 #[non_exhaustive]
 pub struct TestCall {
-    /// In the graph's order.
+    /// The inputs, in the graph's order.
     pub inputs: Vec<(String, Tensor)>,
-    /// The outputs.
+    /// The simulated outputs.
     pub expected: Tensors,
 }
 
 impl Trace {
-    /// The last call of the window, which has the most in its cache.
+    /// The last call of the window, which has the fullest KV cache.
     pub fn test_call(&self, config: &Config, shape: Shape, program: &Program) -> Result<TestCall> {
         let cached = self.input.shape()[1] - shape.tokens;
-        let rows = |name: &str, tensor: &Tensor, start, count| {
-            (name.to_owned(), tensor.slice(if is_cache(name) { token_axis(name) } else { 1 }, start, 1, count))
+        let slice_tokens = |name: &str, tensor: &Tensor, start, count| {
+            let axis = if is_cache(name) { token_axis(name) } else { 1 };
+            (name.to_owned(), tensor.slice(axis, start, 1, count))
         };
-        let past = self.cache.iter().map(|(name, tensor)| rows(name, tensor, 0, cached)).collect();
+        let past = self.cache.iter().map(|(name, tensor)| slice_tokens(name, tensor, 0, cached)).collect();
         let state = self.input.slice(1, cached, 1, shape.tokens);
         let inputs = feed(program.graph(), &state, &shape.positions(config, cached), &past)?;
-        let expected =
-            |port: Port| rows(&port.name, self.cache.get(&port.name).unwrap_or(&self.output), cached, shape.tokens);
+        let expected = |port: Port| {
+            slice_tokens(&port.name, self.cache.get(&port.name).unwrap_or(&self.output), cached, shape.tokens)
+        };
         Ok(TestCall {
             inputs: program.inputs().into_iter().map(|port| port.name).zip(inputs).collect(),
             expected: program.outputs().into_iter().map(expected).collect(),

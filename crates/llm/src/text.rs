@@ -43,7 +43,7 @@ pub struct Tokenizer {
     tokenizer: tokenizers::Tokenizer,
     tokenizer_text: String,
     template: Option<String>,
-    /// The text of those that templates use, by name.
+    /// The text of the special tokens that templates use, by name.
     special: Map<String, Value>,
 }
 
@@ -63,9 +63,10 @@ impl Tokenizer {
         Self::with_tokenizer(&path)
     }
 
-    /// The same for a tokenizer of any name.
+    /// Reads a tokenizer file of any name, and the files beside it.
     pub fn with_tokenizer(path: &Path) -> Result<Self> {
-        let (folder, tokenizer_text) = (path.with_file_name(""), read_text(path)?);
+        let folder = path.with_file_name("");
+        let tokenizer_text = read_text(path)?;
         let damaged = |error: tokenizers::Error| not_json(path, &tokenizer_text, &error.to_string());
         let mut tokenizer: tokenizers::Tokenizer = tokenizer_text.parse().map_err(damaged)?;
         tokenizer.with_padding(None).with_truncation(None).map_err(damaged)?;
@@ -76,8 +77,8 @@ impl Tokenizer {
         };
         let template = match settings.get("chat_template") {
             _ if folder.join(TEMPLATE).exists() => Some(read_text(&folder.join(TEMPLATE))?),
-            Some(Value::Array(all)) => {
-                all.iter().find(|it| it["name"] == "default").and_then(|it| text(&it["template"]))
+            Some(Value::Array(templates)) => {
+                templates.iter().find(|entry| entry["name"] == "default").and_then(|entry| text(&entry["template"]))
             }
             other => other.and_then(text),
         };
@@ -85,33 +86,34 @@ impl Tokenizer {
         Ok(Self { folder, tokenizer, tokenizer_text, template, special })
     }
 
-    /// One more than the highest token.
+    /// The size of the vocabulary: one more than the highest token id.
     pub fn size(&self) -> usize {
         self.tokenizer.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1)
     }
 
-    /// Fails unless it suits a model with this many logits. Models round their number up, by some hundreds.
+    /// Fails unless the tokenizer suits a model with this many logits. Models pad their vocabulary by some hundreds.
     pub fn check_size(&self, logits: usize) -> Result<()> {
         let size = self.size();
         let fits = size <= logits && logits - size <= (logits / 20).max(128);
         if fits { Ok(()) } else { Err(mismatch(format!("it has {size} tokens, and the model {logits}"))) }
     }
 
-    /// The tokens that end an answer. It fails if the tokenizer is another model's.
+    /// The EOS tokens, which end an answer. It fails if the tokenizer is another model's.
     pub(crate) fn end_tokens(&self, config: &Config) -> Result<Vec<u32>> {
         self.check_size(config.vocabulary)?;
         let size = self.size();
         let mut ends = Vec::new();
         for file in ["generation_config.json", "config.json"] {
             let given = read_optional_json(&self.folder.join(file))?.shift_remove("eos_token_id").unwrap_or_default();
-            let all = given.as_array().map_or(std::slice::from_ref(&given), Vec::as_slice);
-            for id in all.iter().filter(|it| !it.is_null()) {
+            let ids = given.as_array().map_or(std::slice::from_ref(&given), Vec::as_slice);
+            for id in ids.iter().filter(|id| !id.is_null()) {
                 let known = id.as_u64().filter(|&id| id < size as u64);
                 ends.push(known.ok_or_else(|| mismatch(format!("{file} ends texts with {id}, which it lacks")))? as u32);
             }
         }
         let added = self.tokenizer.get_added_tokens_decoder();
-        if let Some(id) = ends.first().filter(|_| !added.is_empty() && ends.iter().all(|id| !added.contains_key(id))) {
+        let none_is_special = !added.is_empty() && ends.iter().all(|id| !added.contains_key(id));
+        if none_is_special && let Some(id) = ends.first() {
             let word = self.tokenizer.id_to_token(*id).unwrap_or_default();
             return Err(mismatch(format!(
                 "the model ends texts with token {id}, which it has as the ordinary `{word}`"
@@ -126,59 +128,60 @@ impl Tokenizer {
         if ends.is_empty() { Err(mismatch("no file names a token that ends a text".into())) } else { Ok(ends) }
     }
 
-    /// The token that the tokenizer puts before a plain text.
+    /// The BOS token, if the tokenizer puts one before a plain text.
     pub fn start_token(&self) -> Option<u32> {
         let encoded = self.tokenizer.encode("a", true).ok()?;
         (*encoded.get_special_tokens_mask().first()? == 1).then(|| encoded.get_ids()[0])
     }
 
-    /// The token that Genie has to put before a prompt, because the model wants it and no template supplies it.
+    /// The BOS token that Genie has to put before a prompt, because the model wants it and no template supplies it.
     pub fn token_to_prepend(&self) -> Result<Option<u32>> {
         let opening = self.chat(&[Turn::new("user", "Hello")], true)?.unwrap_or_default();
         Ok(self.start_token().filter(|start| opening.first() != Some(start)))
     }
 
-    /// The tokens of just this text.
+    /// Tokenizes a text, adding no special tokens.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let encoded = self.tokenizer.encode_fast(text, false);
         Ok(encoded.map_err(|error| mismatch(format!("it cannot read the text: {error}")))?.get_ids().to_vec())
     }
 
-    /// Without special tokens.
+    /// Turns tokens into text, leaving out special tokens.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         self.tokenizer.decode(tokens, true).map_err(|error| mismatch(format!("it cannot write the text: {error}")))
     }
 
-    /// The tokens of a conversation, if there is a chat template. `prompts` adds the beginning of an answer.
-    pub fn chat(&self, turns: &[Turn], prompts: bool) -> Result<Option<Vec<u32>>> {
-        /// Real templates take some hundred steps for a turn.
-        const MOST_STEPS: u64 = 5_000_000;
+    /// Applies the chat template, if there is one, and tokenizes the result.
+    pub fn chat(&self, turns: &[Turn], add_generation_prompt: bool) -> Result<Option<Vec<u32>>> {
+        /// Real templates take some hundred instructions for a turn.
+        const MAX_FUEL: u64 = 5_000_000;
         let Some(template) = &self.template else { return Ok(None) };
         let mut jinja = Environment::new();
         jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().expect("it is valid"));
-        jinja.set_fuel(Some(MOST_STEPS));
+        jinja.set_fuel(Some(MAX_FUEL));
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         jinja.add_function("raise_exception", |why: String| {
             Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, why))
         });
-        // Finished conversations calibrate, which has to give the same bytes on any day.
-        let now = if prompts { Local::now().naive_local() } else { NaiveDateTime::default() };
+        // Finished conversations are calibration data, which has to give the same bytes on any day.
+        let now = if add_generation_prompt { Local::now().naive_local() } else { NaiveDateTime::default() };
         jinja.add_function("strftime_now", move |format: String| {
             let mut text = String::new();
             write!(text, "{}", now.format(&format)).map(|()| text).map_err(minijinja::Error::from)
         });
-        let mut variables = json!({"messages": turns, "add_generation_prompt": prompts, "tools": null});
-        self.special.iter().for_each(|(name, word)| variables[name] = word.clone());
-        let text = jinja.render_str(&without_training_marks(template), minijinja::value::Serde(&variables)).map_err(
-            |error| {
-                let fix = format!("Put a working template in {TEMPLATE}, beside the tokenizer.");
-                Error::bad_input(Code::ChatTemplateInvalid, format!("the chat template fails: {error}"), fix)
-            },
-        )?;
+        let mut variables = json!({"messages": turns, "add_generation_prompt": add_generation_prompt, "tools": null});
+        for (name, token) in &self.special {
+            variables[name] = token.clone();
+        }
+        let rendered = jinja.render_str(&without_generation_tags(template), minijinja::value::Serde(&variables));
+        let text = rendered.map_err(|error| {
+            let fix = format!("Put a working template in {TEMPLATE}, beside the tokenizer.");
+            Error::bad_input(Code::ChatTemplateInvalid, format!("the chat template fails: {error}"), fix)
+        })?;
         self.encode(&text).map(Some)
     }
 
-    /// The names and contents of the files from which all this can be loaded again.
+    /// The names and contents of the files from which the tokenizer can be loaded again.
     pub fn files(&self) -> Vec<(&'static str, String)> {
         let special = (TOKENIZER_CONFIG, format!("{:#}\n", Value::Object(self.special.clone())));
         let template = self.template.clone().map(|template| (TEMPLATE, template));
@@ -190,8 +193,8 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
 }
 
-/// `transformers` has a tag of its own around what a model is trained on. It adds no text.
-fn without_training_marks(template: &str) -> String {
+/// `transformers` puts its own tag, `{% generation %}`, around what a model is trained on. It adds no text.
+fn without_generation_tags(template: &str) -> String {
     let plain = |piece: &str| match piece.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+', ' '])) {
         Some("generation") => piece.replacen("generation", "if true", 1),
         Some("endgeneration") => piece.replacen("endgeneration", "endif", 1),

@@ -54,7 +54,7 @@ impl GraphBuilder {
             Ok(size) => proto::Dim { size: Some(size), symbol: None },
             Err(_) => proto::Dim { size: None, symbol: Some(text) },
         };
-        let shape = proto::Shape { dims: shape.iter().map(|it| dim(it.to_string())).collect() };
+        let shape = proto::Shape { dims: shape.iter().map(|size| dim(size.to_string())).collect() };
         let tensor = proto::TensorType { data_type: dtype_to_code(dtype), shape: Some(shape) };
         proto::ValueInfo { name: name.to_owned(), ty: Some(proto::Type { tensor: Some(tensor), ..Default::default() }) }
     }
@@ -114,8 +114,10 @@ impl GraphBuilder {
     pub fn model(&self) -> Model {
         let domains: BTreeSet<&str> = self.graph.nodes.iter().map(|node| node.domain.as_str()).chain([""]).collect();
         let version = |domain: &str| if domain.is_empty() { self.opset } else { 1 };
-        let opsets =
-            domains.into_iter().map(|it| proto::Opset { domain: it.to_owned(), version: version(it) }).collect();
+        let opsets = domains
+            .into_iter()
+            .map(|domain| proto::Opset { domain: domain.to_owned(), version: version(domain) })
+            .collect();
         Model::new(self.graph.clone(), opsets, 10)
     }
 
@@ -186,7 +188,7 @@ attribute_from! {
     value: Bytes => STRING, string: Some(value);
     value: Vec<i64> => INTS, ints: value;
     value: Vec<f32> => FLOATS, floats: value;
-    value: Vec<&str> => STRINGS, strings: value.iter().map(|it| Bytes::copy_from_slice(it.as_bytes())).collect();
+    value: Vec<&str> => STRINGS, strings: value.iter().map(|text| Bytes::copy_from_slice(text.as_bytes())).collect();
     value: Tensor => TENSOR, tensor: Some(Box::new(proto::Tensor::from_elements("", &value)));
     value: proto::Graph => GRAPH, graph: Some(Box::new(value));
 }

@@ -10,7 +10,7 @@ pub const MAX_NODES: usize = 250_000;
 
 /// Why a model's functions cannot be expanded.
 pub(crate) enum NotInlined {
-    /// It completes "a model with".
+    /// The reason, in words that can follow "a model with".
     Invalid(String),
     /// With the node of this label, the graph would have over [`MAX_NODES`] nodes.
     TooLarge(String),
@@ -19,7 +19,11 @@ pub(crate) enum NotInlined {
 /// The domain, name and overload of a function.
 type FunctionId<'a> = [&'a str; 3];
 
-/// Returns the names that it made up for the functions' inner values.
+fn id_of(function: &proto::Function) -> FunctionId<'_> {
+    [&function.domain, &function.name, &function.overload]
+}
+
+/// Returns the names that it generated for the functions' inner values.
 pub(crate) fn inline_functions(
     graph: &mut proto::Graph,
     functions: &[proto::Function],
@@ -28,9 +32,9 @@ pub(crate) fn inline_functions(
         return Ok(HashSet::new());
     }
     let mut inliner = Inliner {
-        functions: functions.iter().map(|it| ([&*it.domain, &*it.name, &*it.overload], it)).collect(),
+        functions: functions.iter().map(|function| (id_of(function), function)).collect(),
         sizes: HashMap::new(),
-        made_up: HashSet::new(),
+        generated_names: HashSet::new(),
         calls: 0,
         nodes: 0,
     };
@@ -43,7 +47,7 @@ pub(crate) fn inline_functions(
         }
     }
     graph.nodes = inliner.expand(std::mem::take(&mut graph.nodes), 0)?;
-    Ok(inliner.made_up)
+    Ok(inliner.generated_names)
 }
 
 fn check_depth(depth: usize) -> Result<(), NotInlined> {
@@ -57,7 +61,7 @@ struct Inliner<'a> {
     functions: HashMap<FunctionId<'a>, &'a proto::Function>,
     /// How many nodes a call of each function becomes, once that is known.
     sizes: HashMap<FunctionId<'a>, usize>,
-    made_up: HashSet<String>,
+    generated_names: HashSet<String>,
     calls: usize,
     nodes: usize,
 }
@@ -73,7 +77,7 @@ impl<'a> Inliner<'a> {
         let called: Option<&'a proto::Function> =
             self.functions.get(&[&*node.domain, &*node.op_type, &*node.overload]).copied();
         if let Some(function) = called {
-            let id = [&*function.domain, &*function.name, &*function.overload];
+            let id = id_of(function);
             if !self.sizes.contains_key(&id) {
                 let body = self.total_size(&function.nodes, depth + 1)?;
                 self.sizes.insert(id, body);
@@ -115,7 +119,8 @@ impl<'a> Inliner<'a> {
 
     fn body_for(&mut self, node: &proto::Node, function: &proto::Function) -> Result<Vec<proto::Node>, String> {
         let is_declared = |name: &String| {
-            function.attribute_names.contains(name) || function.default_attributes.iter().any(|it| it.name == *name)
+            function.attribute_names.contains(name)
+                || function.default_attributes.iter().any(|default| default.name == *name)
         };
         let has_extras = node.inputs.len() > function.inputs.len() || node.outputs.len() > function.outputs.len();
         if has_extras || !node.attributes.iter().all(|attribute| is_declared(&attribute.name)) {
@@ -133,15 +138,21 @@ impl<'a> Inliner<'a> {
             // The number tells apart calls that have one name.
             prefix: format!("{}#{}/", node.label(), self.calls),
             arguments: inputs.map(|(formal, actual)| (formal.as_str(), actual)).collect(),
-            made_up: &mut self.made_up,
+            generated_names: &mut self.generated_names,
         };
         let mut body = function.nodes.clone();
         let mut copies = Vec::new();
         for (formal, actual) in function.outputs.iter().zip(&node.outputs).filter(|(_, actual)| !actual.is_empty()) {
             // A function may return an argument, or one value twice.
             let source = *call.arguments.entry(formal).or_insert(actual);
-            let (inputs, outputs, op_type) = (vec![source.to_owned()], vec![actual.clone()], "Identity".to_owned());
-            copies.extend((source != actual).then(|| proto::Node { inputs, outputs, op_type, ..Default::default() }));
+            if source != actual {
+                copies.push(proto::Node {
+                    inputs: vec![source.to_owned()],
+                    outputs: vec![actual.clone()],
+                    op_type: "Identity".to_owned(),
+                    ..Default::default()
+                });
+            }
         }
         body.iter_mut().for_each(|inner| call.adopt(inner));
         Ok([body, copies].concat())
@@ -154,7 +165,7 @@ struct Call<'a> {
     prefix: String,
     /// The caller's name for each input and output.
     arguments: HashMap<&'a str, &'a str>,
-    made_up: &'a mut HashSet<String>,
+    generated_names: &'a mut HashSet<String>,
 }
 
 impl Call<'_> {
@@ -163,7 +174,7 @@ impl Call<'_> {
             *name = (*actual).to_owned();
         } else if !name.is_empty() {
             name.insert_str(0, &self.prefix);
-            self.made_up.insert(name.clone());
+            self.generated_names.insert(name.clone());
         }
     }
 
@@ -174,18 +185,17 @@ impl Call<'_> {
         inner.attributes.retain_mut(|attribute| {
             if let Some(graph) = &mut attribute.graph {
                 let infos = graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_infos);
-                let weights = graph.initializers.iter_mut().map(|it| &mut it.name);
-                infos.map(|it| &mut it.name).chain(weights).for_each(|name| self.rename(name));
+                let weights = graph.initializers.iter_mut().map(|weight| &mut weight.name);
+                infos.map(|info| &mut info.name).chain(weights).for_each(|name| self.rename(name));
                 graph.nodes.iter_mut().for_each(|node| self.adopt(node));
             }
             if attribute.refers_to.is_empty() {
                 return true;
             }
             let mut known = self.node.attributes.iter().chain(&self.function.default_attributes);
-            let given = known.find(|it| it.name == attribute.refers_to);
-            given
-                .inspect(|&given| *attribute = proto::Attribute { name: attribute.name.clone(), ..given.clone() })
-                .is_some()
+            let Some(given) = known.find(|given| given.name == attribute.refers_to) else { return false };
+            *attribute = proto::Attribute { name: attribute.name.clone(), ..given.clone() };
+            true
         });
     }
 }

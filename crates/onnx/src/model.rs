@@ -39,7 +39,8 @@ pub struct Model {
 
 impl Model {
     pub(crate) fn new(graph: proto::Graph, opsets: Vec<proto::Opset>, ir_version: i64) -> Self {
-        let opset = opsets.iter().find(|it| matches!(it.domain.as_str(), "" | "ai.onnx")).map(|it| it.version);
+        let opset =
+            opsets.iter().find(|opset| matches!(opset.domain.as_str(), "" | "ai.onnx")).map(|opset| opset.version);
         Self { graph, opset, weight_files: Vec::new(), inlined_values: HashSet::new(), opsets, ir_version }
     }
 
@@ -51,8 +52,13 @@ impl Model {
 
     /// The contents of a `.onnx` file.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let (ir_version, opsets) = (self.ir_version, self.opsets.clone());
-        proto::Model { ir_version, graph: Some(self.graph.clone()), opsets, functions: Vec::new() }.encode_to_vec()
+        proto::Model {
+            ir_version: self.ir_version,
+            graph: Some(self.graph.clone()),
+            opsets: self.opsets.clone(),
+            functions: Vec::new(),
+        }
+        .encode_to_vec()
     }
 
     /// Maps and decodes a model. The weights are not read until they are used.
@@ -84,10 +90,13 @@ impl Model {
                     NotInlined::TooLarge(node) => too_many_nodes(&node),
                 })?;
                 for opset in functions.into_iter().flat_map(|function| function.opsets) {
-                    opsets.extend(opsets.iter().all(|known| known.domain != opset.domain).then_some(opset));
+                    if opsets.iter().all(|known| known.domain != opset.domain) {
+                        opsets.push(opset);
+                    }
                 }
                 Ok(Self { inlined_values, ..Self::new(graph, opsets, ir_version) })
             }
+            // prost's error has no public kind, so only its text tells this case apart.
             Err(error) if error.to_string().contains("recursion limit") => Err(unreadable(
                 "nested too deeply: the limit is 100 levels of messages, or about 30 of subgraphs",
                 "Export the model without nested control flow.",
@@ -136,7 +145,8 @@ impl WeightFiles<'_> {
         if !tensor.is_external {
             return Ok(());
         }
-        let entry = |key: &str| tensor.external_data.iter().find(|it| it.key == key).map(|it| it.value.as_str());
+        let entry =
+            |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
         let location = entry("location").unwrap_or_default();
         if !self.maps.contains_key(location) {
             let path = self.locate(location)?;
@@ -158,7 +168,9 @@ impl WeightFiles<'_> {
             let message = format!("the weight `{}` is not in `{location}`, which is {what}", tensor.name);
             Error::bad_input(Code::WeightsUnreadable, message, fix)
         })?;
-        (tensor.raw_data, tensor.external_data, tensor.is_external) = (Some(file.slice(range)), Vec::new(), false);
+        tensor.raw_data = Some(file.slice(range));
+        tensor.external_data.clear();
+        tensor.is_external = false;
         Ok(())
     }
 

@@ -27,7 +27,7 @@ pub struct Function {
     pub inputs: Vec<String>,
     #[prost(string, repeated, tag = "5")]
     pub outputs: Vec<String>,
-    /// Those that have no default.
+    /// The attributes that have no default.
     #[prost(string, repeated, tag = "6")]
     pub attribute_names: Vec<String>,
     #[prost(message, repeated, tag = "7")]
@@ -179,8 +179,9 @@ pub struct ValueInfo {
 impl Graph {
     /// The names of its inputs, weights and nodes' results.
     pub fn defined_names(&self) -> impl Iterator<Item = &str> {
-        let declared = self.inputs.iter().map(|it| &it.name).chain(self.initializers.iter().map(|it| &it.name));
-        declared.chain(self.nodes.iter().flat_map(|it| &it.outputs)).map(String::as_str)
+        let declared =
+            self.inputs.iter().map(|input| &input.name).chain(self.initializers.iter().map(|weight| &weight.name));
+        declared.chain(self.nodes.iter().flat_map(|node| &node.outputs)).map(String::as_str)
     }
 
     /// The inputs that are not weights.
@@ -201,7 +202,8 @@ impl Node {
         let mut names: Vec<&str> = self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
         for graph in self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
             let own: HashSet<&str> = graph.defined_names().collect();
-            let read = graph.nodes.iter().flat_map(Self::reads).chain(graph.outputs.iter().map(|it| it.name.as_str()));
+            let read =
+                graph.nodes.iter().flat_map(Self::reads).chain(graph.outputs.iter().map(|output| output.name.as_str()));
             names.extend(read.filter(|name| !own.contains(name)));
         }
         names
@@ -261,12 +263,12 @@ pub struct Dim {
 }
 
 impl Dim {
-    /// The size, if it is fixed. Some exporters write -1 for an open one.
+    /// The size, if it is fixed. Some exporters write -1 for a dynamic one.
     pub fn fixed(&self) -> Option<usize> {
         self.size.and_then(|size| usize::try_from(size).ok())
     }
 
-    /// The name of an open dimension, if it has one.
+    /// The name of a dynamic dimension, if it has one.
     pub fn name(&self) -> Option<&str> {
         self.symbol.as_deref().filter(|symbol| !matches!(*symbol, "" | "?"))
     }

@@ -60,9 +60,9 @@ fn declared_type(tensor: &proto::Tensor) -> Result<TensorType, String> {
 impl proto::Graph {
     /// The bytes of its initializers and of its nodes' tensors, with those of its subgraphs.
     pub fn weight_bytes(&self) -> u64 {
-        let mut bytes: u64 = self.initializers.iter().map(proto::Tensor::held_bytes).sum();
+        let mut bytes: u64 = self.initializers.iter().map(proto::Tensor::payload_bytes).sum();
         for attribute in self.nodes.iter().flat_map(|node| &node.attributes) {
-            bytes += attribute.tensor.as_ref().map_or(0, |tensor| tensor.held_bytes());
+            bytes += attribute.tensor.as_ref().map_or(0, |tensor| tensor.payload_bytes());
             bytes += attribute.graph.as_ref().map_or(0, |graph| graph.weight_bytes());
         }
         bytes
@@ -111,8 +111,8 @@ impl proto::Tensor {
         Tensor::from_bytes(ty.clone(), bytes).ok_or_else(|| format!("is declared as {ty} but holds {found} bytes"))
     }
 
-    /// What it really holds, whatever shape it declares.
-    fn held_bytes(&self) -> u64 {
+    /// The size of the data that is present, whatever shape the tensor declares.
+    fn payload_bytes(&self) -> u64 {
         let narrow = self.float_data.len() + self.int32_data.len();
         let wide = self.double_data.len() + self.int64_data.len() + self.uint64_data.len();
         (self.raw_data.as_ref().map_or(0, |bytes| bytes.len()) + 4 * narrow + 8 * wide) as u64

@@ -8,7 +8,10 @@ use crate::SdkVersion;
 
 /// A release of ExecuTorch, without its patch number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ExecuTorch([u32; 2]);
+pub struct ExecuTorch {
+    major: u32,
+    minor: u32,
+}
 
 /// A form of the QNN partitions in a `.pte`, named for the first release that has it. Each reads only its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,13 +33,13 @@ pub enum PteLayout {
 
 impl ExecuTorch {
     /// The newest release that hexlift's files have been run on.
-    pub const NEWEST: Self = Self([1, 6]);
+    pub const NEWEST: Self = Self { major: 1, minor: 6 };
     /// The oldest release that hexlift writes for.
-    pub const OLDEST_WRITTEN: Self = Self([1, 0]);
+    pub const OLDEST_WRITTEN: Self = Self { major: 1, minor: 0 };
 
-    /// The form that it reads and writes.
+    /// The form that this release reads and writes.
     pub fn layout(self) -> PteLayout {
-        match self.0 {
+        match [self.major, self.minor] {
             [0, ..5] => PteLayout::V0_3,
             [0, 5] => PteLayout::V0_5,
             [0, 6] => PteLayout::V0_6,
@@ -48,7 +51,7 @@ impl ExecuTorch {
 
     /// The QAIRT release that its wheels and documentation use, where that is known. An app may ship another.
     pub fn usual_sdk(self) -> Option<SdkVersion> {
-        let version = match self.0 {
+        let version = match [self.major, self.minor] {
             [0, 2 | 3] => "2.12.0",
             [0, 4 | 5] => "2.26.0",
             [0, 6 | 7] => "2.28.0",
@@ -66,7 +69,7 @@ impl FromStr for ExecuTorch {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut numbers = text.trim().trim_start_matches(['v', 'V']).split('.').map(|part| part.parse().ok());
         match (numbers.next(), numbers.next()) {
-            (Some(Some(major)), Some(Some(minor))) => Ok(Self([major, minor])),
+            (Some(Some(major)), Some(Some(minor))) => Ok(Self { major, minor }),
             _ => Err(format!("`{text}` is not a release such as 1.2 or 1.4.1")),
         }
     }
@@ -74,11 +77,11 @@ impl FromStr for ExecuTorch {
 
 impl fmt::Display for ExecuTorch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0[0], self.0[1])
+        write!(f, "{}.{}", self.major, self.minor)
     }
 }
 
-/// The releases that read it.
+/// A layout displays as the releases that read it.
 impl fmt::Display for PteLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

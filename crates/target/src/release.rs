@@ -86,7 +86,11 @@ mod tests {
     #[test]
     fn the_pins_are_ordered_and_hashed() {
         assert!(Release::all().is_sorted_by_key(|release| release.version));
-        for wheel in Release::all().iter().flat_map(|it| [&it.wheel, &it.board_wheel]).chain([Wheel::onnx_runtime()]) {
+        for wheel in Release::all()
+            .iter()
+            .flat_map(|release| [&release.wheel, &release.board_wheel])
+            .chain([Wheel::onnx_runtime()])
+        {
             assert_eq!(wheel.sha256.len(), 64, "{}", wheel.file_name());
         }
         let name = Release::pinned().wheel.file_name();

@@ -83,7 +83,8 @@ fn is_variant(typed: &str, known: &str) -> bool {
         let digits = part.find(|c: char| c.is_ascii_digit()).unwrap_or(0);
         part.split_at_checked(digits + 4).unwrap_or((part, ""))
     }
-    let ((stem, suffix), (known_stem, _)) = (split(typed), split(known));
+    let (stem, suffix) = split(typed);
+    let (known_stem, _) = split(known);
     let is_part_number = known.starts_with(['s', 'q', 'c']);
     let extra_digits = suffix.ends_with(|c: char| c.is_ascii_digit());
     is_part_number && stem == known_stem && suffix.len() <= 4 && !extra_digits

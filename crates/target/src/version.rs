@@ -84,8 +84,10 @@ impl BuildId {
             let tail = bytes[start + 1..].iter().take(40).take_while(|b| b.is_ascii_digit() || b"._".contains(b));
             let text = format!("v{}", tail.map(|&b| char::from(b)).collect::<String>().trim_end_matches(['.', '_']));
             let timestamp = text.split(['.', '_']).nth(3)?;
-            let version = text.parse().ok().filter(|_| timestamp.len() == TIMESTAMP_DIGITS)?;
-            Some(Self { text, version })
+            if timestamp.len() != TIMESTAMP_DIGITS {
+                return None;
+            }
+            Some(Self { version: text.parse().ok()?, text })
         })
     }
 }

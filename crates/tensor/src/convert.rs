@@ -129,7 +129,8 @@ impl Tensor {
 fn f32_to_f16(bytes: &[u8]) -> Vec<u8> {
     const BLOCK: usize = 1024;
     let mut converted: Vec<[u8; 2]> = Vec::with_capacity(bytes.len() / 4);
-    let (mut singles, mut halves) = ([0.0; BLOCK], [f16::ZERO; BLOCK]);
+    let mut singles = [0.0; BLOCK];
+    let mut halves = [f16::ZERO; BLOCK];
     for block in bytes.as_chunks::<4>().0.chunks(BLOCK) {
         singles.iter_mut().zip(block).for_each(|(single, &bytes)| *single = f32::from_le_bytes(bytes));
         halves[..block.len()].convert_from_f32_slice(&singles[..block.len()]);

@@ -38,7 +38,9 @@ impl Tensor {
         if bytes.as_ptr().cast::<f32>().is_aligned() {
             return Floats(bytes);
         }
-        Floats(Bytes::from_owner(Owner(bytes.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)).collect())))
+        Floats(Bytes::from_owner(Owner(
+            bytes.as_chunks().0.iter().map(|&element| f32::from_le_bytes(element)).collect(),
+        )))
     }
 
     /// The same float32 elements, laid out so that [`Self::floats`] copies nothing.

@@ -12,19 +12,19 @@ use crate::{DType, Tensor, TensorType};
 pub struct ImageForm {
     /// Whether the axes are batch, height, width and channels.
     pub channels_last: bool,
-    /// If it is passed as `uint8`, what the levels stand for.
+    /// If it is passed as `uint8`, how the graph normalizes the pixel values.
     pub levels: Option<Levels>,
     /// Whether the model itself takes the channels last. A compile finds that out.
     #[serde(default)]
     pub model_channels_last: bool,
 }
 
-/// The model gets `level * scale + offset`.
+/// The normalization of uint8 pixel values: the model gets `pixel * scale + offset`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Levels {
-    /// One for all channels, or one for each.
+    /// One factor for all channels, or one for each.
     pub scale: Vec<f32>,
-    /// One for all channels, or one for each.
+    /// One offset for all channels, or one for each.
     pub offset: Vec<f32>,
 }
 
@@ -40,7 +40,7 @@ impl ImageForm {
     /// This form for one input of a model, which has its channels first unless only its last axis is that short.
     #[must_use]
     pub fn fitted_to(&self, ty: &TensorType) -> Self {
-        Self { model_channels_last: matches!(ty.shape[..], [_, rows, _, 1..=4] if rows > 4), ..self.clone() }
+        Self { model_channels_last: matches!(ty.shape[..], [_, height, _, 1..=4] if height > 4), ..self.clone() }
     }
 
     /// The permutation that turns the app's axes into the model's.
@@ -65,21 +65,26 @@ impl ImageForm {
     /// What the model gets, in its element type, for an image in this form.
     pub fn for_model(&self, passed: &Tensor, dtype: DType) -> Tensor {
         let Some(Levels { scale, offset }) = &self.levels else { return passed.permute(&self.order_in_model()) };
-        let (shape, axis) = (passed.shape(), self.channel_axis());
-        let run = shape[axis + 1..].iter().product::<usize>();
-        let of = |list: &[f32], at: usize| list[at / run % shape[axis] % list.len()];
-        let values = passed.to_f32().into_iter().enumerate().map(|(at, level)| level * of(scale, at) + of(offset, at));
+        let shape = passed.shape();
+        let axis = self.channel_axis();
+        let stride = shape[axis + 1..].iter().product::<usize>();
+        let for_channel = |list: &[f32], at: usize| list[at / stride % shape[axis] % list.len()];
+        let values = passed
+            .to_f32()
+            .into_iter()
+            .enumerate()
+            .map(|(at, pixel)| pixel * for_channel(scale, at) + for_channel(offset, at));
         Tensor::from_f32(shape, values).cast(dtype).permute(&self.order_in_model())
     }
 }
 
-/// As in `channels last, as levels that the graph multiplies by [0.5] and shifts by [-1.0]`.
+/// As in `channels last, as uint8 pixel values that the graph multiplies by [0.5] and shifts by [-1.0]`.
 impl fmt::Display for ImageForm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "channels {}", if self.channels_last { "last" } else { "first" })?;
         match &self.levels {
             Some(Levels { scale, offset }) => {
-                write!(f, ", as levels that the graph multiplies by {scale:.4?} and shifts by {offset:.3?}")
+                write!(f, ", as uint8 pixel values that the graph multiplies by {scale:.4?} and shifts by {offset:.3?}")
             }
             None => write!(f, ", as floats"),
         }

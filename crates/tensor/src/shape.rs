@@ -44,7 +44,7 @@ impl fmt::Display for TensorType {
     }
 }
 
-/// The step, in elements, along each axis of a densely packed array.
+/// The stride, in elements, along each axis of a densely packed array.
 pub fn row_major_strides(shape: &[usize]) -> Vec<usize> {
     (1..=shape.len()).map(|next| shape[next..].iter().product()).collect()
 }
@@ -64,7 +64,7 @@ pub fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
     }
 }
 
-/// Two axes for a long one, if its size has a factor that makes that pay.
+/// Splits a long axis in two, if its size has a factor from 16 to 4,096.
 pub fn folded_row(size: usize) -> Option<[usize; 2]> {
     (16..=4096).rev().find(|&width| size.is_multiple_of(width)).map(|width| [size / width, width])
 }
@@ -80,7 +80,7 @@ pub fn port_shape(shape: &[usize]) -> Vec<usize> {
     [&[merged.iter().product()], kept].concat()
 }
 
-/// The same for a tensor of this type. The NPU has no kernel that reads or writes five axes of int64.
+/// As [`port_shape`], for a tensor of this type. The NPU has no kernel that reads or writes five axes of int64.
 pub fn typed_port_shape(ty: &TensorType) -> Vec<usize> {
     match port_shape(&ty.shape)[..] {
         [first, second, ref rest @ ..] if rest.len() == 3 && ty.dtype == DType::Int64 => {

@@ -11,15 +11,19 @@ use crate::{DType, TensorType, for_each_index, row_major_strides};
 #[derive(Clone)]
 pub struct Tensor {
     ty: TensorType,
-    /// In elements, like `offset`. Zero along a broadcast axis, negative along a reversed one.
+    /// Strides count elements, as `offset` does. They are zero along a broadcast axis, and negative along a reversed one.
     strides: Vec<isize>,
     offset: usize,
     data: Bytes,
 }
 
-/// Equal for two live tensors only if they are the same view of the same memory.
+/// The identity of a view. While two tensors exist, their keys are equal only if they are the same view of the same memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ViewKey(TensorType, Vec<isize>, usize);
+pub struct ViewKey {
+    ty: TensorType,
+    strides: Vec<isize>,
+    address: usize,
+}
 
 impl Tensor {
     /// Wraps row-major bytes, if there are exactly as many as the type needs.
@@ -45,7 +49,8 @@ impl Tensor {
 
     /// Identifies the view without reading its elements.
     pub fn view_key(&self) -> ViewKey {
-        ViewKey(self.ty.clone(), self.strides.clone(), self.data.as_ptr() as usize + self.offset * self.dtype().size())
+        let address = self.data.as_ptr() as usize + self.offset * self.dtype().size();
+        ViewKey { ty: self.ty.clone(), strides: self.strides.clone(), address }
     }
 
     /// Reorders the axes: axis `i` of the result is axis `perm[i]` of this tensor.
@@ -127,7 +132,8 @@ impl Tensor {
 
     /// The elements as row-major bytes. Shares them if they already lie that way.
     pub fn to_bytes(&self) -> Bytes {
-        let (size, count) = (self.dtype().size(), self.ty.elements());
+        let size = self.dtype().size();
+        let count = self.ty.elements();
         match self.runs().as_slice() {
             _ if count == 0 => Bytes::new(),
             [] | [Run { stride: 1, .. }] => self.data.slice(self.offset * size..(self.offset + count) * size),
@@ -157,7 +163,8 @@ impl Tensor {
         for first in (0..columns.size).step_by(strip) {
             let width = strip.min(columns.size - first);
             for_each_index(&row_sizes, |index| {
-                let (mut from, mut to) = (self.offset as isize + first as isize * columns.stride, first);
+                let mut from = self.offset as isize + first as isize * columns.stride;
+                let mut to = first;
                 for (&position, (run, target_stride)) in index.iter().zip(&rows) {
                     from += position as isize * run.stride;
                     to += position * target_stride;
@@ -172,6 +179,7 @@ impl Tensor {
     }
 }
 
+/// Neighbouring axes that one stride can walk.
 #[derive(Clone, Copy)]
 struct Run {
     size: usize,

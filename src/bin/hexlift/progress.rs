@@ -42,7 +42,8 @@ impl Progress {
     }
 
     pub fn listener(&self) -> impl Fn(Event<'_>) + use<> {
-        let (updates, verbose, quiet, json) = (self.updates.clone(), self.verbose, self.quiet, self.json);
+        let Self { verbose, quiet, json, .. } = *self;
+        let updates = self.updates.clone();
         move |event| {
             let update = match event {
                 Event::Text(piece) if !json => {
@@ -64,48 +65,101 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        let _ = (self.updates.send(Update::End), self.painter.take().map(JoinHandle::join));
+        let _ = self.updates.send(Update::End);
+        if let Some(painter) = self.painter.take() {
+            let _ = painter.join();
+        }
     }
 }
 
 fn paint(updates: &Receiver<Update>) {
-    let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
-    // `NO_COLOR` and `TERM=dumb` ask for no escape codes, without which a line cannot be drawn again.
-    let can_redraw = io::stderr().is_terminal() && AutoStream::choice(&io::stderr()) != ColorChoice::Never;
-    let spinner = can_redraw.then(|| ProgressBar::new_spinner().with_style(style));
-    let print = |line: &str| {
-        let write = || drop(writeln!(io::stderr(), "{line}"));
-        spinner.as_ref().map_or_else(write, |spinner| spinner.suspend(write));
-    };
-    let (mut stage, mut percent, mut began, mut reminders) = (String::new(), String::new(), Instant::now(), 0);
+    let mut painter = Painter::new();
     loop {
         match updates.recv_timeout(Duration::from_millis(100)) {
             Ok(Update::End) | Err(RecvTimeoutError::Disconnected) => break,
-            Ok(Update::Line(line)) => print(&line),
-            Ok(Update::Percent(done)) => percent = format!(" {done}%"),
-            Ok(Update::Text(piece)) => {
-                // Nothing may be drawn over it.
-                spinner.iter().filter(|_| !stage.is_empty()).for_each(ProgressBar::finish_and_clear);
-                stage.clear();
-                let _ = write!(io::stdout(), "{piece}").and_then(|()| io::stdout().flush());
+            Ok(Update::Line(line)) => painter.print(&line),
+            Ok(Update::Stage(name)) => painter.begin_stage(name),
+            Ok(Update::Percent(percent)) => {
+                if let Some(stage) = &mut painter.stage {
+                    stage.percent = Some(percent);
+                }
             }
-            Ok(Update::Stage(name)) => {
-                (stage, percent, began, reminders) = (name, String::new(), Instant::now(), 0);
-                spinner.as_ref().map_or_else(|| print(&stage), ProgressBar::reset);
+            Ok(Update::Text(piece)) => {
+                // Nothing may be drawn over an answer.
+                painter.end_stage();
+                let _ = write!(io::stdout(), "{piece}").and_then(|()| io::stdout().flush());
             }
             Err(RecvTimeoutError::Timeout) => {}
         }
-        let status = || format!("{stage}{percent} ({} s)", began.elapsed().as_secs());
-        match &spinner {
-            _ if stage.is_empty() => {}
-            Some(spinner) => spinner.set_message(status()),
-            None if began.elapsed() >= REMINDER * (reminders + 1) => {
-                reminders += 1;
-                print(&status());
-            }
-            None => {}
-        }
-        spinner.iter().filter(|_| !stage.is_empty()).for_each(ProgressBar::tick);
+        painter.refresh();
     }
-    spinner.iter().for_each(ProgressBar::finish_and_clear);
+    if let Some(spinner) = painter.spinner {
+        spinner.finish_and_clear();
+    }
+}
+
+struct Painter {
+    /// `None` where a line cannot be drawn again.
+    spinner: Option<ProgressBar>,
+    stage: Option<Stage>,
+}
+
+struct Stage {
+    name: String,
+    percent: Option<u64>,
+    began: Instant,
+    /// How often its line has been repeated.
+    reminders: u32,
+}
+
+impl Stage {
+    fn status(&self) -> String {
+        let percent = self.percent.map(|percent| format!(" {percent}%")).unwrap_or_default();
+        format!("{}{percent} ({} s)", self.name, self.began.elapsed().as_secs())
+    }
+}
+
+impl Painter {
+    fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
+        // `NO_COLOR` and `TERM=dumb` ask for no escape codes, without which a line cannot be drawn again.
+        let can_redraw = io::stderr().is_terminal() && AutoStream::choice(&io::stderr()) != ColorChoice::Never;
+        Self { spinner: can_redraw.then(|| ProgressBar::new_spinner().with_style(style)), stage: None }
+    }
+
+    fn print(&self, line: &str) {
+        let write = || drop(writeln!(io::stderr(), "{line}"));
+        match &self.spinner {
+            Some(spinner) => spinner.suspend(write),
+            None => write(),
+        }
+    }
+
+    fn begin_stage(&mut self, name: String) {
+        match &self.spinner {
+            Some(spinner) => spinner.reset(),
+            None => self.print(&name),
+        }
+        self.stage = Some(Stage { name, percent: None, began: Instant::now(), reminders: 0 });
+    }
+
+    fn end_stage(&mut self) {
+        if self.stage.take().is_some()
+            && let Some(spinner) = &self.spinner
+        {
+            spinner.finish_and_clear();
+        }
+    }
+
+    fn refresh(&mut self) {
+        let Some(stage) = &mut self.stage else { return };
+        if let Some(spinner) = &self.spinner {
+            spinner.set_message(stage.status());
+            spinner.tick();
+        } else if stage.began.elapsed() >= REMINDER * (stage.reminders + 1) {
+            stage.reminders += 1;
+            let status = stage.status();
+            self.print(&status);
+        }
+    }
 }

@@ -78,7 +78,7 @@ fn a_file_that_is_damaged_or_missing_is_named() {
     const POINTER: &[u8] = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n";
     let folder = with_model("llama2");
     let shard = folder.read(SHARD);
-    let at = shard.windows(5).position(|it| it == b"\"F16\"").unwrap();
+    let at = shard.windows(5).position(|window| window == b"\"F16\"").unwrap();
     let integers = [&shard[..at], b"\"I16\"", &shard[at + 5..]].concat();
     let larger = String::from_utf8(folder.read("model/tokenizer.json")).unwrap().replace(": 259", ": 999");
     let cases: [(_, Option<&[u8]>, _, _, _); 10] = [

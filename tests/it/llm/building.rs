@@ -159,7 +159,8 @@ fn every_size_of_prompt_graph_compiles_from_linked_shards() {
 
 #[test]
 fn files_as_users_save_them_give_the_same_binaries() {
-    let (folder, text) = (with_model("qwen3"), "One line of text,\nand another one.\n".repeat(9));
+    let folder = with_model("qwen3");
+    let text = "One line of text,\nand another one.\n".repeat(9);
     let parts = || build(&folder, "--no-verify --calibration text.txt").ok().json()["manifest"]["parts"].take();
     folder.write("text.txt", &text);
     let clean = parts();

@@ -17,7 +17,8 @@ const CONFIG: &str = "bundle/genie_config.json";
 
 #[test]
 fn chat_applies_the_template_and_answers_as_transformers_does() {
-    let (folder, expected) = (with_model("qwen3"), in_transformers("qwen3"));
+    let folder = with_model("qwen3");
+    let expected = in_transformers("qwen3");
     build(&folder, "--no-verify").ok();
     folder.hexlift("llm chat bundle --prompt Hello --json").fails(1, "artifact-not-runnable");
     build(&folder, "--no-verify --no-share").ok();
@@ -55,7 +56,7 @@ fn chat_applies_the_template_and_answers_as_transformers_does() {
 #[track_caller]
 fn misfits(folder: &Folder) -> Vec<String> {
     let [inspected, checked] =
-        ["inspect bundle --json", "check bundle --soc SM8650 --json"].map(|it| folder.hexlift(it));
+        ["inspect bundle --json", "check bundle --soc SM8650 --json"].map(|command| folder.hexlift(command));
     assert!(inspected.codes().iter().all(|code| checked.codes().contains(code)), "{inspected}{checked}");
     assert_eq!(inspected.status, checked.status);
     inspected.codes()
@@ -117,7 +118,7 @@ fn a_changed_binary_stops_check_and_chat() {
 }
 
 #[test]
-fn logits_of_the_last_row_alone_are_found() {
+fn logits_of_the_last_token_alone_are_found() {
     let mut g = GraphBuilder::new(20);
     g.graph.inputs.push(GraphBuilder::value_info("input_ids", DType::Int32, &[1, 8]));
     let (table, axes) = (g.random(&[256, 256]), g.ints(&[1]));

@@ -60,7 +60,7 @@ fn encodings_that_genie_would_misread_are_refused() {
     {
         let before = edit(&folder, "model/model.encodings", |file| {
             let mut entries = file["activation_encodings"].as_array_mut().unwrap().iter_mut();
-            entries.find(|it| it["name"] == name).unwrap()[key][0] = value.into();
+            entries.find(|entry| entry["name"] == name).unwrap()[key][0] = value.into();
         });
         let finding = build(&folder, "").fails(1, "artifact-inconsistent");
         assert!(finding["message"].to_string().contains(words) && !folder.path("bundle").exists(), "{finding}");

@@ -15,7 +15,7 @@ fn in_transformers(family: &str) -> Value {
     serde_json::from_str::<Value>(include_str!("../../llm/transformers.json")).unwrap()[family].take()
 }
 
-/// Changes a JSON file, and returns what it held.
+/// Changes a JSON file, and returns its earlier contents.
 fn edit(folder: &Folder, file: &str, change: impl FnOnce(&mut Value)) -> Vec<u8> {
     let before = folder.read(file);
     let mut json = serde_json::from_slice(&before).unwrap();
@@ -29,6 +29,6 @@ fn contents(folder: &Folder, bundle: &str) -> Vec<(Vec<u8>, String)> {
 }
 
 #[track_caller]
-fn assert_above(decibels: &Value, least: f64) {
-    assert!(decibels.as_f64().is_some_and(|it| it > least), "{decibels} dB");
+fn assert_above(decibels: &Value, limit: f64) {
+    assert!(decibels.as_f64().is_some_and(|db| db > limit), "{decibels} dB");
 }

@@ -17,9 +17,9 @@ pub const MAX_EMBEDDED_BYTES: u64 = (2 << 30) - (16 << 20);
 /// Where a model finds its context binary.
 #[derive(Clone, Debug)]
 pub enum Binary {
-    /// In itself.
+    /// In the model itself.
     Embedded(Bytes),
-    /// In the file of this name, beside it.
+    /// In the file of this name, beside the model.
     Beside(String),
 }
 
@@ -33,7 +33,7 @@ pub fn write(graph: &GraphRecord, binary: Binary, build_id: &str) -> Vec<u8> {
     // An output that repeats an input or an earlier output is not in the binary.
     let mut named: HashSet<_> = graph.inputs.iter().map(|port| &port.name).collect();
     let computed: Vec<_> =
-        graph.outputs.iter().filter(|port| named.insert(&port.name)).map(|it| it.name.as_str()).collect();
+        graph.outputs.iter().filter(|port| named.insert(&port.name)).map(|port| port.name.as_str()).collect();
 
     let inputs: Vec<_> = graph.inputs.iter().map(|port| port.name.as_str()).collect();
     model.graph.nodes.push(node(&graph.name, [&inputs, &computed], Some(binary), build_id));

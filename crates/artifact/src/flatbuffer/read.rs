@@ -19,7 +19,7 @@ type Result<T> = std::result::Result<T, Malformed>;
 pub(crate) struct Buffer<'a> {
     bytes: &'a [u8],
     /// Offsets can lead to the same data again and again, so a small buffer could otherwise take hours to read.
-    steps_left: Cell<usize>,
+    fuel: Cell<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,17 +31,17 @@ pub(crate) struct Table<'a, 'bytes> {
 impl<'a> Buffer<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         // An LLM with thousands of operators takes a few million.
-        const MAX_STEPS: usize = 20_000_000;
-        Self { bytes, steps_left: Cell::new(MAX_STEPS.min(100_000 + 16 * bytes.len())) }
+        const MAX_FUEL: usize = 20_000_000;
+        Self { bytes, fuel: Cell::new(MAX_FUEL.min(100_000 + 16 * bytes.len())) }
     }
 
     pub fn root(&self) -> Result<Table<'_, 'a>> {
         Ok(Table { buffer: self, position: self.follow(0)? })
     }
 
-    fn spend(&self, steps: usize) -> Result<()> {
-        let left = self.steps_left.get().checked_sub(steps).ok_or(Malformed("it repeats itself without bound"))?;
-        self.steps_left.set(left);
+    fn spend(&self, fuel: usize) -> Result<()> {
+        let left = self.fuel.get().checked_sub(fuel).ok_or(Malformed("it repeats itself without bound"))?;
+        self.fuel.set(left);
         Ok(())
     }
 
@@ -59,7 +59,8 @@ impl<'bytes> Table<'_, 'bytes> {
     fn field(self, slot: u16) -> Result<Option<usize>> {
         let back = i32::from_le_bytes(self.buffer.at(self.position)?);
         let vtable = self.position.checked_add_signed(-(back as isize)).ok_or(OUTSIDE)?;
-        let entry = |index: usize| self.buffer.at(vtable + 2 * index).map(|it| usize::from(u16::from_le_bytes(it)));
+        let entry =
+            |index: usize| self.buffer.at(vtable + 2 * index).map(|bytes| usize::from(u16::from_le_bytes(bytes)));
         // A vtable begins with its own size and the table's.
         let index = usize::from(slot) + 2;
         if 2 * index >= entry(0)? {
@@ -97,7 +98,8 @@ impl<'bytes> Table<'_, 'bytes> {
     fn vector(self, slot: u16, element_size: usize) -> Result<(usize, &'bytes [u8])> {
         let Some(field) = self.field(slot)? else { return Ok((0, &[])) };
         let position = self.buffer.follow(field)?;
-        let (start, count) = (position + 4, u32::from_le_bytes(self.buffer.at(position)?) as usize);
+        let count = u32::from_le_bytes(self.buffer.at(position)?) as usize;
+        let start = position + 4;
         Ok((start, self.buffer.bytes.get(start..start + count * element_size).ok_or(OUTSIDE)?))
     }
 

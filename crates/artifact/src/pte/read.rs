@@ -64,7 +64,7 @@ impl From<Malformed> for Problem {
 struct Header {
     program_bytes: usize,
     segment_base: u64,
-    /// From 1.0 on.
+    /// ExecuTorch writes this size from 1.0 on.
     segment_bytes: Option<u64>,
 }
 
@@ -77,10 +77,11 @@ impl Header {
             let bytes = file.get(offset..).and_then(<[u8]>::first_chunk).ok_or(Malformed("it ends inside its header"));
             bytes.map(|&bytes| u64::from_le_bytes(bytes))
         };
+        let header_bytes = number(8)? >> 32;
         let header = Self {
             program_bytes: number(16)? as usize,
             segment_base: number(24)?,
-            segment_bytes: (number(8)? >> 32 >= 32).then(|| number(32)).transpose()?,
+            segment_bytes: if header_bytes >= 32 { Some(number(32)?) } else { None },
         };
         let stated = header.segment_base.saturating_add(header.segment_bytes.unwrap_or(0));
         let stated = stated.max(header.program_bytes as u64);
@@ -99,7 +100,8 @@ impl Header {
             Ok(start..start.saturating_add(table.u64(segment::SIZE)?))
         };
         let segments = root.tables(program::SEGMENTS)?.into_iter().map(range).collect::<Result<Vec<_>, Malformed>>()?;
-        let (end, size) = (segments.iter().map(|range| range.end).max().unwrap_or(0), file.len() as u64);
+        let end = segments.iter().map(|range| range.end).max().unwrap_or(0);
+        let size = file.len() as u64;
         if end > size || (self.segment_base > 0 && size > end.max(self.segment_base).next_multiple_of(PADDING)) {
             return Err(wrong_size(file, end));
         }
@@ -127,7 +129,8 @@ fn element<T: Clone>(items: &[T], index: u32) -> Result<T, Malformed> {
 
 impl Reader<'_> {
     fn method(&mut self, table: Table) -> Result<Method, Problem> {
-        let (values, operators) = (table.tables(method::VALUES)?, table.tables(method::OPERATORS)?);
+        let values = table.tables(method::VALUES)?;
+        let operators = table.tables(method::OPERATORS)?;
         let delegates = table.tables(method::DELEGATES)?;
         let values_of = |list: Table, slot| -> Result<Vec<Value>, Malformed> {
             list.u32s(slot)?.into_iter().map(|index| value(element(&values, index)?, index)).collect()
@@ -179,7 +182,8 @@ impl Reader<'_> {
                 None => return Err(Malformed("a QNN partition holds no context binary").into()),
             };
             // With several chips, the spec's first slot names only one of them.
-            let (start, stated_soc) = (self.contexts.len(), spec.soc_model.filter(|_| found.len() == 1));
+            let stated_soc = if found.len() == 1 { spec.soc_model } else { None };
+            let start = self.contexts.len();
             self.contexts.extend(found.into_iter().map(|context| Context {
                 stated_soc,
                 stated_fp16: spec.is_fp16,
@@ -202,7 +206,8 @@ impl Reader<'_> {
 }
 
 fn operator_name(operator: Table) -> Result<String, Malformed> {
-    let (name, overload) = (operator.text(operator::NAME)?, operator.text(operator::OVERLOAD)?);
+    let name = operator.text(operator::NAME)?;
+    let overload = operator.text(operator::OVERLOAD)?;
     Ok(if overload.is_empty() { name } else { format!("{name}.{overload}") })
 }
 
@@ -211,7 +216,8 @@ fn value(table: Table, index: u32) -> Result<Value, Malformed> {
     let mut value = Value { id: format!("\0{index}"), name: None, ty: None, conversion: None };
     if table.u8(variant::TAG)? == TENSOR_VALUE {
         let tensor = table.table(variant::VALUE)?;
-        let (code, sizes) = (tensor.u8(tensor::DTYPE)?, tensor.u32s(tensor::SIZES)?);
+        let code = tensor.u8(tensor::DTYPE)?;
+        let sizes = tensor.u32s(tensor::SIZES)?;
         let shape: Vec<_> = sizes.into_iter().map(|size| size as usize).collect();
         let dtype = DTYPES.iter().find(|&&(known, _)| known == code);
         value.ty = dtype.map(|&(_, dtype)| TensorType::new(dtype, shape));

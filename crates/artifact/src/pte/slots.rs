@@ -48,6 +48,6 @@ pub(super) const DTYPES: [(u8, DType); 14] = [
     (27, DType::Uint16),
     (28, DType::Uint32),
     (29, DType::Uint64),
-    // Sixteen plain bits, which stood in for uint16 before there was one.
+    // Sixteen plain bits, which ExecuTorch used for uint16 before it had that type.
     (22, DType::Uint16),
 ];

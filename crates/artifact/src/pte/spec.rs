@@ -7,7 +7,7 @@ use crate::flatbuffer::{Buffer, Field, Malformed, finish};
 
 const CHIP: u16 = 0;
 const BACKEND: u16 = 1;
-/// Up to 1.0. The slots after it are numbered here as in 1.1, and were one higher.
+/// This slot exists up to 1.0. The slots after it are numbered here as in 1.1, and were one higher.
 const GRAPH_NAMES: u16 = 2;
 const LIBRARY_PATH: u16 = 2;
 const LOG_LEVEL: u16 = 3;
@@ -78,7 +78,8 @@ pub(super) fn write(
     const LOG_ERRORS: u32 = 1;
 
     let is_old = layout < PteLayout::V1_1;
-    let (shift, empty) = (u16::from(is_old), || Text(String::new()));
+    let shift = u16::from(is_old);
+    let empty = || Text(String::new());
     let mut htp = vec![
         BURST_MODE,
         (PRECISION, U32(uses_fp16.into())),
@@ -86,7 +87,9 @@ pub(super) fn write(
         (FOLD_RELU + shift, U8(1)),
         (SHARE_WEIGHTS + shift, U8(shares_weights.into())),
     ];
-    htp.extend(is_old.then(|| (OLD_SKEL_FOLDER, empty())));
+    if is_old {
+        htp.push((OLD_SKEL_FOLDER, empty()));
+    }
     let npu = vec![(0, U32(soc.htp_arch)), (1, U32(soc.vtcm_mb.unwrap_or(0)))];
     let mut root = vec![
         (CHIP, Table(vec![(0, U32(soc.model)), (1, Table(npu))])),
@@ -96,6 +99,8 @@ pub(super) fn write(
         (SAVER_FOLDER + shift, empty()),
         (OP_PACKAGES + shift, Table(vec![(0, Tables(Vec::new()))])),
     ];
-    root.extend(is_old.then_some((GRAPH_NAMES, Texts(graph_names))));
+    if is_old {
+        root.push((GRAPH_NAMES, Texts(graph_names)));
+    }
     finish(&root, None)
 }

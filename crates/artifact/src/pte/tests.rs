@@ -80,7 +80,10 @@ fn every_old_layout_yields_its_binary_and_its_operators() {
             let (context, method) = (&item.contexts[0], &item.methods[0]);
             assert_eq!((&*context.blob, context.stated_soc), (BINARY, Some(SM8550)));
             assert_eq!(context.build_id().unwrap().version.to_string(), "2.26.0");
-            assert_eq!(Vec::from_iter(method.partitions.iter().map(|it| &it.backend)), ["QNN", "XnnpackBackend"]);
+            assert_eq!(
+                Vec::from_iter(method.partitions.iter().map(|partition| &partition.backend)),
+                ["QNN", "XnnpackBackend"]
+            );
             assert_eq!(method.cpu_operators, [("aten::sin.out".to_owned(), 1)].into());
         }
     }

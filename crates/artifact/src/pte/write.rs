@@ -86,7 +86,11 @@ pub(super) fn with_header(root: &[(u16, Field)], segment_bytes: u64) -> Vec<u8> 
 }
 
 fn method(graph: &GraphRecord, spec: &[u8]) -> Fields {
-    let (mut values, mut declared, mut arguments, mut arena) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let mut values = Vec::new();
+    // These are indices into `values`: of what the method declares, and of what the delegate gets.
+    let mut declared = Vec::new();
+    let mut arguments = Vec::new();
+    let mut arena = 0;
     for port in graph.inputs.iter().chain(&graph.outputs) {
         declared.push(values.len() as u32);
         values.push(value(port, &port.shape, arena));

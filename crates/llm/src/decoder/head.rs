@@ -1,4 +1,4 @@
-//! The layer that gives the logits, in slices that the NPU's fast memory can hold.
+//! The LM head, in slices of the vocabulary that fit the NPU's on-chip memory (VTCM).
 
 use hexlift_diag::Result;
 use hexlift_ir::Value;
@@ -7,7 +7,7 @@ use super::{Decoder, EMBEDDING, HEAD, graph::DecoderGraph, parameters::Parameter
 use crate::Config;
 
 pub(super) const NORM_WEIGHTS: &str = "model.norm.weight";
-/// The width of the weights. No later layer can make up for their errors.
+/// The bit width of the head's weights. No later layer can make up for their errors.
 pub(super) const BITS: u8 = 8;
 const SLICE: usize = 16_384;
 
@@ -18,15 +18,12 @@ pub(super) struct Head {
 impl Head {
     pub fn load(decoder: &Decoder, is_transformed: bool, parameters: &mut Parameters) -> Result<Self> {
         let Config { vocabulary, ties_embeddings, .. } = decoder.config;
+        let source = if ties_embeddings { EMBEDDING } else { HEAD };
         let mut slices = Vec::new();
         for first in (0..vocabulary).step_by(SLICE) {
-            let rows = decoder.linear_rows(
-                if ties_embeddings { EMBEDDING } else { HEAD },
-                first,
-                SLICE.min(vocabulary - first),
-            )?;
+            let slice = decoder.linear_rows(source, first, SLICE.min(vocabulary - first))?;
             let name = format!("{HEAD}.from_{first}");
-            decoder.absorb_norm(rows, NORM_WEIGHTS, is_transformed)?.store(parameters, &name, BITS);
+            decoder.absorb_norm(slice, NORM_WEIGHTS, is_transformed)?.store(parameters, &name, BITS);
             slices.push(name);
         }
         Ok(Self { slices })

@@ -1,7 +1,7 @@
-//! The gated MLP of one layer.
+//! The gated MLP (SwiGLU) of one layer.
 //!
-//! At a model's first token a few channels inside some MLPs are thousands of times their usual size. These outliers
-//! get a branch of their own, so that the others keep a fine scale.
+//! At a model's first token a few channels inside some MLPs are thousands of times their usual size. These outlier
+//! channels (massive activations) are split into a branch of their own, so that the others keep a fine scale.
 
 use hexlift_diag::Result;
 use hexlift_ir::Value;
@@ -17,9 +17,12 @@ use super::{
 };
 use crate::Config;
 
+const OUTLIERS: &str = ".outliers";
+const OUTLIER_BITS: u8 = 8;
+
 pub(super) struct Mlp {
     layer: usize,
-    /// What each adds to the names of its layers.
+    /// The suffix that each branch adds to the names of its layers.
     branches: Vec<&'static str>,
 }
 
@@ -33,9 +36,11 @@ fn name(layer: usize, projection: &str, branch: &str) -> String {
 
 pub(super) fn tensors(config: &Config, layer: usize) -> Vec<(String, Vec<usize>)> {
     let Config { hidden, intermediate, has_mlp_bias, .. } = *config;
-    let layers = [("gate", intermediate, hidden), ("up", intermediate, hidden), ("down", hidden, intermediate)];
-    let all = layers.map(|(it, outputs, inputs)| weights::tensors(name(layer, it, ""), outputs, inputs, has_mlp_bias));
-    all.into_iter().flatten().chain([(norm_weights(layer), vec![hidden])]).collect()
+    let mut tensors = weights::tensors(name(layer, "gate", ""), intermediate, hidden, has_mlp_bias);
+    tensors.extend(weights::tensors(name(layer, "up", ""), intermediate, hidden, has_mlp_bias));
+    tensors.extend(weights::tensors(name(layer, "down", ""), hidden, intermediate, has_mlp_bias));
+    tensors.push((norm_weights(layer), vec![hidden]));
+    tensors
 }
 
 impl Mlp {
@@ -45,34 +50,20 @@ impl Mlp {
         transform: Option<Transform>,
         parameters: &mut Parameters,
     ) -> Result<Self> {
-        const OUTLIERS: &str = ".outliers";
-        let reader =
-            |it| decoder.absorb_norm(decoder.linear(&name(layer, it, ""))?, &norm_weights(layer), transform.is_some());
-        let (mut gate, mut up, mut down) = (reader("gate")?, reader("up")?, decoder.linear(&name(layer, "down", ""))?);
-        let (mut branches, mut channels) = (vec![""], Vec::new());
+        let load = |projection| decoder.linear(&name(layer, projection, ""));
+        let fold_norm = |linear| decoder.absorb_norm(linear, &norm_weights(layer), transform.is_some());
+        let mut main =
+            Projections { gate: fold_norm(load("gate")?)?, up: fold_norm(load("up")?)?, down: load("down")? };
+        let mut branches = vec![""];
         if let Some(transform) = transform {
-            down.rotate_outputs(&decoder.rotation);
-            channels = outliers(decoder, transform.samples, &gate, &up);
-        }
-        if !channels.is_empty() {
-            branches.push(OUTLIERS);
-            for (projection, linear) in [("gate", &mut gate), ("up", &mut up)] {
-                let own = Linear {
-                    weights: linear.weights.select(Axis(0), &channels),
-                    bias: linear.bias.select(Axis(0), &channels),
-                };
-                own.store(parameters, &name(layer, projection, OUTLIERS), 8);
-                linear.scale_outputs(&Vec::from_iter(
-                    (0..linear.bias.len()).map(|it| f32::from(!channels.contains(&it))),
-                ));
+            main.down.rotate_outputs(&decoder.rotation);
+            let channels = outlier_channels(decoder, transform.samples, &main.gate, &main.up);
+            if !channels.is_empty() {
+                main.split_off(&channels).store(parameters, layer, OUTLIERS, OUTLIER_BITS);
+                branches.push(OUTLIERS);
             }
-            let own = Linear { weights: down.weights.select(Axis(1), &channels), bias: Array1::zeros(down.bias.len()) };
-            own.store(parameters, &name(layer, "down", OUTLIERS), 8);
-            channels.iter().for_each(|&channel| down.weights.column_mut(channel).fill(0.0));
         }
-        for (projection, linear) in [("gate", gate), ("up", up), ("down", down)] {
-            linear.store(parameters, &name(layer, projection, ""), transform.map_or(8, |it| it.bits));
-        }
+        main.store(parameters, layer, "", transform.map_or(8, |transform| transform.bits));
         Ok(Self { layer, branches })
     }
 
@@ -92,20 +83,56 @@ impl Mlp {
     }
 }
 
-/// The channels that, at the beginning of some window, dwarf the largest channel of a typical token.
-fn outliers(decoder: &Decoder, samples: &[Tensor], gate: &Linear, up: &Linear) -> Vec<usize> {
+/// The three linear layers of a branch.
+struct Projections {
+    gate: Linear,
+    up: Linear,
+    down: Linear,
+}
+
+impl Projections {
+    /// Moves some intermediate channels into a new branch, and zeroes them in this one.
+    fn split_off(&mut self, channels: &[usize]) -> Self {
+        let keep = Vec::from_iter((0..self.gate.bias.len()).map(|channel| f32::from(!channels.contains(&channel))));
+        let take_outputs = |linear: &mut Linear| {
+            let weights = linear.weights.select(Axis(0), channels);
+            let bias = linear.bias.select(Axis(0), channels);
+            linear.scale_outputs(&keep);
+            Linear { weights, bias }
+        };
+        let down =
+            Linear { weights: self.down.weights.select(Axis(1), channels), bias: Array1::zeros(self.down.bias.len()) };
+        for &channel in channels {
+            self.down.weights.column_mut(channel).fill(0.0);
+        }
+        Self { gate: take_outputs(&mut self.gate), up: take_outputs(&mut self.up), down }
+    }
+
+    fn store(self, parameters: &mut Parameters, layer: usize, branch: &str, bits: u8) {
+        self.gate.store(parameters, &name(layer, "gate", branch), bits);
+        self.up.store(parameters, &name(layer, "up", branch), bits);
+        self.down.store(parameters, &name(layer, "down", branch), bits);
+    }
+}
+
+/// The channels that, at the beginning of some window, are many times the largest channel of the median token.
+fn outlier_channels(decoder: &Decoder, samples: &[Tensor], gate: &Linear, up: &Linear) -> Vec<usize> {
     const FIRST_TOKENS: usize = 16;
-    const DWARFS: f32 = 16.0;
-    const MOST: usize = 32;
+    const OUTLIER_RATIO: f32 = 16.0;
+    const MAX_OUTLIERS: usize = 32;
     let beginnings = Vec::from_iter(samples.iter().map(|window| decoder.normalized_tokens(window, FIRST_TOKENS)));
-    let rows = concatenate(Axis(0), &Vec::from_iter(beginnings.iter().map(|it| it.view()))).expect("they are as wide");
-    let (gates, ups) = rayon::join(|| gate.apply(&rows), || up.apply(&rows));
-    let sizes = (gates.mapv(|x| x / (1.0 + (-x).exp())) * &ups).abs();
-    let [of_channels, mut of_tokens] =
-        [0, 1].map(|axis| sizes.fold_axis(Axis(axis), 0.0_f32, |a, b| a.max(*b)).to_vec());
-    let typical = *of_tokens.select_nth_unstable_by(rows.nrows() / 2, f32::total_cmp).1;
-    let mut channels = Vec::from_iter((0..of_channels.len()).filter(|&it| of_channels[it] > DWARFS * typical));
-    channels.sort_by(|&a, &b| of_channels[b].total_cmp(&of_channels[a]));
-    channels.truncate(MOST);
+    let views = Vec::from_iter(beginnings.iter().map(|tokens| tokens.view()));
+    let tokens = concatenate(Axis(0), &views).expect("all have the hidden size");
+    let (gates, ups) = rayon::join(|| gate.apply(&tokens), || up.apply(&tokens));
+    let magnitudes = (gates.mapv(|x| x / (1.0 + (-x).exp())) * &ups).abs();
+
+    let max_along = |axis| magnitudes.fold_axis(Axis(axis), 0.0_f32, |a, b| a.max(*b)).to_vec();
+    let channel_max = max_along(0);
+    let mut token_max = max_along(1);
+    let (_, &mut median, _) = token_max.select_nth_unstable_by(tokens.nrows() / 2, f32::total_cmp);
+    let mut channels =
+        Vec::from_iter((0..channel_max.len()).filter(|&channel| channel_max[channel] > OUTLIER_RATIO * median));
+    channels.sort_by(|&a, &b| channel_max[b].total_cmp(&channel_max[a]));
+    channels.truncate(MAX_OUTLIERS);
     channels
 }

@@ -1,7 +1,8 @@
-//! A transformer decoder from a checkpoint, as a row of blocks that are calibrated one at a time.
+//! A transformer decoder from a checkpoint, as a sequence of blocks that are calibrated one at a time.
 //!
-//! Each block has two forms that compute the same. The published one is the reference. The transformed one has its weights
-//! rearranged so that few bits go far: see `rotation`, `attention` and `mlp`.
+//! Each block has two forms that compute the same. The published one is the float reference. The transformed one is
+//! easier to quantize: it has Hadamard rotations folded into its weights, as in QuaRot (see `rotation` and `attention`),
+//! and its outlier channels split off (see `mlp`).
 
 mod attention;
 mod embedding;
@@ -35,16 +36,40 @@ const HEAD: &str = "lm_head";
 pub(crate) struct Decoder {
     config: Config,
     pub checkpoint: Checkpoint,
-    /// The rotation of the hidden state.
+    /// The Hadamard rotation of the residual stream.
     rotation: Rotation,
 }
 
-/// What the transformed form of a block is made for.
+/// The calibration data and the bit width for which a block is transformed.
 #[derive(Clone, Copy)]
 struct Transform<'a> {
     /// The block's input for each calibration window.
     samples: &'a [Tensor],
     bits: u8,
+}
+
+/// A block's place in the model.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum BlockKind {
+    Embedding,
+    Attention { layer: usize },
+    Mlp { layer: usize },
+    Head,
+}
+
+impl BlockKind {
+    /// Blocks are numbered in this order: the embedding, the attention and the MLP of each layer, and the head.
+    fn at(index: usize, config: &Config) -> Self {
+        let Some(after_embedding) = index.checked_sub(1) else { return Self::Embedding };
+        let layer = after_embedding / 2;
+        if layer == config.layers {
+            Self::Head
+        } else if after_embedding.is_multiple_of(2) {
+            Self::Attention { layer }
+        } else {
+            Self::Mlp { layer }
+        }
+    }
 }
 
 /// What a block after the embedding needs besides its parameters.
@@ -64,12 +89,18 @@ struct Positions {
 
 impl Decoder {
     pub fn new(config: Config, checkpoint: Checkpoint) -> Result<Self> {
-        let (table, head) = (format!("{EMBEDDING}.weight"), format!("{HEAD}.weight"));
+        let table = format!("{EMBEDDING}.weight");
+        let head = format!("{HEAD}.weight");
         let has_head = !config.ties_embeddings || checkpoint.contains(&head);
-        let ends = [table.clone()].into_iter().chain(has_head.then(|| head.clone()));
-        let ends = ends.map(|name| (name, vec![config.vocabulary, config.hidden]));
-        let layers = (0..config.layers).flat_map(|it| [attention::tensors(&config, it), mlp::tensors(&config, it)]);
-        checkpoint.check(ends.chain([(head::NORM_WEIGHTS.to_owned(), vec![config.hidden])]).chain(layers.flatten()))?;
+        let mut expected = vec![(table.clone(), vec![config.vocabulary, config.hidden])];
+        if has_head {
+            expected.push((head.clone(), vec![config.vocabulary, config.hidden]));
+        }
+        expected.push((head::NORM_WEIGHTS.to_owned(), vec![config.hidden]));
+        // The layers are listed lazily, because a damaged config can ask for a million.
+        let layers =
+            (0..config.layers).flat_map(|layer| [attention::tensors(&config, layer), mlp::tensors(&config, layer)]);
+        checkpoint.check(expected.into_iter().chain(layers.flatten()))?;
         if config.ties_embeddings && has_head && !checkpoint.are_equal(&table, &head)? {
             return Err(mismatch(format!("it ties the embeddings, and `{head}` differs from them")));
         }
@@ -80,28 +111,37 @@ impl Decoder {
     pub fn cuts(&self, bits: u8) -> Vec<Cut> {
         let Config { layers, hidden, intermediate, heads, kv_heads, head_size, vocabulary, .. } = self.config;
         let cut = |block, width: usize, bits| Cut::of(block, (width * hidden) as u64, bits);
-        let layer = |layer: usize| {
-            let cached =
-                cut(2 * layer + 1, 2 * kv_heads * head_size, attention::kv_projection_bits(&self.config, bits));
-            let attention = cut(2 * layer + 1, 2 * heads * head_size, bits).plus(&cached);
-            Cut { starts_part: layer == 0, ..attention.plus(&cut(2 * layer + 2, 3 * intermediate, bits)) }
-        };
-        let (first, last) = (Cut { weights: 0, ..cut(0, vocabulary, 16) }, cut(2 * layers + 1, vocabulary, head::BITS));
-        [first].into_iter().chain((0..layers).map(layer)).chain([last]).collect()
+        let kv_bits = attention::kv_projection_bits(&self.config, bits);
+        // The embedding is only looked up, so it counts no weights that multiply.
+        let mut cuts = vec![Cut { weights: 0, ..cut(0, vocabulary, 16) }];
+        for layer in 0..layers {
+            let attention = 2 * layer + 1;
+            let query_and_output = cut(attention, 2 * heads * head_size, bits);
+            let key_and_value = cut(attention, 2 * kv_heads * head_size, kv_bits);
+            let mlp = cut(attention + 1, 3 * intermediate, bits);
+            cuts.push(Cut { starts_part: layer == 0, ..query_and_output.plus(&key_and_value).plus(&mlp) });
+        }
+        cuts.push(cut(2 * layers + 1, vocabulary, head::BITS));
+        cuts
     }
 
     /// Reads a block's weights into `parameters`, in the transformed form or else in the published one.
     fn load(&self, index: usize, transform: Option<Transform>, parameters: &mut Parameters) -> Result<Block> {
-        match (index - 1) / 2 {
-            layer if layer == self.config.layers => Head::load(self, transform.is_some(), parameters).map(Block::Head),
-            layer if index % 2 == 1 => Attention::load(self, layer, transform, parameters).map(Block::Attention),
-            layer => Mlp::load(self, layer, transform, parameters).map(Block::Mlp),
+        match BlockKind::at(index, &self.config) {
+            BlockKind::Attention { layer } => Attention::load(self, layer, transform, parameters).map(Block::Attention),
+            BlockKind::Mlp { layer } => Mlp::load(self, layer, transform, parameters).map(Block::Mlp),
+            BlockKind::Head => Head::load(self, transform.is_some(), parameters).map(Block::Head),
+            BlockKind::Embedding => unreachable!("the embedding is a part of its own"),
         }
     }
 
-    /// The name of what a block puts out.
+    /// The name of a block's output.
     fn result_name(&self, index: usize) -> String {
-        if index > 2 * self.config.layers { LOGITS.to_owned() } else { format!("hidden_{index}") }
+        if BlockKind::at(index, &self.config) == BlockKind::Head {
+            LOGITS.to_owned()
+        } else {
+            format!("hidden_{index}")
+        }
     }
 
     /// The graph of consecutive blocks from the one with the index `first`.
@@ -156,10 +196,11 @@ fn floats<const RANK: usize>(shape: [usize; RANK]) -> TensorType {
     TensorType::new(DType::Float32, shape)
 }
 
-/// RMSNorm along the last of four axes. Without `weights`, they have been absorbed by the layers that read the result.
+/// RMSNorm along the last of four axes. `weights` is `None` if they were folded into the layers that follow.
 fn rms_norm(g: &mut Graph, x: Value, weights: Option<&[f32]>, config: &Config) -> hexlift_ir::Result<Value> {
     let shape = [1, 1, 1, g.ty(x).shape[3]];
-    let weights = g.constant(Tensor::from_vec(&shape, weights.map_or_else(|| vec![1.0; shape[3]], <[f32]>::to_vec)));
+    let weights = weights.map_or_else(|| vec![1.0; shape[3]], <[f32]>::to_vec);
+    let weights = g.constant(Tensor::from_vec(&shape, weights));
     let zeros = g.filled(DType::Float32, &shape, 0.0)?;
     g.apply(Normalize { norm: Norm::Rms, axis: 3, epsilon: Real(config.epsilon) }, &[x, weights, zeros])
 }

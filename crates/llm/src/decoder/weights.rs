@@ -1,4 +1,4 @@
-//! A linear layer of the checkpoint, while it is being rearranged.
+//! A linear layer of the checkpoint, while it is being transformed.
 
 use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
@@ -11,15 +11,18 @@ use super::{
 };
 
 pub(super) struct Linear {
-    /// A row for each output, in row-major order.
+    /// The matrix `[outputs, inputs]`, in row-major order.
     pub weights: Array2<f32>,
     pub bias: Array1<f32>,
 }
 
 /// The names and shapes of a layer's tensors.
 pub(super) fn tensors(name: String, outputs: usize, inputs: usize, has_bias: bool) -> Vec<(String, Vec<usize>)> {
-    let bias = has_bias.then(|| (format!("{name}.bias"), vec![outputs]));
-    [(format!("{name}.weight"), vec![outputs, inputs])].into_iter().chain(bias).collect()
+    let mut tensors = vec![(format!("{name}.weight"), vec![outputs, inputs])];
+    if has_bias {
+        tensors.push((format!("{name}.bias"), vec![outputs]));
+    }
+    tensors
 }
 
 impl Decoder {
@@ -28,7 +31,8 @@ impl Decoder {
     }
 
     pub(super) fn linear_rows(&self, name: &str, first: usize, count: usize) -> Result<Linear> {
-        let (values, bias) = (self.checkpoint.rows(&format!("{name}.weight"), first, count)?, format!("{name}.bias"));
+        let values = self.checkpoint.rows(&format!("{name}.weight"), first, count)?;
+        let bias = format!("{name}.bias");
         let bias =
             if self.checkpoint.contains(&bias) { self.checkpoint.rows(&bias, first, count)? } else { vec![0.0; count] };
         let weights = Array2::from_shape_vec((count, values.len() / count), values).expect("the rows are whole");
@@ -44,26 +48,28 @@ impl Decoder {
         Ok(layer)
     }
 
-    /// The first `most` tokens of a window as a norm without weights leaves them.
-    pub(super) fn normalized_tokens(&self, window: &Tensor, most: usize) -> Array2<f32> {
-        let rows = window.slice(1, 0, 1, most.min(window.shape()[1]));
-        let mut rows =
-            Array2::from_shape_vec((rows.shape()[1], rows.shape()[2]), rows.to_f32()).expect("it is one window");
-        rows.rows_mut()
-            .into_iter()
-            .for_each(|row| normalize(row.into_slice().expect("it is packed"), self.config.epsilon));
-        rows
+    /// The hidden states of the first `count` tokens of a window, after an RMSNorm without weights.
+    /// RMSNorm without weights, in place.
+    pub(super) fn normalized_tokens(&self, window: &Tensor, count: usize) -> Array2<f32> {
+        let count = count.min(window.shape()[1]);
+        let values = window.slice(1, 0, 1, count).to_f32();
+        let mut tokens = Array2::from_shape_vec((count, window.shape()[2]), values).expect("it is one window");
+        for token in tokens.rows_mut() {
+            normalize(token.into_slice().expect("it is packed"), self.config.epsilon);
+        }
+        tokens
     }
 }
 
+/// RMSNorm without weights, in place.
 pub(super) fn normalize(values: &mut [f32], epsilon: f32) {
     let factor = (aview1(values).dot(&aview1(values)) / values.len() as f32 + epsilon).sqrt().recip();
     values.iter_mut().for_each(|x| *x *= factor);
 }
 
 impl Linear {
-    pub fn apply(&self, rows: &Array2<f32>) -> Array2<f32> {
-        rows.dot(&self.weights.t()) + &self.bias
+    pub fn apply(&self, tokens: &Array2<f32>) -> Array2<f32> {
+        tokens.dot(&self.weights.t()) + &self.bias
     }
 
     pub fn scale_outputs(&mut self, factors: &[f32]) {

@@ -1,68 +1,99 @@
-//! Finds where an exported file can be cut: at each encoded sum through which everything from the tokens passes.
+//! Finds where an exported file can be cut: after each Add or Gather whose quantized result is the only activation
+//! that later nodes need. Such a tensor is the residual stream.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    mem,
+};
 
-use super::chain::{Chain, Link};
+use super::chain::{Chain, ExportFile};
 use crate::Cut;
 
-/// The nodes of one file between two such places.
+/// The nodes of one file between two cut points.
 pub(super) struct Segment {
-    pub link: usize,
+    /// The file's index in its chain.
+    pub file: usize,
     pub input: String,
     pub output: String,
     pub cut: Cut,
 }
 
+/// A tensor at which a file can be cut.
+struct CutPoint {
+    tensor: String,
+    /// The constants that are read between the previous cut point and this one.
+    constants: Vec<Constant>,
+}
+
+struct Constant {
+    elements: u64,
+    bits: u8,
+    /// Whether it is only looked up in, as an embedding is.
+    is_table: bool,
+}
+
+/// Splits the files at the cut points that all chains have in common.
 pub(super) fn of(chains: &[Chain]) -> Vec<Segment> {
     let mut segments = Vec::new();
-    for (index, link) in chains[0].links.iter().enumerate() {
-        let others = Vec::from_iter(chains[1..].iter().map(|chain| places(&chain.links[index])));
-        let (mut input, mut pending) = (link.ends[0].clone(), Vec::new());
-        for (output, weights) in places(link) {
-            pending.extend(weights);
-            if others.iter().all(|places| places.iter().any(|(name, _)| *name == output)) {
-                let sized = |(count, bits, is_table): (u64, u8, bool)| Cut {
-                    weights: if is_table { 0 } else { count },
-                    ..Cut::of(segments.len(), count, bits)
-                };
-                let empty = Cut { starts_part: input == link.ends[0], ..Cut::of(segments.len(), 0, 8) };
-                let cut = pending.drain(..).map(sized).fold(empty, |all, one| all.plus(&one));
-                segments.push(Segment {
-                    link: index,
-                    input: std::mem::replace(&mut input, output.clone()),
-                    output,
-                    cut,
-                });
+    for (index, file) in chains[0].files.iter().enumerate() {
+        let other_chains = Vec::from_iter(chains[1..].iter().map(|chain| cut_points(&chain.files[index])));
+        let mut input = file.input.clone();
+        let mut constants = Vec::new();
+        for point in cut_points(file) {
+            constants.extend(point.constants);
+            if !other_chains.iter().all(|points| points.iter().any(|other| other.tensor == point.tensor)) {
+                continue;
             }
+            let block = segments.len();
+            let mut cut = Cut { starts_part: input == file.input, ..Cut::of(block, 0, 8) };
+            for Constant { elements, bits, is_table } in constants.drain(..) {
+                let weights = if is_table { 0 } else { elements };
+                cut = cut.plus(&Cut { weights, ..Cut::of(block, elements, bits) });
+            }
+            segments.push(Segment { file: index, input, output: point.tensor.clone(), cut });
+            input = point.tensor;
         }
     }
     segments
 }
 
-/// A constant's elements and bits, and whether it is only looked up in.
-type Weights = (u64, u8, bool);
+/// The cut points of a file, in order. The last is the file's output.
+fn cut_points(file: &ExportFile) -> Vec<CutPoint> {
+    let graph = &file.model.graph;
+    let count = |dims: &[i64]| dims.iter().fold(1_u64, |count, &size| count.saturating_mul(size as u64).min(1 << 40));
+    let sizes: HashMap<&str, u64> =
+        graph.initializers.iter().map(|tensor| (&*tensor.name, count(&tensor.dims))).collect();
+    let mut last_use = HashMap::new();
+    for (index, node) in graph.nodes.iter().enumerate() {
+        last_use.extend(node.reads().into_iter().map(|name| (name, index)));
+    }
 
-/// Each place, with the constants since the place before. The last is the file's output.
-fn places(link: &Link) -> Vec<(String, Vec<Weights>)> {
-    let graph = &link.model.graph;
-    let size = |dims: &[i64]| dims.iter().fold(1_u64, |all, &it| all.saturating_mul(it as u64).min(1 << 40));
-    let constants: HashMap<&str, u64> = graph.initializers.iter().map(|it| (&*it.name, size(&it.dims))).collect();
-    let readers =
-        graph.nodes.iter().enumerate().flat_map(|(at, node)| node.reads().into_iter().map(move |it| (it, at)));
-    let last_reader: HashMap<&str, usize> = readers.collect();
-    let (mut alive, mut places, mut weights) = (HashSet::from([&*link.ends[0]]), Vec::new(), Vec::new());
-    for (at, node) in graph.nodes.iter().enumerate() {
-        let (reads, is_table) = (node.reads(), node.op_type == "Gather");
-        let bits = |name: &str| link.encodings.bits_of(name).unwrap_or(16);
-        weights.extend(reads.iter().filter_map(|name| Some((*constants.get(name)?, bits(name), is_table))));
-        if !reads.iter().any(|name| alive.contains(name)) {
+    // These tensors depend on the file's input, and a later node still uses them.
+    let mut needed = HashSet::from([&*file.input]);
+    let mut points = Vec::new();
+    let mut constants = Vec::new();
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let inputs = node.reads();
+        let is_table = node.op_type == "Gather";
+        for name in &inputs {
+            if let Some(&elements) = sizes.get(name) {
+                constants.push(Constant { elements, bits: file.encodings.bits_of(name).unwrap_or(16), is_table });
+            }
+        }
+        if !inputs.iter().any(|name| needed.contains(name)) {
             continue;
         }
-        alive.extend(node.outputs.iter().map(String::as_str));
-        alive.retain(|name| last_reader.get(name).is_some_and(|&last| last > at));
-        let only = node.outputs.first().filter(|name| alive.len() == 1 && alive.contains(name.as_str()));
-        let is_place = |name: &&String| (is_table || node.op_type == "Add") && link.encodings.bits_of(name).is_some();
-        places.extend(only.filter(is_place).map(|name| (name.clone(), std::mem::take(&mut weights))));
+        needed.extend(node.outputs.iter().map(String::as_str));
+        needed.retain(|name| last_use.get(name).is_some_and(|&last| last > index));
+        if (is_table || node.op_type == "Add")
+            && let Some(result) = node.outputs.first()
+            && needed.len() == 1
+            && needed.contains(result.as_str())
+            && file.encodings.bits_of(result).is_some()
+        {
+            points.push(CutPoint { tensor: result.clone(), constants: mem::take(&mut constants) });
+        }
     }
-    places.into_iter().chain([(link.ends[1].clone(), weights)]).collect()
+    points.push(CutPoint { tensor: file.output.clone(), constants });
+    points
 }

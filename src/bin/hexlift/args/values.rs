@@ -112,7 +112,7 @@ pub fn parse_ranges(text: &str) -> Result<RangeMethod, String> {
 pub fn parse_resize(text: &str) -> Result<Resize, String> {
     let text = text.to_lowercase().replace(' ', "");
     if let Some(grey) = text.strip_prefix("letterbox=") {
-        return grey.parse().map(Resize::Letterbox).map_err(|_| "write a grey level from 0 to 255".to_owned());
+        return grey.parse().map(Resize::Letterbox).map_err(|_| "write a grey pixel value from 0 to 255".to_owned());
     }
     Ok(match text.as_str() {
         "stretch" => Resize::Stretch,

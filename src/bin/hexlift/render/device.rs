@@ -7,7 +7,10 @@ use super::{count, size, table};
 fn target(target: &TargetReport) -> String {
     let chip = target.soc.as_deref().unwrap_or("an unknown chip");
     let os = target.os.map(|os| format!(" under {os}")).unwrap_or_default();
-    target.device.as_ref().map_or_else(|| format!("{chip}{os}"), |device| format!("{device}, {chip}{os}"))
+    match &target.device {
+        Some(device) => format!("{device}, {chip}{os}"),
+        None => format!("{chip}{os}"),
+    }
 }
 
 pub fn checked(report: &CheckReport) -> String {
@@ -26,7 +29,9 @@ pub fn deployed(deployed: &Deployed) -> String {
     let sent = count(deployed.files.iter().filter(|file| file.sent).count(), "file");
     let mut text = format!("Deployed to {} for {}: {sent} sent\n", deployed.folder, target(&deployed.target));
     text += &table("  ", rows);
-    text.extend(deployed.command.iter().map(|command| format!("To try it on the device:\n  {command}\n")));
+    if let Some(command) = &deployed.command {
+        text += &format!("To try it on the device:\n  {command}\n");
+    }
     if let Some(app) = &deployed.android {
         text += &format!("For an app, copy {} to app/src/main/, and add\n", app.jni_libs.display());
         let lines = [
@@ -39,24 +44,24 @@ pub fn deployed(deployed: &Deployed) -> String {
     text
 }
 
+/// Where a model ran: a device, or the emulator.
 pub fn place(run: Option<&DeviceRun>) -> String {
-    match run.map(|run| (run.target.emulated, run.target.device.clone().unwrap_or_default())) {
-        Some((true, device)) => format!("the emulator on {device}"),
-        Some((false, device)) => device,
-        None => "the emulator".to_owned(),
-    }
+    let Some(run) = run else { return "the emulator".to_owned() };
+    let device = run.target.device.clone().unwrap_or_default();
+    if run.target.emulated { format!("the emulator on {device}") } else { device }
 }
 
 pub fn device_run(run: Option<&DeviceRun>) -> String {
     let Some(run) = run else { return String::new() };
     let milliseconds = |us: u64| format!("{:.3} ms", us as f64 / 1e3);
     let time = match (&run.latency, run.mean_us) {
-        (Some(it), _) => {
-            let (runs, burst) = (count(it.times_us.len(), "run"), if it.burst { "on" } else { "off" });
+        (Some(latency), _) => {
+            let runs = count(latency.times_us.len(), "run");
+            let burst = if latency.burst { "on" } else { "off" };
             format!(
                 "{}, the median of {runs} after {} to warm up, burst mode {burst}",
-                milliseconds(it.median_us),
-                it.warmup
+                milliseconds(latency.median_us),
+                latency.warmup
             )
         }
         (None, Some(mean)) => format!("{}, the mean that {} reports", milliseconds(mean), run.runner),

@@ -27,7 +27,9 @@ pub fn inspection(item: &Inspection) -> String {
     let contexts = &item.contexts[..item.contexts.len() - inherited];
     let mut facts = own_facts(item);
     if let [only] = contexts {
-        facts.extend((only.path != item.path).then(|| ("Binary", only.path.display().to_string())));
+        if only.path != item.path {
+            facts.push(("Binary", only.path.display().to_string()));
+        }
         facts.extend(context_facts(only));
     }
     text += &fact_table(facts);
@@ -60,6 +62,7 @@ pub fn inspection(item: &Inspection) -> String {
     text + &others.map(|member| format!("\n{}", inspection(member))).collect::<String>()
 }
 
+/// A label and its text.
 type Fact = (&'static str, String);
 
 fn fact_table(facts: Vec<Fact>) -> String {
@@ -79,20 +82,24 @@ fn own_facts(item: &Inspection) -> Vec<Fact> {
         facts.extend(genie.context_size.map(|tokens| ("Context size", format!("{tokens} tokens"))));
         facts.extend(genie.vocabulary.map(|tokens| ("Vocabulary", format!("{tokens} tokens"))));
     }
-    facts.extend(
-        item.bundle_manifest.as_ref().map(|it| ("Model", format!("{} in {}", it.model.family, it.target.precision))),
-    );
+    if let Some(manifest) = &item.bundle_manifest {
+        facts.push(("Model", format!("{} in {}", manifest.model.family, manifest.target.precision)));
+    }
     if let Some(model) = &item.model {
         facts.extend(model.opset.map(|opset| ("Opset", opset.to_string())));
         facts.push(("Operators", counted(&model.operators)));
-        let open = Vec::from_iter(model.open_dimensions.iter().map(String::as_str)).join(", ");
-        facts.extend((!open.is_empty()).then_some(("Open", open)));
+        let dynamic = Vec::from_iter(model.open_dimensions.iter().map(String::as_str)).join(", ");
+        if !dynamic.is_empty() {
+            facts.push(("Dynamic", dynamic));
+        }
     }
-    let sources = item.manifest.iter().flat_map(|manifest| &manifest.graphs).map(|graph| &graph.source);
-    facts.extend(sources.map(|source| ("Source", format!("{} (SHA-256 {})", source.file, source.digest.sha256))));
-    let images = item.manifest.iter().flat_map(|manifest| manifest.images.values()).flatten();
-    facts.extend(images.map(|(name, form)| ("Image", format!("{name}: {form}"))));
     if let Some(manifest) = &item.manifest {
+        for source in manifest.graphs.iter().map(|graph| &graph.source) {
+            facts.push(("Source", format!("{} (SHA-256 {})", source.file, source.digest.sha256)));
+        }
+        for (name, form) in manifest.images.values().flatten() {
+            facts.push(("Image", format!("{name}: {form}")));
+        }
         let mut recorded: Vec<_> = manifest.preprocessing.values().collect();
         recorded.dedup();
         facts.extend(recorded.into_iter().map(|preprocessing| ("Input", preprocessing.to_string())));
@@ -150,7 +157,8 @@ fn values(indent: &str, inputs: &[ValueReport], outputs: &[ValueReport]) -> Stri
             Dimension::Fixed(size) => size.to_string(),
             Dimension::Open(name) => name.clone(),
         };
-        let shape = value.shape.as_ref().map(|it| format!("[{}]", it.iter().map(text).collect::<Vec<_>>().join(", ")));
+        let shape =
+            value.shape.as_ref().map(|dims| format!("[{}]", dims.iter().map(text).collect::<Vec<_>>().join(", ")));
         let dtype = value.dtype.map_or_else(|| "?".to_owned(), |dtype| dtype.to_string());
         [
             role.to_owned(),
@@ -158,8 +166,8 @@ fn values(indent: &str, inputs: &[ValueReport], outputs: &[ValueReport]) -> Stri
             dtype + &shape.unwrap_or_default(),
         ]
     };
-    let inputs = inputs.iter().enumerate().map(|it| row("input", it));
-    table(indent, inputs.chain(outputs.iter().enumerate().map(|it| row("output", it))))
+    let inputs = inputs.iter().enumerate().map(|input| row("input", input));
+    table(indent, inputs.chain(outputs.iter().enumerate().map(|output| row("output", output))))
 }
 
 fn model(model: &ModelReport) -> String {
@@ -176,15 +184,19 @@ fn model(model: &ModelReport) -> String {
 
 fn method(method: &MethodReport) -> String {
     let mut backends = BTreeMap::<_, usize>::new();
-    method.partitions.iter().for_each(|partition| *backends.entry(&partition.backend).or_default() += 1);
-    let mut parts: Vec<_> = backends.into_iter().map(|(name, it)| count(it, &format!("{name} partition"))).collect();
+    for partition in &method.partitions {
+        *backends.entry(&partition.backend).or_default() += 1;
+    }
+    let mut parts: Vec<_> =
+        backends.into_iter().map(|(name, number)| count(number, &format!("{name} partition"))).collect();
     if method.partitions.iter().any(|partition| partition.backend == "QNN" && partition.contexts.is_empty()) {
         parts.push("compiled on the device".to_owned());
     }
-    parts.push(match method.cpu_operators.is_empty() {
-        true => "nothing on the CPU".to_owned(),
-        false => format!("on the CPU: {}", counted(&method.cpu_operators)),
-    });
+    if method.cpu_operators.is_empty() {
+        parts.push("nothing on the CPU".to_owned());
+    } else {
+        parts.push(format!("on the CPU: {}", counted(&method.cpu_operators)));
+    }
     format!("  Method {}: {}\n{}", method.name, parts.join(", "), values("    ", &method.inputs, &method.outputs))
 }
 
@@ -196,10 +208,11 @@ fn graph(graph: &GraphReport) -> String {
             .shared_weights_bytes
             .filter(|&bytes| bytes > 0)
             .map(|bytes| format!(", {} of shared weights", size(bytes))),
-        graph.optimization_level.filter(|&level| level > 0).map(|level| format!(", level {level}")),
+        graph.optimization_level.filter(|&level| level > 0).map(|level| format!(", optimization level {level}")),
     ];
     let row = |role: &str, tensor: &TensorReport| {
-        let encoding = tensor.encoding.map(|it| format!("scale {}, zero point {}", it.scale, it.zero_point));
+        let encoding =
+            tensor.encoding.map(|encoding| format!("scale {}, zero point {}", encoding.scale, encoding.zero_point));
         [
             role.to_owned(),
             tensor.name.clone(),
@@ -207,6 +220,10 @@ fn graph(graph: &GraphReport) -> String {
             encoding.unwrap_or_default(),
         ]
     };
-    let rows = graph.inputs.iter().map(|it| row("input", it)).chain(graph.outputs.iter().map(|it| row("output", it)));
+    let rows = graph
+        .inputs
+        .iter()
+        .map(|input| row("input", input))
+        .chain(graph.outputs.iter().map(|output| row("output", output)));
     format!("  Graph {}{}\n{}", graph.name, facts.into_iter().flatten().collect::<String>(), table("    ", rows))
 }

@@ -20,27 +20,27 @@ pub fn bundle(built: &BuiltBundle) -> String {
     text + &built.verification.as_ref().map_or_else(|| "Not verified\n".to_owned(), verification)
 }
 
-fn verification(all: &LlmVerification) -> String {
-    let SimulationCheck { tokens, same_top, snr_db, perplexity, float_perplexity, .. } = all.simulation;
+fn verification(checks: &LlmVerification) -> String {
+    let SimulationCheck { tokens, same_top, snr_db, perplexity, float_perplexity, .. } = checks.simulation;
     let mut text = format!(
         "{}, with a limit of {} dB against the float model:\n  Simulated on the CPU, {tokens} tokens: {snr_db:.1} dB, the same top token for {same_top}, perplexity {perplexity:.2} against {float_perplexity:.2} ({:+.1}%)\n",
-        if all.passed { "Verified" } else { "Verification FAILED" },
-        all.min_snr_db,
+        if checks.passed { "Verified" } else { "Verification FAILED" },
+        checks.min_snr_db,
         100.0 * (perplexity / float_perplexity - 1.0)
     );
-    if let Some(genie) = &all.genie {
+    if let Some(genie) = &checks.genie {
         text += &format!(
             "  Genie on the emulator{}, {} steps after a prompt of {}: {:.1} dB, and {:.1} dB against the simulation\n",
-            if genie.unshared_twin { " with an unshared twin" } else { "" },
+            if genie.unshared_twin { " with an unshared build" } else { "" },
             genie.steps,
             genie.prompt_tokens,
             genie.snr_db,
             genie.simulation_snr_db
         );
     }
-    if !all.parts_snr_db.is_empty() {
-        let ratios = Vec::from_iter(all.parts_snr_db.iter().map(|db| format!("{db:.1}"))).join(", ");
+    if !checks.parts_snr_db.is_empty() {
+        let ratios = Vec::from_iter(checks.parts_snr_db.iter().map(|db| format!("{db:.1}"))).join(", ");
         text += &format!("  One call of each part on the emulator, against the simulation: {ratios} dB\n");
     }
-    text + &format!("  Not checked: {}\n", all.not_checked.join("; "))
+    text + &format!("  Not checked: {}\n", checks.not_checked.join("; "))
 }

@@ -22,7 +22,8 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn findings(findings: &[Finding]) -> String {
-    let (bold, dim) = (Style::new().bold(), Style::new().dimmed());
+    let bold = Style::new().bold();
+    let dim = Style::new().dimmed();
     let mut text = String::new();
     for (index, finding) in findings.iter().enumerate() {
         let (label, colour) = match finding.severity {
@@ -67,30 +68,41 @@ pub fn compiled(compiled: &Compiled) -> String {
             file.soc,
             compiled.sdk.version
         );
-        text.extend(
-            file.binary.iter().map(|binary| format!("  It loads {}, which must stay beside it\n", binary.display())),
-        );
-        text.extend(
-            (!file.raised.is_empty())
-                .then(|| format!("  More bits for {}: {}\n", file.raised.len(), file.raised.join(", "))),
-        );
-        text.extend(file.encodings.iter().map(|path| format!("  --encodings {} repeats this build\n", path.display())));
-        text.extend(file.choices.iter().map(|path| format!("  --choices {} repeats the tuning\n", path.display())));
-        text.extend((file.graphs.len() > 1).then(|| format!("  Graphs: {}\n", file.graphs.join(", "))));
-        text.extend(file.estimated_us.map(|time| format!("Simulated NPU time: {time} µs\n")));
+        if let Some(binary) = &file.binary {
+            text += &format!("  It loads {}, which must stay beside it\n", binary.display());
+        }
+        if !file.raised.is_empty() {
+            text += &format!("  Promoted {} to more bits: {}\n", file.raised.len(), file.raised.join(", "));
+        }
+        for path in &file.encodings {
+            text += &format!("  --encodings {} repeats this build\n", path.display());
+        }
+        if let Some(path) = &file.choices {
+            text += &format!("  --choices {} repeats the tuning\n", path.display());
+        }
+        if file.graphs.len() > 1 {
+            text += &format!("  Graphs: {}\n", file.graphs.join(", "));
+        }
+        if let Some(time) = file.estimated_us {
+            text += &format!("Simulated NPU time: {time} µs\n");
+        }
     }
     if !compiled.passed() {
         text += "The build failed, so it has `.failed` in its name and replaces no earlier output\n";
     }
     if let Some(Tuning { soc, measured, baseline_us, best_us, choices, trials, .. }) = &compiled.tuning {
-        let (kind, tried) = (if *measured { "measured" } else { "simulated" }, count(trials.len(), "change"));
+        let kind = if *measured { "measured" } else { "simulated" };
+        let tried = count(trials.len(), "change");
         text += &format!("Tuned over {tried}, from {baseline_us} to {best_us} µs, {kind} on {soc}: {choices}\n");
     }
-    text.extend(compiled.report.iter().map(|path| format!("Wrote {}\n", path.display())));
+    if let Some(path) = &compiled.report {
+        text += &format!("Wrote {}\n", path.display());
+    }
     if !compiled.cpu_nodes.is_empty() {
         let rows = compiled.cpu_nodes.iter().map(|node| [node.name.clone(), node.op_type.clone(), node.reason.clone()]);
-        let (nodes, partitions) = (compiled.cpu_nodes.len(), compiled.outputs[0].graphs.len());
-        text += &format!("Left to the CPU, around {}: {}\n", count(partitions, "partition"), count(nodes, "node"));
+        let nodes = count(compiled.cpu_nodes.len(), "node");
+        let partitions = count(compiled.outputs[0].graphs.len(), "partition");
+        text += &format!("Left to the CPU, around {partitions}: {nodes}\n");
         text += &table("  ", rows);
     }
     text + &compiled.verification.as_ref().map_or_else(|| "Not verified\n".to_owned(), verification)
@@ -100,14 +112,14 @@ pub fn selftest(results: &Selftest) -> String {
     let row = |case: &hexlift::CaseReport| {
         if let Some(has_fault) = case.has_fault {
             let what =
-                if has_fault { "the fault is there, and the workaround cures it" } else { "the fault is not there" };
+                if has_fault { "the fault is there, and the workaround avoids it" } else { "the fault is not there" };
             return Some([case.name.clone(), "passed".to_owned(), what.to_owned()]);
         }
         let status = if case.status == CaseStatus::Failed { "FAILED" } else { "not supported" };
         Some([case.name.clone(), status.to_owned(), case.finding.as_ref()?.message.clone()])
     };
     let [passed, unsupported, failed] =
-        [CaseStatus::Passed, CaseStatus::Unsupported, CaseStatus::Failed].map(|it| results.count(it));
+        [CaseStatus::Passed, CaseStatus::Unsupported, CaseStatus::Failed].map(|status| results.count(status));
     format!(
         "{}{} in {} for {}, on {}: {passed} passed, {unsupported} not supported, {failed} failed\n",
         table("  ", results.cases.iter().filter_map(row)),

@@ -14,32 +14,36 @@ pub fn verification(verification: &Verification) -> String {
     };
     let samples = count(verification.samples, kind);
     let outputs = &verification.outputs;
-    let (has_socs, has_graphs) =
-        (outputs.iter().any(|it| it.soc != outputs[0].soc), outputs.iter().any(|it| it.graph != outputs[0].graph));
+    let has_socs = outputs.iter().any(|output| output.soc != outputs[0].soc);
+    let has_graphs = outputs.iter().any(|output| output.graph != outputs[0].graph);
     let rows = outputs.iter().map(|output| {
-        let place =
-            [output.soc.as_deref().filter(|_| has_socs), has_graphs.then_some(&output.graph), Some(&output.name)];
+        let mut path = Vec::new();
+        if has_socs {
+            path.extend(output.soc.as_deref());
+        }
+        if has_graphs {
+            path.push(&output.graph);
+        }
+        path.push(&output.name);
         let what = if output.metric == Metric::Mismatches { "of the elements differ" } else { "of the range" };
-        let error = match output.snr_db.filter(|_| output.metric == Metric::Noise) {
-            Some(db) => {
+        let error = match output.snr_db {
+            Some(db) if output.metric == Metric::Noise => {
                 format!("{db:.1} dB of signal to noise (limit {})", (-2e3 * output.threshold.log10()).round() / 1e2)
             }
-            None => format!("{:.2}% {what} (limit {}%)", 100.0 * output.error, (1e8 * output.threshold).round() / 1e6),
+            _ => format!("{:.2}% {what} (limit {}%)", 100.0 * output.error, (1e8 * output.threshold).round() / 1e6),
         };
-        [
-            place.into_iter().flatten().collect::<Vec<_>>().join(" / "),
-            error,
-            if output.passed { "ok" } else { "FAILED" }.to_owned(),
-        ]
+        [path.join(" / "), error, if output.passed { "ok" } else { "FAILED" }.to_owned()]
     });
     let verdict = if verification.passed { "passed" } else { "failed" };
-    let twin = match verification.unshared_twin {
-        true => " on an unshared twin: the emulator cannot load a binary that shares weights",
-        false => "",
+    let unshared = if verification.unshared_twin {
+        " on an unshared build: the emulator cannot load a binary that shares weights"
+    } else {
+        ""
     };
-    let (place, device) = (place(verification.device.as_ref()), device_run(verification.device.as_ref()));
+    let place = place(verification.device.as_ref());
+    let device = device_run(verification.device.as_ref());
     format!(
-        "{}Error of {place} against the CPU, on {samples}:\n{}{}{device}Verification {verdict}{twin}\n",
+        "{}Error of {place} against the CPU, on {samples}:\n{}{}{device}Verification {verdict}{unshared}\n",
         verification.layers.as_deref().map(layers).unwrap_or_default(),
         table("  ", rows),
         plan(&verification.plan)
