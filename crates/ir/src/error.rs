@@ -4,6 +4,7 @@ use hexlift_diag::{Code, Error, ErrorKind, Finding, Hint};
 
 use crate::origin::Origin;
 
+/// The result of adding nodes to a graph.
 pub type Result<T> = std::result::Result<T, NodeError>;
 
 /// A reason and a suggestion, before it is known which node they are about.
@@ -22,29 +23,32 @@ impl From<NodeError> for Error {
 }
 
 impl NodeError {
+    /// An error with any code. `reason` follows the name of the node, and `advice` is a whole sentence.
     pub fn new(code: Code, reason: impl Into<String>, advice: impl Into<String>) -> Self {
         Self { code, reason: reason.into(), advice: advice.into() }
     }
 
-    /// The node is valid ONNX, but hexlift cannot run it rightly on the NPU.
+    /// The node is valid, but hexlift cannot run it rightly on the NPU.
     pub fn unsupported(reason: impl Into<String>, advice: impl Into<String>) -> Self {
         Self::new(Code::OpUnsupported, reason, advice)
     }
 
-    /// The node breaks ONNX's rules, at least with the input shapes that were chosen.
+    /// The node breaks its format's rules, at least with the input shapes that were chosen.
     pub fn invalid(reason: impl Into<String>) -> Self {
         Self::new(Code::NodeInvalid, reason, Hint::CheckShapes)
     }
 
-    /// The same refusal, for the node whose subgraph holds this one.
+    /// The same error, for the node whose subgraph holds the node `origin`.
     pub fn inside(self, origin: &Origin) -> Self {
         Self { reason: format!("within it, {origin}: {}", self.reason), ..self }
     }
 
+    /// The reason alone, without the advice.
     pub fn into_reason(self) -> String {
         self.reason
     }
 
+    /// The finding that blames this node.
     pub fn about(self, origin: &Origin) -> Finding {
         origin.blame(Finding::error(self.code, self.reason, self.advice))
     }

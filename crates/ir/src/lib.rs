@@ -1,6 +1,7 @@
 //! hexlift's intermediate representation: a typed graph with fixed shapes, over a small set of strict operators.
 //!
-//! A front end builds a [`Graph`] and returns it as [`Imported`]. The compiler rewrites, quantizes and lowers that.
+//! A front end builds a [`Graph`] from the core [`ops`] and the layers in [`nn`], and returns it as [`Imported`]. The
+//! compiler rewrites, quantizes and lowers that.
 //!
 //! ```
 //! use hexlift_ir::{Graph, ops::Unary};
@@ -18,13 +19,13 @@
 //! ```
 
 #![forbid(unsafe_code)]
-#![allow(missing_docs)]
 
 pub mod cpu;
 pub mod encodings;
 mod error;
 mod graph;
 mod imported;
+pub mod nn;
 pub mod ops;
 mod origin;
 pub mod pattern;

@@ -1,20 +1,21 @@
-//! Where in the ONNX model a node came from.
+//! Where in the source model a node came from.
 
 use std::fmt;
 
 use hexlift_diag::Finding;
 
-/// The ONNX node, or the model's input or output, that a step was made for.
+/// The source model's node, input or output that a value was made for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Origin {
     /// The node's name or, if it has none, that of its first output.
     pub name: String,
-    /// The ONNX operator, or `input` or `output`.
+    /// The operator's name in the model's format, or `input` or `output`.
     pub op_type: String,
 }
 
 impl Origin {
+    /// The origin with this name and operator.
     pub fn new(name: &str, op_type: &str) -> Self {
         Self { name: name.to_owned(), op_type: op_type.to_owned() }
     }

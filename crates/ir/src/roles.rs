@@ -29,8 +29,10 @@ pub enum InputRole {
     Data,
 }
 
+/// The role of each of the graph's inputs, in order.
 pub fn input_roles(g: &Graph) -> Vec<InputRole> {
-    let (roles, counts) = (demanded_roles(g, |_| true), counts(g));
+    let roles = demanded_roles(g, |_| true);
+    let counts = counts(g);
     let role = |(name, value): &(String, Value)| match (roles.get(value), names_a_mask(name)) {
         (Some(InputRole::AdditiveMask), true) if g.dtype(*value).is_float() => InputRole::AdditiveMask,
         (_, true) => InputRole::KeepMask,
@@ -41,16 +43,20 @@ pub fn input_roles(g: &Graph) -> Vec<InputRole> {
     g.inputs().iter().map(role).collect()
 }
 
+/// Whether an input with this name is taken to be an attention mask.
 pub fn names_a_mask(name: &str) -> bool {
     name.to_lowercase().contains("mask")
 }
 
-/// What the readers of each value ask of it. Only the nodes that `is_heard` accepts ask anything.
-pub fn demanded_roles(g: &Graph, is_heard: impl Fn(Value) -> bool) -> HashMap<Value, InputRole> {
-    // Each reader's demand is handed back towards the inputs, so readers come first.
+/// What the users of each value ask of it. Only the nodes that `is_included` accepts ask anything.
+pub fn demanded_roles(g: &Graph, is_included: impl Fn(Value) -> bool) -> HashMap<Value, InputRole> {
+    // Each user's demand is handed back towards the inputs, so users come first.
     let mut roles: HashMap<Value, InputRole> = HashMap::new();
     for (value, _) in g.live().into_iter().rev() {
-        let Some(op) = g.op(value).filter(|_| is_heard(value)) else { continue };
+        let Some(op) = g.op(value) else { continue };
+        if !is_included(value) {
+            continue;
+        }
         for (operand, role) in demands(g, op, g.operands(value), roles.get(&value).copied()) {
             roles.entry(operand).and_modify(|known| *known = stricter(*known, role)).or_insert(role);
         }
@@ -60,7 +66,8 @@ pub fn demanded_roles(g: &Graph, is_heard: impl Fn(Value) -> bool) -> HashMap<Va
 
 /// The integers that lead to a cast to float or to a remainder, and to nothing that could limit them.
 fn counts(g: &Graph) -> HashSet<Value> {
-    let (mut counted, mut limited) = (HashSet::new(), HashSet::new());
+    let mut counted = HashSet::new();
+    let mut limited = HashSet::new();
     for (value, _) in g.live().into_iter().rev() {
         let (Some(op), operands) = (g.op(value), g.operands(value)) else { continue };
         // Other operators that are imported as casts and remainders may have limits of their own.
@@ -76,7 +83,7 @@ fn counts(g: &Graph) -> HashSet<Value> {
             Op::Gather(_) => g.tensor(operands[1]).is_some(),
             _ => op.only_moves_data() || matches!(op, Op::Cast(_) | Op::Concat(_) | Op::Reduce(_)),
         };
-        for &operand in operands.iter().filter(|&&it| g.dtype(it).is_integer()) {
+        for &operand in operands.iter().filter(|&&operand| g.dtype(operand).is_integer()) {
             if takes_any || counted.contains(&value) {
                 counted.insert(operand);
             }
@@ -100,27 +107,28 @@ fn stricter(a: InputRole, b: InputRole) -> InputRole {
 fn demands(g: &Graph, op: &Op, operands: &[Value], asked: Option<InputRole>) -> Vec<(Value, InputRole)> {
     let first = operands[0];
     let largest_constant = || g.tensor(*operands.get(1)?).map(|tensor| tensor.largest_magnitude() as usize);
+    let all = |values: &[Value], role: InputRole| values.iter().map(|&value| (value, role)).collect();
     let mut demands = match (op, asked) {
         (Op::Unary(Unary::Log | Unary::Sqrt), _) => vec![(first, InputRole::Positive)],
-        (Op::Binary(Binary::Pow), _) if g.uniform(operands[1]).is_none_or(|it| it < 0.0 || it.fract() != 0.0) => {
+        (Op::Binary(Binary::Pow), _)
+            if g.uniform(operands[1]).is_none_or(|power| power < 0.0 || power.fract() != 0.0) =>
+        {
             vec![(first, InputRole::Positive)]
         }
         (Op::Binary(Binary::Div), _) => vec![(operands[1], InputRole::Positive)],
         (Op::Softmax(_), _) => vec![(first, InputRole::AdditiveMask)],
         (Op::Cast(cast), _) if cast.0 == hexlift_tensor::DType::Bool => vec![(first, InputRole::KeepMask)],
-        (Op::Binary(Binary::Add), Some(InputRole::AdditiveMask)) => {
-            operands.iter().map(|&it| (it, InputRole::AdditiveMask)).collect()
-        }
+        (Op::Binary(Binary::Add), Some(InputRole::AdditiveMask)) => all(operands, InputRole::AdditiveMask),
         (Op::Binary(Binary::Add), Some(InputRole::Index { count })) => {
             let count = count.saturating_sub(largest_constant().unwrap_or(0));
             // The branch that resolves negative indices adds the whole count, and asks for nothing.
-            operands.iter().filter(|_| count > 0).map(|&it| (it, InputRole::Index { count })).collect()
+            if count > 0 { all(operands, InputRole::Index { count }) } else { Vec::new() }
         }
         (Op::Binary(Binary::Mul), Some(InputRole::Index { count })) => Vec::from_iter(
             largest_constant().map(|factor| (first, InputRole::Index { count: count.div_ceil(factor.max(1)) })),
         ),
-        (Op::Select(_), Some(role)) => operands[1..].iter().map(|&it| (it, role)).collect(),
-        (Op::Concat(_) | Op::Cast(_), Some(role)) => operands.iter().map(|&it| (it, role)).collect(),
+        (Op::Select(_), Some(role)) => all(&operands[1..], role),
+        (Op::Concat(_) | Op::Cast(_), Some(role)) => all(operands, role),
         (_, Some(role)) if op.only_moves_data() => vec![(first, role)],
         _ => Vec::new(),
     };

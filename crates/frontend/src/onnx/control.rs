@@ -3,23 +3,23 @@
 use std::collections::{HashMap, HashSet};
 
 use hexlift_diag::Code;
-use hexlift_ir::{NodeError, Value};
+use hexlift_ir::{NodeError, Value, nn::IndexMode};
 use hexlift_onnx::proto;
 use hexlift_tensor::DType;
 
 use super::{
     Binding, Halt, Importer,
     node::{Node, resolve_axis},
-    operators::{Family, Import::Control, check_steps},
+    operators::{Family, Import::Control},
 };
 
-/// It gets the node's inputs as they are bound, for they need not be tensors.
+/// The reader gets the node's inputs as they are bound, for they need not be tensors.
 pub(super) type Import = for<'a> fn(&mut Importer<'a>, &Node<'a>, Vec<Binding>) -> Result<Vec<Binding>, Halt>;
 
 pub(super) const OPERATORS: Family = &[
     ("Identity", Control(|_, _, inputs| Ok(inputs))),
     ("If", Control(branch)),
-    ("Loop", Control(repeat)),
+    ("Loop", Control(unroll_loop)),
     ("Scan", Control(scan)),
 ];
 
@@ -42,17 +42,21 @@ impl<'a> Importer<'a> {
         let origin = self.graph.current_origin.clone();
         self.bindings.extend(body.inputs.iter().map(|input| input.name.as_str()).zip(arguments));
         self.depth += 1;
-        let outputs =
-            self.subgraph(body).map(|()| body.outputs.iter().map(|it| self.bindings[&*it.name].clone()).collect());
-        (self.depth, self.graph.current_origin) = (self.depth - 1, origin);
+        let outputs = self
+            .subgraph(body)
+            .map(|()| body.outputs.iter().map(|output| self.bindings[&*output.name].clone()).collect());
+        self.depth -= 1;
+        self.graph.current_origin = origin;
         for (name, outer) in hidden.into_iter().rev() {
-            self.bindings.remove(name);
-            self.bindings.extend(outer.map(|outer| (name, outer)));
+            match outer {
+                Some(outer) => self.bindings.insert(name, outer),
+                None => self.bindings.remove(name),
+            };
         }
         outputs
     }
 
-    /// The same for the body of a loop that, with the loops around it, takes `steps` steps.
+    /// Calls the body of a loop that, with the loops around it, takes `steps` steps.
     fn call_body(&mut self, body: &'a proto::Graph, arguments: Vec<Binding>, steps: u64) -> Result<Vec<Binding>, Halt> {
         let outer_steps = self.graph.workload.enclosing_steps.replace(steps);
         let outputs = self.call(body, arguments);
@@ -62,15 +66,18 @@ impl<'a> Importer<'a> {
 }
 
 fn branch<'a>(importer: &mut Importer<'a>, node: &Node<'a>, _: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
-    let (then, otherwise) = (node.subgraph("then_branch")?, node.subgraph("else_branch")?);
+    let then = node.subgraph("then_branch")?;
+    let otherwise = node.subgraph("else_branch")?;
     let condition = importer.graph.reshape(node.input(0)?, &[])?;
     if let Some(flag) = importer.graph.uniform(condition) {
         return importer.call(if flag == 0.0 { otherwise } else { then }, Vec::new());
     }
-    let was_speculative = std::mem::replace(&mut importer.graph.is_speculative, true);
+    // Both branches run, though the condition may be what keeps the indices of one in range.
+    let outer_mode = std::mem::replace(&mut importer.index_mode, IndexMode::Clamped);
     let branches = importer.call(then, Vec::new()).and_then(|then| Ok((then, importer.call(otherwise, Vec::new())?)));
-    importer.graph.is_speculative = was_speculative;
-    let ((then, otherwise), g) = (branches?, &mut importer.graph);
+    importer.index_mode = outer_mode;
+    let (then, otherwise) = branches?;
+    let g = &mut importer.graph;
     let merge = |(then, otherwise): (Value, Value)| {
         if g.ty(then) != g.ty(otherwise) {
             let reason =
@@ -89,7 +96,9 @@ fn advance(mut outputs: Vec<Binding>, states: usize, collected: &mut Vec<Vec<Val
     }
     let steps = tensors(&outputs.split_off(states))?;
     collected.resize(steps.len(), Vec::new());
-    collected.iter_mut().zip(steps).for_each(|(all, step)| all.push(step));
+    for (output, value) in steps.into_iter().enumerate() {
+        collected[output].push(value);
+    }
     Ok(outputs)
 }
 
@@ -112,13 +121,15 @@ fn has_fixed_condition(body: &proto::Graph) -> bool {
     body.inputs.iter().enumerate().all(|(index, input)| is_condition(index) || !sources.contains(input.name.as_str()))
 }
 
-fn repeat<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
-    let (body, most) = (node.subgraph("body")?, node.optional_number(&importer.graph, 0)?);
+fn unroll_loop<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
+    let body = node.subgraph("body")?;
+    let most = node.optional_number(&importer.graph, 0)?;
     let first_condition = node.optional(1).map_or_else(|| importer.graph.filled(DType::Bool, &[], 1.0), Ok)?;
     let mut states = [&[Binding::Value(first_condition)], inputs.get(2..).unwrap_or_default()].concat();
     let step_shape =
-        body.inputs.first().and_then(|it| it.fixed_type()).map(|ty| vec![1; ty.rank()]).unwrap_or_default();
-    let (mut collected, is_counted) = (Vec::new(), has_fixed_condition(body));
+        body.inputs.first().and_then(|input| input.fixed_type()).map(|ty| vec![1; ty.rank()]).unwrap_or_default();
+    let mut collected = Vec::new();
+    let is_counted = has_fixed_condition(body);
     for step in (0..).take_while(|&step| most.is_none_or(|most| (step as f64) < most)) {
         let reason = "the number of its steps depends on the data";
         let unknown = || NodeError::new(Code::DynamicShape, reason, "Export one step of it, and loop in the app.");
@@ -130,8 +141,10 @@ fn repeat<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>
             Some(most) if is_counted && step > 0 => most.ceil() as usize,
             _ => step + 1,
         };
-        let (all_steps, before) = (check_steps(&importer.graph, sure_steps)?, importer.graph.workload.totals);
-        let (count, number) = (states.len(), Binding::Value(importer.graph.indices(&step_shape, [step])));
+        let all_steps = importer.graph.workload.check_steps(sure_steps)?;
+        let before = importer.graph.workload.totals;
+        let count = states.len();
+        let number = Binding::Value(importer.graph.indices(&step_shape, [step]));
         states = advance(importer.call_body(body, [vec![number], states].concat(), all_steps)?, count, &mut collected)?;
         importer.graph.workload.end_step(before, step, sure_steps - step - 1)?;
     }
@@ -139,43 +152,60 @@ fn repeat<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>
     states.into_iter().skip(1).map(Ok).chain(stacked).collect()
 }
 
-fn scan<'a>(importer: &mut Importer<'a>, node: &Node<'a>, mut states: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
-    let (body, g) = (node.subgraph("body")?, &mut importer.graph);
-    let Some(count) = states.len().checked_sub(node.count("num_scan_inputs")?).filter(|_| node.opset >= 9) else {
-        return invalid("hexlift knows it from opset 9 on, with as many inputs as it scans");
-    };
-    let [input_axes, input_ways, output_axes, output_ways] =
-        ["scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"]
-            .map(|name| node.ints(name));
-    let [input_axes, input_ways, output_axes, output_ways] = [input_axes?, input_ways?, output_axes?, output_ways?];
-    let entry = |list: &Option<Vec<i64>>, index: usize| list.iter().flatten().nth(index).copied().unwrap_or(0);
-    let mut scanned = Vec::new();
-    for (index, x) in tensors(&states.split_off(count))?.into_iter().enumerate() {
-        scanned.push((x, resolve_axis(entry(&input_axes, index), g.rank(x))?, entry(&input_ways, index) != 0));
+/// How a Scan runs over one of its inputs or outputs.
+struct ScanAxis {
+    axis: usize,
+    is_reversed: bool,
+}
+
+impl ScanAxis {
+    /// `side` is `input` or `output`, and `rank` is that of the whole sequence.
+    fn read(node: &Node, side: &str, index: usize, rank: usize) -> Result<Self, NodeError> {
+        let entry = |list: &str| {
+            let entries = node.ints(&format!("scan_{side}_{list}"))?.unwrap_or_default();
+            Ok::<_, NodeError>(entries.get(index).copied().unwrap_or(0))
+        };
+        Ok(Self { axis: resolve_axis(entry("axes")?, rank)?, is_reversed: entry("directions")? != 0 })
     }
-    let (steps, mut collected) = (g.ty(scanned[0].0).shape[scanned[0].1], Vec::new());
-    if scanned.iter().any(|&(x, axis, _)| g.ty(x).shape[axis] != steps) {
+}
+
+fn scan<'a>(importer: &mut Importer<'a>, node: &Node<'a>, mut states: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
+    // A Scan without outputs of each step has nothing to apply these to.
+    node.ignore("scan_output_axes");
+    node.ignore("scan_output_directions");
+    let body = node.subgraph("body")?;
+    let sequence_count = node.count("num_scan_inputs")?;
+    if node.opset < 9 || sequence_count > states.len() {
+        return invalid("hexlift knows it from opset 9 on, with as many inputs as it scans");
+    }
+    let state_count = states.len() - sequence_count;
+    let g = &importer.graph;
+    let mut scanned = Vec::new();
+    for (index, x) in tensors(&states.split_off(state_count))?.into_iter().enumerate() {
+        scanned.push((x, ScanAxis::read(node, "input", index, g.rank(x))?));
+    }
+    let length = |(x, along): &(Value, ScanAxis)| g.ty(*x).shape[along.axis];
+    let steps = length(&scanned[0]);
+    if scanned.iter().any(|sequence| length(sequence) != steps) {
         return invalid("the inputs that it scans differ in length");
     }
-    let all_steps = check_steps(g, steps)?;
+    let all_steps = g.workload.check_steps(steps)?;
+    let mut collected = Vec::new();
     for step in 0..steps {
         let before = importer.graph.workload.totals;
-        for &(x, axis, is_reversed) in &scanned {
-            states.push(Binding::Value(importer.graph.at(
-                x,
-                axis,
-                if is_reversed { steps - 1 - step } else { step },
-            )?));
+        for (x, along) in &scanned {
+            let position = if along.is_reversed { steps - 1 - step } else { step };
+            states.push(Binding::Value(importer.graph.at(*x, along.axis, position)?));
         }
-        states = advance(importer.call_body(body, states, all_steps)?, count, &mut collected)?;
+        states = advance(importer.call_body(body, states, all_steps)?, state_count, &mut collected)?;
         importer.graph.workload.end_step(before, step, steps - step - 1)?;
     }
     for (index, mut steps) in collected.into_iter().enumerate() {
-        if entry(&output_ways, index) != 0 {
+        let along = ScanAxis::read(node, "output", index, importer.graph.rank(steps[0]) + 1)?;
+        if along.is_reversed {
             steps.reverse();
         }
-        let axis = resolve_axis(entry(&output_axes, index), importer.graph.rank(steps[0]) + 1)?;
-        states.push(Binding::Value(importer.graph.stack(&steps, axis)?));
+        states.push(Binding::Value(importer.graph.stack(&steps, along.axis)?));
     }
     Ok(states)
 }

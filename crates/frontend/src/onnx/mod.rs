@@ -1,7 +1,7 @@
 //! From ONNX nodes to core operators.
 
 mod control;
-mod given;
+mod encodings;
 mod misplaced;
 mod node;
 mod operators;
@@ -18,12 +18,13 @@ use std::{
 
 use hexlift_diag::{Code, Error, ErrorKind, Finding};
 use hexlift_ir::{
-    Graph, Imported, MOVE_OUT, NodeError, Origin, Value, check_size, encodings::NamedEncodings, workload::Workload,
+    Graph, Imported, MOVE_OUT, NodeError, Origin, Value, check_size, encodings::NamedEncodings, nn::IndexMode,
+    workload::Workload,
 };
 use hexlift_onnx::{Model, dtype_from_code, four_bit_holder, proto};
 use hexlift_tensor::Tensor;
 
-use self::{given::Given, node::Node, operators::Import};
+use self::{encodings::ImportedEncodings, node::Node, operators::Import};
 
 pub use self::{
     operators::{Operator, supported_operators},
@@ -118,7 +119,7 @@ impl From<Error> for Halt {
 struct Importer<'a> {
     graph: Graph,
     opset: i64,
-    given: Given<'a>,
+    encodings: ImportedEncodings<'a>,
     bindings: HashMap<&'a str, Binding>,
     declared: HashMap<&'a str, &'a proto::ValueInfo>,
     /// The names that the CPU reference does not know.
@@ -131,6 +132,8 @@ struct Importer<'a> {
     depth: usize,
     /// Whether to go on after a node that is over the limits, because the CPU runs it.
     is_hybrid: bool,
+    /// Indices are clamped within a branch that runs even when the model would skip it.
+    index_mode: IndexMode,
 }
 
 impl<'a> Importer<'a> {
@@ -155,22 +158,23 @@ impl<'a> Importer<'a> {
         }
         let mut importer = Self {
             opset,
-            given: Given::new(encodings, &model.graph),
+            encodings: ImportedEncodings::new(encodings, &model.graph),
             declared: model
                 .graph
                 .value_infos
                 .iter()
                 .chain(&model.graph.outputs)
-                .map(|it| (it.name.as_str(), it))
+                .map(|info| (info.name.as_str(), info))
                 .collect(),
             inlined: model.inlined_values.iter().map(String::as_str).collect(),
             ..Self::default()
         };
         importer.graph.workload = Workload::limited(model.graph.weight_bytes());
         // Encodings of another model are better told by their names than by the first shape that does not fit.
-        encodings.report_unmatched(&importer.given.unmatched(), encodings.entries.len())?;
+        encodings.report_unmatched(&importer.encodings.unmatched(), encodings.entries.len())?;
         for (name, ty) in signature::fix_input_types(&model.graph, shapes)? {
-            let (g, origin) = (&mut importer.graph, Arc::new(Origin::new(name, "input")));
+            let g = &mut importer.graph;
+            let origin = Arc::new(Origin::new(name, "input"));
             g.current_origin = origin.clone();
             let input = g.add_input(name, ty.clone()).map_err(|refusal| fatal(refusal, &origin))?;
             g.workload.add_port(&ty).map_err(|refusal| fatal(refusal, &origin))?;
@@ -193,7 +197,8 @@ impl<'a> Importer<'a> {
             let fix = "Run onnx.shape_inference.infer_shapes on the model first to have them checked as well.";
             self.refusals.push(Finding::note(Code::NodesUnchecked, message, fix));
         }
-        let warnings = Vec::from_iter(encodings.report_unmatched(&self.given.unmatched(), encodings.entries.len())?);
+        let warnings =
+            Vec::from_iter(encodings.report_unmatched(&self.encodings.unmatched(), encodings.entries.len())?);
         self.graph.workload = Workload::default();
         Ok(Imported { graph: self.graph, refusals: self.refusals, warnings, weights: self.weights })
     }
@@ -220,10 +225,10 @@ impl<'a> Importer<'a> {
                     if self.depth == 0 {
                         self.weights.push(tensor.clone());
                     }
-                    check_size(tensor.ty()).map_or_else(
-                        |_| Binding::Unsupported(format!("`{}` is too large: {}", weight.name, tensor.ty())),
-                        |()| bound(self.graph.constant(tensor.clone())),
-                    )
+                    match check_size(tensor.ty()) {
+                        Ok(()) => bound(self.graph.constant(tensor)),
+                        Err(_) => Binding::Unsupported(format!("`{}` is too large: {}", weight.name, tensor.ty())),
+                    }
                 }
                 Err(dtype) => Binding::Unsupported(format!("`{}` has the unsupported type {dtype}", weight.name)),
             };
@@ -238,7 +243,7 @@ impl<'a> Importer<'a> {
             return Ok(());
         }
         if let Binding::Value(value) = &mut binding {
-            *value = self.given.apply(&mut self.graph, name, *value)?;
+            *value = self.encodings.apply(&mut self.graph, name, *value)?;
             // The tensors of subgraphs and functions cannot be asked of the CPU reference.
             if self.depth == 0 && !self.inlined.contains(name) {
                 self.graph.label(*value, name);
@@ -290,12 +295,14 @@ impl<'a> Importer<'a> {
 
     fn decompose(&mut self, proto: &'a proto::Node) -> Result<Vec<Binding>, Halt> {
         let import = operators::find(proto)?;
-        let bound = |name: &String| self.bindings.get(name.as_str()).filter(|_| !name.is_empty());
-        let (mut inputs, mut has_four_bits, mut list) = (Vec::new(), false, Vec::new());
+        let bound = |name: &String| if name.is_empty() { None } else { self.bindings.get(name.as_str()) };
+        let mut inputs = Vec::new();
+        let mut has_four_bits = false;
+        let mut list = Vec::new();
         for (index, binding) in proto.inputs.iter().map(bound).enumerate() {
             inputs.push(match (binding, import) {
                 (None, _) | (Some(Binding::Sequence(_) | Binding::FourBit(_)), Import::Control(_)) => None,
-                (Some(Binding::FourBit(value)), Import::Steps(_)) => {
+                (Some(Binding::FourBit(value)), Import::Quantized(_)) => {
                     has_four_bits = true;
                     Some(*value)
                 }
@@ -309,19 +316,20 @@ impl<'a> Importer<'a> {
         if proto.outputs.is_empty() {
             return Err(NodeError::invalid("it has no output").into());
         }
-        let (node, g) = (Node::new(proto, inputs, self.opset), &mut self.graph);
+        let node = Node::new(proto, inputs, self.opset, self.index_mode);
+        let g = &mut self.graph;
         let results = match import {
             Import::One(import) => vec![Binding::Value(import(g, &node)?)],
             Import::Many(import) => import(g, &node)?.into_iter().map(Binding::Value).collect(),
-            Import::Steps(import) => match import(g, &node, has_four_bits)? {
-                (value, true) => vec![Binding::FourBit(value)],
-                (value, false) => vec![Binding::Value(value)],
-            },
+            Import::Quantized(import) => vec![import(g, &node, has_four_bits)?],
             Import::OnSequence(import) => vec![import(g, &node, list)?],
             Import::Control(import) => {
                 let absent = || Binding::Unsupported("one of its inputs is missing".to_owned());
                 let inputs = proto.inputs.iter().map(|name| bound(name).cloned().unwrap_or_else(absent)).collect();
-                (0..proto.inputs.len()).for_each(|index| _ = node.optional(index));
+                // The reader gets all inputs as bindings, so they count as read.
+                for index in 0..proto.inputs.len() {
+                    node.optional(index);
+                }
                 import(self, &node, inputs)?
             }
         };
@@ -332,24 +340,29 @@ impl<'a> Importer<'a> {
     /// Makes the node's operands outputs and, where their types are declared, its results inputs. The rest of the
     /// model is then still checked, and the user hears of all refusals at once.
     fn cut_out(&mut self, proto: &proto::Node) -> Vec<Binding> {
-        let mut is_live = false;
+        let mut reads_data = false;
         for name in proto.reads() {
             match self.bindings[name] {
                 Binding::Value(value) if self.graph.tensor(value).is_some() => continue,
                 Binding::Value(value) if self.graph.op(value).is_some() => self.graph.add_output(name, value),
                 _ => {}
             }
-            is_live = true;
+            reads_data = true;
+        }
+        // The results of a node with constant operands would be constants, for which an input cannot stand.
+        if !reads_data {
+            return vec![Binding::Lost; proto.outputs.len()];
         }
         let placeholder = |name: &String| {
-            let ty = self.declared.get(name.as_str()).filter(|_| is_live)?.fixed_type()?;
+            let ty = self.declared.get(name.as_str())?.fixed_type()?;
             self.graph.add_input(name, ty).ok()
         };
         proto.outputs.iter().map(placeholder).map(|value| value.map_or(Binding::Lost, Binding::Value)).collect()
     }
 
     fn output(&mut self, name: &str) -> hexlift_diag::Result<()> {
-        let (g, origin) = (&mut self.graph, Origin::new(name, "output"));
+        let g = &mut self.graph;
+        let origin = Origin::new(name, "output");
         match self.bindings[name].value() {
             Ok(value) => {
                 let ty = g.ty(value).clone();

@@ -1,9 +1,9 @@
-//! An ONNX node as an importer sees it. What the importer does not read is an error, not a silent default.
+//! An ONNX node as a reader sees it. What the reader does not read is an error, not a silent default.
 
 use std::{cell::Cell, rc::Rc};
 
 use hexlift_diag::Code;
-use hexlift_ir::{Graph, MOVE_OUT, NodeError, Result, Value, ensure};
+use hexlift_ir::{Graph, MOVE_OUT, NodeError, Result, Value, ensure, nn::IndexMode};
 use hexlift_onnx::{
     dtype_from_code,
     proto::{self, attribute_kind},
@@ -12,21 +12,40 @@ use hexlift_tensor::{DType, Tensor};
 
 pub(super) struct Node<'a> {
     proto: &'a proto::Node,
-    inputs: Vec<(Option<Value>, Cell<bool>)>,
+    inputs: Vec<Input>,
     attributes_read: Rc<[Cell<bool>]>,
     pub opset: i64,
+    /// Indices are clamped in a branch that runs even when the model would skip it.
+    pub index_mode: IndexMode,
+}
+
+struct Input {
+    value: Option<Value>,
+    is_read: Cell<bool>,
+}
+
+impl Input {
+    fn new(value: Option<Value>) -> Self {
+        Self { value, is_read: Cell::new(false) }
+    }
 }
 
 impl<'a> Node<'a> {
-    pub fn new(proto: &'a proto::Node, inputs: Vec<Option<Value>>, opset: i64) -> Self {
-        let inputs = inputs.into_iter().map(|input| (input, Cell::new(false))).collect();
-        Self { proto, inputs, attributes_read: vec![Cell::new(false); proto.attributes.len()].into(), opset }
+    pub fn new(proto: &'a proto::Node, inputs: Vec<Option<Value>>, opset: i64, index_mode: IndexMode) -> Self {
+        let inputs = inputs.into_iter().map(Input::new).collect();
+        Self {
+            proto,
+            inputs,
+            attributes_read: proto.attributes.iter().map(|_| Cell::new(false)).collect(),
+            opset,
+            index_mode,
+        }
     }
 
     /// The same attributes with other inputs, for an operator that is defined in terms of another.
     pub fn with_inputs(&self, inputs: impl IntoIterator<Item = Value>) -> Self {
-        let inputs = inputs.into_iter().map(|input| (Some(input), Cell::new(false))).collect();
-        Self { proto: self.proto, inputs, attributes_read: self.attributes_read.clone(), opset: self.opset }
+        let inputs = inputs.into_iter().map(|value| Input::new(Some(value))).collect();
+        Self { inputs, attributes_read: self.attributes_read.clone(), ..*self }
     }
 
     pub fn input_count(&self) -> usize {
@@ -46,9 +65,9 @@ impl<'a> Node<'a> {
     }
 
     pub fn optional(&self, index: usize) -> Option<Value> {
-        let (input, is_read) = self.inputs.get(index)?;
-        is_read.set(true);
-        *input
+        let input = self.inputs.get(index)?;
+        input.is_read.set(true);
+        input.value
     }
 
     pub fn input(&self, index: usize) -> Result<Value> {
@@ -109,6 +128,11 @@ impl<'a> Node<'a> {
         Ok(self.optional_number(g, index)?.expect("it is there"))
     }
 
+    /// A constant input of one number that is at least 1. `what` names it in a message.
+    pub fn count_input(&self, g: &Graph, index: usize, what: &str) -> Result<usize> {
+        size(what, self.number(g, index)? as i64, 1)
+    }
+
     fn attribute(&self, name: &str, kind: i32) -> Result<Option<&'a proto::Attribute>> {
         let Some(index) = self.proto.attributes.iter().position(|attribute| attribute.name == name) else {
             return Ok(None);
@@ -132,6 +156,16 @@ impl<'a> Node<'a> {
         size(name, required(name, self.int(name)?)?, 1)
     }
 
+    /// An attribute that is at least `least`.
+    pub fn size(&self, name: &str, default: i64, least: usize) -> Result<usize> {
+        size(name, self.int(name)?.unwrap_or(default), least)
+    }
+
+    /// A size for which 0 means the same as leaving it out.
+    pub fn size_unless_zero(&self, name: &str) -> Result<Option<usize>> {
+        Ok(Some(self.size(name, 0, 0)?).filter(|&size| size > 0))
+    }
+
     /// Refuses an attribute that is there and not 0.
     pub fn unset(&self, name: &str) -> Result<()> {
         let refusal =
@@ -145,7 +179,9 @@ impl<'a> Node<'a> {
     }
 
     pub fn string(&self, name: &str) -> Result<Option<String>> {
-        let bytes = self.attribute(name, attribute_kind::STRING)?.map(|it| it.string.as_deref().unwrap_or_default());
+        let bytes = self
+            .attribute(name, attribute_kind::STRING)?
+            .map(|attribute| attribute.string.as_deref().unwrap_or_default());
         Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
     }
 
@@ -185,7 +221,7 @@ impl<'a> Node<'a> {
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         let tensor = self.attribute(name, attribute_kind::TENSOR)?.and_then(|attribute| attribute.tensor.as_ref());
         tensor
-            .map(|it| it.decode_elements().map_err(|why| NodeError::invalid(format!("its `{name}` {why}"))))
+            .map(|tensor| tensor.decode_elements().map_err(|why| NodeError::invalid(format!("its `{name}` {why}"))))
             .transpose()
     }
 
@@ -200,29 +236,30 @@ impl<'a> Node<'a> {
 
     /// Passes over an attribute that cannot change the result. Say why at the call.
     pub fn ignore(&self, name: &str) {
-        let attributes = self.proto.attributes.iter().zip(self.attributes_read.iter());
-        attributes.filter(|(attribute, _)| attribute.name == name).for_each(|(_, is_read)| is_read.set(true));
+        for (index, attribute) in self.proto.attributes.iter().enumerate() {
+            if attribute.name == name {
+                self.attributes_read[index].set(true);
+            }
+        }
     }
 
     pub fn check_all_read(&self) -> Result<()> {
-        let attributes =
-            self.proto.attributes.iter().zip(self.attributes_read.iter()).filter(|(_, is_read)| !is_read.get());
-        let inputs = self
-            .proto
-            .inputs
-            .iter()
-            .zip(&self.inputs)
-            .filter(|(_, (input, is_read))| input.is_some() && !is_read.get());
-        let unread: Vec<_> = (attributes.map(|(attribute, _)| format!("the attribute `{}`", attribute.name)))
-            .chain(inputs.map(|(name, _)| format!("the input `{name}`")))
-            .collect();
-        match unread.as_slice() {
-            [] => Ok(()),
-            _ => Err(NodeError::unsupported(
-                format!("hexlift does not implement {}", unread.join(" or ")),
-                "Export the model without it, or with an older opset.",
-            )),
+        let mut unread = Vec::new();
+        for (index, attribute) in self.proto.attributes.iter().enumerate() {
+            if !self.attributes_read[index].get() {
+                unread.push(format!("the attribute `{}`", attribute.name));
+            }
         }
+        for (index, input) in self.inputs.iter().enumerate() {
+            if input.value.is_some() && !input.is_read.get() {
+                unread.push(format!("the input `{}`", self.input_name(index)));
+            }
+        }
+        if unread.is_empty() {
+            return Ok(());
+        }
+        let reason = format!("hexlift does not implement {}", unread.join(" or "));
+        Err(NodeError::unsupported(reason, "Export the model without it, or with an older opset."))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Puts a graph's nodes in an order in which they can run.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use hexlift_onnx::proto;
 
@@ -9,7 +9,7 @@ pub(super) fn needed_nodes(
     graph: &proto::Graph,
     is_defined: impl Fn(&str) -> bool,
 ) -> Result<Vec<&proto::Node>, String> {
-    let mut producers = HashMap::new();
+    let mut producers = HashMap::with_capacity(graph.nodes.len());
     for (index, node) in graph.nodes.iter().enumerate() {
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
             if producers.insert(name.as_str(), index).is_some() {
@@ -18,22 +18,32 @@ pub(super) fn needed_nodes(
         }
     }
     let producers_of = |names: Vec<&str>| {
-        let undefined = names.iter().find(|name| !producers.contains_key(*name) && !is_defined(name));
-        undefined.map_or(Ok(()), |name| Err(format!("nothing produces `{name}`")))?;
-        Ok::<Vec<usize>, String>(names.iter().filter_map(|name| producers.get(name).copied()).collect())
+        let mut indices = Vec::with_capacity(names.len());
+        for name in names {
+            match producers.get(name) {
+                Some(&index) => indices.push(index),
+                None if is_defined(name) => {}
+                None => return Err(format!("nothing produces `{name}`")),
+            }
+        }
+        Ok(indices)
     };
     let needs = graph.nodes.iter().map(|node| producers_of(node.reads())).collect::<Result<Vec<_>, _>>()?;
     let sorted =
         sort(&needs).map_err(|index| format!("it has a cycle through node `{}`", graph.nodes[index].label()))?;
 
-    let mut needed: HashSet<usize> =
-        producers_of(graph.outputs.iter().map(|it| it.name.as_str()).collect())?.into_iter().collect();
+    let mut is_needed = vec![false; graph.nodes.len()];
+    for index in producers_of(graph.outputs.iter().map(|output| output.name.as_str()).collect())? {
+        is_needed[index] = true;
+    }
     for &index in sorted.iter().rev() {
-        if needed.contains(&index) {
-            needed.extend(&needs[index]);
+        if is_needed[index] {
+            for &need in &needs[index] {
+                is_needed[need] = true;
+            }
         }
     }
-    Ok(sorted.into_iter().filter(|index| needed.contains(index)).map(|index| &graph.nodes[index]).collect())
+    Ok(sorted.into_iter().filter(|&index| is_needed[index]).map(|index| &graph.nodes[index]).collect())
 }
 
 /// A depth-first topological sort, without recursion because graphs can be very deep. The error is a node on a cycle.
@@ -44,7 +54,8 @@ fn sort(needs: &[Vec<usize>]) -> Result<Vec<usize>, usize> {
         Open,
         Done,
     }
-    let (mut states, mut sorted) = (vec![State::New; needs.len()], Vec::new());
+    let mut states = vec![State::New; needs.len()];
+    let mut sorted = Vec::new();
     let mut stack: Vec<(usize, bool)> = (0..needs.len()).rev().map(|index| (index, false)).collect();
     while let Some((index, needs_are_done)) = stack.pop() {
         match states[index] {

@@ -6,7 +6,7 @@ use hexlift_diag::{Code, Error, ErrorKind, Finding, Hint, Result};
 use hexlift_onnx::{Model, dtype_from_code, proto};
 use hexlift_tensor::TensorType;
 
-/// Sizes for the dimensions that a model leaves open.
+/// Sizes for a model's dynamic dimensions.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InputShapes {
@@ -22,7 +22,13 @@ impl InputShapes {
     pub fn part_for(&self, model: &Model, all: &[Model]) -> Self {
         let has_input = |model: &Model, name: &str| model.graph.fed_inputs().iter().any(|input| input.name == name);
         let has_dim = |model: &Model, name: &str| {
-            model.graph.fed_inputs().iter().filter_map(|input| input.dims()).flatten().any(|it| it.name() == Some(name))
+            model
+                .graph
+                .fed_inputs()
+                .iter()
+                .filter_map(|input| input.dims())
+                .flatten()
+                .any(|dim| dim.name() == Some(name))
         };
         let mut part = self.clone();
         part.shapes.retain(|name, _| has_input(model, name) || !all.iter().any(|other| has_input(other, name)));
@@ -44,12 +50,15 @@ pub(super) fn fix_input_types<'a>(graph: &'a proto::Graph, given: &InputShapes) 
 
     let mut sizes: BTreeMap<&str, usize> = given.dims.iter().map(|(symbol, &size)| (symbol.as_str(), size)).collect();
     for input in &inputs {
-        given.shapes.get(&input.name).map_or(Ok(()), |shape| bind_symbols(input, shape, &mut sizes))?;
+        if let Some(shape) = given.shapes.get(&input.name) {
+            bind_symbols(input, shape, &mut sizes)?;
+        }
     }
-    let (mut types, mut open) = (Vec::new(), Vec::new());
+    let mut types = Vec::new();
+    let mut dynamic = Vec::new();
     for input in inputs {
         let dtype =
-            input.tensor_type().map_or(Err("sequence, map or optional".to_owned()), |it| dtype_from_code(it.data_type));
+            input.tensor_type().map_or(Err("sequence, map or optional".to_owned()), |ty| dtype_from_code(ty.data_type));
         let dtype = dtype.map_err(|name| {
             let message = format!("input `{}` has the type {name}, which the NPU cannot take", input.name);
             Error::refused(Code::OpUnsupported, message, "Export the model with plain numeric tensors as inputs.")
@@ -57,10 +66,10 @@ pub(super) fn fix_input_types<'a>(graph: &'a proto::Graph, given: &InputShapes) 
         let size = |dim: &proto::Dim| dim.fixed().or_else(|| sizes.get(dim.name()?).copied());
         match given.shapes.get(&input.name).cloned().or_else(|| input.dims()?.iter().map(size).collect()) {
             Some(shape) => types.push((input.name.as_str(), TensorType::new(dtype, shape))),
-            None => open.push(open_shape(input, size)),
+            None => dynamic.push(dynamic_shape(input, size)),
         }
     }
-    if open.is_empty() { Ok(types) } else { Err(Error::new(ErrorKind::BadInput, open)) }
+    if dynamic.is_empty() { Ok(types) } else { Err(Error::new(ErrorKind::BadInput, dynamic)) }
 }
 
 fn describe(dims: &[proto::Dim]) -> String {
@@ -91,9 +100,10 @@ fn bind_symbols<'a>(input: &'a proto::ValueInfo, shape: &[usize], sizes: &mut BT
     let conflict = |why: String, fix: String| {
         Error::bad_input(Code::ShapeMismatch, format!("`{}` cannot be {shape:?}: {why}", input.name), fix)
     };
-    if dims.len() != shape.len() || dims.iter().zip(shape).any(|(dim, &size)| dim.fixed().is_some_and(|it| it != size))
+    if dims.len() != shape.len()
+        || dims.iter().zip(shape).any(|(dim, &size)| dim.fixed().is_some_and(|fixed| fixed != size))
     {
-        let fix = "Only open dimensions can be set. For other sizes, export the model again.";
+        let fix = "Only dynamic dimensions can be set. For other sizes, export the model again.";
         return Err(conflict(format!("the model declares {}", describe(dims)), fix.to_owned()));
     }
     for (symbol, &size) in dims.iter().zip(shape).filter_map(|(dim, size)| Some((dim.name()?, size))) {
@@ -106,20 +116,20 @@ fn bind_symbols<'a>(input: &'a proto::ValueInfo, shape: &[usize], sizes: &mut BT
 }
 
 /// Says which sizes would fix an input's shape.
-fn open_shape(input: &proto::ValueInfo, size: impl Fn(&proto::Dim) -> Option<usize>) -> Finding {
+fn dynamic_shape(input: &proto::ValueInfo, size: impl Fn(&proto::Dim) -> Option<usize>) -> Finding {
     let Some(dims) = input.dims() else {
         let fix = Hint::SetShape(format!("{}=N,N,...", input.name));
         return Finding::error(Code::DynamicShape, format!("input `{}` has no declared shape", input.name), fix);
     };
     // A batch of one is nearly always what is wanted; any other size is the user's to choose.
     let suggestion =
-        |axis: usize| size(&dims[axis]).or((axis == 0).then_some(1)).map_or("N".to_owned(), |it| it.to_string());
-    let open: Vec<usize> = (0..dims.len()).filter(|&axis| size(&dims[axis]).is_none()).collect();
-    let by_symbol = open.iter().map(|&axis| Some(format!("{}={}", dims[axis].name()?, suggestion(axis))));
+        |axis: usize| size(&dims[axis]).or((axis == 0).then_some(1)).map_or("N".to_owned(), |size| size.to_string());
+    let dynamic: Vec<usize> = (0..dims.len()).filter(|&axis| size(&dims[axis]).is_none()).collect();
+    let by_symbol = dynamic.iter().map(|&axis| Some(format!("{}={}", dims[axis].name()?, suggestion(axis))));
     let fix = by_symbol.collect::<Option<Vec<_>>>().map(Hint::SetDimensions).unwrap_or_else(|| {
         Hint::SetShape(format!("{}={}", input.name, (0..dims.len()).map(suggestion).collect::<Vec<_>>().join(",")))
     });
     let message =
-        format!("input `{}` has the open shape {}, and the NPU needs fixed sizes", input.name, describe(dims));
+        format!("input `{}` has the dynamic shape {}, and the NPU needs fixed sizes", input.name, describe(dims));
     Finding::error(Code::DynamicShape, message, fix)
 }

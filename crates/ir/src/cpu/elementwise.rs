@@ -44,38 +44,46 @@ pub(super) fn unary(op: Unary, x: &Tensor) -> Option<Vec<f32>> {
 pub(super) fn softmax(op: Softmax, x: &Tensor) -> Option<Vec<f32>> {
     /// Below this the powers are subnormal, which is slow in every operator that follows.
     const VANISHES: f32 = -60.0;
-    let width = *x.shape().last().filter(|_| !op.log && op.axis + 1 == x.shape().len())?;
+    if op.log || op.axis + 1 != x.shape().len() {
+        return None;
+    }
+    let width = x.shape()[op.axis];
     let mut values = x.floats().to_vec();
     for row in values.chunks_mut(width) {
         let largest = Range::of(row).high;
         row.iter_mut().for_each(|x| *x = if *x - largest < VANISHES { 0.0 } else { (*x - largest).exp() });
-        let share = row.iter().sum::<f32>().recip();
-        row.iter_mut().for_each(|x| *x *= share);
+        let inverse_sum = row.iter().sum::<f32>().recip();
+        row.iter_mut().for_each(|x| *x *= inverse_sum);
     }
     Some(values)
 }
 
 /// Interpolating the normal distribution is several times faster than `erf`, and within 0.000001 of it.
 fn gelu(x: &Tensor) -> Vec<f32> {
-    const REACH: f32 = 8.0;
-    const STEPS_IN_ONE: f32 = 256.0;
-    const LAST: usize = (2.0 * REACH * STEPS_IN_ONE) as usize;
-    static SHARES: LazyLock<Vec<f32>> = LazyLock::new(|| {
-        let points = (0..LAST + 2).map(|step| f64::from(step as f32 / STEPS_IN_ONE - REACH));
+    const LIMIT: f32 = 8.0;
+    const POINTS_PER_UNIT: f32 = 256.0;
+    const LAST: usize = (2.0 * LIMIT * POINTS_PER_UNIT) as usize;
+    static CDF: LazyLock<Vec<f32>> = LazyLock::new(|| {
+        let points = (0..LAST + 2).map(|step| f64::from(step as f32 / POINTS_PER_UNIT - LIMIT));
         points.map(|x| (0.5 + 0.5 * libm::erf(x * FRAC_1_SQRT_2)) as f32).collect()
     });
-    let shares = &SHARES[..LAST + 2];
+    let cdf = &CDF[..LAST + 2];
     let gate = |x: f32| {
-        let place = (x.clamp(-REACH, REACH) + REACH) * STEPS_IN_ONE;
+        let place = (x.clamp(-LIMIT, LIMIT) + LIMIT) * POINTS_PER_UNIT;
         let step = (place as u16 as usize).min(LAST);
-        shares[step] + (shares[step + 1] - shares[step]) * (place - step as u16 as f32)
+        cdf[step] + (cdf[step + 1] - cdf[step]) * (place - step as u16 as f32)
     };
     x.floats().iter().map(|&x| x * gate(x)).collect()
 }
 
 pub(super) fn normalize(op: Normalize, operands: &[Tensor]) -> Option<Vec<f32>> {
-    let width = *operands[0].shape().last().filter(|_| op.axis + 1 == operands[0].shape().len())?;
-    let (mut values, scale, bias) = (operands[0].floats().to_vec(), operands[1].floats(), operands[2].floats());
+    if op.axis + 1 != operands[0].shape().len() {
+        return None;
+    }
+    let width = operands[0].shape()[op.axis];
+    let mut values = operands[0].floats().to_vec();
+    let scale = operands[1].floats();
+    let bias = operands[2].floats();
     for row in values.chunks_mut(width) {
         let mean = |term: &dyn Fn(f64) -> f64| row.iter().map(|&x| term(x.into())).sum::<f64>() / width as f64;
         let centre = if op.norm == Norm::Layer { mean(&|x| x) } else { 0.0 };

@@ -8,6 +8,7 @@ use ndarray::{ArrayBase, ArrayView2, ArrayViewMut2, Axis, Ix2, RawData, Slice, a
 use super::winograd;
 use crate::ops::{Conv, ConvTranspose, Pool, Pooling, Window, WindowAxis};
 
+/// Views row-major values as a matrix. It panics unless they make whole rows.
 pub fn matrix(values: &[f32], columns: usize) -> ArrayView2<'_, f32> {
     ArrayView2::from_shape((values.len() / columns, columns), values).expect("the rows are whole")
 }
@@ -31,8 +32,11 @@ fn channels(shape: &[usize]) -> usize {
 }
 
 pub(super) fn linear(operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
-    let (x, weights, mut sums) = (operands[0].floats(), operands[1].floats(), filled_with(&operands[2], shape));
-    let (x, weights) = (matrix(&x, channels(operands[0].shape())), matrix(&weights, channels(shape)));
+    let x = operands[0].floats();
+    let weights = operands[1].floats();
+    let mut sums = filled_with(&operands[2], shape);
+    let x = matrix(&x, channels(operands[0].shape()));
+    let weights = matrix(&weights, channels(shape));
     general_mat_mul(1.0, &x, &weights, 1.0, &mut matrix_mut(&mut sums, channels(shape)));
     sums
 }
@@ -41,7 +45,9 @@ pub(super) fn matmul(operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
     let batch = shape.len() - 2;
     let [a, b] =
         [0, 1].map(|i| operands[i].broadcast(&[&shape[..batch], &operands[i].shape()[batch..]].concat()).floats());
-    let (rows, inner, columns) = (shape[batch], channels(operands[0].shape()), channels(shape));
+    let rows = shape[batch];
+    let inner = channels(operands[0].shape());
+    let columns = channels(shape);
     let mut sums = vec![0.0; shape.iter().product()];
     for ((a, b), sums) in a.chunks(rows * inner).zip(b.chunks(inner * columns)).zip(sums.chunks_mut(rows * columns)) {
         general_mat_mul(1.0, &matrix(a, inner), &matrix(b, columns), 0.0, &mut matrix_mut(sums, columns));
@@ -72,12 +78,15 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32
     const PLACES: usize = 512;
     /// With fewer, moving the numbers about costs more than the multiplications that it saves.
     const MANY_CHANNELS: usize = 64;
-    let (inputs, outputs, taps) =
-        (channels(operands[0].shape()), channels(shape), conv.window.kernel().iter().product());
+    let inputs = channels(operands[0].shape());
+    let outputs = channels(shape);
+    let taps = conv.window.kernel().iter().product();
     if conv.groups == 1 && conv.window.0.iter().all(|axis| *axis == WindowAxis::POINT) {
         return linear(operands, shape);
     }
-    let (image, weights, mut sums) = (operands[0].floats(), operands[1].floats(), filled_with(&operands[2], shape));
+    let image = operands[0].floats();
+    let weights = operands[1].floats();
+    let mut sums = filled_with(&operands[2], shape);
     let table = pixels(&conv.window, shape, operands[0].shape());
     let pixel = |index: u32| &image[index as usize * inputs..][..inputs];
     if conv.groups == inputs && inputs == outputs {
@@ -90,7 +99,8 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32
         }
         return sums;
     }
-    let (depth, mut windows) = (inputs / conv.groups, Vec::new());
+    let depth = inputs / conv.groups;
+    let mut windows = Vec::new();
     if conv.groups == 1 && inputs.min(outputs) >= MANY_CHANNELS {
         // A wide dilation puts most taps in the padding.
         if 3 * table.iter().flatten().count() < 2 * table.len() {
@@ -105,7 +115,7 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32
             return sums;
         }
         if winograd::takes(&conv.window) {
-            winograd::add_conv(&conv.window, (&image, operands[0].shape()), &weights, (&mut sums, shape));
+            winograd::add_conv(&conv.window, &image, operands[0].shape(), &weights, &mut sums, shape);
             return sums;
         }
     }
@@ -127,15 +137,19 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32
 }
 
 pub(super) fn conv_transpose(conv: &ConvTranspose, operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
-    let (inputs, outputs, taps) =
-        (channels(operands[0].shape()), channels(shape), conv.window.kernel().iter().product());
-    let (image, weights, mut sums) = (operands[0].floats(), operands[1].floats(), filled_with(&operands[2], shape));
-    let (table, depth) = (pixels(&conv.window, operands[0].shape(), shape), inputs / conv.groups);
+    let inputs = channels(operands[0].shape());
+    let outputs = channels(shape);
+    let taps = conv.window.kernel().iter().product();
+    let image = operands[0].floats();
+    let weights = operands[1].floats();
+    let mut sums = filled_with(&operands[2], shape);
+    let table = pixels(&conv.window, operands[0].shape(), shape);
+    let depth = inputs / conv.groups;
     let mut terms = vec![0.0; image.len() / inputs * outputs];
     for (tap, weights) in weights.chunks(depth * outputs).enumerate() {
         for group in 0..conv.groups {
             let [x, weights] =
-                [matrix(&image, inputs), matrix(weights, outputs)].map(|it| group_of(it, group, conv.groups));
+                [matrix(&image, inputs), matrix(weights, outputs)].map(|all| group_of(all, group, conv.groups));
             general_mat_mul(1.0, &x, &weights, 0.0, &mut group_of(matrix_mut(&mut terms, outputs), group, conv.groups));
         }
         for (terms, at) in
@@ -148,7 +162,9 @@ pub(super) fn conv_transpose(conv: &ConvTranspose, operands: &[Tensor], shape: &
 }
 
 pub(super) fn pool(pool: &Pool, x: &Tensor, shape: &[usize]) -> Vec<f32> {
-    let (image, width, taps) = (x.floats(), channels(shape), pool.window.kernel().iter().product());
+    let image = x.floats();
+    let width = channels(shape);
+    let taps = pool.window.kernel().iter().product();
     let mut results = vec![if pool.kind == Pooling::Max { f32::NEG_INFINITY } else { 0.0 }; shape.iter().product()];
     for (results, seen) in results.chunks_mut(width).zip(pixels(&pool.window, shape, x.shape()).chunks(taps)) {
         for &at in seen.iter().flatten() {

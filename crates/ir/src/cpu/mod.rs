@@ -36,15 +36,16 @@ impl Graph {
     }
 
     /// Calls `step` for each input and operator, with the tensors of the operands or the input itself, and takes what
-    /// it returns as the value. A tensor is dropped after its last reader.
+    /// it returns as the value. A tensor is dropped after its last user.
     pub fn run_with(
         &self,
         inputs: &[Tensor],
         mut step: impl FnMut(Value, Vec<Tensor>) -> Result<Tensor>,
     ) -> Result<Vec<Tensor>> {
-        let (mut tensors, mut inputs) = (vec![None; self.size()], inputs.iter());
+        let mut tensors = vec![None; self.size()];
+        let mut inputs = inputs.iter();
         let read = |tensors: &mut Vec<Option<(Tensor, u32)>>, value: &Value| {
-            let (tensor, users) = tensors[value.index()].take().expect("it was computed, and has a reader left");
+            let (tensor, users) = tensors[value.index()].take().expect("it was computed, and has a user left");
             tensors[value.index()] = (users > 1).then(|| (tensor.clone(), users - 1));
             tensor
         };
@@ -52,7 +53,9 @@ impl Graph {
             let tensor = match self.source(value) {
                 Source::Input => step(value, Vec::from_iter(inputs.next().cloned()))?,
                 Source::Constant(tensor) => tensor.clone(),
-                Source::Op(_, operands) => step(value, operands.iter().map(|it| read(&mut tensors, it)).collect())?,
+                Source::Op(_, operands) => {
+                    step(value, operands.iter().map(|operand| read(&mut tensors, operand)).collect())?
+                }
             };
             tensors[value.index()] = Some((tensor, users));
         }
@@ -79,7 +82,7 @@ impl Graph {
             return Ok(Tensor::from_vec(&ty.shape, values).cast(ty.dtype));
         }
         op.evaluate(&operands.iter().collect::<Vec<_>>(), ty)
-            .map_err(|refusal| Error::new(ErrorKind::BadInput, [refusal.about(self.origin(value))]))
+            .map_err(|error| Error::new(ErrorKind::BadInput, [error.about(self.origin(value))]))
     }
 
     /// Lays out the weights for the kernels once, which each run would otherwise do.
@@ -91,7 +94,9 @@ impl Graph {
         let pack = |&value: &Value| self.tensor(value).map(|tensor| tensor.packed().cast(tensor.dtype()));
         let packed: Vec<_> = weights.par_iter().map(pack).collect();
         for (value, tensor) in weights.into_iter().zip(packed) {
-            tensor.into_iter().for_each(|tensor| self.replace_constant(value, tensor));
+            if let Some(tensor) = tensor {
+                self.replace_constant(value, tensor);
+            }
         }
     }
 

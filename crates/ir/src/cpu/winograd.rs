@@ -28,30 +28,39 @@ fn add_times(sums: &mut [f32], factor: f32, values: &[f32]) {
     sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
 }
 
-/// Adds the convolution of a channels-last image to `sums`. Each comes with its shape.
+/// Adds the convolution of a channels-last image of shape `from` to `sums`, of shape `to`.
 pub(super) fn add_conv(
     window: &Window,
-    (image, from): (&[f32], &[usize]),
+    image: &[f32],
+    from: &[usize],
     weights: &[f32],
-    (sums, to): (&mut [f32], &[usize]),
+    sums: &mut [f32],
+    to: &[usize],
 ) {
-    let (down, across, inputs, outputs) = (window.0[0], window.0[1], from[3], to[3]);
+    let down = window.0[0];
+    let across = window.0[1];
+    let inputs = from[3];
+    let outputs = to[3];
     // The results of a tile lie a dilation apart, so that their windows overlap.
     let mut tiles = Vec::new();
     for_each_index(&to[..3], |at| {
         let is_first = (at[1] / down.dilation).is_multiple_of(2) && (at[2] / across.dilation).is_multiple_of(2);
-        tiles.extend(is_first.then_some([at[0], at[1], at[2]]));
+        if is_first {
+            tiles.push([at[0], at[1], at[2]]);
+        }
     });
     let mut kernel = vec![0.0; inputs * outputs];
     for tiles in tiles.chunks(TILES) {
-        let (mut pixels, mut products) = (vec![0.0; tiles.len() * inputs], vec![0.0; tiles.len() * outputs]);
+        let mut pixels = vec![0.0; tiles.len() * inputs];
+        let mut products = vec![0.0; tiles.len() * outputs];
         for product in 0..16 {
             kernel.fill(0.0);
             for (row, column, factor) in terms(&TAPS, product) {
                 add_times(&mut kernel, factor, &weights[(3 * row + column) * inputs * outputs..]);
             }
             pixels.fill(0.0);
-            let (read, written) = (terms(&PIXELS, product), terms(&RESULTS, product));
+            let read = terms(&PIXELS, product);
+            let written = terms(&RESULTS, product);
             for (pixel, &[batch, top, left]) in pixels.chunks_mut(inputs).zip(tiles) {
                 for &(row, column, factor) in &read {
                     if let Some((y, x)) = down.position(top, row, from[1]).zip(across.position(left, column, from[2])) {
@@ -59,11 +68,13 @@ pub(super) fn add_conv(
                     }
                 }
             }
-            let (a, b) = (matrix(&pixels, inputs), matrix(&kernel, outputs));
+            let a = matrix(&pixels, inputs);
+            let b = matrix(&kernel, outputs);
             general_mat_mul(1.0, &a, &b, 0.0, &mut matrix_mut(&mut products, outputs));
             for (products, &[batch, top, left]) in products.chunks(outputs).zip(tiles) {
                 for &(row, column, factor) in &written {
-                    let (y, x) = (top + row * down.dilation, left + column * across.dilation);
+                    let y = top + row * down.dilation;
+                    let x = left + column * across.dilation;
                     if y < to[1] && x < to[2] {
                         add_times(&mut sums[((batch * to[1] + y) * to[2] + x) * outputs..], factor, products);
                     }

@@ -25,14 +25,22 @@ impl Graph {
         Ok(self.constant(Tensor::scalar(dtype, number).broadcast(shape)))
     }
 
+    /// The value if there is one, and else zeros of this type and shape.
+    pub fn or_zeros(&mut self, value: Option<Value>, dtype: DType, shape: &[usize]) -> Result<Value> {
+        value.map_or_else(|| self.filled(dtype, shape, 0.0), Ok)
+    }
+
+    /// A constant of 64-bit integers.
     pub fn indices(&mut self, shape: &[usize], positions: impl IntoIterator<Item = usize>) -> Value {
         self.constant(Tensor::from_integers(DType::Int64, shape, positions.into_iter().map(|position| position as i64)))
     }
 
+    /// Applies a function to each element.
     pub fn unary(&mut self, op: Unary, x: Value) -> Result<Value> {
         self.apply(op, &[x])
     }
 
+    /// `a op b`, with broadcasting.
     pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Result<Value> {
         let operands = self.same_rank([a, b])?;
         self.apply(op, &operands)
@@ -44,28 +52,33 @@ impl Graph {
         self.binary(op, x, scalar)
     }
 
+    /// `a + b`, with broadcasting.
     pub fn add(&mut self, a: Value, b: Value) -> Result<Value> {
         self.binary(Binary::Add, a, b)
     }
 
+    /// `a * b`, with broadcasting.
     pub fn mul(&mut self, a: Value, b: Value) -> Result<Value> {
         self.binary(Binary::Mul, a, b)
     }
 
+    /// `x * factor`. A factor of 1 adds no node.
     pub fn scale(&mut self, x: Value, factor: f64) -> Result<Value> {
         if factor == 1.0 { Ok(x) } else { self.with_scalar(Binary::Mul, x, factor) }
     }
 
+    /// `then` where the condition holds and `otherwise` elsewhere, with broadcasting.
     pub fn select(&mut self, condition: Value, then: Value, otherwise: Value) -> Result<Value> {
         let operands = self.same_rank([condition, then, otherwise])?;
         self.apply(Select, &operands)
     }
 
+    /// Converts each element to another type.
     pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
         self.apply(Cast(dtype), &[x])
     }
 
-    /// Rounds to these steps. The NPU has 8 and 16 bits, of which fewer take the first steps.
+    /// Quantizes and dequantizes `x`. The NPU has 8 and 16 bits, so a narrower encoding becomes a clip and a wider one.
     pub fn fake_quant(&mut self, mut x: Value, mut encoding: Encoding) -> Result<Value> {
         if !encoding.bits.is_multiple_of(8) {
             x = self.unary(Unary::clip(encoding.range().low, encoding.range().high), x)?;
@@ -74,6 +87,7 @@ impl Graph {
         self.apply(FakeQuant(encoding), &[x])
     }
 
+    /// The same elements, in row-major order, in another shape.
     pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
         self.apply(Reshape(shape.to_vec()), &[x])
     }
@@ -85,7 +99,7 @@ impl Graph {
     }
 
     /// Prepends unit axes up to `rank`.
-    pub fn unsqueeze_to(&mut self, x: Value, rank: usize) -> Result<Value> {
+    pub(crate) fn unsqueeze_to(&mut self, x: Value, rank: usize) -> Result<Value> {
         if self.rank(x) == rank && self.op(x).is_some() {
             return Ok(x);
         }
@@ -94,7 +108,8 @@ impl Graph {
         self.reshape(x, &[vec![1; rank - shape.len()], shape].concat())
     }
 
-    pub fn same_rank<const N: usize>(&mut self, mut values: [Value; N]) -> Result<[Value; N]> {
+    /// Prepends unit axes to each value, up to the highest rank among them.
+    pub(crate) fn same_rank<const N: usize>(&mut self, mut values: [Value; N]) -> Result<[Value; N]> {
         let rank = values.iter().map(|&value| self.rank(value)).max().unwrap_or(0);
         for value in &mut values {
             *value = self.unsqueeze_to(*value, rank)?;
@@ -109,6 +124,7 @@ impl Graph {
         self.reshape(vector, &shape)
     }
 
+    /// Repeats `x` to fill `shape`.
     pub fn broadcast(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
         let x = self.unsqueeze_to(x, shape.len())?;
         let current = self.shape(x);
@@ -116,6 +132,7 @@ impl Graph {
         self.apply(Broadcast(grown.collect()), &[x])
     }
 
+    /// Axis `i` of the result is axis `perm[i]` of `x`.
     pub fn transpose(&mut self, x: Value, perm: &[usize]) -> Result<Value> {
         self.apply(Transpose(perm.to_vec()), &[x])
     }
@@ -151,7 +168,8 @@ impl Graph {
     pub fn normalize(&mut self, norm: Norm, x: Value, axis: usize, epsilon: f32) -> Result<Value> {
         let mut shape = vec![1; self.rank(x)];
         shape[axis] = self.ty(x).shape[axis];
-        let (ones, zeros) = (self.filled(self.dtype(x), &shape, 1.0)?, self.filled(self.dtype(x), &shape, 0.0)?);
+        let ones = self.filled(self.dtype(x), &shape, 1.0)?;
+        let zeros = self.filled(self.dtype(x), &shape, 0.0)?;
         self.apply(Normalize { norm, axis, epsilon: Real(epsilon) }, &[x, ones, zeros])
     }
 
@@ -160,12 +178,13 @@ impl Graph {
         self.apply(Slice { spans: vec![Span { axis, start, step: 1, len }] }, &[x])
     }
 
-    /// Empty parts are left out.
+    /// Joins along an axis. Empty parts are left out.
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         let filled: Vec<Value> = parts.iter().copied().filter(|&part| self.ty(part).elements() > 0).collect();
         self.apply(Concat { axis }, if filled.is_empty() { parts } else { &filled })
     }
 
+    /// Pads the axes that the margins name.
     pub fn pad(&mut self, x: Value, margins: impl IntoIterator<Item = Margin>, mode: PadMode) -> Result<Value> {
         let margins = margins.into_iter().filter(|margin| margin.before + margin.after > 0).collect();
         self.apply(Pad { margins, mode }, &[x])
@@ -183,13 +202,14 @@ impl Graph {
         Ok((self.binary(Binary::Sub, x, largest)?, largest))
     }
 
+    /// `log(sum(exp(x)))` along these axes. It can overflow unless [`Self::less_largest`] comes first.
     pub fn log_sum_exp(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
         let powers = self.unary(Unary::Exp, x)?;
         let sum = self.reduce(Reduction::Sum, powers, axes)?;
         self.unary(Unary::Log, sum)
     }
 
-    /// The reduced axes stay, with size 1.
+    /// Combines the elements along these axes, which stay with size 1.
     pub fn reduce(&mut self, kind: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
         self.apply(Reduce { kind, axes: axes.to_vec() }, &[x])
     }

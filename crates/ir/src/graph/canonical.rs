@@ -19,10 +19,12 @@ impl Graph {
         value
     }
 
-    /// Whether some of a value comes straight from an input, which may hold infinities. A weight of zero makes NaN of those.
+    /// Whether some of a value comes straight from an input, which may hold infinities. A weight of zero makes
+    /// NaN of those.
     pub fn passes_an_input(&self, value: Value) -> bool {
-        let (mut waiting, mut seen) = (vec![value], HashSet::new());
-        while let Some(source) = waiting.pop().map(|it| self.selected_from(it)) {
+        let mut waiting = vec![value];
+        let mut seen = HashSet::new();
+        while let Some(source) = waiting.pop().map(|part| self.selected_from(part)) {
             match self.op(source) {
                 None if self.tensor(source).is_none() => return true,
                 Some(Op::Concat(_)) if seen.insert(source) => waiting.extend(self.operands(source)),

@@ -1,4 +1,4 @@
-//! What a node computes. A definition never changes, so a rebuilt graph shares it, with its hash, instead of copying it.
+//! What a node computes. A definition never changes, so a rebuilt graph shares it, along with its hash.
 
 use std::{
     hash::BuildHasher,

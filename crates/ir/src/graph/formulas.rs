@@ -11,14 +11,17 @@ use crate::{
 };
 
 impl Graph {
+    /// `a - b`, with broadcasting.
     pub fn sub(&mut self, a: Value, b: Value) -> Result<Value> {
         self.binary(Binary::Sub, a, b)
     }
 
+    /// `a / b`, with broadcasting.
     pub fn div(&mut self, a: Value, b: Value) -> Result<Value> {
         self.binary(Binary::Div, a, b)
     }
 
+    /// `x + number`. A number of 0 adds no node.
     pub fn plus(&mut self, x: Value, number: f64) -> Result<Value> {
         if number == 0.0 { Ok(x) } else { self.with_scalar(Binary::Add, x, number) }
     }
@@ -29,6 +32,7 @@ impl Graph {
         self.plus(scaled, offset)
     }
 
+    /// `x + other`, or `x` if there is no other.
     pub fn add_optional(&mut self, x: Value, other: Option<Value>) -> Result<Value> {
         other.map_or(Ok(x), |other| self.add(x, other))
     }
@@ -38,6 +42,7 @@ impl Graph {
         terms[1..].iter().try_fold(terms[0], |result, &next| self.binary(op, result, next))
     }
 
+    /// Holds floats or integers between two bounds.
     pub fn clamp(&mut self, x: Value, low: f64, high: f64) -> Result<Value> {
         let raised = self.with_scalar(Binary::Max, x, low)?;
         self.with_scalar(Binary::Min, raised, high)
@@ -56,12 +61,14 @@ impl Graph {
         self.mul(x, gate)
     }
 
+    /// The matrix product of the last two axes. The others broadcast.
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
         ensure!(self.rank(a).max(self.rank(b)) >= 2, "{} cannot be multiplied by {}", self.ty(a), self.ty(b));
         let operands = self.same_rank([a, b])?;
         self.apply(MatMul, &operands)
     }
 
+    /// Exchanges two axes.
     pub fn swap_axes(&mut self, x: Value, a: usize, b: usize) -> Result<Value> {
         let mut perm: Vec<usize> = (0..self.rank(x)).collect();
         ensure!(a.max(b) < perm.len(), "{} has too few axes", self.ty(x));
@@ -89,7 +96,7 @@ impl Graph {
         self.along_axis(counts, axis, rank)
     }
 
-    /// With a new unit axis at this position.
+    /// Inserts a unit axis at this position.
     pub fn unsqueeze(&mut self, x: Value, axis: usize) -> Result<Value> {
         let mut shape = self.shape(x);
         ensure!(axis <= shape.len(), "{} has too few axes", self.ty(x));
@@ -111,20 +118,22 @@ impl Graph {
         self.concat(&parts, axis)
     }
 
+    /// Reverses the order of one axis.
     pub fn reverse(&mut self, x: Value, axis: usize) -> Result<Value> {
         let len = self.ty(x).shape[axis];
         self.apply(Slice { spans: vec![Span { axis, start: len.saturating_sub(1), step: -1, len }] }, &[x])
     }
 
     /// Repeats each position of an axis in place.
-    pub fn repeat_each(&mut self, x: Value, axis: usize, count: usize) -> Result<Value> {
-        let (mut shape, column) = (self.shape(x), self.unsqueeze(x, axis + 1)?);
+    pub(crate) fn repeat_each(&mut self, x: Value, axis: usize, count: usize) -> Result<Value> {
+        let mut shape = self.shape(x);
+        let column = self.unsqueeze(x, axis + 1)?;
         let repeated = self.broadcast(column, &[&shape[..=axis], &[count], &shape[axis + 1..]].concat())?;
         shape[axis] *= count;
         self.reshape(repeated, &shape)
     }
 
-    /// Reduces by joining one half of an axis with the other, until one element is left.
+    /// A tree reduction: combines one half of an axis with the other, until one element is left.
     pub fn halve(&mut self, op: Binary, mut x: Value, axes: &[usize]) -> Result<Value> {
         for &axis in axes {
             while let size @ 2.. = self.ty(x).shape[axis] {
@@ -137,12 +146,14 @@ impl Graph {
         Ok(x)
     }
 
-    /// Joins each element with all those before it, by steps that each double the reach.
+    /// A parallel prefix scan: combines each element with all those before it, at distances that double.
     pub fn scan(&mut self, op: Binary, mut x: Value, axis: usize) -> Result<Value> {
         let size = self.ty(x).shape[axis];
-        for reach in (0..usize::BITS).map(|step| 1 << step).take_while(|&reach| reach < size) {
-            let (done, rest) = (self.narrow(x, axis, 0, reach)?, self.narrow(x, axis, reach, size - reach)?);
-            let joined = self.narrow(x, axis, 0, size - reach).and_then(|earlier| self.binary(op, rest, earlier))?;
+        for distance in (0..usize::BITS).map(|step| 1 << step).take_while(|&distance| distance < size) {
+            let done = self.narrow(x, axis, 0, distance)?;
+            let rest = self.narrow(x, axis, distance, size - distance)?;
+            let earlier = self.narrow(x, axis, 0, size - distance)?;
+            let joined = self.binary(op, rest, earlier)?;
             x = self.concat(&[done, joined], axis)?;
         }
         Ok(x)
@@ -156,7 +167,7 @@ impl Graph {
     }
 
     /// Where the elements that [`Self::pick`] names lie in the flattened data.
-    pub fn flat_positions(&mut self, shape: &[usize], indices: Value, axis: usize) -> Result<Value> {
+    pub(crate) fn flat_positions(&mut self, shape: &[usize], indices: Value, axis: usize) -> Result<Value> {
         let picked = self.shape(indices);
         let fits = |other: usize| other == axis || picked[other] <= shape[other];
         let all_fit = shape.len() == picked.len() && (0..shape.len()).all(fits);

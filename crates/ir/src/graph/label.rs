@@ -9,34 +9,45 @@ use hexlift_tensor::Tensor;
 use super::{Graph, Value};
 use crate::ops::{Binary, Op};
 
+/// A tensor of the source model that can be read off a value.
 #[derive(Clone)]
 pub struct Label {
+    /// The tensor's name in the model.
     pub name: String,
-    /// The operators that lead from the value to the model's tensor, the last first, each with any second operand.
-    view: Vec<(Op, Option<Tensor>)>,
+    /// The operators that lead from the value to the model's tensor, the last first.
+    view: Vec<ViewStep>,
+}
+
+#[derive(Clone)]
+struct ViewStep {
+    op: Op,
+    /// The second operand of a multiplication.
+    factors: Option<Tensor>,
 }
 
 impl Label {
     /// Whether the value has to be multiplied by something to be the model's tensor, and so has another range.
     pub fn is_rescaled(&self) -> bool {
-        self.view.iter().any(|(_, factors)| factors.is_some())
+        self.view.iter().any(|step| step.factors.is_some())
     }
 
     /// The model's tensor, given the contents of the labelled value.
     pub fn view_of(&self, contents: &Tensor) -> Tensor {
-        self.view.iter().rev().fold(contents.clone(), |x, (op, other)| {
-            let operands: Vec<_> = [&x].into_iter().chain(other).collect();
-            let ty = op.infer(&operands.iter().map(|it| it.ty()).collect::<Vec<_>>());
+        self.view.iter().rev().fold(contents.clone(), |x, ViewStep { op, factors }| {
+            let operands: Vec<_> = [&x].into_iter().chain(factors).collect();
+            let ty = op.infer(&operands.iter().map(|operand| operand.ty()).collect::<Vec<_>>());
             ty.and_then(|ty| op.evaluate(&operands, &ty)).expect("it was a valid node")
         })
     }
 }
 
 impl Graph {
+    /// Notes that `value` is the tensor with this name in the model. Only floats that are not constant keep a label.
     pub fn label(&mut self, value: Value, name: &str) {
         self.attach(value, Arc::new(Label { name: name.to_owned(), view: Vec::new() }));
     }
 
+    /// The model's tensors that can be read off `value`.
     pub fn labels(&self, value: Value) -> &[Arc<Label>] {
         &self.nodes[value.index()].labels
     }
@@ -48,7 +59,7 @@ impl Graph {
 
     pub(super) fn attach(&mut self, mut value: Value, mut label: Arc<Label>) {
         while let Some(op @ (Op::Reshape(_) | Op::Transpose(_))) = self.op(value) {
-            Arc::make_mut(&mut label).view.push((op.clone(), None));
+            Arc::make_mut(&mut label).view.push(ViewStep { op: op.clone(), factors: None });
             value = self.operands(value)[0];
         }
         if self.tensor(value).is_none() && self.dtype(value).is_float() {
@@ -59,7 +70,7 @@ impl Graph {
     /// Notes that a value now has to be multiplied by `factors` to be what its names say.
     pub fn rescale_labels(&mut self, value: Value, factors: &Tensor) {
         for label in &mut self.nodes[value.index()].labels {
-            Arc::make_mut(label).view.push((Binary::Mul.into(), Some(factors.clone())));
+            Arc::make_mut(label).view.push(ViewStep { op: Binary::Mul.into(), factors: Some(factors.clone()) });
         }
     }
 }

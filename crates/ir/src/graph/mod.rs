@@ -56,8 +56,6 @@ pub struct Graph {
     pub current_origin: Arc<Origin>,
     /// The budget that new nodes are charged to. The default has no limits.
     pub workload: Workload,
-    /// Whether the nodes that are being added run even when the model would skip them.
-    pub is_speculative: bool,
 }
 
 impl Graph {
@@ -179,7 +177,7 @@ impl Graph {
     }
 
     /// Lays a constant out anew in memory. `tensor` must have the same elements.
-    pub fn replace_constant(&mut self, value: Value, tensor: Tensor) {
+    pub(crate) fn replace_constant(&mut self, value: Value, tensor: Tensor) {
         if self.tensor(value).is_none() {
             return;
         }

@@ -6,7 +6,8 @@ use super::{Graph, Source, Value};
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |&value: &Value| self.tensor(value).map_or_else(|| format!("%{}", value.0), |it| format!("{it:?}"));
+        let name =
+            |&value: &Value| self.tensor(value).map_or_else(|| format!("%{}", value.0), |tensor| format!("{tensor:?}"));
         for (value, _) in self.live() {
             let definition = match self.source(value) {
                 Source::Constant(_) => continue,

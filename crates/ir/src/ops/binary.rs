@@ -8,39 +8,59 @@ use crate::{
     error::{NodeError, Result},
 };
 
+/// A function of two elements of one type. The operands have equal ranks, and their unit axes broadcast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
+    /// `a + b`.
     Add,
+    /// Both booleans are true.
     And,
+    /// The bits that both integers have.
     BitAnd,
+    /// The bits that either integer has.
     BitOr,
+    /// The bits that exactly one of the integers has.
     BitXor,
-    /// Integers are truncated.
+    /// `a / b`. Integers are truncated.
     Div,
+    /// `a == b`.
     Equal,
+    /// `a > b`.
     Greater,
+    /// `a >= b`.
     GreaterOrEqual,
+    /// `a < b`.
     Less,
+    /// `a <= b`.
     LessOrEqual,
+    /// The larger, or NaN if either is.
     Max,
+    /// The smaller, or NaN if either is.
     Min,
     /// The remainder with the sign of the divisor.
     Mod,
+    /// `a * b`.
     Mul,
+    /// `a != b`, which for booleans is their exclusive or.
     NotEqual,
+    /// Either boolean is true.
     Or,
+    /// `a` to the power of `b`.
     Pow,
     /// The first operand, times the second where it is negative.
     PRelu,
     /// The remainder with the sign of the dividend.
     Rem,
-    /// A shift by a negative amount or by all the bits leaves only the sign.
+    /// `a << b`. A shift by a negative amount or by all the bits gives 0.
     ShiftLeft,
+    /// `a >> b`. A shift by a negative amount or by all the bits leaves only the sign.
     ShiftRight,
+    /// `a - b`.
     Sub,
 }
 
 impl Binary {
+    /// Whether the graph may swap the operands, as it does to put a constant second.
     pub fn commutes(self) -> bool {
         matches!(
             self,
@@ -48,10 +68,12 @@ impl Binary {
         )
     }
 
+    /// Whether it is a bitwise operator or a shift.
     pub fn works_on_bits(self) -> bool {
         matches!(self, Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight)
     }
 
+    /// Whether it is a comparison, which gives booleans.
     pub fn compares(self) -> bool {
         self.compare(0, 0).is_some()
     }
@@ -68,6 +90,7 @@ impl Binary {
         })
     }
 
+    /// The result for two floats. A comparison gives 0 or 1.
     pub fn on_floats(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,
@@ -118,7 +141,11 @@ pub fn broadcast_shapes(shapes: &[&[usize]]) -> Result<Vec<usize>> {
     for shape in shapes {
         let fits = shape.len() == result.len() && shape.iter().zip(&result).all(|(&a, &b)| a == b || a == 1 || b == 1);
         ensure!(fits, "the shapes {shapes:?} do not broadcast together");
-        result.iter_mut().zip(*shape).filter(|(size, _)| **size == 1).for_each(|(size, &other)| *size = other);
+        for (size, &other) in result.iter_mut().zip(*shape) {
+            if *size == 1 {
+                *size = other;
+            }
+        }
     }
     Ok(result)
 }
@@ -135,9 +162,11 @@ impl Operation for Binary {
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
-        let (a, b) = (inputs[0].without_repeats(), inputs[1].without_repeats());
+        let a = inputs[0].without_repeats();
+        let b = inputs[1].without_repeats();
         let shape = broadcast_shapes(&[a.shape(), b.shape()])?;
-        let (a, b) = (a.broadcast(&shape), b.broadcast(&shape));
+        let a = a.broadcast(&shape);
+        let b = b.broadcast(&shape);
         let result = if a.dtype().is_float() {
             let values = a.to_f64().into_iter().zip(b.to_f64()).map(|(a, b)| self.on_floats(a, b));
             Tensor::from_reals(output.dtype, &shape, values)

@@ -5,24 +5,30 @@ use hexlift_tensor::{Tensor, TensorType};
 use super::{Operation, Window, WindowAxis, ensure_floats};
 use crate::{ensure, error::Result};
 
+/// A convolution of a channels-last image with `weights[kernel.., inputs per group, outputs]`, plus a bias.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Conv {
+    /// How the kernel slides over the image.
     pub window: Window,
+    /// The number of groups of channels.
     pub groups: usize,
 }
 
 impl Conv {
-    /// With a kernel of one, over this many axes.
+    /// A convolution with a kernel of one, over this many axes.
     pub fn pointwise(axes: usize) -> Self {
         Self { window: Window(vec![WindowAxis::POINT; axes]), groups: 1 }
     }
 }
 
-/// The transpose of the convolution that has this window. `extra` lengthens each spatial axis at its end.
+/// The transpose of a convolution, with operands like those of [`Conv`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConvTranspose {
+    /// The window of the convolution that is transposed.
     pub window: Window,
+    /// The number of groups of channels.
     pub groups: usize,
+    /// How much each spatial axis of the result is lengthened at its end.
     pub extra: Vec<usize>,
 }
 
@@ -37,7 +43,8 @@ impl ConvTranspose {
 /// Checks the weights against the image, and returns the number of output channels.
 fn output_channels(inputs: &[&TensorType], window: &Window, groups: usize) -> Result<usize> {
     ensure_floats(inputs)?;
-    let (channels, outputs) = (inputs[0].shape[inputs[0].rank() - 1], inputs[1].shape[inputs[1].rank() - 1]);
+    let channels = inputs[0].shape[inputs[0].rank() - 1];
+    let outputs = inputs[1].shape[inputs[1].rank() - 1];
     let divides = groups > 0 && channels.is_multiple_of(groups) && outputs.is_multiple_of(groups);
     let fits = divides && inputs[1].shape == [window.kernel(), vec![channels / groups, outputs]].concat();
     ensure!(fits && channels > 0, "the weights do not fit {channels} input channels in {groups} group(s)");

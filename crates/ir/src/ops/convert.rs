@@ -5,6 +5,7 @@ use hexlift_tensor::{DType, Tensor, TensorType};
 use super::Operation;
 use crate::error::Result;
 
+/// Converts each element to this type. Floats are truncated to integers, and integers wrap around.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cast(pub DType);
 

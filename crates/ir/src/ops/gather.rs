@@ -8,12 +8,14 @@ use crate::{ensure, error::Result};
 /// Replaces an axis of the first operand with the axes of the second, whose elements index it. They are not negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Gather {
+    /// The axis of the first operand that is indexed.
     pub axis: usize,
 }
 
 impl Operation for Gather {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
-        let (data, indices) = (inputs[0], inputs[1]);
+        let data = inputs[0];
+        let indices = inputs[1];
         ensure!(indices.dtype.is_integer(), "the indices are {}, not integers", indices.dtype);
         Ok(TensorType::new(
             data.dtype,
@@ -22,7 +24,8 @@ impl Operation for Gather {
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
-        let (shape, indices) = (inputs[0].shape(), inputs[1].to_i64());
+        let shape = inputs[0].shape();
+        let indices = inputs[1].to_i64();
         let size = shape[self.axis];
         for index in &indices {
             ensure!((0..size as i64).contains(index), "the index {index} is outside an axis of size {size}");
@@ -30,7 +33,9 @@ impl Operation for Gather {
         let item = shape[self.axis + 1..].iter().product::<usize>() * output.dtype.size();
         let mut bytes = Vec::new();
         for table in inputs[0].to_bytes().chunks(size * item) {
-            indices.iter().for_each(|&index| bytes.extend_from_slice(&table[index as usize * item..][..item]));
+            for &index in &indices {
+                bytes.extend_from_slice(&table[index as usize * item..][..item]);
+            }
         }
         Ok(Tensor::from_bytes(output.clone(), bytes).expect("one item for each index"))
     }

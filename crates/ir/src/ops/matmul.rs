@@ -21,7 +21,8 @@ fn accumulate(start: &[f64], row: &[f64], matrix: &[f64]) -> Vec<f64> {
 impl Operation for MatMul {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         ensure_same_dtype(inputs)?;
-        let (a, b) = (inputs[0], inputs[1]);
+        let a = inputs[0];
+        let b = inputs[1];
         let batch = a.rank() - 2;
         ensure!(a.shape[batch + 1] == b.shape[batch] && b.shape[batch] > 0, "{a} cannot be multiplied by {b}");
         let batch_shape = broadcast_shapes(&[&a.shape[..batch], &b.shape[..batch]])?;
@@ -32,7 +33,9 @@ impl Operation for MatMul {
         let batch = output.rank() - 2;
         let [a, b] = [0, 1]
             .map(|i| inputs[i].broadcast(&[&output.shape[..batch], &inputs[i].shape()[batch..]].concat()).to_f64());
-        let (rows, inner, zeros) = (output.shape[batch], inputs[1].shape()[batch], vec![0.0; output.shape[batch + 1]]);
+        let rows = output.shape[batch];
+        let inner = inputs[1].shape()[batch];
+        let zeros = vec![0.0; output.shape[batch + 1]];
         let size = inner * zeros.len();
         let values =
             a.chunks(inner).enumerate().flat_map(|(i, row)| accumulate(&zeros, row, &b[i / rows * size..][..size]));

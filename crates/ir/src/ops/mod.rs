@@ -47,6 +47,7 @@ pub use self::{
     window::{Window, WindowAxis},
 };
 
+/// How a core operator is typed and computed.
 pub trait Operation: fmt::Debug {
     /// Checks the operands, and gives the type of the result.
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType>;
@@ -63,9 +64,13 @@ pub trait Operation: fmt::Debug {
 
 macro_rules! operators {
     ($($name:ident),*) => {
+        /// Any core operator. It dereferences to its [`Operation`].
         #[derive(Clone, PartialEq, Eq, Hash)]
         pub enum Op {
-            $($name($name)),*
+            $(
+                #[doc = concat!("See [`", stringify!($name), "`].")]
+                $name($name)
+            ),*
         }
 
         $(impl From<$name> for Op {
@@ -133,7 +138,7 @@ impl Op {
         matches!(self, Self::Gather(_) | Self::Broadcast(_) | Self::Reshape(_) | Self::Slice(_) | Self::Transpose(_))
     }
 
-    /// The same, if which element it is may depend on their order by size.
+    /// Whether every element of the result is an element of the first operand, perhaps chosen by its size.
     pub fn only_selects(&self) -> bool {
         match self {
             Self::DepthToSpace(_) | Self::TopK(_) | Self::SpaceToDepth(_) => true,
@@ -149,6 +154,7 @@ impl Op {
         matches!(self, Self::Conv(_) | Self::ConvTranspose(_) | Self::Linear(_))
     }
 
+    /// Whether each element of the result depends only on those at the same place in the operands.
     pub fn is_elementwise(&self) -> bool {
         matches!(self, Self::Binary(_) | Self::Cast(_) | Self::FakeQuant(_) | Self::Select(_) | Self::Unary(_))
     }
@@ -161,7 +167,9 @@ impl Op {
     /// The same operator for operands whose axis `a` has become axis `moved[a]`.
     pub fn with_axes_moved(&self, moved: &[usize]) -> Option<Self> {
         let mut op = self.clone();
-        op.axes_mut()?.into_iter().for_each(|axis| *axis = moved[*axis]);
+        for axis in op.axes_mut()? {
+            *axis = moved[*axis];
+        }
         Some(op)
     }
 }

@@ -5,6 +5,7 @@ use hexlift_tensor::{Tensor, TensorType};
 use super::{Operation, ensure_same_dtype};
 use crate::{ensure, error::Result, size::check_size};
 
+/// Gives the elements this shape, in row-major order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reshape(pub Vec<usize>);
 
@@ -48,9 +49,13 @@ impl Operation for Transpose {
 /// `len` positions of an axis, from `start` in steps of `step`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Span {
+    /// The axis that is sliced.
     pub axis: usize,
+    /// The first position.
     pub start: usize,
+    /// The distance between positions, which may be negative.
     pub step: isize,
+    /// The number of positions.
     pub len: usize,
 }
 
@@ -61,8 +66,10 @@ impl Span {
     }
 }
 
+/// A strided slice of some axes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Slice {
+    /// One for each axis that is not kept whole.
     pub spans: Vec<Span>,
 }
 
@@ -87,8 +94,10 @@ impl Operation for Slice {
     }
 }
 
+/// Joins any number of operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Concat {
+    /// The only axis along which they may differ.
     pub axis: usize,
 }
 
@@ -110,9 +119,10 @@ impl Operation for Concat {
         let parts: Vec<_> = inputs.iter().map(|part| part.to_bytes()).collect();
         let mut bytes = Vec::new();
         for row in 0..rows {
-            parts
-                .iter()
-                .for_each(|part| bytes.extend_from_slice(&part[row * part.len() / rows..][..part.len() / rows]));
+            for part in &parts {
+                let length = part.len() / rows;
+                bytes.extend_from_slice(&part[row * length..][..length]);
+            }
         }
         Ok(Tensor::from_bytes(output.clone(), bytes).expect("the parts add up to the result"))
     }

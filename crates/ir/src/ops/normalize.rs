@@ -5,9 +5,12 @@ use hexlift_tensor::{Tensor, TensorType};
 use super::{Operation, Real, ensure_floats, map_lines};
 use crate::{ensure, error::Result};
 
+/// The softmax along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Softmax {
+    /// The axis whose probabilities add up to one.
     pub axis: usize,
+    /// It gives the logarithms of the probabilities.
     pub log: bool,
 }
 
@@ -29,6 +32,7 @@ impl Operation for Softmax {
     }
 }
 
+/// The statistics that a [`Normalize`] uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Norm {
     /// Subtracts the mean, and divides by the deviation.
@@ -49,8 +53,11 @@ impl Norm {
 /// Normalizes along one axis. The second and third operands are a constant scale and bias, laid along that axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Normalize {
+    /// LayerNorm or RMSNorm.
     pub norm: Norm,
+    /// The axis over which the statistics are taken.
     pub axis: usize,
+    /// What is added to the variance.
     pub epsilon: Real,
 }
 
@@ -59,12 +66,17 @@ impl Operation for Normalize {
         ensure_floats(inputs)?;
         let mut along_axis = vec![1; inputs[0].rank()];
         along_axis[self.axis] = inputs[0].shape[self.axis];
-        ensure!(inputs[1..].iter().all(|it| it.shape == along_axis), "the scale or bias does not fit {}", inputs[0]);
+        ensure!(
+            inputs[1..].iter().all(|operand| operand.shape == along_axis),
+            "the scale or bias does not fit {}",
+            inputs[0]
+        );
         Ok(inputs[0].clone())
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
-        let (scale, bias) = (inputs[1].to_f64(), inputs[2].to_f64());
+        let scale = inputs[1].to_f64();
+        let bias = inputs[2].to_f64();
         Ok(map_lines(inputs[0], self.axis, output, |line| {
             self.norm.standardize(line, self.epsilon).iter().enumerate().map(|(i, x)| x * scale[i] + bias[i]).collect()
         }))
@@ -78,7 +90,9 @@ impl Operation for Normalize {
 /// Normalizes each group of channels of each channels-last image, then applies a scale and bias for each channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GroupNorm {
+    /// The number of groups of neighbouring channels.
     pub groups: usize,
+    /// What is added to the variance.
     pub epsilon: Real,
 }
 
@@ -93,15 +107,17 @@ impl Operation for GroupNorm {
             self.groups
         );
         ensure!(
-            inputs[1..].iter().all(|it| it.shape == [channels]),
+            inputs[1..].iter().all(|operand| operand.shape == [channels]),
             "the scale or bias does not fit {channels} channels"
         );
         Ok(x.clone())
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
-        let (scale, bias) = (inputs[1].to_f64(), inputs[2].to_f64());
-        let (batch, channels) = (output.shape[0], scale.len());
+        let scale = inputs[1].to_f64();
+        let bias = inputs[2].to_f64();
+        let batch = output.shape[0];
+        let channels = scale.len();
         let pixels = output.elements() / batch / channels;
         let planes = inputs[0].reshape(&[batch, pixels, channels]).permute(&[0, 2, 1]).to_f64();
         let groups = planes.chunks(pixels * channels / self.groups);

@@ -5,28 +5,39 @@ use hexlift_tensor::{Tensor, TensorType};
 use super::{Concat, Operation, Real};
 use crate::{ensure, error::Result};
 
+/// The padding of one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Margin {
+    /// The axis that is padded.
     pub axis: usize,
+    /// The positions that are added at its start.
     pub before: usize,
+    /// The positions that are added at its end.
     pub after: usize,
 }
 
+/// What padding holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PadMode {
+    /// This number.
     Constant(Real),
     /// Mirrored about the first and last element, which are not repeated.
     Reflect,
+    /// The nearest element.
     Edge,
 }
 
 impl PadMode {
+    /// Padding with zeros.
     pub const ZEROS: Self = Self::Constant(Real(0.0));
 }
 
+/// Lengthens some axes at their ends.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pad {
+    /// One for each axis that is padded.
     pub margins: Vec<Margin>,
+    /// What the new positions hold.
     pub mode: PadMode,
 }
 

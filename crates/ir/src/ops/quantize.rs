@@ -5,7 +5,7 @@ use hexlift_tensor::{DType, Encoding, Tensor, TensorType};
 use super::{Operation, ensure_floats};
 use crate::error::Result;
 
-/// Rounds floats to the nearest step, and leaves them floats.
+/// Quantizes floats with this encoding and dequantizes them again, so that they stay floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FakeQuant(pub Encoding);
 
@@ -23,11 +23,12 @@ impl Operation for FakeQuant {
     }
 }
 
-/// The integers that stand for floats which are already on these steps. A signed type is centred on zero.
+/// The integers of this type that stand for floats which are already fake-quantized with this encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Quantize(pub Encoding, pub DType);
 
 impl Quantize {
+    /// The encoding with the zero point in the integer type's own range, which for a signed type is centred on zero.
     pub fn encoding(self) -> Encoding {
         let lowest = self.1.integer_range().filter(|range| *range.start() < 0).map_or(0, |_| -(1 << (self.0.bits - 1)));
         Encoding::of_type(self.1, self.0.scale, self.0.zero_point + lowest)

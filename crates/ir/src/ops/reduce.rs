@@ -8,18 +8,27 @@ use crate::{
     error::{MOVE_OUT, NodeError, Result},
 };
 
+/// How a [`Reduce`] combines elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reduction {
+    /// The largest.
     Max,
+    /// The mean.
     Mean,
+    /// The smallest.
     Min,
+    /// The product.
     Prod,
+    /// The sum.
     Sum,
 }
 
+/// Combines the elements along some axes, which stay with size 1.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reduce {
+    /// How they are combined.
     pub kind: Reduction,
+    /// The axes that are reduced.
     pub axes: Vec<usize>,
 }
 
@@ -28,7 +37,9 @@ fn reduced(x: &TensorType, axes: &[usize]) -> Result<TensorType> {
         return Err(NodeError::unsupported(format!("it reduces the empty tensor {x}"), MOVE_OUT));
     }
     let mut output = x.clone();
-    axes.iter().for_each(|&axis| output.shape[axis] = 1);
+    for &axis in axes {
+        output.shape[axis] = 1;
+    }
     Ok(output)
 }
 
@@ -59,7 +70,9 @@ impl Operation for Reduce {
 /// The first position of the largest or the smallest element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ArgMinMax {
+    /// It finds the largest element, and not the smallest.
     pub largest: bool,
+    /// The axis that is searched, which stays with size 1.
     pub axis: usize,
 }
 
@@ -83,6 +96,7 @@ impl Operation for ArgMinMax {
 /// The largest elements of each row of a matrix, in falling order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TopK {
+    /// How many elements of each row are kept.
     pub count: usize,
 }
 
@@ -103,6 +117,7 @@ impl Operation for TopK {
 /// Each element plus all those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CumSum {
+    /// The axis that the sum runs along.
     pub axis: usize,
 }
 

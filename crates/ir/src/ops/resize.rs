@@ -14,16 +14,21 @@ fn linear_taps(coordinate: f64, size: usize) -> Taps {
     vec![(coordinate as usize, 1.0 - coordinate.fract()), ((coordinate as usize + 1).min(size - 1), coordinate.fract())]
 }
 
+/// The ways in which the NPU samples a resized image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Sampling {
     /// Repeats each pixel a whole number of times, where no rounding rule matters.
     Nearest,
+    /// Bilinear, with the centres of pixels mapped.
     LinearHalfPixel,
+    /// Bilinear, with the first and last pixels mapped to each other.
     LinearAlignCorners,
+    /// Bilinear, with the first pixels mapped to each other.
     LinearAsymmetric,
 }
 
 impl Sampling {
+    /// Every way, in the order of preference.
     pub const ALL: [Self; 4] = [Self::Nearest, Self::LinearHalfPixel, Self::LinearAlignCorners, Self::LinearAsymmetric];
 
     /// The taps of each position, when an axis goes from one size to another.
@@ -41,10 +46,14 @@ impl Sampling {
     }
 }
 
+/// Resizes a channels-last image with two spatial axes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Resize {
+    /// How the image is read.
     pub sampling: Sampling,
+    /// The height of the result.
     pub height: usize,
+    /// The width of the result.
     pub width: usize,
 }
 
@@ -59,7 +68,7 @@ impl Operation for Resize {
             let mut resized = x.ty().clone();
             resized.shape[axis] = output.shape[axis];
             let taps =
-                self.sampling.taps(x.shape()[axis], output.shape[axis]).expect("the importer chose it by its taps");
+                self.sampling.taps(x.shape()[axis], output.shape[axis]).expect("the builder chose it by its taps");
             map_lines(&x, axis, &resized, |line| {
                 taps.iter().map(|taps| taps.iter().map(|&(position, weight)| line[position] * weight).sum()).collect()
             })

@@ -7,46 +7,71 @@ use hexlift_tensor::{DType, FP16_MAX, Tensor, TensorType};
 use super::{Operation, Real};
 use crate::{ensure, error::Result};
 
+/// A function of one element. All but `Abs`, `Neg`, `Not` and `Sign` take only floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unary {
+    /// The magnitude.
     Abs,
+    /// The arctangent.
     Atan,
+    /// Rounds up.
     Ceil,
     /// Between a lower and an upper bound, either of which may be infinite.
     Clip(Real, Real),
+    /// The cosine.
     Cos,
+    /// `x`, or where it is negative this `alpha` times `exp(x) - 1`.
     Elu(Real),
+    /// The error function.
     Erf,
+    /// The exponential function.
     Exp,
+    /// Rounds down.
     Floor,
+    /// GELU in its exact form, by the error function.
     Gelu,
+    /// GELU as it is approximated by tanh.
     GeluTanh,
+    /// `x * clip(x / 6 + 1 / 2, 0, 1)`.
     HardSwish,
+    /// Whether it is NaN, as a boolean.
     IsNan,
+    /// The natural logarithm.
     Log,
+    /// `-x`.
     Neg,
+    /// The opposite of a boolean.
     Not,
     /// To the nearest integer, halves to the even one.
     Round,
+    /// `1 / (1 + exp(-x))`.
     Sigmoid,
+    /// -1, 0 or 1.
     Sign,
+    /// The sine.
     Sin,
+    /// `log(1 + exp(x))`.
     Softplus,
+    /// The square root.
     Sqrt,
+    /// The hyperbolic tangent.
     Tanh,
 }
 
 impl Unary {
+    /// `max(x, 0)`.
     pub const RELU: Self = Self::clip(0.0, f32::INFINITY);
     /// Changes nothing in fp16, and keeps Qualcomm's compiler from joining its neighbours. No model has these bounds.
     pub const BARRIER: Self = Self::clip(-FP16_MAX as f32 - 1.0, FP16_MAX as f32 + 1.0);
     /// The weight of the cube in Gelu's tanh form.
     pub const GELU_CUBIC: f64 = 0.044715;
 
+    /// A [`Self::Clip`] with these bounds.
     pub const fn clip(low: f32, high: f32) -> Self {
         Self::Clip(Real(low), Real(high))
     }
 
+    /// The result for one number. A boolean is 0 or 1.
     pub fn compute(self, x: f64) -> f64 {
         match self {
             Self::Abs => x.abs(),

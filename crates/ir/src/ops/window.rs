@@ -7,10 +7,15 @@ use crate::{ensure, error::Result};
 /// How a window moves along one spatial axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WindowAxis {
+    /// The number of taps.
     pub kernel: usize,
+    /// The distance between places of the window.
     pub stride: usize,
+    /// The distance between taps.
     pub dilation: usize,
+    /// The padding at the start of the axis.
     pub before: usize,
+    /// The padding at its end.
     pub after: usize,
 }
 
@@ -34,10 +39,12 @@ impl WindowAxis {
     }
 }
 
+/// How a window moves along each spatial axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Window(pub Vec<WindowAxis>);
 
 impl Window {
+    /// The number of taps along each axis.
     pub fn kernel(&self) -> Vec<usize> {
         self.0.iter().map(|axis| axis.kernel).collect()
     }
@@ -53,14 +60,17 @@ impl Window {
     /// Calls `visit(place, tap, pixel)` for each tap that is inside the image. All three count in row-major order,
     /// `place` and `pixel` over the batch and spatial axes of the channels-last shapes `places` and `image`.
     pub fn for_each_tap(&self, places: &[usize], image: &[usize], mut visit: impl FnMut(usize, usize, usize)) {
-        let (kernel, mut place_count) = (self.kernel(), 0);
+        let kernel = self.kernel();
+        let mut place_count = 0;
         for_each_index(&places[..places.len() - 1], |place| {
             let mut tap_count = 0;
             for_each_index(&kernel, |tap| {
                 let pixel = self.0.iter().enumerate().try_fold(place[0], |pixel, (i, axis)| {
                     Some(pixel * image[i + 1] + axis.position(place[i + 1], tap[i], image[i + 1])?)
                 });
-                pixel.inspect(|&pixel| visit(place_count, tap_count, pixel));
+                if let Some(pixel) = pixel {
+                    visit(place_count, tap_count, pixel);
+                }
                 tap_count += 1;
             });
             place_count += 1;

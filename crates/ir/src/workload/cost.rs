@@ -60,7 +60,8 @@ impl WindowCost {
         let planes = (image.shape[0] * image.shape[image.rank() - 1]) as u64;
         let mut cost = Self { taps: planes, padded_elements: planes };
         for (index, axis) in window.0.iter().enumerate() {
-            let (size, count) = (image.shape[index + 1], places.shape[index + 1]);
+            let size = image.shape[index + 1];
+            let count = places.shape[index + 1];
             cost.taps = cost.taps.saturating_mul((axis.kernel * count) as u64);
             cost.padded_elements = cost.padded_elements.saturating_mul((axis.before + size + axis.after) as u64);
         }
@@ -83,7 +84,7 @@ impl Expansion {
         match op {
             // Nearly all of these cancel, or cost nothing.
             Op::Reshape(_) | Op::Transpose(_) => Self { passes: 0, ..plain },
-            // A running sum becomes steps that each double its reach.
+            // A running sum becomes a parallel prefix scan, with a pass for each doubling.
             Op::CumSum(sum) => Self { passes: u64::from(result.shape[sum.axis].ilog2() + 1), ..plain },
             // Such a maximum becomes a gather and a comparison for each tap of each axis.
             Op::Pool(pool) if pool.kind == Pooling::Max && (is_dilated(&pool.window) || !result.dtype.is_float()) => {

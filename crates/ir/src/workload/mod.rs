@@ -108,6 +108,7 @@ impl Totals {
 pub struct Workload {
     is_limited: bool,
     weight_bytes: u64,
+    /// What has been charged. An importer puts back an earlier copy to take back the charges of a refused node.
     pub totals: Totals,
     /// The product of the steps of the loops around the current node, if there are any.
     pub enclosing_steps: Option<u64>,
@@ -133,6 +134,7 @@ impl Workload {
         OPERATORS.check("the model has", count as u64)
     }
 
+    /// Refuses one tensor that is over the limit.
     pub fn check_tensor(ty: &TensorType) -> Result<()> {
         TENSOR.check("it needs a tensor of", ty.elements() as u64)
     }
@@ -204,8 +206,11 @@ impl Workload {
         self.check_totals(self.totals)
     }
 
-    /// Refuses to unroll this many steps. Otherwise returns how many that makes with the loops around them.
+    /// Refuses to unroll no steps, or too many. Otherwise returns how many that makes with the loops around them.
     pub fn check_steps(&self, steps: usize) -> Result<u64> {
+        if steps == 0 {
+            return Err(NodeError::unsupported("it takes no steps", "Give it a sequence that is not empty."));
+        }
         let all = self.enclosing_steps.unwrap_or(1).saturating_mul(steps as u64);
         let subject = if all > steps as u64 { "with the loops around it, it takes" } else { "it takes" };
         STEPS.check(subject, all)?;

@@ -1,4 +1,4 @@
-//! Operators that are settled at compile time.
+//! Operators that are computed at compile time.
 
 use hexlift_ir::{Graph, NodeError, Result, Value, check_size, ensure};
 use hexlift_tensor::{DType, Tensor};
@@ -51,15 +51,20 @@ fn dropout(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
 }
 
 fn eye_like(g: &mut Graph, node: &Node) -> Result<Value> {
-    let ([rows, columns], diagonal) = (g.dims(node.input(0)?)?, node.int("k")?.unwrap_or(0));
-    let is_on_it = |index: usize| (index % columns) as i64 - (index / columns) as i64 == diagonal;
-    g.table(node.dtype("dtype")?.unwrap_or(g.dtype(node.input(0)?)), &[rows, columns], |index| is_on_it(index).into())
+    let [rows, columns] = g.dims(node.input(0)?)?;
+    let diagonal = node.int("k")?.unwrap_or(0);
+    let is_on_diagonal = |index: usize| (index % columns) as i64 - (index / columns) as i64 == diagonal;
+    g.table(node.dtype("dtype")?.unwrap_or(g.dtype(node.input(0)?)), &[rows, columns], |index| {
+        is_on_diagonal(index).into()
+    })
 }
 
 fn range(g: &mut Graph, node: &Node) -> Result<Value> {
     // It sets the precision for 16-bit floats, and this computes in 64 bits anyway.
     node.ignore("stash_type");
-    let (start, limit, step) = (node.number(g, 0)?, node.number(g, 1)?, node.number(g, 2)?);
+    let start = node.number(g, 0)?;
+    let limit = node.number(g, 1)?;
+    let step = node.number(g, 2)?;
     let length = ((limit - start) / step).ceil();
     ensure!(length < f64::INFINITY, "it never gets from {start} to {limit} in steps of {step}");
     g.table(g.dtype(node.input(0)?), &[length as usize], |index| start + index as f64 * step)
@@ -69,7 +74,8 @@ fn shape(g: &mut Graph, node: &Node) -> Result<Value> {
     let shape = g.shape(node.input(0)?);
     let rank = shape.len() as i64;
     let resolve = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
-    let (start, end) = (resolve(node.int("start")?.unwrap_or(0)), resolve(node.int("end")?.unwrap_or(rank)));
+    let start = resolve(node.int("start")?.unwrap_or(0));
+    let end = resolve(node.int("end")?.unwrap_or(rank));
     let kept = &shape[start..end.max(start)];
     Ok(g.indices(&[kept.len()], kept.iter().copied()))
 }

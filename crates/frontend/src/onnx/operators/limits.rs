@@ -1,4 +1,4 @@
-//! What each operator's importer or the NPU refuses, in the words of the manual.
+//! What each operator's reader or the NPU refuses, in the words of the manual.
 
 /// The operators, separated by spaces, and their limit. `ms:` marks those of `com.microsoft`.
 const LIMITS: &[(&str, &str)] = &[
@@ -23,7 +23,7 @@ const LIMITS: &[(&str, &str)] = &[
     ),
     ("If", "If the condition depends on the data, both branches run, and must give the same shapes"),
     ("IsInf NonZero", "A constant input"),
-    ("IsNaN", "A constant input, or as the guard after a Softmax"),
+    ("IsNaN", "A constant input, or as the NaN check after a Softmax"),
     ("LinearAttention Scan", "Up to 4,096 steps"),
     ("Loop", "Up to 4,096 steps, whose number does not depend on the data"),
     ("MaxPool", "Indices for windows of up to 1024 elements"),
@@ -44,7 +44,7 @@ const LIMITS: &[(&str, &str)] = &[
 
 pub(super) fn of(domain: &str, name: &str) -> Option<&'static str> {
     let key = if domain.is_empty() { name.to_owned() } else { format!("ms:{name}") };
-    LIMITS.iter().find(|(names, _)| names.split(' ').any(|it| it == key)).map(|&(_, limit)| limit)
+    LIMITS.iter().find(|(names, _)| names.split(' ').any(|name| name == key)).map(|&(_, limit)| limit)
 }
 
 #[test]

@@ -1,19 +1,16 @@
 //! The fused layers that ONNX Runtime's optimizers and quantizers write into transformers.
 
 use hexlift_ir::{
-    Graph, Result, Value, ensure,
-    ops::{Gather, Norm, Reduction, Unary},
+    Graph, Result, Value, ensure, nn,
+    ops::{Norm, Reduction, Unary},
 };
-use hexlift_tensor::{DType, Tensor};
+use hexlift_tensor::DType;
 
 use super::{
     Family,
     Import::{Many, One},
-    import_as,
-    indexing::from_start,
-    normalization::normalized,
 };
-use crate::onnx::node::{Node, size};
+use crate::onnx::node::Node;
 
 pub(super) const OPERATORS: Family = &[
     ("BiasGelu", One(|g, n| biased(g, n, Unary::Gelu))),
@@ -30,79 +27,73 @@ pub(super) const OPERATORS: Family = &[
 const EPSILON: f32 = 1e-12;
 
 fn biased(g: &mut Graph, node: &Node, function: Unary) -> Result<Value> {
-    g.add_optional(node.input(0)?, node.optional(1)).and_then(|sum| g.unary(function, sum))
+    let sum = g.add_optional(node.input(0)?, node.optional(1))?;
+    g.unary(function, sum)
 }
 
 fn fused_matmul(g: &mut Graph, node: &Node) -> Result<Value> {
     let mut operand = |index: usize, side: &str| {
         node.unset(&format!("transBatch{side}"))?;
-        let (x, is_transposed) = (node.input(index)?, node.flag(&format!("trans{side}"), false)?);
+        let x = node.input(index)?;
+        let is_transposed = node.flag(&format!("trans{side}"), false)?;
         if is_transposed && g.rank(x) >= 2 { g.swap_axes(x, g.rank(x) - 2, g.rank(x) - 1) } else { Ok(x) }
     };
-    let operands = [operand(0, "A")?, operand(1, "B")?];
-    super::matmul::with_alpha(g, node, operands, |g, both| import_as("MatMul", g, &node.with_inputs(both)))
+    let a = operand(0, "A")?;
+    let b = operand(1, "B")?;
+    nn::scaled_matmul(g, a, b, node.float("alpha", 1.0)?)
 }
 
 fn skip_layer_norm(g: &mut Graph, node: &Node, norm: Norm) -> Result<Vec<Value>> {
-    let (shift, bias) =
-        if norm == Norm::Layer { (node.optional(3), node.optional(4)) } else { (None, node.optional(3)) };
+    let has_shift = norm == Norm::Layer;
+    let affine = nn::Affine { scale: node.input(2)?, bias: if has_shift { node.optional(3) } else { None } };
+    let bias = node.optional(if has_shift { 4 } else { 3 });
+    let epsilon = node.float("epsilon", EPSILON)?;
     // The bias comes first, so that it folds into the layer before.
-    let sum = g.add_optional(node.input(0)?, bias).and_then(|x| g.add(x, node.input(1)?))?;
+    let biased = g.add_optional(node.input(0)?, bias)?;
+    let sum = g.add(biased, node.input(1)?)?;
     ensure!(g.rank(sum) > 0, "it cannot normalize a scalar");
-    let results = normalized(g, norm, sum, g.rank(sum) - 1, node.float("epsilon", EPSILON)?, (node.input(2)?, shift))?;
-    Ok([&results[..], &[sum]].concat())
+    let results = nn::layer_norm(g, sum, affine, &nn::LayerNormParams { norm, first_axis: g.rank(sum) - 1, epsilon })?;
+    Ok(vec![results.output, results.mean, results.inverse_deviation, sum])
 }
 
 fn embed_layer_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     // It only says whether the second output is used.
     node.ignore("mask_index_type");
+    let affine = nn::Affine { scale: node.input(5)?, bias: node.optional(6) };
+    let params = nn::LayerNormParams { norm: Norm::Layer, first_axis: 2, epsilon: node.float("epsilon", EPSILON)? };
     let [batch, length] = g.dims(node.input(0)?)?;
-    let positions = node.optional(8).map_or_else(|| g.counting(DType::Int64, length, 1, 2), Ok)?;
-    let mut rows = |table: Value, ids: Value| {
-        let ids = from_start(g, ids, g.dims::<2>(table)?[0])?;
-        g.apply(Gather { axis: 0 }, &[table, ids])
-    };
-    let (words, places) = (rows(node.input(2)?, node.input(0)?)?, rows(node.input(3)?, positions)?);
-    let segments = node.optional(1).map(|ids| rows(node.input(4)?, ids)).transpose()?;
-    let sum = g.add(words, places).and_then(|sum| g.add_optional(sum, segments))?;
-    let affine = (node.input(5)?, node.optional(6));
-    let [y, ..] = normalized(g, Norm::Layer, sum, 2, node.float("epsilon", EPSILON)?, affine)?;
+    let position_ids = node.optional(8).map_or_else(|| g.counting(DType::Int64, length, 1, 2), Ok)?;
+    let mut embed = |table: usize, ids: Value| nn::embedding(g, node.input(table)?, ids, node.index_mode);
+    let words = embed(2, node.input(0)?)?;
+    let positions = embed(3, position_ids)?;
+    let segments = node.optional(1).map(|ids| embed(4, ids)).transpose()?;
+    let sum = g.add(words, positions)?;
+    let sum = g.add_optional(sum, segments)?;
+    let output = nn::layer_norm(g, sum, affine, &params)?.output;
     let lengths = match node.optional(7) {
-        Some(mask) => g.reshape(mask, &[batch, length]).and_then(|mask| g.reduce(Reduction::Sum, mask, &[1]))?,
+        Some(mask) => {
+            let mask = g.reshape(mask, &[batch, length])?;
+            g.reduce(Reduction::Sum, mask, &[1])?
+        }
         None => g.filled(DType::Int32, &[batch], 0.0)?,
     };
-    Ok(vec![y, g.reshape(lengths, &[batch])?, sum])
+    Ok(vec![output, g.reshape(lengths, &[batch])?, sum])
 }
 
-/// The weights are `[outputs, blocks, bytes]`, with the first element in the low bits of a byte. They become floats.
 fn matmul_n_bits(g: &mut Graph, node: &Node) -> Result<Value> {
-    // It allows a CPU to round the activations too.
+    // It allows a CPU to quantize the activations too.
     node.ignore("accuracy_level");
-    let (inputs, outputs, block) = (node.count("K")?, node.count("N")?, node.count("block_size")?);
-    let (bits, blocks) = (size("number of bits", node.int("bits")?.unwrap_or(4), 1)?, inputs.div_ceil(block));
-    ensure!(matches!(bits, 2 | 4 | 8) && block.is_multiple_of(8), "it has blocks of {block} elements of {bits} bits");
-    let unpack =
-        |bytes: &[u8], index: usize| f32::from(bytes[index * bits / 8] >> (index * bits % 8) & (u8::MAX >> (8 - bits)));
-    let (packed, scales, zeros) = (node.constant(g, 1)?, node.constant(g, 2)?.to_f32(), node.optional_constant(g, 3)?);
-    let (row_bytes, zero_bytes) = (blocks * block * bits / 8, (blocks * bits).div_ceil(8));
-    let zeros = match zeros {
-        None => vec![f32::from(1_u8 << (bits - 1)); scales.len()],
-        Some(zeros) if zeros.dtype().is_float() => zeros.to_f32(),
-        Some(zeros) => {
-            let rows = zeros.to_bytes();
-            rows.chunks_exact(zero_bytes).flat_map(|row| (0..blocks).map(|index| unpack(row, index))).collect()
-        }
+    let packed = nn::PackedWeights {
+        inputs: node.count("K")?,
+        outputs: node.count("N")?,
+        bits: node.size("bits", 4, 1)?,
+        block_size: node.count("block_size")?,
+        data: node.constant(g, 1)?,
+        scales: node.constant(g, 2)?,
+        zero_points: node.optional_constant(g, 3)?,
     };
-    let fits = packed.dtype() == DType::Uint8 && Some(packed.ty().elements()) == row_bytes.checked_mul(outputs);
-    ensure!(
-        fits && [scales.len(), zeros.len()] == [outputs * blocks; 2],
-        "its constants do not fit {inputs} by {outputs}"
-    );
-    let (packed, numbers) = (packed.to_bytes(), scales.chunks(blocks).zip(zeros.chunks(blocks)));
-    let reals = packed.chunks(row_bytes).zip(numbers).flat_map(|(row, (scales, zeros))| {
-        (0..inputs).map(move |index| (unpack(row, index) - zeros[index / block]) * scales[index / block])
-    });
     let x = node.input(0)?;
-    let weights = g.constant(Tensor::from_f32(&[outputs, inputs], reals).cast(g.dtype(x)).permute(&[1, 0]));
-    import_as("MatMul", g, &node.with_inputs([x, weights])).and_then(|y| g.add_optional(y, node.optional(5)))
+    let weights = g.constant(packed.dequantize(g.dtype(x))?);
+    let product = nn::matmul(g, x, weights)?;
+    g.add_optional(product, node.optional(5))
 }

@@ -1,12 +1,11 @@
-//! The ONNX operators that hexlift reads, one file for each family.
+//! The ONNX operators that hexlift reads, one file for each family. A reader applies ONNX's defaults and opset
+//! rules, and calls a builder of [`hexlift_ir::nn`].
 
 mod activation;
 mod arithmetic;
 mod attention;
 mod constant;
 mod conv;
-mod einsum;
-mod heads;
 mod indexing;
 mod limits;
 mod loss;
@@ -35,15 +34,14 @@ use hexlift_onnx::proto;
 
 use super::{Binding, control, node::Node};
 
-pub(super) use self::recurrent::check_steps;
-
-/// Adds the core operators for one ONNX node.
+/// A reader, which adds the core operators for one ONNX node.
 #[derive(Clone, Copy)]
 pub(super) enum Import {
     One(fn(&mut Graph, &Node) -> Result<Value>),
     Many(fn(&mut Graph, &Node) -> Result<Vec<Value>>),
-    /// Is told whether an input has 4 bits, and tells whether its result has.
-    Steps(fn(&mut Graph, &Node, bool) -> Result<(Value, bool)>),
+    /// The reader is told whether an input has 4 bits, and its result may have 4.
+    Quantized(fn(&mut Graph, &Node, bool) -> Result<Binding>),
+    /// The reader gets the elements of its first input, if that is a sequence.
     OnSequence(fn(&mut Graph, &Node, Vec<Value>) -> Result<Binding>),
     Control(control::Import),
 }
@@ -57,7 +55,6 @@ const STANDARD: &[Family] = &[
     constant::OPERATORS,
     control::OPERATORS,
     conv::OPERATORS,
-    einsum::OPERATORS,
     indexing::OPERATORS,
     loss::OPERATORS,
     matmul::OPERATORS,

@@ -1,6 +1,6 @@
 //! Lists of tensors. Their lengths and the positions in them are known at compile time, so they leave no trace.
 
-use hexlift_ir::{Graph, Result, Value, ensure};
+use hexlift_ir::{Graph, Result, Value, ensure, nn};
 
 use super::{Family, Import::OnSequence};
 use crate::onnx::{
@@ -8,7 +8,6 @@ use crate::onnx::{
     node::{Node, required, resolve_axis, size, sizes},
 };
 
-/// Each gets the elements of its first input, if that is a sequence.
 pub(super) const OPERATORS: Family = &[
     ("ConcatFromSequence", OnSequence(concat)),
     ("SequenceAt", OnSequence(|g, n, list| Ok(Binding::Value(list[position(g, n, 1, &list, 0)?])))),
@@ -22,7 +21,8 @@ pub(super) const OPERATORS: Family = &[
 
 /// A position that may count from the end. By default it is the last, of the list and `extra` places after it.
 fn position(g: &Graph, node: &Node, index: usize, list: &[Value], extra: usize) -> Result<usize> {
-    let (length, places) = (list.len() as i64, (list.len() + extra) as i64);
+    let length = list.len() as i64;
+    let places = (list.len() + extra) as i64;
     let position = node.optional_number(g, index)?.map_or(places - 1, |position| position as i64);
     ensure!((-length..places).contains(&position), "a sequence of {length} has no position {position}");
     Ok((if position < 0 { position + length } else { position }) as usize)
@@ -48,8 +48,10 @@ fn concat(g: &mut Graph, node: &Node, list: Vec<Value>) -> Result<Binding> {
 
 fn split(g: &mut Graph, node: &Node, _: Vec<Value>) -> Result<Binding> {
     const MAX_PARTS: usize = 1 << 16;
-    let (x, given) = (node.input(0)?, node.optional_list(g, 1)?);
-    let (axis, keeps_axis) = (node.axis(0, g.rank(x))?, node.flag("keepdims", true)? || given.is_some());
+    let x = node.input(0)?;
+    let given = node.optional_list(g, 1)?;
+    let axis = node.axis(0, g.rank(x))?;
+    let keeps_axis = node.flag("keepdims", true)? || given.is_some();
     let total = g.ty(x).shape[axis];
     let lengths = match given {
         Some(lengths) if g.rank(node.input(1)?) > 0 => sizes("length", &lengths, 0)?,
@@ -59,8 +61,10 @@ fn split(g: &mut Graph, node: &Node, _: Vec<Value>) -> Result<Binding> {
         }
     };
     ensure!(lengths.iter().sum::<usize>() == total, "its lengths do not split {total} in at most {MAX_PARTS} parts");
-    let starts = lengths.iter().scan(0, |next, &len| Some(std::mem::replace(next, *next + len)));
-    let part =
-        |(start, &len): (usize, &usize)| if keeps_axis { g.narrow(x, axis, start, len) } else { g.at(x, axis, start) };
-    starts.zip(&lengths).map(part).collect::<Result<_>>().map(Binding::Sequence)
+    let parts = if keeps_axis {
+        nn::split(g, x, axis, &lengths)?
+    } else {
+        (0..total).map(|position| g.at(x, axis, position)).collect::<Result<_>>()?
+    };
+    Ok(Binding::Sequence(parts))
 }

@@ -1,11 +1,6 @@
 //! Einsum, as sums and batched matrix products from left to right.
 
-use hexlift_ir::{Graph, Result, Value, ensure, ops::Reduction};
-
-use super::{Family, Import::One};
-use crate::onnx::node::{Node, required};
-
-pub(super) const OPERATORS: Family = &[("Einsum", One(einsum))];
+use crate::{Graph, Result, Value, ensure, ops::Reduction};
 
 /// A letter's code. The axes under an ellipsis count down from -1, so that they align at the right and sort first.
 type Label = i32;
@@ -18,16 +13,17 @@ struct Term {
 fn labels(text: &str, ellipsis_axes: usize) -> Result<Vec<Label>> {
     let (before, after) = text.split_once("...").unwrap_or((text, ""));
     ensure!(before.chars().chain(after.chars()).all(|c| c.is_ascii_alphabetic()), "`{text}` is not a valid term");
-    let hidden = (-(ellipsis_axes as Label)..0).filter(|_| text.contains("..."));
+    let hidden = if text.contains("...") { -(ellipsis_axes as Label)..0 } else { 0..0 };
     Ok(before.bytes().map(Label::from).chain(hidden).chain(after.bytes().map(Label::from)).collect())
 }
 
-fn einsum(g: &mut Graph, node: &Node) -> Result<Value> {
-    let (equation, inputs) = (required("equation", node.string("equation")?)?.replace(' ', ""), node.all_inputs()?);
+/// Evaluates an equation in NumPy's notation, such as `bij,bjk->bik`. It may have ellipses, and omit the result.
+pub fn einsum(g: &mut Graph, equation: &str, inputs: &[Value]) -> Result<Value> {
+    let equation = equation.replace(' ', "");
     let (left, right) = equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     ensure!(left.split(',').count() == inputs.len(), "`{equation}` is not for {} inputs", inputs.len());
     let mut terms = Vec::new();
-    for (text, value) in left.split(',').zip(inputs) {
+    for (text, value) in left.split(',').zip(inputs.iter().copied()) {
         let labels = labels(text, (g.rank(value) + "...".len()).saturating_sub(text.len()))?;
         ensure!(labels.len() == g.rank(value), "`{text}` does not fit {}", g.ty(value));
         terms.push(Term { value, labels });
@@ -43,7 +39,7 @@ fn einsum(g: &mut Graph, node: &Node) -> Result<Value> {
 
     let terms = terms.into_iter().map(|term| term.with_distinct_labels(g)).collect::<Result<Vec<_>>>()?;
     let needed_after =
-        |index: usize| Vec::from_iter(terms[index + 1..].iter().flat_map(|it| &it.labels).chain(&wanted).copied());
+        |index: usize| Vec::from_iter(terms[index + 1..].iter().flat_map(|term| &term.labels).chain(&wanted).copied());
     let mut result = terms[0].summed_to(g, &needed_after(0))?;
     for (index, term) in terms.iter().enumerate().skip(1) {
         let needed = needed_after(index);
@@ -57,11 +53,12 @@ fn einsum(g: &mut Graph, node: &Node) -> Result<Value> {
 impl Term {
     /// Takes diagonals, and drops unit axes, which broadcast.
     fn with_distinct_labels(mut self, g: &mut Graph) -> Result<Self> {
-        let first_of = |labels: &[Label], axis: usize| labels[..axis].iter().position(|&it| it == labels[axis]);
+        let first_of = |labels: &[Label], axis: usize| labels[..axis].iter().position(|&label| label == labels[axis]);
         while let Some((first, second)) =
             (0..self.labels.len()).find_map(|axis| Some((first_of(&self.labels, axis)?, axis)))
         {
-            let (shape, label) = (g.shape(self.value), self.labels[first]);
+            let shape = g.shape(self.value);
+            let label = self.labels[first];
             ensure!(shape[first] == shape[second], "a repeated label has two sizes in {shape:?}");
             let others: Vec<usize> = (0..shape.len()).filter(|axis| ![first, second].contains(axis)).collect();
             let moved = g.transpose(self.value, &[&others[..], &[first, second]].concat())?;
@@ -78,11 +75,12 @@ impl Term {
 
     fn summed_to(&self, g: &mut Graph, needed: &[Label]) -> Result<Self> {
         let axes: Vec<usize> = (0..self.labels.len()).filter(|&axis| !needed.contains(&self.labels[axis])).collect();
-        let value = g.reduce(Reduction::Sum, self.value, &axes).and_then(|sum| g.squeeze(sum, &axes))?;
+        let sum = g.reduce(Reduction::Sum, self.value, &axes)?;
+        let value = g.squeeze(sum, &axes)?;
         Ok(Self { value, labels: self.labels.iter().copied().filter(|label| needed.contains(label)).collect() })
     }
 
-    /// The tensor with one axis for each group of labels, and the sizes of the labels. One that it lacks has size 1.
+    /// The tensor with one axis for each group of labels, and the sizes of the labels. A label that the term lacks has size 1.
     fn grouped(&self, g: &mut Graph, groups: &[&[Label]]) -> Result<(Value, Vec<Vec<usize>>)> {
         let axis = |label: &Label| self.labels.iter().position(|own| own == label);
         let size = |label: &Label| axis(label).map_or(1, |axis| g.ty(self.value).shape[axis]);
@@ -92,7 +90,8 @@ impl Term {
     }
 
     fn contract(&self, g: &mut Graph, other: &Self, needed: &[Label]) -> Result<Self> {
-        let (shared, rows): (Vec<Label>, Vec<Label>) = self.labels.iter().partition(|it| other.labels.contains(it));
+        let (shared, rows): (Vec<Label>, Vec<Label>) =
+            self.labels.iter().partition(|label| other.labels.contains(label));
         let (batch, inner): (Vec<Label>, Vec<Label>) = shared.iter().partition(|label| needed.contains(label));
         let columns: Vec<Label> = other.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
         let (a, a_sizes) = self.grouped(g, &[&batch, &rows, &inner])?;
