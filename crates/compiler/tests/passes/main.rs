@@ -1,0 +1,5 @@
+//! Tests of the passes and of lowering. They need neither Qualcomm's libraries nor ONNX Runtime.
+
+mod blocks;
+mod models;
+mod plans;
