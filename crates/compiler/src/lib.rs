@@ -30,6 +30,8 @@ mod encodings;
 mod hazards;
 mod htp;
 mod images;
+mod passes;
+mod pipeline;
 mod precision;
 mod probe;
 mod program;
@@ -48,13 +50,14 @@ pub use crate::{
         plan::{self, Plan},
     },
     images::with_image_inputs,
+    pipeline::{PASSES, Pass, Phase, rewrite_names},
     precision::Precision,
     probe::{Drift, LayerError, Probe},
     program::{Optimized, Program, optimize},
     quantize::{QuantizeSettings, QuantizeSetup, Quantized, Quantizer, RangeMethod, Rounding, Sample},
     rewrite::{
-        Choice, Decisions, Dump, ExactForm, ForcedChoices, Numerics, PassOptions, RecordedChoices, Target,
-        rewrite_names,
+        Affected, Choice, Decisions, Dump, ExactForm, ForcedChoices, Numerics, PassOptions, RecordedChoices,
+        SkippedRule, Target,
     },
     survey::{Advice, Work},
 };

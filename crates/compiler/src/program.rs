@@ -12,22 +12,25 @@ use hexlift_tensor::{Encoding, QuantizedTensor, Tensor};
 
 use crate::{
     htp::{errata, lower, plan::Plan},
+    pipeline,
     precision::Precision,
-    rewrite::{Decisions, Dump, ExactForm, Numerics, PassOptions, Rewriter},
+    rewrite::{Decisions, Dump, ExactForm, Numerics, PassOptions, Rewriter, SkippedRule, Target},
     scheme::Scheme,
 };
 
 /// Rewrites a model into the form that the NPU accepts and runs fastest.
 pub fn optimize(model: &Imported, options: &PassOptions) -> Optimized {
     let mut rewriter = Rewriter::new(&model.graph, options);
-    rewriter.refusals.clone_from(&model.refusals);
-    rewriter.optimize();
+    rewriter.journal.refusals.clone_from(&model.refusals);
+    let dumps = pipeline::run(&mut rewriter);
     Optimized {
-        graph: Arc::new(rewriter.graph),
+        graph: Arc::new(rewriter.take_graph()),
         options: options.clone(),
-        refusals: rewriter.refusals,
-        rewrites: rewriter.tally,
+        refusals: rewriter.journal.refusals,
+        rewrites: rewriter.journal.counts,
+        skipped: rewriter.journal.skipped,
         decisions: Arc::new(rewriter.context.decisions.into_inner()),
+        dumps: dumps.into(),
     }
 }
 
@@ -38,7 +41,9 @@ pub struct Optimized {
     options: PassOptions,
     refusals: Vec<Finding>,
     rewrites: BTreeMap<&'static str, usize>,
+    skipped: Vec<SkippedRule>,
     decisions: Arc<Decisions>,
+    dumps: Arc<[Dump]>,
 }
 
 impl Optimized {
@@ -49,7 +54,9 @@ impl Optimized {
             options,
             refusals: Vec::new(),
             rewrites: BTreeMap::new(),
+            skipped: Vec::new(),
             decisions: Arc::default(),
+            dumps: Arc::default(),
         }
     }
 
@@ -96,6 +103,11 @@ impl Optimized {
         &self.rewrites
     }
 
+    /// The optional rules that matched a node and failed, with the first few such nodes of each.
+    pub fn skipped_rules(&self) -> &[SkippedRule] {
+        &self.skipped
+    }
+
     /// Where each [`Choice`](crate::Choice) was possible, and whether it was taken.
     pub fn decisions(&self) -> &Decisions {
         &self.decisions
@@ -103,7 +115,7 @@ impl Optimized {
 
     /// The graph after each pass that the options name.
     pub fn dumps(&self) -> &[Dump] {
-        &[]
+        &self.dumps
     }
 
     /// The functions that are left to the NPU's approximation.
@@ -143,9 +155,9 @@ impl Program {
         self.optimized.graph_mut().pack_weights();
     }
 
-    /// The same program for another chip. See [`Target::optimizes_like`](crate::Target::optimizes_like).
+    /// The same program for another chip. See [`Target::optimizes_like`].
     #[must_use]
-    pub fn for_target(mut self, target: crate::rewrite::Target) -> Self {
+    pub fn for_target(mut self, target: Target) -> Self {
         self.optimized.options.target = target;
         self
     }
@@ -157,8 +169,9 @@ impl Program {
 
     /// The plan with some more values as outputs.
     pub(crate) fn lower_with_debug_outputs(&self, values: &[Value]) -> Plan {
-        let plan = lower::lower(self.graph(), &self.scheme, values, self.optimized.refusals.clone());
-        errata::work_around(plan, &self.optimized.options.disabled)
+        let options = &self.optimized.options;
+        let plan = lower::lower(self.graph(), &self.scheme, options, values, self.optimized.refusals.clone());
+        errata::work_around(plan, options)
     }
 
     /// The model's inputs, in order.

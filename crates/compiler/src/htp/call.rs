@@ -50,10 +50,10 @@ impl Call {
     }
 
     pub(super) fn arranged(&self, position: usize, constant: &Tensor) -> Tensor {
-        self.arrange
-            .as_ref()
-            .filter(|_| position > 0)
-            .map_or_else(|| constant.clone(), |arrange| arrange(position, constant))
+        match &self.arrange {
+            Some(arrange) if position > 0 => arrange(position, constant),
+            _ => constant.clone(),
+        }
     }
 
     /// Adds the stride and the padding of a window.

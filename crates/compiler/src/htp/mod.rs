@@ -2,6 +2,7 @@
 
 mod call;
 pub(crate) mod errata;
+pub(crate) mod legalize;
 pub(crate) mod limits;
 pub(crate) mod lower;
 pub mod plan;

@@ -21,7 +21,7 @@ pub struct Plan {
     pub outputs: Vec<(Port, usize)>,
     /// The nodes that are missing from the plan, and why. What remains can be validated, but must not be compiled.
     pub refusals: Vec<Finding>,
-    /// The [errata](crate::errata) whose workarounds it holds.
+    /// The [errata](crate::errata) whose workarounds edited it after lowering.
     pub workarounds: Vec<&'static str>,
 }
 
@@ -35,7 +35,7 @@ pub enum Role {
     Constant,
 }
 
-/// A tensor as the NPU holds it.
+/// A tensor as the NPU stores it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PlanTensor {
@@ -103,8 +103,8 @@ impl fmt::Display for Plan {
             PlanTensor { name, .. } => name.clone(),
         };
         let definition = |&index: &usize| match &self.tensors[index] {
-            PlanTensor { name, ty, quantization: Some(it), .. } => {
-                format!("{name}: ({ty} - {}) * {:?}", it.zero_points.to_i64()[0], it.scales.to_f32()[0])
+            PlanTensor { name, ty, quantization: Some(params), .. } => {
+                format!("{name}: ({ty} - {}) * {:?}", params.zero_points.to_i64()[0], params.scales.to_f32()[0])
             }
             PlanTensor { name, ty, .. } => format!("{name}: {ty}"),
         };

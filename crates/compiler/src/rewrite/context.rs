@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use hexlift_ir::Graph;
+use hexlift_ir::{Graph, Value, ops::Op};
 
 use super::{
     choice::{Choice, Decisions},
@@ -15,23 +15,28 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// `Some` if the choice is to be taken here, where it is possible. `pays` is the rule's own heuristic.
-    pub fn choose(&self, g: &Graph, choice: Choice, pays: bool) -> Option<()> {
+    /// Whether the choice is to be taken here, where it is possible. `pays` is the rule's own heuristic.
+    pub fn choose(&self, g: &Graph, choice: Choice, pays: bool) -> bool {
         let node = &g.current_origin.name;
-        let pays = pays
-            && (self.options.numerics == Numerics::Fp16
-                || matches!(choice, Choice::SplitDilatedConv | Choice::FoldStride | Choice::FoldColumnStride));
-        let by_default = match self.options.recorded.as_ref().map(|recorded| recorded.get(&choice)) {
-            None | Some(Some(None)) => pays,
-            Some(Some(Some(nodes))) => nodes.contains(node),
-            Some(None) => false,
+        let is_on_in_fixed_point =
+            matches!(choice, Choice::SplitDilatedConv | Choice::FoldStride | Choice::FoldColumnStride);
+        let pays = pays && (self.in_fp16() || is_on_in_fixed_point);
+        let is_taken = match self.options.choices.get(&choice) {
+            Some(&forced) => forced,
+            None => self.recorded_decision(choice, node).unwrap_or(pays),
         };
-        let is_taken = self.options.choices.get(&choice).copied().unwrap_or(by_default);
         self.decisions.borrow_mut().entry((choice, is_taken)).or_default().insert(node.clone());
-        is_taken.then_some(())
+        is_taken
     }
 
-    /// The width of most activations, if none will be held in fp16.
+    /// What the build that is being repeated decided at a node, unless that is left to the heuristic.
+    fn recorded_decision(&self, choice: Choice, node: &str) -> Option<bool> {
+        let recorded = self.options.recorded.as_ref()?;
+        let Some(taken_at) = recorded.get(&choice) else { return Some(false) };
+        taken_at.as_ref().map(|nodes| nodes.contains(node))
+    }
+
+    /// The width of most activations, if none will be stored in fp16.
     pub fn fixed_point_bits(&self) -> Option<u8> {
         match self.options.numerics {
             Numerics::FixedPoint { bits } => Some(bits),
@@ -39,8 +44,15 @@ impl Context<'_> {
         }
     }
 
-    /// `Some` unless the graph is to be quantized. For rewrites that are no [`Choice`], and were measured only in fp16.
-    pub fn in_fp16(&self) -> Option<()> {
-        (self.options.numerics == Numerics::Fp16).then_some(())
+    /// Whether nothing will be quantized. It gates the rules that are no [`Choice`], and were measured only in fp16.
+    pub fn in_fp16(&self) -> bool {
+        self.options.numerics == Numerics::Fp16
+    }
+
+    /// Whether the NPU may compute this value in fp16.
+    pub fn may_be_fp16(&self, g: &Graph, value: Value) -> bool {
+        let is_quantized =
+            |&operand: &Value| g.tensor(operand).is_some() || matches!(g.op(operand), Some(Op::FakeQuant(_)));
+        g.dtype(value).is_float() && self.fixed_point_bits().is_none() && !g.operands(value).iter().all(is_quantized)
     }
 }

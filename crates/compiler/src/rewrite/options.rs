@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use hexlift_target::{SdkVersion, Soc};
-
 use super::{
     choice::{ForcedChoices, RecordedChoices},
     exact::ExactForm,
+    target::Target,
 };
 
 /// The number formats in which the graph will run.
@@ -22,22 +21,6 @@ pub enum Numerics {
         /// The width of most activations.
         bits: u8,
     },
-}
-
-/// What a graph is compiled for. Where one of these is unknown, every erratum is assumed to apply.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Target {
-    /// The chip.
-    pub soc: Option<&'static Soc>,
-    /// The release of Qualcomm's compiler.
-    pub sdk: Option<SdkVersion>,
-}
-
-impl Target {
-    /// Whether the passes make the same graph for both, so that one optimized graph and its calibration serve both.
-    pub fn optimizes_like(&self, _other: &Self) -> bool {
-        true
-    }
 }
 
 /// The options of the passes.
@@ -57,13 +40,6 @@ pub struct PassOptions {
     pub disabled: BTreeSet<String>,
     /// The names of the passes after which the graph is [dumped](crate::Optimized::dumps).
     pub dump_after: BTreeSet<String>,
-}
-
-impl PassOptions {
-    /// Refuses a name in [`Self::disabled`] or [`Self::dump_after`] that is no rule, erratum or pass.
-    pub fn check_names(&self) -> hexlift_diag::Result<()> {
-        Ok(())
-    }
 }
 
 /// The graph after one pass, as text.

@@ -65,4 +65,3 @@ pub fn dilated_conv() -> Seeded {
     g.output("y", &y);
     g
 }
-

@@ -1,6 +1,8 @@
 //! Snapshots of what typical blocks are lowered to. Review a change with `cargo insta review`.
 
-use hexlift_compiler::{PassOptions, Plan, Precision, QuantizeSettings, QuantizeSetup, Quantizer, Sample, Target, optimize};
+use hexlift_compiler::{
+    PassOptions, Plan, Precision, QuantizeSettings, QuantizeSetup, Quantizer, Sample, Target, optimize,
+};
 use hexlift_target::Soc;
 use insta::assert_snapshot;
 

@@ -1,20 +1,16 @@
-//! Faults of Qualcomm's compiler that depend on the number format or on what it fuses, each with its workaround.
+//! The faults of Qualcomm's compiler, each with its workaround: valid graphs that it gets wrong, crashes on or refuses.
 //!
-//! They are applied to the plan, where each tensor's encoding is known. A workaround computes the same values from the
-//! same encodings, so neither the simulation nor a saved encodings file knows of it.
+//! `src/selftest/errata.txt`, in the root crate, has a reproducer for each.
 
-mod activations;
-mod conversions;
-mod editor;
-mod layers;
-mod movement;
-mod norms;
-mod windows;
+pub(crate) mod graph;
+mod plan;
 
-use std::collections::{BTreeSet, HashSet};
+use hexlift_target::SdkVersion;
 
-use self::editor::{Workaround, sweep};
-use crate::htp::plan::{Plan, Role};
+pub(crate) use self::plan::work_around;
+use crate::rewrite::{Affected, PassOptions, Rule, RuleFn};
+
+const QAIRT_2_51: SdkVersion = SdkVersion::new(2, 51, 0);
 
 /// A fault of Qualcomm's compiler.
 #[derive(Clone, Copy)]
@@ -25,42 +21,35 @@ pub struct Erratum {
     pub fault: &'static str,
     /// What hexlift emits in its place.
     pub remedy: &'static str,
+    /// The SDK releases and the architectures that have it.
+    pub affects: Affected,
     workaround: Workaround,
 }
 
-/// All of them, in the order in which they are applied. Each sees what the earlier ones emitted.
+#[derive(Clone, Copy)]
+enum Workaround {
+    /// A rule, which the pipeline lists. What it adds is calibrated and simulated like any other node.
+    Graph(RuleFn),
+    /// Lowering asks whether the erratum applies, where it picks an operator.
+    Lowering,
+    /// An edit of the plan, where each tensor's encoding is known.
+    Plan(plan::Edit),
+}
+
+impl Erratum {
+    /// Whether the target has it and its workaround is not switched off.
+    pub(crate) fn applies(&self, options: &PassOptions) -> bool {
+        self.affects.includes(&options.target) && !options.disabled.contains(self.name)
+    }
+
+    /// Its workaround, for the pipeline's table.
+    pub(crate) const fn rule(&self) -> Rule {
+        let Workaround::Graph(apply) = self.workaround else { panic!("its workaround is no rule") };
+        Rule { affects: Some(self.affects), ..Rule::required(self.name, apply) }
+    }
+}
+
+/// All of them: first those that are worked around in the graph, then those in the plan.
 pub fn errata() -> impl Iterator<Item = &'static Erratum> {
-    [layers::ERRATA, windows::ERRATA, activations::ERRATA, norms::ERRATA, movement::ERRATA, conversions::ERRATA]
-        .into_iter()
-        .flatten()
-}
-
-/// Applies the workarounds, but for those that are named.
-pub(crate) fn work_around(mut plan: Plan, switched_off: &BTreeSet<String>) -> Plan {
-    if !plan.refusals.is_empty() {
-        return plan;
-    }
-    for erratum in errata().filter(|erratum| !switched_off.contains(erratum.name)) {
-        if sweep(&mut plan, erratum.workaround) > 0 {
-            plan.workarounds.push(erratum.name);
-        }
-    }
-    if !plan.workarounds.is_empty() {
-        drop_unread_nodes(&mut plan);
-        // A node's name begins with its position, by which a log's line is traced to it.
-        for (position, node) in plan.nodes.iter_mut().enumerate() {
-            node.name = format!("n{position}_{}", node.name.split_once('_').map_or("", |(_, tail)| tail));
-        }
-    }
-    plan
-}
-
-fn drop_unread_nodes(plan: &mut Plan) {
-    let mut read = HashSet::new();
-    for node in plan.nodes.iter().rev() {
-        if node.outputs.iter().any(|output| read.contains(output) || plan.tensors[*output].role == Role::Output) {
-            read.extend(node.inputs.iter().chain(&node.outputs).copied());
-        }
-    }
-    plan.nodes.retain(|node| read.contains(&node.outputs[0]));
+    graph::ERRATA.iter().chain(plan::ERRATA).copied().flatten()
 }

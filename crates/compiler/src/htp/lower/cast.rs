@@ -1,6 +1,6 @@
 //! Casts between fixed point and integers.
 //!
-//! The NPU's Cast takes a step for an integer in one direction, and drops the zero point in the other. So it only ever
+//! The NPU's Cast takes a quantized value for an integer in one direction, and drops the zero point in the other. So it only ever
 //! sees a scale of one and no zero point.
 
 use hexlift_diag::Hint;
@@ -25,32 +25,34 @@ fn too_wide(encoding: Encoding, bits: u32) -> NodeError {
 }
 
 impl Lowering<'_> {
-    pub(super) fn cast_to_fixed(&mut self, tensor: usize, held: Encoding) -> Result<usize> {
+    pub(super) fn cast_to_fixed(&mut self, tensor: usize, stored_as: Encoding) -> Result<usize> {
         let is_bool = self.plan.tensors[tensor].ty.dtype == DType::Bool;
-        let (raise, bits) = if is_bool { (0, 1) } else { as_counts(held) };
+        let (raise, bits) = if is_bool { (0, 1) } else { as_counts(stored_as) };
         if bits > 16 {
-            return Err(too_wide(held, 16));
+            return Err(too_wide(stored_as, 16));
         }
-        let (raised, bits) = (self.plus_integer(tensor, raise), if bits > 8 || raise > 0 { 16 } else { 8 });
+        let raised = self.plus_integer(tensor, raise);
+        let bits = if bits > 8 || raise > 0 { 16 } else { 8 };
         let mut counts = self.followed_by("Cast", vec![raised], Some(Encoding::new(bits, 1.0, 0)));
         if raise > 0 {
             let back =
                 QuantizedTensor::per_tensor(&Tensor::from_f32(&[1], [-raise as f32]), Encoding::new(16, 1.0, raise));
-            let (call, encoding) = (Call::new("ElementWiseAdd"), held.with_bits(16));
+            let call = Call::new("ElementWiseAdd");
+            let encoding = stored_as.with_bits(16);
             let back = self.stored(&back, 0, &call);
             counts = self.followed_by(call.op_type, vec![counts, back], Some(encoding));
         }
-        Ok(self.converted(counts, Some(held)))
+        Ok(self.converted(counts, Some(stored_as)))
     }
 
-    /// The numbers are whole already.
-    pub(super) fn cast_from_fixed(&mut self, tensor: usize, held: Encoding) -> Result<usize> {
-        let (raise, bits) = as_counts(held);
+    /// Casts numbers that are whole already.
+    pub(super) fn cast_from_fixed(&mut self, tensor: usize, stored_as: Encoding) -> Result<usize> {
+        let (raise, bits) = as_counts(stored_as);
         if bits > 8 {
-            return Err(too_wide(held, 8));
+            return Err(too_wide(stored_as, 8));
         }
-        let steps = self.converted(tensor, Some(Encoding::new(8, 1.0, raise)));
-        let counts = self.followed_by("Cast", vec![steps], None);
+        let bytes = self.converted(tensor, Some(Encoding::new(8, 1.0, raise)));
+        let counts = self.followed_by("Cast", vec![bytes], None);
         Ok(self.plus_integer(counts, -raise))
     }
 

@@ -7,7 +7,7 @@ use super::{Call, Lowering};
 use crate::htp::plan::Role;
 
 impl Lowering<'_> {
-    pub(super) fn held(&self, value: Value) -> Option<Encoding> {
+    pub(super) fn encoding_of(&self, value: Value) -> Option<Encoding> {
         self.scheme.encodings.get(&value).copied()
     }
 

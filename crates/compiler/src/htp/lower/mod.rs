@@ -24,15 +24,23 @@ use self::precision::{check_constant, check_wrapping, npu_dtype};
 use super::{call::Call, limits::MAX_RANK};
 use crate::{
     htp::plan::{Plan, PlanNode, PlanTensor, Role},
+    rewrite::PassOptions,
     scheme::{Operand, Scheme},
 };
 
-/// `taps` are values that become further outputs, just as they are held.
-pub(crate) fn lower(graph: &Graph, scheme: &Scheme, taps: &[Value], refusals: Vec<Finding>) -> Plan {
+/// `debug_outputs` are values that become further outputs, just as they are stored.
+pub(crate) fn lower(
+    graph: &Graph,
+    scheme: &Scheme,
+    options: &PassOptions,
+    debug_outputs: &[Value],
+    refusals: Vec<Finding>,
+) -> Plan {
     let port_names = graph.inputs().iter().chain(graph.outputs()).map(|(name, _)| name.clone());
     let mut lowering = Lowering {
         graph,
         scheme,
+        options,
         plan: Plan { refusals, ..Plan::default() },
         tensors: HashMap::new(),
         constants: HashMap::new(),
@@ -47,7 +55,7 @@ pub(crate) fn lower(graph: &Graph, scheme: &Scheme, taps: &[Value], refusals: Ve
     graph.inputs().iter().for_each(|(name, value)| lowering.input(name, *value, read.contains(value)));
     live.iter().for_each(|&(value, _)| lowering.operator(value));
     graph.outputs().iter().for_each(|(name, value)| lowering.output(name, *value));
-    taps.iter().for_each(|&value| lowering.tap(value));
+    debug_outputs.iter().for_each(|&value| lowering.debug_output(value));
     if lowering.plan.refusals.is_empty() && graph.inputs().iter().all(|(_, value)| !read.contains(value)) {
         let reason = "no output depends on the values of an input, and the NPU cannot run such a graph";
         lowering.refuse(NodeError::unsupported(reason, "Check that the export traced the inputs through the model."));
@@ -58,11 +66,12 @@ pub(crate) fn lower(graph: &Graph, scheme: &Scheme, taps: &[Value], refusals: Ve
 struct Lowering<'a> {
     graph: &'a Graph,
     scheme: &'a Scheme,
+    options: &'a PassOptions,
     plan: Plan,
     /// The tensor that holds each value that is not a constant.
     tensors: HashMap<Value, usize>,
     constants: HashMap<ViewKey, usize>,
-    /// Of the live tensors that are quantized.
+    /// The encodings of the activations that are quantized.
     encodings: HashMap<usize, Encoding>,
     /// The copies of tensors in other encodings, or in fp16.
     conversions: HashMap<(usize, Option<Encoding>), usize>,
@@ -80,8 +89,8 @@ impl Lowering<'_> {
         let ty = self.graph.ty(value);
         let result = self.try_operator(value, op, operands).unwrap_or_else(|refusal| {
             self.refuse(refusal);
-            // With a stand-in for the result, the nodes after this one can still be validated.
-            let placeholder = self.internal(ty.dtype, &ty.shape, self.held(value));
+            // With a placeholder for the result, the nodes after this one can still be validated.
+            let placeholder = self.internal(ty.dtype, &ty.shape, self.encoding_of(value));
             self.plan.tensors[placeholder].role = Role::Input;
             placeholder
         });
@@ -89,54 +98,58 @@ impl Lowering<'_> {
     }
 
     fn try_operator(&mut self, value: Value, op: &Op, operands: &[Value]) -> Result<usize> {
-        let (ty, held, kernel) = (self.graph.ty(value), self.held(value), self.scheme.kernels.get(&value));
+        let ty = self.graph.ty(value);
+        let stored_as = self.encoding_of(value);
+        let kernel = self.scheme.kernels.get(&value);
         let types: Vec<_> = operands.iter().map(|&operand| self.graph.ty(operand)).collect();
         check_wrapping(op, &types, ty)?;
-        if let Some(encoding) = held.filter(|_| *op == Op::Unary(Unary::BARRIER)) {
+        if *op == Op::Unary(Unary::BARRIER)
+            && let Some(encoding) = stored_as
+        {
             // In fixed point the compiler would drop a clip that changes nothing.
-            let (x, result) =
-                (self.converted(self.tensors[&operands[0]], held), self.internal(ty.dtype, &ty.shape, Some(encoding)));
-            let (call, lowest) =
-                (Call::new("ElementWiseMaximum"), Tensor::from_f32(&vec![1; ty.rank()], [encoding.range().low]));
+            let x = self.converted(self.tensors[&operands[0]], stored_as);
+            let result = self.internal(ty.dtype, &ty.shape, Some(encoding));
+            let call = Call::new("ElementWiseMaximum");
+            let lowest = Tensor::from_f32(&vec![1; ty.rank()], [encoding.range().low]);
             let lowest = self.stored(&QuantizedTensor::per_tensor(&lowest, encoding), 0, &call);
             self.node(call, vec![x, lowest], result);
             return Ok(result);
         }
-        let only_converts = match (op, held) {
+        let only_converts = match (op, stored_as) {
             (Op::Cast(_), _) => npu_dtype(types[0].dtype) == npu_dtype(ty.dtype),
             (Op::NarrowingCast(_), _) | (Op::FakeQuant(_), Some(_)) => true,
             (Op::Unary(Unary::Clip(low, high)), Some(encoding)) => encoding.saturates_within(Range::new(low.0, high.0)),
             _ => false,
         };
         if only_converts {
-            return Ok(self.converted(self.tensors[&operands[0]], held));
+            return Ok(self.converted(self.tensors[&operands[0]], stored_as));
         }
-        match (op, held, self.held(operands[0])) {
-            (Op::Cast(_), Some(held), _) => return self.cast_to_fixed(self.tensors[&operands[0]], held),
-            (Op::Cast(_), None, Some(held)) => return self.cast_from_fixed(self.tensors[&operands[0]], held),
+        match (op, stored_as, self.encoding_of(operands[0])) {
+            (Op::Cast(_), Some(to), _) => return self.cast_to_fixed(self.tensors[&operands[0]], to),
+            (Op::Cast(_), None, Some(from)) => return self.cast_from_fixed(self.tensors[&operands[0]], from),
             _ => {}
         }
-        let rank = types.iter().map(|it| it.rank()).fold(ty.rank(), usize::max);
+        let rank = types.iter().map(|operand| operand.rank()).fold(ty.rank(), usize::max);
         if rank > MAX_RANK && !matches!(op, Op::Reshape(_)) {
             let reason = format!("it needs {rank} axes, and the NPU has {MAX_RANK}");
             return Err(NodeError::unsupported(reason, "Merge some axes in the model."));
         }
-        let call = operators::call_for(op, &types, ty)?;
-        let operand = |(position, &operand): (usize, &Value)| match kernel.map(|it| &it.operands[position]) {
+        let call = operators::call_for(op, &types, ty, self.options)?;
+        let operand = |(position, &operand): (usize, &Value)| match kernel.map(|kernel| &kernel.operands[position]) {
             Some(Operand::Activation(encoding)) => Ok(self.converted(self.tensors[&operand], Some(*encoding))),
             Some(Operand::Constant(stored)) => Ok(self.stored(stored, position, &call)),
             _ => self.operand(operand, position, &call),
         };
         let inputs = operands.iter().enumerate().map(operand).collect::<Result<_>>()?;
-        let (shape, written) =
-            (call.result_shape.clone().unwrap_or_else(|| ty.shape.clone()), kernel.and_then(|it| it.result));
+        let shape = call.result_shape.clone().unwrap_or_else(|| ty.shape.clone());
+        let written = kernel.and_then(|kernel| kernel.result);
         let mut result = self.internal(ty.dtype, &shape, written);
         self.node(call, inputs, result);
         if shape != ty.shape {
             let flat = std::mem::replace(&mut result, self.internal(ty.dtype, &ty.shape, written));
             self.node(Call::new("Reshape"), vec![flat], result);
         }
-        Ok(self.converted(result, held))
+        Ok(self.converted(result, stored_as))
     }
 
     /// An operand in fp16, int32 or bool.
@@ -149,7 +162,7 @@ impl Lowering<'_> {
         };
         let tensor = call.arranged(
             position,
-            &self.graph.quant_params(value).map_or_else(|| tensor.clone(), |it| it.fake_quant(tensor)),
+            &self.graph.quant_params(value).map_or_else(|| tensor.clone(), |params| params.fake_quant(tensor)),
         );
         if let Some(&index) = self.constants.get(&tensor.view_key()) {
             return Ok(index);
@@ -189,15 +202,16 @@ impl Lowering<'_> {
         let plain: Vec<char> =
             self.origin.name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
         let tail: String = plain[plain.len().saturating_sub(NAME_TAIL)..].iter().collect();
-        let positions = call
-            .gives_positions
-            .then(|| self.internal(DType::Int32, &self.plan.tensors[output].ty.shape.clone(), None));
+        let mut outputs = vec![output];
+        if call.gives_positions {
+            outputs.push(self.internal(DType::Int32, &self.plan.tensors[output].ty.shape.clone(), None));
+        }
         self.plan.nodes.push(PlanNode {
             name: format!("n{}_{tail}", self.plan.nodes.len()),
             op_type: call.op_type.to_owned(),
             params: call.params,
             inputs,
-            outputs: [output].into_iter().chain(positions).collect(),
+            outputs,
             origin: self.origin.clone(),
         });
     }

@@ -2,14 +2,30 @@
 
 use hexlift_ir::{
     MOVE_OUT, NodeError, Result,
-    ops::{Binary, Conv, ConvTranspose, Norm, Op, Pool, Pooling, Real, Reduce, Reduction, Sampling, Slice, Unary},
+    ops::{
+        Binary, Conv, ConvTranspose, Norm, Op, Pad, PadMode, Pool, Pooling, Real, Reduce, Reduction, Sampling, Slice,
+        Unary,
+    },
 };
 use hexlift_tensor::{FP16_MAX, Tensor, TensorType};
 
-use crate::htp::call::Call;
+use crate::{
+    htp::{
+        call::Call,
+        errata::graph::{
+            functions::{COARSE_SOFTPLUS, WIDE_LOG_SOFTMAX},
+            shapes::{NATIVE_PAD, SWAPPING_RESHAPE, swaps_unit_axis},
+            windows::OUTPUT_PADDING,
+        },
+    },
+    rewrite::PassOptions,
+};
 
 /// The call that takes the same operands as `op`.
-pub(super) fn call_for(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Result<Call> {
+pub(super) fn call_for(op: &Op, inputs: &[&TensorType], output: &TensorType, options: &PassOptions) -> Result<Call> {
+    if let Some(call) = without_workaround(op, inputs[0], options) {
+        return Ok(call);
+    }
     Ok(match op {
         Op::ArgMinMax(arg) => {
             Call::new(if arg.largest { "Argmax" } else { "Argmin" }).uint("axis", arg.axis).flag("keep_dims", true)
@@ -42,7 +58,10 @@ pub(super) fn call_for(op: &Op, inputs: &[&TensorType], output: &TensorType) -> 
             .arranging_weights(|_, vector| vector.reshape(&[vector.ty().elements()])),
         Op::Pool(pooling) => pool(pooling)?,
         Op::Reduce(reduction) => reduce(reduction)?,
-        Op::Reshape(_) => reshape(inputs[0], output),
+        Op::Reshape(_) if swaps_unit_axis(&inputs[0].shape, &output.shape) && SWAPPING_RESHAPE.applies(options) => {
+            Call::new("Reshape").giving_shape(vec![output.elements()])
+        }
+        Op::Reshape(_) => Call::new("Reshape"),
         Op::Resize(image) => resize(image.sampling),
         Op::Select(_) => Call::new("ElementWiseSelect"),
         Op::Slice(spans) => slice(spans, inputs[0]),
@@ -62,7 +81,7 @@ pub(super) fn call_for(op: &Op, inputs: &[&TensorType], output: &TensorType) -> 
     })
 }
 
-/// For what a pass decomposes. That fails only at the limits on size.
+/// The error for what a pass should have decomposed, which fails only at the limits on size.
 fn not_legalized(op: &dyn std::fmt::Debug) -> NodeError {
     NodeError::unsupported(format!("the NPU has no {op:?}"), MOVE_OUT)
 }
@@ -186,15 +205,40 @@ fn reduce(reduction: &Reduce) -> Result<Call> {
     Ok(Call::new(op_type).uints("axes", axes).flag("keep_dims", true))
 }
 
-fn reshape(input: &TensorType, output: &TensorType) -> Call {
-    // The compiler takes a swap of these two axes for a transpose that it has no kernel for.
-    let swaps = match input.shape[..] {
-        [_, _, .., 1, width, depth] if width > 1 => {
-            output.shape.ends_with(&[width, 1, depth]) || (depth == 1 && output.shape.ends_with(&[width, 1]))
+/// The NPU's own operator, where a workaround would have replaced it had its erratum applied.
+fn without_workaround(op: &Op, input: &TensorType, options: &PassOptions) -> Option<Call> {
+    const NEURON_SOFTPLUS: usize = 7;
+    let (erratum, call) = match op {
+        Op::Softmax(softmax) if softmax.log => (WIDE_LOG_SOFTMAX, Call::new("LogSoftmax").uint("axis", softmax.axis)),
+        Op::Unary(Unary::Softplus) => {
+            (COARSE_SOFTPLUS, Call::new("ElementWiseNeuron").uint("operation", NEURON_SOFTPLUS))
         }
-        _ => false,
+        Op::Pad(padding) if input.dtype.is_float() => (NATIVE_PAD, pad(padding, input)?),
+        Op::ConvTranspose(layer)
+            if !layer.is_native()
+                && layer.window.0.len() == 2
+                && layer.window.0.iter().all(|axis| axis.dilation == 1) =>
+        {
+            (OUTPUT_PADDING, conv_transpose(layer).uints("output_padding", layer.extra.iter().copied()))
+        }
+        _ => return None,
     };
-    if swaps { Call::new("Reshape").giving_shape(vec![output.elements()]) } else { Call::new("Reshape") }
+    if erratum.applies(options) { None } else { Some(call) }
+}
+
+/// `None` if fp16 cannot hold the fill.
+fn pad(padding: &Pad, input: &TensorType) -> Option<Call> {
+    let mut amounts = vec![[0, 0]; input.rank()];
+    for margin in &padding.margins {
+        amounts[margin.axis] = [margin.before, margin.after];
+    }
+    let call = Call::new("Pad").uint_rows("pad_amount", &amounts);
+    Some(match padding.mode {
+        PadMode::Constant(Real(fill)) if f64::from(fill.abs()) > FP16_MAX => return None,
+        PadMode::Constant(Real(fill)) => call.uint("scheme", 0).float("pad_constant_value", fill),
+        PadMode::Reflect => call.uint("scheme", 2),
+        PadMode::Edge => call.uint("scheme", 3),
+    })
 }
 
 fn resize(sampling: Sampling) -> Call {

@@ -6,7 +6,7 @@ use hexlift_tensor::{DType, FP16_MAX, Tensor, TensorType};
 
 use crate::htp::{limits::can_wrap, plan::Role};
 
-/// Every float is held as fp16, and every integer as int32.
+/// Every float is stored as fp16, and every integer as int32.
 pub(super) fn npu_dtype(dtype: DType) -> DType {
     match dtype {
         DType::Bool => DType::Bool,
@@ -43,7 +43,7 @@ pub(super) fn check_constant(tensor: &Tensor) -> Result<()> {
     Ok(())
 }
 
-/// Refuses the wrapping that no rewrite has spelled out.
+/// Refuses the wrapping that no rewrite has decomposed.
 pub(super) fn check_wrapping(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Result<()> {
     if can_wrap(op, inputs[0].dtype, output.dtype) {
         let reason =

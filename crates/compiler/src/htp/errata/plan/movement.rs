@@ -1,0 +1,90 @@
+//! Faults in the operators that only move elements.
+
+use crate::{
+    htp::{
+        call::Call,
+        errata::{
+            Erratum, QAIRT_2_51, Workaround,
+            plan::editor::{Editor, TensorId},
+        },
+        plan::PlanNode,
+    },
+    rewrite::{Affected, Miss::NoMatch, Outcome, require},
+};
+
+pub(super) const ERRATA: &[Erratum] = &[
+    Erratum {
+        name: "narrow-lookup",
+        fault: "In fixed point, a Gather of many rows of 8, 16 or 32 bytes loses the table's last row, or all tables but the first",
+        remedy: "rows with a spare element",
+        affects: Affected::seen(QAIRT_2_51, &[]),
+        workaround: Workaround::Plan(widen_rows),
+    },
+    Erratum {
+        name: "odd-table",
+        fault: "In 8 bits, a Gather from several tables of an odd length misreads every second one",
+        remedy: "tables with a spare row",
+        affects: Affected::seen(QAIRT_2_51, &[]),
+        workaround: Workaround::Plan(lengthen_tables),
+    },
+    Erratum {
+        name: "padded-batch",
+        fault: "In fp16, a slice of a batch that was joined to a constant is wrong",
+        remedy: "a copy before the slice",
+        affects: Affected::seen(QAIRT_2_51, &[]),
+        workaround: Workaround::Plan(copy_padded_batch),
+    },
+];
+
+/// The faults of Gather were seen from twice this many on.
+const FEWEST_INDICES: usize = 16;
+
+fn widen_rows(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
+    const FAULTY_ROW_BYTES: [usize; 3] = [8, 16, 32];
+    let (axis, &[table, indices]) = (node.axis().ok_or(NoMatch)?, &node.inputs[..]) else { return Err(NoMatch) };
+    let shape = e.shape(table);
+    let count = e.tensor(indices).ty.elements();
+    let size = e.tensor(table).ty.dtype.size();
+    let outer = shape[..axis].iter().product();
+    let width = shape[axis + 1..].iter().product();
+    let is_faulty = |width: usize| FAULTY_ROW_BYTES.contains(&(width * size));
+    let is_narrow = axis + 1 < shape.len() && (is_faulty(width) || is_faulty(shape[shape.len() - 1]));
+    if !node.is(&["Gather"]) || e.bits(table).is_none() || !is_narrow || count < FEWEST_INDICES {
+        return Err(NoMatch);
+    }
+    let rows = e.reshape(table, &[outer, shape[axis], width]);
+    let indices = e.reshape(indices, &[count]);
+    let along_rows = node.with_params(Call::new("Gather").int("axis", 1));
+    let picked = if is_faulty(width) {
+        let spare = e.narrow(rows, 2, 0, 1);
+        let widened = e.concat(&[rows, spare], 2)?;
+        let picked = e.again(&along_rows, &[widened, indices], &[outer, count, width + 1]);
+        e.narrow(picked, 2, 0, width)
+    } else {
+        e.again(&along_rows, &[rows, indices], &[outer, count, width])
+    };
+    Ok(e.reshape(picked, &e.shape(node.outputs[0])))
+}
+
+fn lengthen_tables(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
+    let (axis, &[tables, indices]) = (node.axis().ok_or(NoMatch)?, &node.inputs[..]) else { return Err(NoMatch) };
+    let shape = e.shape(tables);
+    let (count, length): (usize, usize) = (shape[..axis].iter().product(), shape[axis..].iter().product());
+    let is_long = e.tensor(indices).ty.elements() >= FEWEST_INDICES;
+    if !node.is(&["Gather"]) || e.bits(tables) != Some(8) || count == 1 || length.is_multiple_of(2) || !is_long {
+        return Err(NoMatch);
+    }
+    let spare = e.narrow(tables, axis, 0, 1);
+    Ok(e.concat(&[tables, spare], axis).map(|longer| e.again_on(node, longer))?)
+}
+
+fn copy_padded_batch(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
+    require(node.is(&["StridedSlice"]))?;
+    let x = node.inputs[0];
+    let concat =
+        e.producer(x).filter(|producer| producer.is(&["Concat"]) && producer.axis() == Some(0)).ok_or(NoMatch)?;
+    let is_padded = concat.inputs.iter().any(|&part| e.tensor(part).data.is_some());
+    let is_image = e.tensor(x).ty.rank() >= 4 && e.tensor(x).ty.dtype.is_float();
+    require(is_padded && is_image)?;
+    Ok(e.again_after_barrier(node))
+}

@@ -1,0 +1,13 @@
+//! Makes the graph faster on the NPU.
+
+pub(crate) mod attention;
+pub(crate) mod dilation;
+pub(crate) mod fold;
+pub(crate) mod kernels;
+pub(crate) mod layout;
+pub(crate) mod pad;
+pub(crate) mod sequence;
+pub(crate) mod shuffle;
+pub(crate) mod slices;
+pub(crate) mod stride;
+pub(crate) mod upsampling;

@@ -1,0 +1,85 @@
+//! Joins the enlarging of an image with the convolution beside it.
+
+use hexlift_ir::{
+    Graph, Value,
+    ops::{Conv, ConvTranspose, DepthToSpace, MatMul, Op, Resize, Sampling, Window, WindowAxis},
+};
+use hexlift_tensor::FP16_MAX;
+
+use crate::rewrite::{Choice, Context, Miss::NoMatch, Outcome, patterns::dims, require};
+
+/// Taps that see copies of one pixel are summed beforehand, which leaves a transposed convolution of the small image.
+pub(crate) fn fold_upsampling(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    /// The kernel grows, and reading it costs more than is saved unless the image is large and the layer narrow.
+    const FEWEST_PIXELS: usize = 64 * 64;
+    const MOST_PAIRS: usize = 128 * 128;
+    let (Some(Op::Conv(Conv { window, groups: 1 })), &[enlarged, weights, bias]) =
+        (g.op(value).cloned(), g.operands(value))
+    else {
+        return Err(NoMatch);
+    };
+    let (Some(&Op::Resize(Resize { sampling: Sampling::Nearest, height, width })), &[x]) =
+        (g.op(enlarged), g.operands(enlarged))
+    else {
+        return Err(NoMatch);
+    };
+    let [_, rows, columns, _] = dims(g, x)?;
+    let [down, across, inputs, outputs] = dims(g, weights)?;
+    let is_plain =
+        |axis: &WindowAxis| axis.stride == 1 && axis.dilation == 1 && axis.before.max(axis.after) < axis.kernel;
+    let has_room = g.quant_params(weights).is_none()
+        && 4.0 * f64::from(g.tensor(weights).ok_or(NoMatch)?.largest_magnitude()) <= FP16_MAX;
+    if [height, width] != [2 * rows, 2 * columns]
+        || !window.0.iter().all(is_plain)
+        || !has_room
+        || !g.has_one_user(enlarged)
+    {
+        return Err(NoMatch);
+    }
+    require(cx.choose(
+        g,
+        Choice::FoldUpsampling,
+        [down, across] == [3, 3] && height * width >= FEWEST_PIXELS && inputs * outputs <= MOST_PAIRS,
+    ))?;
+    let transposed = |&WindowAxis { kernel, before, after, .. }: &WindowAxis| WindowAxis {
+        kernel: kernel + 1,
+        stride: 2,
+        dilation: 1,
+        before: kernel - 1 - before,
+        after: kernel - 1 - after,
+    };
+    let conv =
+        ConvTranspose { window: Window(window.0.iter().map(transposed).collect()), groups: 1, extra: vec![0; 2] };
+    let taps = down * across;
+    let new_taps = (down + 1) * (across + 1);
+    let covers = |new: usize, old: usize, kernel: usize| (kernel - 1..=kernel).contains(&(new + old));
+    let coverage = |at: usize| {
+        let new = at / taps;
+        let old = at % taps;
+        f64::from(covers(new / (across + 1), old / across, down) && covers(new % (across + 1), old % across, across))
+    };
+    let merger = g.table(g.dtype(x), &[new_taps, taps], coverage)?;
+    let old = g.reshape(weights, &[taps, inputs * outputs])?;
+    let summed =
+        g.apply(MatMul, &[merger, old]).and_then(|sums| g.reshape(sums, &[down + 1, across + 1, inputs, outputs]))?;
+    Ok(g.apply(conv, &[x, summed, bias])?)
+}
+
+/// The NPU spreads channels several times faster if those of one pixel lie together, and a layer can give them so.
+pub(crate) fn order_depth_by_pixel(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    let (Some(&Op::DepthToSpace(DepthToSpace { size, by_channel: true })), &[layer]) = (g.op(value), g.operands(value))
+    else {
+        return Err(NoMatch);
+    };
+    let (Some(op @ Op::Conv(Conv { groups: 1, .. })), &[x, weights, bias]) = (g.op(layer).cloned(), g.operands(layer))
+    else {
+        return Err(NoMatch);
+    };
+    require(cx.in_fp16() && g.tensor(weights).is_some() && g.tensor(bias).is_some() && g.has_one_user(layer))?;
+    let channels = g.shape(value)[3];
+    let pixels = size * size;
+    let order = Vec::from_iter((0..channels * pixels).map(|at| at % channels * pixels + at / channels));
+    let operands = [x, g.take(weights, 3, &order)?, g.take(bias, 0, &order)?];
+    let layer = g.on_behalf_of(layer, |g| g.apply(op, &operands))?;
+    Ok(g.apply(DepthToSpace { size, by_channel: false }, &[layer])?)
+}
