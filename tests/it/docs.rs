@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use hexlift_compiler::{Erratum, PASSES, errata};
+
 use crate::{models::classifier, support::Folder};
 
 #[track_caller]
@@ -47,9 +49,30 @@ fn the_list_of_operators_is_current() {
 
 #[test]
 fn the_list_of_errata_is_current() {
-    let row = |it: &hexlift_compiler::Erratum| format!("| `{}` | {} | {} |\n", it.name, it.fault, it.remedy);
-    let rows: String = hexlift_compiler::errata().map(row).collect();
-    assert_table_is_current("docs/errata.md", &format!("| Erratum | Fault | hexlift emits |\n|---|---|---|\n{rows}"));
+    let mut table = "| Erratum | Fault | hexlift emits | Seen on |\n|---|---|---|---|\n".to_owned();
+    for &Erratum { name, fault, remedy, affects, .. } in errata() {
+        let architectures = |list: &[u32]| Vec::from_iter(list.iter().map(|arch| format!("V{arch}"))).join(", ");
+        assert!(!affects.seen_on.is_empty(), "{name} was seen nowhere");
+        let mut seen = format!("{}: {}", affects.seen_with, architectures(affects.seen_on));
+        if let Some(release) = affects.fixed_in {
+            seen += &format!("; fixed in {release}");
+        }
+        if !affects.absent_on.is_empty() {
+            seen += &format!("; absent on {}", architectures(affects.absent_on));
+        }
+        table += &format!("| `{name}` | {fault} | {remedy} | {seen} |\n");
+    }
+    assert_table_is_current("docs/errata.md", &table);
+}
+
+#[test]
+fn the_list_of_passes_is_current() {
+    let mut table = "| Pass | Phase | Runs | Rules |\n|---|---|---|---|\n".to_owned();
+    for pass in PASSES {
+        let mode = if pass.runs_to_fixpoint() { "to a fixpoint" } else { "once" };
+        table += &format!("| `{}` | {} | {mode} | `{}` |\n", pass.name, pass.phase, pass.rule_names().join("`, `"));
+    }
+    assert_table_is_current("docs/passes.md", &table);
 }
 
 #[test]

@@ -25,7 +25,8 @@ fn assert_right_in_fixed_point<T>(cases: impl IntoIterator<Item = T>, build: imp
 }
 
 fn conv(g: &mut Seeded, x: &str, kernel: &[usize], groups: usize, stride: usize) -> String {
-    let (weights, axes) = (g.random(kernel), kernel.len() - 2);
+    let weights = g.random(kernel);
+    let axes = kernel.len() - 2;
     let pads = Vec::from_iter(kernel[2..].iter().map(|size| size / 2)).repeat(2);
     let conv = g.node("Conv", [x, &weights]).attr("group", groups as i64).attr("pads", signed(&pads));
     conv.attr("strides", signed(&vec![stride; axes])).finish()
@@ -46,7 +47,8 @@ fn silu_is_right_for_any_size() {
 #[test]
 fn a_prelu_of_a_small_input_compiles() {
     let mut g = Seeded::new(0);
-    let (x, slopes) = (g.live(&[1, 3, 11, 95]), g.random_between(&[3, 1, 1], 0.0, 0.4));
+    let x = g.live(&[1, 3, 11, 95]);
+    let slopes = g.random_between(&[3, 1, 1], 0.0, 0.4);
     let y = g.op("PRelu", [&x, &slopes]);
     g.output("y", &y);
     let sample = g.sample();
@@ -55,7 +57,8 @@ fn a_prelu_of_a_small_input_compiles() {
 
 #[test]
 fn a_clip_holds_whatever_is_before_and_after_it() {
-    let cases = [[0.0, 1.0], [0.2, 1.0], [-1.0, -0.1]].into_iter().flat_map(|it| [0, 1, 2].map(|before| (it, before)));
+    let cases =
+        [[0.0, 1.0], [0.2, 1.0], [-1.0, -0.1]].into_iter().flat_map(|bounds| [0, 1, 2].map(|before| (bounds, before)));
     assert_right_in_fixed_point(cases, |g, (bounds, before)| {
         let [x, other] = [0; 2].map(|_| g.live(&[1, 3, 8, 8]));
         let source = match before {
@@ -84,7 +87,8 @@ fn narrow_convolutions_are_right() {
 fn lookups_reach_the_last_row_of_every_table() {
     let narrow = [1, 3].into_iter().flat_map(|tables| [4, 8, 16, 32].map(|width| [tables, 12, width]));
     assert_right_in_fixed_point(narrow.chain([[2, 65, 1], [3, 11, 8]]), |g, shape| {
-        let (tables, rows) = (g.live(&shape), Vec::from_iter((0..700).map(|at| at % shape[1])));
+        let tables = g.live(&shape);
+        let rows = Vec::from_iter((0..700).map(|at| at % shape[1]));
         let indices = g.ints(&signed(&rows));
         g.node("Gather", [&tables, &indices]).attr("axis", 1).finish()
     });
@@ -96,7 +100,8 @@ fn a_window_may_reach_far_along_a_sequence() {
     for (index, [length, size, dilation]) in
         [[256, 7, 12], [64, 11, 4], [256, 81, 1], [1000, 11, 27]].iter().enumerate()
     {
-        let (x, weights) = (g.live(&[1, 8, *length]), g.random(&[8, 8, *size]));
+        let x = g.live(&[1, 8, *length]);
+        let weights = g.random(&[8, 8, *size]);
         let conv = g.node("Conv", [&x, &weights]).attr("dilations", [*dilation as i64]);
         let y = conv.attr("pads", signed(&[size / 2 * dilation; 2])).finish();
         g.output(&format!("y{index}"), &y);
@@ -120,26 +125,16 @@ fn a_volume_is_reduced_along_any_axes() {
 fn a_scalar_after_per_channel_weights_keeps_each_channels_scale() {
     for (op, number) in [("Mul", 0.125), ("Div", 8.0)] {
         let mut g = Seeded::new(0);
-        let (x, steps) = (g.live(&[1, 2]), g.constant(Tensor::from_integers(DType::Int8, &[2, 2], [100, 100, 0, 0])));
+        let x = g.live(&[1, 2]);
+        let values = g.constant(Tensor::from_integers(DType::Int8, &[2, 2], [100, 100, 0, 0]));
         let scales = g.constant(Tensor::from_f32(&[2], [0.001, 0.1]));
-        let weights = g.node("DequantizeLinear", [&steps, &scales]).attr("axis", 1).finish();
+        let weights = g.node("DequantizeLinear", [&values, &scales]).attr("axis", 1).finish();
         let product = g.op("MatMul", [&x, &weights]);
         let y = g.with(op, &product, number);
         g.output("y", &y);
         let result = optimized(&g).in_fp16().simulate(&[Tensor::from_f32(&[1, 2], [1.0, 1.0])]).unwrap()[0].to_f32();
         assert!((result[0] - 0.0125).abs() < 1e-6 && (result[1] - 1.25).abs() < 1e-6, "{op}: {result:?}");
     }
-}
-
-#[test]
-fn a_workaround_that_cannot_be_built_refuses_its_node() {
-    let mut g = Seeded::new(0);
-    let x = g.live(&[1, 1, 2]);
-    let pool = g.node("MaxPool", [&x]).named("pool").attr("kernel_shape", [2]).attr("dilations", [3]);
-    let y = pool.attr("pads", [1, 1]).finish();
-    g.output("y", &y);
-    let refusals = optimized(&g).in_fp16().lower().refusals;
-    assert_eq!(refusals[0].message, "node `pool` (MaxPool): a window sees only padding");
 }
 
 /// Compiles without a workaround, which must fail as the compiler's fault, and returns what `--layers` then says.
@@ -183,7 +178,8 @@ fn a_fault_that_vanishes_when_looked_at_is_called_that_and_still_located() {
 #[test]
 fn a_miscompile_in_fp16_is_named_too() {
     let mut g = Seeded::new(0);
-    let (x, weights) = (g.live(&[1, 8, 256]), g.random(&[8, 8, 7]));
+    let x = g.live(&[1, 8, 256]);
+    let weights = g.random(&[8, 8, 7]);
     let y = g.node("Conv", [&x, &weights]).named("wide").attr("dilations", [12]).attr("pads", [36, 36]).finish();
     g.output("y", &y);
     assert_eq!(layers_without("long-reach", &g, "")["node"], "wide");

@@ -19,8 +19,9 @@ fn check(rewrite: &str, build: impl Fn(&mut Seeded) -> String) {
 
 #[test]
 fn a_strided_convolution_of_long_audio() {
-    check("split-long-window", |g| {
-        let (x, weights) = (g.live(&[1, 1, 70_001]), g.random(&[4, 1, 10]));
+    check("long-window", |g| {
+        let x = g.live(&[1, 1, 70_001]);
+        let weights = g.random(&[4, 1, 10]);
         g.node("Conv", [&x, &weights]).attr("strides", [5]).attr("pads", [3, 6]).finish()
     });
 }
@@ -29,7 +30,9 @@ fn a_strided_convolution_of_long_audio() {
 fn layers_with_many_features() {
     for [inputs, outputs] in [[65_536, 4], [4, 70_000]] {
         check("split-wide-linear", |g| {
-            let (x, weights, bias) = (g.live(&[2, inputs]), g.random(&[inputs, outputs]), g.random(&[outputs]));
+            let x = g.live(&[2, inputs]);
+            let weights = g.random(&[inputs, outputs]);
+            let bias = g.random(&[outputs]);
             g.op("Gemm", [&x, &weights, &bias])
         });
     }
@@ -42,8 +45,9 @@ fn softmax_and_norms_of_long_rows() {
         ("LayerNormalization", &[2, 150_000]),
         ("InstanceNormalization", &[1, 2, 40_000]),
     ] {
-        check("spell-out-wide-norm", |g| {
-            let (x, vector) = (g.live(shape), g.random(&shape[1..2]));
+        check("decompose-wide-norm", |g| {
+            let x = g.live(shape);
+            let vector = g.random(&shape[1..2]);
             let x = g.with("Mul", &x, 4.0);
             g.op(op, if op == "Softmax" { vec![&x] } else { vec![&x, &vector, &vector] })
         });
@@ -52,7 +56,7 @@ fn softmax_and_norms_of_long_rows() {
 
 #[test]
 fn the_first_of_many_equal_maxima() {
-    check("spell-out-wide-position", |g| {
+    check("long-argmax", |g| {
         let x = g.live(&[3, 100_000]);
         g.node("ArgMax", [&x]).attr("axis", 1).finish()
     });
@@ -72,7 +76,8 @@ fn narrow_integers_cross_with_every_value() {
     let mut g = Seeded::new(0);
     let mut inputs = Vec::new();
     for (name, dtype, step) in [("bytes", DType::Int8, 1), ("words", DType::Int16, 257)] {
-        let (x, lowest) = (g.typed_input(name, dtype, &[256]), *dtype.integer_range().unwrap().start());
+        let x = g.typed_input(name, dtype, &[256]);
+        let lowest = *dtype.integer_range().unwrap().start();
         inputs.push((name, Tensor::from_integers(dtype, &[256], (0..256).map(|at| lowest + at * step))));
         for to in [dtype, DType::Int32, DType::Uint16] {
             let y = g.cast(&x, to);

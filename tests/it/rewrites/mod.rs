@@ -1,5 +1,5 @@
-//! Each rewrite has a generator of graphs that it applies to. The rewritten graph must give ONNX Runtime's result for
-//! the original: closely on the CPU, and within fp16's error on the emulator.
+//! The generators of the compiler's tests, which show that each rule matches their graphs. Here the rewritten graph must
+//! give ONNX Runtime's result for the original: closely on the CPU, and within fp16's error on the emulator.
 //!
 //! `HEXLIFT_SEEDS=0..20` tries more graphs than every run does.
 
@@ -27,7 +27,8 @@ fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &Force
     let folder = Folder::with_model(g);
     let expected = session().run_on_cpu(&folder.path("model.onnx"), std::slice::from_ref(sample)).unwrap().remove(0);
     let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
-    let (imported, rewritten) = (import(g), optimized_with(g, choices));
+    let imported = import(g);
+    let rewritten = optimized_with(g, choices);
     let stages = [
         ("imported", imported.evaluate(&inputs)),
         ("rewritten", rewritten.graph().evaluate(&inputs)),
@@ -36,7 +37,7 @@ fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &Force
     for (stage, outputs) in stages {
         for ((name, expected), actual) in expected.iter().zip(outputs.unwrap()) {
             assert_eq!(actual.ty(), expected.ty(), "{stage}: {name}");
-            // Erf is spelled out to within 0.0004.
+            // Erf is decomposed to within 0.0004.
             let limit = 5e-4 * f64::from(expected.largest_magnitude()).max(1.0);
             let close = actual.to_f64().into_iter().zip(expected.to_f64()).all(|(a, b)| (a - b).abs() <= limit);
             assert!(close, "{stage}: {name}\n{:?}\n{:?}", actual.to_f32(), expected.to_f32());
@@ -45,7 +46,7 @@ fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &Force
 }
 
 /// Runs the cases of a rewrite on the CPU, and on the emulator in fp16 and in fixed point.
-fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &ForcedChoices) {
+fn check(generate: fn(&mut Seeded) -> String, choices: &ForcedChoices) {
     let mut failures = Vec::new();
     for seed in seeds(1..2) {
         let mut g = Seeded::new(seed);
@@ -54,9 +55,8 @@ fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &ForcedChoice
             g.output(&format!("y{case}"), &value);
         }
         let rewritten = optimized_with(&g, choices);
-        let applied = rewritten.rewrites().get(name).copied().unwrap_or(0);
-        assert!(applied >= CASES / 3, "it was applied {applied} times");
-        let (sample, folder) = (g.sample(), Folder::with_model(&g));
+        let sample = g.sample();
+        let folder = Folder::with_model(&g);
         assert_choices_keep_result(&g, &sample, choices);
 
         let in_fp16 = ["SM8550", "SM8650", "SM8750", "SM8450", "SM8850"][seed as usize % 5];
@@ -85,12 +85,12 @@ fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &ForcedChoice
             };
             assert_eq!(checks.len(), CASES);
             let failed = checks.iter().filter(|check| !check.passed);
-            failures.extend(failed.map(|it| {
+            failures.extend(failed.map(|check| {
                 format!(
                     "{place}: {} is {} off\n{}",
-                    it.name,
-                    it.error,
-                    steps_to(rewritten.clone().in_fp16().lower(), &it.name)
+                    check.name,
+                    check.error,
+                    plan_behind(rewritten.clone().in_fp16().lower(), &check.name)
                 )
             }));
         }
@@ -99,8 +99,9 @@ fn check(name: &str, generate: fn(&mut Seeded) -> String, choices: &ForcedChoice
 }
 
 /// The part of a plan that one output depends on.
-fn steps_to(mut plan: Plan, output: &str) -> Plan {
-    let mut needed: HashSet<usize> = plan.outputs.iter().filter(|it| it.0.name == output).map(|it| it.1).collect();
+fn plan_behind(mut plan: Plan, output: &str) -> Plan {
+    let mut needed: HashSet<usize> =
+        plan.outputs.iter().filter(|(port, _)| port.name == output).map(|&(_, tensor)| tensor).collect();
     for node in plan.nodes.iter().rev() {
         if needed.contains(&node.outputs[0]) {
             needed.extend(&node.inputs);
@@ -112,30 +113,29 @@ fn steps_to(mut plan: Plan, output: &str) -> Plan {
 }
 
 macro_rules! properties {
-    ($($name:ident: $generate:expr;)*) => {
+    ($($name:ident $(| $other:ident)*: $generate:expr;)*) => {
         $(#[test]
         fn $name() {
-            super::check(&stringify!($name).replace('_', "-"), $generate, &Default::default());
+            super::check($generate, &Default::default());
         })*
-
-        #[test]
-        fn every_rewrite_has_a_property() {
-            // These apply only in fixed point, on request, or to volumes, huge tensors or huge values, and are tested with that.
-            let elsewhere = "drop-quantized-nan-test guard-choice guard-slopes spell-out-steps exact-gelu \
-                exact-sigmoid exact-softmax fold-wide-row spell-out-wide-norm spell-out-wide-position split-long-window split-wide-linear \
-                look-up-angle look-up-timestep reduce-hash merge-reduced-axes";
-            let elsewhere = Vec::from_iter(elsewhere.split(' ').map(String::from));
-            let mut tested = [&[$(stringify!($name).replace('_', "-")),*][..], &elsewhere].concat();
-            tested.extend(super::choices::TESTED.iter().map(|choice| choice.to_string()));
-            tested.sort();
-            assert_eq!(hexlift_compiler::rewrite_names(), tested);
-        }
     };
 }
 
-// After the macro, which the generators use.
+macro_rules! choices {
+    ($($name:ident, $choice:ident: $generate:expr;)*) => {
+        $(#[test]
+        fn $name() {
+            super::check($generate, &[(hexlift::Choice::$choice, true)].into());
+        })*
+    };
+}
+
+// These come after the macros, which they use.
+#[path = "../../../crates/compiler/tests/passes/rules/choices.rs"]
 mod choices;
+#[path = "../../../crates/compiler/tests/passes/rules/generators.rs"]
 mod generators;
+#[path = "../../../crates/compiler/tests/passes/rules/parts.rs"]
 mod parts;
 
 #[test]
@@ -157,11 +157,14 @@ fn the_zero_paddings_that_the_npu_gets_wrong_come_out_right() {
 fn the_kernels_for_wide_convolutions_are_right() {
     let mut g = Seeded::new(0);
     for case in 0..CASES {
-        let (dilations, pads) = ([g.size(1..=3), g.size(1..=3)], [0; 4].map(|_| g.size(0..=3)));
+        let dilations = [g.size(1..=3), g.size(1..=3)];
+        let pads = [0; 4].map(|_| g.size(0..=3));
         // The last cases have more taps in the padding than on the image.
         let (dilations, pads) = if case < 9 { (dilations, pads) } else { ([case - 3; 2], [case - 3; 4]) };
         let shape = [g.size(1..=2), 64, g.size(7..=9), g.size(7..=9)];
-        let (x, weights, bias) = (g.live(&shape), g.random(&[65, 64, 3, 3]), g.random(&[65]));
+        let x = g.live(&shape);
+        let weights = g.random(&[65, 64, 3, 3]);
+        let bias = g.random(&[65]);
         let conv = g.node("Conv", [&x, &weights, &bias]).attr("dilations", signed(&dilations));
         let y = conv.attr("pads", signed(&pads)).finish();
         g.output(&format!("y{case}"), &y);
@@ -173,8 +176,11 @@ fn the_kernels_for_wide_convolutions_are_right() {
 #[test]
 fn the_reshapes_that_the_compiler_misreads_come_out_right() {
     let mut g = Seeded::new(0);
-    let (column, row, weights) = (g.live(&[2, 3, 1, 4, 1]), g.live(&[1, 1, 8]), g.random(&[1, 9]));
-    let (squeezed, rows) = (g.reshape(&column, &[2, 3, 4, 1]), g.reshape(&row, &[8, 1, 1]));
+    let column = g.live(&[2, 3, 1, 4, 1]);
+    let row = g.live(&[1, 1, 8]);
+    let weights = g.random(&[1, 9]);
+    let squeezed = g.reshape(&column, &[2, 3, 4, 1]);
+    let rows = g.reshape(&row, &[8, 1, 1]);
     let product = g.op("MatMul", [&rows, &weights]);
     let flat = g.reshape(&product, &[72]);
     g.output("squeezed", &squeezed);

@@ -8,14 +8,18 @@ use crate::models::Seeded;
 
 pub fn residual() -> Seeded {
     let mut g = Seeded::new(0);
-    let (x, kernel) = (g.live(&[1, 8, 6, 6]), g.random(&[8, 8, 3, 3]));
+    let x = g.live(&[1, 8, 6, 6]);
+    let kernel = g.random(&[8, 8, 3, 3]);
     let padded = g.with_lists("Pad", &x, &[&[0, 0, 1, 1, 0, 0, 1, 1]]);
-    let (features, statistic) = (g.op("Conv", [&padded, &kernel]), g.random_between(&[8], 0.5, 1.0));
+    let features = g.op("Conv", [&padded, &kernel]);
+    let statistic = g.random_between(&[8], 0.5, 1.0);
     let normalized = g.op("BatchNormalization", [&features, &statistic, &statistic, &statistic, &statistic]);
     let sum = g.op("Add", [&normalized, &x]);
     let active = g.op("Relu", [&sum]);
     let pooled = g.op("GlobalAveragePool", [&active]);
-    let (flat, weights, bias) = (g.op("Flatten", [&pooled]), g.random(&[3, 8]), g.random(&[3]));
+    let flat = g.op("Flatten", [&pooled]);
+    let weights = g.random(&[3, 8]);
+    let bias = g.random(&[3]);
     let y = g.node("Gemm", [&flat, &weights, &bias]).attr("transB", 1).finish();
     g.output("y", &y);
     g
@@ -30,8 +34,11 @@ pub fn feed_forward() -> Seeded {
     let variance = g.with_lists("ReduceMean", &squares, &[&[-1]]);
     let variance = g.with("Add", &variance, 1e-5);
     let deviation = g.op("Sqrt", [&variance]);
-    let (standard, gain) = (g.op("Div", [&centred, &deviation]), g.random(&[16]));
-    let (normalized, weights, bias) = (g.op("Mul", [&standard, &gain]), g.random(&[16, 32]), g.random(&[32]));
+    let standard = g.op("Div", [&centred, &deviation]);
+    let gain = g.random(&[16]);
+    let normalized = g.op("Mul", [&standard, &gain]);
+    let weights = g.random(&[16, 32]);
+    let bias = g.random(&[32]);
     let product = g.op("MatMul", [&normalized, &weights]);
     let hidden = g.op("Add", [&product, &bias]);
     let scaled = g.with("Div", &hidden, SQRT_2);
@@ -45,9 +52,13 @@ pub fn feed_forward() -> Seeded {
 
 pub fn masked_attention() -> Seeded {
     let mut g = Seeded::new(0);
-    let (x, mask) = (g.live(&[1, 2, 4, 8]), g.typed_input("attention_mask", DType::Int64, &[1, 1, 1, 4]));
-    let (keep, zero, lowest) = (g.cast(&mask, DType::Bool), g.scalar(0.0), g.scalar(f32::NEG_INFINITY));
-    let (term, keys) = (g.op("Where", [&keep, &zero, &lowest]), g.transpose(&x, &[0, 1, 3, 2]));
+    let x = g.live(&[1, 2, 4, 8]);
+    let mask = g.typed_input("attention_mask", DType::Int64, &[1, 1, 1, 4]);
+    let keep = g.cast(&mask, DType::Bool);
+    let zero = g.scalar(0.0);
+    let lowest = g.scalar(f32::NEG_INFINITY);
+    let term = g.op("Where", [&keep, &zero, &lowest]);
+    let keys = g.transpose(&x, &[0, 1, 3, 2]);
     let scores = g.op("MatMul", [&x, &keys]);
     let masked = g.op("Add", [&scores, &term]);
     let probabilities = g.op("Softmax", [&masked]);
@@ -60,7 +71,8 @@ pub fn masked_attention() -> Seeded {
 
 pub fn dilated_conv() -> Seeded {
     let mut g = Seeded::new(0);
-    let (x, kernel) = (g.live(&[1, 256, 8, 16]), g.random(&[4, 256, 3, 3]));
+    let x = g.live(&[1, 256, 8, 16]);
+    let kernel = g.random(&[4, 256, 3, 3]);
     let y = g.node("Conv", [&x, &kernel]).attr("dilations", [12, 12]).attr("pads", [12; 4]).finish();
     g.output("y", &y);
     g

@@ -2,4 +2,6 @@
 
 mod blocks;
 mod models;
+mod pipeline;
 mod plans;
+mod rules;

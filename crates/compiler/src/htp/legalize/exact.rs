@@ -17,7 +17,8 @@ fn gate(g: &mut Graph, half: Value) -> Result<Value> {
 pub(crate) fn exact_sigmoid(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     require(cx.options.exact.contains(&ExactForm::Sigmoid))?;
     let x = g.as_unary(value, Unary::Sigmoid).ok_or(NoMatch)?;
-    Ok(g.scale(x, 0.5).and_then(|half| gate(g, half))?)
+    let half = g.scale(x, 0.5)?;
+    Ok(gate(g, half)?)
 }
 
 pub(crate) fn exact_gelu(g: &mut Graph, cx: &Context, value: Value) -> Outcome {

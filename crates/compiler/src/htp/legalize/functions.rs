@@ -18,7 +18,9 @@ pub(crate) fn work_on_last_axis(g: &mut Graph, _: &Context, value: Value) -> Out
     let op = op.with_axes_moved(&inverse(&perm)).ok_or(NoMatch)?;
     let operands = g.operands(value).to_vec();
     let moved = operands.iter().map(|&operand| g.transpose(operand, &perm)).collect::<Result<Vec<_>>>();
-    Ok(moved.and_then(|moved| g.apply(op, &moved)).and_then(|result| g.transpose(result, &inverse(&perm)))?)
+    let moved = moved?;
+    let result = g.apply(op, &moved)?;
+    Ok(g.transpose(result, &inverse(&perm))?)
 }
 
 pub(crate) fn decompose_function(g: &mut Graph, _: &Context, value: Value) -> Outcome {
@@ -98,5 +100,6 @@ pub(crate) fn decompose_prelu(g: &mut Graph, cx: &Context, value: Value) -> Outc
     }
     let positive = g.unary(Unary::RELU, x)?;
     let negative = g.unary(Unary::clip(f32::NEG_INFINITY, 0.0), x)?;
-    Ok(g.mul(negative, slopes).and_then(|sloped| g.add(positive, sloped))?)
+    let sloped = g.mul(negative, slopes)?;
+    Ok(g.add(positive, sloped)?)
 }

@@ -49,7 +49,8 @@ pub(crate) fn wrap_around(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     }
     let operands = widened(g, value)?;
     let exact = if matches!(op, Op::Cast(_)) { Ok(operands[0]) } else { g.apply(op, &operands) };
-    Ok(exact.and_then(|exact| wrapped(g, exact, dtype))?)
+    let exact = exact?;
+    Ok(wrapped(g, exact, dtype)?)
 }
 
 /// Rounds down, where a quotient truncates. The divisor is positive.

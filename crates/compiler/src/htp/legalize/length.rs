@@ -39,5 +39,6 @@ pub(crate) fn rescale_length(g: &mut Graph, cx: &Context, value: Value) -> Outco
         mean = g.mul(ratio, ratio).and_then(|square| g.add(mean, square))?;
     }
     let root = g.unary(Unary::Sqrt, mean).and_then(|root| g.scale(root, (count as f64).sqrt()))?;
-    Ok(g.mul(root, unit).and_then(|length| g.reshape(length, &g.shape(value)))?)
+    let length = g.mul(root, unit)?;
+    Ok(g.reshape(length, &g.shape(value))?)
 }

@@ -20,6 +20,13 @@ fn reshaped(g: &mut Graph, value: Value, op: Op, operands: &[Value], shapes: &[V
     g.reshape(result, &g.shape(value))
 }
 
+/// Axes of a transpose's operand that stay together.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Run {
+    first_axis: usize,
+    size: usize,
+}
+
 /// Drops unit axes and merges axes that stay together. What is still too high is done in several steps.
 pub(crate) fn simplify_transpose(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let (Some(Op::Transpose(Transpose(perm))), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
@@ -30,23 +37,25 @@ pub(crate) fn simplify_transpose(g: &mut Graph, _: &Context, value: Value) -> Ou
     if shape.len() <= PREFERRED_RANK {
         return Err(NoMatch);
     }
-    // Each run is its first axis in `x` and its size, in the order of the result.
-    let (mut runs, mut next): (Vec<(usize, usize)>, _) = (Vec::new(), None);
+    // The runs are in the order of the result.
+    let mut runs: Vec<Run> = Vec::new();
+    let mut next = None;
     for &axis in perm.iter().filter(|&&axis| shape[axis] > 1) {
         match runs.last_mut() {
-            Some((_, size)) if next == Some(axis) => *size *= shape[axis],
-            _ => runs.push((axis, shape[axis])),
+            Some(run) if next == Some(axis) => run.size *= shape[axis],
+            _ => runs.push(Run { first_axis: axis, size: shape[axis] }),
         }
         next = (axis + 1..shape.len()).find(|&later| shape[later] > 1);
     }
     let mut in_source = runs.clone();
     in_source.sort_unstable();
-    let sizes: Vec<usize> = in_source.iter().map(|&(_, size)| size).collect();
+    let sizes: Vec<usize> = in_source.iter().map(|run| run.size).collect();
     let perm: Vec<usize> = runs.iter().filter_map(|run| in_source.iter().position(|other| other == run)).collect();
     if perm.len() <= MAX_RANK {
         return Ok(reshaped(g, value, Transpose(perm).into(), &[x], &[sizes])?);
     }
-    Ok(transpose_in_steps(g, x, &sizes, &perm).and_then(|moved| g.reshape(moved, &g.shape(value)))?)
+    let moved = transpose_in_steps(g, x, &sizes, &perm)?;
+    Ok(g.reshape(moved, &g.shape(value))?)
 }
 
 /// Brings one axis at a time forward to its place, which takes four axes: done, passed, moved and the rest.

@@ -1,6 +1,6 @@
 //! Keeps a transformer's running sum within fp16. That of T5 reaches 100,000, and only norms read it.
 //!
-//! From the first layer with large weights on, the sum is held at a fraction of its size. Each sum is written as
+//! From the first layer with large weights on, the sum is stored at a fraction of its size. Each sum is written as
 //! `small * SHRINK`, and the product is left behind when the next sum and the norms have taken `small` itself.
 
 use hexlift_ir::{
@@ -50,7 +50,8 @@ pub(crate) fn shrink_residual(g: &mut Graph, cx: &Context, value: Value) -> Outc
     }
     let a = shrunk(g, terms[0])?;
     let b = shrunk(g, terms[1])?;
-    Ok(g.add(a, b).and_then(|small| g.scale(small, SHRINK))?)
+    let small = g.add(a, b)?;
+    Ok(g.scale(small, SHRINK)?)
 }
 
 pub(crate) fn normalize_shrunk(g: &mut Graph, _: &Context, value: Value) -> Outcome {

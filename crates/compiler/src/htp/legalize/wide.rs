@@ -72,7 +72,9 @@ pub(crate) fn decompose_wide_norm(g: &mut Graph, _: &Context, value: Value) -> O
         }
         _ => return Err(NoMatch),
     };
-    Ok(standard.and_then(|standard| g.mul(standard, operands[1])).and_then(|scaled| g.add(scaled, operands[2]))?)
+    let standard = standard?;
+    let scaled = g.mul(standard, operands[1])?;
+    Ok(g.add(scaled, operands[2])?)
 }
 
 /// Both roots have the form that `rescale_length` keeps from overflowing.
@@ -120,5 +122,7 @@ pub(crate) fn fold_wide_row(g: &mut Graph, _: &Context, value: Value) -> Outcome
         g.reshape(operand, &[&shape[dropped..last], if shape[last] > 1 { &row } else { &[1, 1] }].concat())
     };
     let folded = operands.iter().map(fold).collect::<Result<Vec<_>>>();
-    Ok(folded.and_then(|folded| g.apply(op, &folded)).and_then(|result| g.reshape(result, &g.shape(value)))?)
+    let folded = folded?;
+    let result = g.apply(op, &folded)?;
+    Ok(g.reshape(result, &g.shape(value))?)
 }

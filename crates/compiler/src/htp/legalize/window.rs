@@ -71,7 +71,8 @@ pub(crate) fn stack_conv(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         let conv = Conv { window: Window(rest.to_vec()), groups };
         terms.push(g.apply(conv, &[planes, own, if tap == 0 { bias } else { zeros }])?);
     }
-    Ok(g.combine(Binary::Add, &terms).and_then(|sum| g.reshape(sum, &g.shape(value)))?)
+    let sum = g.combine(Binary::Add, &terms)?;
+    Ok(g.reshape(sum, &g.shape(value))?)
 }
 
 /// The NPU's average pool has no dilation.
@@ -110,7 +111,8 @@ pub(crate) fn stride_afterwards(g: &mut Graph, _: &Context, value: Value) -> Out
         len: g.ty(value).shape[axis],
     };
     let spans = (1..).zip(&mut conv.window.0).map(span).collect();
-    Ok(g.apply(conv, &operands).and_then(|dense| g.apply(Slice { spans }, &[dense]))?)
+    let dense = g.apply(conv, &operands)?;
+    Ok(g.apply(Slice { spans }, &[dense])?)
 }
 
 /// The NPU's transposed convolution has no dilation.

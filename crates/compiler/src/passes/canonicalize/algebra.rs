@@ -10,22 +10,16 @@ use crate::rewrite::{Context, Miss::NoMatch, Outcome, require};
 
 /// Whether fp16 holds each of these numbers with its full precision.
 fn is_normal_fp16(g: &Graph, constant: Value) -> bool {
-    let numbers = g.tensor(constant).map(|tensor| tensor.without_repeats().to_f64());
-    numbers.is_some_and(|numbers| {
-        numbers.iter().all(|x| *x == 0.0 || (FP16_SMALLEST_NORMAL..=FP16_MAX).contains(&x.abs()))
-    })
+    let is_normal = |number: f64| number == 0.0 || (FP16_SMALLEST_NORMAL..=FP16_MAX).contains(&number.abs());
+    g.tensor(constant).is_some_and(|tensor| tensor.without_repeats().to_f64().into_iter().all(is_normal))
 }
 
 /// `x + 0`, `x * 1`, `x and true`, a Select that always picks the same, and the like.
 pub(crate) fn drop_neutral_operand(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let kept = match (g.op(value).ok_or(NoMatch)?, g.operands(value)) {
-        (Op::Binary(Binary::Add | Binary::Sub | Binary::Or), &[x, other])
-            if g.uniform(other).ok_or(NoMatch)? == 0.0 =>
-        {
-            x
-        }
+        (Op::Binary(Binary::Add | Binary::Sub | Binary::Or), &[x, other]) if g.uniform(other) == Some(0.0) => x,
         (Op::Binary(Binary::Mul | Binary::Div | Binary::Pow | Binary::And), &[x, other])
-            if g.uniform(other).ok_or(NoMatch)? == 1.0 =>
+            if g.uniform(other) == Some(1.0) =>
         {
             x
         }
@@ -50,9 +44,8 @@ pub(crate) fn drop_cast_detour(g: &mut Graph, _: &Context, value: Value) -> Outc
 
 /// A quantized value cannot be NaN.
 pub(crate) fn drop_quantized_nan_test(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let Op::FakeQuant(_) = g.op(g.as_unary(value, Unary::IsNan).ok_or(NoMatch)?).ok_or(NoMatch)? else {
-        return Err(NoMatch);
-    };
+    let x = g.as_unary(value, Unary::IsNan).ok_or(NoMatch)?;
+    require(matches!(g.op(x), Some(Op::FakeQuant(_))))?;
     Ok(g.filled(DType::Bool, &g.shape(value), 0.0)?)
 }
 
@@ -104,7 +97,8 @@ pub(crate) fn merge_constants(g: &mut Graph, _: &Context, value: Value) -> Outco
     };
     let [x, a] = g.as_binary(inner, op).ok_or(NoMatch)?;
     require(g.has_one_user(inner))?;
-    let largest = g.tensor(a).ok_or(NoMatch)?.ty().elements().max(g.tensor(b).ok_or(NoMatch)?.ty().elements());
+    require(g.tensor(a).is_some() && g.tensor(b).is_some())?;
+    let largest = g.ty(a).elements().max(g.ty(b).elements());
     let merged = g.binary(op, a, b)?;
     require(g.ty(merged).elements() <= largest)?;
     require(is_normal_fp16(g, merged))?;

@@ -78,8 +78,8 @@ pub(crate) fn fuse_norm(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let [d, root] = quotient
         .or_else(|| either_order(g.as_binary(value, Binary::Mul)?).into_iter().find_map(times_reciprocal))
         .ok_or(NoMatch)?;
-    let (variance, epsilon) =
-        g.as_with_scalar(g.as_unary(root, Unary::Sqrt).ok_or(NoMatch)?, Binary::Add).ok_or(NoMatch)?;
+    let radicand = g.as_unary(root, Unary::Sqrt).ok_or(NoMatch)?;
+    let (variance, epsilon) = g.as_with_scalar(radicand, Binary::Add).ok_or(NoMatch)?;
     let (squares, mut axes) = as_reduction(g, variance, Reduction::Mean).ok_or(NoMatch)?;
     if g.as_binary(squares, Binary::Mul).ok_or(NoMatch)? != [d, d] || epsilon < 0.0 {
         return Err(NoMatch);
@@ -115,16 +115,14 @@ pub(crate) fn fuse_group_norm(g: &mut Graph, _: &Context, value: Value) -> Outco
     let operand_if = |value: Value, is_wanted: fn(&Op) -> bool| is_wanted(g.op(value)?).then(|| g.operands(value)[0]);
     let is_reshape = |op: &Op| matches!(op, Op::Reshape(_));
     let is_transpose = |op: &Op| *op == Transpose(vec![0, 2, 1]).into();
-    let norm = operand_if(operand_if(value, is_reshape).ok_or(NoMatch)?, is_transpose).ok_or(NoMatch)?;
+    let norm = operand_if(value, is_reshape).and_then(|moved| operand_if(moved, is_transpose)).ok_or(NoMatch)?;
     let (Some(&Op::GroupNorm(GroupNorm { groups, epsilon })), &[rows, ones, zeros]) = (g.op(norm), g.operands(norm))
     else {
         return Err(NoMatch);
     };
-    let x = operand_if(operand_if(rows, is_transpose).ok_or(NoMatch)?, is_reshape).ok_or(NoMatch)?;
+    let x = operand_if(rows, is_transpose).and_then(|grouped| operand_if(grouped, is_reshape)).ok_or(NoMatch)?;
     let shape = g.shape(x);
-    let is_plain = g.uniform(ones).ok_or(NoMatch)? == 1.0
-        && g.uniform(zeros).ok_or(NoMatch)? == 0.0
-        && g.ty(ones).elements() == groups;
+    let is_plain = g.uniform(ones) == Some(1.0) && g.uniform(zeros) == Some(0.0) && g.ty(ones).elements() == groups;
     if !is_plain || shape != g.shape(value) || shape.len() < 3 || shape[0] != g.ty(rows).shape[0] {
         return Err(NoMatch);
     }

@@ -48,7 +48,8 @@ pub(crate) fn scale_queries(g: &mut Graph, cx: &Context, value: Value) -> Outcom
     }
     let whole = g.reshape(queries, &[batch, rows, heads * size])?;
     let split = g.mul(whole, factor).and_then(|scaled| g.reshape(scaled, &[batch, rows, heads, size]))?;
-    Ok(g.transpose(split, &SWAP_HEADS).and_then(|queries| g.apply(MatMul, &[queries, keys]))?)
+    let queries = g.transpose(split, &SWAP_HEADS)?;
+    Ok(g.apply(MatMul, &[queries, keys])?)
 }
 
 /// Each head gets its own projections, so that nothing is transposed but its keys.
@@ -76,10 +77,8 @@ pub(crate) fn split_heads(g: &mut Graph, cx: &Context, value: Value) -> Outcome 
         parts.push(hoist.part_of(g, mixed, Span { axis: 1, start: head, step: 1, len: 1 })?);
         slices_nothing &= hoist.runtime_slices == 0;
     }
-    require(cx.choose(
-        g,
-        Choice::SplitHeads,
-        slices_nothing && batch * rows >= LONG_ROWS && g.ty(probabilities).elements() / heads <= MOST_SCORES,
-    ))?;
-    Ok(g.concat(&parts, 3).and_then(|joined| g.reshape(joined, &g.shape(value)))?)
+    let pays = slices_nothing && batch * rows >= LONG_ROWS && g.ty(probabilities).elements() / heads <= MOST_SCORES;
+    require(cx.choose(g, Choice::SplitHeads, pays))?;
+    let joined = g.concat(&parts, 3)?;
+    Ok(g.reshape(joined, &g.shape(value))?)
 }

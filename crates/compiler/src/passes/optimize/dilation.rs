@@ -49,7 +49,8 @@ pub(crate) fn split_dilated_conv(g: &mut Graph, cx: &Context, value: Value) -> O
     if window.0.iter().all(|axis| axis.dilation == 1) || kernel.iter().product::<usize>() > MAX_TAPS || !can_sum {
         return Err(NoMatch);
     }
-    require(cx.choose(g, Choice::SplitDilatedConv, is_worth_splitting(&window, image[image.len() - 1])))?;
+    let pays = is_worth_splitting(&window, image[image.len() - 1]);
+    require(cx.choose(g, Choice::SplitDilatedConv, pays))?;
     let mut parts = Vec::new();
     for_each_index(&kernel, |tap| {
         let per_axis =

@@ -76,7 +76,8 @@ pub(crate) fn fold_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outcom
         return Err(NoMatch);
     }
     let shortest = if conv.suits_a_column() { SHORTEST_BESIDE_A_COLUMN } else { SHORTEST };
-    require(cx.choose(g, Choice::FoldSequence, conv.places >= shortest && before + after <= width))?;
+    let pays = conv.places >= shortest && before + after <= width;
+    require(cx.choose(g, Choice::FoldSequence, pays))?;
     let image = g.reshape(conv.operands[0], &[batch, rows, width, channels])?;
     let mut borrowed = |first_column: usize, columns: usize, first_row: usize| {
         let ends = g.narrow(image, 2, first_column, columns)?;
@@ -97,8 +98,8 @@ pub(crate) fn stand_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outco
         .filter(|conv| conv.suits_a_column() && conv.places <= 8 * LONGEST_COLUMN)
         .ok_or(NoMatch)?;
     require(cx.choose(g, Choice::StandSequence, conv.places <= LONGEST_COLUMN))?;
-    Ok(g.unsqueeze(conv.operands[0], 2)
-        .and_then(|column| conv.over(g, column, [conv.sliding, WindowAxis::POINT], value))?)
+    let column = g.unsqueeze(conv.operands[0], 2)?;
+    Ok(conv.over(g, column, [conv.sliding, WindowAxis::POINT], value)?)
 }
 
 /// The NPU has a fast kernel only for a stride of two on both axes, which on one row changes nothing.
@@ -109,5 +110,6 @@ pub(crate) fn stride_both_axes(g: &mut Graph, cx: &Context, value: Value) -> Out
         return Err(NoMatch);
     }
     let window = [WindowAxis { stride: 2, ..WindowAxis::POINT }, conv.sliding];
-    Ok(g.unsqueeze(conv.operands[0], 1).and_then(|row| conv.over(g, row, window, value))?)
+    let row = g.unsqueeze(conv.operands[0], 1)?;
+    Ok(conv.over(g, row, window, value)?)
 }

@@ -25,7 +25,8 @@ pub(crate) fn split_projection(g: &mut Graph, cx: &Context, value: Value) -> Out
     let is_partitioned = g.users(x) * span.len <= g.ty(x).shape[span.axis] && (layer == x || g.has_one_user(layer));
     require(is_partitioned)?;
     let part = with_outputs(g, layer, &g.shape(x), span)?;
-    require(cx.choose(g, Choice::SplitProjection, *g.shape(part).last().ok_or(NoMatch)? >= CHANNEL_BLOCK))?;
+    let pays = *g.shape(part).last().ok_or(NoMatch)? >= CHANNEL_BLOCK;
+    require(cx.choose(g, Choice::SplitProjection, pays))?;
     Ok(g.reshape(part, &g.shape(value))?)
 }
 

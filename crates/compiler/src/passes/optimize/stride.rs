@@ -87,7 +87,8 @@ pub(crate) fn space_to_depth(g: &mut Graph, cx: &Context, value: Value) -> Outco
     if columns.stride != stride || rows.kernel.min(columns.kernel) <= stride || channels >= CHANNEL_BLOCK {
         return Err(NoMatch);
     }
-    require(cx.choose(g, Choice::SpaceToDepth, channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE))?;
+    let pays = channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE;
+    require(cx.choose(g, Choice::SpaceToDepth, pays))?;
     let height = down.window.kernel;
     let width = across.window.kernel;
     let weights = g.pad(weights, [down.unused_taps, across.unused_taps], PadMode::ZEROS)?;
@@ -107,11 +108,8 @@ pub(crate) fn fold_column_stride(g: &mut Graph, cx: &Context, value: Value) -> O
     let depth = columns.stride * channels;
     let across = OverBlocks::new(g, columns, 1, [x, value]).ok_or(NoMatch)?;
     require(depth <= CHANNEL_BLOCK)?;
-    require(cx.choose(
-        g,
-        Choice::FoldColumnStride,
-        cx.fixed_point_bits().is_some() && columns.kernel >= NARROWEST_KERNEL,
-    ))?;
+    let pays = cx.fixed_point_bits().is_some() && columns.kernel >= NARROWEST_KERNEL;
+    require(cx.choose(g, Choice::FoldColumnStride, pays))?;
     let weights = g.pad(weights, [across.unused_taps], PadMode::ZEROS)?;
     let x = g.reshape(x, &[batch, height, width / columns.stride, depth])?;
     let operands = [x, g.reshape(weights, &[rows.kernel, across.window.kernel, depth, outputs])?, bias];

@@ -36,11 +36,8 @@ pub(crate) fn fold_upsampling(g: &mut Graph, cx: &Context, value: Value) -> Outc
     {
         return Err(NoMatch);
     }
-    require(cx.choose(
-        g,
-        Choice::FoldUpsampling,
-        [down, across] == [3, 3] && height * width >= FEWEST_PIXELS && inputs * outputs <= MOST_PAIRS,
-    ))?;
+    let pays = [down, across] == [3, 3] && height * width >= FEWEST_PIXELS && inputs * outputs <= MOST_PAIRS;
+    require(cx.choose(g, Choice::FoldUpsampling, pays))?;
     let transposed = |&WindowAxis { kernel, before, after, .. }: &WindowAxis| WindowAxis {
         kernel: kernel + 1,
         stride: 2,

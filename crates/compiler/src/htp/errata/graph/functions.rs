@@ -53,7 +53,8 @@ fn clip_argument(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
         Unary::Atan => Unary::clip(-30_000.0, 30_000.0),
         _ => return Err(NoMatch),
     };
-    Ok(g.unary(domain, x).and_then(|clipped| g.unary(function, clipped))?)
+    let clipped = g.unary(domain, x)?;
+    Ok(g.unary(function, clipped)?)
 }
 
 pub(crate) const LARGE_ANGLE: Erratum = Erratum {
@@ -97,7 +98,8 @@ fn clip_before_tanh(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     let source = g.selected_from(x);
     let multiplies_activations = g.as_binary(source, Binary::Mul).is_some_and(|[_, factor]| g.tensor(factor).is_none());
     require(!multiplies_activations && !matches!(g.op(source), None | Some(Op::Unary(Unary::Clip(..)))))?;
-    Ok(g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|clipped| g.unary(Unary::Tanh, clipped))?)
+    let clipped = g.unary(Unary::clip(-SATURATED, SATURATED), x)?;
+    Ok(g.unary(Unary::Tanh, clipped)?)
 }
 
 pub(crate) const LARGE_DIVISOR: Erratum = Erratum {
@@ -152,7 +154,8 @@ fn select_special_powers(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     let is_one = g.with_scalar(Binary::Equal, exponent, 0.0)?;
     let zero = g.scalar(value, 0.0);
     let one = g.scalar(value, 1.0);
-    Ok(g.select(vanishes, zero, value).and_then(|power| g.select(is_one, one, power))?)
+    let power = g.select(vanishes, zero, value)?;
+    Ok(g.select(is_one, one, power)?)
 }
 
 pub(crate) const ROUNDING_CAST: Erratum = Erratum {

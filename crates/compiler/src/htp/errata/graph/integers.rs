@@ -63,7 +63,8 @@ fn divide_magnitudes(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let downwards = g.div(mirrored, size).and_then(|quotient| g.line(quotient, -1.0, -1.0))?;
     let zero = g.scalar(x, 0.0);
     let downwards = g.select(is_below_one, zero, downwards)?;
-    Ok(g.select(is_negative, downwards, upwards).and_then(|quotient| g.mul(quotient, sign))?)
+    let quotient = g.select(is_negative, downwards, upwards)?;
+    Ok(g.mul(quotient, sign)?)
 }
 
 pub(crate) const INTEGER_LOOKUP: Erratum = Erratum {
@@ -90,7 +91,8 @@ fn gather_single_elements(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let places = g.scale(column, inner as f64).and_then(|starts| g.add(starts, offsets))?;
     let elements = g.reshape(table, &[g.ty(table).elements()])?;
     let list = g.reshape(places, &[g.ty(value).elements()])?;
-    Ok(g.apply(Gather { axis: 0 }, &[elements, list]).and_then(|picked| g.reshape(picked, &g.shape(value)))?)
+    let picked = g.apply(Gather { axis: 0 }, &[elements, list])?;
+    Ok(g.reshape(picked, &g.shape(value))?)
 }
 
 pub(crate) const LONG_ARGMAX: Erratum = Erratum {
@@ -112,6 +114,6 @@ fn search_for_extreme(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let extreme = g.reduce(if largest { Reduction::Max } else { Reduction::Min }, x, &[axis])?;
     let is_extreme = g.binary(if largest { Binary::GreaterOrEqual } else { Binary::LessOrEqual }, x, extreme)?;
     let positions = g.counting(DType::Int64, size, axis, g.rank(x))?;
-    Ok(g.keep_where(is_extreme, positions, (size - 1) as f64)
-        .and_then(|found| g.reduce(Reduction::Min, found, &[axis]))?)
+    let found = g.keep_where(is_extreme, positions, (size - 1) as f64)?;
+    Ok(g.reduce(Reduction::Min, found, &[axis])?)
 }

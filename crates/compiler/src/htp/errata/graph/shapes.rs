@@ -77,7 +77,8 @@ fn concat_in_two(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         return Err(NoMatch);
     }
     let rest = [middle, &[last]].concat();
-    Ok(g.concat(&rest, axis).and_then(|rest| g.concat(&[first, rest], axis))?)
+    let rest = g.concat(&rest, axis)?;
+    Ok(g.concat(&[first, rest], axis)?)
 }
 
 pub(crate) const RESHAPED_SUM: Erratum = Erratum {
@@ -129,7 +130,8 @@ fn linear_as_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     }
     let image = g.reshape(rows, &[1, 1, g.ty(rows).elements() / depth, depth])?;
     let kernel = g.reshape(weights, &[1, 1, depth, width])?;
-    Ok(g.apply(Conv::pointwise(2), &[image, kernel, bias]).and_then(|sums| g.reshape(sums, &after))?)
+    let sums = g.apply(Conv::pointwise(2), &[image, kernel, bias])?;
+    Ok(g.reshape(sums, &after)?)
 }
 
 pub(crate) const RESHAPED_SIGMOID: Erratum = Erratum {
@@ -148,7 +150,8 @@ fn clip_before_sigmoid(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     require(cx.may_be_fp16(g, value))?;
     let parts = if let Some(Op::Concat(_)) = g.op(x) { g.operands(x) } else { &[x] };
     require(parts.iter().filter_map(|&part| unreshaped(g, part)).any(|source| g.rank(source) >= MAX_RANK))?;
-    Ok(g.unary(Unary::clip(-SATURATED, SATURATED), x).and_then(|clipped| g.unary(Unary::Sigmoid, clipped))?)
+    let clipped = g.unary(Unary::clip(-SATURATED, SATURATED), x)?;
+    Ok(g.unary(Unary::Sigmoid, clipped)?)
 }
 
 pub(crate) const LOST_BATCH: Erratum = Erratum {
@@ -165,7 +168,8 @@ fn broadcast_batch(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         return Err(NoMatch);
     };
     let [a, b] = [a, b].map(|x| g.broadcast(x, &[&[batch], &g.shape(x)[1..]].concat()));
-    Ok(a.and_then(|a| g.apply(MatMul, &[a, b?]))?)
+    let a = a?;
+    Ok(g.apply(MatMul, &[a, b?])?)
 }
 
 pub(crate) const BROADCAST_SELECT: Erratum = Erratum {

@@ -117,7 +117,8 @@ fn unfold_stride(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         .ok_or(NoMatch)?;
     let step = std::mem::replace(&mut columns.stride, 1) as isize;
     let kept = Span { axis, start: 0, step, len: g.ty(value).shape[axis] };
-    Ok(g.apply(Slice { spans: vec![kept] }, &[x]).and_then(|x| g.apply(pool, &[x]))?)
+    let x = g.apply(Slice { spans: vec![kept] }, &[x])?;
+    Ok(g.apply(pool, &[x])?)
 }
 
 pub(crate) const OUTPUT_PADDING: Erratum = Erratum {
@@ -172,7 +173,8 @@ fn split_long_window(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     };
     let most = PIECE.min(room / sliding.stride + 1);
     let parts = pieces(places, most).map(piece).collect::<Result<Vec<_>>>();
-    Ok(parts.and_then(|parts| g.concat(&parts, axis))?)
+    let parts = parts?;
+    Ok(g.concat(&parts, axis)?)
 }
 
 pub(crate) const THIN_CONV: Erratum = Erratum {
@@ -197,7 +199,8 @@ fn pin_reshape_after_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcome 
     if !is_padded || !keeps_shape || height.min(width) > 1 || shape.last() != Some(&channels) || only_drops_units {
         return Err(NoMatch);
     }
-    Ok(g.unary(Unary::BARRIER, sums).and_then(|clipped| g.reshape(clipped, &shape))?)
+    let clipped = g.unary(Unary::BARRIER, sums)?;
+    Ok(g.reshape(clipped, &shape)?)
 }
 
 pub(crate) const DILATED_CHAIN: Erratum = Erratum {
@@ -217,7 +220,8 @@ fn separate_dilated_convs(g: &mut Graph, cx: &Context, value: Value) -> Outcome 
     if !is_offset(value) || !is_offset(x) || !cx.may_be_fp16(g, value) {
         return Err(NoMatch);
     }
-    Ok(g.unary(Unary::BARRIER, x).and_then(|clipped| g.apply(op, &[clipped, weights, bias]))?)
+    let clipped = g.unary(Unary::BARRIER, x)?;
+    Ok(g.apply(op, &[clipped, weights, bias])?)
 }
 
 pub(crate) const JOINED_ROWS: Erratum = Erratum {
@@ -248,5 +252,6 @@ fn separate_concat_from_window(g: &mut Graph, _: &Context, value: Value) -> Outc
     if g.shape(source)[..=axis].iter().product::<usize>() != batch * height || g.shape(source)[axis] != height {
         return Err(NoMatch);
     }
-    Ok(g.unary(Unary::BARRIER, operands[0]).and_then(|clipped| g.apply(op, &[&[clipped], &operands[1..]].concat()))?)
+    let clipped = g.unary(Unary::BARRIER, operands[0])?;
+    Ok(g.apply(op, &[&[clipped], &operands[1..]].concat())?)
 }

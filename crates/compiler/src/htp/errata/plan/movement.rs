@@ -69,7 +69,8 @@ fn widen_rows(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
 fn lengthen_tables(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let (axis, &[tables, indices]) = (node.axis().ok_or(NoMatch)?, &node.inputs[..]) else { return Err(NoMatch) };
     let shape = e.shape(tables);
-    let (count, length): (usize, usize) = (shape[..axis].iter().product(), shape[axis..].iter().product());
+    let count: usize = shape[..axis].iter().product();
+    let length: usize = shape[axis..].iter().product();
     let is_long = e.tensor(indices).ty.elements() >= FEWEST_INDICES;
     if !node.is(&["Gather"]) || e.bits(tables) != Some(8) || count == 1 || length.is_multiple_of(2) || !is_long {
         return Err(NoMatch);

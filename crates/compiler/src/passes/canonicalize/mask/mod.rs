@@ -50,7 +50,7 @@ pub(crate) fn run(rewriter: &mut Rewriter) {
     });
 }
 
-/// A mask that the app passes in is held at or above this.
+/// A mask that the app passes in is kept at or above this.
 const INPUT_FLOOR: f64 = -60_000.0;
 
 /// The NPU cannot compare an infinity, and on V81 not even bound one. But a product takes it for -131008, so it is
@@ -83,7 +83,7 @@ impl Masks {
                 let passes_on = matches!(op, Op::Binary(_) | Op::Cast(_) | Op::Concat(_) | Op::Pad(_) | Op::Select(_));
                 (passes_on || op.only_moves_data())
                     && g.dtype(value).is_float()
-                    && operands.iter().any(|it| self.unbounded.contains(it))
+                    && operands.iter().any(|operand| self.unbounded.contains(operand))
             }
         };
         if is_unbounded {

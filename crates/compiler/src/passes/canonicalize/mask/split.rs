@@ -130,11 +130,12 @@ impl Splitter {
         if !op.keeps_elements_apart() {
             return Ok(());
         }
-        if operands.iter().all(|it| self.flags.contains(it) || g.tensor(*it).is_some()) {
+        if operands.iter().all(|operand| self.flags.contains(operand) || g.tensor(*operand).is_some()) {
             self.flags.insert(value);
-            let is_large =
-                |it: &Value| g.uniform(*it).is_some_and(|number| (MODERATE..FP16_MAX).contains(&number.abs()));
-            if operands.iter().any(|it| is_large(it) || self.moderate.contains(it)) {
+            let is_large = |operand: &Value| {
+                g.uniform(*operand).is_some_and(|number| (MODERATE..FP16_MAX).contains(&number.abs()))
+            };
+            if operands.iter().any(|operand| is_large(operand) || self.moderate.contains(operand)) {
                 self.moderate.insert(value);
             }
         }
@@ -228,7 +229,8 @@ impl Splitter {
             g.op(condition) == Some(&Cast(DType::Bool).into()) && g.operands(condition) == [otherwise];
         let values = match (a.values, b.values) {
             // `x.masked_fill(x.bool(), lowest)` leaves only zeros.
-            _ if is_all_masked(a) => b.values.filter(|_| !tests_otherwise),
+            _ if is_all_masked(a) && tests_otherwise => None,
+            _ if is_all_masked(a) => b.values,
             _ if is_all_masked(b) => a.values,
             (None, None) => None,
             (a, b) => Some(g.select(condition, a.unwrap_or(zero), b.unwrap_or(zero))?),

@@ -86,7 +86,8 @@ fn look_up(g: &mut Graph, value: Value, angle: &Angle) -> Outcome {
     let entries = g.with_scalar(Binary::Div, raised, TICKS_PER_ENTRY)?;
     let entry = |at: usize| function.compute(TAU * (at % ENTRIES) as f64 / ENTRIES as f64);
     let table = g.table(g.dtype(value), &[2 * ENTRIES + 2], entry)?;
-    Ok(g.apply(Gather { axis: 0 }, &[table, entries]).and_then(|found| g.broadcast(found, &g.shape(value)))?)
+    let found = g.apply(Gather { axis: 0 }, &[table, entries])?;
+    Ok(g.broadcast(found, &g.shape(value))?)
 }
 
 /// The angle in ticks, less whole turns.
