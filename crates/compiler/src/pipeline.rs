@@ -8,7 +8,7 @@ use hexlift_ir::Graph;
 use self::pass::Mode;
 use crate::{
     htp::{
-        errata::graph as erratum,
+        errata::{HIDDEN_SEAM, graph as erratum},
         legalize::{exact, functions, integer, length, rank, residual, wide, window},
     },
     passes::{
@@ -144,13 +144,13 @@ pub const PASSES: &[Pass] = &[
         phase: Phase::WorkAround,
         mode: Mode::Once(&[
             erratum::windows::THIN_CONV.rule(),
-            erratum::windows::DILATED_CHAIN.rule(),
-            erratum::windows::JOINED_ROWS.rule(),
+            Rule::required("separate-dilated-convs", erratum::unconfirmed::separate_dilated_convs),
+            HIDDEN_SEAM.rule(),
             erratum::shapes::RESHAPED_SUM.rule(),
             erratum::shapes::RESHAPED_LINEAR.rule(),
             erratum::shapes::RESHAPED_SIGMOID.rule(),
             erratum::shapes::LOST_BATCH.rule(),
-            erratum::shapes::BROADCAST_SELECT.rule(),
+            Rule::required("broadcast-select", erratum::unconfirmed::broadcast_select_operands),
             Rule::required("decompose-prelu", functions::decompose_prelu),
         ]),
     },

@@ -7,7 +7,7 @@ mod plan;
 
 use hexlift_target::SdkVersion;
 
-pub(crate) use self::plan::work_around;
+pub(crate) use self::plan::{HIDDEN_SEAM, work_around};
 use crate::rewrite::{Affected, PassOptions, Rule, RuleFn};
 
 const QAIRT_2_51: SdkVersion = SdkVersion::new(2, 51, 0);
@@ -34,6 +34,8 @@ enum Workaround {
     Lowering,
     /// An edit of the plan, where each tensor's encoding is known.
     Plan(plan::Edit),
+    /// A rule, and an edit of the plan for the cases that the rule cannot see.
+    Both(RuleFn, plan::Edit),
 }
 
 impl Erratum {
@@ -44,7 +46,9 @@ impl Erratum {
 
     /// Its workaround, for the pipeline's table.
     pub(crate) const fn rule(&self) -> Rule {
-        let Workaround::Graph(apply) = self.workaround else { panic!("its workaround is no rule") };
+        let (Workaround::Graph(apply) | Workaround::Both(apply, _)) = self.workaround else {
+            panic!("its workaround is no rule")
+        };
         Rule { affects: Some(self.affects), ..Rule::required(self.name, apply) }
     }
 }

@@ -221,7 +221,7 @@ properties! {
         let indices = g.ints(&signed(&[start, start + step, start + 2 * step]));
         g.node("Gather", [&x, &indices]).attr("axis", -1).finish()
     };
-    guard_dilated_chain: |g| {
+    separate_dilated_convs: |g| {
         let axes = g.size(1..=2);
         let dilation = g.size(2..=3);
         let mut x = g.live(&[vec![1, 6], vec![12; axes]].concat());
@@ -259,7 +259,7 @@ properties! {
         let constant = g.random_between(&small, 0.5, 4.0);
         g.op(op, [&x, &constant])
     };
-    joined_rows: |g| {
+    hidden_seam: |g| {
         let kernel = g.pick(&[2, 3, 5]);
         let width = g.pick(&[1, 16]);
         let [above, below] = [g.pick(&[kernel, kernel + 1, 16]), g.pick(&[kernel, 16])].map(|rows| {

@@ -3,6 +3,7 @@
 pub(crate) mod functions;
 pub(crate) mod integers;
 pub(crate) mod shapes;
+pub(crate) mod unconfirmed;
 pub(crate) mod windows;
 
 use super::Erratum;

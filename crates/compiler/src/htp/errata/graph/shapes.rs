@@ -2,7 +2,7 @@
 
 use hexlift_ir::{
     Graph, Result, Value,
-    ops::{Binary, Concat, Conv, Margin, MatMul, Op, Pad, PadMode, Select, Unary},
+    ops::{Binary, Concat, Conv, Margin, MatMul, Op, Pad, PadMode, Unary},
 };
 
 use crate::{
@@ -20,16 +20,8 @@ use crate::{
     },
 };
 
-pub(super) const ERRATA: &[Erratum] = &[
-    NATIVE_PAD,
-    FRAMED_CONCAT,
-    RESHAPED_SUM,
-    RESHAPED_LINEAR,
-    RESHAPED_SIGMOID,
-    LOST_BATCH,
-    BROADCAST_SELECT,
-    SWAPPING_RESHAPE,
-];
+pub(super) const ERRATA: &[Erratum] =
+    &[NATIVE_PAD, FRAMED_CONCAT, RESHAPED_SUM, RESHAPED_LINEAR, RESHAPED_SIGMOID, LOST_BATCH, SWAPPING_RESHAPE];
 
 pub(crate) const NATIVE_PAD: Erratum = Erratum {
     name: "native-pad",
@@ -170,43 +162,6 @@ fn broadcast_batch(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let [a, b] = [a, b].map(|x| g.broadcast(x, &[&[batch], &g.shape(x)[1..]].concat()));
     let a = a?;
     Ok(g.apply(MatMul, &[a, b?])?)
-}
-
-pub(crate) const BROADCAST_SELECT: Erratum = Erratum {
-    name: "broadcast-select",
-    fault: "In 16 bits, a Select that broadcasts more than single numbers fails when it is run",
-    remedy: "the operands broadcast first",
-    affects: Affected::seen(QAIRT_2_51, &[]),
-    workaround: Workaround::Graph(broadcast_select_operands),
-};
-
-fn broadcast_select_operands(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    let (Some(Op::Select(_)), operands, shape) = (g.op(value), g.operands(value).to_vec(), g.shape(value)) else {
-        return Err(NoMatch);
-    };
-    let follows_rounding = |operand: &Value| matches!(g.op(g.selected_from(*operand)), Some(Op::FakeQuant(_)));
-    if !g.dtype(value).is_float() || (cx.fixed_point_bits().is_none() && !operands.iter().any(follows_rounding)) {
-        return Err(NoMatch);
-    }
-    Ok(select_unbroadcast(g, &operands, &shape)?)
-}
-
-fn select_unbroadcast(g: &mut Graph, operands: &[Value], shape: &[usize]) -> Result<Value> {
-    const SMALL_MATRIX: usize = 4096;
-    let whole = |(index, &operand): (usize, &Value)| match g.ty(operand).elements() {
-        1 if index > 0 => Ok(operand),
-        _ => g.broadcast(operand, shape),
-    };
-    let mut operands = operands.iter().enumerate().map(whole).collect::<Result<Vec<_>>>()?;
-    // The compiler folds one small matrix of flags and one of numbers into different shapes, but leaves a row alone.
-    let count: usize = shape.iter().product();
-    if count <= SMALL_MATRIX && shape.iter().rev().take(2).product::<usize>() == count {
-        operands = operands
-            .into_iter()
-            .map(|operand| g.reshape(operand, &[g.ty(operand).elements()]))
-            .collect::<Result<_>>()?;
-    }
-    g.apply(Select, &operands).and_then(|chosen| g.reshape(chosen, shape))
 }
 
 pub(crate) const SWAPPING_RESHAPE: Erratum = Erratum {

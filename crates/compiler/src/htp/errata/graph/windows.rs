@@ -23,17 +23,8 @@ use crate::{
     },
 };
 
-pub(super) const ERRATA: &[Erratum] = &[
-    PADDED_AVERAGE,
-    WIDE_PADDING,
-    PADDED_MAX_POOL,
-    COLUMN_POOL,
-    OUTPUT_PADDING,
-    LONG_WINDOW,
-    THIN_CONV,
-    DILATED_CHAIN,
-    JOINED_ROWS,
-];
+pub(super) const ERRATA: &[Erratum] =
+    &[PADDED_AVERAGE, WIDE_PADDING, PADDED_MAX_POOL, COLUMN_POOL, OUTPUT_PADDING, LONG_WINDOW, THIN_CONV];
 
 pub(crate) const PADDED_AVERAGE: Erratum = Erratum {
     name: "padded-average",
@@ -203,37 +194,9 @@ fn pin_reshape_after_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcome 
     Ok(g.reshape(clipped, &shape)?)
 }
 
-pub(crate) const DILATED_CHAIN: Erratum = Erratum {
-    name: "guard-dilated-chain",
-    fault: "In fp16, two dilated convolutions in a row are wrong if their padding is no multiple of the dilation",
-    remedy: "a Clip that changes nothing between them",
-    affects: Affected::seen(QAIRT_2_51, &[]),
-    workaround: Workaround::Graph(separate_dilated_convs),
-};
-
-fn separate_dilated_convs(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    let is_offset = |value: Value| match g.op(value) {
-        Some(Op::Conv(conv)) => conv.window.0.iter().any(|axis| !axis.before.is_multiple_of(axis.dilation)),
-        _ => false,
-    };
-    let (Some(op), &[x, weights, bias]) = (g.op(value).cloned(), g.operands(value)) else { return Err(NoMatch) };
-    if !is_offset(value) || !is_offset(x) || !cx.may_be_fp16(g, value) {
-        return Err(NoMatch);
-    }
-    let clipped = g.unary(Unary::BARRIER, x)?;
-    Ok(g.apply(op, &[clipped, weights, bias])?)
-}
-
-pub(crate) const JOINED_ROWS: Erratum = Erratum {
-    name: "joined-rows",
-    fault: "A window over the seam of a Concat of rows reads wrong rows, or crashes",
-    remedy: "a Clip that changes nothing between them; in fixed point, a Maximum",
-    affects: Affected::seen(QAIRT_2_51, &[]),
-    workaround: Workaround::Graph(separate_concat_from_window),
-};
-
-/// The fault shows if the seam falls on a tile's edge.
-fn separate_concat_from_window(g: &mut Graph, _: &Context, value: Value) -> Outcome {
+/// The part of the workaround for `hidden-seam` that looks through reshapes. The fault shows if the seam
+/// falls on a tile's edge.
+pub(in crate::htp::errata) fn separate_concat_from_window(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let op = g.op(value).ok_or(NoMatch)?.clone();
     let operands = g.operands(value).to_vec();
     let (Op::Conv(Conv { window, .. })

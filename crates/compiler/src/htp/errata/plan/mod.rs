@@ -14,6 +14,7 @@ mod windows;
 use std::collections::HashSet;
 
 pub(super) use self::editor::Edit;
+pub(crate) use self::windows::HIDDEN_SEAM;
 use super::{Erratum, Workaround};
 use crate::{
     htp::plan::{Plan, Role},
@@ -30,7 +31,7 @@ pub(crate) fn work_around(mut plan: Plan, options: &PassOptions) -> Plan {
         return plan;
     }
     for erratum in ERRATA.iter().copied().flatten() {
-        if let Workaround::Plan(edit) = erratum.workaround
+        if let Workaround::Plan(edit) | Workaround::Both(_, edit) = erratum.workaround
             && erratum.applies(options)
             && editor::apply(&mut plan, edit)
         {

@@ -8,6 +8,7 @@ use crate::{
     htp::{
         errata::{
             Erratum, QAIRT_2_51, Workaround,
+            graph::windows::separate_concat_from_window,
             plan::editor::{Editor, TensorId},
         },
         plan::PlanNode,
@@ -30,13 +31,7 @@ pub(super) const ERRATA: &[Erratum] = &[
         affects: Affected::seen(QAIRT_2_51, &[]),
         workaround: Workaround::Plan(stride_by_slice),
     },
-    Erratum {
-        name: "hidden-seam",
-        fault: "A window reads wrong rows near the seam of a Concat of rows, even with other joins in between",
-        remedy: "a copy before the window",
-        affects: Affected::seen(QAIRT_2_51, &[]),
-        workaround: Workaround::Plan(copy_joined_rows),
-    },
+    HIDDEN_SEAM,
     Erratum {
         name: "cropped-columns",
         fault: "In fixed point, a window reads wrong rows of a slice that begins inside a row",
@@ -45,6 +40,14 @@ pub(super) const ERRATA: &[Erratum] = &[
         workaround: Workaround::Plan(copy_cropped_columns),
     },
 ];
+
+pub(crate) const HIDDEN_SEAM: Erratum = Erratum {
+    name: "hidden-seam",
+    fault: "A window reads wrong rows, or crashes, near the seam of a Concat of rows, even with other joins in between",
+    remedy: "a copy before the window",
+    affects: Affected::seen(QAIRT_2_51, &[]),
+    workaround: Workaround::Both(separate_concat_from_window, copy_joined_rows),
+};
 
 fn pool_axes_apart(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let window = node.window(e).ok_or(NoMatch)?;
