@@ -36,7 +36,7 @@ pub(crate) const FUNCTION_DOMAIN: Erratum = Erratum {
     name: "function-domain",
     fault: "In fp16, Exp breaks below -88, Log at 0, and Atan beyond ±32768",
     remedy: "a Clip of the argument",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(clip_argument),
 };
 
@@ -61,7 +61,7 @@ pub(crate) const LARGE_ANGLE: Erratum = Erratum {
     name: "large-angle",
     fault: "In fp16, Sin and Cos are 3% off at 30, and 20% at 100",
     remedy: "whole turns taken off first",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(reduce_angle),
 };
 
@@ -86,7 +86,7 @@ pub(crate) const FUSED_TANH: Erratum = Erratum {
     name: "fused-tanh",
     fault: "In fp16, a Tanh after a layer or a sum comes from a coarse table, and is up to 3.5% low",
     remedy: "a Clip that changes nothing between them",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[73, 75, 79, 81]),
     workaround: Workaround::Graph(clip_before_tanh),
 };
 
@@ -106,7 +106,7 @@ pub(crate) const LARGE_DIVISOR: Erratum = Erratum {
     name: "large-divisor",
     fault: "In fp16, Divide gives 0 for a divisor above 16384",
     remedy: "both operands scaled down first",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(scale_down_divisor),
 };
 
@@ -136,7 +136,7 @@ pub(crate) const POWER_UNDERFLOW: Erratum = Erratum {
     name: "power-underflow",
     fault: "In fp16, Power gives 0 for 0⁰, and 131008 for a result below 2⁻¹²⁶",
     remedy: "a Select of the right value",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(select_special_powers),
 };
 
@@ -162,7 +162,7 @@ pub(crate) const ROUNDING_CAST: Erratum = Erratum {
     name: "rounding-cast",
     fault: "A Cast of a float to an integer may round, where ONNX truncates",
     remedy: "the floor of the magnitude first",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(truncate_before_cast),
 };
 
@@ -197,7 +197,7 @@ pub(crate) const NEGATIVE_TO_BOOL: Erratum = Erratum {
     name: "negative-to-bool",
     fault: "A Cast to bool makes negative numbers false",
     remedy: "a comparison with zero",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(compare_with_zero),
 };
 
@@ -210,7 +210,7 @@ pub(crate) const WIDE_LOG_SOFTMAX: Erratum = Erratum {
     name: "wide-log-softmax",
     fault: "LogSoftmax is off by 83 in a row whose values lie more than 88 apart",
     remedy: "the formula",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(decompose_log_softmax),
 };
 
@@ -227,7 +227,7 @@ pub(crate) const COARSE_SOFTPLUS: Erratum = Erratum {
     name: "coarse-softplus",
     fault: "Softplus is off by 0.01",
     remedy: "the formula",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(decompose_softplus),
 };
 
@@ -247,7 +247,7 @@ pub(crate) const LONG_RUNNING_SUM: Erratum = Erratum {
     name: "long-running-sum",
     fault: "In fp16, a cumulative sum accumulates in fp16, so a long one drifts, and stops growing at 2048 times its terms",
     remedy: "sums over doubling distances",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(sum_by_doubling),
 };
 

@@ -18,7 +18,7 @@ pub(crate) const INTEGER_SUM: Erratum = Erratum {
     name: "integer-sum",
     fault: "Sums of integers go through float32",
     remedy: "sums of halves",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(sum_elementwise),
 };
 
@@ -41,7 +41,7 @@ pub(crate) const SHIFTING_DIVISION: Erratum = Erratum {
     name: "shifting-division",
     fault: "A division of integers by a constant power of two is a shift, which rounds negative numbers down",
     remedy: "the sign taken out first",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(divide_magnitudes),
 };
 
@@ -71,7 +71,7 @@ pub(crate) const INTEGER_LOOKUP: Erratum = Erratum {
     name: "integer-lookup",
     fault: "A Gather from a table of integers can give zeros for the last row",
     remedy: "a Gather of single elements",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(gather_single_elements),
 };
 
@@ -99,7 +99,7 @@ pub(crate) const LONG_ARGMAX: Erratum = Erratum {
     name: "long-argmax",
     fault: "Beyond 32,768 elements, ArgMax and ArgMin do not give the first of equal values",
     remedy: "a search for the value",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(search_for_extreme),
 };
 

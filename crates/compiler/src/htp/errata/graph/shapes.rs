@@ -27,7 +27,7 @@ pub(crate) const NATIVE_PAD: Erratum = Erratum {
     name: "native-pad",
     fault: "Pad is wrong for some shapes in every mode, and so is the sum of two of them",
     remedy: "a Concat; for integers, of a matrix for each axis",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(pad_by_concat),
 };
 
@@ -57,7 +57,7 @@ pub(crate) const FRAMED_CONCAT: Erratum = Erratum {
     name: "framed-concat",
     fault: "A sum can misread a Concat that has constants at both ends",
     remedy: "two Concats",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[73, 75, 79, 81]),
     workaround: Workaround::Graph(concat_in_two),
 };
 
@@ -77,7 +77,7 @@ pub(crate) const RESHAPED_SUM: Erratum = Erratum {
     name: "reshaped-sum",
     fault: "A constant that is added between two reshapes scrambles the data, if the first changes the last axis",
     remedy: "the Add before both",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(add_before_reshapes),
 };
 
@@ -100,7 +100,7 @@ pub(crate) const RESHAPED_LINEAR: Erratum = Erratum {
     name: "reshaped-linear",
     fault: "A fully connected layer between two reshapes is wrong, or does not compile, if they restore the number of rows or the two axes before the last",
     remedy: "a convolution",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(linear_as_conv),
 };
 
@@ -130,7 +130,7 @@ pub(crate) const RESHAPED_SIGMOID: Erratum = Erratum {
     name: "reshaped-sigmoid",
     fault: "In fp16, a Sigmoid after a reshape from five axes with a batch does not compile",
     remedy: "a Clip that changes nothing between them",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(clip_before_sigmoid),
 };
 
@@ -150,7 +150,7 @@ pub(crate) const LOST_BATCH: Erratum = Erratum {
     name: "lost-batch",
     fault: "A MatMul can lose all but the first of a batch that only one operand has",
     remedy: "the other operand broadcast",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(broadcast_batch),
 };
 
@@ -168,7 +168,7 @@ pub(crate) const SWAPPING_RESHAPE: Erratum = Erratum {
     name: "swapping-reshape",
     fault: "A Reshape that swaps a unit axis with the next one is taken for a transpose that has no kernel, and does not compile",
     remedy: "a flat tensor in between",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Lowering,
 };
 

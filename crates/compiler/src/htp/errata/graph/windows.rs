@@ -30,7 +30,7 @@ pub(crate) const PADDED_AVERAGE: Erratum = Erratum {
     name: "padded-average",
     fault: "An average pool gives zeros for some paddings",
     remedy: "a depthwise convolution",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(padded_mean_as_conv),
 };
 
@@ -42,7 +42,7 @@ pub(crate) const WIDE_PADDING: Erratum = Erratum {
     name: "wide-padding",
     fault: "A convolution reads outside the image if its first window lies wholly in the padding",
     remedy: "the padding first",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[73, 75, 79, 81]),
     workaround: Workaround::Graph(pad_before_conv),
 };
 
@@ -75,7 +75,7 @@ pub(crate) const PADDED_MAX_POOL: Erratum = Erratum {
     name: "padded-max-pool",
     fault: "A max pool misplaces strided windows that begin in the padding, if they are even or lie half in it",
     remedy: "the edge repeated first",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(pad_before_max_pool),
 };
 
@@ -93,7 +93,7 @@ pub(crate) const COLUMN_POOL: Erratum = Erratum {
     name: "column-pool",
     fault: "A max pool crashes on a window that is one column wide and skips columns",
     remedy: "a slice first",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(unfold_stride),
 };
 
@@ -116,7 +116,7 @@ pub(crate) const OUTPUT_PADDING: Erratum = Erratum {
     name: "output-padding",
     fault: "A transposed convolution is wrong with output padding, and in three dimensions",
     remedy: "a convolution of the image spread out with zeros",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(decompose_conv_transpose),
 };
 
@@ -131,7 +131,7 @@ pub(crate) const LONG_WINDOW: Erratum = Erratum {
     name: "long-window",
     fault: "A strided convolution is wrong beyond 65,536 positions",
     remedy: "pieces",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(split_long_window),
 };
 
@@ -172,7 +172,7 @@ pub(crate) const THIN_CONV: Erratum = Erratum {
     name: "thin-conv",
     fault: "In fp16, a padded convolution that keeps the shape of one row or one column is wrong before a reshape",
     remedy: "a Clip that changes nothing after it",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(pin_reshape_after_conv),
 };
 

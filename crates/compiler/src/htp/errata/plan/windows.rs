@@ -21,14 +21,14 @@ pub(super) const ERRATA: &[Erratum] = &[
         name: "staged-pool",
         fault: "A pool that the compiler splits into smaller ones clips their results, misplaces them or crashes: in fixed point one whose stride is its even size, and in fp16 a 9×9 average",
         remedy: "a pool of the rows and one of the columns",
-        affects: Affected::seen(QAIRT_2_51, &[]),
+        affects: Affected::seen(QAIRT_2_51, &[68, 69, 73, 75, 79, 81]),
         workaround: Workaround::Plan(pool_axes_apart),
     },
     Erratum {
         name: "wide-max-pool",
         fault: "In fp16, a max pool of 7 or 8 columns with a stride reads beyond some windows",
         remedy: "a pool without that stride, and a slice",
-        affects: Affected::seen(QAIRT_2_51, &[]),
+        affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
         workaround: Workaround::Plan(stride_by_slice),
     },
     HIDDEN_SEAM,
@@ -36,7 +36,7 @@ pub(super) const ERRATA: &[Erratum] = &[
         name: "cropped-columns",
         fault: "In fixed point, a window reads wrong rows of a slice that begins inside a row",
         remedy: "a copy before the window",
-        affects: Affected::seen(QAIRT_2_51, &[]),
+        affects: Affected::seen(QAIRT_2_51, &[68, 69, 73, 75, 79, 81]),
         workaround: Workaround::Plan(copy_cropped_columns),
     },
 ];
@@ -45,7 +45,7 @@ pub(crate) const HIDDEN_SEAM: Erratum = Erratum {
     name: "hidden-seam",
     fault: "A window reads wrong rows, or crashes, near the seam of a Concat of rows, even with other joins in between",
     remedy: "a copy before the window",
-    affects: Affected::seen(QAIRT_2_51, &[]),
+    affects: Affected::seen(QAIRT_2_51, &[68]),
     workaround: Workaround::Both(separate_concat_from_window, copy_joined_rows),
 };
 
