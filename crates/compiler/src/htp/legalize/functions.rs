@@ -57,7 +57,7 @@ pub(crate) fn decompose_quantize(g: &mut Graph, _: &Context, value: Value) -> Ou
     let centred = g.scale(x, f64::from(quantize.0.scale).recip())?;
     let centred = g.fake_quant(centred, Encoding::new(bits, 1.0, zero_point))?;
     let counts = g.with_scalar(Binary::Add, centred, quantize.encoding().zero_point as f64)?;
-    let counts = g.fake_quant(counts, Encoding::new(bits, 1.0, zero_point - quantize.encoding().zero_point as i32))?;
+    let counts = g.fake_quant(counts, Encoding::new(bits, 1.0, zero_point - quantize.encoding().zero_point))?;
     Ok(g.cast(counts, dtype)?)
 }
 

@@ -195,7 +195,7 @@ fn is_whole(g: &Graph, x: Value, depth: usize) -> bool {
 
 pub(crate) const NEGATIVE_TO_BOOL: Erratum = Erratum {
     name: "negative-to-bool",
-    fault: "A Cast to bool makes negative numbers false",
+    fault: "A Cast to bool is refused for floats, and makes negative integers false",
     remedy: "a comparison with zero",
     affects: Affected::seen(QAIRT_2_51, &[69, 73, 75, 79, 81]),
     workaround: Workaround::Graph(compare_with_zero),
