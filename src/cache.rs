@@ -64,7 +64,8 @@ impl Cache {
 
     /// The parts of an entry, if it is there and whole.
     pub fn get(&self, key: Hash) -> Option<Vec<Bytes>> {
-        let (path, mut parts) = (self.path_of(key), Vec::new());
+        let path = self.path_of(key);
+        let mut parts = Vec::new();
         let mut rest = map_file(&path).ok()?;
         for _ in 0..rest.try_get_u64_le().ok()? {
             let length = usize::try_from(rest.try_get_u64_le().ok()?).ok()?;
@@ -90,7 +91,8 @@ impl Cache {
     }
 
     fn shrink_to(&self, most_bytes: u64) -> io::Result<()> {
-        let (mut files, mut kept) = (self.files()?, 0);
+        let mut files = self.files()?;
+        let mut kept = 0;
         files.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
         for (path, metadata) in files {
             kept += metadata.len().max(1);
@@ -136,7 +138,7 @@ mod tests {
     #[test]
     fn the_entry_that_was_used_longest_ago_goes_first() {
         let folder = tempfile::tempdir().unwrap();
-        let (cache, keys) = (Cache(folder.path().to_owned()), [b"a", b"b", b"c", b"d"].map(|it| hash(it)));
+        let (cache, keys) = (Cache(folder.path().to_owned()), [b"a", b"b", b"c", b"d"].map(|name| hash(name)));
         let put = |index: usize, length| cache.put(keys[index], &[vec![0; length].into()], 2500).unwrap();
         for (index, &key) in keys[..2].iter().enumerate() {
             put(index, 1000);

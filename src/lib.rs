@@ -37,12 +37,12 @@ mod libraries;
 mod llm;
 mod parallel;
 mod remote;
-mod report;
 mod run;
 mod runner;
 mod selftest;
 mod session;
 mod source;
+mod stages;
 mod target;
 mod toolchain;
 mod verify;
@@ -54,7 +54,7 @@ pub use hexlift_artifact::{
 pub use hexlift_compiler::{Choice, Drift, Encodings, ExactForm, Precision, QuantizeSettings, RangeMethod, Rounding};
 pub use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
-pub use hexlift_frontend::onnx::{CpuNode, InputShapes};
+pub use hexlift_frontend::{CpuNode, InputShapes};
 pub use hexlift_llm::Turn;
 pub use hexlift_target::{ExecuTorch, Os, PteLayout, Release, SdkVersion, Soc};
 pub use hexlift_tensor::{DType, Encoding, ImageForm, Levels, Tensor, TensorType};
@@ -63,7 +63,7 @@ pub use crate::{
     artifact::{ContextReport, GraphReport, TensorReport},
     cache::CacheUsage,
     check::CheckReport,
-    compile::{Choices, CompileOptions, Compiled, CompiledFile, TuneOptions, Tuning, TuningTrial},
+    compile::{CompileOptions, Compiled, CompiledFile, TuneOptions, Tuning, TuningTrial},
     data::{Data, NamedTensors, write_npz},
     deploy::{AndroidApp, DeployOptions, Deployed, DeployedFile},
     doctor::{Diagnosis, Observation},
@@ -75,6 +75,7 @@ pub use crate::{
     run::{Ran, RunOptions},
     selftest::{CaseReport, CaseStatus, Selftest, SelftestOptions},
     session::{Session, SessionBuilder},
+    stages::Choices,
     target::{Target, TargetReport},
     toolchain::{
         sdk::{Added, DeviceLibraries, Sdk, SdkReason},

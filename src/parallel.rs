@@ -1,4 +1,7 @@
-//! Runs jobs side by side, as far as cores and memory allow.
+//! A queue for jobs that start worker processes, bounded by cores and memory. Plain computation uses rayon.
+//!
+//! A worker dies with the thread that started it, so each job keeps one thread from start to end. Rayon cannot bound
+//! these jobs: a thread of its pool that waits takes up another.
 
 use std::{
     num::NonZero,
@@ -7,7 +10,6 @@ use std::{
     thread,
 };
 
-use hexlift_diag::Result;
 use sysinfo::System;
 
 /// How many compiles of graphs with this many bytes of weights can run at once.
@@ -29,24 +31,32 @@ fn fitting(weight_bytes: u64, free_bytes: u64) -> usize {
     (free_bytes / (BASE_BYTES + 4 * weight_bytes)).max(1) as usize
 }
 
-/// The results are in the jobs' order. After a failure no other job is begun.
-pub(crate) fn run<J: Send, R: Send>(
+/// Runs at most `job_count` jobs at once. The results are in the jobs' order. After a failure no other job is begun.
+pub(crate) fn run<J: Send, R: Send, E: Send>(
     jobs: Vec<J>,
-    lanes: usize,
-    work: impl Fn(J) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let helpers = lanes.min(jobs.len()).saturating_sub(1);
+    job_count: usize,
+    work: impl Fn(J) -> Result<R, E> + Sync,
+) -> Result<Vec<R>, E> {
+    let extra_threads = job_count.min(jobs.len()).saturating_sub(1);
     let queue = Mutex::new(jobs.into_iter().enumerate());
     let waiting = || queue.lock().unwrap_or_else(PoisonError::into_inner);
-    let lane = || {
-        let jobs = std::iter::from_fn(|| waiting().next());
-        jobs.map(|(index, job)| (index, work(job).inspect_err(|_| waiting().by_ref().for_each(drop))))
-            .collect::<Vec<_>>()
+    let drain_queue = || {
+        let mut results = Vec::new();
+        for (index, job) in std::iter::from_fn(|| waiting().next()) {
+            let result = work(job);
+            if result.is_err() {
+                waiting().by_ref().for_each(drop);
+            }
+            results.push((index, result));
+        }
+        results
     };
     let mut results = thread::scope(|scope| {
-        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(lane)).collect();
-        let mut results = lane();
-        results.extend(helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_else(|it| resume_unwind(it))));
+        let threads: Vec<_> = (0..extra_threads).map(|_| scope.spawn(drain_queue)).collect();
+        let mut results = drain_queue();
+        for thread in threads {
+            results.extend(thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        }
         results
     });
     results.sort_by_key(|&(index, _)| index);
@@ -61,14 +71,14 @@ mod tests {
     use hexlift_diag::Error;
 
     #[test]
-    fn memory_limits_the_lanes_but_one_always_runs() {
+    fn memory_limits_the_jobs_but_one_always_runs() {
         assert_eq!([1, 9, 64].map(|free| fitting(1 << 30, free << 30)), [1, 2, 14]);
     }
 
     #[test]
     fn jobs_overlap_and_keep_their_order() {
         let both = Barrier::new(2);
-        assert_eq!(run(vec![1, 2, 3, 4], 2, |job| Ok((both.wait(), job * 10).1)), Ok(vec![10, 20, 30, 40]));
+        assert_eq!(run(vec![1, 2, 3, 4], 2, |job| Ok::<_, Error>((both.wait(), job * 10).1)), Ok(vec![10, 20, 30, 40]));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use hexlift_diag::Result;
-use hexlift_frontend::onnx::InputShapes;
+use hexlift_frontend::InputShapes;
 use hexlift_runtime::TensorSpec;
 use hexlift_target::{Os, SdkVersion, Soc};
 use hexlift_tensor::TensorType;
@@ -120,7 +120,7 @@ impl Session {
         inspect::inspect(&self.toolchain, path)
     }
 
-    /// As [`Self::inspect`], with sizes for the open dimensions of an ONNX model, so that its nodes can be checked.
+    /// As [`Self::inspect`], with sizes for the dynamic dimensions of an ONNX model, so that its nodes can be checked.
     pub fn inspect_with_shapes(&self, path: &Path, shapes: &InputShapes) -> Result<Inspection> {
         inspect::inspect_with_shapes(&self.toolchain, path, shapes)
     }

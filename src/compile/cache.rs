@@ -2,27 +2,97 @@
 
 use std::{
     collections::BTreeMap,
-    env, io,
+    env,
+    ffi::{OsStr, OsString},
+    io,
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use blake3::{Hash, Hasher};
 use bytes::Bytes;
-use hexlift_compiler::ExactForm;
+use hexlift_artifact::{Preprocessing, SourceRecord};
 use hexlift_diag::{Finding, Result};
-use hexlift_frontend::onnx::CpuNode;
-use hexlift_tensor::map_file;
+use hexlift_frontend::CpuNode;
+use hexlift_tensor::{TensorType, map_file};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{CompileOptions, Compiled, CompiledFile, Tuning, output::requested_path, publish::Finished};
+use super::{
+    CompileOptions, Compiled, CompiledFile, Tuning, finish::Finished, output::requested_path, report::Survey,
+    request::Request,
+};
 use crate::{
     cache::{Cache, hash},
     data::Data,
     event::Event,
+    stages::Recipe,
     toolchain::Toolchain,
-    verify::Verification,
+    verify::{Tolerance, Verification},
 };
+
+/// Tells that a file was changed or replaced, without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Stamp {
+    bytes: u64,
+    modified: SystemTime,
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let metadata = fs_err::metadata(path)?;
+        Ok(Self { bytes: metadata.len(), modified: metadata.modified()? })
+    }
+}
+
+/// Stamps the programs that make a build. Two builds of one version of hexlift can give different results.
+pub(crate) fn program_stamps(toolchain: &Toolchain) -> Result<[Stamp; 3]> {
+    let worker = which::which(&toolchain.settings.worker_program).map_err(io::Error::other)?;
+    Ok([Stamp::of(&env::current_exe()?)?, Stamp::of(&worker)?, Stamp::of(&toolchain.sdk()?.backend_library())?])
+}
+
+/// Everything that a result depends on. The folders of the output and of the data are no part of it.
+#[derive(Serialize)]
+struct Key<'a> {
+    recipe: &'a Recipe,
+    models: Vec<ModelKey>,
+    socs: Vec<&'a str>,
+    output: Option<OsString>,
+    executorch: Option<String>,
+    embed: bool,
+    searches_exact_forms: bool,
+    allow_cpu: bool,
+    tune_budget: Option<Duration>,
+    verify: bool,
+    tolerance: &'a Tolerance,
+    sdk: &'a str,
+    programs: [Stamp; 3],
+}
+
+#[derive(Serialize)]
+struct ModelKey {
+    /// What messages call it.
+    name: OsString,
+    /// This is the hash that the manifest needs too.
+    source: SourceRecord,
+    other_files: Vec<FileKey>,
+    encodings: Vec<FileKey>,
+    preprocessing: Option<Preprocessing>,
+    calibration: Option<DataKey>,
+    data: Option<DataKey>,
+}
+
+#[derive(Serialize)]
+struct FileKey {
+    name: OsString,
+    hash: [u8; 32],
+}
+
+#[derive(Serialize)]
+enum DataKey {
+    Files(Vec<FileKey>, Preprocessing),
+    Samples(Vec<Vec<(String, TensorType, [u8; 32])>>),
+}
 
 /// The first part of an entry. The others are the files, in the order of [`CompiledFile::paths`].
 #[derive(Serialize, Deserialize)]
@@ -30,129 +100,179 @@ struct Record {
     outputs: Vec<CompiledFile>,
     verification: Option<Verification>,
     rewrites: BTreeMap<String, usize>,
-    exact: Vec<ExactForm>,
     cpu_nodes: Vec<CpuNode>,
     findings: Vec<Finding>,
     tuning: Option<Tuning>,
+    recipe: Recipe,
+    survey: Option<Survey>,
 }
 
-/// Tells that a file was changed or replaced, without reading it.
-fn stamp(path: &Path) -> io::Result<(u64, SystemTime)> {
-    fs_err::metadata(path).and_then(|metadata| Ok((metadata.len(), metadata.modified()?)))
-}
+/// Hashes each file once, and notes its state before that.
+#[derive(Default)]
+struct HashedFiles(BTreeMap<PathBuf, (Stamp, Hash)>);
 
-fn stamps(files: &[Vec<PathBuf>]) -> Vec<Option<(u64, SystemTime)>> {
-    files.iter().flatten().map(|file| stamp(file).ok()).collect()
-}
-
-/// Of the programs that make a build. Two builds of one version of hexlift can give different results.
-pub(crate) fn program_stamps(toolchain: &Toolchain) -> Result<[(u64, SystemTime); 3]> {
-    let worker = which::which(&toolchain.settings.worker_program).map_err(io::Error::other)?;
-    Ok([stamp(&env::current_exe()?)?, stamp(&worker)?, stamp(&toolchain.sdk()?.backend_library())?])
-}
-
-/// A cache that fails only costs time. What is wrong with the request is left for the compile to say.
-pub(super) fn through_cache(
-    toolchain: &Toolchain,
-    options: &CompileOptions,
-    model_files: &[PathBuf],
-    compile: impl FnOnce() -> Result<Finished>,
-) -> Result<Finished> {
-    let Ok(files) = files_read(options, model_files) else { return compile() };
-    let before = stamps(&files);
-    let Ok(key) = key_of(toolchain, options, &files) else { return compile() };
-    if let Some(finished) = Cache::in_home(&toolchain.settings.home)
-        .get(key)
-        .and_then(|parts| restore(toolchain, options, &parts).transpose())
-    {
-        return finished;
-    }
-    let finished = compile()?;
-    // A failure's advice names paths, and a file that changed meanwhile is not the one in the key.
-    let is_unchanged = || stamps(&files) == before || key_of(toolchain, options, &files).is_ok_and(|now| now == key);
-    let is_keepable = finished.compiled.passed() && is_unchanged();
-    if is_keepable && let Err(error) = keep(toolchain, key, &finished, options.cache_bytes) {
-        toolchain.report(Event::Log(&format!("The result is not cached: {error}")));
-    }
-    Ok(finished)
-}
-
-/// The files of the models, and then those of each set of data.
-fn files_read(options: &CompileOptions, model_files: &[PathBuf]) -> Result<Vec<Vec<PathBuf>>> {
-    let of_data = options.calibration.iter().chain(&options.data).map(Data::files);
-    [Ok(model_files.to_vec())].into_iter().chain(of_data).collect()
-}
-
-fn key_of(toolchain: &Toolchain, options: &CompileOptions, files: &[Vec<PathBuf>]) -> Result<Hash> {
-    // All but the folders of the output and the data, so that an option that is added cannot be forgotten.
-    let output = requested_path(options).file_name().map(PathBuf::from);
-    let mut options = CompileOptions { output, cache_bytes: 0, ..options.clone() };
-    let mut hasher = Hasher::new();
-    for data in options.calibration.iter_mut().chain(&mut options.data) {
-        match data {
-            Data::Path(path) | Data::Overriding(path, _) | Data::Images(path, _) => path.clear(),
-            Data::Samples(samples) => {
-                samples.iter().flatten().for_each(|(_, it)| _ = hasher.update(hash(&it.to_bytes()).as_bytes()));
+impl HashedFiles {
+    fn keys(&mut self, paths: &[PathBuf], name: fn(&Path) -> &OsStr) -> Result<Vec<FileKey>> {
+        let mut keys = Vec::new();
+        for path in paths {
+            if !self.0.contains_key(path) {
+                self.0.insert(path.clone(), (Stamp::of(path)?, hash(&map_file(path)?)));
             }
+            keys.push(FileKey { name: name(path).to_owned(), hash: self.0[path].1.into() });
+        }
+        Ok(keys)
+    }
+
+    fn data_key(&mut self, data: &Data) -> Result<DataKey> {
+        let Data::Samples(samples) = data else {
+            let files = self.keys(&data.files()?, without_folder)?;
+            return Ok(DataKey::Files(files, data.preprocessing_over(Preprocessing::default())));
+        };
+        let mut keys = Vec::new();
+        for sample in samples {
+            let tensors = sample.iter().map(|(name, tensor)| (name.clone(), tensor.ty().clone(), hash(&tensor.to_bytes()).into()));
+            keys.push(tensors.collect());
+        }
+        Ok(DataKey::Samples(keys))
+    }
+}
+
+fn without_folder(path: &Path) -> &OsStr {
+    path.file_name().unwrap_or_default()
+}
+
+/// The place of one request in the cache.
+pub(super) struct CacheSlot<'a> {
+    toolchain: &'a Toolchain,
+    request: &'a Request,
+    key: Hash,
+    files: HashedFiles,
+}
+
+impl<'a> CacheSlot<'a> {
+    /// `None` if the cache does not serve this request. A cache that fails only costs time, and what is wrong with the
+    /// request is left for the compile to say.
+    pub fn of(toolchain: &'a Toolchain, request: &'a Request) -> Option<Self> {
+        let options = &request.options;
+        // A device's latencies are no part of the key, and dumps are printed as the passes run.
+        if options.cache_bytes == 0 || options.tunes_on_device() || !options.dump_after.is_empty() {
+            return None;
+        }
+        let mut files = HashedFiles::default();
+        let key = key(toolchain, request, &mut files).ok()?;
+        Some(Self { toolchain, request, key, files })
+    }
+
+    fn cache(&self) -> Cache {
+        Cache::in_home(&self.toolchain.settings.home)
+    }
+
+    pub fn keep(&self, finished: &Finished) {
+        // A failure's advice names paths, and a file that changed meanwhile is not the one in the key.
+        let is_unchanged = self.files.0.iter().all(|(path, (stamp, _))| Stamp::of(path).ok() == Some(*stamp))
+            && self.request.models.iter().all(|model| Stamp::of(&model.source.model).ok() == model.stamp);
+        if finished.compiled.passed()
+            && is_unchanged
+            && let Err(error) = self.put(finished)
+        {
+            self.toolchain.report(Event::Log(&format!("The result is not cached: {error}")));
         }
     }
-    if let [only] = &mut options.models[..] {
+
+    fn put(&self, finished: &Finished) -> io::Result<()> {
+        let Compiled { outputs, verification, rewrites, cpu_nodes, findings, tuning, .. } = finished.compiled.clone();
+        let mut record = Record {
+            outputs,
+            verification,
+            rewrites: rewrites.into_iter().map(|(name, count)| (name.to_owned(), count)).collect(),
+            cpu_nodes,
+            findings,
+            tuning,
+            recipe: finished.recipe.clone(),
+            survey: finished.survey.clone(),
+        };
+        let mut encoded = Vec::new();
+        ciborium::into_writer(&record, &mut encoded).map_err(io::Error::other)?;
+        let mut parts = vec![Bytes::from(encoded)];
+        parts.extend(record.outputs.iter_mut().flat_map(CompiledFile::paths).map(|path| finished.files[path].clone()));
+        self.cache().put(self.key, &parts, self.request.options.cache_bytes)
+    }
+
+    pub fn restore(&self) -> Result<Option<Finished>> {
+        let parts = self.cache().get(self.key).unwrap_or_default();
+        let record = parts.first().and_then(|first| ciborium::from_reader(&first[..]).ok());
+        let Some(Record { mut outputs, verification, rewrites, cpu_nodes, findings, tuning, recipe, survey }) = record
+        else {
+            return Ok(None);
+        };
+        let requested = requested_path(&self.request.options);
+        let mut files = BTreeMap::new();
+        for (path, contents) in outputs.iter_mut().flat_map(CompiledFile::paths).zip(&parts[1..]) {
+            *path = requested.with_file_name(without_folder(path));
+            files.insert(path.clone(), contents.clone());
+        }
+        self.toolchain.report(Event::Notice("Nothing has changed, so the result is taken from the cache"));
+        let names = hexlift_compiler::rewrite_names().into_iter();
+        let compiled = Compiled {
+            outputs,
+            verification,
+            sdk: self.toolchain.sdk()?.clone(),
+            rewrites: names.filter_map(|name| Some((name, *rewrites.get(name)?))).collect(),
+            exact: recipe.exact.clone(),
+            cpu_nodes,
+            findings,
+            tuning,
+            report: None,
+            cached: true,
+        };
+        Ok(Some(Finished { compiled, files, recipe, survey }))
+    }
+}
+
+fn key(toolchain: &Toolchain, request: &Request, files: &mut HashedFiles) -> Result<Hash> {
+    // Every field is named, so that an option that is added cannot be forgotten.
+    #[rustfmt::skip]
+    let CompileOptions {
+        models: paths, socs, executorch, embed, exact, allow_cpu, verify, tolerance, tune,
+        // These are in the recipe.
+        share_weights: _, shapes: _, quantize: _, target_snr_db: _, images: _, choices: _, disabled_rules: _,
+        // These are taken from the request.
+        output: _, calibration: _, encodings: _, data: _, preprocessing: _,
+        // These do not change a result that is kept.
+        report: _, cache_bytes: _, dump_after: _, deadline: _,
+    } = &request.options;
+
+    let sources: Vec<_> = request.models.par_iter().map(|model| model.source.record()).collect::<Result<_>>()?;
+    let mut models = Vec::new();
+    for (index, (model, source)) in request.models.iter().zip(sources).enumerate() {
         // Messages name the models' paths only if there are several.
-        *only = only.file_name().unwrap_or_default().into();
+        let name = if paths.len() > 1 { paths[index].as_os_str() } else { without_folder(&paths[index]) };
+        models.push(ModelKey {
+            name: name.to_owned(),
+            source,
+            other_files: files.keys(&model.other_files, without_folder)?,
+            encodings: files.keys(&model.encodings, Path::as_os_str)?,
+            preprocessing: request.preprocessing_of(index),
+            calibration: model.calibration.as_ref().map(|data| files.data_key(data)).transpose()?,
+            data: model.data.as_ref().map(|data| files.data_key(data)).transpose()?,
+        });
     }
-    let (sdk, programs) = (toolchain.sdk()?, program_stamps(toolchain)?);
-    let names: Vec<_> = files.iter().map(|set| Vec::from_iter(set.iter().map(|file| file.file_name()))).collect();
-    hasher.update(
-        format!("{:?}", (&options, &sdk.build_id, programs, names, &toolchain.settings.disabled_workarounds))
-            .as_bytes(),
-    );
-    for file in files.iter().flatten() {
-        hasher.update(hash(&map_file(file)?).as_bytes());
-    }
+    let key = Key {
+        recipe: &request.recipe,
+        models,
+        socs: socs.iter().map(|soc| soc.part.as_str()).collect(),
+        output: requested_path(&request.options).file_name().map(OsStr::to_owned),
+        executorch: executorch.map(|release| release.to_string()),
+        embed: *embed,
+        searches_exact_forms: exact.is_none(),
+        allow_cpu: *allow_cpu,
+        tune_budget: tune.as_ref().map(|tune| tune.budget),
+        verify: *verify,
+        tolerance,
+        sdk: &toolchain.sdk()?.build_id,
+        programs: program_stamps(toolchain)?,
+    };
+    let mut hasher = Hasher::new();
+    ciborium::into_writer(&key, &mut hasher).map_err(io::Error::other)?;
     Ok(hasher.finalize())
-}
-
-fn keep(toolchain: &Toolchain, key: Hash, finished: &Finished, most_bytes: u64) -> io::Result<()> {
-    let Compiled { mut outputs, verification, rewrites, exact, cpu_nodes, findings, tuning, .. } =
-        finished.compiled.clone();
-    let mut parts = vec![Bytes::new()];
-    for output in &mut outputs {
-        parts.extend(output.paths().map(|path| finished.files[path].clone()));
-    }
-    let rewrites = rewrites.into_iter().map(|(name, count)| (name.to_owned(), count)).collect();
-    let (record, mut encoded) =
-        (Record { outputs, verification, rewrites, exact, cpu_nodes, findings, tuning }, Vec::new());
-    ciborium::into_writer(&record, &mut encoded).map_err(io::Error::other)?;
-    parts[0] = encoded.into();
-    Cache::in_home(&toolchain.settings.home).put(key, &parts, most_bytes)
-}
-
-fn restore(toolchain: &Toolchain, options: &CompileOptions, parts: &[Bytes]) -> Result<Option<Finished>> {
-    let record = parts.first().and_then(|first| ciborium::from_reader(&first[..]).ok());
-    let Some(Record { mut outputs, verification, rewrites, exact, cpu_nodes, findings, tuning }) = record else {
-        return Ok(None);
-    };
-    let (requested, mut files) = (requested_path(options), BTreeMap::new());
-    for (path, contents) in outputs.iter_mut().flat_map(CompiledFile::paths).zip(&parts[1..]) {
-        *path = requested.with_file_name(path.file_name().unwrap_or_default());
-        files.insert(path.clone(), contents.clone());
-    }
-    toolchain.report(Event::Notice("Nothing has changed, so the result is taken from the cache"));
-    let names = hexlift_compiler::rewrite_names().into_iter();
-    let rewrites = names.filter_map(|name| Some((name, *rewrites.get(name)?))).collect();
-    let (sdk, surveys) = (toolchain.sdk()?.clone(), Vec::new());
-    let compiled = Compiled {
-        outputs,
-        verification,
-        sdk,
-        rewrites,
-        exact,
-        cpu_nodes,
-        findings,
-        tuning,
-        report: None,
-        cached: true,
-        surveys,
-    };
-    Ok(Some(Finished { compiled, files }))
 }

@@ -1,22 +1,19 @@
 //! What a compile is asked for, and what it reports.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    time::Instant,
-};
+use std::{collections::BTreeMap, path::PathBuf, time::Instant};
 
 use hexlift_artifact::{BuildVerdict, PreprocessingOverrides};
-use hexlift_compiler::{Advice, Decisions, ExactForm, QuantizeSettings, Work};
-use hexlift_diag::{Error, Finding};
-use hexlift_frontend::onnx::{CpuNode, InputShapes};
+use hexlift_compiler::{ExactForm, QuantizeSettings};
+use hexlift_diag::Finding;
+use hexlift_frontend::{CpuNode, InputShapes};
 use hexlift_target::{ExecuTorch, Soc};
 use hexlift_tensor::ImageForm;
 use serde::{Deserialize, Serialize};
 
-use super::{Choices, TuneOptions, Tuning};
+use super::{TuneOptions, Tuning};
 use crate::{
-    data::{Data, NamedTensors},
+    data::Data,
+    stages::Choices,
     toolchain::{sdk::Sdk, worker::Traffic},
     verify::{Tolerance, Verification},
 };
@@ -37,13 +34,13 @@ pub struct CompileOptions {
     pub share_weights: bool,
     /// Whether an `.onnx` file holds its context binary, if that fits. If not, the binary lies beside it.
     pub embed: bool,
-    /// Sizes for the models' open dimensions.
+    /// Sizes for the models' dynamic dimensions.
     pub shapes: InputShapes,
     /// The precision, and how to reach it.
     pub quantize: QuantizeSettings,
     /// The data on which ranges are measured: one entry for all models, or one for each.
     pub calibration: Vec<Data>,
-    /// Files of encodings, AIMET's or hexlift's: one for all models, or one for each.
+    /// Files of encodings, AIMET's or hexlift's: one for all models, or one for each model or partition.
     pub encodings: Vec<PathBuf>,
     /// A signal-to-noise ratio in decibels, to reach which as few layers as possible get more bits.
     pub target_snr_db: Option<f64>,
@@ -72,16 +69,17 @@ pub struct CompileOptions {
     pub report: Option<PathBuf>,
     /// The most bytes that the cache of results may hold. With 0, it is neither read nor written.
     pub cache_bytes: u64,
+    /// For developers: the rules and the errata's workarounds to switch off, by name.
+    pub disabled_rules: Vec<String>,
+    /// For developers: the passes after which the graph is sent to the listener as a notice. The cache is not used then.
+    pub dump_after: Vec<String>,
     /// When Qualcomm's compiler is stopped, for a build that is only a trial.
     pub(crate) deadline: Option<Instant>,
-    /// The errata whose workarounds this build leaves out, besides those that the settings name.
-    pub(crate) disabled_workarounds: Vec<String>,
 }
 
 impl CompileOptions {
     /// The defaults: fp16, verified on generated inputs, with no cache.
     pub fn new(model: impl Into<PathBuf>, soc: &'static Soc) -> Self {
-        let (shapes, quantize, tolerance) = Default::default();
         Self {
             models: vec![model.into()],
             socs: vec![soc],
@@ -89,8 +87,8 @@ impl CompileOptions {
             executorch: None,
             share_weights: false,
             embed: true,
-            shapes,
-            quantize,
+            shapes: InputShapes::default(),
+            quantize: QuantizeSettings::default(),
             calibration: Vec::new(),
             encodings: Vec::new(),
             target_snr_db: None,
@@ -98,16 +96,21 @@ impl CompileOptions {
             allow_cpu: false,
             verify: true,
             data: Vec::new(),
-            tolerance,
+            tolerance: Tolerance::default(),
             images: BTreeMap::new(),
             preprocessing: PreprocessingOverrides::default(),
             choices: Choices::default(),
             tune: None,
             report: None,
             cache_bytes: 0,
+            disabled_rules: Vec::new(),
+            dump_after: Vec::new(),
             deadline: None,
-            disabled_workarounds: Vec::new(),
         }
+    }
+
+    pub(super) fn tunes_on_device(&self) -> bool {
+        self.tune.as_ref().is_some_and(|tune| tune.device.is_some())
     }
 }
 
@@ -136,23 +139,6 @@ pub struct Compiled {
     pub report: Option<PathBuf>,
     /// Whether all of this comes from the cache.
     pub cached: bool,
-    /// One for each model. The cache does not keep them.
-    #[serde(skip)]
-    pub(crate) surveys: Vec<Survey>,
-}
-
-/// What was learned of a model as it was rewritten.
-#[derive(Clone, Debug)]
-pub(crate) struct Survey {
-    /// The functions that an exact form could still replace.
-    pub approximated: BTreeSet<ExactForm>,
-    pub decisions: Decisions,
-    /// Whether saved encodings left no decision open.
-    pub repeats_a_build: bool,
-    pub work: Vec<Work>,
-    pub advice: Vec<Advice>,
-    /// The first sample that it was verified on.
-    pub sample: Option<NamedTensors>,
 }
 
 /// One artifact.
@@ -195,23 +181,6 @@ impl CompiledFile {
         let beside = self.binary.iter_mut().chain(&mut self.encodings).chain(&mut self.choices);
         beside.chain([&mut self.path, &mut self.manifest])
     }
-}
-
-impl CompileOptions {
-    /// With several models, says which one an error is about.
-    pub(super) fn blame_model(&self, index: usize, error: Error) -> Error {
-        if self.models.len() > 1 { prefixed(error, &format!("`{}`", self.models[index].display())) } else { error }
-    }
-
-    /// With several chips, says which one an error is about.
-    pub(super) fn blame_soc(&self, soc: &Soc, error: Error) -> Error {
-        if self.socs.len() > 1 { prefixed(error, &soc.part) } else { error }
-    }
-}
-
-pub(crate) fn prefixed(mut error: Error, place: &str) -> Error {
-    error = error.at(place);
-    error
 }
 
 impl Compiled {

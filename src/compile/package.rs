@@ -1,141 +1,150 @@
-//! Wraps a context binary for its runtime, and writes its files in the folder where a build is staged.
+//! Wraps a context binary in the output's format, in a temporary folder.
 
 use std::{
     collections::BTreeSet,
-    io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+    time::{Duration, Instant},
 };
 
-use hexlift_artifact::{
-    FileDigest, GraphRecord, Hasher, Manifest, PendingFile, SdkRecord, SourceRecord, TargetRecord,
-    epcontext::{self, Binary},
-    pte,
-};
+use bytes::Bytes;
+use hexlift_artifact::{FileDigest, GraphRecord, Manifest, SdkRecord, SourceRecord, TargetRecord};
+use hexlift_compiler::Precision;
 use hexlift_diag::Result;
-use hexlift_qnn::Estimate;
 use hexlift_tensor::map_file;
+use tempfile::TempDir;
 
 use super::{
-    Choices, CompileOptions, CompiledFile,
-    build::Built,
-    output::{Destination, Format, file_name},
+    driver::Driver,
+    format::{Contents, OutputFile},
+    output::Destination,
+    plan::{Outline, PlannedGraph},
 };
-use crate::toolchain::sdk::Sdk;
+use crate::{
+    source::file_name,
+    stages::{BuildError, Builder, NamedPlan, Recipe},
+    toolchain::worker::protocol::Figures,
+};
 
-/// One chip's files, whole but not yet in place.
-pub(super) struct Package {
-    pub files: Vec<PendingFile>,
-    pub reports: Vec<CompiledFile>,
+/// What Qualcomm's compiler made of one chip's graphs.
+pub(super) struct ContextBinary {
+    folder: TempDir,
+    digest: OnceLock<Result<FileDigest>>,
+    pub shares_weights: bool,
+    /// One for each graph.
+    pub figures: Vec<Figures>,
+    pub compiler_time: Duration,
 }
 
-impl Package {
-    pub fn stage(
-        built: Built,
-        to: &Destination,
-        graphs: &[GraphRecord],
-        sdk: &Sdk,
-        options: &CompileOptions,
-    ) -> Result<Self> {
-        let (binary, graphs_per_file) = (map_file(built.file.temporary_path())?, graphs.len() / to.files.len());
-        let fits_inside = options.embed && graphs.len() == 1 && binary.len() as u64 <= epcontext::MAX_EMBEDDED_BYTES;
-        let mut package = Self { files: Vec::new(), reports: Vec::new() };
-        let mut kept = None;
-        if to.format == Format::Binary || (to.format == Format::EpContext && !fits_inside) {
-            kept = Some(SourceRecord {
-                file: file_name(&to.binary),
-                digest: FileDigest::of_file(built.file.temporary_path())?,
-            });
-            package.files.push(built.file);
-        }
-        let beside = kept.clone().filter(|_| to.format == Format::EpContext);
-        let parts = graphs.chunks(graphs_per_file).zip(built.figures.chunks(graphs_per_file));
-        for ((path, (graphs, figures)), arithmetic) in
-            to.files.iter().zip(parts).zip(built.arithmetic.chunks(graphs_per_file))
-        {
-            let precisions: BTreeSet<_> = arithmetic.iter().flat_map(|it| &it.precisions).collect();
-            let precision = precisions.iter().map(ToString::to_string).collect::<Vec<_>>().join("+");
-            let target =
-                TargetRecord { soc: to.soc.part.clone(), htp_arch: to.soc.htp_arch, precision: precision.clone() };
-            let (mut encodings, mut recorded) = (Vec::new(), Vec::new());
-            for (graph, arithmetic) in graphs.iter().zip(arithmetic) {
-                let Some(contents) = &arithmetic.encodings else { continue };
-                let beside = Manifest::encodings_path(path, graphs, graph);
-                let file = PendingFile::with_contents(&beside, contents.to_json().as_bytes())?;
-                recorded.push(SourceRecord {
-                    file: file_name(&beside),
-                    digest: FileDigest::of_file(file.temporary_path())?,
-                });
-                package.files.push(file);
-                encodings.push(beside);
-            }
-            let digest = match to.format {
-                Format::Binary => kept.clone().expect("the binary is the artifact").digest,
-                Format::Pte(release) => {
-                    let (shares_weights, uses_fp16, layout) =
-                        (options.share_weights, target.uses_fp16(), release.layout());
-                    let program =
-                        pte::Program { binary: &binary, graphs, soc: to.soc, shares_weights, uses_fp16, layout };
-                    package.write(path, |file| pte::write(file, program))?
-                }
-                Format::EpContext => {
-                    let binary =
-                        beside.as_ref().map_or(Binary::Embedded(binary.clone()), |it| Binary::Beside(it.file.clone()));
-                    package.write(path, |file| file.write_all(&epcontext::write(&graphs[0], binary, &sdk.build_id)))?
-                }
-            };
-            let mut manifest = Manifest::new(
-                digest.clone(),
-                SdkRecord { version: sdk.version, build_id: sdk.build_id.clone() },
-                target,
-                graphs.to_vec(),
-            );
-            (manifest.binary, manifest.encodings) = (beside.clone(), recorded);
-            manifest.exact.extend(options.exact.iter().flatten().map(ToString::to_string));
-            manifest.choices.extend(options.choices.rewrites.iter().map(|(choice, &on)| (choice.to_string(), on)));
-            manifest.optimization_level = options.choices.optimization_level;
-            let images = graphs.iter().zip(arithmetic).filter(|(_, it)| !it.images.is_empty());
-            manifest.images.extend(images.map(|(graph, it)| (graph.name.clone(), it.images.clone())));
-            let choices = options.tune.is_some().then(|| Choices::path_for(path));
-            if let Some(beside) = &choices {
-                package.files.push(PendingFile::with_contents(beside, options.choices.to_json().as_bytes())?);
-            }
-            package.files.push(manifest.stage_beside(path)?);
-            let total = |figure: fn(Estimate) -> u64| figures.iter().map(|it| it.estimate.map(figure)).sum();
-            package.reports.push(CompiledFile {
-                path: path.clone(),
-                binary: beside.is_some().then(|| to.binary.clone()),
-                manifest: Manifest::path_for(path),
-                soc: to.soc.part.clone(),
-                precision,
-                encodings,
-                raised: arithmetic.iter().flat_map(|it| it.raised.clone()).collect(),
-                graphs: graphs.iter().map(|graph| graph.name.clone()).collect(),
-                bytes: digest.bytes,
-                sha256: digest.sha256,
-                estimated_us: total(|estimate| estimate.microseconds),
-                uncosted_ops: total(|estimate| estimate.uncosted_ops),
-                traffic: figures.iter().map(|it| it.traffic).sum(),
-                choices,
-            });
-        }
-        Ok(package)
+/// A context binary, and the files that wrap it.
+pub(super) struct Package {
+    pub binary: ContextBinary,
+    /// One for each of the destination's files.
+    pub artifacts: Vec<Packaged>,
+}
+
+#[derive(Clone)]
+pub(super) struct Packaged {
+    /// Where it lies until it is published, under the name that it will have.
+    pub path: PathBuf,
+    /// It lacks what only the verdict settles: the verdict itself, and the names of the encodings.
+    pub manifest: Manifest,
+}
+
+impl ContextBinary {
+    /// No output has this name, since it has no extension.
+    const FILE: &str = "context";
+
+    pub fn compile(mut builder: Builder, plans: Vec<NamedPlan>, recipe: &Recipe) -> Result<Self, BuildError> {
+        let folder = TempDir::with_prefix("hexlift-")?;
+        let began = Instant::now();
+        let figures = builder.compile(plans)?;
+        builder.save(&folder.path().join(Self::FILE))?;
+        let compiler_time = began.elapsed();
+        Ok(Self { folder, digest: OnceLock::new(), shares_weights: recipe.share_weights, figures, compiler_time })
     }
 
-    fn write(
-        &mut self,
-        path: &Path,
-        fill: impl FnOnce(&mut Hasher<&mut PendingFile>) -> io::Result<()>,
-    ) -> io::Result<FileDigest> {
-        let mut file = PendingFile::create(path)?;
-        let mut hasher = Hasher::new(&mut file);
-        fill(&mut hasher)?;
-        let digest = hasher.finish();
-        self.files.push(file);
-        Ok(digest)
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join(Self::FILE)
     }
 
-    pub fn commit(self) -> Result<Vec<CompiledFile>> {
-        self.files.into_iter().try_for_each(PendingFile::commit)?;
-        Ok(self.reports)
+    pub fn bytes(&self) -> Result<Bytes> {
+        Ok(map_file(&self.path())?)
+    }
+
+    /// Makes it a file at another path too, if possible without a copy.
+    pub fn place_at(&self, path: &Path) -> Result<FileDigest> {
+        if !path.exists() && fs_err::hard_link(self.path(), path).is_err() {
+            fs_err::copy(self.path(), path)?;
+        }
+        self.digest.get_or_init(|| Ok(FileDigest::of_file(path)?)).clone()
+    }
+}
+
+/// Packages one chip's graphs, whether they are whole models or partitions.
+pub(super) struct Packager<'a> {
+    pub driver: Driver<'a>,
+    pub outline: &'a Outline,
+    pub destination: &'a Destination,
+    pub graphs: &'a [PlannedGraph],
+}
+
+/// The precisions of some graphs, the coarsest first.
+pub(super) fn precisions<'a>(graphs: impl IntoIterator<Item = &'a PlannedGraph>) -> BTreeSet<Precision> {
+    graphs.into_iter().flat_map(|graph| graph.arithmetic.precisions.iter().copied()).collect()
+}
+
+impl Packager<'_> {
+    pub fn package(&self, binary: ContextBinary) -> Result<Package> {
+        let Destination { files, binary: beside, .. } = self.destination;
+        let artifacts = files.iter().map(|file| self.write(&binary, file, beside)).collect::<Result<_>>()?;
+        Ok(Package { binary, artifacts })
+    }
+
+    /// Writes one file, and the binary under the name of `beside` unless the file embeds it.
+    pub fn write(&self, binary: &ContextBinary, file: &OutputFile, beside: &Path) -> Result<Packaged> {
+        let request = self.driver.request;
+        let sdk = self.driver.toolchain.sdk()?;
+        let soc = self.destination.soc;
+        let in_folder = |path: &Path| binary.folder.path().join(path.file_name().unwrap_or_default());
+        let graphs: Vec<_> = self.graphs.iter().filter(|graph| file.models.contains(&graph.model)).collect();
+        let record = |graph: &&PlannedGraph| Ok(graph.signature.record(request.models[graph.model].source.record()?));
+        let records: Vec<GraphRecord> = graphs.iter().map(record).collect::<Result<_>>()?;
+        let precisions: Vec<_> = precisions(graphs.iter().copied()).iter().map(ToString::to_string).collect();
+        let target = TargetRecord { soc: soc.part.clone(), htp_arch: soc.htp_arch, precision: precisions.join("+") };
+
+        let split = self.outline.models[file.models.start].split.as_deref();
+        let embedded_bytes = fs_err::metadata(binary.path())?.len() + split.map_or(0, |split| split.host_bytes());
+        let mut binary_record = None;
+        if !request.format.embeds(&request.options, embedded_bytes) {
+            binary_record = Some(SourceRecord { file: file_name(beside), digest: binary.place_at(&in_folder(beside))? });
+        }
+        let contents = Contents {
+            binary,
+            binary_beside: binary_record.as_ref().map(|record| record.file.as_str()),
+            graphs: &records,
+            split,
+            soc,
+            sdk,
+            uses_fp16: target.uses_fp16(),
+            options: &request.options,
+        };
+        let path = in_folder(&file.path);
+        let digest = request.format.write(&contents, &path)?;
+
+        let sdk = SdkRecord { version: sdk.version, build_id: sdk.build_id.clone() };
+        let mut manifest = Manifest::new(digest, sdk, target, records);
+        manifest.binary = binary_record;
+        self.outline.recipe.record_in(&mut manifest);
+        for graph in graphs {
+            let name = &graph.signature.name;
+            if !graph.images.is_empty() {
+                manifest.images.insert(name.clone(), graph.images.clone());
+            }
+            if let Some(preprocessing) = request.preprocessing_of(graph.model) {
+                manifest.preprocessing.insert(name.clone(), preprocessing);
+            }
+        }
+        Ok(Packaged { path, manifest })
     }
 }

@@ -1,46 +1,35 @@
 //! Puts the files of a finished build in place. Nothing else in a compile changes the output's folder.
 
 use std::{
-    collections::BTreeMap,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 
-use bytes::Bytes;
 use hexlift_artifact::{BuildVerdict, FileDigest, FileKind, Manifest, PendingFile, check_is_not_read};
-use hexlift_diag::{Code, Error, Result};
+use hexlift_diag::{Code, Error, Finding, Result};
 
-use super::{
-    Choices, Compiled, CompiledFile,
-    output::{Format, failed_path},
-};
+use super::{Compiled, CompiledFile, finish::Finished, output::failed_path, request::Request};
+use crate::stages::Choices;
 
-/// A build with its verdict, of which nothing is written yet.
-pub(super) struct Finished {
-    pub compiled: Compiled,
-    /// The contents for each of its paths.
-    pub files: BTreeMap<PathBuf, Bytes>,
-}
-
-impl Finished {
-    /// `read` are the models and encodings that the build was made from.
-    pub fn publish(self, format: Format, read: &[PathBuf]) -> Result<Compiled> {
-        match self.write(format, read) {
-            Ok(()) => Ok(self.compiled),
-            Err(mut error) => {
-                // Why a build failed matters even if it cannot be kept.
-                error.findings.extend(self.compiled.findings.into_iter().filter(|finding| finding.is_error()));
-                Err(error)
-            }
+pub(super) fn publish(finished: Finished, request: &Request) -> Result<Compiled> {
+    match write(&finished, request) {
+        Ok(()) => Ok(finished.compiled),
+        Err(mut error) => {
+            // Why a build failed matters even if it cannot be kept.
+            error.findings.extend(finished.compiled.findings.into_iter().filter(Finding::is_error));
+            Err(error)
         }
     }
+}
 
-    /// Every file is whole on its disk before the first is renamed, so that a full disk replaces none.
-    fn write(&self, format: Format, read: &[PathBuf]) -> Result<()> {
-        let outputs = &self.compiled.outputs;
-        let passed = self.compiled.passed();
-        let (mut manifests, mut others) = (Vec::new(), Vec::new());
-        for (path, contents) in &self.files {
+/// Every file is whole on its disk before the first is renamed, so that a full disk replaces none.
+fn write(Finished { compiled, files, .. }: &Finished, request: &Request) -> Result<()> {
+    let outputs = &compiled.outputs;
+    let passed = compiled.passed();
+    let read = &request.files_read();
+    let mut manifests = Vec::new();
+    let mut others = Vec::new();
+    for (path, contents) in files {
             let is_manifest = outputs.iter().any(|output| output.manifest == *path);
             let pending = PendingFile::with_contents(path, contents)?;
             if is_manifest { manifests.push(pending) } else { others.push(pending) }
@@ -48,7 +37,7 @@ impl Finished {
 
         let _turn = lock_folder_of(&outputs[0].path)?;
         for output in outputs {
-            check_kinds(output, format)?;
+            check_kinds(output, request.format.kind())?;
             if !passed {
                 check_is_no_good_build(&output.path)?;
             }
@@ -68,7 +57,6 @@ impl Finished {
             let _ = remove_failed_build(&failed_path(&output.path), read);
         }
         Ok(())
-    }
 }
 
 /// Builds to one folder take turns, so that the files of two are never mixed. The lock ends with the handle.
@@ -79,8 +67,8 @@ fn lock_folder_of(file: &Path) -> io::Result<fs_err::File> {
     Ok(folder)
 }
 
-fn check_kinds(output: &CompiledFile, format: Format) -> Result<()> {
-    format.kind().check_replaceable(&output.path)?;
+fn check_kinds(output: &CompiledFile, kind: FileKind) -> Result<()> {
+    kind.check_replaceable(&output.path)?;
     if let Some(binary) = &output.binary {
         FileKind::ContextBinary.check_replaceable(binary)?;
     }
@@ -106,11 +94,11 @@ fn check_is_no_good_build(path: &Path) -> Result<()> {
 }
 
 /// Removes only what is still as the failed build wrote it, and what the new build did not read.
-fn remove_failed_build(artifact: &Path, read: &[PathBuf]) -> io::Result<()> {
+fn remove_failed_build(artifact: &Path, read: &[&PathBuf]) -> io::Result<()> {
     let Some(manifest) = failed_manifest(artifact) else { return Ok(()) };
     let mut written = vec![(artifact.to_owned(), &manifest.artifact)];
     for record in manifest.binary.iter().chain(&manifest.encodings) {
-        written.push((artifact.with_file_name(record.file.replace('/', "_")), &record.digest));
+        written.push((record.path_beside(artifact), &record.digest));
     }
     for (path, digest) in written {
         if FileDigest::of_file(&path).is_ok_and(|found| found == *digest) && check_is_not_read(&path, read).is_ok() {

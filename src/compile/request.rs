@@ -1,115 +1,211 @@
 //! What a compile reads and where it writes, checked before any slow step.
 
-use std::{ffi::OsStr, path::PathBuf};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
-use hexlift_artifact::{FileKind, Manifest, check_is_not_read};
-use hexlift_diag::{Code, Error, Result};
-use hexlift_onnx::Model;
+use hexlift_artifact::{FileKind, Manifest, Preprocessing, check_is_not_read};
+use hexlift_compiler::{PassOptions, Target};
+use hexlift_diag::{Code, Error, Finding, Result};
+use hexlift_frontend::Frontend;
+use hexlift_target::Soc;
 
 use super::{
     CompileOptions,
-    output::{self, Destination, Format},
-    prepare::Imported,
+    cache::Stamp,
+    earlier,
+    format::{self, OutputFormat},
+    output::{self, Destination},
 };
-use crate::{source::Source, toolchain::Toolchain};
+use crate::{
+    data::Data,
+    source::Source,
+    stages::{BuildError, EncodingsFile, ImageInput, Recipe},
+    toolchain::Toolchain,
+};
 
 pub(super) struct Request {
-    pub format: Format,
-    pub sources: Vec<Source>,
-    pub models: Vec<Model>,
-    pub graph_names: Vec<String>,
+    /// Every step of preprocessing is named in them, and in their data.
+    pub options: CompileOptions,
+    /// The recipe that the policies start from.
+    pub recipe: Recipe,
+    pub format: &'static dyn OutputFormat,
+    pub models: Vec<RequestedModel>,
     pub destinations: Vec<Destination>,
 }
 
+pub(super) struct RequestedModel {
+    /// The name of its graph.
+    pub name: String,
+    pub source: Source,
+    /// The state of its file before it was parsed.
+    pub stamp: Option<Stamp>,
+    /// One file for the model, or one for each of its partitions.
+    pub encodings: Vec<PathBuf>,
+    /// The files that its front end reads besides its own.
+    pub other_files: Vec<PathBuf>,
+    pub calibration: Option<Data>,
+    pub data: Option<Data>,
+}
+
+fn usage<T>(message: impl Into<String>, fix: &str) -> Result<T> {
+    Err(Error::bad_input(Code::Usage, message, fix))
+}
+
 impl Request {
-    pub fn open(options: &CompileOptions) -> Result<Self> {
-        let format = Format::of(options)?;
-        let sources = options.models.iter().map(|path| Source::of(path)).collect::<Result<Vec<_>>>()?;
-        let models = sources.iter().map(|source| Model::load(&source.onnx)).collect::<Result<Vec<_>>>()?;
-        let graph_names = output::graph_names(&options.models, format);
-        let destinations = Destination::plan(options, format, &graph_names);
-        Ok(Self { format, sources, models, graph_names, destinations })
+    /// Also returns the parsed models. They hold the weights, so they are apart from the request, which outlives them.
+    pub fn open(toolchain: &Toolchain, options: &CompileOptions) -> Result<(Self, Vec<Box<dyn Frontend>>)> {
+        check_options(options)?;
+        let options = earlier::with_preprocessing(options)?;
+        let count = options.models.len();
+        let data = for_each_model("--input", &options.data, count)?;
+        let calibration = for_each_model("--calibration", &options.calibration, count)?;
+        let encodings = for_each_model("--encodings", &encodings_by_model(&options), count)?;
+        let format = format::choose(&output::requested_path(&options), &options)?;
+        let names = output::model_names(&options.models, format);
+
+        let mut recipe = first_recipe(toolchain, &options)?;
+        let mut models = Vec::new();
+        let mut frontends = Vec::new();
+        for (index, name) in names.iter().enumerate() {
+            let source = Source::of(&options.models[index])?;
+            let stamp = Stamp::of(&source.model).ok();
+            let frontend = hexlift_frontend::open(&source.model)?;
+            let encodings = encodings[index].clone().unwrap_or_else(|| Vec::from_iter(source.encodings.clone()));
+            if options.allow_cpu
+                && let Some(placement) = encodings.first().and_then(|file| earlier::placement(file))
+            {
+                recipe.partitioned.insert(name.clone(), placement);
+            }
+            models.push(RequestedModel {
+                name: name.clone(),
+                source,
+                stamp,
+                encodings,
+                other_files: frontend.other_files(),
+                calibration: calibration[index].clone(),
+                data: data[index].clone(),
+            });
+            frontends.push(frontend);
+        }
+
+        let destinations = Destination::all(&options, format, &names);
+        let request = Self { options, recipe, format, models, destinations };
+        request.check_outputs()?;
+        Ok((request, frontends))
+    }
+
+    /// The files of the models and of their encodings.
+    pub fn files_read(&self) -> Vec<&PathBuf> {
+        let mut files = Vec::new();
+        for model in &self.models {
+            files.push(&model.source.model);
+            files.extend(model.other_files.iter().chain(&model.encodings));
+        }
+        files
+    }
+
+    /// Whether any build will be verified: the final one, or the trials on a device.
+    pub fn needs_samples(&self) -> bool {
+        self.options.verify || self.options.tunes_on_device()
+    }
+
+    /// How a model's images are prepared for calibration, or else for verification, or else were asked to be.
+    pub fn preprocessing_of(&self, model: usize) -> Option<Preprocessing> {
+        let RequestedModel { calibration, data, .. } = &self.models[model];
+        let asked = &self.options.preprocessing;
+        match calibration.iter().chain(data).find(|data| data.has_images()) {
+            Some(data) => Some(data.preprocessing_over(Preprocessing::default())),
+            None if asked.is_empty() => None,
+            None => Some(asked.applied_to(Preprocessing::default())),
+        }
+    }
+
+    /// With several models or chips, says which one a finding is about.
+    pub fn located(&self, mut finding: Finding, model: Option<usize>, soc: Option<&Soc>) -> Finding {
+        if let (Some(model), 2..) = (model, self.models.len()) {
+            finding = finding.at(format!("`{}`", self.options.models[model].display()));
+        }
+        if let (Some(soc), 2..) = (soc, self.options.socs.len()) {
+            finding = finding.at(&soc.part);
+        }
+        finding
+    }
+
+    pub fn locate(&self, BuildError { kind, soc, faults }: BuildError) -> Error {
+        Error::new(kind, faults.into_iter().map(|fault| self.located(fault.finding, fault.model, soc)))
     }
 
     /// Fails unless the outputs can be written without harm. What only the build decides is checked as it is published.
-    pub fn check_outputs(&self, options: &CompileOptions) -> Result<()> {
-        let read = self.files();
+    fn check_outputs(&self) -> Result<()> {
+        let read = self.files_read();
         for Destination { files, binary, .. } in &self.destinations {
             for file in files {
-                check_is_not_read(file, &read)?;
-                self.format.kind().check_replaceable(file)?;
-                FileKind::OwnJson.check_replaceable(&Manifest::path_for(file))?;
+                check_is_not_read(&file.path, &read)?;
+                self.format.kind().check_replaceable(&file.path)?;
+                FileKind::OwnJson.check_replaceable(&Manifest::path_for(&file.path))?;
             }
-            if self.format == Format::EpContext && (!options.embed || files.len() > 1) {
+            if !self.format.embeds(&self.options, 0) {
                 FileKind::ContextBinary.check_replaceable(binary)?;
             }
         }
-        options.report.iter().try_for_each(|page| FileKind::Html.check_replaceable(page))
-    }
-
-    /// Those of the models.
-    pub fn files(&self) -> Vec<&PathBuf> {
-        let own = self.sources.iter().flat_map(|source| [&source.onnx].into_iter().chain(&source.encodings));
-        own.chain(self.models.iter().flat_map(|model| &model.weight_files)).collect()
-    }
-
-    pub fn import<'a>(&self, toolchain: &Toolchain, options: &'a CompileOptions) -> Result<Vec<Imported<'a>>> {
-        let inputs: Vec<_> = self.models.iter().flat_map(|it| it.graph.fed_inputs()).map(|it| &*it.name).collect();
-        if let Some(name) = options.images.keys().flatten().find(|name| !inputs.contains(&name.as_str())) {
-            let fix = format!("Name one of: {}.", inputs.join(", "));
-            return Err(Error::bad_input(Code::Usage, format!("--image-input names `{name}`, which is no input"), fix));
-        }
-        let import = |(index, (model, source)): (usize, (&Model, &Source))| {
-            let shapes = options.shapes.part_for(model, &self.models);
-            Imported::new(toolchain, options, index, source, model, &shapes)
-                .map_err(|error| options.blame_model(index, error))
-        };
-        let imported = self.models.iter().zip(&self.sources).enumerate().map(import).collect::<Result<Vec<_>>>()?;
-        if !options.images.is_empty() && imported.iter().all(|it| it.images.forms.is_empty()) {
-            let message = "--image-input finds no float input with four axes and up to four channels";
-            return Err(Error::bad_input(
-                Code::Usage,
-                message,
-                "Name the input, as in --image-input pixels=nhwc, or leave it out.",
-            ));
-        }
-        Ok(imported)
+        self.options.report.iter().try_for_each(|page| FileKind::Html.check_replaceable(page))
     }
 }
 
-pub(super) fn check_options(options: &CompileOptions) -> Result<()> {
-    let usage = |message: &str, fix| Err(Error::bad_input(Code::Usage, message, fix));
-    let models = options.models.len();
-    let lists = [
-        ("--input", options.data.len()),
-        ("--calibration", options.calibration.len()),
-        ("--encodings", options.encodings.len()),
-    ];
-    if let Some((flag, count)) = lists.into_iter().find(|&(_, count)| count > 1 && count != models) {
-        let message = format!("{flag} is given {count} times, and the number of models is {models}");
-        return usage(&message, "Give it once for all models, or once for each in their order.");
+fn check_options(options: &CompileOptions) -> Result<()> {
+    let is_page = |path: &Path| {
+        let extension = path.extension().unwrap_or(OsStr::new(""));
+        extension.eq_ignore_ascii_case("html") || extension.eq_ignore_ascii_case("htm")
+    };
+    if options.models.is_empty() || options.socs.is_empty() {
+        return usage("no model or no chip is named", "Name one or more of each.");
     }
-    let is_page = |it: &OsStr| it.eq_ignore_ascii_case("html") || it.eq_ignore_ascii_case("htm");
-    if let Some(report) = options.report.as_ref().filter(|path| !path.extension().is_some_and(is_page)) {
-        return usage(&format!("the report `{}` is a web page", report.display()), "End its name in .html.");
+    if let Some(report) = options.report.as_deref().filter(|path| !is_page(path)) {
+        return usage(format!("the report `{}` is a web page", report.display()), "End its name in .html.");
     }
-    match () {
-        () if models == 0 || options.socs.is_empty() => {
-            usage("no model or no chip is named", "Name one or more of each.")
-        }
-        () if options.share_weights && models == 1 => {
-            usage("--share-weights needs two or more models", "Name the models together, or leave it out.")
-        }
-        () if options.allow_cpu && (models > 1 || Format::of(options)? != Format::EpContext) => usage(
-            "--allow-cpu applies only to one model that is compiled for ONNX Runtime",
-            "Name one model, and the output as in -o model_npu.onnx.",
-        ),
-        () if options.allow_cpu && !options.images.is_empty() => {
-            usage("--image-input applies only to a model that runs on the NPU whole", "Leave it out, or --allow-cpu.")
-        }
-        () if options.choices.optimization_level.is_some_and(|level| !(1..=3).contains(&level)) => {
-            usage("the optimization level is not 1, 2 or 3", "Correct it in the file of choices.")
-        }
-        () => Ok(()),
+    if options.share_weights && options.models.len() == 1 {
+        return usage("--share-weights needs two or more models", "Name the models together, or leave it out.");
     }
+    if options.choices.optimization_level.is_some_and(|level| !(1..=3).contains(&level)) {
+        return usage("the optimization level is not 1, 2 or 3", "Correct it in the file of choices.");
+    }
+    Ok(())
+}
+
+/// Spreads the values of a flag that is given once for all models, or once for each.
+fn for_each_model<T: Clone>(flag: &str, values: &[T], models: usize) -> Result<Vec<Option<T>>> {
+    if values.len() > 1 && values.len() != models {
+        let message = format!("{flag} is given {} times, and the number of models is {models}", values.len());
+        return usage(message, "Give it once for all models, or once for each in their order.");
+    }
+    Ok((0..models).map(|model| values.get(model).or(values.first()).cloned()).collect())
+}
+
+/// Groups the files that were saved for the partitions of one model.
+fn encodings_by_model(options: &CompileOptions) -> Vec<Vec<PathBuf>> {
+    let is_same_model = |first: &PathBuf, second: &PathBuf| {
+        options.allow_cpu && (options.models.len() == 1 || EncodingsFile::are_of_one_model(first, second))
+    };
+    options.encodings.chunk_by(is_same_model).map(<[_]>::to_vec).collect()
+}
+
+fn first_recipe(toolchain: &Toolchain, options: &CompileOptions) -> Result<Recipe> {
+    let images = options.images.iter().map(|(input, form)| ImageInput { input: input.clone(), form: form.clone() });
+    let recipe = Recipe {
+        shapes: options.shapes.shapes.clone(),
+        dims: options.shapes.dims.clone(),
+        images: images.collect(),
+        partitioned: Default::default(),
+        quantize: options.quantize.clone(),
+        target_snr_db: options.target_snr_db,
+        exact: options.exact.clone().unwrap_or_default(),
+        choices: options.choices.clone(),
+        disabled: toolchain.settings.disabled_workarounds.iter().chain(&options.disabled_rules).cloned().collect(),
+        share_weights: options.share_weights,
+    };
+    let dump_after = options.dump_after.iter().cloned().collect();
+    PassOptions { dump_after, ..recipe.pass_options(Target::default()) }.check_names()?;
+    Ok(recipe)
 }

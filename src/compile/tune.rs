@@ -10,13 +10,18 @@ use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_target::Soc;
 use serde::{Deserialize, Serialize};
 
-use super::{Choices, CompileOptions, Compiled, TIMED_CHIP, prepare::for_model, request::Request, staged::Staged};
+use super::{
+    accuracy,
+    candidate::Candidate,
+    driver::Driver,
+    estimate::{Estimate, Estimator, Simulated, TIMED_CHIP},
+    model::Model,
+    saved_ranges::{CALIBRATE, NO_RANGE},
+};
 use crate::{
-    event::Event,
     parallel,
     remote::OnDevice,
-    toolchain::Toolchain,
-    verify::{self, Verification, VerifyOptions},
+    stages::{BuildError, Choices, Recipe},
 };
 
 /// How to search.
@@ -65,6 +70,10 @@ pub struct TuningTrial {
     pub microseconds: Option<u64>,
     /// Why it was not kept, if it was not.
     pub rejected: Option<String>,
+    /// How long the trial took.
+    pub seconds: f64,
+    /// How much of that Qualcomm's compiler took, unless the trial failed.
+    pub compiler_seconds: Option<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -82,6 +91,10 @@ impl Change {
         }
         choices
     }
+
+    fn name(self) -> String {
+        self.applied_to(&Choices::default()).to_string()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,7 +108,7 @@ struct Score {
 
 impl Score {
     /// Why this is no gain over `best`. A simulated time leaves out some operators, and may be blind to a chip's memory.
-    fn fault(self, best: Self, baseline: Self, is_measured: bool) -> Option<&'static str> {
+    fn why_rejected(self, best: Self, baseline: Self, is_measured: bool) -> Option<&'static str> {
         const MORE_TRAFFIC: f64 = 1.05;
         let least_gain = if is_measured { 0.03 } else { 0.005 };
         if baseline.is_right && !self.is_right {
@@ -112,86 +125,192 @@ impl Score {
     }
 }
 
+/// What timing one recipe gave.
+struct Timed {
+    score: Score,
+    compiler_time: Duration,
+    /// Each choice that was possible, and whether it was taken.
+    decisions: BTreeSet<(Choice, bool)>,
+    weight_bytes: u64,
+}
+
+struct TriedChange {
+    change: Change,
+    outcome: Result<Timed, BuildError>,
+    elapsed: Duration,
+}
+
 struct Search<'a> {
-    toolchain: &'a Toolchain,
-    options: &'a CompileOptions,
-    device: Option<&'a OnDevice>,
-    soc: &'static Soc,
+    driver: Driver<'a>,
+    /// It reports no progress, and verifies on the device if there is one.
+    quiet: Driver<'a>,
+    estimator: Estimator<'a>,
+    models: &'a [Model],
+    recipe: &'a Recipe,
+}
+
+/// Searches, and builds the winner. If that fails, it builds the recipe that it began with.
+pub(super) fn search(
+    driver: Driver,
+    models: Vec<Model>,
+    recipe: &Recipe,
+    options: &TuneOptions,
+) -> Result<Candidate, BuildError> {
+    let deadline = Instant::now().checked_add(options.budget);
+    let device = options.device.as_ref();
+    let soc = if device.is_some() { driver.destinations[0].soc } else { Soc::find(TIMED_CHIP)? };
+    let toolchain = driver.toolchain.without_progress()?;
+    let quiet = Driver { toolchain: &toolchain, verifies: true, device, ..driver.for_first_chip() };
+    let estimator = Estimator::new(driver, &models, recipe, soc)?;
+    let (mut tuning, mut findings) = Search { driver, quiet, estimator, models: &models, recipe }.run(deadline)?;
+
+    let mut winner = None;
+    if tuning.choices != recipe.choices {
+        match accuracy::search(driver, models.clone(), &recipe.with_choices(tuning.choices.clone())) {
+            Ok(candidate) if candidate.passed() => winner = Some(candidate),
+            Err(error) if error.kind == ErrorKind::BadInput => return Err(error),
+            _ => {
+                let message = format!("the fastest choices ({}) did not build or verify, so they are not used", tuning.choices);
+                findings.insert(0, Finding::warning(Code::Tuning, message, "To see why, pass them with --choices."));
+                tuning.choices = recipe.choices.clone();
+                tuning.best_us = tuning.baseline_us;
+            }
+        }
+    }
+    let mut candidate = winner.map_or_else(|| accuracy::search(driver, models, recipe), Ok)?;
+    candidate.findings.extend(findings);
+    candidate.tuning = Some(tuning);
+    Ok(candidate)
 }
 
 impl Search<'_> {
-    fn score(&self, choices: Choices, deadline: Option<Instant>) -> Result<(Score, Compiled)> {
-        let options = CompileOptions { socs: vec![self.soc], verify: false, choices, deadline, ..self.options.clone() };
-        let Staged { folder: _folder, compiled } = super::compile_as_asked(self.toolchain, &options)?;
-        let files = compiled.outputs.iter();
-        let (microseconds, is_right) = match self.device {
-            Some(device) => self.measure(&compiled, device)?,
-            None => (files.clone().map(|file| file.estimated_us).sum::<Option<_>>().ok_or_else(no_simulation)?, true),
+    fn time(&self, choices: Choices, deadline: Option<Instant>) -> Result<Timed, BuildError> {
+        let recipe = self.recipe.with_choices(choices);
+        if self.quiet.device.is_some() {
+            return self.measure(&recipe, deadline);
+        }
+        let simulated = self.estimator.simulate(&recipe, deadline)?;
+        let score = Score {
+            microseconds: simulated.microseconds.ok_or_else(no_simulation)?,
+            uncosted_ops: simulated.uncosted_ops,
+            traffic_bytes: simulated.traffic_bytes,
+            is_right: true,
         };
-        let uncosted_ops = files.clone().filter_map(|file| file.uncosted_ops).sum();
-        let traffic_bytes = files.filter_map(|file| file.traffic).map(|it| it.total_bytes()).sum();
-        Ok((Score { microseconds, uncosted_ops, traffic_bytes, is_right }, compiled))
+        let Simulated { compiler_time, decisions, weight_bytes, .. } = simulated;
+        Ok(Timed { score, compiler_time, decisions, weight_bytes })
     }
 
-    /// The latency of all graphs together, and whether they all verify.
-    fn measure(&self, compiled: &Compiled, device: &OnDevice) -> Result<(u64, bool)> {
-        let graphs = compiled.outputs.iter().flat_map(|file| file.graphs.iter().map(move |graph| (file, graph)));
-        let (mut microseconds, mut is_right) = (0, true);
-        for (index, ((file, graph), model)) in graphs.zip(&self.options.models).enumerate() {
-            let mut options = VerifyOptions::new(&file.path, model);
-            (options.graph, options.device) = (Some(graph.clone()), Some(device.clone()));
-            (options.data, options.tolerance) = (for_model(&self.options.data, index).cloned(), self.options.tolerance);
-            let Verification { device: run, passed, .. } = verify::verify(self.toolchain, &options)?;
-            is_right &= passed;
-            microseconds +=
-                run.and_then(|run| run.latency.map(|it| it.median_us).or(run.mean_us)).ok_or_else(|| {
-                    let fix = "Use hexlift's own runner, which `hexlift runner build` makes.";
-                    Error::refused(Code::Usage, "the runner on the device tells no time", fix)
-                })?;
-        }
-        Ok((microseconds, is_right))
+    /// A device also judges the results, which takes true ranges. So here a trial is a whole build.
+    fn measure(&self, recipe: &Recipe, deadline: Option<Instant>) -> Result<Timed, BuildError> {
+        let Estimate { decisions, weight_bytes, .. } = self.estimator.plans(recipe)?;
+        let candidate = Driver { deadline, ..self.quiet }.candidate(self.models.to_vec(), recipe)?;
+        let microseconds = candidate.latency_us.ok_or_else(|| {
+            let fix = "Use hexlift's own runner, which `hexlift runner build` makes.";
+            Error::refused(Code::Usage, "the runner on the device tells no time", fix)
+        })?;
+        let score = Score { microseconds, uncosted_ops: 0, traffic_bytes: 0, is_right: candidate.passed() };
+        Ok(Timed { score, compiler_time: candidate.compiler_time(), decisions, weight_bytes })
+    }
+
+    /// Tries some changes to `choices` side by side. The fastest is returned first.
+    fn try_all(&self, changes: Vec<Change>, choices: &Choices, deadline: Option<Instant>) -> Result<Vec<TriedChange>> {
+        let names: Vec<_> = changes.iter().map(|change| change.name()).collect();
+        self.driver.begin(&format!("Tuning: trying {}", names.join("; ")));
+        let try_one = |change: Change| {
+            let began = Instant::now();
+            let outcome = self.time(change.applied_to(choices), deadline);
+            Ok::<_, Error>(TriedChange { change, outcome, elapsed: began.elapsed() })
+        };
+        let mut tried = parallel::run(changes, names.len(), try_one)?;
+        tried.sort_by_key(|tried| tried.outcome.as_ref().map_or(u64::MAX, |timed| timed.score.microseconds));
+        Ok(tried)
     }
 
     /// Greedy: changes are tried side by side against the best so far. After a gain, those beside it are tried again.
-    fn run(self, outer: &Toolchain, budget: Duration) -> Result<Tuning> {
-        let deadline = Instant::now().checked_add(budget);
-        outer.report(Event::Stage(&format!("Tuning: timing {}", self.options.choices)));
-        let (baseline, compiled) = self.score(self.options.choices.clone(), None)?;
-        let lanes = parallel::count(compiled.outputs.iter().map(|file| file.bytes).sum());
-        let (is_measured, mut waiting, mut best) = (self.device.is_some(), changes(self.options, &compiled), baseline);
-        let (mut choices, mut trials) = (self.options.choices.clone(), Vec::new());
+    fn run(self, deadline: Option<Instant>) -> Result<(Tuning, Vec<Finding>), BuildError> {
         let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        let is_measured = self.quiet.device.is_some();
+        let mut choices = self.recipe.choices.clone();
+        self.driver.begin(&format!("Tuning: timing {choices}"));
+        let baseline = self.time(choices.clone(), None)?;
+        let job_count = if is_measured { 1 } else { parallel::count(baseline.weight_bytes) };
+
+        let mut waiting = changes(&choices, &baseline.decisions);
+        let mut best = baseline.score;
+        let mut trials = Vec::new();
+        let mut without_ranges = Vec::new();
         while !waiting.is_empty() && !is_late() {
-            let batch: Vec<_> = waiting.drain(..waiting.len().min(if is_measured { 1 } else { lanes })).collect();
-            let named = |change: Change| change.applied_to(&Choices::default()).to_string();
-            let names: Vec<_> = batch.iter().copied().map(named).collect();
-            outer.report(Event::Stage(&format!("Tuning: trying {}", names.join("; "))));
-            let trial = |change: Change| Ok((change, self.score(change.applied_to(&choices), deadline).map(|it| it.0)));
-            let (before, mut results) = (best, parallel::run(batch, lanes, trial)?);
-            results.sort_by_key(|(_, score)| score.as_ref().map_or(u64::MAX, |it| it.microseconds));
-            for (change, score) in results {
-                let rejected = match &score {
-                    Err(_) if is_late() => None,
-                    Err(error) => Some(format!("it failed: {}", error.findings[0].message)),
-                    Ok(score) => score.fault(before, baseline, is_measured).map(str::to_owned),
-                };
-                match (&rejected, &score) {
-                    (None, Ok(score)) if best.microseconds == before.microseconds => {
-                        (best, choices) = (*score, change.applied_to(&choices));
+            let batch = waiting.drain(..waiting.len().min(job_count)).collect();
+            let to_beat = best;
+            for TriedChange { change, outcome, elapsed } in self.try_all(batch, &choices, deadline)? {
+                let rejected = match &outcome {
+                    Ok(timed) => timed.score.why_rejected(to_beat, baseline.score, is_measured).map(str::to_owned),
+                    Err(error) if error.cause().code == Code::CalibrationMissing => {
+                        without_ranges.push(change.name());
+                        Some(NO_RANGE.to_owned())
                     }
+                    Err(_) if is_late() => None,
+                    Err(error) => Some(format!("it failed: {}", error.cause().message)),
+                };
+                let timed = outcome.ok();
+                match (&rejected, &timed) {
+                    (Some(_), _) => {}
+                    (None, Some(timed)) if best.microseconds == to_beat.microseconds => {
+                        best = timed.score;
+                        choices = change.applied_to(&choices);
+                    }
+                    // It was cut short, or another of its batch was kept and it has to beat that.
                     (None, _) => {
                         waiting.push_front(change);
                         continue;
                     }
-                    _ => {}
                 }
-                let microseconds = score.ok().map(|it| it.microseconds);
-                trials.push(TuningTrial { change: named(change), microseconds, rejected });
+                trials.push(TuningTrial {
+                    change: change.name(),
+                    microseconds: timed.as_ref().map(|timed| timed.score.microseconds),
+                    rejected,
+                    seconds: seconds(elapsed),
+                    compiler_seconds: timed.map(|timed| seconds(timed.compiler_time)),
+                });
             }
         }
-        let (soc, baseline_us, best_us) = (self.soc.part.clone(), baseline.microseconds, best.microseconds);
-        Ok(Tuning { soc, measured: is_measured, baseline_us, best_us, choices, trials, untried: waiting.len() })
+
+        let tuning = Tuning {
+            soc: self.estimator.soc.part.clone(),
+            measured: is_measured,
+            baseline_us: baseline.score.microseconds,
+            best_us: best.microseconds,
+            choices,
+            trials,
+            untried: waiting.len(),
+        };
+        let notes = self.notes(&tuning, &without_ranges);
+        Ok((tuning, notes))
     }
+
+    fn notes(&self, tuning: &Tuning, without_ranges: &[String]) -> Vec<Finding> {
+        let mut notes = Vec::new();
+        let chips = self.driver.destinations.iter().map(|destination| destination.soc.part.as_str());
+        let others: Vec<_> = chips.filter(|part| *part != tuning.soc).collect();
+        if !others.is_empty() {
+            let message = format!("the choices were ranked by times on {}, not on {}", tuning.soc, others.join(", "));
+            let fix = "To rank by measured latency, pass --device in place of --soc.";
+            notes.push(Finding::note(Code::Tuning, message, fix));
+        }
+        if tuning.untried > 0 {
+            let message = format!("the budget ran out with {} change(s) untried", tuning.untried);
+            notes.push(Finding::note(Code::Tuning, message, "Raise --tune-budget."));
+        }
+        for change in without_ranges {
+            notes.push(Finding::note(Code::Tuning, format!("`{change}` was skipped: {NO_RANGE}"), CALIBRATE));
+        }
+        notes
+    }
+}
+
+/// Rounds to milliseconds.
+fn seconds(duration: Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
 }
 
 fn no_simulation() -> Error {
@@ -203,63 +322,16 @@ fn no_simulation() -> Error {
     )
 }
 
-fn repeats_a_build(compiled: &Compiled) -> bool {
-    compiled.surveys.iter().any(|survey| survey.repeats_a_build)
-}
-
 /// The other way of each decision that was met, but for those that the user made. Taking a rewrite comes first: one
 /// that is taken by default has usually been measured.
-fn changes(options: &CompileOptions, compiled: &Compiled) -> VecDeque<Change> {
-    let decisions = compiled.surveys.iter().flat_map(|survey| survey.decisions.keys());
-    let open =
-        decisions.filter(|(choice, _)| !options.choices.rewrites.contains_key(choice) && !repeats_a_build(compiled));
-    let ordered: BTreeSet<_> = open.map(|&(choice, was_taken)| (was_taken, choice)).collect();
-    let level = options.choices.optimization_level.is_none().then_some(Change::OptimizationLevel(2));
-    ordered.into_iter().map(|(was_taken, choice)| Change::Rewrite(choice, !was_taken)).chain(level).collect()
-}
-
-pub(super) fn compile_tuned(toolchain: &Toolchain, options: &CompileOptions, tune: &TuneOptions) -> Result<Staged> {
-    let soc = if tune.device.is_some() { options.socs[0] } else { Soc::find(TIMED_CHIP)? };
-    // What is wrong with the request must not come to light only after the search.
-    let request = Request::open(options)?;
-    request.import(toolchain, options).or_else(|error| if options.allow_cpu { Ok(Vec::new()) } else { Err(error) })?;
-    drop(request);
-    let quiet = toolchain.without_progress()?;
-    let search = Search { toolchain: &quiet, options, device: tune.device.as_ref(), soc };
-    let mut tuning = search.run(toolchain, tune.budget)?;
-
-    let mut findings = Vec::new();
-    let mut staged =
-        super::compile_cured(toolchain, &CompileOptions { choices: tuning.choices.clone(), ..options.clone() });
-    let has_failed = staged.as_ref().map_or_else(|error| error.kind != ErrorKind::BadInput, |it| !it.compiled.passed());
-    if has_failed && tuning.choices != options.choices {
-        let message = format!("the fastest choices ({}) did not build or verify, so they are not used", tuning.choices);
-        findings.push(Finding::warning(Code::Tuning, message, "To see why, pass them with --choices."));
-        (tuning.choices, tuning.best_us) = (options.choices.clone(), tuning.baseline_us);
-        staged = super::compile_cured(toolchain, options);
+fn changes(given: &Choices, decisions: &BTreeSet<(Choice, bool)>) -> VecDeque<Change> {
+    let mut open: Vec<_> = decisions.iter().filter(|(choice, _)| !given.rewrites.contains_key(choice)).collect();
+    open.sort_by_key(|&&(choice, was_taken)| (was_taken, choice));
+    let mut changes: VecDeque<_> = open.into_iter().map(|&(choice, was_taken)| Change::Rewrite(choice, !was_taken)).collect();
+    if given.optimization_level.is_none() {
+        changes.push_back(Change::OptimizationLevel(2));
     }
-    let others: Vec<_> = options.socs.iter().filter(|it| it.part != soc.part).map(|it| it.part.as_str()).collect();
-    if !others.is_empty() {
-        let message = format!("{} stood in for {}: its times ranked the choices", soc.part, others.join(", "));
-        findings.push(Finding::note(
-            Code::Tuning,
-            message,
-            "To rank by measured latency, pass --device in place of --soc.",
-        ));
-    }
-    if tuning.untried > 0 {
-        let message = format!("the budget ran out with {} change(s) untried", tuning.untried);
-        findings.push(Finding::note(Code::Tuning, message, "Raise --tune-budget."));
-    }
-    let Staged { folder, mut compiled } = staged?;
-    if repeats_a_build(&compiled) {
-        let message = "saved encodings fit only the rewrites that they were made with, so no other was tried";
-        findings.push(Finding::note(Code::Tuning, message, "Tune with --calibration in place of --encodings."));
-    }
-    compiled.findings.extend(findings);
-    compiled.findings.sort_by_key(|finding| finding.severity);
-    compiled.tuning = Some(tuning);
-    Ok(Staged { folder, compiled })
+    changes
 }
 
 #[cfg(test)]
@@ -275,11 +347,11 @@ mod tests {
             is_right: true,
         };
         let base = score(1000, 2, 1000);
-        let is_kept = |it: Score| [false, true].map(|is_measured| it.fault(base, base, is_measured).is_none());
+        let is_kept = |score: Score| [false, true].map(|is_measured| score.why_rejected(base, base, is_measured).is_none());
         assert_eq!(is_kept(score(900, 2, 1040)), [true, true]);
         assert_eq!(is_kept(score(990, 0, 1000)), [true, false]);
         assert_eq!(is_kept(score(500, 3, 1000)), [false, true]);
         assert_eq!(is_kept(score(500, 2, 1100)), [false, true]);
-        assert!(Score { is_right: false, ..score(500, 2, 1000) }.fault(base, base, true).is_some());
+        assert!(Score { is_right: false, ..score(500, 2, 1000) }.why_rejected(base, base, true).is_some());
     }
 }

@@ -250,7 +250,7 @@ fn run_case(
         compile.calibration = vec![data.clone()];
     }
     if let Some(Reproduction { erratum, deadline }) = reproduction {
-        compile.disabled_workarounds.push(erratum.to_owned());
+        compile.disabled_rules.push(erratum.to_owned());
         compile.deadline = Some(deadline);
     }
     let compiled = compile::compile(toolchain, &compile)?;
@@ -258,6 +258,5 @@ fn run_case(
     let mut verify =
         VerifyOptions { data: Some(data), device: options.device.clone(), ..VerifyOptions::new(binary, source) };
     verify.tolerance.error = (compiled.outputs[0].precision == "fp16").then_some(FP16_ERROR);
-    verify.disabled_workarounds = compile.disabled_workarounds;
     verify::verify(toolchain, &verify)
 }

@@ -57,7 +57,7 @@ enum Cause {
     Unknown,
 }
 
-/// The share of the elements that differ.
+/// The fraction of the elements that differ.
 fn mismatches((actual, expected): &(Tensor, Tensor)) -> f64 {
     let differing = actual.to_i64().into_iter().zip(expected.to_i64()).filter(|(a, b)| a != b);
     differing.count() as f64 / expected.ty().elements().max(1) as f64
@@ -109,7 +109,11 @@ impl OutputCheck {
 
     /// `follows_plan` is whether the NPU is known to have computed what was planned.
     pub(super) fn finding(&self, inputs_were_generated: bool, follows_plan: bool) -> Option<Finding> {
-        let (name, error, threshold) = (&self.name, 100.0 * self.error, 100.0 * self.threshold);
+        if self.passed {
+            return None;
+        }
+        let name = &self.name;
+        let [error, threshold] = [self.error, self.threshold].map(|fraction| 100.0 * fraction);
         let subject = match self.part {
             Some(PartSummary { share, values: [low, high], .. }) => format!(
                 "a part of output `{name}` ({:.0}% of it, with values from {low:.4} to {high:.4})",
@@ -118,7 +122,6 @@ impl OutputCheck {
             None => format!("output `{name}`"),
         };
         let (code, message, fix) = match (self.metric, self.cause) {
-            _ if self.passed => return None,
             (_, Cause::OtherShape) => (
                 Code::VerificationFailed,
                 format!("output `{name}` has another shape than on the CPU"),

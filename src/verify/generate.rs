@@ -28,7 +28,7 @@ struct Variation {
 const UNCHANGED: Variation =
     Variation { scale: 1.0, shift: 0.0, integer: None, inverts_flags: false, inverts_masks: false };
 
-/// The mildest come first.
+/// The mildest variations come first.
 const VARIATIONS: [Variation; 9] = [
     Variation { inverts_flags: true, integer: Some(0.0), ..UNCHANGED },
     Variation { scale: -1.0, integer: Some(1.0), ..UNCHANGED },
@@ -50,7 +50,7 @@ impl Variation {
             InputRole::Data if tensor.dtype().is_float() => tensor.map(|x| x * self.scale + self.shift),
             InputRole::Count | InputRole::Data | InputRole::Index { .. } => {
                 let count = if let InputRole::Index { count } = role { count as f64 } else { f64::INFINITY };
-                tensor.map(|x| self.integer.filter(|&it| it < count).unwrap_or(x))
+                tensor.map(|x| self.integer.filter(|&integer| integer < count).unwrap_or(x))
             }
             _ => tensor.clone(),
         }
@@ -58,10 +58,11 @@ impl Variation {
 }
 
 /// One sample, and a further one for each branch that it does not take. It is an error if they cannot vouch for the model.
-pub(super) fn samples(program: &Imported) -> Result<Vec<NamedTensors>> {
-    let (mut hazards, roles) = (Hazards::of(program), program.input_roles());
+pub(super) fn samples(model: &Imported) -> Result<Vec<NamedTensors>> {
+    let mut hazards = Hazards::of(model);
+    let roles = model.input_roles();
     let tensors = |sample: &NamedTensors| Vec::from_iter(sample.iter().map(|(_, tensor)| tensor.clone()));
-    let mut samples = vec![usual_sample(program)];
+    let mut samples = vec![usual_sample(model)];
     hazards.add_sample(&tensors(&samples[0]));
     for variation in &VARIATIONS {
         if !hazards.needs_another_sample() {
@@ -84,7 +85,7 @@ pub(super) fn samples(program: &Imported) -> Result<Vec<NamedTensors>> {
 }
 
 /// The same model always gets the same inputs.
-fn usual_sample(program: &Imported) -> NamedTensors {
+fn usual_sample(model: &Imported) -> NamedTensors {
     let mut rng = ChaCha8Rng::seed_from_u64(0);
     let generate = |(Port { name, ty }, role): (Port, InputRole)| {
         // Masks mark the last quarter of each row as padding, so that both kinds of position are tested.
@@ -106,10 +107,10 @@ fn usual_sample(program: &Imported) -> NamedTensors {
         };
         (name, Tensor::from_reals(ty.dtype, &ty.shape, (0..ty.elements()).map(value)))
     };
-    program.inputs().into_iter().zip(program.input_roles()).map(generate).collect()
+    model.inputs().into_iter().zip(model.input_roles()).map(generate).collect()
 }
 
-/// Brings generated data into the range that a quantized input keeps. One that is not near ±2 is taken to be levels.
+/// Brings generated data into the range that a quantized input keeps. One that is not near ±2 is taken to hold pixel values.
 pub(super) fn within(data: &Tensor, [low, high]: [f32; 2]) -> Tensor {
     let (low, high) = (f64::from(low), f64::from(high));
     let (centre, spread) =

@@ -1,8 +1,7 @@
 //! Matches a model's inputs and outputs with an artifact's. Other tools rename them.
 
 use hexlift_diag::{Code, Error, Result};
-use hexlift_frontend::onnx::InputShapes;
-use hexlift_onnx::Model;
+use hexlift_frontend::{DeclaredInput, InputShapes};
 use hexlift_runtime::TensorSpec;
 use hexlift_tensor::{ImageForms, port_shape};
 
@@ -19,7 +18,7 @@ fn pair(names: &[&str], ports: &[TensorSpec]) -> Option<Pairing> {
     let own = |name: &&str| ports.iter().position(|port| port.name == *name);
     let found: Vec<_> = names
         .iter()
-        .map(|name| own(name).or_else(|| ports.iter().position(|it| it.position_in(&[name]).is_some())))
+        .map(|name| own(name).or_else(|| ports.iter().position(|port| port.position_in(&[name]).is_some())))
         .collect();
     if let Some(ports) = found.iter().copied().collect() {
         return Some(Pairing { ports, by_position: false });
@@ -31,7 +30,7 @@ fn pair(names: &[&str], ports: &[TensorSpec]) -> Option<Pairing> {
 
 pub(super) fn inputs(sample: &NamedTensors, ports: &[TensorSpec]) -> Result<Pairing> {
     let fills_each =
-        |pairing: &Pairing| sample.len() == ports.len() && (0..ports.len()).all(|it| pairing.ports.contains(&it));
+        |pairing: &Pairing| sample.len() == ports.len() && (0..ports.len()).all(|port| pairing.ports.contains(&port));
     fitting(sample, ports).filter(fills_each).ok_or_else(|| other_model("inputs", sample, ports))
 }
 
@@ -55,17 +54,17 @@ pub(super) fn same_extent(a: &[usize], b: &[usize]) -> bool {
         || (!(is_in_range(a) && is_in_range(b)) && a.iter().product::<usize>() == b.iter().product::<usize>())
 }
 
-/// The artifact's shapes, for those of the model's inputs that are open.
-pub(super) fn open_shapes(model: &Model, ports: &[TensorSpec], images: &ImageForms) -> InputShapes {
-    let inputs = model.graph.fed_inputs();
-    let pairing = pair(&inputs.iter().map(|input| input.name.as_str()).collect::<Vec<_>>(), ports);
-    let paired = inputs.iter().zip(pairing.map(|it| it.ports).unwrap_or_default());
-    let mut shapes = InputShapes::default();
-    let open = paired.filter(|(input, _)| !input.has_fixed_shape());
-    let in_model =
-        |name: &String, shape: &[usize]| images.get(name).map_or_else(|| shape.to_vec(), |it| it.shape_in_model(shape));
-    shapes.shapes.extend(open.map(|(input, at)| (input.name.clone(), in_model(&input.name, &ports[at].ty.shape))));
-    shapes
+/// The artifact's shapes, for those of the model's inputs that have dynamic dimensions.
+pub(super) fn dynamic_shapes(inputs: &[DeclaredInput], ports: &[TensorSpec], images: &ImageForms) -> InputShapes {
+    let mut sizes = InputShapes::default();
+    let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();
+    let Some(pairing) = pair(&names, ports) else { return sizes };
+    for (input, port) in inputs.iter().zip(pairing.ports).filter(|(input, _)| !input.has_fixed_shape) {
+        let shape = &ports[port].ty.shape;
+        let in_model = images.get(&input.name).map_or_else(|| shape.clone(), |form| form.shape_in_model(shape));
+        sizes.shapes.insert(input.name.clone(), in_model);
+    }
+    sizes
 }
 
 fn other_model(what: &str, sample: &NamedTensors, ports: &[TensorSpec]) -> Error {

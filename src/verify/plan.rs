@@ -6,7 +6,8 @@ use hexlift_tensor::Tensor;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{OutputResults, Samples};
+use super::reference::{OutputResults, Reference};
+use crate::data::NamedTensors;
 
 pub(super) const REPORT_FAULT: &str = "This is a fault in Qualcomm's compiler or in hexlift, not a lack of precision. Try another SDK with --sdk, and please report it.";
 
@@ -41,7 +42,7 @@ impl PlanCheck {
 }
 
 /// A check for each output, or none if a value overflows: then the NPU follows no plan, and the outputs show it.
-pub(super) fn check(program: &Program, samples: &Samples, results: &[OutputResults]) -> Vec<PlanCheck> {
+pub(super) fn check(program: &Program, reference: &Reference, results: &[OutputResults]) -> Vec<PlanCheck> {
     let check = |(deviation, result): (Deviation, &OutputResults)| PlanCheck {
         name: result.name.clone(),
         graph: String::new(),
@@ -51,37 +52,87 @@ pub(super) fn check(program: &Program, samples: &Samples, results: &[OutputResul
         snr_db: deviation.noise().db(),
         passed: deviation.is_explained(),
     };
-    deviations(program, samples, results).unwrap_or_default().into_iter().zip(results).map(check).collect()
+    deviations(program, reference, results).unwrap_or_default().into_iter().zip(results).map(check).collect()
 }
 
-fn deviations(program: &Program, samples: &Samples, results: &[OutputResults]) -> Option<Vec<Deviation>> {
-    let numbers: Vec<usize> = (0..samples.inputs.len()).collect();
-    let simulate_all = |round: Option<u64>| -> Option<Vec<Vec<Tensor>>> {
-        let simulate = |&number: &usize| {
-            let inputs: Vec<_> = samples.inputs[number].iter().map(|(_, tensor)| tensor.clone()).collect();
-            let outputs = program.simulate_plan(&inputs, round.map(|round| round << 32 | number as u64))?;
-            Some(outputs.iter().zip(results).map(|(output, result)| samples.as_reals(&result.name, output)).collect())
+fn deviations(program: &Program, reference: &Reference, results: &[OutputResults]) -> Option<Vec<Deviation>> {
+    let described = &reference.samples.outputs;
+    // With a seed, errors the size of the NPU's are injected.
+    let simulate_all = |seed: Option<u64>| -> Option<Vec<Vec<Tensor>>> {
+        let simulate = |(number, sample): (usize, &NamedTensors)| {
+            let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
+            let outputs = program.simulate_plan(&inputs, seed.map(|seed| seed << 32 | number as u64))?;
+            Some(outputs.iter().zip(results).map(|(output, result)| described.dequantized(&result.name, output)).collect())
         };
-        numbers.par_iter().map(simulate).collect()
+        reference.samples.inputs.par_iter().enumerate().map(simulate).collect()
     };
+
     let simulated = simulate_all(None)?;
     let mut deviations = Vec::new();
     for (index, result) in results.iter().enumerate() {
-        let mut deviation = Deviation::new(&samples.parts_of(&result.name, &result.pairs[0].1));
+        let mut deviation = Deviation::new(&described.parts(&result.name, &result.pairs[0].1));
         for ((actual, float), outputs) in result.pairs.iter().zip(&simulated) {
             deviation.add_result(actual, &outputs[index], float);
         }
         deviations.push(deviation);
     }
-    for round in 0..Deviation::MOST_SIMULATIONS {
+
+    let mut has_measured_errors = false;
+    for seed in 0..Deviation::MOST_SIMULATIONS {
         if deviations.iter().all(Deviation::is_explained) {
-            break;
+            return Some(deviations);
         }
-        for (with_errors, outputs) in simulate_all(Some(round))?.iter().zip(&simulated) {
+        // The injected errors themselves can cause an overflow or an invalid index, which says nothing of the NPU.
+        let Some(with_errors) = simulate_all(Some(seed)) else { continue };
+        has_measured_errors = true;
+        for (with_errors, outputs) in with_errors.iter().zip(&simulated) {
             for (index, deviation) in deviations.iter_mut().enumerate() {
                 deviation.add_simulation(&with_errors[index], &outputs[index]);
             }
         }
     }
-    Some(deviations)
+    has_measured_errors.then_some(deviations)
+}
+
+#[cfg(test)]
+mod tests {
+    use hexlift_compiler::{PassOptions, optimize};
+    use hexlift_ir::{Graph, Imported};
+    use hexlift_tensor::{DType, FP16_MAX, TensorType};
+
+    use super::*;
+    use crate::verify::Samples;
+
+    /// Checks a result that is half of what it should be, of a product whose elements are just within fp16. Also
+    /// returns how many of the simulations with errors do not overflow.
+    fn check_halved(elements: usize) -> (Vec<PlanCheck>, usize) {
+        let mut g = Graph::default();
+        let x = g.add_model_input("x", TensorType::new(DType::Float32, [elements])).unwrap();
+        let y = g.scale(x, FP16_MAX).unwrap();
+        g.add_output("y", y);
+        let model = Imported::from(g);
+        let program = optimize(&model, &PassOptions::default()).in_fp16();
+
+        let input = Tensor::from_f32(&[elements], vec![0.9995; elements]);
+        let inputs = std::slice::from_ref(&input);
+        let finite = (0..Deviation::MOST_SIMULATIONS).filter_map(|seed| program.simulate_plan(inputs, Some(seed << 32)));
+        let expected = model.run(inputs).unwrap().remove(0);
+        let results = [OutputResults { name: "y".to_owned(), pairs: vec![(expected.map(|y| y / 2.0), expected)] }];
+        let mut samples = Samples::empty(&model);
+        samples.inputs.push(vec![("x".to_owned(), input.clone())]);
+        (check(&program, &Reference::of_graph(samples, Vec::new()), &results), finite.count())
+    }
+
+    #[test]
+    fn injected_errors_that_overflow_do_not_hide_a_miscompile() {
+        let (checks, finite) = check_halved(1);
+        assert!((1..Deviation::MOST_SIMULATIONS as usize).contains(&finite), "{finite}");
+        assert!(checks.len() == 1 && !checks[0].passed, "{checks:?}");
+    }
+
+    #[test]
+    fn there_is_no_verdict_if_every_simulation_with_errors_overflows() {
+        let (checks, finite) = check_halved(4096);
+        assert_eq!((checks.len(), finite), (0, 0));
+    }
 }

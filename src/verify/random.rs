@@ -1,20 +1,19 @@
 //! Refuses a model that draws random numbers, before any time is spent on it.
 
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
-use hexlift_frontend::onnx::random_nodes;
+use hexlift_frontend::Frontend;
 use hexlift_ir::Imported;
-use hexlift_onnx::Model;
 
 /// `has_cpu` is whether ONNX Runtime runs the nodes that the NPU cannot, where a seed repeats the draws.
-pub(crate) fn check_not_random(model: &Model, program: &Imported, has_cpu: bool) -> Result<()> {
-    // Import refuses every random node that it meets, so in a whole program any is in a branch that is never taken.
-    if program.refusals.is_empty() {
+pub(crate) fn check_not_random(frontend: &dyn Frontend, model: &Imported, has_cpu: bool) -> Result<()> {
+    // Import refuses every random node that it meets, so in a whole model any is in a branch that is never taken.
+    if model.refusals.is_empty() {
         return Ok(());
     }
     let message = "it draws random numbers, which the NPU cannot do and no verification can compare";
     let fix = "Export the model in eval mode, or pass the noise in as an input. \
         With --allow-cpu, give the node a seed, or add --no-verify.";
-    let nodes = random_nodes(model).into_iter().filter(|node| !(has_cpu && node.is_seeded));
+    let nodes = frontend.random_nodes().into_iter().filter(|node| !(has_cpu && node.is_seeded));
     let findings: Vec<_> =
         nodes.map(|node| node.origin.blame(Finding::error(Code::ModelRandom, message, fix))).collect();
     if findings.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::Refused, findings)) }

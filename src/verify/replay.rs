@@ -1,97 +1,132 @@
-//! Makes an artifact's plan again, from its model, its manifest and its encodings.
+//! Makes an artifact's programs again, from its model, the recipe in its manifest and its encodings.
+//!
+//! The errors speak of `--layers`, which cannot do without them.
 
 use std::path::Path;
 
-use hexlift_artifact::{FileDigest, Manifest};
-use hexlift_compiler::{
-    Choice, Encodings, PassOptions, Program, QuantizeSettings, QuantizeSetup, Quantizer, Target, optimize,
-    with_image_inputs,
-};
+use hexlift_artifact::{FileDigest, GraphRecord, Manifest};
+use hexlift_compiler::{Program, QuantizeSettings, Target};
 use hexlift_diag::{Code, Error, Result};
-use hexlift_frontend::onnx::{self, InputShapes};
-use hexlift_onnx::Model;
-use hexlift_target::Soc;
+use hexlift_frontend::Frontend;
+use hexlift_target::{SdkVersion, Soc};
 
-use crate::artifact::{Artifact, Interface};
+use super::Samples;
+use crate::{
+    artifact::{Artifact, Interface},
+    source::Source,
+    stages::{CpuPlacement, EncodingsFile, ImportedModel, Recipe},
+    toolchain::Toolchain,
+};
 
 pub(super) struct Replay {
-    /// Optimized or quantized, and ready to be lowered.
-    pub program: Program,
+    pub recipe: Recipe,
     pub soc: &'static Soc,
-    pub optimization_level: Option<u8>,
+    pub model_name: String,
+    pub encodings: Vec<EncodingsFile>,
+    sdk: SdkVersion,
+    /// `None` for a model that is whole.
+    placement: Option<CpuPlacement>,
+    graph_count: usize,
+}
+
+pub(super) struct ReplayedGraph {
+    pub program: Program,
+    /// The model's samples, for this graph.
+    pub samples: Samples,
+}
+
+fn cannot_replay(message: String) -> Error {
+    Error::bad_input(Code::Usage, message, "Compile the model with hexlift, and keep the files that it writes together.")
 }
 
 impl Replay {
-    /// The errors are for `--layers`, which cannot do without it.
-    pub fn of(
-        disabled_workarounds: Vec<String>,
-        artifact: &Artifact,
-        interface: &Interface,
-        path: &Path,
-        model: &Model,
-        shapes: &InputShapes,
-    ) -> Result<Self> {
-        if interface.host_graph.is_some() {
-            let message = "--layers cannot look inside an artifact that leaves nodes to the CPU";
-            return Err(Error::bad_input(
-                Code::Usage,
-                message,
-                "Cut the model before those nodes, and compile that part.",
-            ));
-        }
-        let (Some(manifest), Some(record)) = (&artifact.manifest, artifact.record_of(interface)) else {
-            let message = format!(
-                "`{}` has no manifest, and --layers has to build it again to look inside",
-                interface.path.display()
-            );
-            return Err(Error::bad_input(
-                Code::Usage,
-                message,
-                "Compile the model with hexlift, and keep the files that it writes together.",
-            ));
+    /// Reads what was stored with an artifact, and checks that it is for this model.
+    pub fn of(artifact: &Artifact, interface: &Interface, source: &Source) -> Result<Self> {
+        let path = interface.path.display();
+        let Some(manifest) = &artifact.manifest else {
+            return Err(cannot_replay(format!("`{path}` has no manifest, and --layers has to build it again to look inside")));
         };
-        if FileDigest::of_file(path)? != record.source.digest {
+        let recipe = Recipe::of_manifest(manifest)?;
+        // A file with a partitioned model holds nothing else.
+        let partitioned = manifest.graphs.first().and_then(|graph| recipe.partitioned_model_of(&graph.name));
+        let (model_name, records) = match (partitioned, artifact.record_of(interface)) {
+            (Some((name, _)), _) => (name.clone(), &manifest.graphs[..]),
+            (None, Some(record)) if interface.host_graph.is_none() => (record.name.clone(), std::slice::from_ref(record)),
+            _ => return Err(cannot_replay(format!("the manifest of `{path}` does not say how its model was partitioned"))),
+        };
+
+        let compiled_from = &records[0].source;
+        if source.record()?.digest != compiled_from.digest {
             let message = format!(
                 "--layers needs the model that the artifact was compiled from, and `{}` is another",
-                path.display()
+                source.model.display()
             );
-            return Err(Error::refused(
-                Code::ModelMismatch,
-                message,
-                format!("Pass `{}` as it was then, or compile again.", record.source.file),
-            ));
+            let fix = format!("Pass `{}` as it was then, or compile again.", compiled_from.file);
+            return Err(Error::refused(Code::ModelMismatch, message, fix));
         }
-        let (soc, saved) =
-            (Soc::find(&manifest.target.soc)?, Manifest::encodings_path(interface.path, &manifest.graphs, record));
-        let images = artifact.images(interface);
-        let target = Target { soc: Some(soc), sdk: None };
-        let passes =
-            PassOptions { target, disabled: disabled_workarounds.into_iter().collect(), ..PassOptions::default() };
-        let program = if manifest.target.precision == "fp16" {
-            let exact: Vec<_> = manifest.exact.iter().filter_map(|form| form.parse().ok()).collect();
-            let made = |choice: &Choice| Some((*choice, *manifest.choices.get(choice.name())?));
-            let choices = Choice::ALL.iter().filter_map(made).collect();
-            let imported = with_image_inputs(onnx::import(model, shapes, &Default::default())?, &images)?;
-            optimize(&imported, &PassOptions { choices, exact, ..passes }).in_fp16()
-        } else {
-            let digest = saved.exists().then(|| FileDigest::of_file(&saved)).transpose()?;
-            if !manifest.encodings.iter().any(|it| Some(&it.digest) == digest.as_ref()) {
-                let state = if digest.is_some() { "has changed since" } else { "is missing" };
-                let message = format!(
-                    "--layers needs the encodings that the artifact was compiled with, and `{}` {state}",
-                    saved.display()
-                );
-                return Err(Error::refused(
-                    Code::EncodingsMismatch,
-                    message,
-                    "Compile again, with --encodings if you edited the file.",
-                ));
-            }
-            let encodings = Encodings::load(&saved)?;
-            let imported = with_image_inputs(onnx::import(model, shapes, &encodings.imported())?, &images)?;
-            let setup = QuantizeSetup::new(&imported, &QuantizeSettings::default(), encodings, false)?;
-            Quantizer::new(optimize(&imported, &setup.pass_options(passes)), &setup)?.quantize(soc)?.program
-        };
-        Ok(Self { program, soc, optimization_level: manifest.optimization_level })
+        let mut encodings = Vec::new();
+        for record in records {
+            encodings.extend(saved_encodings(interface.path, manifest, record)?);
+        }
+        Ok(Self {
+            soc: Soc::find(&manifest.target.soc)?,
+            model_name,
+            encodings,
+            sdk: manifest.sdk.version,
+            placement: partitioned.map(|(_, placement)| placement.clone()),
+            graph_count: records.len(),
+            recipe,
+        })
     }
+
+    pub fn is_whole(&self) -> bool {
+        self.placement.is_none()
+    }
+
+    /// `model` was imported with [`Self::encodings`].
+    pub fn graphs(
+        &self,
+        toolchain: &Toolchain,
+        frontend: &dyn Frontend,
+        model: &ImportedModel,
+        samples: &Samples,
+    ) -> Result<Vec<ReplayedGraph>> {
+        let partitioned = match &self.placement {
+            Some(placement) => model.partitioned(toolchain, frontend, placement)?,
+            None => None,
+        };
+        // The encodings hold the outcome of the recipe's quantization, which needed data.
+        let graphs = partitioned.as_ref().unwrap_or(model).graphs(&QuantizeSettings::default(), false)?;
+        if graphs.len() != self.graph_count {
+            return Err(cannot_replay("this version of hexlift partitions the model in another way".to_owned()));
+        }
+        let samples = if self.is_whole() { samples.clone() } else { samples.clone().with_partitions(&graphs) };
+
+        let options = self.recipe.pass_options(Target { soc: Some(self.soc), sdk: Some(self.sdk) });
+        let mut replayed = Vec::new();
+        for (index, graph) in graphs.iter().enumerate() {
+            let program = graph.program(options.clone(), self.soc)?;
+            replayed.push(ReplayedGraph { program, samples: samples.for_graph(index) });
+        }
+        Ok(replayed)
+    }
+}
+
+/// `None` for a graph in fp16.
+fn saved_encodings(artifact: &Path, manifest: &Manifest, graph: &GraphRecord) -> Result<Option<EncodingsFile>> {
+    let recorded = manifest.encodings_of(graph);
+    if recorded.is_none() && manifest.target.uses_fp16() {
+        return Ok(None);
+    }
+    let path = Manifest::encodings_path(artifact, &manifest.graphs, graph);
+    let state = if !path.exists() {
+        "is missing"
+    } else if Some(&FileDigest::of_file(&path)?) != recorded.map(|record| &record.digest) {
+        "has changed since"
+    } else {
+        return EncodingsFile::load(&path).map(Some);
+    };
+    let message =
+        format!("--layers needs the encodings that the artifact was compiled with, and `{}` {state}", path.display());
+    Err(Error::refused(Code::EncodingsMismatch, message, "Compile again, with --encodings if you edited the file."))
 }

@@ -1,11 +1,12 @@
 //! How close results must be, for each precision.
 
 use hexlift_compiler::Precision;
+use serde::Serialize;
 
 use super::Metric;
 
 /// How close an output must be to the CPU's. What is not set follows from the artifact's precision.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Tolerance {
     /// For floats: the limit on [`Metric::RelativeError`], as a fraction. It is the default measure in fp16.
@@ -53,8 +54,11 @@ impl Tolerance {
                 threshold: self.mismatches.unwrap_or(defaults.mismatches),
             }];
         }
-        let snr_db = self.snr_db.or(defaults.snr_db.filter(|_| self.error.is_none()));
-        let error = self.error.or(snr_db.is_none().then_some(FP16_ERROR));
+        let (error, snr_db) = match (self.error, self.snr_db, defaults.snr_db) {
+            (None, None, None) => (Some(FP16_ERROR), None),
+            (None, None, default) => (None, default),
+            (error, snr_db, _) => (error, snr_db),
+        };
         let noise = snr_db.map(|db| Limit { metric: Metric::Noise, threshold: 10_f64.powf(-db / 20.0) });
         error.map(|threshold| Limit { metric: Metric::RelativeError, threshold }).into_iter().chain(noise).collect()
     }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    io::{self, ErrorKind},
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,7 @@ use hexlift_target::SdkVersion;
 use hexlift_tensor::{DType, ImageForms, TensorType, map_file};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{FileDigest, PendingFile, Preprocessing};
+use crate::{FileDigest, Preprocessing};
 
 /// Describes an artifact. It holds no time and no path, so the same build gives the same manifest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub struct Manifest {
     /// The rewrites that were forced or forbidden.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub choices: BTreeMap<String, bool>,
-    /// That of Qualcomm's compiler, if it was not the default.
+    /// The optimization level of Qualcomm's compiler, if it was not the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub optimization_level: Option<u8>,
     /// For each graph that takes images in another form than its model does, those forms by input.
@@ -50,6 +50,10 @@ pub struct Manifest {
     /// For each graph, how the images that it was calibrated or verified on were prepared.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub preprocessing: BTreeMap<String, Preprocessing>,
+    /// Everything that decided the build besides the models, the data and the target. `verify` replays it, and its keys
+    /// may change between releases. Format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<serde_json::Value>,
     /// How its build ended. The oldest manifests do not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<BuildVerdict>,
@@ -137,6 +141,13 @@ pub struct Port {
     pub range: Option<[f32; 2]>,
 }
 
+impl SourceRecord {
+    /// Where the file lies. Whatever the manifest says, that is in the artifact's folder.
+    pub fn path_beside(&self, artifact: &Path) -> PathBuf {
+        artifact.with_file_name(self.file.replace('/', "_"))
+    }
+}
+
 impl TargetRecord {
     /// Whether any of it computes in fp16.
     pub fn uses_fp16(&self) -> bool {
@@ -177,6 +188,7 @@ impl Manifest {
             optimization_level: None,
             images: BTreeMap::new(),
             preprocessing: BTreeMap::new(),
+            recipe: None,
             verdict: None,
         }
     }
@@ -188,12 +200,13 @@ impl Manifest {
 
     /// Where the encodings of a quantized graph lie: `model.bin.encodings`, with the graph's name if there are several.
     pub fn encodings_path(artifact: &Path, graphs: &[GraphRecord], graph: &GraphRecord) -> PathBuf {
-        let name = graph.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        artifact.with_added_extension(if graphs.len() > 1 {
-            format!("{name}.encodings")
-        } else {
-            "encodings".to_owned()
-        })
+        artifact.with_added_extension(encodings_extension(graphs, graph))
+    }
+
+    /// The encodings file that was written for one of its graphs, if that is quantized.
+    pub fn encodings_of(&self, graph: &GraphRecord) -> Option<&SourceRecord> {
+        let ending = format!(".{}", encodings_extension(&self.graphs, graph));
+        self.encodings.iter().find(|record| record.file.ends_with(&ending))
     }
 
     /// The manifest beside an artifact, if there is one.
@@ -214,11 +227,6 @@ impl Manifest {
         serde_json::to_string_pretty(self).expect("it has only plain fields") + "\n"
     }
 
-    /// Writes the manifest beside an artifact, to be committed with it.
-    pub fn stage_beside(&self, artifact: &Path) -> io::Result<PendingFile> {
-        PendingFile::with_contents(&Self::path_for(artifact), self.to_json().as_bytes())
-    }
-
     /// An error about the artifact, if its build failed.
     pub fn failure(&self, artifact: &Path) -> Option<Finding> {
         if self.verdict != Some(BuildVerdict::Failed) {
@@ -231,13 +239,16 @@ impl Manifest {
 
     /// Fails unless the artifact, and any binary beside it, are the ones that the manifest was written for.
     pub fn check(&self, artifact: &Path) -> Result<()> {
-        let beside = self.binary.iter().map(|it| (artifact.with_file_name(it.file.replace('/', "_")), &it.digest));
+        let beside = self.binary.iter().map(|binary| (binary.path_beside(artifact), &binary.digest));
         for (path, expected) in [(artifact.to_owned(), &self.artifact)].into_iter().chain(beside) {
             let found = FileDigest::of_file(&path)?;
-            let difference = match found.bytes == expected.bytes {
-                true if found == *expected => continue,
-                true => "its SHA-256 differs".to_owned(),
-                false => format!("it has {} bytes, not {}", found.bytes, expected.bytes),
+            if found == *expected {
+                continue;
+            }
+            let difference = if found.bytes == expected.bytes {
+                "its SHA-256 differs".to_owned()
+            } else {
+                format!("it has {} bytes, not {}", found.bytes, expected.bytes)
             };
             let message = format!("`{}` is not the file that its manifest describes: {difference}", path.display());
             let manifest = Self::path_for(artifact);
@@ -247,6 +258,13 @@ impl Manifest {
         }
         Ok(())
     }
+}
+
+fn encodings_extension(graphs: &[GraphRecord], graph: &GraphRecord) -> String {
+    if graphs.len() == 1 {
+        return "encodings".to_owned();
+    }
+    format!("{}.encodings", graph.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
 }
 
 /// Reads any manifest of a format up to `newest`.

@@ -16,7 +16,7 @@ use crate::{args::Cli, commands::Report, progress::Progress};
 
 fn main() -> ExitCode {
     hexlift::serve_if_worker();
-    let (outcome, as_json) = match Cli::with_examples().try_get_matches().and_then(|it| Cli::from_arg_matches(&it)) {
+    let (outcome, as_json) = match Cli::with_examples().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => (run_guarded(&cli), cli.global.json),
         Err(usage) if usage.use_stderr() && env::args_os().any(|argument| argument == "--json") => {
             let text = usage.render().to_string();
@@ -64,8 +64,9 @@ fn print(Report { text, mut json, findings, findings_are_result }: Report, as_js
         return writeln!(anstream::stdout(), "{json:#}");
     }
     write!(anstream::stdout(), "{}", render::printable(&text))?;
-    match findings_are_result {
-        true => write!(anstream::stdout(), "{}", render::findings(&findings)),
-        false => write!(anstream::stderr(), "{}", render::findings(&findings)),
+    if findings_are_result {
+        write!(anstream::stdout(), "{}", render::findings(&findings))
+    } else {
+        write!(anstream::stderr(), "{}", render::findings(&findings))
     }
 }

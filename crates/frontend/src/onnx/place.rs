@@ -1,26 +1,38 @@
 //! Decides for each node whether it runs on the NPU or is left to the CPU.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
 use hexlift_diag::Result;
-use hexlift_ir::workload::Workload;
+use hexlift_ir::{Origin, workload::Workload};
 use hexlift_onnx::{Model, proto};
 
-use super::{Binding, Halt, Importer, Origin, fatal, order};
-
-/// Gives the types of a small model's outputs, as far as they follow from those of its inputs.
-pub(super) type Infer<'a> = &'a mut dyn FnMut(&Model) -> Result<Option<Vec<proto::ValueInfo>>>;
+use super::{Binding, Halt, Importer, fatal, order};
+use crate::InferTypes;
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Place {
-    /// Its results are known at compile time.
+pub(super) enum Placement {
+    /// The node's results are known at compile time.
     Constant,
     Npu,
-    /// With the reason.
-    Cpu(String),
+    Cpu {
+        reason: String,
+    },
+}
+
+pub(super) struct PlacedNode<'a> {
+    pub node: &'a proto::Node,
+    pub placement: Placement,
+    /// The index of the partition that it is in, or on the CPU of the one that it runs before.
+    pub partition: usize,
+}
+
+impl PlacedNode<'_> {
+    pub fn is_on_npu(&self) -> bool {
+        self.placement == Placement::Npu
+    }
 }
 
 /// An import in which the results of a CPU node are new inputs.
@@ -28,21 +40,36 @@ pub(super) struct Placer<'a> {
     pub importer: Importer<'a>,
     pub model: &'a Model,
     /// The nodes that a later stage refused, by label, with the reason.
-    pub forced: &'a HashMap<String, String>,
-    /// What is known of the CPU's results whose shapes are open.
-    pub open: HashMap<&'a str, proto::ValueInfo>,
+    pub forced: &'a BTreeMap<String, String>,
+    /// What is known of the types of the CPU's results, whose shapes may be dynamic.
+    pub inferred: HashMap<&'a str, proto::ValueInfo>,
 }
 
 impl<'a> Placer<'a> {
-    /// The nodes that the outputs need, in an order in which they can run.
-    pub fn place_all(&mut self, infer: Infer) -> Result<Vec<(&'a proto::Node, Place)>> {
+    /// The nodes that the outputs need, in an order in which they can run. Each gets the earliest partition that it
+    /// can, which gives the fewest.
+    pub fn place_all(&mut self, infer: &mut InferTypes) -> Result<Vec<PlacedNode<'a>>> {
         let graph = &self.model.graph;
         self.importer.weights(graph)?;
-        let nodes = order::needed_nodes(graph, |name| self.importer.bindings.contains_key(name));
-        nodes.map_err(super::malformed)?.into_iter().map(|node| Ok((node, self.place(node, infer)?))).collect()
+        let needed = order::needed_nodes(graph, |name| self.importer.bindings.contains_key(name));
+
+        let mut nodes: Vec<PlacedNode> = Vec::new();
+        let mut producers: HashMap<&str, usize> = HashMap::new();
+        for node in needed.map_err(super::malformed)? {
+            let mut placed = PlacedNode { node, placement: self.place(node, infer)?, partition: 0 };
+            if placed.placement != Placement::Constant {
+                for producer in node.reads().into_iter().filter_map(|name| Some(&nodes[*producers.get(name)?])) {
+                    let leaves_npu = producer.is_on_npu() && !placed.is_on_npu();
+                    placed.partition = placed.partition.max(producer.partition + usize::from(leaves_npu));
+                }
+            }
+            producers.extend(node.outputs.iter().map(|name| (name.as_str(), nodes.len())));
+            nodes.push(placed);
+        }
+        Ok(nodes)
     }
 
-    fn place(&mut self, node: &'a proto::Node, infer: Infer) -> Result<Place> {
+    fn place(&mut self, node: &'a proto::Node, infer: &mut InferTypes) -> Result<Placement> {
         let origin = Arc::new(Origin::new(node.label(), &node.op_type));
         self.importer.graph.current_origin = origin.clone();
         let is_whole = |results: &[Binding]| node.outputs.iter().skip(results.len()).all(String::is_empty);
@@ -55,24 +82,26 @@ impl<'a> Placer<'a> {
             (None, Ok(results)) => {
                 let is_constant = results.iter().all(|result| self.is_constant(result));
                 node.outputs.iter().zip(results).try_for_each(|(name, result)| self.importer.bind(name, result))?;
-                return Ok(if is_constant { Place::Constant } else { Place::Npu });
+                return Ok(if is_constant { Placement::Constant } else { Placement::Npu });
             }
         };
         let types = self.alone(node).map(|model| infer(&model)).transpose()?.flatten();
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
             // Only the file can tell the type of an operator that ONNX Runtime does not have.
             let declared = || self.importer.declared.get(name.as_str()).copied();
-            let info = types.as_ref().map_or_else(declared, |types| types.iter().find(|it| it.name == *name));
+            let info = types.as_ref().map_or_else(declared, |types| types.iter().find(|info| info.name == *name));
             let ty = info.and_then(proto::ValueInfo::fixed_type);
             if let Some(ty) = &ty {
                 // The CPU would have to hold it too.
                 Workload::check_tensor(ty).map_err(|refusal| fatal(refusal, &origin))?;
             }
             let input = ty.and_then(|ty| self.importer.graph.add_input(name, ty).ok());
-            self.open.extend(info.map(|info| (name.as_str(), info.clone())));
+            if let Some(info) = info {
+                self.inferred.insert(name, info.clone());
+            }
             self.importer.bind(name, input.map_or(Binding::Lost, Binding::Value))?;
         }
-        Ok(Place::Cpu(reason))
+        Ok(Placement::Cpu { reason })
     }
 
     fn is_constant(&self, binding: &Binding) -> bool {
@@ -101,14 +130,16 @@ impl<'a> Placer<'a> {
         const LONGEST_LIST: usize = 1024;
         let mut graph = proto::Graph { name: "node".to_owned(), nodes: vec![node.clone()], ..Default::default() };
         for name in node.reads().into_iter().collect::<HashSet<_>>() {
-            let info = self.typed(name).or_else(|| self.open.get(name).cloned())?;
+            let info = self.typed(name).or_else(|| self.inferred.get(name).cloned())?;
             let is_short = info.fixed_type().is_some_and(|ty| ty.elements() <= LONGEST_LIST);
-            match is_short.then(|| self.as_weight(name)).flatten() {
+            let weight = if is_short { self.as_weight(name) } else { None };
+            match weight {
                 Some(weight) => graph.initializers.push(weight),
                 None => graph.inputs.push(info),
             }
         }
-        graph.outputs.extend(node.outputs.iter().filter(|it| !it.is_empty()).map(|it| proto::ValueInfo::untyped(it)));
+        let results = node.outputs.iter().filter(|name| !name.is_empty());
+        graph.outputs.extend(results.map(|name| proto::ValueInfo::untyped(name)));
         Some(self.model.with_graph(graph))
     }
 }

@@ -1,17 +1,21 @@
-//! Splits a model into partitions for the NPU and nodes for the CPU.
+//! Splits a model into partitions for the NPU and a host graph for the CPU.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use hexlift_diag::Result;
-use hexlift_ir::encodings::NamedEncodings;
+use hexlift_ir::{Imported, Port, encodings::NamedEncodings};
 use hexlift_onnx::{Model, proto};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Importer, InputShapes,
     misplaced::misplaced,
-    place::{Place, Placer},
+    place::{PlacedNode, Placement, Placer},
 };
+use crate::InferTypes;
+
+/// The operator of the host graph's nodes that stand for partitions.
+const CALL: &str = "hexlift.Partition";
 
 /// A node that is left to the CPU.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,151 +31,209 @@ pub struct CpuNode {
 
 /// A model in parts.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Split {
-    /// The model without the NPU's nodes. Each partition is a node of type [`Self::PARTITION`], in their order.
-    pub frame: Model,
-    /// The models that are to be compiled.
-    pub partitions: Vec<Model>,
-    /// The other nodes, but for those that only compute constants.
+    /// The model without the NPU's nodes. Each partition is a node of type [`CALL`], in their order.
+    host: Model,
+    partitions: Vec<Model>,
+    /// The host graph's nodes, but for those that only compute constants.
     pub cpu_nodes: Vec<CpuNode>,
 }
 
-pub(super) type Placed<'a> = (&'a proto::Node, Place);
-
 impl Split {
-    /// The operator of the nodes that stand for partitions.
-    pub const PARTITION: &str = "hexlift.Partition";
-
     /// Leaves to the CPU the nodes that cannot be imported, and those whose label is in `forced`, with the reason.
-    ///
-    /// `infer` gives the types of a one-node model's outputs, or `None` if it does not know the operator.
-    pub fn of(
+    pub(crate) fn of(
         model: &Model,
         shapes: &InputShapes,
-        forced: &HashMap<String, String>,
-        mut infer: impl FnMut(&Model) -> Result<Option<Vec<proto::ValueInfo>>>,
+        forced: &BTreeMap<String, String>,
+        infer: &mut InferTypes,
     ) -> Result<Self> {
-        let (encodings, mut forced) = (NamedEncodings::default(), forced.clone());
+        let encodings = NamedEncodings::default();
+        let mut forced = forced.clone();
         loop {
             let importer = Importer::with_inputs(model, shapes, &encodings)?;
-            let mut placer = Placer { importer, model, forced: &forced, open: HashMap::new() };
-            let nodes = placer.place_all(&mut infer)?;
-            let rounds = rounds(&nodes);
-            let crossings = Crossings::of(model, &nodes, &rounds);
-            let misplaced = misplaced(&placer, &nodes, &rounds, &crossings);
+            let mut placer = Placer { importer, model, forced: &forced, inferred: HashMap::new() };
+            let nodes = placer.place_all(infer)?;
+            let boundaries = boundaries(model, &nodes);
+            let misplaced = misplaced(&placer, &nodes, &boundaries);
             if misplaced.is_empty() {
-                return Ok(assemble(&placer, &nodes, &rounds, &crossings));
+                return Ok(assemble(&placer, &nodes, &boundaries));
             }
             forced.extend(misplaced);
         }
     }
-}
 
-/// For each node the earliest round that it can run in, which gives the fewest. In a round the CPU comes first.
-fn rounds(nodes: &[Placed]) -> Vec<usize> {
-    let mut made: HashMap<&str, (usize, bool)> = HashMap::new();
-    let mut rounds = Vec::new();
-    for (node, place) in nodes {
-        let is_npu = *place == Place::Npu;
-        let ready = |&(round, from_npu): &(usize, bool)| round + usize::from(from_npu && !is_npu);
-        let sources = node.reads().into_iter().filter_map(|name| made.get(name));
-        let round = sources.map(ready).max().filter(|_| *place != Place::Constant).unwrap_or(0);
-        made.extend(node.outputs.iter().map(|name| (name.as_str(), (round, is_npu))));
-        rounds.push(round);
+    /// How many partitions there are.
+    pub fn partition_count(&self) -> usize {
+        self.partitions.len()
     }
-    rounds
+
+    /// Imports one partition. Its inputs and outputs have the names that those tensors have in the model.
+    pub fn import(&self, partition: usize, encodings: &NamedEncodings) -> Result<Imported> {
+        super::import(&self.partitions[partition], &InputShapes::default(), encodings)
+    }
+
+    /// The names of a partition's inputs, weights and results.
+    pub fn tensors(&self, partition: usize) -> HashSet<&str> {
+        let graph = &self.partitions[partition].graph;
+        let results = graph.nodes.iter().flat_map(|node| &node.outputs).map(String::as_str);
+        graph.nodes.iter().flat_map(|node| node.reads()).chain(results).collect()
+    }
+
+    /// The NPU's nodes of this name, or else those that read or write a tensor of this name.
+    pub fn npu_nodes_at(&self, name: &str) -> Vec<&str> {
+        let nodes = || self.partitions.iter().flat_map(|partition| &partition.graph.nodes);
+        let mut found: Vec<_> = nodes().filter(|node| node.label() == name).collect();
+        if found.is_empty() {
+            found.extend(nodes().filter(|node| node.reads().contains(&name) || node.outputs.iter().any(|out| out == name)));
+        }
+        found.into_iter().map(proto::Node::label).collect()
+    }
+
+    /// Whether the host graph does more with a tensor than pass it to partitions.
+    pub fn cpu_reads(&self, tensor: &str) -> bool {
+        let graph = &self.host.graph;
+        graph.outputs.iter().any(|output| output.name == tensor)
+            || graph.nodes.iter().any(|node| node.op_type != CALL && node.reads().contains(&tensor))
+    }
+
+    /// Gives an input the type in which the partitions take it.
+    pub fn set_input_type(&mut self, port: &Port) {
+        for input in self.host.graph.inputs.iter_mut().filter(|input| input.name == port.name) {
+            *input = proto::ValueInfo::fixed(&port.name, &port.ty);
+        }
+    }
+
+    /// The host graph, with each partition's place taken by the node that `call` makes of its index, inputs and outputs.
+    pub fn host_graph(&self, mut call: impl FnMut(usize, &[&str], &[&str]) -> proto::Node) -> Model {
+        let mut model = self.host.clone();
+        for (index, node) in model.graph.nodes.iter_mut().filter(|node| node.op_type == CALL).enumerate() {
+            let inputs: Vec<_> = node.inputs.iter().map(String::as_str).collect();
+            let outputs: Vec<_> = node.outputs.iter().map(String::as_str).collect();
+            *node = call(index, &inputs, &outputs);
+            if model.opsets.iter().all(|opset| opset.domain != node.domain) {
+                model.opsets.push(proto::Opset { domain: node.domain.clone(), version: 1 });
+            }
+        }
+        // Before version 4, weights had to be listed as inputs too.
+        model.ir_version = model.ir_version.max(4);
+        model
+    }
+
+    /// The size of the host graph in a file.
+    pub fn host_bytes(&self) -> u64 {
+        self.host.to_bytes().len() as u64
+    }
 }
 
-/// The values that one partition takes and gives.
+/// The tensors that one partition takes and gives.
 #[derive(Default)]
-pub(super) struct Ports<'a> {
+pub(super) struct Boundary<'a> {
     inputs: BTreeSet<&'a str>,
     pub outputs: BTreeSet<&'a str>,
 }
 
-/// The ports of each round's partition.
-pub(super) struct Crossings<'a>(pub BTreeMap<usize, Ports<'a>>);
+/// By partition index.
+pub(super) type Boundaries<'a> = BTreeMap<usize, Boundary<'a>>;
 
-impl<'a> Crossings<'a> {
-    fn of(model: &'a Model, nodes: &[Placed<'a>], rounds: &[usize]) -> Self {
-        // For each value that is not constant, the partition that computes it, if any does.
-        let mut homes: HashMap<&str, Option<usize>> =
-            model.graph.fed_inputs().into_iter().map(|input| (input.name.as_str(), None)).collect();
-        let mut reads = Vec::new();
-        for ((node, place), &round) in nodes.iter().zip(rounds).filter(|((_, place), _)| *place != Place::Constant) {
-            let home = (*place == Place::Npu).then_some(round);
-            homes.extend(node.outputs.iter().map(|name| (name.as_str(), home)));
-            reads.extend(node.reads().into_iter().map(|name| (name, home)));
-        }
-        let mut ports: BTreeMap<usize, Ports> = BTreeMap::new();
-        for (name, reader) in reads.into_iter().chain(model.graph.outputs.iter().map(|it| (it.name.as_str(), None))) {
-            let Some(&home) = homes.get(name).filter(|&&home| home != reader) else { continue };
-            reader.inspect(|&round| _ = ports.entry(round).or_default().inputs.insert(name));
-            home.inspect(|&round| _ = ports.entry(round).or_default().outputs.insert(name));
-        }
-        // What is left without outputs was computed only for its shape.
-        ports.retain(|_, ports| !ports.outputs.is_empty());
-        Self(ports)
+fn boundaries<'a>(model: &'a Model, nodes: &[PlacedNode<'a>]) -> Boundaries<'a> {
+    // Here a partition index of `None` is the host graph. Constants have no producer.
+    let mut producers: HashMap<&str, Option<usize>> = HashMap::new();
+    producers.extend(model.graph.fed_inputs().into_iter().map(|input| (input.name.as_str(), None)));
+    let mut uses = Vec::new();
+    for placed in nodes.iter().filter(|placed| placed.placement != Placement::Constant) {
+        let partition = placed.is_on_npu().then_some(placed.partition);
+        producers.extend(placed.node.outputs.iter().map(|name| (name.as_str(), partition)));
+        uses.extend(placed.node.reads().into_iter().map(|name| (name, partition)));
     }
+    uses.extend(model.graph.outputs.iter().map(|output| (output.name.as_str(), None)));
+
+    let mut boundaries = Boundaries::new();
+    for (name, user) in uses {
+        let Some(&producer) = producers.get(name) else { continue };
+        if producer == user {
+            continue;
+        }
+        if let Some(partition) = user {
+            boundaries.entry(partition).or_default().inputs.insert(name);
+        }
+        if let Some(partition) = producer {
+            boundaries.entry(partition).or_default().outputs.insert(name);
+        }
+    }
+    // What is left without outputs was computed only for its shape.
+    boundaries.retain(|_, boundary| !boundary.outputs.is_empty());
+    boundaries
 }
 
-fn assemble(placer: &Placer, nodes: &[Placed], rounds: &[usize], crossings: &Crossings) -> Split {
+/// The model's weights and the nodes that compute constants from them, which any part may need.
+fn constants(placer: &Placer, nodes: &[PlacedNode]) -> proto::Graph {
+    let whole = &placer.model.graph;
+    let mut graph =
+        proto::Graph { name: whole.name.clone(), initializers: whole.initializers.clone(), ..Default::default() };
+    let mut known: HashSet<&str> = whole.initializers.iter().map(|weight| weight.name.as_str()).collect();
+    for PlacedNode { node, .. } in nodes.iter().filter(|placed| placed.placement == Placement::Constant) {
+        // Nodes keep what weights would not, such as their encodings. A tensor's shape can only be a weight.
+        if node.reads().iter().all(|name| known.contains(name)) {
+            graph.nodes.push((*node).clone());
+        } else {
+            graph.initializers.extend(node.outputs.iter().filter_map(|name| placer.as_weight(name)));
+        }
+        known.extend(node.outputs.iter().map(String::as_str));
+    }
+    graph
+}
+
+fn assemble(placer: &Placer, nodes: &[PlacedNode], boundaries: &Boundaries) -> Split {
     let model = placer.model;
-    let typed = |name: &&str| placer.typed(name).expect("a port is a tensor");
-    let mut constants = proto::Graph { initializers: model.graph.initializers.clone(), ..Default::default() };
-    constants.name.clone_from(&model.graph.name);
-    let mut known: HashSet<&str> = model.graph.initializers.iter().map(|weight| weight.name.as_str()).collect();
-    let (mut on_npu, mut steps, mut cpu_nodes) = (Vec::new(), Vec::new(), Vec::new());
-    for ((node, place), &round) in nodes.iter().zip(rounds) {
-        match place {
-            // Nodes keep what weights would not, such as their encodings. A tensor's shape can only be a weight.
-            Place::Constant => {
-                if node.reads().iter().all(|name| known.contains(name)) {
-                    constants.nodes.push((*node).clone());
-                } else {
-                    constants.initializers.extend(node.outputs.iter().filter_map(|name| placer.as_weight(name)));
-                }
-                known.extend(node.outputs.iter().map(String::as_str));
-            }
-            Place::Npu => on_npu.push((*node).clone()),
-            Place::Cpu(reason) => {
-                steps.push((round, (*node).clone()));
-                let (name, op_type, reason) = (node.label().to_owned(), node.op_type.clone(), reason.clone());
-                cpu_nodes.push(CpuNode { name, op_type, reason });
+    let typed = |name: &&str| placer.typed(name).expect("a boundary tensor has a fixed type");
+    let names = |ports: &[proto::ValueInfo]| ports.iter().map(|port| port.name.clone()).collect();
+    let mut on_cpu = constants(placer, nodes);
+    let mut on_npu = on_cpu.clone();
+    // The host graph's nodes, each with the index of the partition that it is or that it runs before.
+    let mut schedule = Vec::new();
+    let mut cpu_nodes = Vec::new();
+    for PlacedNode { node, placement, partition } in nodes {
+        match placement {
+            Placement::Constant => {}
+            Placement::Npu => on_npu.nodes.push((*node).clone()),
+            Placement::Cpu { reason } => {
+                schedule.push((*partition, (*node).clone()));
+                let name = node.label().to_owned();
+                cpu_nodes.push(CpuNode { name, op_type: node.op_type.clone(), reason: reason.clone() });
             }
         }
     }
 
-    let mut source = constants.clone();
-    source.nodes.extend(on_npu);
-    let (mut partitions, mut value_infos) = (Vec::new(), Vec::new());
-    for (&round, ports) in &crossings.0 {
-        let mut graph =
-            source.part(ports.inputs.iter().map(typed).collect(), ports.outputs.iter().map(typed).collect());
+    let mut partitions = Vec::new();
+    let mut value_infos = Vec::new();
+    for (&partition, Boundary { inputs, outputs }) in boundaries {
+        let mut graph = on_npu.part(inputs.iter().map(typed).collect(), outputs.iter().map(typed).collect());
         let read: HashSet<String> = graph.nodes.iter().flat_map(|node| node.reads()).map(str::to_owned).collect();
         graph.inputs.retain(|input| read.contains(&input.name));
-        let [inputs, outputs] =
-            [&graph.inputs, &graph.outputs].map(|all| all.iter().map(|it| it.name.clone()).collect());
-        steps
-            .push((round, proto::Node { op_type: Split::PARTITION.to_owned(), inputs, outputs, ..Default::default() }));
+        let call = proto::Node {
+            op_type: CALL.to_owned(),
+            inputs: names(&graph.inputs),
+            outputs: names(&graph.outputs),
+            ..Default::default()
+        };
+        schedule.push((partition, call));
         value_infos.extend(graph.inputs.iter().chain(&graph.outputs).cloned());
         partitions.push(model.with_graph(graph));
     }
 
-    steps.sort_by_key(|&(round, _)| round);
-    constants.nodes.extend(steps.into_iter().map(|(_, node)| node));
+    schedule.sort_by_key(|&(partition, _)| partition);
+    on_cpu.nodes.extend(schedule.into_iter().map(|(_, node)| node));
     let inputs = model.graph.fed_inputs().into_iter().map(|input| typed(&input.name.as_str())).collect();
     let output = |declared: &proto::ValueInfo| {
-        let inferred = || placer.open.get(declared.name.as_str()).cloned();
+        let inferred = || placer.inferred.get(declared.name.as_str()).cloned();
         placer.typed(&declared.name).or_else(inferred).unwrap_or_else(|| declared.clone())
     };
-    let mut frame = constants.part(inputs, model.graph.outputs.iter().map(output).collect());
-    let mut listed: HashSet<String> = frame.inputs.iter().chain(&frame.outputs).map(|it| it.name.clone()).collect();
-    frame.value_infos = value_infos.into_iter().filter(|info| listed.insert(info.name.clone())).collect();
+    let mut host = on_cpu.part(inputs, model.graph.outputs.iter().map(output).collect());
+    let mut listed: HashSet<String> = host.inputs.iter().chain(&host.outputs).map(|port| port.name.clone()).collect();
+    host.value_infos = value_infos.into_iter().filter(|info| listed.insert(info.name.clone())).collect();
     // What was computed only for its shape is gone now.
-    let kept: HashSet<&str> = frame.nodes.iter().map(proto::Node::label).collect();
+    let kept: HashSet<&str> = host.nodes.iter().map(proto::Node::label).collect();
     cpu_nodes.retain(|node| kept.contains(node.name.as_str()));
     partitions.retain(|partition| kept.contains(partition.graph.outputs[0].name.as_str()));
-    Split { frame: model.with_graph(frame), partitions, cpu_nodes }
+    Split { host: model.with_graph(host), partitions, cpu_nodes }
 }

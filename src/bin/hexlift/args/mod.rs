@@ -163,6 +163,19 @@ pub struct Compile {
     pub quantize: Quantize,
     #[command(flatten)]
     pub images: Images,
+    #[command(flatten)]
+    pub debugging: Debugging,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Debugging the compiler")]
+pub struct Debugging {
+    /// Print the graph after this pass, on standard error; may be repeated
+    #[arg(long, value_name = "PASS", value_delimiter = ',')]
+    pub dump_after: Vec<String>,
+    /// Switch off a rewrite rule, or the workaround of an erratum; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub disable_rule: Vec<String>,
 }
 
 #[derive(Args)]
@@ -170,7 +183,7 @@ pub struct Sizes {
     /// Fix the shape of an input; may be repeated
     #[arg(long, value_name = "NAME=1,3,224,224", value_parser = parse_shape)]
     pub shape: Vec<(String, Vec<usize>)>,
-    /// Fix an open dimension in every input; may be repeated
+    /// Fix a dynamic dimension in every input; may be repeated
     #[arg(long, value_name = "SYMBOL=1", value_parser = parse_dim)]
     pub dim: Vec<(String, usize)>,
 }
@@ -191,8 +204,9 @@ pub struct Comparison {
 impl Comparison {
     pub fn tolerance(&self) -> Tolerance {
         let mut tolerance = Tolerance::default();
-        (tolerance.error, tolerance.snr_db, tolerance.mismatches) =
-            (self.tolerance, self.min_snr, self.allow_mismatches);
+        tolerance.error = self.tolerance;
+        tolerance.snr_db = self.min_snr;
+        tolerance.mismatches = self.allow_mismatches;
         tolerance
     }
 }
@@ -228,7 +242,7 @@ pub struct Verify {
     pub input: Option<PathBuf>,
     #[command(flatten)]
     pub comparison: Comparison,
-    /// Compare the inner tensors too, and name the first layer that drifts
+    /// Compare the inner tensors too, and name the first layer whose error is over the limit
     #[arg(long)]
     pub layers: bool,
     /// The least signal-to-noise ratio of a layer, by its own error alone [default: 35 in fp16, 10 to 30 in fixed point]

@@ -16,7 +16,7 @@ pub struct Quantize {
     /// Typical inputs, on which ranges are measured, in any form that --input takes. Give it once, or once for each model
     #[arg(long, value_name = "DATA")]
     pub calibration: Vec<PathBuf>,
-    /// AIMET's encodings, or those that an earlier compile saved. Give it once, or once for each model
+    /// AIMET's encodings, or those that an earlier compile saved. Give it once, or once for each model or partition
     #[arg(long, value_name = "FILE")]
     pub encodings: Vec<PathBuf>,
     /// Give as few layers as possible more bits, to reach this signal-to-noise ratio
@@ -62,7 +62,7 @@ type Numbers = Box<[f32]>;
 #[derive(Args)]
 #[command(next_help_heading = "Images (run and verify default to what the artifact was built with)")]
 pub struct Images {
-    /// stretch; crop, at the centre; the length that the shorter side gets before such a crop, such as 256; or letterbox, with bars of level 114 or as in letterbox=0 [default: stretch]
+    /// stretch; crop, at the centre; the length that the shorter side gets before such a crop, such as 256; or letterbox, with bars of grey 114 or as in letterbox=0 [default: stretch]
     #[arg(long, value_name = "HOW", value_parser = parse_resize)]
     resize: Option<Resize>,
     /// Put the blue channel first, as OpenCV does. --mean and --std are then in that order too
@@ -71,7 +71,7 @@ pub struct Images {
     /// Put the red channel first, which is the default
     #[arg(long, conflicts_with = "bgr")]
     rgb: bool,
-    /// What to subtract from the levels, which go from 0 to 1, or to 255 if this or --std is above 1 [default: 0]
+    /// What to subtract from the pixel values, which go from 0 to 1, or to 255 if this or --std is above 1 [default: 0]
     #[arg(long, value_name = "R,G,B", value_parser = parse_numbers, allow_hyphen_values = true)]
     mean: Option<Numbers>,
     /// What to divide them by then [default: 1]

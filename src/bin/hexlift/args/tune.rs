@@ -29,8 +29,11 @@ pub struct Tune {
 
 impl Tune {
     pub fn options(&self, device: Option<&String>) -> Option<TuneOptions> {
-        let (mut options, mut target) = (TuneOptions::default(), Target::default());
-        (target.device, target.libs, target.runner) = (device.cloned(), self.libs.clone(), self.runner.clone());
+        let mut target = Target::default();
+        target.device = device.cloned();
+        target.libs.clone_from(&self.libs);
+        target.runner.clone_from(&self.runner);
+        let mut options = TuneOptions::default();
         options.budget = self.tune_budget.unwrap_or(options.budget);
         options.device = device.is_some().then(|| OnDevice::new(target));
         self.tune.then_some(options)

@@ -22,11 +22,10 @@ pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
     for (name, passed) in by_name("--image-input", &Vec::from_iter(images))? {
         let mut form = ImageForm::default();
         form.channels_last = passed.channels_last;
-        form.levels = passed
-            .as_levels
-            .then(|| args.images.overrides().applied_to(Preprocessing::default()).levels())
-            .transpose()?;
-        options.images.insert(Some(name).filter(|it| !it.is_empty()), form);
+        if passed.as_levels {
+            form.levels = Some(args.images.overrides().applied_to(Preprocessing::default()).levels()?);
+        }
+        options.images.insert(Some(name).filter(|name| !name.is_empty()), form);
     }
     options.preprocessing = args.images.overrides();
     options.verify = !args.no_verify;
@@ -39,6 +38,8 @@ pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
     options.choices = args.tune.choices.as_deref().map(Choices::load).transpose()?.unwrap_or_default();
     options.tune = args.tune.options(args.device.as_ref());
     options.report.clone_from(&args.report);
+    options.dump_after.clone_from(&args.debugging.dump_after);
+    options.disabled_rules.clone_from(&args.debugging.disable_rule);
     options.cache_bytes = if args.no_cache { 0 } else { cache::limit()? };
     let compiled = session.compile(&options)?;
     Ok(Report::new(render::compiled(&compiled), to_json(&compiled)?).with_findings(compiled.findings))

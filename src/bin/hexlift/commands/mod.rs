@@ -63,7 +63,8 @@ pub fn run(session: &Session, command: &Command) -> Result<Report> {
         }
         Command::Deploy(args) => {
             let mut options = DeployOptions::new(&args.subject.artifact, args.subject.target()?);
-            (options.to, options.check) = (args.to.clone(), !args.no_check);
+            options.to.clone_from(&args.to);
+            options.check = !args.no_check;
             let deployed = session.deploy(&options)?;
             Ok(Report::new(render::deployed(&deployed), to_json(&deployed)?).with_findings(deployed.findings))
         }
@@ -120,7 +121,7 @@ fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {
         render::device_run(ran.device.as_ref())
     );
     let outputs: Vec<_> =
-        outputs.map(|(name, it)| json!({ "name": name, "dtype": it.dtype(), "shape": it.shape() })).collect();
+        outputs.map(|(name, tensor)| json!({ "name": name, "dtype": tensor.dtype(), "shape": tensor.shape() })).collect();
     let json = json!({ "path": to_json(&args.output)?, "samples": ran.samples.len(), "outputs": outputs, "sdk": to_json(&ran.sdk)?, "device": ran.device });
     Ok(Report::new(text, json).answered_by(ran.findings))
 }
@@ -129,7 +130,8 @@ fn verify(session: &Session, args: &args::Verify) -> Result<Report> {
     let mut options = VerifyOptions::new(&args.artifact, &args.against);
     options.data = args.input.as_ref().map(|path| args.images.data(path));
     options.tolerance = args.comparison.tolerance();
-    (options.layers, options.tolerance.layer_snr_db) = (args.layers, args.min_layer_snr);
+    options.tolerance.layer_snr_db = args.min_layer_snr;
+    options.layers = args.layers;
     options.graph.clone_from(&args.graph);
     options.device = args.remote.options()?;
     let verification = session.verify(&options)?;
@@ -144,9 +146,14 @@ fn selftest(session: &Session, args: &args::Selftest) -> Result<Report> {
     let target = args.place.target()?;
     let soc = target.soc.map_or_else(|| session.soc_of_device(target.device.as_deref().unwrap_or_default()), Ok)?;
     let mut options = SelftestOptions::new(soc);
-    (options.precision, options.filters) = (args.precision, args.filters.clone());
-    options.device = target.device.is_some().then(|| OnDevice::new(target));
-    options.device.iter_mut().for_each(|device| (device.warmup, device.repeats) = (Some(0), Some(1)));
+    options.precision = args.precision;
+    options.filters.clone_from(&args.filters);
+    if target.device.is_some() {
+        let mut device = OnDevice::new(target);
+        device.warmup = Some(0);
+        device.repeats = Some(1);
+        options.device = Some(device);
+    }
     let results = session.selftest(&options);
     args.junit.iter().try_for_each(|path| match &results {
         Ok(results) => results.write_junit(path),
@@ -172,7 +179,7 @@ fn explain(argument: Option<&Path>) -> Result<Report> {
     let mut report = Report::new(String::new(), to_json(&explanation)?).answered_by(explanation.findings);
     // A code's own meaning reads best first. In JSON the likeliest cause is.
     if explanation.verdict == Verdict::Code
-        && let Some(meaning) = report.findings.pop_if(|it| it.code == Code::StatusCode)
+        && let Some(meaning) = report.findings.pop_if(|finding| finding.code == Code::StatusCode)
     {
         let lead = if report.findings.is_empty() { "" } else { "In public reports it came from, likeliest first:\n" };
         report.text = format!("{}\n{}\n{lead}", meaning.message, meaning.fix);

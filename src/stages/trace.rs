@@ -27,7 +27,7 @@ pub(super) fn explain_refusal(refused: &RefusedNode, plan: &Plan) -> Finding {
 
 /// Finalize returns the same code for nearly everything, but its log tells which node it could not handle.
 pub(super) fn trace_failure(failure: Failure, plan: &Plan) -> Error {
-    let culprit = culprit(&failure.log, plan).filter(|_| failure.stage == Stage::Finalize);
+    let culprit = if failure.stage == Stage::Finalize { culprit(&failure.log, plan) } else { None };
     let mut error = Error::from(failure);
     if let Some((node, line)) = culprit {
         let mut finding = error.findings.remove(0);
@@ -82,7 +82,7 @@ fn by_row<'a>(line: &str, plan: &'a Plan) -> Option<&'a PlanNode> {
     let bytes: usize = line.split_once("TCM. Requires ")?.1.split_once(' ')?.0.parse().ok()?;
     let fills_it = |row: &usize| [2, 4].iter().any(|size| (row * size).next_multiple_of(BLOCK) == bytes);
     let reads_it =
-        |node: &&PlanNode| node.inputs.iter().any(|&it| plan.tensors[it].ty.shape.last().is_some_and(fills_it));
+        |node: &&PlanNode| node.inputs.iter().any(|&input| plan.tensors[input].ty.shape.last().is_some_and(fills_it));
     plan.nodes.iter().filter(|node| node.op_type != "Cast").find(reads_it)
 }
 

@@ -9,7 +9,7 @@ use hexlift_target::Soc;
 use hexlift_tensor::{DType, Tensor};
 
 use super::{
-    graph::{Arithmetic, Graph},
+    BuildError, NamedPlan, Recipe,
     trace::{explain_refusal, trace_failure},
 };
 use crate::toolchain::{
@@ -20,63 +20,51 @@ use crate::toolchain::{
     },
 };
 
-/// A worker that waits for graphs.
-pub(super) struct Builder(Worker);
-
-pub(super) struct Built {
-    pub file: PendingFile,
-    /// One for each graph.
-    pub figures: Vec<Figures>,
-    /// One for each graph.
-    pub arithmetic: Vec<Arithmetic>,
-}
+/// A worker that loads Qualcomm's compiler, and then waits for plans.
+pub(crate) struct Builder(Worker);
 
 impl Builder {
-    pub fn start(
-        toolchain: &Toolchain,
-        soc: &Soc,
-        share_weights: bool,
-        optimization_level: Option<u8>,
-        deadline: Option<Instant>,
-    ) -> Result<Self> {
+    /// At `deadline` the worker ends, whatever it is doing.
+    pub fn start(toolchain: &Toolchain, soc: &Soc, recipe: &Recipe, deadline: Option<Instant>) -> Result<Self> {
+        let settings = BuildSettings {
+            vtcm_mb: soc.vtcm_mb,
+            share_weights: recipe.share_weights,
+            optimization_level: recipe.choices.optimization_level,
+            time_limit: deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
+        };
         let backend = toolchain.sdk()?.backend_library().into();
-        let time_limit = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let settings = BuildSettings { vtcm_mb: soc.vtcm_mb, share_weights, optimization_level, time_limit };
         toolchain.start_worker(&Job::Build { backend, soc_model: soc.model, settings }).map(Self)
     }
 
-    /// Once a node is refused the rest are only validated, so that the user hears of all refusals at once.
-    /// `blame` says which graph an error is about.
-    pub fn build(
-        mut self,
-        graphs: Vec<Graph>,
-        destination: &Path,
-        blame: impl Fn(usize, Error) -> Error,
-    ) -> Result<Built> {
-        let mut validate_only = graphs.iter().any(|graph| !graph.plan.refusals.is_empty());
-        let (mut figures, mut refusals) = (Vec::new(), Vec::new());
-        let arithmetic = graphs.iter().map(|graph| graph.arithmetic.clone()).collect();
-        for (index, Graph { name, mut plan, .. }) in graphs.into_iter().enumerate() {
+    /// Compiles plans into one context, and returns what the compiler says of each. Once a node is refused the rest are
+    /// only validated, so that the user hears of all refusals at once.
+    pub fn compile(&mut self, plans: Vec<NamedPlan>) -> Result<Vec<Figures>, BuildError> {
+        let mut validate_only = plans.iter().any(|named| !named.plan.refusals.is_empty());
+        let mut figures = Vec::new();
+        let mut faults = Vec::new();
+        for NamedPlan { name, model, mut plan } in plans {
             self.submit(name, &mut plan, validate_only);
-            match self.0.receive().map_err(|failure| blame(index, trace_failure(failure, &plan)))? {
+            match self.0.receive().map_err(|failure| BuildError::of_model(model, trace_failure(failure, &plan)))? {
                 Reply::Finalized(of_graph) => figures.push(of_graph),
                 Reply::Refused(nodes) => {
                     validate_only = true;
                     let refused = Error::new(ErrorKind::Refused, all_refusals(&nodes, &plan));
-                    refusals.extend(blame(index, refused).findings);
+                    faults.extend(BuildError::of_model(model, refused).faults);
                 }
-                other => return Err(other.unexpected()),
+                other => return Err(other.unexpected().into()),
             }
         }
-        if validate_only {
-            return Err(Error::new(ErrorKind::Refused, refusals));
-        }
+        if validate_only { Err(BuildError { kind: ErrorKind::Refused, soc: None, faults }) } else { Ok(figures) }
+    }
+
+    /// Writes the context binary.
+    pub fn save(mut self, destination: &Path) -> Result<()> {
         self.0.send(&None::<GraphSpec>);
         let reply = self.0.receive()?;
         let Reply::Built { bytes } = reply else { return Err(reply.unexpected()) };
         let mut file = PendingFile::create(destination)?;
         self.0.copy_bytes(bytes, &mut file)?;
-        Ok(Built { file, figures, arithmetic })
+        Ok(file.commit()?)
     }
 
     /// Each constant is converted as it is sent, and then dropped. With the last one goes the map of the model's file,
@@ -100,11 +88,10 @@ pub(crate) fn build_context(
     plans: Vec<(String, Plan)>,
     destination: &Path,
 ) -> Result<()> {
-    let graphs = plans.into_iter().map(|(name, plan)| Graph::of_plan(name, plan)).collect();
-    Ok(Builder::start(toolchain, soc, share_weights, None, None)?
-        .build(graphs, destination, |_, error| error)?
-        .file
-        .commit()?)
+    let mut builder = Builder::start(toolchain, soc, &Recipe { share_weights, ..Recipe::default() }, None)?;
+    let plans = plans.into_iter().map(|(name, plan)| NamedPlan { name, model: 0, plan }).collect();
+    builder.compile(plans).map_err(BuildError::unlocated)?;
+    builder.save(destination)
 }
 
 /// A large constant goes in slices, so that its converted copy is never whole.

@@ -16,7 +16,7 @@ pub struct Choices {
     /// The rewrites that are forced (`true`) or forbidden (`false`) wherever they are possible.
     #[serde(default)]
     pub rewrites: hexlift_compiler::ForcedChoices,
-    /// That of Qualcomm's compiler, from 1 to 3. The default is 3.
+    /// The optimization level of Qualcomm's compiler, from 1 to 3. The default is 3.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub optimization_level: Option<u8>,
 }
@@ -43,7 +43,7 @@ impl Choices {
         let json = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
         let mut file: serde_json::Map<String, Value> =
             serde_json::from_slice(json).map_err(|error| format!("is not a JSON object in UTF-8: {error}"))?;
-        match file.remove(VERSION_KEY).and_then(|it| it.as_u64()) {
+        match file.remove(VERSION_KEY).and_then(|version| version.as_u64()) {
             None => Err(format!("has no `{VERSION_KEY}` that is a whole number")),
             Some(newer) if newer > Self::FORMAT_VERSION => Err(format!("has format {newer}, from a newer hexlift")),
             Some(_) => serde_json::from_value(file.into()).map_err(|error| format!("is damaged: {error}")),
@@ -62,7 +62,7 @@ impl Choices {
         serde_json::to_string_pretty(&file).expect("it has only plain fields") + "\n"
     }
 
-    pub(super) fn path_for(artifact: &Path) -> PathBuf {
+    pub(crate) fn path_for(artifact: &Path) -> PathBuf {
         artifact.with_added_extension("choices.json")
     }
 }
@@ -71,8 +71,10 @@ impl Choices {
 impl std::fmt::Display for Choices {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let rewrites = self.rewrites.iter().map(|(choice, &on)| format!("{choice} {}", if on { "on" } else { "off" }));
-        let all: Vec<_> =
-            rewrites.chain(self.optimization_level.map(|it| format!("optimization level {it}"))).collect();
+        let mut all: Vec<_> = rewrites.collect();
+        if let Some(level) = self.optimization_level {
+            all.push(format!("optimization level {level}"));
+        }
         f.write_str(&if all.is_empty() { "the defaults".to_owned() } else { all.join(", ") })
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::verify::LayerCheck;
 
-/// Beyond this a layer is exact for every purpose, and below the other it is noise.
+/// Below this range a layer is noise, and above it exact for every purpose.
 const DECIBELS: [f64; 2] = [-20.0, 90.0];
 const GRID: f64 = 10.0;
 

@@ -1,0 +1,96 @@
+//! Runs a model on the CPU, as its front end says.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use hexlift_diag::Result;
+use hexlift_frontend::{CpuModel, CpuRun, InferTypes, OnnxRuntime};
+use hexlift_onnx::proto;
+use hexlift_tensor::Tensor;
+
+use super::images::Images;
+use crate::{
+    data::NamedTensors,
+    toolchain::{
+        self, Toolchain,
+        worker::protocol::{Job, Reply},
+    },
+};
+
+/// A model on the CPU that takes its inputs in the form in which the artifact does.
+#[derive(Clone)]
+pub(crate) struct CpuReference {
+    pub(super) model: Arc<dyn CpuModel>,
+    pub(super) images: Images,
+    /// The names of the model's inputs and outputs.
+    pub(super) ports: Vec<String>,
+}
+
+/// What the CPU made of one sample.
+pub(crate) struct Values {
+    /// The model's outputs, in order.
+    pub outputs: NamedTensors,
+    /// As the artifact takes it.
+    sample: NamedTensors,
+    /// The model's inputs, outputs and inner tensors.
+    by_name: HashMap<String, Tensor>,
+}
+
+/// A sample's tensors without their names.
+pub(crate) fn tensors(sample: NamedTensors) -> Vec<Tensor> {
+    sample.into_iter().map(|(_, tensor)| tensor).collect()
+}
+
+impl Values {
+    /// Picks some of the tensors that were asked for.
+    pub fn pick(&self, names: &[String]) -> NamedTensors {
+        names.iter().map(|name| (name.clone(), self.by_name[name].clone())).collect()
+    }
+
+    /// Picks the inputs of a graph, which takes an image in the artifact's form.
+    pub fn pick_inputs(&self, names: &[String]) -> NamedTensors {
+        let passed = |name: &String| self.sample.iter().find(|(input, _)| input == name).map(|(_, tensor)| tensor);
+        names.iter().map(|name| (name.clone(), passed(name).unwrap_or(&self.by_name[name]).clone())).collect()
+    }
+}
+
+impl CpuReference {
+    /// Loads the model. Each run also gives the tensors named in `wanted`, among which inputs and outputs may be.
+    pub fn load(
+        &self,
+        toolchain: &Toolchain,
+        wanted: Vec<String>,
+    ) -> Result<impl FnMut(&NamedTensors) -> Result<Values> + use<'_>> {
+        let mut inner = wanted;
+        inner.retain(|name| !self.ports.contains(name));
+        inner.sort();
+        inner.dedup();
+        let mut run = self.model.load(toolchain, &inner)?;
+        Ok(move |sample: &NamedTensors| {
+            let inputs = self.images.for_model(sample);
+            let mut outputs = run(&inputs)?;
+            let by_name = inputs.into_iter().chain(outputs.iter().cloned()).collect();
+            outputs.retain(|(name, _)| inner.binary_search(name).is_err());
+            Ok(Values { outputs, sample: sample.clone(), by_name })
+        })
+    }
+}
+
+impl OnnxRuntime for Toolchain {
+    fn load(&self, model: &Path, inner: &[String]) -> Result<CpuRun> {
+        let mut worker = toolchain::Reference::start(self, model, inner.to_vec())?;
+        Ok(Box::new(move |sample| worker.run(&sample.to_vec())))
+    }
+
+    fn type_inference(&self) -> Result<InferTypes> {
+        let mut worker = self.start_worker(&Job::Infer { library: self.reference_library()?.into() })?;
+        Ok(Box::new(move |model| {
+            worker.send(&bytes::Bytes::from(model.to_bytes()));
+            match worker.receive()? {
+                Reply::Types(types) => Ok(types.map(|types| {
+                    types.into_iter().map(|(name, dtype, shape)| proto::ValueInfo::tensor(&name, dtype, shape)).collect()
+                })),
+                other => Err(other.unexpected()),
+            }
+        }))
+    }
+}

@@ -1,0 +1,73 @@
+//! One graph of a build: a whole model, or one of its partitions.
+
+use std::sync::Arc;
+
+use hexlift_compiler::{
+    Encodings, Optimized, PassOptions, Precision, Program, QuantizeSettings, QuantizeSetup, Quantizer, optimize,
+};
+use hexlift_diag::Result;
+use hexlift_ir::Imported;
+use hexlift_target::Soc;
+use hexlift_tensor::ImageForms;
+
+#[derive(Clone)]
+pub(crate) struct ImportedGraph {
+    /// Its name in the context binary.
+    pub name: String,
+    pub imported: Arc<Imported>,
+    /// The inputs that it converts for the model.
+    pub images: ImageForms,
+    /// `None` is fp16.
+    pub setup: Option<QuantizeSetup>,
+    /// Whether its ranges come from an earlier build, with no data to measure any others on.
+    pub has_only_saved_ranges: bool,
+}
+
+impl ImportedGraph {
+    pub(super) fn new(name: String, imported: Arc<Imported>, images: ImageForms) -> Self {
+        Self { name, imported, images, setup: None, has_only_saved_ranges: false }
+    }
+
+    /// It stays in fp16 unless the settings, a file or the model itself ask for fixed point.
+    pub(super) fn quantized_as(
+        mut self,
+        settings: &QuantizeSettings,
+        encodings: Option<Encodings>,
+        has_data: bool,
+    ) -> Result<Self> {
+        if encodings.is_some() || Self::asks_for_fixed_point(settings) || !self.imported.activation_encodings().is_empty()
+        {
+            let encodings = encodings.unwrap_or_default().with_images(&self.images);
+            self.has_only_saved_ranges = encodings.repeats_a_build() && !has_data;
+            self.setup = Some(QuantizeSetup::new(&self.imported, settings, encodings, has_data)?);
+        }
+        Ok(self)
+    }
+
+    pub fn asks_for_fixed_point(settings: &QuantizeSettings) -> bool {
+        let of_layers = settings.layers.iter().map(|&(_, precision)| precision);
+        of_layers.chain(settings.precision).any(|precision| precision != Precision::Fp16)
+    }
+
+    /// A recipe's options as they apply to this graph.
+    pub fn pass_options(&self, options: PassOptions) -> PassOptions {
+        match &self.setup {
+            // Fixed point takes every function from a table, so an exact form gains nothing there.
+            Some(setup) => setup.pass_options(PassOptions { exact: Vec::new(), ..options }),
+            None => options,
+        }
+    }
+
+    pub fn optimize(&self, options: PassOptions) -> Optimized {
+        optimize(&self.imported, &self.pass_options(options))
+    }
+
+    /// The program that it gives with no calibration: in fp16, or by the encodings that it came with.
+    pub fn program(&self, options: PassOptions, soc: &Soc) -> Result<Program> {
+        let optimized = self.optimize(options);
+        match &self.setup {
+            Some(setup) => Ok(Quantizer::new(optimized, setup)?.quantize(soc)?.program),
+            None => Ok(optimized.in_fp16()),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The stages of a build that `compile` and `verify` share. A [`Recipe`] decides what each does.
+//!
+//! | Stage | Is |
+//! |---|---|
+//! | [`ImportedModel`] | a model as its front end read it, whole or partitioned |
+//! | [`ImportedGraph`] | that model or one partition, with its quantization settled |
+//! | `Optimized`, `Program` | the compiler's stages |
+//! | [`NamedPlan`] | what is sent to Qualcomm's compiler, through a [`Builder`] |
+//!
+//! Weights are reference-counted and each stage consumes the one before it, so they are freed as soon as no caller
+//! keeps a clone.
+
+mod build;
+mod choices;
+mod cpu;
+mod encodings;
+mod error;
+mod graph;
+mod images;
+mod import;
+mod lower;
+mod recipe;
+mod scratch;
+mod trace;
+
+pub use self::choices::Choices;
+pub(crate) use self::{
+    build::{Builder, build_context},
+    cpu::{CpuReference, Values, tensors},
+    encodings::EncodingsFile,
+    error::{BuildError, Fault},
+    graph::ImportedGraph,
+    import::{ImportRequest, ImportedModel, specs_of},
+    lower::{NamedPlan, Signature},
+    recipe::{CpuPlacement, ImageInput, Recipe},
+    scratch::ScratchBuild,
+};
