@@ -169,7 +169,7 @@ pub(crate) fn selftest(toolchain: &Toolchain, options: &SelftestOptions) -> Resu
         toolchain.report(Event::Progress { done: done.fetch_add(1, Ordering::Relaxed) + 1, total });
         let command = format!("hexlift selftest {} {repeat}", case.name);
         let seconds = began.elapsed().as_secs_f64();
-        Ok(CaseReport { name: case.name, precision, status, finding, has_fault, command, seconds })
+        Ok::<_, Error>(CaseReport { name: case.name, precision, status, finding, has_fault, command, seconds })
     };
     let cases = parallel::run(cases, if options.device.is_some() { 1 } else { parallel::count(0) }, run)?;
 

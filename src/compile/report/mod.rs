@@ -6,7 +6,7 @@ mod survey;
 use hexlift_device::quote;
 use hexlift_diag::{Error, Result};
 use hexlift_target::{Soc, size};
-use minijinja::{Environment, UndefinedBehavior, Value, value::Serde};
+use minijinja::{Environment, UndefinedBehavior, Value, syntax::SyntaxConfig, value::Serde};
 use serde::Serialize;
 
 pub(super) use self::survey::{Profile, Survey, survey, survey_again};
@@ -61,7 +61,7 @@ fn amount(count: u64) -> String {
 fn render(page: &Page) -> Result<String, minijinja::Error> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_trim_blocks(true);
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).build()?);
     environment.add_filter("size", size);
     environment.add_filter("amount", amount);
     environment.add_filter("fixed", |number: f64, digits: usize| format!("{number:.digits$}"));
