@@ -158,3 +158,18 @@ fn data_counts_by_its_use_and_not_by_its_folder() {
     fs_err::rename(cached.0.path("a/2.npz"), cached.0.path("b/2.npz")).unwrap();
     assert!(!hits("b"));
 }
+
+#[test]
+fn a_cached_build_gives_the_same_report() {
+    let cached = Cached::of(&classifier());
+    assert!(!cached.hits("--soc SM8650"));
+    // The first report is worked out from the cached recipe, and the second is in the cache itself.
+    for (page, measures) in [("first.html", true), ("second.html", false)] {
+        let outcome = cached.hexlift(&format!("compile model.onnx --soc SM8650 --report {page}")).ok();
+        assert_eq!((&outcome.json()["cached"], outcome.stderr.contains("Measuring")), (&true.into(), measures));
+    }
+    assert!(!cached.hits("--soc SM8650 --report fresh.html --no-cache"));
+    let fresh = cached.0.read("fresh.html");
+    assert!(cached.0.read("first.html") == fresh && cached.0.read("second.html") == fresh);
+    assert!(!cached.hits("--soc SM8650 --disable-rule nine-by-nine"));
+}

@@ -117,3 +117,20 @@ fn a_failure_in_finalize_names_its_node() {
     let outcome = Folder::with_model(&g).hexlift("compile model.onnx --soc SM8650 --no-verify --json");
     assert_eq!(outcome.fails(1, "op-exceeds-tcm")["node"], "Tanh_1");
 }
+
+#[test]
+fn verify_replays_the_recipe_in_the_manifest() {
+    let mut g = GraphBuilder::new(20);
+    let (x, weights) = (g.input("x", &[1, 3, 16, 16]), g.random(&[4, 3, 9, 9]));
+    let y = g.node("Conv", [&x, &weights]).named("wide").attr("pads", [4; 4]).finish();
+    g.output("y", &y);
+    let folder = crate::models::with_data(&g);
+    let flags = "--soc SM8650 --precision w8a16 --calibration data --no-verify --disable-rule nine-by-nine";
+    folder.hexlift(&format!("compile model.onnx {flags}")).ok();
+    let manifest: Value = serde_json::from_slice(&folder.read("model.bin.manifest.json")).unwrap();
+    let recipe = &manifest["recipe"];
+    assert_eq!((&recipe["disabled"], &recipe["quantize"]["precision"]), (&json!(["nine-by-nine"]), &json!("w8a16")));
+    // Only a debug build that lacks the workaround too has the fault.
+    let verified = folder.hexlift("verify model.bin --against model.onnx --input data/0.npz --layers --json");
+    assert_eq!(verified.fails(1, "compiler-fault")["node"], "wide");
+}

@@ -1,4 +1,4 @@
-//! The exact forms, by flag and as the cure for a failed verification.
+//! The exact forms, by flag and as the fallback after a failed verification.
 
 use serde_json::json;
 
@@ -34,25 +34,26 @@ fn each_exact_form_is_closer() {
             [&fast, &exact].map(|it| it["verification"]["outputs"][output]["snr_db"].as_f64().unwrap());
         assert!(after > before + 3.0, "output {output}: {before} dB, then {after}");
     }
-    // The twin has to be built with the same forms.
+    // The debug build has to be built with the same forms.
     let layers = folder.hexlift("verify model.bin --against model.onnx --layers --json").ok().json();
     let sigmoid = layers["verification"]["layers"].as_array().unwrap().iter().find(|it| it["op_type"] == "Sigmoid");
     assert!(sigmoid.unwrap()["own_snr_db"].as_f64().unwrap() > 60.0, "{layers}");
 }
 
 #[test]
-fn a_failed_verification_takes_only_the_form_that_cures_it() {
+fn a_failed_verification_takes_only_the_form_that_it_needs() {
     let folder = Folder::with_model(&model(true));
     let compile =
         |flags: &str| folder.hexlift(&format!("compile model.onnx --soc SM8650 --tolerance 0.5 --json {flags}"));
     compile("--exact none").fails(1, "verification-failed");
-    let cured = compile("").ok();
+    let with_fallback = compile("").ok();
     assert_eq!(
-        (cured.json()["exact"].clone(), cured.codes()),
+        (with_fallback.json()["exact"].clone(), with_fallback.codes()),
         (json!(["gelu"]), vec!["note exact-forms-used".to_owned()])
     );
-    assert!(cured.json()["findings"][0]["message"].to_string().contains("µs"), "{cured}");
-    assert_eq!(compile("--exact gelu").ok().json()["outputs"], cured.json()["outputs"]);
+    assert_eq!(with_fallback.stderr.matches("Running the model on the CPU").count(), 1);
+    assert!(with_fallback.json()["findings"][0]["message"].to_string().contains("µs"), "{with_fallback}");
+    assert_eq!(compile("--exact gelu").ok().json()["outputs"], with_fallback.json()["outputs"]);
     assert_eq!(folder.list(""), ["model.bin", "model.bin.manifest.json", "model.onnx"]);
 }
 

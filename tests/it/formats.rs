@@ -46,7 +46,7 @@ fn several_chips_give_the_artifacts_that_each_would_alone() {
 }
 
 #[test]
-fn shared_weights_are_stored_once_and_verified_on_a_twin() {
+fn shared_weights_are_stored_once_and_verified_without_sharing() {
     let folder = Folder::new();
     folder.write("prompt.onnx", layer("rows").to_bytes());
     folder.write("token.onnx", layer("1").to_bytes());
@@ -56,7 +56,7 @@ fn shared_weights_are_stored_once_and_verified_on_a_twin() {
     let text = compile("-o shared.pte --share-weights -q").stdout;
     insta::with_settings!({filters => [(r"\d\.\d\d% of", "[error] of"), (r"\d+ kB", "[size]")]}, { assert_snapshot!(text) });
     assert!(folder.read("shared.pte").len() + 400_000 < folder.read("apart.bin").len());
-    assert_eq!(folder.list("").len(), 6, "no twin is left behind");
+    assert_eq!(folder.list("").len(), 6, "no other build is left behind");
 
     folder.hexlift("verify shared.pte --graph token --against token.onnx --json").fails(1, "emulator-unsupported");
     folder.hexlift("verify apart.bin --against token.onnx --json").fails(2, "graph-unknown");

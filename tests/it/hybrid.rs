@@ -45,7 +45,10 @@ fn only_the_flag_leaves_nodes_to_the_cpu() {
     folder.hexlift("run npu.onnx --input data/0.npz -o out.npz").ok();
     folder.write_npz("data/all.npz", &[("x", ramp(&[3, 4, 4], 1.0, 2.0))]);
     folder.hexlift("run npu.onnx --input data -o out.npz --json").fails(2, "usage");
-    folder.hexlift("verify npu.onnx --against model.onnx --layers --json").fails(2, "usage");
+    let verified = folder.hexlift("verify npu.onnx --against model.onnx --layers --json").ok().json();
+    let layers = verified["verification"]["layers"].as_array().unwrap();
+    let has_layer = |op_type: &str| layers.iter().any(|layer| layer["op_type"] == op_type);
+    assert_eq!(["MatMul", "Sum", "Det"].map(has_layer), [true, true, false], "{layers:#?}");
 }
 
 #[test]
@@ -122,4 +125,86 @@ fn an_output_of_another_shape_fails_verification() {
     folder.write_npz("tiny.npz", &[("x", ramp(&[3, 4, 4], 1e-9, 1e-3))]);
     let outcome = folder.hexlift("compile model.onnx --soc SM8650 -o npu.onnx --allow-cpu --input tiny.npz --json");
     assert!(outcome.status == Some(1) && outcome.stdout.contains("another shape"), "{outcome}");
+}
+
+/// Two convolutions of an image, with a node for the CPU between them.
+fn convolutions() -> Seeded {
+    let mut g = Seeded::new(0);
+    let (image, first, second) = (g.input("image", &[1, 3, 8, 8]), g.random(&[4, 3, 1, 1]), g.random(&[4, 4, 1, 1]));
+    let features = g.node("Conv", [&image, &first]).named("first").finish();
+    let squashed = g.op("Tanh", [&features]);
+    let bent = g.node("Tan", [&squashed]).named("bend").finish();
+    let mixed = g.node("Conv", [&bent, &second]).named("second").finish();
+    let y = g.op("Sigmoid", [&mixed]);
+    g.output("y", &y);
+    g
+}
+
+const HYBRID: &str = "--soc SM8650 -o npu.onnx --allow-cpu --json";
+
+#[test]
+fn the_encodings_of_partitions_repeat_the_build() {
+    let folder = with_data(&convolutions());
+    let quantized = "--precision w8a8 --calibration data --layer-precision second=w8a16";
+    let report = folder.hexlift(&format!("compile model.onnx {HYBRID} {quantized}")).ok().json();
+    let saved = ["npu.onnx.model_part1.encodings", "npu.onnx.model_part2.encodings"];
+    let output = &report["outputs"][0];
+    assert_eq!((&output["encodings"], &output["precision"]), (&saved.to_vec().into(), &"w8a8+w8a16".into()));
+    let first = folder.read("npu.onnx");
+    folder.hexlift("verify npu.onnx --against model.onnx --input data/0.npz --layers").ok();
+
+    let repeat = format!("compile model.onnx {HYBRID} --no-verify --encodings {} --encodings {}", saved[1], saved[0]);
+    folder.hexlift(&repeat).ok();
+    assert!(folder.read("npu.onnx") == first);
+    folder.hexlift(&format!("compile model.onnx {HYBRID} {quantized} --layer-precision third=w8a16")).fails(2, "usage");
+}
+
+#[test]
+fn each_partition_takes_its_part_of_given_encodings() {
+    let folder = with_data(&convolutions());
+    let entry = r#"{"name": "image", "dtype": "INT", "enc_type": "PER_TENSOR", "bw": 16, "is_sym": false, "scale": [0.00025], "offset": [-32000]}"#;
+    folder.write("aimet.encodings", format!(r#"{{"version": "1.0.0", "activation_encodings": [{entry}], "param_encodings": []}}"#));
+    let flags = "--encodings aimet.encodings --precision w8a16 --calibration data";
+    folder.hexlift(&format!("compile model.onnx {HYBRID} {flags}")).ok();
+    let manifest: Value = serde_json::from_slice(&folder.read("npu.onnx.manifest.json")).unwrap();
+    let lowest = manifest["graphs"][0]["inputs"][0]["range"][0].as_f64().unwrap();
+    assert!((lowest + 8.0).abs() < 1e-4, "{manifest:#}");
+}
+
+#[test]
+fn each_partition_is_brought_to_the_target() {
+    let flags = "--precision w8a8 --calibration data/0.npz --target-snr 45";
+    let report = with_data(&convolutions()).hexlift(&format!("compile model.onnx {HYBRID} {flags}")).ok().json();
+    assert!(!report["outputs"][0]["raised"].as_array().unwrap().is_empty(), "{report:#}");
+    assert!(report["verification"]["outputs"][0]["snr_db"].as_f64().unwrap() > 38.0, "{report:#}");
+}
+
+#[test]
+fn partitions_take_images_exact_forms_tuning_and_a_report() {
+    let folder = Folder::with_model(&convolutions());
+    let flags = "--image-input nhwc-uint8 --exact sigmoid --tune --report page.html";
+    let report = folder.hexlift(&format!("compile model.onnx {HYBRID} {flags}")).ok().json();
+    assert_eq!((cpu_operators(&report), &report["rewrites"]["exact-sigmoid"]), (vec!["Tan"], &1.into()));
+    assert!(report["tuning"]["best_us"].as_u64() > Some(0));
+    assert_eq!(String::from_utf8(folder.read("page.html")).unwrap().matches("<svg").count(), 2);
+    folder.write_npz("pixels.npz", &[("image", Tensor::from_integers(DType::Uint8, &[1, 8, 8, 3], 0..192))]);
+    folder.hexlift("verify npu.onnx --against model.onnx --input pixels.npz --layers").ok();
+
+    let mut g = convolutions();
+    let on_cpu = g.op("Tan", ["image"]);
+    g.output("on_cpu", &on_cpu);
+    let refused = Folder::with_model(&g).hexlift(&format!("compile model.onnx {HYBRID} --image-input nhwc"));
+    assert!(refused.fails(2, "usage")["message"].to_string().contains("a node on the CPU reads `image`"));
+}
+
+#[test]
+fn whole_and_partitioned_models_share_a_context_on_each_chip() {
+    let folder = Folder::with_model(&convolutions());
+    folder.write("whole.onnx", crate::models::classifier().to_bytes());
+    let report =
+        folder.hexlift("compile model.onnx whole.onnx --soc SM8550,SM8650 -o npu.onnx --allow-cpu --json").ok().json();
+    let graphs: Vec<_> = report["outputs"].as_array().unwrap().iter().map(|file| file["graphs"].to_string()).collect();
+    assert_eq!(graphs, [r#"["model_part1","model_part2"]"#, r#"["whole"]"#].repeat(2));
+    folder.hexlift("verify npu_SM8550_model.onnx --against model.onnx").ok();
+    folder.hexlift("verify npu_SM8650_whole.onnx --against whole.onnx --layers").ok();
 }

@@ -43,11 +43,12 @@ fn a_planted_encoding_is_named_with_its_cause() {
     let faults = [
         ("act1", 0.05, "conv1", "clipping"),
         ("act2", 200.0, "conv2", "coarse_scale"),
-        ("conv2_out#weights", 150.0, "conv2", "coarse_weights"),
+        ("act2", 150.0, "conv2", "coarse_weights"),
     ];
     for (name, factor, node, cause) in faults {
         let mut planted = sound.clone();
-        let entry = planted["chosen"].as_array_mut().unwrap().iter_mut().find(|it| it["name"] == name).unwrap();
+        let entries = if cause == "coarse_weights" { &mut planted["lock"]["weights"] } else { &mut planted["tensors"] };
+        let entry = entries.as_array_mut().unwrap().iter_mut().find(|entry| entry["name"] == name).unwrap();
         entry["encoding"]["scales"]
             .as_array_mut()
             .unwrap()
