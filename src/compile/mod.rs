@@ -8,6 +8,7 @@
 //! | `partition` | a node is refused, with `--allow-cpu` |
 //! | `saved_ranges` | a choice would leave a tensor of saved encodings without a range |
 //! | `tune` | another choice is faster |
+//! | `target_snr` | a partitioned model misses the target that each of its partitions meets |
 //! | `accuracy` | verification fails, and exact forms help |
 //!
 //! Nothing reaches the output's folder before `publish`.
@@ -90,7 +91,7 @@ fn best_candidate(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Result
     let (recipe, warnings) = saved_ranges::without_impossible_choices(driver, &models, recipe)?;
     let mut candidate = match &driver.request.options.tune {
         Some(options) => tune::search(driver, models, &recipe, options)?,
-        None => accuracy::search(driver, models, &recipe)?,
+        None => target_snr::search(driver, models, &recipe)?,
     };
     candidate.findings.extend(warnings);
     Ok(candidate)

@@ -149,6 +149,10 @@ impl Model {
             let message = "--quantized-io cannot apply to a model that needs the CPU, whose nodes take and give floats";
             return Err(usage(message, "Leave it out, or cut the model before the nodes that need the CPU."));
         }
+        if model.split.is_some() && recipe.target_snr_db.is_some() && !driver.verifies {
+            let message = "--target-snr needs verification on a model that needs the CPU, since only that runs it whole";
+            return Err(usage(message, "Leave out --no-verify."));
+        }
         let check_chips_have_fp16 = || {
             let fix = "Quantize it, with --precision w8a16 and --calibration.";
             driver.destinations.iter().try_for_each(|destination| check_has_fp16(destination.soc, fix))

@@ -73,11 +73,12 @@ impl Slot {
             };
             self.imported = partitioned;
         }
-        if let Some(split) = &self.imported.split {
+        let model = Model::new(driver, index, &self.imported, recipe)?;
+        if let Some(split) = &model.split {
             let partitions = split.partition_count();
             driver.begin(&format!("Compiling {partitions} partition(s), with {} node(s) on the CPU", split.cpu_nodes.len()));
         }
-        Ok(self.prepared.insert(Model::new(driver, index, &self.imported, recipe)?).clone())
+        Ok(self.prepared.insert(model).clone())
     }
 
     /// Notes in the recipe the nodes that were refused. A model that was whole is first only partitioned.

@@ -46,7 +46,13 @@ struct Calibrated {
     /// The samples on which `--target-snr` is measured.
     measured_on: Vec<NamedTensors>,
     /// What it has been quantized to so far.
-    programs: Vec<(&'static Soc, ChipProgram)>,
+    programs: Vec<KnownProgram>,
+}
+
+struct KnownProgram {
+    soc: &'static Soc,
+    target_snr_db: Option<f64>,
+    program: ChipProgram,
 }
 
 /// A graph with number formats for one chip.
@@ -182,11 +188,12 @@ impl Calibrated {
         soc: &'static Soc,
         recipe: &Recipe,
     ) -> Result<ChipProgram, BuildError> {
-        if let Some((_, known)) = self.programs.iter().find(|(chip, _)| *chip == soc) {
-            return Ok(known.clone());
+        let target_snr_db = recipe.target_snr_db;
+        if let Some(known) = self.programs.iter().find(|known| known.soc == soc && known.target_snr_db == target_snr_db) {
+            return Ok(known.program.clone());
         }
-        let quantized = match recipe.target_snr_db {
-            Some(target) => target_snr::search(driver, &self.quantizer, setup, soc, &self.measured_on, target),
+        let quantized = match target_snr_db {
+            Some(target) => target_snr::quantize(driver, &self.quantizer, setup, soc, &self.measured_on, target),
             None => self.quantizer.quantize(soc),
         };
         let Quantized { program, encodings, precisions, promoted, findings, .. } =
@@ -196,7 +203,7 @@ impl Calibrated {
         }
         let arithmetic = Arithmetic { precisions, encodings: Some(Arc::new(encodings)), promoted };
         let program = ChipProgram { program, arithmetic, findings, held_out: self.held_out.clone() };
-        self.programs.push((soc, program.clone()));
+        self.programs.push(KnownProgram { soc, target_snr_db, program: program.clone() });
         Ok(program)
     }
 }

@@ -4,10 +4,10 @@ use hexlift_compiler::{Noise, QuantizeSetup, Quantized, Quantizer};
 use hexlift_diag::{Code, Finding, Result};
 use hexlift_target::Soc;
 
-use super::driver::Driver;
+use super::{accuracy, candidate::Candidate, driver::Driver, model::Model};
 use crate::{
     data::NamedTensors,
-    stages::{ScratchBuild, tensors},
+    stages::{BuildError, Recipe, ScratchBuild, tensors},
 };
 
 const MOST_ATTEMPTS: u32 = 4;
@@ -18,9 +18,46 @@ struct Attempt {
     reached_db: f64,
 }
 
-/// Where the emulator falls short of the simulation, the next attempt aims higher by as much. If the target is out of
-/// reach, the best attempt is returned with an error among its findings.
-pub(super) fn search(
+fn out_of_reach(target_db: f64, reached_db: f64) -> Finding {
+    let message =
+        format!("the target of {target_db} dB is out of reach: the best choice gives {reached_db:.1} dB on the emulator");
+    let fix = "Lower --target-snr, or find what limits it with `hexlift verify --layers`.";
+    Finding::error(Code::VerificationFailed, message, fix)
+}
+
+/// Builds a recipe. Each graph is searched by itself, but the errors of partitions add up and the CPU's nodes can
+/// magnify them. So where verification finds a partitioned model short of the target, its partitions aim higher.
+pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Result<Candidate, BuildError> {
+    let is_partitioned = models.iter().any(|model| model.split.is_some());
+    let (Some(target_db), true) = (recipe.target_snr_db, is_partitioned) else {
+        return accuracy::search(driver, models, recipe);
+    };
+    let mut aim_db = target_db;
+    let mut attempt = 1;
+    loop {
+        let recipe = Recipe { target_snr_db: Some(aim_db), ..recipe.clone() };
+        let mut candidate = accuracy::search(driver, models.clone(), &recipe)?;
+        let outputs = candidate.verification.iter().flat_map(|verification| &verification.outputs);
+        let reached_db = outputs.filter_map(|check| check.snr_db).fold(f64::INFINITY, f64::min);
+        // What a partition missed was only its aim.
+        let is_miss = |finding: &Finding| finding.code == Code::VerificationFailed;
+        let can_aim_higher = attempt < MOST_ATTEMPTS && reached_db.is_finite() && !candidate.findings.iter().any(is_miss);
+        candidate.findings.retain(|finding| !is_miss(finding));
+        if reached_db >= target_db {
+            return Ok(candidate);
+        }
+        if !can_aim_higher {
+            candidate.findings.push(out_of_reach(target_db, reached_db));
+            return Ok(candidate);
+        }
+        aim_db += target_db - reached_db + f64::from(attempt);
+        attempt += 1;
+    }
+}
+
+/// Quantizes one graph. Where the emulator falls short of the simulation, the next attempt aims higher by as much. If
+/// the target is out of reach, the best attempt is returned with an error among its findings.
+pub(super) fn quantize(
     driver: Driver,
     quantizer: &Quantizer,
     setup: &QuantizeSetup,
@@ -50,9 +87,6 @@ pub(super) fn search(
     }
 
     let Attempt { mut quantized, reached_db } = best.expect("there was an attempt");
-    let message =
-        format!("the target of {target_db} dB is out of reach: the best choice gives {reached_db:.1} dB on the emulator");
-    let fix = "Lower --target-snr, or find what limits it with `hexlift verify --layers`.";
-    quantized.findings.insert(0, Finding::error(Code::VerificationFailed, message, fix));
+    quantized.findings.insert(0, out_of_reach(target_db, reached_db));
     Ok(quantized)
 }

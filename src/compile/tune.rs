@@ -11,12 +11,12 @@ use hexlift_target::Soc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    accuracy,
     candidate::Candidate,
     driver::Driver,
     estimate::{Estimate, Estimator, Simulated, TIMED_CHIP},
     model::Model,
     saved_ranges::{CALIBRATE, NO_RANGE},
+    target_snr,
 };
 use crate::{
     parallel,
@@ -166,7 +166,7 @@ pub(super) fn search(
 
     let mut winner = None;
     if tuning.choices != recipe.choices {
-        match accuracy::search(driver, models.clone(), &recipe.with_choices(tuning.choices.clone())) {
+        match target_snr::search(driver, models.clone(), &recipe.with_choices(tuning.choices.clone())) {
             Ok(candidate) if candidate.passed() => winner = Some(candidate),
             Err(error) if error.kind == ErrorKind::BadInput => return Err(error),
             _ => {
@@ -177,7 +177,7 @@ pub(super) fn search(
             }
         }
     }
-    let mut candidate = winner.map_or_else(|| accuracy::search(driver, models, recipe), Ok)?;
+    let mut candidate = winner.map_or_else(|| target_snr::search(driver, models, recipe), Ok)?;
     candidate.findings.extend(findings);
     candidate.tuning = Some(tuning);
     Ok(candidate)

@@ -172,11 +172,16 @@ fn each_partition_takes_its_part_of_given_encodings() {
 }
 
 #[test]
-fn each_partition_is_brought_to_the_target() {
-    let flags = "--precision w8a8 --calibration data/0.npz --target-snr 45";
-    let report = with_data(&convolutions()).hexlift(&format!("compile model.onnx {HYBRID} {flags}")).ok().json();
-    assert!(!report["outputs"][0]["raised"].as_array().unwrap().is_empty(), "{report:#}");
-    assert!(report["verification"]["outputs"][0]["snr_db"].as_f64().unwrap() > 38.0, "{report:#}");
+fn the_whole_model_is_held_to_the_target() {
+    let folder = with_data(&convolutions());
+    let compile = |flags: &str| {
+        folder.hexlift(&format!("compile model.onnx {HYBRID} --precision w8a8 --calibration data/0.npz {flags}"))
+    };
+    // With 45 dB in each partition, the model has 32.
+    let reached = compile("--target-snr 45").ok();
+    assert!(reached.snr_db() >= 45.0, "{reached}");
+    compile("--target-snr 140").fails(1, "verification-failed");
+    compile("--target-snr 45 --no-verify").fails(2, "usage");
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn each_form_gives_what_the_model_gives_for_the_normalized_image() {
 }
 
 #[test]
-fn a_quantized_graph_is_calibrated_on_the_levels_of_photographs() {
+fn a_quantized_graph_is_calibrated_on_the_pixels_of_photographs() {
     let folder = Folder::with_model(&tower());
     fs_err::create_dir(folder.path("photos")).unwrap();
     for index in 1..5 {
@@ -202,7 +202,7 @@ fn run_and_verify_prepare_images_as_the_build_did() {
         assert!(run(artifact, "") == expected, "{artifact}");
         assert!(run(artifact, "--rgb") != expected, "{artifact}");
         let said = folder.hexlift(&format!("verify {artifact} --against model.onnx --input a.png")).ok().stderr;
-        assert!(said.contains("from its manifest") && said.contains("bars of level 0, in BGR order"), "{said}");
+        assert!(said.contains("from its manifest") && said.contains("bars of grey 0, in BGR order"), "{said}");
     }
     let one_step_changed = run("fp16.onnx", "--resize crop");
     folder.remove("fp16.onnx.manifest.json");

@@ -110,7 +110,7 @@ fn a_choice_that_saved_encodings_have_no_range_for_is_skipped() {
     let folder = with_data(&g);
     folder.write("split.json", r#"{"hexlift_choices_version": 1, "rewrites": {"split-dilated-conv": true}}"#);
     let compile = |flags: &str| folder.hexlift(&format!("compile model.onnx --soc QCS9100 --json {flags}")).ok();
-    compile("--precision w8a16 --calibration data");
+    compile("--precision w8a8 --calibration data");
 
     let saved = "--encodings model.bin.encodings -o again.bin";
     assert_eq!(compile(&format!("{saved} --choices split.json")).codes(), ["warning calibration-missing"]);
