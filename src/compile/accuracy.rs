@@ -33,7 +33,8 @@ struct WorstError {
 impl WorstError {
     fn of(candidate: &Candidate) -> Self {
         let checks = candidate.verification.iter().flat_map(|verification| &verification.outputs);
-        let errors = checks.map(|check| Self { over_limit: check.error / check.threshold.max(f64::EPSILON), error: check.error });
+        let errors = checks
+            .map(|check| Self { over_limit: check.error / check.threshold.max(f64::EPSILON), error: check.error });
         errors.max_by(|a, b| a.over_limit.total_cmp(&b.over_limit)).unwrap_or_default()
     }
 }

@@ -130,7 +130,9 @@ impl HashedFiles {
         };
         let mut keys = Vec::new();
         for sample in samples {
-            let tensors = sample.iter().map(|(name, tensor)| (name.clone(), tensor.ty().clone(), hash(&tensor.to_bytes()).into()));
+            let tensors = sample
+                .iter()
+                .map(|(name, tensor)| (name.clone(), tensor.ty().clone(), hash(&tensor.to_bytes()).into()));
             keys.push(tensors.collect());
         }
         Ok(DataKey::Samples(keys))

@@ -18,7 +18,8 @@ fn manifest_beside(encodings: &Path) -> Option<(Manifest, String)> {
     for artifact in [stem.clone(), stem.with_extension("")] {
         let Ok(Some(manifest)) = Manifest::read_beside(&artifact) else { continue };
         let graphs = &manifest.graphs;
-        if let Some(graph) = graphs.iter().find(|graph| Manifest::encodings_path(&artifact, graphs, graph) == encodings) {
+        if let Some(graph) = graphs.iter().find(|graph| Manifest::encodings_path(&artifact, graphs, graph) == encodings)
+        {
             let name = graph.name.clone();
             return Some((manifest, name));
         }

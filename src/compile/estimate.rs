@@ -138,7 +138,11 @@ impl<'a> Estimator<'a> {
             compiler_time: began.elapsed(),
             microseconds: estimates.clone().map(|estimate| Some(estimate?.microseconds)).sum(),
             uncosted_ops: estimates.flatten().map(|estimate| estimate.uncosted_ops).sum(),
-            traffic_bytes: figures.iter().filter_map(|figures| figures.traffic).map(|traffic| traffic.total_bytes()).sum(),
+            traffic_bytes: figures
+                .iter()
+                .filter_map(|figures| figures.traffic)
+                .map(|traffic| traffic.total_bytes())
+                .sum(),
             decisions,
             weight_bytes,
         })

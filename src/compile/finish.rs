@@ -96,7 +96,9 @@ impl Finished {
             let Some(contents) = &graph.arithmetic.encodings else { continue };
             let beside = Manifest::encodings_path(&path, &manifest.graphs, record);
             let json = contents.to_json();
-            manifest.encodings.push(SourceRecord { file: file_name(&beside), digest: FileDigest::of_bytes(json.as_bytes()) });
+            manifest
+                .encodings
+                .push(SourceRecord { file: file_name(&beside), digest: FileDigest::of_bytes(json.as_bytes()) });
             self.files.insert(beside.clone(), json.into());
             encodings.push(beside);
         }

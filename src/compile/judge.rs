@@ -75,7 +75,12 @@ impl Driver<'_> {
     }
 
     /// Holds each partition to its plan, on what reaches it on the CPU. Only the whole model has to be close to the CPU's.
-    fn check_partitions(self, package: &Package, graphs: &[&PlannedGraph], whole: &Reference) -> Result<Vec<PlanCheck>> {
+    fn check_partitions(
+        self,
+        package: &Package,
+        graphs: &[&PlannedGraph],
+        whole: &Reference,
+    ) -> Result<Vec<PlanCheck>> {
         let records: Vec<_> = package.artifacts.iter().flat_map(|artifact| artifact.manifest.graphs.clone()).collect();
         let context = Artifact::read(self.toolchain, &package.binary.path(), Some(&records))?;
         let toolchain = &self.toolchain.without_progress()?;

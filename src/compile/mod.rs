@@ -67,7 +67,8 @@ pub(crate) fn compile(toolchain: &Toolchain, options: &CompileOptions) -> Result
         Some(mut finished) => {
             // The programs are made again from the cached recipe, and nothing is searched for or verified.
             let survey = |models, recipe: &Recipe| Ok(report::survey_again(driver, driver.plan(models, recipe)?)?);
-            finished.survey = Some(partition::search(driver, frontends, finished.recipe.clone(), survey).map_err(locate)?);
+            finished.survey =
+                Some(partition::search(driver, frontends, finished.recipe.clone(), survey).map_err(locate)?);
             slot.inspect(|slot| slot.keep(&finished));
             finished
         }

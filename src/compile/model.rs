@@ -150,7 +150,8 @@ impl Model {
             return Err(usage(message, "Leave it out, or cut the model before the nodes that need the CPU."));
         }
         if model.split.is_some() && recipe.target_snr_db.is_some() && !driver.verifies {
-            let message = "--target-snr needs verification on a model that needs the CPU, since only that runs it whole";
+            let message =
+                "--target-snr needs verification on a model that needs the CPU, since only that runs it whole";
             return Err(usage(message, "Leave out --no-verify."));
         }
         let check_chips_have_fp16 = || {

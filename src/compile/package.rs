@@ -117,7 +117,8 @@ impl Packager<'_> {
         let embedded_bytes = fs_err::metadata(binary.path())?.len() + split.map_or(0, |split| split.host_bytes());
         let mut binary_record = None;
         if !request.format.embeds(&request.options, embedded_bytes) {
-            binary_record = Some(SourceRecord { file: file_name(beside), digest: binary.place_at(&in_folder(beside))? });
+            binary_record =
+                Some(SourceRecord { file: file_name(beside), digest: binary.place_at(&in_folder(beside))? });
         }
         let contents = Contents {
             binary,

@@ -76,7 +76,10 @@ impl Slot {
         let model = Model::new(driver, index, &self.imported, recipe)?;
         if let Some(split) = &model.split {
             let partitions = split.partition_count();
-            driver.begin(&format!("Compiling {partitions} partition(s), with {} node(s) on the CPU", split.cpu_nodes.len()));
+            driver.begin(&format!(
+                "Compiling {partitions} partition(s), with {} node(s) on the CPU",
+                split.cpu_nodes.len()
+            ));
         }
         Ok(self.prepared.insert(model).clone())
     }

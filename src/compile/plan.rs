@@ -112,7 +112,11 @@ impl Driver<'_> {
                     held_out.put_in(samples);
                 }
                 let plan = self.lower(&program, name.clone(), index);
-                self.toolchain.report(Event::Log(&format!("Rewrites: {:?}\n{}", program.optimized().rewrites(), plan.plan)));
+                self.toolchain.report(Event::Log(&format!(
+                    "Rewrites: {:?}\n{}",
+                    program.optimized().rewrites(),
+                    plan.plan
+                )));
                 chip.graphs.push(PlannedGraph {
                     model: index,
                     signature: plan.signature(&program.input_ranges()),
@@ -127,7 +131,8 @@ impl Driver<'_> {
         // Every chip gets the same generated inputs, so that the CPU runs them once.
         let graphs = chips[0].graphs.iter().filter(|graph| graph.model == index);
         let inputs = graphs.flat_map(|graph| &graph.signature.inputs);
-        let ranges: BTreeMap<String, [f32; 2]> = inputs.filter_map(|port| Some((port.name.clone(), port.range?))).collect();
+        let ranges: BTreeMap<String, [f32; 2]> =
+            inputs.filter_map(|port| Some((port.name.clone(), port.range?))).collect();
         for chip in chips {
             chip.samples[index] = chip.samples[index].take().map(|samples| {
                 let of_inputs: Vec<_> = samples.inputs[0].iter().map(|(name, _)| ranges.get(name).copied()).collect();

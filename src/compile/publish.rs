@@ -30,33 +30,33 @@ fn write(Finished { compiled, files, .. }: &Finished, request: &Request) -> Resu
     let mut manifests = Vec::new();
     let mut others = Vec::new();
     for (path, contents) in files {
-            let is_manifest = outputs.iter().any(|output| output.manifest == *path);
-            let pending = PendingFile::with_contents(path, contents)?;
-            if is_manifest { manifests.push(pending) } else { others.push(pending) }
-        }
+        let is_manifest = outputs.iter().any(|output| output.manifest == *path);
+        let pending = PendingFile::with_contents(path, contents)?;
+        if is_manifest { manifests.push(pending) } else { others.push(pending) }
+    }
 
-        let _turn = lock_folder_of(&outputs[0].path)?;
-        for output in outputs {
-            check_kinds(output, request.format.kind())?;
-            if !passed {
-                check_is_no_good_build(&output.path)?;
-            }
-        }
+    let _turn = lock_folder_of(&outputs[0].path)?;
+    for output in outputs {
+        check_kinds(output, request.format.kind())?;
         if !passed {
-            outputs.iter().try_for_each(|output| remove_failed_build(&output.path, read))?;
-            // The manifests go first, so that a kill leaves no failed artifact that does not say so.
-            return Ok(manifests.into_iter().chain(others).try_for_each(PendingFile::commit)?);
+            check_is_no_good_build(&output.path)?;
         }
-        // A kill between these renames leaves an artifact with no manifest, which runs, and never one with another's.
-        for output in outputs {
-            remove_if_there(&output.manifest)?;
-        }
-        others.into_iter().chain(manifests).try_for_each(PendingFile::commit)?;
-        for output in outputs {
-            // The new build is in place, and a leftover that cannot be removed does not make it a failure.
-            let _ = remove_failed_build(&failed_path(&output.path), read);
-        }
-        Ok(())
+    }
+    if !passed {
+        outputs.iter().try_for_each(|output| remove_failed_build(&output.path, read))?;
+        // The manifests go first, so that a kill leaves no failed artifact that does not say so.
+        return Ok(manifests.into_iter().chain(others).try_for_each(PendingFile::commit)?);
+    }
+    // A kill between these renames leaves an artifact with no manifest, which runs, and never one with another's.
+    for output in outputs {
+        remove_if_there(&output.manifest)?;
+    }
+    others.into_iter().chain(manifests).try_for_each(PendingFile::commit)?;
+    for output in outputs {
+        // The new build is in place, and a leftover that cannot be removed does not make it a failure.
+        let _ = remove_failed_build(&failed_path(&output.path), read);
+    }
+    Ok(())
 }
 
 /// Builds to one folder take turns, so that the files of two are never mixed. The lock ends with the handle.

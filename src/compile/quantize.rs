@@ -98,7 +98,8 @@ impl Graph {
         for destination in driver.destinations {
             let target = driver.target(destination.soc)?;
             if !variants.iter().any(|variant| serves(variant, &target)) {
-                let optimized = graph.optimize(PassOptions { dump_after: dump_after.clone(), ..recipe.pass_options(target) });
+                let optimized =
+                    graph.optimize(PassOptions { dump_after: dump_after.clone(), ..recipe.pass_options(target) });
                 for dump in optimized.dumps() {
                     let text = format!("`{}` after {}:\n{}", graph.name, dump.pass, dump.text.trim_end());
                     driver.toolchain.report(Event::Notice(&text));
@@ -189,7 +190,8 @@ impl Calibrated {
         recipe: &Recipe,
     ) -> Result<ChipProgram, BuildError> {
         let target_snr_db = recipe.target_snr_db;
-        if let Some(known) = self.programs.iter().find(|known| known.soc == soc && known.target_snr_db == target_snr_db) {
+        if let Some(known) = self.programs.iter().find(|known| known.soc == soc && known.target_snr_db == target_snr_db)
+        {
             return Ok(known.program.clone());
         }
         let quantized = match target_snr_db {

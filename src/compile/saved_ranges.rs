@@ -19,7 +19,8 @@ pub(super) fn without_impossible_choices(
     let with_rewrites = |rewrites: ForcedChoices| asked.with_choices(Choices { rewrites, ..asked.choices.clone() });
     let departs_from_its_file = |graph: &Graph| {
         let saved = graph.imported.pass_options(PassOptions::default()).choices;
-        graph.imported.has_only_saved_ranges && asked.choices.rewrites.iter().any(|(choice, on)| saved.get(choice) != Some(on))
+        graph.imported.has_only_saved_ranges
+            && asked.choices.rewrites.iter().any(|(choice, on)| saved.get(choice) != Some(on))
     };
     if !models.iter().flat_map(|model| &model.graphs).any(departs_from_its_file) {
         return Ok((asked.clone(), Vec::new()));

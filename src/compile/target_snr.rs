@@ -19,8 +19,9 @@ struct Attempt {
 }
 
 fn out_of_reach(target_db: f64, reached_db: f64) -> Finding {
-    let message =
-        format!("the target of {target_db} dB is out of reach: the best choice gives {reached_db:.1} dB on the emulator");
+    let message = format!(
+        "the target of {target_db} dB is out of reach: the best choice gives {reached_db:.1} dB on the emulator"
+    );
     let fix = "Lower --target-snr, or find what limits it with `hexlift verify --layers`.";
     Finding::error(Code::VerificationFailed, message, fix)
 }
@@ -41,7 +42,8 @@ pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Res
         let reached_db = outputs.filter_map(|check| check.snr_db).fold(f64::INFINITY, f64::min);
         // What a partition missed was only its aim.
         let is_miss = |finding: &Finding| finding.code == Code::VerificationFailed;
-        let can_aim_higher = attempt < MOST_ATTEMPTS && reached_db.is_finite() && !candidate.findings.iter().any(is_miss);
+        let can_aim_higher =
+            attempt < MOST_ATTEMPTS && reached_db.is_finite() && !candidate.findings.iter().any(is_miss);
         candidate.findings.retain(|finding| !is_miss(finding));
         if reached_db >= target_db {
             return Ok(candidate);

@@ -170,7 +170,8 @@ pub(super) fn search(
             Ok(candidate) if candidate.passed() => winner = Some(candidate),
             Err(error) if error.kind == ErrorKind::BadInput => return Err(error),
             _ => {
-                let message = format!("the fastest choices ({}) did not build or verify, so they are not used", tuning.choices);
+                let message =
+                    format!("the fastest choices ({}) did not build or verify, so they are not used", tuning.choices);
                 findings.insert(0, Finding::warning(Code::Tuning, message, "To see why, pass them with --choices."));
                 tuning.choices = recipe.choices.clone();
                 tuning.best_us = tuning.baseline_us;
@@ -327,7 +328,8 @@ fn no_simulation() -> Error {
 fn changes(given: &Choices, decisions: &BTreeSet<(Choice, bool)>) -> VecDeque<Change> {
     let mut open: Vec<_> = decisions.iter().filter(|(choice, _)| !given.rewrites.contains_key(choice)).collect();
     open.sort_by_key(|&&(choice, was_taken)| (was_taken, choice));
-    let mut changes: VecDeque<_> = open.into_iter().map(|&(choice, was_taken)| Change::Rewrite(choice, !was_taken)).collect();
+    let mut changes: VecDeque<_> =
+        open.into_iter().map(|&(choice, was_taken)| Change::Rewrite(choice, !was_taken)).collect();
     if given.optimization_level.is_none() {
         changes.push_back(Change::OptimizationLevel(2));
     }
@@ -347,7 +349,8 @@ mod tests {
             is_right: true,
         };
         let base = score(1000, 2, 1000);
-        let is_kept = |score: Score| [false, true].map(|is_measured| score.why_rejected(base, base, is_measured).is_none());
+        let is_kept =
+            |score: Score| [false, true].map(|is_measured| score.why_rejected(base, base, is_measured).is_none());
         assert_eq!(is_kept(score(900, 2, 1040)), [true, true]);
         assert_eq!(is_kept(score(990, 0, 1000)), [true, false]);
         assert_eq!(is_kept(score(500, 3, 1000)), [false, true]);

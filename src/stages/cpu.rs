@@ -87,7 +87,10 @@ impl OnnxRuntime for Toolchain {
             worker.send(&bytes::Bytes::from(model.to_bytes()));
             match worker.receive()? {
                 Reply::Types(types) => Ok(types.map(|types| {
-                    types.into_iter().map(|(name, dtype, shape)| proto::ValueInfo::tensor(&name, dtype, shape)).collect()
+                    types
+                        .into_iter()
+                        .map(|(name, dtype, shape)| proto::ValueInfo::tensor(&name, dtype, shape))
+                        .collect()
                 })),
                 other => Err(other.unexpected()),
             }

@@ -50,8 +50,10 @@ pub(super) fn by_partition(files: &[EncodingsFile], split: &Split) -> Result<Vec
         match file.partition.or(by_position).and_then(|partition| assigned.get_mut(partition)) {
             Some(slot @ None) => *slot = Some(contents.clone()),
             _ => {
-                let message = format!("the {} saved encodings file(s) do not fit the model's {count} partition(s)", files.len());
-                let fix = "Give --encodings once for each file that the build wrote, and keep its manifest beside them.";
+                let message =
+                    format!("the {} saved encodings file(s) do not fit the model's {count} partition(s)", files.len());
+                let fix =
+                    "Give --encodings once for each file that the build wrote, and keep its manifest beside them.";
                 return Err(Error::bad_input(Code::EncodingsMismatch, message, fix));
             }
         }

@@ -35,7 +35,9 @@ impl ImportedGraph {
         encodings: Option<Encodings>,
         has_data: bool,
     ) -> Result<Self> {
-        if encodings.is_some() || Self::asks_for_fixed_point(settings) || !self.imported.activation_encodings().is_empty()
+        if encodings.is_some()
+            || Self::asks_for_fixed_point(settings)
+            || !self.imported.activation_encodings().is_empty()
         {
             let encodings = encodings.unwrap_or_default().with_images(&self.images);
             self.has_only_saved_ranges = encodings.repeats_a_build() && !has_data;

@@ -23,8 +23,7 @@ impl Images {
         match saved {
             Some(saved) if forms.is_empty() => forms = saved,
             Some(saved) if saved != forms => {
-                let message =
-                    "the encodings were made for another form of the images than --image-input, --mean and --std ask for";
+                let message = "the encodings were made for another form of the images than --image-input, --mean and --std ask for";
                 let fix = "Leave those out to repeat that build, or calibrate anew without --encodings.";
                 return Err(Error::bad_input(Code::Usage, message, fix));
             }

@@ -98,7 +98,8 @@ impl ImportedModel {
         }
         for port in self.whole.inputs().iter().filter(|port| self.image_forms().contains_key(&port.name)) {
             if split.cpu_reads(&port.name) {
-                let message = format!("a node on the CPU reads `{}`, and only the NPU's graphs convert an image", port.name);
+                let message =
+                    format!("a node on the CPU reads `{}`, and only the NPU's graphs convert an image", port.name);
                 return Err(Error::bad_input(Code::Usage, message, "Leave out --image-input for that input."));
             }
             split.set_input_type(port);
@@ -149,7 +150,8 @@ fn has_layer(graph: &ImportedGraph, pattern: &str) -> bool {
     g.live().into_iter().any(|(value, _)| {
         let is_activation = g.tensor(value).is_none() && g.dtype(value).is_float();
         is_activation
-            && (pattern.matches(&g.origin(value).name) || g.labels(value).iter().any(|label| pattern.matches(&label.name)))
+            && (pattern.matches(&g.origin(value).name)
+                || g.labels(value).iter().any(|label| pattern.matches(&label.name)))
     })
 }
 

@@ -22,7 +22,8 @@ impl ScratchBuild {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("scratch.bin");
         let plan = NamedPlan { name: "scratch".to_owned(), model: 0, plan };
-        let record = plan.signature(&[]).record(SourceRecord { file: String::new(), digest: FileDigest::of_bytes(&[]) });
+        let record =
+            plan.signature(&[]).record(SourceRecord { file: String::new(), digest: FileDigest::of_bytes(&[]) });
 
         let mut recipe = Recipe::default();
         recipe.choices.optimization_level = optimization_level;

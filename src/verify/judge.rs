@@ -99,7 +99,8 @@ impl Judge<'_> {
         let mut results = Vec::new();
         for (output, &port) in outputs.ports.iter().enumerate() {
             let on_npu = actual.iter().map(|sample| &sample[port].1);
-            results.push(reference.results(output, on_npu, |tensor| interface.outputs[port].dequantized(tensor.clone())));
+            results
+                .push(reference.results(output, on_npu, |tensor| interface.outputs[port].dequantized(tensor.clone())));
         }
         Ok(results)
     }

@@ -62,7 +62,13 @@ fn deviations(program: &Program, reference: &Reference, results: &[OutputResults
         let simulate = |(number, sample): (usize, &NamedTensors)| {
             let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
             let outputs = program.simulate_plan(&inputs, seed.map(|seed| seed << 32 | number as u64))?;
-            Some(outputs.iter().zip(results).map(|(output, result)| described.dequantized(&result.name, output)).collect())
+            Some(
+                outputs
+                    .iter()
+                    .zip(results)
+                    .map(|(output, result)| described.dequantized(&result.name, output))
+                    .collect(),
+            )
         };
         reference.samples.inputs.par_iter().enumerate().map(simulate).collect()
     };
@@ -115,7 +121,8 @@ mod tests {
 
         let input = Tensor::from_f32(&[elements], vec![0.9995; elements]);
         let inputs = std::slice::from_ref(&input);
-        let finite = (0..Deviation::MOST_SIMULATIONS).filter_map(|seed| program.simulate_plan(inputs, Some(seed << 32)));
+        let finite =
+            (0..Deviation::MOST_SIMULATIONS).filter_map(|seed| program.simulate_plan(inputs, Some(seed << 32)));
         let expected = model.run(inputs).unwrap().remove(0);
         let results = [OutputResults { name: "y".to_owned(), pairs: vec![(expected.map(|y| y / 2.0), expected)] }];
         let mut samples = Samples::empty(&model);

@@ -36,7 +36,11 @@ pub(super) struct ReplayedGraph {
 }
 
 fn cannot_replay(message: String) -> Error {
-    Error::bad_input(Code::Usage, message, "Compile the model with hexlift, and keep the files that it writes together.")
+    Error::bad_input(
+        Code::Usage,
+        message,
+        "Compile the model with hexlift, and keep the files that it writes together.",
+    )
 }
 
 impl Replay {
@@ -44,15 +48,23 @@ impl Replay {
     pub fn of(artifact: &Artifact, interface: &Interface, source: &Source) -> Result<Self> {
         let path = interface.path.display();
         let Some(manifest) = &artifact.manifest else {
-            return Err(cannot_replay(format!("`{path}` has no manifest, and --layers has to build it again to look inside")));
+            return Err(cannot_replay(format!(
+                "`{path}` has no manifest, and --layers has to build it again to look inside"
+            )));
         };
         let recipe = Recipe::of_manifest(manifest)?;
         // A file with a partitioned model holds nothing else.
         let partitioned = manifest.graphs.first().and_then(|graph| recipe.partitioned_model_of(&graph.name));
         let (model_name, records) = match (partitioned, artifact.record_of(interface)) {
             (Some((name, _)), _) => (name.clone(), &manifest.graphs[..]),
-            (None, Some(record)) if interface.host_graph.is_none() => (record.name.clone(), std::slice::from_ref(record)),
-            _ => return Err(cannot_replay(format!("the manifest of `{path}` does not say how its model was partitioned"))),
+            (None, Some(record)) if interface.host_graph.is_none() => {
+                (record.name.clone(), std::slice::from_ref(record))
+            }
+            _ => {
+                return Err(cannot_replay(format!(
+                    "the manifest of `{path}` does not say how its model was partitioned"
+                )));
+            }
         };
 
         let compiled_from = &records[0].source;

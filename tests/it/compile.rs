@@ -134,3 +134,16 @@ fn verify_replays_the_recipe_in_the_manifest() {
     let verified = folder.hexlift("verify model.bin --against model.onnx --input data/0.npz --layers --json");
     assert_eq!(verified.fails(1, "compiler-fault")["node"], "wide");
 }
+
+#[test]
+fn a_pass_can_be_dumped_and_a_rule_switched_off() {
+    let folder = Folder::with_model(&classifier());
+    let compile = |flags: &str| folder.hexlift(&format!("compile model.onnx --soc SM8650 --no-verify --json {flags}"));
+    let dumped = compile("--dump-after simplify").ok();
+    assert!(dumped.stderr.contains("`model` after simplify:\n") && dumped.stderr.contains("Conv"), "{dumped}");
+    assert!(dumped.json()["rewrites"]["sink-transpose"].is_u64(), "{dumped}");
+    assert_eq!(compile("--disable-rule sink-transpose").ok().json()["rewrites"].get("sink-transpose"), None);
+    for flag in ["--dump-after", "--disable-rule"] {
+        compile(&format!("{flag} nothing")).fails(2, "usage");
+    }
+}

@@ -163,7 +163,10 @@ fn the_encodings_of_partitions_repeat_the_build() {
 fn each_partition_takes_its_part_of_given_encodings() {
     let folder = with_data(&convolutions());
     let entry = r#"{"name": "image", "dtype": "INT", "enc_type": "PER_TENSOR", "bw": 16, "is_sym": false, "scale": [0.00025], "offset": [-32000]}"#;
-    folder.write("aimet.encodings", format!(r#"{{"version": "1.0.0", "activation_encodings": [{entry}], "param_encodings": []}}"#));
+    folder.write(
+        "aimet.encodings",
+        format!(r#"{{"version": "1.0.0", "activation_encodings": [{entry}], "param_encodings": []}}"#),
+    );
     let flags = "--encodings aimet.encodings --precision w8a16 --calibration data";
     folder.hexlift(&format!("compile model.onnx {HYBRID} {flags}")).ok();
     let manifest: Value = serde_json::from_slice(&folder.read("npu.onnx.manifest.json")).unwrap();

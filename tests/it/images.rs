@@ -51,7 +51,7 @@ fn a_quantized_graph_is_calibrated_on_the_pixels_of_photographs() {
     folder.hexlift(&format!("run model.pte --input photos/1.png -o same.npz {STATISTICS}")).ok();
     assert!(folder.read("same.npz") == folder.read("y.npz"));
     folder.hexlift("run model.pte --input photos/1.png -o y.npz --mean 0.5 --json").fails(2, "input-mismatch");
-    assert!(folder.hexlift("inspect model.pte").ok().stdout.contains("image: channels last, as levels"));
+    assert!(folder.hexlift("inspect model.pte").ok().stdout.contains("image: channels last, as uint8 pixel values"));
 
     let again = "compile model.onnx --soc QCS6490 -o again.pte --encodings model.pte.encodings --no-verify --json";
     folder.hexlift(again).ok();

@@ -43,7 +43,7 @@ fn a_planted_encoding_is_named_with_its_cause() {
     let faults = [
         ("act1", 0.05, "conv1", "clipping"),
         ("act2", 200.0, "conv2", "coarse_scale"),
-        ("act2", 150.0, "conv2", "coarse_weights"),
+        ("conv2_out", 150.0, "conv2", "coarse_weights"),
     ];
     for (name, factor, node, cause) in faults {
         let mut planted = sound.clone();

@@ -71,7 +71,10 @@ fn saved_encodings_carry_their_choices() {
     assert_eq!((other_way.json()["rewrites"].get("ungroup-conv"), other_way.codes()), (None, vec![]));
     let tuned = compile("--encodings model.bin.encodings --tune -o again.bin").ok().json();
     let trials = tuned["tuning"]["trials"].as_array().unwrap();
-    assert!(trials.iter().any(|trial| trial["change"] == "ungroup-conv off" && trial["microseconds"].is_u64()), "{tuned:#}");
+    assert!(
+        trials.iter().any(|trial| trial["change"] == "ungroup-conv off" && trial["microseconds"].is_u64()),
+        "{tuned:#}"
+    );
     compile("--choices model.bin.encodings").fails(2, "choices-unreadable");
 }
 

@@ -53,7 +53,8 @@ impl CpuModel for Interpreted {
             let inputs: Vec<Tensor> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
             let mut results = Vec::new();
             for ((port, tensor), label) in model.outputs().into_iter().zip(model.run(&inputs)?).zip(&labels) {
-                results.push((port.name, label.as_ref().map_or_else(|| tensor.clone(), |label| label.view_of(&tensor))));
+                results
+                    .push((port.name, label.as_ref().map_or_else(|| tensor.clone(), |label| label.view_of(&tensor))));
             }
             Ok(results)
         }))

@@ -16,15 +16,16 @@ use crate::{args::Cli, commands::Report, progress::Progress};
 
 fn main() -> ExitCode {
     hexlift::serve_if_worker();
-    let (outcome, as_json) = match Cli::with_examples().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
-        Ok(cli) => (run_guarded(&cli), cli.global.json),
-        Err(usage) if usage.use_stderr() && env::args_os().any(|argument| argument == "--json") => {
-            let text = usage.render().to_string();
-            let message = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-            (Err(Error::bad_input(Code::Usage, message, "See `hexlift --help`.")), true)
-        }
-        Err(usage) => usage.exit(),
-    };
+    let (outcome, as_json) =
+        match Cli::with_examples().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
+            Ok(cli) => (run_guarded(&cli), cli.global.json),
+            Err(usage) if usage.use_stderr() && env::args_os().any(|argument| argument == "--json") => {
+                let text = usage.render().to_string();
+                let message = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+                (Err(Error::bad_input(Code::Usage, message, "See `hexlift --help`.")), true)
+            }
+            Err(usage) => usage.exit(),
+        };
     let (report, status) = match outcome {
         Ok(report) => {
             let failed = report.findings.iter().any(Finding::is_error);

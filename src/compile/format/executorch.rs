@@ -47,8 +47,9 @@ impl OutputFormat for Pte {
         let release = release(options);
         let ours = sdk.version;
         let Some(usual) = release.usual_sdk().filter(|&usual| usual < ours) else { return Vec::new() };
-        let message =
-            format!("ExecuTorch {release} usually comes with QAIRT {usual}, which cannot load a context made by {ours}");
+        let message = format!(
+            "ExecuTorch {release} usually comes with QAIRT {usual}, which cannot load a context made by {ours}"
+        );
         let fix = format!("Ship the libraries of QAIRT {ours} or newer in the app, or pass the app's SDK with --sdk.");
         vec![Finding::warning(Code::ContextNewerThanRuntime, message, fix)]
     }

@@ -88,7 +88,8 @@ pub(super) struct Contents<'a> {
 
 /// The format that a path's extension picks, if the options fit it.
 pub(super) fn choose(path: &Path, options: &CompileOptions) -> Result<&'static dyn OutputFormat> {
-    let is_named = |format: &dyn OutputFormat| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(format.extension()));
+    let is_named =
+        |format: &dyn OutputFormat| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(format.extension()));
     let Some(&chosen) = FORMATS.iter().find(|format| is_named(**format)) else {
         let mut endings: Vec<_> =
             FORMATS.iter().map(|format| format!(".{} for {}", format.extension(), format.purpose())).collect();

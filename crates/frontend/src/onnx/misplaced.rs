@@ -65,7 +65,8 @@ fn tested_for_nan<'a>(placer: &Placer<'a>, nodes: &[PlacedNode<'a>]) -> HashSet<
         placer.model.graph.fed_inputs().into_iter().map(|input| input.name.as_str()).collect();
     for placed in carriers() {
         let node = placed.node;
-        if !placed.is_on_npu() || is_among(PARTIAL, node) || float_operands(node).any(|name| may_be_nan.contains(name)) {
+        if !placed.is_on_npu() || is_among(PARTIAL, node) || float_operands(node).any(|name| may_be_nan.contains(name))
+        {
             may_be_nan.extend(node.outputs.iter().map(String::as_str));
         }
     }

@@ -84,7 +84,9 @@ impl Split {
         let nodes = || self.partitions.iter().flat_map(|partition| &partition.graph.nodes);
         let mut found: Vec<_> = nodes().filter(|node| node.label() == name).collect();
         if found.is_empty() {
-            found.extend(nodes().filter(|node| node.reads().contains(&name) || node.outputs.iter().any(|out| out == name)));
+            found.extend(
+                nodes().filter(|node| node.reads().contains(&name) || node.outputs.iter().any(|out| out == name)),
+            );
         }
         found.into_iter().map(proto::Node::label).collect()
     }

@@ -120,8 +120,9 @@ fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {
         render::place(ran.device.as_ref()),
         render::device_run(ran.device.as_ref())
     );
-    let outputs: Vec<_> =
-        outputs.map(|(name, tensor)| json!({ "name": name, "dtype": tensor.dtype(), "shape": tensor.shape() })).collect();
+    let outputs: Vec<_> = outputs
+        .map(|(name, tensor)| json!({ "name": name, "dtype": tensor.dtype(), "shape": tensor.shape() }))
+        .collect();
     let json = json!({ "path": to_json(&args.output)?, "samples": ran.samples.len(), "outputs": outputs, "sdk": to_json(&ran.sdk)?, "device": ran.device });
     Ok(Report::new(text, json).answered_by(ran.findings))
 }
