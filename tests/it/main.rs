@@ -44,6 +44,7 @@ mod sdk;
 mod seeded_llm;
 mod selftest;
 mod stock;
+mod structure;
 mod support;
 mod terminal;
 mod tune;

@@ -151,7 +151,7 @@ fn values_beyond_fp16_are_no_trouble() {
     assert!(folder.hexlift(&format!("{COMPILE} --soc SM8650 --precision w8a16")).ok().snr_db() > 60.0);
     assert_eq!(folder.hexlift("run model.bin --input data -o y.npz --json").ok().codes(), [""; 0]);
     folder.write_npz("nan.npz", &[("x", sample[0].1.map(|_| f64::NAN))]);
-    folder.hexlift("run model.bin --input nan.npz -o y.npz --json").fails(1, "wrong-output-quantized-io");
+    folder.hexlift("run model.bin --input nan.npz -o y.npz --json").fails(1, "input-mismatch");
 }
 
 #[test]
