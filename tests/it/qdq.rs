@@ -73,7 +73,7 @@ fn every_operator_on_quantized_integers_agrees() {
     for soc in ["QCS6490", "SM8650"] {
         let json = folder.hexlift(&format!("compile model.onnx --soc {soc} --min-snr 26 --json")).ok().json();
         assert!(
-            json["rewrites"]["spell-out-steps"].is_u64() && json["rewrites"]["drop-quantized-nan-test"] == 1,
+            json["rewrites"]["decompose-quantize"].is_u64() && json["rewrites"]["drop-quantized-nan-test"] == 1,
             "{json}"
         );
         assert_eq!(json["findings"], serde_json::json!([]));

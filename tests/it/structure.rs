@@ -60,7 +60,8 @@ fn no_crate_has_a_cycle_among_its_modules() {
     for folder in ["src", "crates/compiler/src", "crates/ir/src", "crates/runtime/src"] {
         let mut left = dependencies(folder);
         // A type that is taken from the crate's root hides which module it comes from.
-        let hidden: Vec<_> = left.iter().filter(|(_, used)| used.iter().any(|name| name.starts_with(char::is_uppercase))).collect();
+        let hidden: Vec<_> =
+            left.iter().filter(|(_, used)| used.iter().any(|name| name.starts_with(char::is_uppercase))).collect();
         assert!(hidden.is_empty(), "{folder}: {hidden:?}");
         while let Some(lowest) = left.keys().find(|module| left[*module].iter().all(|used| !left.contains_key(used))) {
             left.remove(&lowest.clone());

@@ -240,7 +240,7 @@ const DECOMPOSITIONS: &[Rule] = &[
     erratum::shapes::NATIVE_PAD.rule(),
     Rule::required("decompose-product", functions::decompose_product),
     erratum::functions::LONG_RUNNING_SUM.rule(),
-    Rule::required("spell-out-steps", functions::decompose_quantize),
+    Rule::required("decompose-quantize", functions::decompose_quantize),
     erratum::functions::NEGATIVE_TO_BOOL.rule(),
     Rule::required("widen-bool", functions::widen_bool),
 ];

@@ -96,11 +96,11 @@ impl From<Encoding> for EncodingRecord {
 
 impl EncodingRecord {
     /// Only biases have more, and their scales are always derived.
-    pub const MOST_BITS: u8 = 16;
+    pub const MAX_BITS: u8 = 16;
 
     /// The error completes a sentence that begins with the tensor's name.
     pub fn check(&self) -> Result<(), String> {
-        if !(2..=Self::MOST_BITS).contains(&self.bits) && self.bits != 32 {
+        if !(2..=Self::MAX_BITS).contains(&self.bits) && self.bits != 32 {
             return Err(format!("has {} bits, and the NPU takes 2 to 16", self.bits));
         }
         let is_invalid = |scale: &&f32| !(scale.is_finite() && **scale > 0.0);
@@ -123,7 +123,7 @@ impl EncodingRecord {
     pub fn encoding(&self) -> Result<Encoding, String> {
         let is_uniform = self.scales.iter().all(|scale| *scale == self.scales[0])
             && self.zero_points.iter().all(|zero_point| *zero_point == self.zero_points[0]);
-        if !is_uniform || self.bits > Self::MOST_BITS {
+        if !is_uniform || self.bits > Self::MAX_BITS {
             let found = format!("{} scale(s) and {} bits", self.scales.len(), self.bits);
             return Err(format!("has {found}, and what is not a constant can have one scale and at most 16 bits"));
         }

@@ -9,7 +9,7 @@ use hexlift_ir::{
 use hexlift_tensor::{DType, FP16_MAX};
 
 use super::{Context, Hazard, ranges::Ranges};
-use crate::rewrite::embedded_timestep;
+use crate::passes::canonicalize::precise::embedded_timestep;
 
 const LARGEST_EXACT: f64 = 2048.0;
 /// Generated floats stay below this, so a remainder by it never wraps around.

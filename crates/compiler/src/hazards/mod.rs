@@ -20,7 +20,7 @@ use hexlift_ir::{
 use hexlift_tensor::Tensor;
 
 use self::{branches::Branches, ranges::Ranges};
-use crate::rewrite::with_exact_arithmetic;
+use crate::pipeline::with_exact_arithmetic;
 
 /// What generated inputs cannot show of a program.
 pub struct Hazards {

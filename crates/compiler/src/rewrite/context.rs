@@ -18,9 +18,6 @@ impl Context<'_> {
     /// Whether the choice is to be taken here, where it is possible. `pays` is the rule's own heuristic.
     pub fn choose(&self, g: &Graph, choice: Choice, pays: bool) -> bool {
         let node = &g.current_origin.name;
-        let is_on_in_fixed_point =
-            matches!(choice, Choice::SplitDilatedConv | Choice::FoldStride | Choice::FoldColumnStride);
-        let pays = pays && (self.in_fp16() || is_on_in_fixed_point);
         let is_taken = match self.options.choices.get(&choice) {
             Some(&forced) => forced,
             None => self.recorded_decision(choice, node).unwrap_or(pays),
@@ -44,9 +41,15 @@ impl Context<'_> {
         }
     }
 
-    /// Whether nothing will be quantized. It gates the rules that are no [`Choice`], and were measured only in fp16.
+    /// Whether nothing will be quantized. A rule that asks either loses in fixed point or was measured only in fp16.
     pub fn in_fp16(&self) -> bool {
         self.options.numerics == Numerics::Fp16
+    }
+
+    /// Whether a tensor that a rule introduces is sure to have a number format. Beside imported encodings there may be no
+    /// data to calibrate it on.
+    pub fn can_add_activations(&self) -> bool {
+        self.options.numerics != Numerics::Mixed
     }
 
     /// Whether the NPU may compute this value in fp16.

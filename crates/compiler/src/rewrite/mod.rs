@@ -23,4 +23,3 @@ pub use self::{
     rewriter::SkippedRule,
     target::{Affected, Target},
 };
-pub(crate) use crate::{passes::canonicalize::precise::embedded_timestep, pipeline::with_exact_arithmetic};

@@ -70,7 +70,7 @@ impl<'a> ImportedEncodings<'a> {
         let Some(params) = record.quant_params(tensor.shape(), self.layer_axes(name, g.rank(value))) else {
             return Err(misfit(why_scales_misfit(record, tensor.shape())));
         };
-        Ok(g.constant_with_params(tensor, Some(params).filter(|params| params.bits <= EncodingRecord::MOST_BITS)))
+        Ok(g.constant_with_params(tensor, Some(params).filter(|params| params.bits <= EncodingRecord::MAX_BITS)))
     }
 
     /// The axes of the output and the input channels, if this is a layer's weights.

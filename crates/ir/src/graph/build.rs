@@ -197,12 +197,12 @@ impl Graph {
     }
 
     /// `x` less its largest element along these axes, and that element. Then `exp` cannot overflow.
-    pub fn less_largest(&mut self, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
+    pub fn subtract_max(&mut self, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
         let largest = self.reduce(Reduction::Max, x, axes)?;
         Ok((self.binary(Binary::Sub, x, largest)?, largest))
     }
 
-    /// `log(sum(exp(x)))` along these axes. It can overflow unless [`Self::less_largest`] comes first.
+    /// `log(sum(exp(x)))` along these axes. It can overflow unless [`Self::subtract_max`] comes first.
     pub fn log_sum_exp(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
         let powers = self.unary(Unary::Exp, x)?;
         let sum = self.reduce(Reduction::Sum, powers, axes)?;

@@ -27,7 +27,7 @@ impl Graph {
     }
 
     /// `x * slope + offset`.
-    pub fn line(&mut self, x: Value, slope: f64, offset: f64) -> Result<Value> {
+    pub fn affine(&mut self, x: Value, slope: f64, offset: f64) -> Result<Value> {
         let scaled = self.scale(x, slope)?;
         self.plus(scaled, offset)
     }
@@ -134,7 +134,7 @@ impl Graph {
     }
 
     /// A tree reduction: combines one half of an axis with the other, until one element is left.
-    pub fn halve(&mut self, op: Binary, mut x: Value, axes: &[usize]) -> Result<Value> {
+    pub fn tree_reduce(&mut self, op: Binary, mut x: Value, axes: &[usize]) -> Result<Value> {
         for &axis in axes {
             while let size @ 2.. = self.ty(x).shape[axis] {
                 let [low, high, odd] = [(0, size / 2), (size / 2, size / 2), (size - 1, size % 2)]
@@ -160,13 +160,13 @@ impl Graph {
     }
 
     /// The elements of `data` that `indices`, of the same rank and not negative, name along one axis.
-    pub fn pick(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
+    pub fn take_along_axis(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
         let positions = self.flat_positions(&self.shape(data), indices, axis)?;
         let flat = self.reshape(data, &[self.ty(data).elements()])?;
         self.apply(Gather { axis: 0 }, &[flat, positions])
     }
 
-    /// Where the elements that [`Self::pick`] names lie in the flattened data.
+    /// Where the elements that [`Self::take_along_axis`] names lie in the flattened data.
     pub(crate) fn flat_positions(&mut self, shape: &[usize], indices: Value, axis: usize) -> Result<Value> {
         let picked = self.shape(indices);
         let fits = |other: usize| other == axis || picked[other] <= shape[other];

@@ -61,7 +61,7 @@ pub fn activate(g: &mut Graph, x: Value, function: Activation) -> Result<Value> 
             g.keep_where(passes, x, 0.0)
         }
         Activation::HardSigmoid { slope, offset } => {
-            let line = g.line(x, slope.into(), offset.into())?;
+            let line = g.affine(x, slope.into(), offset.into())?;
             g.unary(Unary::clip(0.0, 1.0), line)
         }
         Activation::Celu(alpha) => {

@@ -54,7 +54,7 @@ pub fn embedding(g: &mut Graph, table: Value, ids: Value, mode: IndexMode) -> Re
 /// One element for each of `indices`, which have the rank of `data`, as PyTorch's `gather` gives.
 pub fn gather_elements(g: &mut Graph, data: Value, indices: Value, axis: usize, mode: IndexMode) -> Result<Value> {
     let indices = from_start(g, indices, g.ty(data).shape[axis], mode)?;
-    g.pick(data, indices, axis)
+    g.take_along_axis(data, indices, axis)
 }
 
 /// Data as rows, one for each index tuple there could be, and the row that each given tuple names.

@@ -50,7 +50,7 @@ pub fn negative_log_likelihood(
         weights = g.mul(weights, of_labels)?;
     }
     let labels = g.unsqueeze(labels, 1)?;
-    let picked = g.pick(log_probabilities, labels, 1)?;
+    let picked = g.take_along_axis(log_probabilities, labels, 1)?;
     let picked = g.squeeze(picked, &[1])?;
     let weighted = g.mul(picked, weights)?;
     let losses = g.unary(Unary::Neg, weighted)?;

@@ -303,7 +303,7 @@ impl Layer<'_> {
             self.activate(g, 0, sum)
         };
         let input_gate = gate(g, 0, old_cell)?;
-        let forget_gate = if couples_gates { g.line(input_gate, -1.0, 1.0)? } else { gate(g, 2, old_cell)? };
+        let forget_gate = if couples_gates { g.affine(input_gate, -1.0, 1.0)? } else { gate(g, 2, old_cell)? };
         let candidate = self.gates(g, sums, 3, 1)?;
         let candidate = self.activate(g, 1, candidate)?;
         let kept = g.mul(forget_gate, old_cell)?;

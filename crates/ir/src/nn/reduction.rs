@@ -45,7 +45,7 @@ pub fn reduce(g: &mut Graph, x: Value, kind: ReduceKind, axes: &[usize]) -> Resu
             g.unary(Unary::Log, sum)
         }
         ReduceKind::LogSumExp => {
-            let (shifted, largest) = g.less_largest(x, axes)?;
+            let (shifted, largest) = g.subtract_max(x, axes)?;
             let rest = g.log_sum_exp(shifted, axes)?;
             g.add(rest, largest)
         }

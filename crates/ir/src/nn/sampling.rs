@@ -26,7 +26,7 @@ impl Tap {
         let high = g.plus(low, 1.0)?;
         let fraction = g.sub(coordinate, low)?;
         Ok(vec![
-            Self { position: low, weight: g.line(fraction, -1.0, 1.0)? },
+            Self { position: low, weight: g.affine(fraction, -1.0, 1.0)? },
             Self { position: high, weight: fraction },
         ])
     }
@@ -35,9 +35,9 @@ impl Tap {
     fn cubic(g: &mut Graph, coordinate: Value) -> Result<Vec<Self>> {
         let mut taps = Vec::new();
         for (near, outwards) in Self::linear(g, coordinate)?.into_iter().zip([-1.0, 1.0]) {
-            let distance = g.line(near.weight, -1.0, 1.0)?;
+            let distance = g.affine(near.weight, -1.0, 1.0)?;
             let square = g.mul(distance, distance)?;
-            let slope = g.line(distance, 1.25, -2.25)?;
+            let slope = g.affine(distance, 1.25, -2.25)?;
             let drop = g.mul(square, slope)?;
             taps.push(Self { weight: g.plus(drop, 1.0)?, ..near });
             let lobe = g.combine(Binary::Mul, &[near.weight, near.weight, distance])?;
@@ -177,7 +177,7 @@ pub fn grid_sample(g: &mut Graph, images: Value, grid: Value, params: &GridSampl
         let coordinate = g.at(grid, 2, image.len() - 1 - axis)?;
         // It is measured from the centre, to keep a bit of its fraction. An even shift keeps the way that ties round.
         let shift = 2.0 * (low.midpoint(high) / 2.0).round();
-        let coordinate = g.line(coordinate, (high - low) / 2.0, low.midpoint(high) - shift)?;
+        let coordinate = g.affine(coordinate, (high - low) / 2.0, low.midpoint(high) - shift)?;
         let neighbours = match params.interpolation {
             GridInterpolation::Nearest => Tap::nearest(g, coordinate)?,
             GridInterpolation::Linear => Tap::linear(g, coordinate)?,
@@ -210,7 +210,7 @@ pub fn affine_grid(g: &mut Graph, theta: Value, image: &[usize], alignment: Grid
     for (axis, &size) in image.iter().enumerate().rev() {
         let counts = g.counting(dtype, size, axis, axes)?;
         let step = 2.0 / (size as f64 - 1.0 + 2.0 * margin).max(1.0);
-        let line = g.line(counts, step, margin * step - 1.0)?;
+        let line = g.affine(counts, step, margin * step - 1.0)?;
         parts.push(g.broadcast(line, image)?);
     }
     parts.push(g.filled(dtype, image, 1.0)?);
@@ -259,7 +259,7 @@ pub fn roi_align(
     let [count, corners] = g.dims(regions)?;
     ensure!(corners == 4 && count > 0, "its regions are {}", g.ty(regions));
     ensure!(params.height > 0 && params.width > 0, "it has no bins");
-    let regions = g.line(regions, params.spatial_scale.into(), if params.is_centred { -0.5 } else { 0.0 })?;
+    let regions = g.affine(regions, params.spatial_scale.into(), if params.is_centred { -0.5 } else { 0.0 })?;
     let down = RoiAxis::new(g, regions, 1, params.height, height, params)?;
     let across = RoiAxis::new(g, regions, 0, params.width, width, params)?;
     let (op, reduction) = match params.pooling {

@@ -15,12 +15,12 @@ const LOGARITHMIC: f32 = 64.0;
 /// The arccosine.
 pub fn acos(g: &mut Graph, x: Value) -> Result<Value> {
     let angle = asin(g, x)?;
-    g.line(angle, -1.0, FRAC_PI_2)
+    g.affine(angle, -1.0, FRAC_PI_2)
 }
 
 /// The arcsine, as `2 atan(x / (1 + √((1 - x) (1 + x))))`, whose divisor is never zero.
 pub fn asin(g: &mut Graph, x: Value) -> Result<Value> {
-    let below = g.line(x, -1.0, 1.0)?;
+    let below = g.affine(x, -1.0, 1.0)?;
     let above = g.plus(x, 1.0)?;
     let square = g.mul(below, above)?;
     let cosine = g.unary(Unary::Sqrt, square)?;
@@ -52,7 +52,7 @@ pub fn tan(g: &mut Graph, x: Value) -> Result<Value> {
     // Near a pole the cosine has to be small and exact, so it is the sine of what is left of a right angle.
     let size = g.unary(Unary::Abs, x)?;
     let beyond = g.plus(size, -RIGHT_ANGLE)?;
-    let rest = g.line(beyond, -1.0, FRAC_PI_2 - RIGHT_ANGLE)?;
+    let rest = g.affine(beyond, -1.0, FRAC_PI_2 - RIGHT_ANGLE)?;
     let sine = g.unary(Unary::Sin, x)?;
     let cosine = g.unary(Unary::Sin, rest)?;
     g.div(sine, cosine)

@@ -11,7 +11,7 @@ use crate::rewrite::{Context, ExactForm, Miss::NoMatch, Outcome, require};
 
 /// `sigmoid(2 half)`, by way of Tanh, which the NPU computes to fp16's last bit.
 fn gate(g: &mut Graph, half: Value) -> Result<Value> {
-    g.unary(Unary::Tanh, half).and_then(|tanh| g.line(tanh, 0.5, 0.5))
+    g.unary(Unary::Tanh, half).and_then(|tanh| g.affine(tanh, 0.5, 0.5))
 }
 
 pub(crate) fn exact_sigmoid(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
@@ -34,7 +34,7 @@ pub(crate) fn exact_gelu(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     };
     let clipped = g.unary(Unary::clip(-SATURATED, SATURATED), x)?;
     let square = g.mul(clipped, clipped)?;
-    let growth = if quintic == 0.0 { g.scalar(x, cubic) } else { g.line(square, quintic, cubic)? };
+    let growth = if quintic == 0.0 { g.scalar(x, cubic) } else { g.affine(square, quintic, cubic)? };
     let slope = g.mul(square, growth).and_then(|terms| g.plus(terms, linear))?;
     let gated = g.mul(clipped, slope).and_then(|half| gate(g, half))?;
     Ok(g.mul(x, gated)?)
@@ -52,7 +52,7 @@ pub(super) fn decomposed_softmax(g: &mut Graph, x: Value, axis: usize) -> Result
     /// The terms of a long row are scaled so that their sum stays below this.
     const LARGEST_SUM: usize = 1 << 13;
     let shrink = g.ty(x).shape[axis].div_ceil(LARGEST_SUM).next_power_of_two() as f64;
-    let powers = g.less_largest(x, &[axis]).and_then(|(shifted, _)| g.unary(Unary::Exp, shifted))?;
+    let powers = g.subtract_max(x, &[axis]).and_then(|(shifted, _)| g.unary(Unary::Exp, shifted))?;
     let sum = g.scale(powers, shrink.recip()).and_then(|terms| g.reduce(Reduction::Sum, terms, &[axis]))?;
     let one = g.scalar(x, 1.0);
     let probabilities = g.div(one, sum).and_then(|reciprocal| g.mul(powers, reciprocal))?;

@@ -67,7 +67,7 @@ pub(crate) fn decompose_product(g: &mut Graph, _: &Context, value: Value) -> Out
     else {
         return Err(NoMatch);
     };
-    Ok(g.halve(Binary::Mul, x, &axes)?)
+    Ok(g.tree_reduce(Binary::Mul, x, &axes)?)
 }
 
 /// Few of the NPU's operators take bools. The others get them as numbers.

@@ -184,7 +184,7 @@ pub(crate) fn decompose_integer_mean(g: &mut Graph, _: &Context, value: Value) -
         return Err(NoMatch);
     };
     let count = g.reduced_count(value);
-    let sum = g.halve(Binary::Add, x, &axes)?;
+    let sum = g.tree_reduce(Binary::Add, x, &axes)?;
     Ok(g.with_scalar(Binary::Div, sum, count)?)
 }
 
@@ -196,6 +196,6 @@ pub(crate) fn decompose_integer_matmul(g: &mut Graph, _: &Context, value: Value)
     let rows = g.unsqueeze(a, rank)?;
     let columns = g.unsqueeze(b, rank - 2)?;
     let terms = g.mul(rows, columns)?;
-    let sums = g.halve(Binary::Add, terms, &[rank - 1])?;
+    let sums = g.tree_reduce(Binary::Add, terms, &[rank - 1])?;
     Ok(g.squeeze(sums, &[rank - 1])?)
 }

@@ -78,7 +78,8 @@ pub(crate) fn split_heads(g: &mut Graph, cx: &Context, value: Value) -> Outcome 
         slices_nothing &= hoist.runtime_slices == 0;
     }
     let pays = slices_nothing && batch * rows >= LONG_ROWS && g.ty(probabilities).elements() / heads <= MOST_SCORES;
-    require(cx.choose(g, Choice::SplitHeads, pays))?;
+    // In fixed point it makes a vision transformer a quarter slower.
+    require(cx.choose(g, Choice::SplitHeads, pays && cx.in_fp16()))?;
     let joined = g.concat(&parts, 3)?;
     Ok(g.reshape(joined, &g.shape(value))?)
 }

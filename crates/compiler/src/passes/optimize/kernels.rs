@@ -22,7 +22,8 @@ pub(crate) fn pool_mean(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     if !is_image_mean || !g.dtype(x).is_float() || height.min(width) < 2 || height.max(width) > LONGEST_SIDE {
         return Err(NoMatch);
     }
-    require(cx.choose(g, Choice::PoolMean, true))?;
+    // In 8 bits a pool is the slower of the two, and in 16 they are level.
+    require(cx.choose(g, Choice::PoolMean, cx.in_fp16()))?;
     let window =
         Window([height, width].map(|size| WindowAxis { kernel: size, stride: size, ..WindowAxis::POINT }).into());
     Ok(g.apply(Pool { kind: Pooling::Mean, window }, &[x])?)
@@ -59,7 +60,8 @@ pub(crate) fn resize_by_products(g: &mut Graph, cx: &Context, value: Value) -> O
     let [_, height, width, _] = dims(g, x)?;
     require(height.max(width) <= LONGEST_SIDE)?;
     let grows = resize.height * resize.width >= LEAST_GROWTH * height * width;
-    require(cx.choose(g, Choice::ResizeByProducts, grows && !g.passes_an_input(x)))?;
+    // In fixed point the products are faster too, but add a decibel of noise.
+    require(cx.choose(g, Choice::ResizeByProducts, cx.in_fp16() && grows && !g.passes_an_input(x)))?;
     let mut stretched = |x: Value, perm: [usize; 4], from: usize, to: usize| -> Outcome {
         let taps = resize.sampling.taps(from, to).ok_or(NoMatch)?;
         let weight = |at: usize| taps[at % to].iter().filter(|tap| tap.0 == at / to).map(|tap| tap.1).sum();

@@ -46,7 +46,7 @@ pub(crate) fn shuffle_by_conv(g: &mut Graph, cx: &Context, value: Value) -> Outc
     {
         return Err(NoMatch);
     }
-    let pays = channels <= MOST_CHANNELS / 2 && !g.passes_an_input(x);
+    let pays = channels <= MOST_CHANNELS / 2 && !g.passes_an_input(x) && cx.can_add_activations();
     require(cx.choose(g, Choice::ShuffleByConv, pays))?;
     let source = |output: usize| output % groups * each + output / groups;
     let weight = |at: usize| f64::from(at / channels == source(at % channels));

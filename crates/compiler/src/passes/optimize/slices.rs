@@ -26,7 +26,8 @@ pub(crate) fn split_projection(g: &mut Graph, cx: &Context, value: Value) -> Out
     require(is_partitioned)?;
     let part = with_outputs(g, layer, &g.shape(x), span)?;
     let pays = *g.shape(part).last().ok_or(NoMatch)? >= CHANNEL_BLOCK;
-    require(cx.choose(g, Choice::SplitProjection, pays))?;
+    // In fixed point it gains little at 8 bits, and loses at 16.
+    require(cx.choose(g, Choice::SplitProjection, pays && cx.in_fp16()))?;
     Ok(g.reshape(part, &g.shape(value))?)
 }
 

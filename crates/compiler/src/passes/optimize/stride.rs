@@ -87,7 +87,8 @@ pub(crate) fn space_to_depth(g: &mut Graph, cx: &Context, value: Value) -> Outco
     if columns.stride != stride || rows.kernel.min(columns.kernel) <= stride || channels >= CHANNEL_BLOCK {
         return Err(NoMatch);
     }
-    let pays = channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE;
+    // Padded weights lose the quantization parameters that they came with.
+    let pays = channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE && g.quant_params(weights).is_none();
     require(cx.choose(g, Choice::SpaceToDepth, pays))?;
     let height = down.window.kernel;
     let width = across.window.kernel;

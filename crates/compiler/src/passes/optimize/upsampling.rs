@@ -37,7 +37,8 @@ pub(crate) fn fold_upsampling(g: &mut Graph, cx: &Context, value: Value) -> Outc
         return Err(NoMatch);
     }
     let pays = [down, across] == [3, 3] && height * width >= FEWEST_PIXELS && inputs * outputs <= MOST_PAIRS;
-    require(cx.choose(g, Choice::FoldUpsampling, pays))?;
+    // In fixed point the summed weights add a decibel of noise.
+    require(cx.choose(g, Choice::FoldUpsampling, pays && cx.in_fp16()))?;
     let transposed = |&WindowAxis { kernel, before, after, .. }: &WindowAxis| WindowAxis {
         kernel: kernel + 1,
         stride: 2,

@@ -103,7 +103,7 @@ examples! {
         let product = g.with_lists("Mul", &ids, &[&[1_000_003]]);
         g.with_lists("Mod", &product, &[&[65_521]])
     };
-    spell_out_steps, fp16() => |g| {
+    decompose_quantize, fp16() => |g| {
         let [values, _, _] = quantized(g);
         g.cast(&values, DType::Int32)
     };

@@ -218,7 +218,7 @@ fn decompose_log_softmax(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let (Some(&Op::Softmax(Softmax { axis, log: true })), &[x]) = (g.op(value), g.operands(value)) else {
         return Err(NoMatch);
     };
-    let (shifted, _) = g.less_largest(x, &[axis])?;
+    let (shifted, _) = g.subtract_max(x, &[axis])?;
     let log_sum = g.log_sum_exp(shifted, &[axis])?;
     Ok(g.binary(Binary::Sub, shifted, log_sum)?)
 }

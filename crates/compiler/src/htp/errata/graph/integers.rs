@@ -32,7 +32,7 @@ fn sum_elementwise(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     require(!counts_flags || g.ty(x).elements() > EXACT_IN_FLOAT32)?;
     match op {
         Op::CumSum(sum) => Ok(g.scan(Binary::Add, x, sum.axis)?),
-        Op::Reduce(Reduce { kind: Reduction::Sum, axes }) => Ok(g.halve(Binary::Add, x, &axes)?),
+        Op::Reduce(Reduce { kind: Reduction::Sum, axes }) => Ok(g.tree_reduce(Binary::Add, x, &axes)?),
         _ => Err(NoMatch),
     }
 }
@@ -60,7 +60,7 @@ fn divide_magnitudes(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let upwards = g.div(x, size)?;
     let mirrored = g.scale(raised, -1.0)?;
     let is_below_one = g.with_scalar(Binary::Less, mirrored, 0.0)?;
-    let downwards = g.div(mirrored, size).and_then(|quotient| g.line(quotient, -1.0, -1.0))?;
+    let downwards = g.div(mirrored, size).and_then(|quotient| g.affine(quotient, -1.0, -1.0))?;
     let zero = g.scalar(x, 0.0);
     let downwards = g.select(is_below_one, zero, downwards)?;
     let quotient = g.select(is_negative, downwards, upwards)?;

@@ -148,7 +148,7 @@ impl Masks {
             .flat_map(either_order)
             .find(|[_, term]| self.splitter.is_moderate(*term));
         let Some([values, mask]) = masked else { return Ok(scores) };
-        g.less_largest(mask, &[axis]).and_then(|(centred, _)| g.add(values, centred))
+        g.subtract_max(mask, &[axis]).and_then(|(centred, _)| g.add(values, centred))
     }
 
     /// `where(isnan(p), fill, p)` after a Softmax. It can only matter for a row that is minus infinity throughout,
