@@ -109,13 +109,14 @@ mod tests {
     use super::*;
     use crate::verify::Samples;
 
-    /// Checks a result that is half of what it should be, of a product whose elements are just within fp16. Also
-    /// returns how many of the simulations with errors do not overflow.
+    /// Checks a product whose elements are just within fp16, and a negation that the NPU got half of. Also returns how
+    /// many of the simulations with errors do not overflow.
     fn check_halved(elements: usize) -> (Vec<PlanCheck>, usize) {
         let mut g = Graph::default();
         let x = g.add_model_input("x", TensorType::new(DType::Float32, [elements])).unwrap();
-        let y = g.scale(x, FP16_MAX).unwrap();
-        g.add_output("y", y);
+        let [large, negated] = [FP16_MAX, -1.0].map(|factor| g.scale(x, factor).unwrap());
+        g.add_output("large", large);
+        g.add_output("negated", negated);
         let model = Imported::from(g);
         let program = optimize(&model, &PassOptions::default()).in_fp16();
 
@@ -123,8 +124,11 @@ mod tests {
         let inputs = std::slice::from_ref(&input);
         let finite =
             (0..Deviation::MOST_SIMULATIONS).filter_map(|seed| program.simulate_plan(inputs, Some(seed << 32)));
-        let expected = model.run(inputs).unwrap().remove(0);
-        let results = [OutputResults { name: "y".to_owned(), pairs: vec![(expected.map(|y| y / 2.0), expected)] }];
+        let [large, negated] = model.run(inputs).unwrap().try_into().unwrap();
+        let results = [
+            OutputResults { name: "large".to_owned(), pairs: vec![(large.clone(), large)] },
+            OutputResults { name: "negated".to_owned(), pairs: vec![(negated.map(|y| y / 2.0), negated)] },
+        ];
         let mut samples = Samples::empty(&model);
         samples.inputs.push(vec![("x".to_owned(), input.clone())]);
         (check(&program, &Reference::of_graph(samples, Vec::new()), &results), finite.count())
@@ -134,7 +138,7 @@ mod tests {
     fn injected_errors_that_overflow_do_not_hide_a_miscompile() {
         let (checks, finite) = check_halved(1);
         assert!((1..Deviation::MOST_SIMULATIONS as usize).contains(&finite), "{finite}");
-        assert!(checks.len() == 1 && !checks[0].passed, "{checks:?}");
+        assert_eq!(Vec::from_iter(checks.iter().map(|check| check.passed)), [true, false], "{checks:?}");
     }
 
     #[test]

@@ -180,11 +180,13 @@ fn the_whole_model_is_held_to_the_target() {
     let compile = |flags: &str| {
         folder.hexlift(&format!("compile model.onnx {HYBRID} --precision w8a8 --calibration data/0.npz {flags}"))
     };
-    // With 45 dB in each partition, the model has 32.
-    let reached = compile("--target-snr 45").ok();
-    assert!(reached.snr_db() >= 45.0, "{reached}");
+    // The Tan magnifies the error of the first partition, so the first aim is too low.
+    let reached = compile("--target-snr 36").ok();
+    let aims: std::collections::HashSet<_> =
+        reached.stderr.lines().filter(|line| line.starts_with("Searching")).collect();
+    assert!(reached.snr_db() > 36.0 && aims.len() > 1, "{reached}");
     compile("--target-snr 140").fails(1, "verification-failed");
-    compile("--target-snr 45 --no-verify").fails(2, "usage");
+    compile("--target-snr 36 --no-verify").fails(2, "usage");
 }
 
 #[test]
