@@ -9,7 +9,7 @@ use hexlift_compiler::{Choice, Program, QuantizeSetup, Quantizer, Target};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_target::Soc;
 
-use super::{driver::Driver, model::Model, quantize::Graph};
+use super::{driver::Driver, model::Model, quantize::Graph, rounded::RoundedWeights};
 use crate::stages::{BuildError, Builder, ImportedGraph, NamedPlan, Recipe};
 
 /// A chip for which Qualcomm's compiler simulates the time.
@@ -26,17 +26,22 @@ pub(super) struct Estimator<'a> {
 struct EstimatedGraph {
     model: usize,
     graph: ImportedGraph,
-    ranges: Ranges,
+    /// `None` is fp16.
+    first: Option<FirstQuantization>,
 }
 
-/// Where a graph's ranges come from.
-enum Ranges {
-    /// It is in fp16, or its model has them.
-    Own,
-    /// The setup holds the encodings of its first build.
-    FirstBuild(QuantizeSetup),
-    /// A saved file has them, and there is no data. `missing` is the note on those that it lacks for the first recipe.
-    Saved { missing: Option<Finding> },
+/// What trials take over from the quantization of the first recipe.
+struct FirstQuantization {
+    /// If the graph was calibrated, it holds the encodings that this gave.
+    setup: QuantizeSetup,
+    is_calibrated: bool,
+    weights: RoundedWeights,
+    /// The note on the tensors that had no range, if there were any.
+    missing_ranges: Option<Finding>,
+}
+
+fn missing_ranges(findings: Vec<Finding>) -> Option<Finding> {
+    findings.into_iter().find(|finding| finding.code == Code::CalibrationMissing)
 }
 
 pub(super) struct Estimate {
@@ -75,42 +80,43 @@ impl<'a> Estimator<'a> {
         let mut estimator = Self { driver, soc, target: driver.target(soc)?, graphs: Vec::new() };
         for (model, Model { graphs, .. }) in models.iter().enumerate() {
             for graph in graphs.iter().filter(|graph| is_wanted(graph)) {
-                let ranges = estimator.ranges_of(graph, first).map_err(|error| error.in_model(model))?;
-                estimator.graphs.push(EstimatedGraph { model, graph: graph.imported.clone(), ranges });
+                let first = estimator.quantize_first(graph, first).map_err(|error| error.in_model(model))?;
+                estimator.graphs.push(EstimatedGraph { model, graph: graph.imported.clone(), first });
             }
         }
         Ok(estimator)
     }
 
-    fn ranges_of(&self, graph: &Graph, first: &Recipe) -> Result<Ranges, BuildError> {
-        let Some(setup) = &graph.imported.setup else { return Ok(Ranges::Own) };
-        if graph.calibration.is_some() {
-            let built = graph.clone().programs(self.driver.for_first_chip(), first, &BTreeSet::new())?.remove(0);
-            Ok(Ranges::FirstBuild(setup.reusing(built.arithmetic.encodings.expect("it is quantized"))))
-        } else if graph.imported.has_only_saved_ranges {
-            Ok(Ranges::Saved { missing: self.with_saved_ranges(&graph.imported, first)?.1 })
+    fn quantize_first(&self, graph: &Graph, recipe: &Recipe) -> Result<Option<FirstQuantization>, BuildError> {
+        let Some(setup) = &graph.imported.setup else { return Ok(None) };
+        let is_calibrated = graph.calibration.is_some();
+        let (setup, program, findings) = if is_calibrated {
+            let built = graph.clone().programs(self.driver.for_first_chip(), recipe, &BTreeSet::new())?.remove(0);
+            (setup.reusing(built.arithmetic.encodings.expect("it is quantized")), built.program, built.findings)
         } else {
-            Ok(Ranges::Own)
+            let optimized = graph.imported.optimize(recipe.pass_options(self.target));
+            let quantized = Quantizer::new(optimized, setup)?.quantize(self.soc)?;
+            (setup.clone(), quantized.program, quantized.findings)
+        };
+        let weights = RoundedWeights::of(&program);
+        Ok(Some(FirstQuantization { setup, is_calibrated, weights, missing_ranges: missing_ranges(findings) }))
+    }
+
+    fn program(&self, EstimatedGraph { graph, first, .. }: &EstimatedGraph, recipe: &Recipe) -> Result<Program> {
+        let optimized = graph.optimize(recipe.pass_options(self.target));
+        let Some(first) = first else { return Ok(optimized.in_fp16()) };
+        let mut quantizer = Quantizer::new(optimized, &first.setup)?;
+        first.weights.preset_in(&mut quantizer);
+        if first.is_calibrated {
+            return quantizer.estimate(self.soc);
         }
-    }
-
-    /// Also returns the note on the tensors that have no range, if any have none.
-    fn with_saved_ranges(&self, graph: &ImportedGraph, recipe: &Recipe) -> Result<(Program, Option<Finding>)> {
-        let setup = graph.setup.as_ref().expect("it is quantized");
-        let quantized = Quantizer::new(graph.optimize(recipe.pass_options(self.target)), setup)?.quantize(self.soc)?;
-        let missing = quantized.findings.into_iter().find(|finding| finding.code == Code::CalibrationMissing);
-        Ok((quantized.program, missing))
-    }
-
-    fn program(&self, EstimatedGraph { graph, ranges, .. }: &EstimatedGraph, recipe: &Recipe) -> Result<Program> {
-        let options = recipe.pass_options(self.target);
-        match ranges {
-            Ranges::Own => graph.program(options, self.soc),
-            Ranges::FirstBuild(setup) => Quantizer::new(graph.optimize(options), setup)?.estimate(self.soc),
-            Ranges::Saved { missing } => match self.with_saved_ranges(graph, recipe)? {
-                (_, Some(note)) if Some(&note) != missing.as_ref() => Err(Error::new(ErrorKind::BadInput, [note])),
-                (program, _) => Ok(program),
-            },
+        // With no data, a tensor that has no range gets another format, which changes the time.
+        let quantized = quantizer.quantize(self.soc)?;
+        match missing_ranges(quantized.findings) {
+            Some(note) if graph.has_only_saved_ranges && Some(&note) != first.missing_ranges.as_ref() => {
+                Err(Error::new(ErrorKind::BadInput, [note]))
+            }
+            _ => Ok(quantized.program),
         }
     }
 

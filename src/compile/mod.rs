@@ -33,6 +33,7 @@ mod publish;
 mod quantize;
 mod report;
 mod request;
+mod rounded;
 mod saved_ranges;
 mod target_snr;
 mod tune;
