@@ -57,7 +57,7 @@ pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log
 pub use hexlift_frontend::{CpuNode, InputShapes};
 pub use hexlift_llm::Turn;
 pub use hexlift_target::{ExecuTorch, Os, PteLayout, Release, SdkVersion, Soc};
-pub use hexlift_tensor::{DType, Encoding, ImageForm, Levels, Tensor, TensorType};
+pub use hexlift_tensor::{DType, Encoding, ImageForm, PixelNormalization, Tensor, TensorType};
 
 pub use crate::{
     artifact::{ContextReport, GraphReport, TensorReport},

@@ -67,8 +67,12 @@ impl Artifact {
 
     /// The inputs that the graph takes in another form than its model does.
     pub fn images(&self, interface: &Interface) -> ImageForms {
-        let recorded = self.manifest.as_ref().zip(self.record_of(interface));
-        recorded.and_then(|(manifest, graph)| manifest.images.get(&graph.name)).cloned().unwrap_or_default()
+        let Some(manifest) = &self.manifest else { return ImageForms::new() };
+        match self.record_of(interface) {
+            Some(graph) => manifest.images.get(&graph.name).cloned().unwrap_or_default(),
+            // A partitioned model has no record of its own, and each partition converts the images that it reads.
+            None => manifest.images.values().flatten().map(|(input, form)| (input.clone(), form.clone())).collect(),
+        }
     }
 
     /// The data as this graph takes it: images are prepared as they were for its build, but for the steps that the

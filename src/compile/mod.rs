@@ -38,7 +38,7 @@ mod saved_ranges;
 mod target_snr;
 mod tune;
 
-use hexlift_diag::{Error, Result};
+use hexlift_diag::Result;
 
 use self::{cache::CacheSlot, candidate::Candidate, driver::Driver, finish::Finished, model::Model, request::Request};
 use crate::{
@@ -51,11 +51,6 @@ pub use self::{
     options::{CompileOptions, Compiled, CompiledFile},
     tune::{TuneOptions, Tuning, TuningTrial},
 };
-pub(crate) use crate::{source::file_name, stages::build_context};
-
-pub(crate) fn prefixed(error: Error, place: &str) -> Error {
-    error.at(place)
-}
 
 pub(crate) fn compile(toolchain: &Toolchain, options: &CompileOptions) -> Result<Compiled> {
     let (request, frontends) = Request::open(toolchain, options)?;

@@ -13,12 +13,7 @@ use super::{
     outline::{Emulation, Outline},
     workspace::{FinishedPart, State, Workspace},
 };
-use crate::{
-    compile::{self, file_name, prefixed},
-    event::Event,
-    inspect,
-    toolchain::Toolchain,
-};
+use crate::{compile, event::Event, inspect, source::file_name, stages::build_context, toolchain::Toolchain};
 
 /// A build in progress.
 pub(super) struct Build<'a> {
@@ -115,7 +110,7 @@ impl Build<'_> {
 
     /// Names the part in an error, and says how to go on after the host ran out of memory.
     fn in_part(&self, index: usize, error: Error) -> Error {
-        let mut error = prefixed(error, &format!("part {} of {}", index + 1, self.outline.cuts.len()));
+        let mut error = error.at(format!("part {} of {}", index + 1, self.outline.cuts.len()));
         for finding in error.findings.iter_mut().filter(|finding| finding.code == Code::HostOom) {
             "Free some memory, and run the same command again: it goes on with this part. A lower --max-memory makes smaller parts, and starts anew."
                 .clone_into(&mut finding.fix);
@@ -148,10 +143,10 @@ impl Build<'_> {
         let has_unshared = !unshared_plans.is_empty();
         if has_unshared {
             self.stage(index, "compiling an unshared build for the emulator");
-            compile::build_context(toolchain, options.soc, false, unshared_plans.to_vec(), &unshared)?;
+            build_context(toolchain, options.soc, false, unshared_plans.to_vec(), &unshared)?;
         }
         self.stage(index, "compiling");
-        compile::build_context(toolchain, options.soc, outline.shares_weights, plans, &binary)?;
+        build_context(toolchain, options.soc, outline.shares_weights, plans, &binary)?;
 
         let digest = FileDigest::of_file(&binary)?;
         let mut finished = FinishedPart { file, digest, unshared: None, precision, snr_db: None, findings };

@@ -122,7 +122,7 @@ impl Chat<'_> {
         if room == 0 {
             return Err(too_long());
         }
-        let most_tokens = max_tokens.unwrap_or(room).min(room);
+        let max_tokens = max_tokens.unwrap_or(room).min(room);
         let mut tokens = Vec::new();
         let mut shown = 0;
         let mut show = |text: &str| {
@@ -137,10 +137,10 @@ impl Chat<'_> {
             }
         };
         let context_ran_out = if let Some(remote) = &mut self.remote {
-            remote.generate(&self.folder.join(&self.config.config), &prompt, most_tokens, &mut on_token)?
+            remote.generate(&self.folder.join(&self.config.config), &prompt, max_tokens, &mut on_token)?
         } else {
             toolchain.report(Event::Stage("Running Genie on the emulator"));
-            let query = Query { prompt, most_tokens, forced: Vec::new() };
+            let query = Query { prompt, max_tokens, forced: Vec::new() };
             dialog::emulate_dialog(toolchain, &self.folder, self.config.json.clone(), query, &mut on_token)?
                 .context_ran_out
         };
@@ -151,7 +151,7 @@ impl Chat<'_> {
         let text = tokenizer.decode(&tokens)?;
         show(&text);
         toolchain.report(Event::TextEnd);
-        Ok(Answer { text, is_complete: !context_ran_out && tokens.len() < most_tokens as usize, tokens, prompt_tokens })
+        Ok(Answer { text, is_complete: !context_ran_out && tokens.len() < max_tokens as usize, tokens, prompt_tokens })
     }
 
     /// The tokens of a conversation, without the BOS token if Genie adds that itself.

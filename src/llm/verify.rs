@@ -150,7 +150,7 @@ impl Build<'_> {
         // The text has its BOS token already, and none of its tokens may end it. Genie pads with the EOS token.
         config["dialog"]["context"]["bos-token"] = json!(-1);
         config["dialog"]["context"]["eos-token"] = json!((0..).find(|token| !forced.contains(token)));
-        let query = Query { prompt: prompt.to_vec(), most_tokens: STEPS as u32, forced: forced.to_vec() };
+        let query = Query { prompt: prompt.to_vec(), max_tokens: STEPS as u32, forced: forced.to_vec() };
         self.toolchain.report(Event::Stage("Running Genie on the emulator"));
         let mut done = 0;
         let logits = dialog::emulate_dialog(self.toolchain, &folder, config, query, &mut |_| {

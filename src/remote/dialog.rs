@@ -15,7 +15,7 @@ impl Remote<'_> {
         &mut self,
         config: &Path,
         prompt: &[u32],
-        most_tokens: u32,
+        max_tokens: u32,
         on_token: &mut (dyn FnMut(u32) + Send),
     ) -> Result<bool> {
         const GRACE: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ impl Remote<'_> {
         }
         self.toolchain.report(Event::Stage("Running Genie on the device"));
         let script = format!(
-            "{}cd \"${{config%/*}}\" && sh \"$folder/run.sh\" {} \"$config\" --libs=\"$folder/lib\" --generate={most_tokens} --timeout={}",
+            "{}cd \"${{config%/*}}\" && sh \"$folder/run.sh\" {} \"$config\" --libs=\"$folder/lib\" --generate={max_tokens} --timeout={}",
             assignments(&[("folder", &self.folder), ("config", &format!("{}/{}", self.folder, copy.path))]),
             quote(self.runner.name()),
             self.options.timeout.as_secs()
@@ -43,7 +43,8 @@ impl Remote<'_> {
         };
         let input: String = prompt.iter().map(|token| format!("{token}\n")).collect();
         let patience = self.options.timeout.saturating_add(GRACE);
-        let output = self.connection().device.execute_heard(&script, input.as_bytes(), patience, &|_| {}, &mut hear)?;
+        let output =
+            self.connection().device.execute_streaming(&script, input.as_bytes(), patience, &|_| {}, &mut hear)?;
         let printed = String::from_utf8_lossy(&output.stdout);
         let lines = printed
             .lines()

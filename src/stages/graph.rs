@@ -65,7 +65,7 @@ impl ImportedGraph {
     }
 
     /// The program that it gives with no calibration: in fp16, or by the encodings that it came with.
-    pub fn program(&self, options: PassOptions, soc: &Soc) -> Result<Program> {
+    pub fn program(&self, options: PassOptions, soc: &'static Soc) -> Result<Program> {
         let optimized = self.optimize(options);
         match &self.setup {
             Some(setup) => Ok(Quantizer::new(optimized, setup)?.quantize(soc)?.program),

@@ -149,11 +149,7 @@ fn import(
     encodings: Vec<EncodingsFile>,
 ) -> Result<ImportedModel> {
     let allows_cpu = interface.host_graph.is_some();
-    let mut forms = artifact.images(interface);
-    if let (Some(manifest), None) = (&artifact.manifest, artifact.record_of(interface)) {
-        // A partitioned model has no record of its own, and each partition converts the images that it reads.
-        forms = manifest.images.values().flatten().map(|(input, form)| (input.clone(), form.clone())).collect();
-    }
+    let forms = artifact.images(interface);
     let shapes = pairing::dynamic_shapes(&frontend.inputs(), &interface.inputs, &forms);
     let images: Vec<_> = forms.into_iter().map(|(input, form)| ImageInput { input: Some(input), form }).collect();
     ImportedModel::new(frontend, ImportRequest { name, shapes, images: &images, encodings, allows_cpu })

@@ -46,7 +46,8 @@ fn dependencies(folder: &str) -> BTreeMap<String, BTreeSet<String>> {
     let mut all = BTreeMap::<String, BTreeSet<String>>::new();
     for (path, code) in sources(folder) {
         let module = path.with_extension("").iter().next().unwrap().to_str().unwrap().to_owned();
-        let product = code.split("#[cfg(test)]").next().unwrap();
+        // An exported macro has to go through the crate's root.
+        let product = code.split("#[cfg(test)]").next().unwrap().replace("$crate::", "");
         let used = product.split("crate::").skip(1).flat_map(first_segments).filter(|other| *other != module);
         all.entry(module.clone()).or_default().extend(used);
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use hexlift_diag::{Code, Error, Result};
-use hexlift_tensor::Levels;
+use hexlift_tensor::PixelNormalization;
 use serde::{Deserialize, Serialize};
 
 /// How an image is brought to the size of an input.
@@ -67,13 +67,13 @@ impl Preprocessing {
     }
 
     /// The normalization that a graph applies if it takes the uint8 pixel values themselves.
-    pub fn levels(&self) -> Result<Levels> {
+    pub fn levels(&self) -> Result<PixelNormalization> {
         self.check()?;
         let channels = self.mean.len().max(self.deviation.len());
         let statistics = self.mean.iter().cycle().zip(self.deviation.iter().cycle()).take(channels);
         let (scale, offset) =
             statistics.map(|(mean, deviation)| (self.top_level() / 255.0 / deviation, -mean / deviation)).unzip();
-        Ok(Levels { scale, offset })
+        Ok(PixelNormalization { scale, offset })
     }
 
     /// Fails unless the mean and the deviation can be applied.

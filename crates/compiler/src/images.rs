@@ -2,7 +2,7 @@
 
 use hexlift_diag::{Code, Error};
 use hexlift_ir::{Graph, Imported, Result, Value, ops::inverse};
-use hexlift_tensor::{DType, ImageForm, ImageForms, Levels, TensorType};
+use hexlift_tensor::{DType, ImageForm, ImageForms, PixelNormalization, TensorType};
 
 use crate::htp::limits::CHANNEL_BLOCK;
 
@@ -20,7 +20,7 @@ fn feed(form: &ImageForm, g: &mut Graph, name: &str, ty: &TensorType) -> Result<
 }
 
 /// Makes floats of the uint8 pixel values of a channels-last image.
-fn normalize(g: &mut Graph, image: Value, levels: &Levels, dtype: DType) -> Result<Value> {
+fn normalize(g: &mut Graph, image: Value, levels: &PixelNormalization, dtype: DType) -> Result<Value> {
     let [batch, height, width, channels] = g.dims(image)?;
     let pixels = pixels_taken_together(width);
     let packed = g.reshape(image, &[batch, height, width / pixels, pixels * channels])?;

@@ -98,11 +98,12 @@ impl<'a> Simulation<'a> {
             let error = (of_channel + uniform(state)) * (absolute + relative * x.abs());
             // No kernel makes a square or a probability negative.
             let keeps_sign = x * (x + error) >= 0.0;
-            match x.is_finite() && is_inexact(x) {
-                true if keeps_sign => x + error,
-                true => x - error,
-                false => x,
+            if !x.is_finite() || !is_inexact(x) {
+                return x;
             }
+            let moved = if keeps_sign { x + error } else { x - error };
+            // An error that rounded to infinity would explain any deviation.
+            if x.abs() <= FP16_MAX as f32 { moved.clamp(-FP16_MAX as f32, FP16_MAX as f32) } else { moved }
         });
         Tensor::from_vec(tensor.shape(), moved.collect()).cast(tensor.dtype())
     }

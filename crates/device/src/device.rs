@@ -74,11 +74,11 @@ impl Device {
         idle_timeout: Duration,
         progress: &dyn Fn(u64),
     ) -> Result<Output> {
-        self.execute_heard(script, input, idle_timeout, progress, &mut |_| {})
+        self.execute_streaming(script, input, idle_timeout, progress, &mut |_| {})
     }
 
     /// As [`Self::execute`], and streams the shell's output to `on_output`. That includes what a login prints.
-    pub fn execute_heard(
+    pub fn execute_streaming(
         &self,
         script: &str,
         input: &[u8],

@@ -13,7 +13,7 @@ pub struct ImageForm {
     /// Whether the axes are batch, height, width and channels.
     pub channels_last: bool,
     /// If it is passed as `uint8`, how the graph normalizes the pixel values.
-    pub levels: Option<Levels>,
+    pub levels: Option<PixelNormalization>,
     /// Whether the model itself takes the channels last. A compile finds that out.
     #[serde(default)]
     pub model_channels_last: bool,
@@ -21,7 +21,7 @@ pub struct ImageForm {
 
 /// The normalization of uint8 pixel values: the model gets `pixel * scale + offset`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Levels {
+pub struct PixelNormalization {
     /// One factor for all channels, or one for each.
     pub scale: Vec<f32>,
     /// One offset for all channels, or one for each.
@@ -64,7 +64,9 @@ impl ImageForm {
 
     /// What the model gets, in its element type, for an image in this form.
     pub fn for_model(&self, passed: &Tensor, dtype: DType) -> Tensor {
-        let Some(Levels { scale, offset }) = &self.levels else { return passed.permute(&self.order_in_model()) };
+        let Some(PixelNormalization { scale, offset }) = &self.levels else {
+            return passed.permute(&self.order_in_model());
+        };
         let shape = passed.shape();
         let axis = self.channel_axis();
         let stride = shape[axis + 1..].iter().product::<usize>();
@@ -83,7 +85,7 @@ impl fmt::Display for ImageForm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "channels {}", if self.channels_last { "last" } else { "first" })?;
         match &self.levels {
-            Some(Levels { scale, offset }) => {
+            Some(PixelNormalization { scale, offset }) => {
                 write!(f, ", as uint8 pixel values that the graph multiplies by {scale:.4?} and shifts by {offset:.3?}")
             }
             None => write!(f, ", as floats"),

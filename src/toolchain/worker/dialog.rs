@@ -22,6 +22,6 @@ pub(super) fn serve(channel: &mut Channel, libraries: &Path, folder: &Path, conf
     channel.reach(Stage::Generate)?;
     // Without a parent to hear of a token, this process is being killed.
     let context_ran_out =
-        dialog.answer(&query.prompt, query.most_tokens, &mut |token| drop(channel.reply(&Reply::Token(token))))?;
+        dialog.answer(&query.prompt, query.max_tokens, &mut |token| drop(channel.reply(&Reply::Token(token))))?;
     channel.reply(&Reply::Answered(Answered { logits: logits.try_iter().collect(), context_ran_out }))
 }

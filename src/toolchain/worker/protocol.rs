@@ -60,7 +60,7 @@ pub(crate) struct Figures {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Query {
     pub prompt: Vec<u32>,
-    pub most_tokens: u32,
+    pub max_tokens: u32,
     /// The tokens to feed back in place of the model's own, if the configuration names hexlift's sampler.
     pub forced: Vec<u32>,
 }

@@ -4,7 +4,7 @@ mod read;
 mod write;
 
 pub(crate) use self::read::{is_compiled, read};
-pub use self::write::{Binary, MAX_EMBEDDED_BYTES, node, rename_binary, write};
+pub use self::write::{Binary, MAX_EMBEDDED_BYTES, node, write};
 
 const OP_TYPE: &str = "EPContext";
 const DOMAIN: &str = "com.microsoft";

@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use hexlift_diag::Result;
-use hexlift_onnx::{GraphBuilder, Model, proto};
+use hexlift_onnx::{GraphBuilder, proto};
 
 use super::{CONTENTS, DOMAIN, EMBED_MODE, MAIN_CONTEXT, OP_TYPE, PROVIDER, SOURCE};
 use crate::GraphRecord;
@@ -62,16 +61,4 @@ pub fn node(graph: &str, [inputs, outputs]: [&[&str]; 2], binary: Option<Binary>
     }
     node.finish_as(outputs);
     model.graph.nodes.remove(0)
-}
-
-/// The contents of a model that hexlift wrote with its binary beside it, once that binary has another name.
-pub fn rename_binary(contents: Bytes, binary: &str) -> Result<Vec<u8>> {
-    let mut model = Model::decode(contents, "the EPContext model")?;
-    let calls = model.graph.nodes.iter_mut().filter(|node| node.op_type == OP_TYPE);
-    for attribute in calls.flat_map(|node| &mut node.attributes) {
-        if attribute.name == CONTENTS {
-            attribute.string = Some(binary.to_owned().into());
-        }
-    }
-    Ok(model.to_bytes())
 }

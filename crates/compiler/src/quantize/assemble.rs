@@ -50,31 +50,29 @@ pub(super) struct Assignment {
 
 impl Quantizer {
     /// Quantizes as the settings say.
-    pub fn quantize(&self, soc: &Soc) -> Result<Quantized> {
+    pub fn quantize(&self, soc: &'static Soc) -> Result<Quantized> {
         self.quantize_with(&self.overrides, soc)
     }
 
     /// Quantizes without making the encodings file. Every activation must have a preset or a calibrated range.
-    pub fn program(&self, soc: &Soc) -> Result<Program> {
-        let assignment = self.assign(&self.overrides, Chip::of(soc), MissingRange::Refuse)?;
+    pub fn program(&self, soc: &'static Soc) -> Result<Program> {
+        let assignment = self.assign(&self.overrides, self.chip(soc), MissingRange::Refuse)?;
         Ok(self.program_for(soc, assignment.scheme))
     }
 
     /// A program that takes the time that the quantized graph would take. Where a range is not known it has a nominal
     /// one, so it must only be timed.
-    pub fn estimate(&self, soc: &Soc) -> Result<Program> {
-        let assignment = self.assign(&self.overrides, Chip::of(soc), MissingRange::Nominal)?;
+    pub fn estimate(&self, soc: &'static Soc) -> Result<Program> {
+        let assignment = self.assign(&self.overrides, self.chip(soc), MissingRange::Nominal)?;
         Ok(self.program_for(soc, assignment.scheme))
     }
 
-    fn program_for(&self, soc: &Soc, scheme: Scheme) -> Program {
-        let mut target = self.optimized.options().target;
-        target.soc = Soc::find(&soc.part).ok();
-        Program::new(self.optimized.clone(), scheme).for_target(target)
+    fn program_for(&self, soc: &'static Soc, scheme: Scheme) -> Program {
+        Program::new(self.optimized.clone(), scheme).for_target(self.target(soc))
     }
 
-    pub(super) fn quantize_with(&self, overrides: &Overrides, soc: &Soc) -> Result<Quantized> {
-        let chip = Chip::of(soc);
+    pub(super) fn quantize_with(&self, overrides: &Overrides, soc: &'static Soc) -> Result<Quantized> {
+        let chip = self.chip(soc);
         // A graph that was optimized for fixed point alone lacks the workarounds that fp16 needs.
         let can_use_fp16 = chip.has_fp16 && self.setup.numerics == Numerics::Mixed;
         let missing = if can_use_fp16 { MissingRange::Fp16 } else { MissingRange::Bounds };
@@ -125,7 +123,7 @@ impl Quantizer {
         chip: Chip,
     ) -> Result<Option<(Kernel, Option<Layer>)>> {
         let g = self.graph();
-        let (Some(op), Some(bits)) = (g.op(value), kernels::width(g, encodings, value)) else { return Ok(None) };
+        let (Some(op), Some(bits)) = (g.op(value), kernels::width(g, encodings, value, chip)) else { return Ok(None) };
         let mut kernel = kernels::kernel(g, encodings, value, bits, chip);
         if let Some(table) = self.presets.constants.get(&g.operands(value)[0]) {
             kernel.operands[0] = Operand::Constant(table.clone());

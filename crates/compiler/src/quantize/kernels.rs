@@ -17,7 +17,7 @@ use super::{
 use crate::scheme::{Kernel, Operand};
 
 /// The bits in which an operator computes, unless it does so in fp16 or on integers.
-pub(super) fn width(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Value) -> Option<u8> {
+pub(super) fn width(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Value, chip: Chip) -> Option<u8> {
     let op = g.op(value)?;
     let mut widest = None;
     if is_activation(g, value) {
@@ -33,8 +33,7 @@ pub(super) fn width(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Valu
             widest = widest.max(Some(bits));
         }
     }
-    // In 8 bits a running sum is wrong along any axis but the last.
-    widest.map(|bits| if matches!(op, Op::CumSum(_)) { 16 } else { bits })
+    widest.map(|bits| if matches!(op, Op::CumSum(_)) && chip.has_narrow_running_sum { 16 } else { bits })
 }
 
 /// The weights and the bias of a layer are left for the caller.
@@ -44,8 +43,7 @@ pub(super) fn kernel(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Val
     let at_width = |tensor: &Value| encodings.get(tensor).map(|encoding| encoding.with_bits(bits));
     let range_of = |tensor: Value| g.tensor(tensor).map_or_else(|| encodings[&tensor].range(), Range::of_tensor);
     let result = at_width(&value).map(|encoding| match op {
-        // In 16 bits Log gives zeros unless the result can hold the logarithm of every input.
-        Op::Unary(Unary::Log) if bits > 8 => {
+        Op::Unary(Unary::Log) if bits > 8 && chip.has_log_range => {
             let x = encodings[&operands[0]].with_bits(bits);
             Encoding::covering(Range::new(x.scale.ln(), x.range().high.max(1.0).ln()), bits)
         }
@@ -69,7 +67,9 @@ pub(super) fn kernel(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Val
             (Op::Normalize(_) | Op::GroupNorm(_), _) if index == 2 => return norm_bias(g, source),
             (Op::Binary(Binary::Max | Binary::Min) | Op::Select(_), Some(result)) => result,
             (Op::Concat(concat), Some(result))
-                if is_batch_or_channels(concat.axis, g.rank(value)) && g.uniform(source).is_some() =>
+                if chip.has_fill_as_padding
+                    && is_batch_or_channels(concat.axis, g.rank(value))
+                    && g.uniform(source).is_some() =>
             {
                 unlike(range_of(source).within(result.range()), result)
             }
@@ -105,8 +105,7 @@ fn is_batch_or_channels(axis: usize, rank: usize) -> bool {
     axis + 1 == rank || axis + 4 <= rank
 }
 
-/// A fill in the encoding of the result is taken for padding. That of the channels is wrong beside any other, and that
-/// of the batch before a slice.
+/// An encoding for a fill that is not that of the result, so that the fill is not taken for padding.
 fn unlike(fill: Range, result: Encoding) -> Encoding {
     let own = Encoding::covering(fill, result.bits);
     // Three divides 2ⁿ - 1, so the fill stays exact.

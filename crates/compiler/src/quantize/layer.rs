@@ -183,7 +183,7 @@ impl Constraints {
         if self.is_per_tensor {
             scales = vec![scales.into_iter().fold(0.0, f32::max)];
         }
-        if self.chip.rescales_coarsely && self.io.input.bits > 8 {
+        if self.chip.has_coarse_requantization && self.io.input.bits > 8 {
             scales.iter_mut().for_each(|scale| *scale = self.exactly_rescalable(*scale));
         }
         scales
@@ -199,7 +199,7 @@ impl Constraints {
     fn least_rescalable(self, weight_bits: u8) -> f32 {
         let LayerIo { input, output } = self.io;
         let exponent = if weight_bits > 8 { -31.0_f32 } else { -23.0 };
-        if input.bits > 8 { exponent.exp2() * output.scale / input.scale } else { 0.0 }
+        if input.bits > 8 && self.chip.has_dead_channel { exponent.exp2() * output.scale / input.scale } else { 0.0 }
     }
 
     /// The next scale of the weights at which the requantization factor has 11 significant bits. The NPU rounds that

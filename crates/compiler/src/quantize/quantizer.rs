@@ -11,7 +11,12 @@ use hexlift_target::Soc;
 use hexlift_tensor::{Encoding, QuantizedTensor};
 
 use super::{equalize::equalize, groups::Groups, hessians::Hessians, observe::Observations, setup::QuantizeSetup};
-use crate::{encodings::Saved, program::Optimized};
+use crate::{
+    encodings::Saved,
+    htp::errata::encodings as errata,
+    program::Optimized,
+    rewrite::{PassOptions, Target},
+};
 
 /// Holds an optimized graph and what is known of its tensors, and quantizes it for any chip.
 pub struct Quantizer {
@@ -55,21 +60,17 @@ pub(super) struct Joins {
     pub in_fp16: HashSet<Value>,
 }
 
-/// What matters of a chip to quantization.
+/// What matters of a chip to quantization, with the errata that are to be avoided on it.
 #[derive(Clone, Copy)]
 pub(super) struct Chip {
     pub has_fp16: bool,
     /// It also limits the second factor of a matrix product.
     pub most_weight_bits: u8,
-    /// Whether the factor that requantizes a layer's sums has only 11 significant bits.
-    pub rescales_coarsely: bool,
-}
-
-impl Chip {
-    pub fn of(soc: &Soc) -> Self {
-        let is_old = soc.htp_arch < 73;
-        Self { has_fp16: soc.fp16, most_weight_bits: if is_old { 8 } else { 16 }, rescales_coarsely: is_old }
-    }
+    pub has_narrow_running_sum: bool,
+    pub has_log_range: bool,
+    pub has_fill_as_padding: bool,
+    pub has_dead_channel: bool,
+    pub has_coarse_requantization: bool,
 }
 
 impl Quantizer {
@@ -116,6 +117,23 @@ impl Quantizer {
     /// Gives one layer's weights another width than the default.
     pub fn set_weight_bits(&mut self, layer: Value, bits: u8) {
         self.overrides.weights.insert(layer, bits);
+    }
+
+    pub(super) fn target(&self, soc: &'static Soc) -> Target {
+        Target { soc: Some(soc), ..self.optimized.options().target }
+    }
+
+    pub(super) fn chip(&self, soc: &'static Soc) -> Chip {
+        let options = PassOptions { target: self.target(soc), ..self.optimized.options().clone() };
+        Chip {
+            has_fp16: soc.fp16,
+            most_weight_bits: if soc.htp_arch < 73 { 8 } else { 16 },
+            has_narrow_running_sum: errata::NARROW_RUNNING_SUM.applies(&options),
+            has_log_range: errata::LOG_RANGE.applies(&options),
+            has_fill_as_padding: errata::FILL_AS_PADDING.applies(&options),
+            has_dead_channel: errata::DEAD_CHANNEL.applies(&options),
+            has_coarse_requantization: errata::COARSE_REQUANTIZATION.applies(&options),
+        }
     }
 
     pub(super) fn graph(&self) -> &Graph {

@@ -47,9 +47,9 @@ struct Search<'a> {
 impl Quantizer {
     /// Quantizes with as few promotions as give each float output a signal-to-noise ratio of `target_db` on these
     /// samples, in simulation. If that cannot be done, everything is promoted.
-    pub fn quantize_to_target(&self, soc: &Soc, samples: &[Vec<Tensor>], target_db: f64) -> Result<Quantized> {
+    pub fn quantize_to_target(&self, soc: &'static Soc, samples: &[Vec<Tensor>], target_db: f64) -> Result<Quantized> {
         let expected = run_all(self.graph(), &Scheme::default(), samples)?;
-        let search = Search { quantizer: self, chip: Chip::of(soc), samples, expected, target_db };
+        let search = Search { quantizer: self, chip: self.chip(soc), samples, expected, target_db };
         let promotions = search.run()?;
 
         let mut quantized = self.quantize_with(&search.overrides(&promotions), soc)?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Hint, Result};
-use hexlift_onnx::{Model, dtype_from_code, proto};
+use hexlift_onnx::{dtype_from_code, proto};
 use hexlift_tensor::TensorType;
 
 /// Sizes for a model's dynamic dimensions.
@@ -14,27 +14,6 @@ pub struct InputShapes {
     pub shapes: BTreeMap<String, Vec<usize>>,
     /// Sizes, by symbol.
     pub dims: BTreeMap<String, usize>,
-}
-
-impl InputShapes {
-    /// The part for one of several models. A name that none of them has is kept, so that importing reports it.
-    #[must_use]
-    pub fn part_for(&self, model: &Model, all: &[Model]) -> Self {
-        let has_input = |model: &Model, name: &str| model.graph.fed_inputs().iter().any(|input| input.name == name);
-        let has_dim = |model: &Model, name: &str| {
-            model
-                .graph
-                .fed_inputs()
-                .iter()
-                .filter_map(|input| input.dims())
-                .flatten()
-                .any(|dim| dim.name() == Some(name))
-        };
-        let mut part = self.clone();
-        part.shapes.retain(|name, _| has_input(model, name) || !all.iter().any(|other| has_input(other, name)));
-        part.dims.retain(|name, _| has_dim(model, name) || !all.iter().any(|other| has_dim(other, name)));
-        part
-    }
 }
 
 /// The inputs that are not weights, each with its type.

@@ -3,8 +3,11 @@
 use hexlift_tensor::DType;
 
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{ArgMinMax, Binary, Real, Softmax, Unary},
+    value::Value,
 };
 
 /// A function of one element, with its parameters.

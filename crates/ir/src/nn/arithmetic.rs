@@ -2,7 +2,13 @@
 
 use hexlift_tensor::{DType, Tensor};
 
-use crate::{Graph, MOVE_OUT, NodeError, Result, Value, ensure, ops::Binary};
+use crate::{
+    ensure,
+    error::{MOVE_OUT, NodeError, Result},
+    graph::Graph,
+    ops::Binary,
+    value::Value,
+};
 
 /// Flips every bit of each integer.
 pub fn bitwise_not(g: &mut Graph, x: Value) -> Result<Value> {

@@ -7,8 +7,11 @@ use super::{
     heads::{Qkv, append_to_cache, grouped_product, scale_queries},
 };
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Binary, Margin, PadMode, Real, Reduction, Unary},
+    value::Value,
 };
 
 /// The options of [`attention`]. The default attends to every key.

@@ -2,8 +2,11 @@
 
 use super::image::{Padding, check_window, spatial_shape};
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Conv, ConvTranspose, Op, Window},
+    value::Value,
 };
 
 /// The geometry of a convolution.

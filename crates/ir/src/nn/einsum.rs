@@ -1,6 +1,6 @@
 //! Einsum, as sums and batched matrix products from left to right.
 
-use crate::{Graph, Result, Value, ensure, ops::Reduction};
+use crate::{ensure, error::Result, graph::Graph, ops::Reduction, value::Value};
 
 /// A letter's code. The axes under an ellipsis count down from -1, so that they align at the right and sort first.
 type Label = i32;

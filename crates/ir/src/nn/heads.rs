@@ -1,6 +1,6 @@
 //! The steps that all kinds of attention share. Tensors are `[batch, heads, positions, features]`.
 
-use crate::{Graph, Result, Value, ensure};
+use crate::{ensure, error::Result, graph::Graph, value::Value};
 
 /// The three operands of attention, each `[batch, heads, positions, features]`.
 #[derive(Clone, Copy, Debug)]

@@ -1,8 +1,11 @@
 //! The layout and the padding that the builders for images share.
 
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Window, WindowAxis, inverse},
+    value::Value,
 };
 
 /// Applies a builder, which takes and gives channels-first images, to a channels-last image.

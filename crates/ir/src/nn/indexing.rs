@@ -4,8 +4,11 @@ use hexlift_diag::{Code, Hint};
 use hexlift_tensor::{DType, for_each_index};
 
 use crate::{
-    Graph, NodeError, Result, Value, ensure,
+    ensure,
+    error::{NodeError, Result},
+    graph::Graph,
     ops::{Binary, Gather},
+    value::Value,
 };
 
 /// How indices that depend on the data are treated. In both modes a negative index counts from the end, and a

@@ -3,8 +3,10 @@
 use hexlift_tensor::DType;
 
 use crate::{
-    Graph, Result, Value,
+    error::Result,
+    graph::Graph,
     ops::{Binary, Gather, Reduction, Unary},
+    value::Value,
 };
 
 /// How the losses of all samples are combined.

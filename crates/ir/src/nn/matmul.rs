@@ -1,6 +1,12 @@
 //! Matrix products and determinants.
 
-use crate::{Graph, MOVE_OUT, NodeError, Result, Value, ensure, ops::Op};
+use crate::{
+    ensure,
+    error::{MOVE_OUT, NodeError, Result},
+    graph::Graph,
+    ops::Op,
+    value::Value,
+};
 
 /// NumPy's `matmul`: a vector is a row on the left and a column on the right, and that axis is dropped again.
 pub fn matmul(g: &mut Graph, a: Value, b: Value) -> Result<Value> {

@@ -4,8 +4,11 @@ use hexlift_tensor::{DType, FP16_SMALLEST_NORMAL};
 
 use super::image::spatial_shape;
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Binary, GroupNorm, Norm, Real, Reduction, Unary},
+    value::Value,
 };
 
 /// The learned scale and bias that follow a normalization. A rewrite folds constant ones into it.

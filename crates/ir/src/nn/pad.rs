@@ -3,8 +3,11 @@
 use hexlift_tensor::DType;
 
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Gather, Margin, PadMode, Real},
+    value::Value,
 };
 
 /// What [`pad`] adds at both ends of one axis. A negative amount crops.

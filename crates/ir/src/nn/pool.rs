@@ -6,8 +6,11 @@ use hexlift_tensor::{DType, Tensor, for_each_index, row_major_strides};
 
 use super::image::{Padding, spatial_shape};
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Binary, Pool, Pooling, Reduction, Unary, Window, WindowAxis},
+    value::Value,
 };
 
 /// The geometry of a pool.

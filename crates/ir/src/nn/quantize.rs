@@ -3,8 +3,11 @@
 use hexlift_tensor::{DType, Encoding, QuantParams, Range, Tensor, spread};
 
 use crate::{
-    Graph, NodeError, Result, Value, ensure,
+    ensure,
+    error::{NodeError, Result},
+    graph::Graph,
     ops::{Binary, Op, Quantize},
+    value::Value,
 };
 
 /// The type of quantized values.

@@ -7,8 +7,11 @@ use super::{
     indexing::SequenceLayout,
 };
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Binary, Unary},
+    value::Value,
 };
 
 /// What one step computes.

@@ -3,8 +3,11 @@
 use hexlift_tensor::DType;
 
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{ArgMinMax, Binary, CumSum, Margin, PadMode, Real, Reduction, TopK, Unary},
+    value::Value,
 };
 
 /// How [`reduce`] combines elements.

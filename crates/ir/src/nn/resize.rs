@@ -4,8 +4,12 @@
 use hexlift_tensor::{DType, Tensor, TensorType};
 
 use crate::{
-    Graph, MOVE_OUT, NodeError, Result, Value, check_size, ensure,
+    ensure,
+    error::{MOVE_OUT, NodeError, Result},
+    graph::Graph,
     ops::{Resize, Sampling, Taps},
+    size::check_size,
+    value::Value,
     workload::Workload,
 };
 

@@ -4,7 +4,7 @@ use super::{
     heads::{merge_heads, split_heads},
     indexing::{IndexMode, embedding},
 };
-use crate::{Graph, Result, Value, ensure, ops::Unary};
+use crate::{ensure, error::Result, graph::Graph, ops::Unary, value::Value};
 
 /// The cosines and sines of the angles, with one column for each pair of features.
 #[derive(Clone, Copy, Debug)]

@@ -5,8 +5,11 @@ use hexlift_tensor::{DType, for_each_index};
 
 use super::image::{check_window, spatial_shape};
 use crate::{
-    Graph, NodeError, Result, Value, ensure,
+    ensure,
+    error::{NodeError, Result},
+    graph::Graph,
     ops::{Binary, Gather, Reduction, Unary, Window},
+    value::Value,
 };
 
 /// A whole coordinate along one axis, still as a float, and its weight.

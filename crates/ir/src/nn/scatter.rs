@@ -7,8 +7,12 @@ use super::{
     indexing::{IndexMode, IndexedRows, from_start, index_rows},
 };
 use crate::{
-    Graph, MOVE_OUT, NodeError, Result, Value, check_size, ensure,
+    ensure,
+    error::{MOVE_OUT, NodeError, Result},
+    graph::Graph,
     ops::{ArgMinMax, Binary, Gather, Reduction, Window},
+    size::check_size,
+    value::Value,
 };
 
 /// How an update is combined with what its place holds.

@@ -3,8 +3,11 @@
 use hexlift_tensor::DType;
 
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Slice, Span, broadcast_shapes},
+    value::Value,
 };
 
 /// Broadcasts `x` together with a shape, so that either may have the larger size or rank.

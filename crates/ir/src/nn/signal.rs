@@ -7,8 +7,11 @@ use std::f64::consts::TAU;
 use hexlift_tensor::DType;
 
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Conv, Window, WindowAxis},
+    value::Value,
 };
 
 /// One side of a transform: how many numbers it has, and whether each has one part or two.

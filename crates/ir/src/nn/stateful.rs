@@ -5,8 +5,11 @@ use super::{
     heads::{Qkv, grouped_product, merge_heads, scale_queries, split_heads},
 };
 use crate::{
-    Graph, Result, Value, ensure,
+    ensure,
+    error::Result,
+    graph::Graph,
     ops::{Conv, Unary, Window, WindowAxis},
+    value::Value,
 };
 
 /// The results of a layer that carries a state.

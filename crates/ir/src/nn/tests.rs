@@ -4,8 +4,10 @@ use hexlift_tensor::{DType, Tensor};
 
 use super::*;
 use crate::{
-    Graph, Result, Value,
+    error::Result,
+    graph::Graph,
     ops::{Norm, Op, Unary, Window, WindowAxis},
+    value::Value,
 };
 
 fn floats(shape: &[usize], values: &[f32]) -> Tensor {

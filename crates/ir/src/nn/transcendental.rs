@@ -5,8 +5,10 @@ use std::f64::consts::FRAC_PI_2;
 use hexlift_diag::Hint;
 
 use crate::{
-    Graph, NodeError, Result, Value,
+    error::{NodeError, Result},
+    graph::Graph,
     ops::{Binary, Unary},
+    value::Value,
 };
 
 /// From here on `asinh` and `acosh` grow as the logarithm does, to within 0.0001. Squares of it still fit fp16.

@@ -88,7 +88,7 @@ impl Attention {
         let size = config.head_size;
         let projection = |name| {
             let linear = decoder.linear(&format!("{scope}.{name}_proj"))?;
-            decoder.absorb_norm(linear, &norm_weights(layer), transform.is_some())
+            decoder.fold_norm(linear, &norm_weights(layer), transform.is_some())
         };
         let mut queries = projection("q")?;
         let mut keys = projection("k")?;

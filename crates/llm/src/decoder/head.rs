@@ -23,7 +23,7 @@ impl Head {
         for first in (0..vocabulary).step_by(SLICE) {
             let slice = decoder.linear_rows(source, first, SLICE.min(vocabulary - first))?;
             let name = format!("{HEAD}.from_{first}");
-            decoder.absorb_norm(slice, NORM_WEIGHTS, is_transformed)?.store(parameters, &name, BITS);
+            decoder.fold_norm(slice, NORM_WEIGHTS, is_transformed)?.store(parameters, &name, BITS);
             slices.push(name);
         }
         Ok(Self { slices })

@@ -51,7 +51,7 @@ impl Mlp {
         parameters: &mut Parameters,
     ) -> Result<Self> {
         let load = |projection| decoder.linear(&name(layer, projection, ""));
-        let fold_norm = |linear| decoder.absorb_norm(linear, &norm_weights(layer), transform.is_some());
+        let fold_norm = |linear| decoder.fold_norm(linear, &norm_weights(layer), transform.is_some());
         let mut main =
             Projections { gate: fold_norm(load("gate")?)?, up: fold_norm(load("up")?)?, down: load("down")? };
         let mut branches = vec![""];

@@ -40,7 +40,7 @@ impl Decoder {
     }
 
     /// Folds the weights of the norm before a layer into it, and the rotation too if it is transformed.
-    pub(super) fn absorb_norm(&self, mut layer: Linear, norm_weights: &str, is_transformed: bool) -> Result<Linear> {
+    pub(super) fn fold_norm(&self, mut layer: Linear, norm_weights: &str, is_transformed: bool) -> Result<Linear> {
         layer.weights *= &aview1(&self.checkpoint.floats(norm_weights)?);
         if is_transformed {
             layer.rotate_inputs(&self.rotation);

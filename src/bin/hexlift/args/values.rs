@@ -63,7 +63,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Passed {
     pub channels_last: bool,
-    pub as_levels: bool,
+    pub as_uint8: bool,
 }
 
 pub fn parse_image_input(text: &str) -> Result<(Option<String>, Passed), String> {
@@ -72,9 +72,9 @@ pub fn parse_image_input(text: &str) -> Result<(Option<String>, Passed), String>
         None => (None, text),
     };
     let passed = match form.to_lowercase().replace(['-', '_', ' ', ','], "").as_str() {
-        "nhwc" => Passed { channels_last: true, as_levels: false },
-        "nhwcuint8" | "uint8nhwc" => Passed { channels_last: true, as_levels: true },
-        "nchwuint8" | "uint8nchw" => Passed { channels_last: false, as_levels: true },
+        "nhwc" => Passed { channels_last: true, as_uint8: false },
+        "nhwcuint8" | "uint8nhwc" => Passed { channels_last: true, as_uint8: true },
+        "nchwuint8" | "uint8nchw" => Passed { channels_last: false, as_uint8: true },
         _ => return Err("write nhwc, nhwc-uint8 or nchw-uint8, with NAME= before it for one input".to_owned()),
     };
     Ok((name, passed))

@@ -22,7 +22,7 @@ pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
     for (name, passed) in by_name("--image-input", &Vec::from_iter(images))? {
         let mut form = ImageForm::default();
         form.channels_last = passed.channels_last;
-        if passed.as_levels {
+        if passed.as_uint8 {
             form.levels = Some(args.images.overrides().applied_to(Preprocessing::default()).levels()?);
         }
         options.images.insert(Some(name).filter(|name| !name.is_empty()), form);

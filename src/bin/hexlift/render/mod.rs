@@ -5,6 +5,8 @@ mod inspection;
 mod llm;
 mod verification;
 
+use std::collections::BTreeSet;
+
 use anstyle::{AnsiColor, Style};
 use hexlift::{CaseStatus, Compiled, Finding, Selftest, Severity, Soc, Tuning};
 pub use hexlift_target::size;
@@ -120,11 +122,13 @@ pub fn selftest(results: &Selftest) -> String {
     };
     let [passed, unsupported, failed] =
         [CaseStatus::Passed, CaseStatus::Unsupported, CaseStatus::Failed].map(|status| results.count(status));
+    let precisions: BTreeSet<_> = results.cases.iter().map(|case| case.precision).collect();
+    let precisions: Vec<_> = precisions.iter().map(ToString::to_string).collect();
     format!(
         "{}{} in {} for {}, on {}: {passed} passed, {unsupported} not supported, {failed} failed\n",
         table("  ", results.cases.iter().filter_map(row)),
         count(results.cases.len(), "case"),
-        results.precision,
+        precisions.join(", "),
         results.soc,
         results.device.as_deref().unwrap_or("the emulator")
     )

@@ -2,6 +2,7 @@
 //!
 //! `src/selftest/errata.txt`, in the root crate, has a reproducer for each.
 
+pub(crate) mod encodings;
 pub(crate) mod graph;
 mod plan;
 
@@ -30,6 +31,8 @@ pub struct Erratum {
 enum Workaround {
     /// A rule, which the pipeline lists. What it adds is calibrated and simulated like any other node.
     Graph(RuleFn),
+    /// The quantizer asks whether the erratum applies, where it picks an encoding.
+    Quantizer,
     /// Lowering asks whether the erratum applies, where it picks an operator.
     Lowering,
     /// An edit of the plan, where each tensor's encoding is known.
@@ -53,7 +56,7 @@ impl Erratum {
     }
 }
 
-/// All of them: first those that are worked around in the graph, then those in the plan.
+/// All of them: first those that are worked around in the graph, then by encodings, then in the plan.
 pub fn errata() -> impl Iterator<Item = &'static Erratum> {
-    graph::ERRATA.iter().chain(plan::ERRATA).copied().flatten()
+    graph::ERRATA.iter().chain([&encodings::ERRATA]).chain(plan::ERRATA).copied().flatten()
 }
