@@ -176,7 +176,7 @@ impl Quantizer {
 }
 
 /// How many names a finding lists.
-const SHOWN: usize = 10;
+pub(super) const SHOWN: usize = 10;
 
 /// A warning for the constants whose imported parameters the NPU cannot use.
 fn warning_on_requantized(g: &Graph, assignment: &Assignment) -> Option<Finding> {

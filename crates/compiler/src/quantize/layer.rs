@@ -23,13 +23,13 @@ pub(super) struct Layer {
 /// Where a layer's quantized weights come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WeightSource {
-    /// They came with the model.
+    /// The weights came with the model.
     Imported,
-    /// They came with the model, with parameters that the NPU cannot use, and were rounded again.
+    /// The weights came with the model, with parameters that the NPU cannot use, and were rounded again.
     Requantized,
-    /// They were rounded to nearest.
+    /// The weights were rounded to nearest.
     Nearest,
-    /// They were rounded by GPTQ, now or in the build that a file repeats.
+    /// GPTQ rounded the weights, now or in the build that a file repeats.
     Adjusted,
 }
 
@@ -80,7 +80,9 @@ impl Quantizer {
             Weights::new(preset.clone(), WeightSource::Imported)
         } else if let Some(params) = g.quant_params(weights) {
             match exactly_as_imported(floats, params, constraints.most_bits) {
-                Some(exact) if constraints.accept(&exact) => Weights::new(exact, WeightSource::Imported),
+                Some(exact) if constraints.accept(&exact.scales(), exact.bits()) => {
+                    Weights::new(exact, WeightSource::Imported)
+                }
                 _ => {
                     let floats = params.fake_quant(floats).packed();
                     let scales = constraints.scales(&floats, &bias, 8);
@@ -116,7 +118,7 @@ impl Quantizer {
         let Some(entry) = self.presets.weights.get(&layer) else { return Ok(None) };
         let record = entry.encoding.as_ref().expect("it was checked");
         let has_width = bits.is_none_or(|bits| bits == record.bits) && record.bits <= constraints.most_bits;
-        if !has_width || !constraints.can_rescale(&record.scales, record.bits) {
+        if !has_width || !constraints.accept(&record.scales, record.bits) {
             return Ok(None);
         }
         let nearest = QuantizedTensor::symmetric(floats, record.bits, record.scales.clone());
@@ -164,14 +166,9 @@ impl Quantizer {
 }
 
 impl Constraints {
-    fn accept(self, weights: &QuantizedTensor) -> bool {
-        let scales = weights.scales();
-        let fits_kernel = !self.is_per_tensor || (scales.len() == 1 && weights.bits() >= 8);
-        fits_kernel && self.can_rescale(&scales, weights.bits())
-    }
-
-    fn can_rescale(self, scales: &[f32], bits: u8) -> bool {
-        scales.iter().all(|&scale| scale >= self.least_rescalable(bits) / 2.0)
+    fn accept(self, scales: &[f32], bits: u8) -> bool {
+        let fits_kernel = !self.is_per_tensor || (scales.len() == 1 && bits >= 8);
+        fits_kernel && scales.iter().all(|&scale| scale >= self.least_rescalable(bits) / 2.0)
     }
 
     /// The scales of the weights, with which the NPU can hold the bias and requantize the sums.

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use hexlift_diag::{Code, Finding, Hint, Result};
-use hexlift_ir::{Value, encodings::EncodingRecord, ops::Op};
+use hexlift_ir::{Graph, Value, encodings::EncodingRecord, ops::Op};
 use hexlift_tensor::Tensor;
 
-use super::{groups::Groups, quantizer::Quantizer, weights::channel_scales};
+use super::{assemble::SHOWN, groups::Groups, quantizer::Quantizer, weights::channel_scales};
 use crate::encodings::{Encodings, Fingerprint, Fingerprints, Saved};
 
 #[derive(Default)]
@@ -14,6 +14,8 @@ struct Bindings<'a> {
     bound: Vec<(Value, &'a Saved)>,
     /// The entries that had to be found by name, and were not.
     unmatched: Vec<&'a str>,
+    /// The entries whose fingerprints the graph does not have, because the passes now differ.
+    stale: Vec<&'a Saved>,
 }
 
 impl Quantizer {
@@ -51,6 +53,7 @@ impl Quantizer {
         if !is_same_model {
             self.warn_of_clipped_weights(&file, &weights.bound);
         }
+        self.warn_of_stale_weights(&file, &weights.stale);
 
         let unknown = self.setup.unknown_names.iter().map(String::as_str);
         let unmatched: Vec<&str> = unknown.chain(activations.unmatched).chain(weights.unmatched).collect();
@@ -63,22 +66,22 @@ impl Quantizer {
     fn keep_imported_floats(&mut self, file: &Encodings) {
         let named = self.values_by_name();
         let mut floats = Vec::new();
-        let mut unheeded = Vec::new();
+        let mut ignored = Vec::new();
         for entry in file.given.iter().filter(|entry| entry.encoding.is_none()) {
             match named.get(entry.name.as_str()).and_then(|&value| self.groups.representative(value)) {
                 Some(representative) if !self.is_imported(representative) => floats.push((representative, None)),
-                _ => unheeded.push(entry.name.clone()),
+                _ => ignored.push(entry.name.clone()),
             }
         }
         self.presets.activations.extend(floats);
-        if !unheeded.is_empty() && self.setup.default_bits.is_some() {
+        if !ignored.is_empty() && self.setup.default_bits.is_some() {
             let message = format!(
                 "{} tensor(s) that `{}` leaves as floats are constants or lie inside a layer, and have that layer's precision",
-                unheeded.len(),
+                ignored.len(),
                 file.file
             );
             let fix = "To keep a layer in fp16, give its result a float encoding.";
-            self.warnings.push(Finding::warning(Code::EncodingsChanged, message, fix).with_evidence(unheeded));
+            self.warnings.push(Finding::warning(Code::EncodingsChanged, message, fix).with_evidence(ignored));
         }
     }
 
@@ -108,11 +111,11 @@ impl Quantizer {
             let representative = self.groups.representative(value).expect("it is an activation");
             if value == representative {
                 by_group.insert(representative, entry);
-            } else if g.ty(value).elements() == g.ty(representative).elements() {
+            } else if covers_group(g, value, representative) {
                 by_group.entry(representative).or_insert(entry);
             }
         }
-        Bindings { bound: by_group.into_iter().collect(), unmatched: locked.unmatched }
+        Bindings { bound: by_group.into_iter().collect(), ..locked }
     }
 
     fn bind_weights<'a>(&self, file: &'a Encodings, fingerprints: Option<&Fingerprints>) -> Bindings<'a> {
@@ -160,6 +163,7 @@ impl Quantizer {
                 None => {}
             }
         }
+        bindings.stale = by_fingerprint.into_values().flatten().collect();
         // A node's entries are in the order of its tensors. If their numbers differ, it is not decomposed as it was.
         for (node, entries) in by_node {
             match unnamed.get(node) {
@@ -188,8 +192,28 @@ impl Quantizer {
         Err(file.imported().misfit(&entry.name, &why))
     }
 
+    /// New scales are as good as the saved ones, but GPTQ's rounding and a layer's own width are lost with its entry.
+    fn warn_of_stale_weights(&mut self, file: &Encodings, stale: &[&Saved]) {
+        let default_bits = self.setup.default_bits.map_or(8, |bits| bits.weights);
+        let is_lost = |entry: &&&Saved| {
+            entry.adjustments.is_some() || entry.encoding.as_ref().is_some_and(|record| record.bits != default_bits)
+        };
+        let mut names: Vec<String> = stale.iter().filter(is_lost).map(|entry| entry.name.clone()).collect();
+        if names.is_empty() {
+            return;
+        }
+        let message = format!(
+            "the rewrites have changed {} layer(s) since `{}` was saved, so its rounding and widths for them are not used",
+            names.len(),
+            file.file
+        );
+        names.sort();
+        names.truncate(SHOWN);
+        let warning = Finding::warning(Code::EncodingsChanged, message, Hint::CalibrateAgain);
+        self.warnings.push(warning.with_evidence(names));
+    }
+
     fn warn_of_clipped_weights(&mut self, file: &Encodings, bound: &[(Value, &Saved)]) {
-        const SHOWN: usize = 10;
         let g = self.graph();
         let mut clipped = Vec::new();
         for &(layer, entry) in bound {
@@ -212,6 +236,17 @@ impl Quantizer {
         let warning = Finding::warning(Code::EncodingsMismatch, message, Hint::CalibrateAgain);
         self.warnings.push(warning.with_evidence(clipped));
     }
+}
+
+/// Whether the range of a group's member holds that of its representative: one is computed from the other alone, and
+/// keeps all of its elements.
+fn covers_group(g: &Graph, member: Value, representative: Value) -> bool {
+    let earlier = member.min(representative);
+    let mut later = member.max(representative);
+    while later > earlier && !matches!(g.op(later), None | Some(Op::Concat(_) | Op::Select(_))) {
+        later = g.operands(later)[0];
+    }
+    later == earlier && g.ty(member).elements() == g.ty(representative).elements()
 }
 
 /// Whether some channel would now be given a larger scale than the one that was saved for it.

@@ -76,7 +76,7 @@ pub(crate) fn fold_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outcom
         return Err(NoMatch);
     }
     let shortest = if conv.suits_a_column() { SHORTEST_BESIDE_A_COLUMN } else { SHORTEST };
-    let pays = conv.places >= shortest && before + after <= width;
+    let pays = conv.places >= shortest && before + after <= width && cx.can_add_activations();
     require(cx.choose(g, Choice::FoldSequence, pays))?;
     let image = g.reshape(conv.operands[0], &[batch, rows, width, channels])?;
     let mut borrowed = |first_column: usize, columns: usize, first_row: usize| {

@@ -57,7 +57,8 @@ pub(crate) fn hoist_slice(g: &mut Graph, cx: &Context, value: Value) -> Outcome 
     let mut hoist = Hoist::default();
     let part = hoist.part_of(g, x, span)?;
     require(hoist.row_products > 0)?;
-    require(cx.choose(g, Choice::HoistSlice, true))?;
+    // A slice that is hoisted past a FakeQuant can part a tensor from its imported encoding.
+    require(cx.choose(g, Choice::HoistSlice, cx.can_add_activations()))?;
     Ok(part)
 }
 

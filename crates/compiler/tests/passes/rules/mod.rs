@@ -7,7 +7,10 @@
 use hexlift_compiler::{Choice, Optimized, PassOptions, optimize, rewrite_names};
 use hexlift_ir::Imported;
 
-use crate::models::{Seeded, import, optimized, optimized_with, seeds};
+use crate::{
+    encodings::assert_heuristic_keeps_imported_encodings,
+    models::{Seeded, import, optimized, optimized_with, seeds},
+};
 
 type Generator = fn(&mut Seeded) -> String;
 
@@ -69,6 +72,7 @@ fn check_choice(choice: Choice, generate: Generator) {
     check(&[choice.to_string()], generate, &forced, CASES);
     let forbidden = optimized_with(&model_of(generate, 1, CASES), &[(choice, false)].into());
     assert!(!forbidden.rewrites().contains_key(choice.name()) && forbidden.decisions().contains_key(&(choice, false)));
+    assert_heuristic_keeps_imported_encodings(choice, &model_of(generate, 1, CASES));
 }
 
 fn rule_names(identifiers: &[&str]) -> Vec<String> {
