@@ -10,21 +10,21 @@ fn feed(form: &ImageForm, g: &mut Graph, name: &str, ty: &TensorType) -> Result<
     let shape: Vec<_> = inverse(&form.order_in_model()).into_iter().map(|axis| ty.shape[axis]).collect();
     let dtype = if form.levels.is_some() { DType::Uint8 } else { ty.dtype };
     let mut x = g.add_input(name, TensorType::new(dtype, shape))?;
-    if let Some(levels) = &form.levels {
+    if let Some(normalization) = &form.levels {
         let order = if form.channels_last { [0, 1, 2, 3] } else { [0, 2, 3, 1] };
         let image = g.transpose(x, &order)?;
-        let normalized = normalize(g, image, levels, ty.dtype)?;
+        let normalized = normalize(g, image, normalization, ty.dtype)?;
         x = g.transpose(normalized, &inverse(&order))?;
     }
     g.transpose(x, &form.order_in_model())
 }
 
 /// Makes floats of the uint8 pixel values of a channels-last image.
-fn normalize(g: &mut Graph, image: Value, levels: &PixelNormalization, dtype: DType) -> Result<Value> {
+fn normalize(g: &mut Graph, image: Value, normalization: &PixelNormalization, dtype: DType) -> Result<Value> {
     let [batch, height, width, channels] = g.dims(image)?;
     let pixels = pixels_taken_together(width);
     let packed = g.reshape(image, &[batch, height, width / pixels, pixels * channels])?;
-    let [scale, offset] = [&levels.scale, &levels.offset].map(|list| {
+    let [scale, offset] = [&normalization.scale, &normalization.offset].map(|list| {
         let length = if list.len() == 1 { 1 } else { pixels * channels };
         g.table(dtype, &[1, 1, 1, length], |at| list[at % list.len()].into())
     });
@@ -40,17 +40,13 @@ fn pixels_taken_together(width: usize) -> usize {
 }
 
 fn misfit(form: &ImageForm, ty: &TensorType) -> Option<&'static str> {
-    let lists = form.levels.iter().flat_map(|it| [&it.scale, &it.offset]);
     if !ty.dtype.is_float() || ty.rank() != 4 {
-        Some("is not an image of floats with the axes batch, channels, height and width")
-    } else if lists
-        .into_iter()
-        .any(|list| ![1, ty.shape[if form.model_channels_last { 3 } else { 1 }]].contains(&list.len()))
-    {
-        Some("has another number of channels than the mean and the deviation")
-    } else {
-        None
+        return Some("is not an image of floats with the axes batch, channels, height and width");
     }
+    let channels = ty.shape[if form.model_channels_last { 3 } else { 1 }];
+    let PixelNormalization { scale, offset, .. } = form.levels.as_ref()?;
+    let fits = [scale, offset].iter().all(|list| [1, channels].contains(&list.len()));
+    if fits { None } else { Some("has another number of channels than the mean and the deviation") }
 }
 
 /// Changes a model's inputs to these forms, and converts them in the graph.

@@ -18,7 +18,7 @@ use crate::{htp::limits::CHANNEL_BLOCK, program::Optimized, rewrite::Numerics};
 pub struct Work {
     /// The node's name.
     pub node: String,
-    /// Its ONNX operator.
+    /// The node's ONNX operator.
     pub op_type: String,
     /// The multiplications of a layer or a matrix product; for any other operator, the elements that it writes.
     pub operations: u64,

@@ -77,8 +77,11 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> =
-            self.findings.iter().map(|it| format!("{}: {} ({})", it.code, it.message, it.fix)).collect();
+        let lines: Vec<_> = self
+            .findings
+            .iter()
+            .map(|finding| format!("{}: {} ({})", finding.code, finding.message, finding.fix))
+            .collect();
         f.write_str(&lines.join("\n"))
     }
 }

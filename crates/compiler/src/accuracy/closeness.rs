@@ -191,7 +191,8 @@ fn groups(parts: &Parts, sums: &[Sums]) -> Vec<Group> {
 
 /// It is infinite if only one side has an infinity or a NaN somewhere.
 fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
-    let (mut scale, mut largest) = (FP16_SMALLEST_NORMAL, 0.0_f64);
+    let mut scale = FP16_SMALLEST_NORMAL;
+    let mut largest = 0.0_f64;
     for (&actual, &expected) in actual.iter().zip(expected) {
         if expected.is_finite() {
             scale = scale.max(expected.abs().into());

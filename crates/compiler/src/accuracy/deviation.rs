@@ -8,9 +8,9 @@ use super::{Noise, Parts};
 #[derive(Clone)]
 pub struct Deviation {
     labels: Vec<usize>,
-    /// For each part, of the NPU's results.
+    /// The distances of the NPU's results, for each part.
     found: Vec<Distances>,
-    /// For each part, of the simulations with errors.
+    /// The distances of the simulations with errors, for each part.
     explained: Vec<Distances>,
     noise: Noise,
 }
@@ -41,7 +41,7 @@ impl Deviation {
     /// One simulation with errors may miss a near tie that the NPU met. Up to this many are run before a build fails.
     pub const MOST_SIMULATIONS: u64 = 16;
 
-    /// For a tensor with these parts.
+    /// No distances yet, for a tensor with these parts.
     pub fn new(parts: &Parts) -> Self {
         let none = vec![Distances::default(); parts.count()];
         Self { labels: parts.labels(), found: none.clone(), explained: none, noise: Noise::default() }
@@ -87,7 +87,7 @@ impl Deviation {
         self.ratio() <= Self::LIMIT
     }
 
-    /// Of the NPU's results against the simulation.
+    /// The noise of the NPU's results against the simulation.
     pub fn noise(&self) -> Noise {
         self.noise
     }

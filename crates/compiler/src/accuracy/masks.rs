@@ -40,7 +40,7 @@ pub(super) fn masked_values(g: &Graph) -> HashSet<Value> {
             masked.insert(value);
         }
         let is_simple = op.is_elementwise() || op.only_selects();
-        if is_simple && operands.iter().all(|it| is_flag(it) || g.uniform(*it).is_some()) {
+        if is_simple && operands.iter().all(|operand| is_flag(operand) || g.uniform(*operand).is_some()) {
             flags.insert(value);
         }
     }
@@ -60,7 +60,7 @@ fn passes_mask(op: &Op) -> bool {
 
 /// A causal mask holds only zeros and one very negative number.
 fn is_constant_mask(g: &Graph, value: Value) -> bool {
-    let Some(constant) = g.tensor(value).filter(|it| it.dtype().is_float()) else { return false };
+    let Some(constant) = g.tensor(value).filter(|tensor| tensor.dtype().is_float()) else { return false };
     let Range { low, high } = Range::of_tensor(constant);
     low <= HIGHEST_MASK && high == 0.0 && constant.without_repeats().floats().iter().all(|&x| x == low || x == 0.0)
 }
@@ -73,7 +73,7 @@ pub(super) fn clear_masked(actual: &mut [f32], expected: &mut [f32]) -> Vec<bool
     /// The NPU's form of a mask is no lower than about this.
     const LOWEST_HELD: f32 = -50_000.0;
     let largest_other = expected.iter().filter(|&&x| x > HIGHEST_MASK).map(|x| x.abs()).reduce(f32::max);
-    let stands_apart = largest_other.is_some_and(|it| GAP * it <= -HIGHEST_MASK);
+    let stands_apart = largest_other.is_some_and(|largest| GAP * largest <= -HIGHEST_MASK);
     let clear = |(actual, expected): (&mut f32, &mut f32)| {
         let is_kept = match *expected {
             ..=LOWEST_HELD => *actual <= HIGHEST_MASK,

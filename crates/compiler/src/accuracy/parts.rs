@@ -216,7 +216,7 @@ fn moved(g: &Graph, value: Value, data: &Tensor) -> Option<Tensor> {
 }
 
 fn trace_binary(g: &Graph, op: Binary, operands: [Value; 2], parts: [Parts; 2], shape: &[usize]) -> Option<Parts> {
-    let [left, right] = operands.map(|operand| g.tensor(operand).map(|it| it.cast(DType::Float32)));
+    let [left, right] = operands.map(|operand| g.tensor(operand).map(|tensor| tensor.cast(DType::Float32)));
     let floats = TensorType::new(DType::Float32, shape);
     let offsets = |a: &Tensor, b: &Tensor| Op::from(op).evaluate(&[a, b], &floats).ok();
     let [first, second] = parts;

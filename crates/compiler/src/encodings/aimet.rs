@@ -18,8 +18,11 @@ pub(super) fn read(file: &Value) -> Result<Vec<Entry>> {
         _ => return Err(format!("has version {version}, and hexlift reads 0.6.1, 1.0.0 and 2.0.0")),
     };
     let is_stray = |(key, items): &(&String, &Value)| {
-        let has_entries =
-            items.as_array().is_some_and(|it| !it.is_empty()) || items.as_object().is_some_and(|it| !it.is_empty());
+        let has_entries = match items {
+            Value::Array(list) => !list.is_empty(),
+            Value::Object(by_name) => !by_name.is_empty(),
+            _ => false,
+        };
         has_entries && key.to_lowercase().contains("encoding") && !SECTIONS.contains(&key.as_str())
     };
     if let Some((key, _)) = file.as_object().into_iter().flatten().find(is_stray) {
@@ -60,7 +63,7 @@ fn integers(item: &Value, key: &str) -> Result<Vec<i64>> {
     numbers(item, key)?.into_iter().map(whole).collect::<Option<_>>().ok_or_else(|| format!("has a fractional `{key}`"))
 }
 
-fn small<T: TryFrom<i64>>(item: &Value, key: &str) -> Result<Option<T>> {
+fn integer<T: TryFrom<i64>>(item: &Value, key: &str) -> Result<Option<T>> {
     let convert = |number: &i64| T::try_from(*number).map_err(|_| format!("has {number} as its `{key}`"));
     integers(item, key)?.first().map(convert).transpose()
 }
@@ -71,7 +74,8 @@ fn required<T>(found: Option<T>, key: &str) -> Result<T> {
 
 fn scales(item: &Value, key: &str) -> Result<Vec<f32>> {
     let scales: Vec<f32> = numbers(item, key)?.into_iter().map(|scale| scale as f32).collect();
-    required(Some(scales).filter(|it| !it.is_empty()), key)
+    required(scales.first(), key)?;
+    Ok(scales)
 }
 
 fn is_float(item: &Value, key: &str) -> bool {
@@ -84,20 +88,20 @@ fn version_0(channels: &[Value]) -> Result<Option<EncodingRecord>> {
     if is_float(first, "dtype") {
         return Ok(None);
     }
-    let mut all =
-        EncodingRecord { bits: required(small(first, "bitwidth")?, "bitwidth")?, ..EncodingRecord::default() };
+    let mut record =
+        EncodingRecord { bits: required(integer(first, "bitwidth")?, "bitwidth")?, ..EncodingRecord::default() };
     for channel in channels {
         let (scale, offset) = match (&channel["scale"], channel["min"].as_f64(), channel["max"].as_f64()) {
             (Value::Null, Some(low), Some(high)) if low <= high => {
-                let scale = (high.max(0.0) - low.min(0.0)) / (f64::from(all.bits).exp2() - 1.0);
+                let scale = (high.max(0.0) - low.min(0.0)) / (f64::from(record.bits).exp2() - 1.0);
                 (scale as f32, (low.min(0.0) / scale).round() as i64)
             }
-            _ => (scales(channel, "scale")?[0], required(small(channel, "offset")?, "offset")?),
+            _ => (scales(channel, "scale")?[0], required(integer(channel, "offset")?, "offset")?),
         };
-        all.scales.push(scale);
-        all.zero_points.push(offset.saturating_neg());
+        record.scales.push(scale);
+        record.zero_points.push(offset.saturating_neg());
     }
-    Ok(Some(all))
+    Ok(Some(record))
 }
 
 fn version_1(item: &Value) -> Result<Option<EncodingRecord>> {
@@ -107,26 +111,27 @@ fn version_1(item: &Value) -> Result<Option<EncodingRecord>> {
     if numbers(item, "zero_point_shift")?.iter().any(|&shift| shift != 0.0) {
         return Err("has a `zero_point_shift`, which the NPU cannot apply".to_owned());
     }
-    let mut all = EncodingRecord {
-        bits: required(small(item, "bw")?, "bw")?,
+    let mut record = EncodingRecord {
+        bits: required(integer(item, "bw")?, "bw")?,
         scales: scales(item, "scale")?,
         zero_points: integers(item, "offset")?.into_iter().map(i64::saturating_neg).collect(),
         ..EncodingRecord::default()
     };
     match item["enc_type"].as_str().unwrap_or("PER_CHANNEL").to_uppercase().as_str() {
-        "PER_TENSOR" | "PER_CHANNEL" => return Ok(Some(all)),
+        "PER_TENSOR" | "PER_CHANNEL" => return Ok(Some(record)),
         "PER_BLOCK" => {}
         "LPBQ" => {
             let multiples = scales(item, "per_block_int_scale")?;
-            let blocks = (multiples.len() / all.scales.len()).max(1);
-            all.bits = required(small(item, "compressed_bw")?.filter(|bits| (1..=16).contains(bits)), "compressed_bw")?;
-            all.zero_points = vec![1 << (all.bits - 1)];
-            all = with_multiples(all, &multiples, |index| index / blocks)?;
+            let blocks = (multiples.len() / record.scales.len()).max(1);
+            record.bits =
+                required(integer(item, "compressed_bw")?.filter(|bits| (1..=16).contains(bits)), "compressed_bw")?;
+            record.zero_points = vec![1 << (record.bits - 1)];
+            record = with_multiples(record, &multiples, |index| index / blocks)?;
         }
         other => return Err(format!("has the `enc_type` {other}, which hexlift does not read")),
     }
-    all.block_size = Some(required(small(item, "block_size")?, "block_size")?);
-    Ok(Some(all))
+    record.block_size = Some(required(integer(item, "block_size")?, "block_size")?);
+    Ok(Some(record))
 }
 
 fn version_2(item: &Value) -> Result<Option<EncodingRecord>> {
@@ -138,36 +143,39 @@ fn version_2(item: &Value) -> Result<Option<EncodingRecord>> {
     let bits: u8 =
         bits.filter(|bits| (1..=32).contains(bits)).ok_or(format!("has the type {dtype}, which the NPU lacks"))?;
     let lowest = if dtype.starts_with('u') { 0 } else { -(1_i64 << (bits - 1)) };
-    let zero_points = Some(integers(item, "y_zero_point")?).filter(|it| !it.is_empty()).unwrap_or(vec![0]);
+    let mut zero_points = integers(item, "y_zero_point")?;
+    if zero_points.is_empty() {
+        zero_points.push(0);
+    }
     let is_lpbq = !item["per_block_int_scale"].is_null();
-    let all = EncodingRecord {
+    let record = EncodingRecord {
         bits,
         scales: scales(item, if is_lpbq { "per_channel_float_scale" } else { "y_scale" })?,
         zero_points: zero_points.into_iter().map(|point| point.saturating_sub(lowest)).collect(),
-        axis: small(item, "axis")?,
-        block_size: small(item, "block_size")?.filter(|&size| size > 0),
+        axis: integer(item, "axis")?,
+        block_size: integer(item, "block_size")?.filter(|&size| size > 0),
         ..EncodingRecord::default()
     };
     if !is_lpbq {
-        return Ok(Some(all));
+        return Ok(Some(record));
     }
     // Both are nested like the weights, where the channels come either first or last.
     let multiples = scales(item, "per_block_int_scale")?;
-    let channels = all.scales.len();
+    let channels = record.scales.len();
     let comes_first = item["per_channel_float_scale"].as_array().is_some_and(|outer| outer.len() == channels);
     let blocks = (multiples.len() / channels).max(1);
-    with_multiples(all, &multiples, |index| if comes_first { index / blocks } else { index % channels }).map(Some)
+    with_multiples(record, &multiples, |index| if comes_first { index / blocks } else { index % channels }).map(Some)
 }
 
 /// Turns scales for channels into those of their blocks.
 fn with_multiples(
-    all: EncodingRecord,
+    record: EncodingRecord,
     multiples: &[f32],
     channel_of: impl Fn(usize) -> usize,
 ) -> Result<EncodingRecord> {
-    if !multiples.len().is_multiple_of(all.scales.len()) {
-        return Err(format!("has {} block scales for {} channels", multiples.len(), all.scales.len()));
+    if !multiples.len().is_multiple_of(record.scales.len()) {
+        return Err(format!("has {} block scales for {} channels", multiples.len(), record.scales.len()));
     }
-    let scales = multiples.iter().enumerate().map(|(index, times)| all.scales[channel_of(index)] * times).collect();
-    Ok(EncodingRecord { scales, base_scales: all.scales.clone(), ..all })
+    let scales = multiples.iter().enumerate().map(|(index, times)| record.scales[channel_of(index)] * times).collect();
+    Ok(EncodingRecord { scales, base_scales: record.scales.clone(), ..record })
 }

@@ -1,4 +1,4 @@
-//! Reads and writes the file.
+//! Reads and writes an encodings file.
 
 use std::{collections::HashMap, path::Path};
 
@@ -127,7 +127,7 @@ impl Encodings {
         self.tensors.iter().chain(&self.lock.tensors)
     }
 
-    /// Whether hexlift saved it, with what a build chose.
+    /// Whether hexlift saved the file, with what a build chose.
     pub fn repeats_a_build(&self) -> bool {
         self.activations().chain(&self.lock.weights).next().is_some()
     }

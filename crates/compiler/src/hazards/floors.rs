@@ -83,7 +83,7 @@ fn is_guarded_length(g: &Graph, radicand: Value) -> bool {
     let (Some(Op::Binary(Binary::Add)), &[total, epsilon]) = (g.op(radicand), g.operands(radicand)) else {
         return false;
     };
-    g.uniform(epsilon).is_some_and(|it| it >= SMALLEST_GUARDED_EPSILON) && is_sum_of_squares(g, total)
+    g.uniform(epsilon).is_some_and(|epsilon| epsilon >= SMALLEST_GUARDED_EPSILON) && is_sum_of_squares(g, total)
 }
 
 fn is_sum_of_squares(g: &Graph, value: Value) -> bool {
@@ -120,7 +120,7 @@ fn smallness(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: &Rang
         Op::Concat(_) => (1..operands.len()).map(operand).fold(first, either),
         Op::Binary(Binary::Add | Binary::Max | Binary::Sub) => {
             let second = operand(1);
-            let both = either(first, operand(1));
+            let both = either(first, second);
             if first.fades && second.fades {
                 both
             } else {
@@ -130,7 +130,7 @@ fn smallness(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: &Rang
         Op::Binary(Binary::Div | Binary::Min | Binary::Mul | Binary::PRelu) | Op::MatMul(_) if is_constant(1) => first,
         Op::Binary(Binary::Mul) | Op::MatMul(_) => {
             let second = operand(1);
-            let both = either(first, operand(1));
+            let both = either(first, second);
             let is_steady = both.is_steady || (!both.fades && matches!(op, Op::MatMul(_)));
             Smallness { is_square: both.is_square || (first.fades && second.fades), is_steady, ..both }
         }
@@ -153,7 +153,7 @@ fn smallness(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: &Rang
     }
 }
 
-/// Of a value that has elements like those of both.
+/// The smallness of a value that has elements like those of both.
 fn either(a: Smallness, b: Smallness) -> Smallness {
     Smallness {
         fades: a.fades || b.fades,

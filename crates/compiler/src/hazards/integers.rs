@@ -45,7 +45,7 @@ fn find_cast_integers(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
     let mut peaks: HashMap<Value, f64> = HashMap::new();
     for &node in &context.values {
         let (Some(op), operands) = (g.op(node), g.operands(node)) else { continue };
-        let inherited = operands.iter().filter_map(|it| peaks.get(it).copied()).reduce(f64::max);
+        let inherited = operands.iter().filter_map(|operand| peaks.get(operand).copied()).reduce(f64::max);
         if let Some(peak) = inherited.filter(|&peak| peak > LARGEST_EXACT && needs_every_digit(op)) {
             let reason = format!("it needs every digit of integers up to {peak:.0}, and fp16 rounds those above 2048");
             found.push(Hazard { node, reason });
@@ -54,7 +54,9 @@ fn find_cast_integers(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
         let magnitude = ranges.get(node).magnitude();
         // Flags are left out, since they are scaled into masks.
         let begins = matches!(op, Op::Cast(_)) && g.dtype(operands[0]).is_integer() && magnitude > 1.0;
-        let is_known = |it: &Value| peaks.contains_key(it) || g.tensor(*it).is_some() || !g.dtype(*it).is_float();
+        let is_known = |operand: &Value| {
+            peaks.contains_key(operand) || g.tensor(*operand).is_some() || !g.dtype(*operand).is_float()
+        };
         let goes_on = inherited.is_some() && operands.iter().all(is_known) && !matches!(op, Op::Select(_));
         if !(begins || goes_on) || !g.dtype(node).is_float() || !magnitude.is_finite() {
             continue;
@@ -98,7 +100,9 @@ fn find_float_inputs(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
         let is_models_own = matches!(g.origin(node).op_type.as_str(), "Cast" | "CastLike" | "Mod");
         let is_large = match op {
             Op::Cast(cast) => cast.0.is_integer() && ranges.get(node).magnitude() > LARGEST_EXACT,
-            Op::Binary(Binary::Mod | Binary::Rem) => g.uniform(operands[1]).is_some_and(|it| it >= BEYOND_SAMPLES),
+            Op::Binary(Binary::Mod | Binary::Rem) => {
+                g.uniform(operands[1]).is_some_and(|divisor| divisor >= BEYOND_SAMPLES)
+            }
             _ => false,
         };
         if is_large && is_models_own {

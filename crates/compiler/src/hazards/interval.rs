@@ -55,7 +55,7 @@ impl Interval {
         Self::new(self.low.min(other.low), self.high.max(other.high))
     }
 
-    /// What becomes of it when it is clipped to `bounds`.
+    /// The interval after clipping to `bounds`.
     pub fn within(self, bounds: Self) -> Self {
         let clip = |number: f64| number.max(bounds.low).min(bounds.high);
         Self::new(clip(self.low), clip(self.high))
@@ -78,7 +78,7 @@ impl Interval {
         }
     }
 
-    /// For operators that give numbers, and not flags.
+    /// The interval of `self op other`, for an operator that gives numbers and not flags.
     pub fn binary(self, op: Binary, other: Self, is_integer: bool) -> Self {
         let largest_rest = other.magnitude() - f64::from(is_integer);
         let powers_of_two = || Self::new(other.low.clamp(0.0, 64.0).exp2(), other.high.clamp(0.0, 64.0).exp2());
@@ -124,16 +124,17 @@ mod tests {
     fn every_result_of_an_integer_operator_lies_in_its_interval() {
         use Binary::*;
         let ranges = [-9..=-2, -5..=7, 0..=8, 1..=3, 4..=4];
-        let interval = |it: &std::ops::RangeInclusive<i64>| Interval::new(*it.start() as f64, *it.end() as f64);
+        let interval =
+            |range: &std::ops::RangeInclusive<i64>| Interval::new(*range.start() as f64, *range.end() as f64);
         let scalar = |number: i64| Tensor::from_integers(DType::Int64, &[], [number]);
         for op in [Add, BitAnd, BitOr, BitXor, Div, Max, Min, Mod, Mul, Pow, PRelu, Rem, ShiftLeft, ShiftRight, Sub] {
             let needs_positive = matches!(op, Pow | ShiftLeft | ShiftRight);
             for left in &ranges {
-                for right in ranges.iter().filter(|it| !needs_positive || *it.start() >= 0) {
+                for right in ranges.iter().filter(|range| !needs_positive || *range.start() >= 0) {
                     let bounds = interval(left).binary(op, interval(right), true).truncated();
                     for (a, b) in left.clone().flat_map(|a| right.clone().map(move |b| (a, b))) {
                         let result = op.evaluate(&[&scalar(a), &scalar(b)], &TensorType::new(DType::Int64, []));
-                        let holds = result.is_err() || result.is_ok_and(|it| bounds.contains(Interval::of_tensor(&it)));
+                        let holds = result.ok().is_none_or(|result| bounds.contains(Interval::of_tensor(&result)));
                         assert!(holds, "{a} {op:?} {b} is outside {bounds:?}");
                     }
                 }

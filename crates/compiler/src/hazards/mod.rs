@@ -25,14 +25,14 @@ use crate::pipeline::with_exact_arithmetic;
 /// What generated inputs cannot show of a program.
 pub struct Hazards {
     graph: Graph,
-    /// Those that follow from the graph alone.
+    /// The hazards that follow from the graph alone.
     found: Vec<Hazard>,
     branches: Branches,
 }
 
 struct Hazard {
     node: Value,
-    /// It follows the node's name.
+    /// The part of the message that follows the node's name.
     reason: String,
 }
 
@@ -46,7 +46,7 @@ struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Whether it is an input of the model, and neither a mask nor the result of a node on the CPU.
+    /// Whether a value is an input of the model, and neither a mask nor the result of a node on the CPU.
     fn is_data_input(&self, value: Value) -> bool {
         self.is_model_input(value) && !names_a_mask(&self.g.origin(value).name)
     }

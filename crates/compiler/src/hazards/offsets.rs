@@ -16,7 +16,7 @@ use crate::accuracy::HIGHEST_MASK;
 /// From here on, fp16 has a spacing of 3% of a spread of one.
 const LARGE_MEAN: f64 = 32.0;
 /// An image's pixel values spread about as widely as their mean is large.
-const HIGHEST_LEVEL: f64 = 255.0;
+const HIGHEST_PIXEL: f64 = 255.0;
 
 /// A value that is linear in a float input.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ struct Mean {
     /// Its magnitudes in the value's units. They are float32, and broadcast to the value.
     sizes: Tensor,
     /// Whether it is an image's mean pixel value, which no factor has magnified.
-    is_level: bool,
+    is_pixel_mean: bool,
 }
 
 pub(super) fn find(context: &Context) -> Vec<Hazard> {
@@ -47,32 +47,32 @@ pub(super) fn find(context: &Context) -> Vec<Hazard> {
             linear.insert(value, Linear { is_image, has_passed_layer: false, mean: None });
         }
         let (Some(op), operands) = (g.op(value), g.operands(value)) else { continue };
-        let Some(source) = operands.iter().find_map(|it| linear.get(it)) else { continue };
+        let Some(source) = operands.iter().find_map(|operand| linear.get(operand)) else { continue };
         if let Some(result) = through_constant_step(g, value, op, source) {
             linear.insert(value, result);
             continue;
         }
-        found.extend(operands.iter().filter_map(|&it| judge(context, it, linear.get(&it)?)));
+        found.extend(operands.iter().filter_map(|&operand| hazard_in(context, operand, linear.get(&operand)?)));
         if let Some(result) = through_other_step(g, value, op, source) {
             linear.insert(value, result);
         }
     }
-    found.extend(g.outputs().iter().filter_map(|(_, output)| judge(context, *output, linear.get(output)?)));
+    found.extend(g.outputs().iter().filter_map(|(_, output)| hazard_in(context, *output, linear.get(output)?)));
     found
 }
 
-/// Whether it has up to four channels, first or last, and sides of 8 or more.
+/// Whether a shape has up to four channels, first or last, and sides of 8 or more.
 fn is_image(shape: &[usize]) -> bool {
     let [_, first, side, last] = *shape else { return false };
     first.min(last) <= 4 && first.max(last) >= 8 && side >= 8
 }
 
 /// The hazard in a value that has had all its factors.
-fn judge(context: &Context, value: Value, linear: &Linear) -> Option<Hazard> {
+fn hazard_in(context: &Context, value: Value, linear: &Linear) -> Option<Hazard> {
     let mean = linear.mean.as_ref()?;
     let size = f64::from(mean.sizes.largest_magnitude());
     let is_mask = -size <= f64::from(HIGHEST_MASK) && context.is_added_to_scores(value);
-    if size < LARGE_MEAN || is_mask || mean.is_level {
+    if size < LARGE_MEAN || is_mask || mean.is_pixel_mean {
         return None;
     }
     let reason =
@@ -83,27 +83,28 @@ fn judge(context: &Context, value: Value, linear: &Linear) -> Option<Hazard> {
 /// The operators of which a scaler is made: moves, and sums and products with constants.
 fn through_constant_step(g: &Graph, value: Value, op: &Op, source: &Linear) -> Option<Linear> {
     let operands = g.operands(value);
-    let constant =
-        |index: usize| g.tensor(operands[index]).map(|it| it.without_repeats().cast(DType::Float32).map(f64::abs));
+    let constant = |index: usize| {
+        g.tensor(operands[index]).map(|tensor| tensor.without_repeats().cast(DType::Float32).map(f64::abs))
+    };
     let mut mean = source.mean.clone();
     match op {
         Op::Binary(Binary::Add | Binary::Sub) => {
             // What lies beyond fp16 is a mask, or else is refused as a constant.
-            let mut sizes = constant(1).or_else(|| constant(0))?.map(|it| if it > FP16_MAX { 0.0 } else { it });
+            let mut sizes = constant(1).or_else(|| constant(0))?.map(|size| if size > FP16_MAX { 0.0 } else { size });
             let largest = sizes.largest_magnitude();
             let mut node = value;
             if let Some(earlier) = mean {
                 node = if earlier.sizes.largest_magnitude() > largest { earlier.node } else { value };
                 sizes = combine(Binary::Add, &earlier.sizes, &sizes)?;
             }
-            let is_level = source.is_image && f64::from(sizes.largest_magnitude()) <= HIGHEST_LEVEL;
-            mean = Some(Mean { node, sizes, is_level });
+            let is_pixel_mean = source.is_image && f64::from(sizes.largest_magnitude()) <= HIGHEST_PIXEL;
+            mean = Some(Mean { node, sizes, is_pixel_mean });
         }
         Op::Binary(op @ (Binary::Div | Binary::Mul)) => {
             let factors = constant(1)?;
             if let Some(mean) = &mut mean {
                 let scaled = combine(*op, &mean.sizes, &factors)?;
-                mean.is_level &= scaled.largest_magnitude() <= mean.sizes.largest_magnitude();
+                mean.is_pixel_mean &= scaled.largest_magnitude() <= mean.sizes.largest_magnitude();
                 mean.sizes = scaled;
             }
         }
@@ -129,15 +130,17 @@ fn through_other_step(g: &Graph, value: Value, op: &Op, source: &Linear) -> Opti
         Op::Unary(Unary::Clip(..)) if !source.has_passed_layer => Some(Linear { mean: None, ..*source }),
         Op::Conv(_) | Op::MatMul(_) if !source.is_image && !source.has_passed_layer => {
             let weights = g.tensor(operands[1])?;
-            let bias = operands.get(2).and_then(|&it| g.tensor(it)).map_or(0.0, Tensor::largest_magnitude);
-            let (mut node, mut size) = (value, bias);
+            let bias = operands.get(2).and_then(|&bias| g.tensor(bias)).map_or(0.0, Tensor::largest_magnitude);
+            let mut node = value;
+            let mut size = bias;
             if let Some(mean) = &source.mean {
                 let magnified = mean.sizes.largest_magnitude() * weights.largest_magnitude();
                 if magnified > bias {
-                    (node, size) = (mean.node, magnified);
+                    node = mean.node;
+                    size = magnified;
                 }
             }
-            let mean = Mean { node, sizes: everywhere(g, value, size), is_level: false };
+            let mean = Mean { node, sizes: everywhere(g, value, size), is_pixel_mean: false };
             Some(Linear { is_image: false, has_passed_layer: true, mean: Some(mean) })
         }
         _ => None,
@@ -151,5 +154,5 @@ fn everywhere(g: &Graph, value: Value, size: f32) -> Tensor {
 fn combine(op: Binary, a: &Tensor, b: &Tensor) -> Option<Tensor> {
     let ty = op.infer(&[a.ty(), b.ty()]).ok()?;
     // Zero times a mask's infinity is no mean.
-    Some(op.evaluate(&[a, b], &ty).ok()?.map(|it| if it.is_nan() { 0.0 } else { it }))
+    Some(op.evaluate(&[a, b], &ty).ok()?.map(|size| if size.is_nan() { 0.0 } else { size }))
 }

@@ -58,7 +58,8 @@ impl Ranges {
     fn overflow(&self, g: &Graph, value: Value, range: Interval) -> Option<f64> {
         let operands = g.operands(value);
         // A constant beyond int32 has a refusal of its own.
-        if operands.iter().any(|&it| g.dtype(it).is_integer() && !Interval::INT32.contains(self.get(it))) {
+        if operands.iter().any(|&operand| g.dtype(operand).is_integer() && !Interval::INT32.contains(self.get(operand)))
+        {
             return None;
         }
         let widest = match g.op(value)? {
@@ -72,7 +73,8 @@ impl Ranges {
         let operands = g.operands(value);
         let is_integer = g.dtype(value).is_integer();
         let first = self.get(operands[0]);
-        let union = |values: &[Value]| values.iter().fold(self.get(values[0]), |all, &it| all.union(self.get(it)));
+        let union =
+            |values: &[Value]| values.iter().fold(self.get(values[0]), |all, &value| all.union(self.get(value)));
         match op {
             Op::ArgMinMax(extreme) => Interval::new(0.0, (g.ty(operands[0]).shape[extreme.axis] - 1) as f64),
             Op::Binary(Binary::Mul) if operands[0] == operands[1] => Interval::new(0.0, first.magnitude().powi(2)),

@@ -6,9 +6,9 @@ use crate::rewrite::{Rewriter, Rule};
 
 /// One step of the pipeline.
 pub struct Pass {
-    /// Its name, by which the graph after it can be [dumped](PassOptions::dump_after).
+    /// The name, by which the graph after it can be [dumped](crate::PassOptions::dump_after).
     pub name: &'static str,
-    /// What it is chiefly for.
+    /// What the pass is chiefly for.
     pub phase: Phase,
     pub(super) mode: Mode,
 }
@@ -16,13 +16,13 @@ pub struct Pass {
 /// What a pass is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// It brings equal things into one form.
+    /// Bringing equal things into one form.
     Canonicalize,
-    /// It makes the graph faster.
+    /// Making the graph faster.
     Optimize,
-    /// It replaces what the NPU lacks.
+    /// Replacing what the NPU lacks.
     Legalize,
-    /// It avoids [errata](crate::errata).
+    /// Avoiding [errata](crate::errata).
     WorkAround,
 }
 
@@ -44,12 +44,12 @@ pub(super) enum Mode {
     Fixpoint(&'static [&'static [Rule]]),
     /// `rules` run to a fixpoint and then `cleanup` does, for as long as `rules` match.
     FixpointWithCleanup { rules: &'static [Rule], cleanup: &'static [&'static [Rule]] },
-    /// It runs once, and its rules share an analysis.
+    /// The pass runs once, and its rules share an analysis.
     Stateful { rules: &'static [&'static str], run: fn(&mut Rewriter) },
 }
 
 impl Pass {
-    /// Whether it is repeated until none of its rules matches, or else runs once.
+    /// Whether the pass is repeated until none of its rules matches, or else runs once.
     pub fn runs_to_fixpoint(&self) -> bool {
         matches!(self.mode, Mode::Fixpoint(_) | Mode::FixpointWithCleanup { .. })
     }

@@ -17,7 +17,7 @@ pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option
     let range = match op {
         Op::Cast(_) if g.dtype(operands[0]) == DType::Bool => Range::new(0.0, 1.0),
         Op::Cast(_) if g.dtype(operands[0]).size() <= 2 && g.dtype(operands[0]).is_integer() => {
-            g.dtype(operands[0]).integer_range().map(|it| Range::new(*it.start() as f32, *it.end() as f32))?
+            g.dtype(operands[0]).integer_range().map(|range| Range::new(*range.start() as f32, *range.end() as f32))?
         }
         Op::FakeQuant(fake_quant) => operand(0).unwrap_or(Range::ALL).within(fake_quant.0.range()),
         Op::Unary(unary) => of_function(*unary, operand(0))?,

@@ -82,12 +82,12 @@ impl Quantizer {
         if self.setup.settings.rounding != Rounding::Gptq {
             return Vec::new();
         }
-        let is_open = |layer: &Value| {
+        let is_unrounded = |layer: &Value| {
             g.op(*layer).is_some_and(|op| op.has_weights())
                 && g.quant_params(g.operands(*layer)[1]).is_none()
                 && !self.presets.weights.contains_key(layer)
         };
-        self.groups.activations().map(|(_, value)| value).filter(is_open).collect()
+        self.groups.activations().map(|(_, value)| value).filter(is_unrounded).collect()
     }
 
     fn detail(&self, sums: &HessianSums) -> Detail {

@@ -14,8 +14,8 @@ use super::weights::channel_ranges;
 /// The first layer, and the values from it to the second one's input, which all commute with a positive factor.
 fn chain_before(g: &Graph, second: Value, users: &HashMap<Value, u32>) -> Option<Vec<Value>> {
     let is_layer = |layer: Value| {
-        let is_free = |constant: &Value| g.tensor(*constant).is_some() && g.quant_params(*constant).is_none();
-        matches!(g.op(layer), Some(Op::Conv(_) | Op::Linear(_))) && g.operands(layer)[1..].iter().all(is_free)
+        let is_rescalable = |constant: &Value| g.tensor(*constant).is_some() && g.quant_params(*constant).is_none();
+        matches!(g.op(layer), Some(Op::Conv(_) | Op::Linear(_))) && g.operands(layer)[1..].iter().all(is_rescalable)
     };
     if !is_layer(second) {
         return None;

@@ -69,7 +69,7 @@ impl LayerInput {
     }
 }
 
-/// It is odd, so that the rows of an image do not all give the same columns.
+/// The step is odd, so that the rows of an image do not all give the same columns.
 fn row_step(rows: usize) -> usize {
     rows.div_ceil(MOST_ROWS) | 1
 }

@@ -27,13 +27,10 @@ impl Quantizer {
             return joins;
         }
         for (value, parts) in part_ranges(&self.observations, g) {
-            let Some(representative) = self
-                .groups
-                .representative(value)
-                .filter(|representative| !self.presets.activations.contains_key(representative))
-            else {
+            let Some(representative) = self.groups.representative(value) else { continue };
+            if self.presets.activations.contains_key(&representative) {
                 continue;
-            };
+            }
             let whole = parts.iter().fold(Range::new(0.0, 0.0), |all, &part| all.union(part));
             let varying = || parts.iter().filter(|part| part.high > part.low);
             let narrowest = varying().map(|part| part.high - part.low).fold(f32::INFINITY, f32::min);
@@ -46,7 +43,8 @@ impl Quantizer {
             joins.widened.insert(representative);
             // fp16 has 1,024 values or more up to any magnitude, which helps a small part but not one on an offset.
             let quantized_values = narrowest / Encoding::covering(whole, 16).scale;
-            let fp16_values = varying().map(|it| 1024.0 * (it.high - it.low) / it.magnitude()).fold(f32::MAX, f32::min);
+            let fp16_values =
+                varying().map(|part| 1024.0 * (part.high - part.low) / part.magnitude()).fold(f32::MAX, f32::min);
             let fits = f64::from(4.0 * whole.magnitude()) <= FP16_MAX;
             if quantized_values < FEWEST_VALUES
                 && 4.0 * fp16_values > quantized_values

@@ -71,7 +71,7 @@ pub(super) fn kernel(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Val
                     && is_batch_or_channels(concat.axis, g.rank(value))
                     && g.uniform(source).is_some() =>
             {
-                unlike(range_of(source).within(result.range()), result)
+                fill_encoding(range_of(source).within(result.range()), result)
             }
             (Op::Concat(_), Some(result)) if g.tensor(source).is_some() => result,
             (_, Some(result)) if keeps_encoding(g, value) => result,
@@ -106,7 +106,7 @@ fn is_batch_or_channels(axis: usize, rank: usize) -> bool {
 }
 
 /// An encoding for a fill that is not that of the result, so that the fill is not taken for padding.
-fn unlike(fill: Range, result: Encoding) -> Encoding {
+fn fill_encoding(fill: Range, result: Encoding) -> Encoding {
     let own = Encoding::covering(fill, result.bits);
     // Three divides 2ⁿ - 1, so the fill stays exact.
     if own == result { Encoding::covering(own.range().times(3.0), result.bits) } else { own }

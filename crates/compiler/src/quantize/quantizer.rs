@@ -54,9 +54,9 @@ pub(super) struct Overrides {
 /// The tensors before an output that join parts of very different sizes, and so need more than the usual bits.
 #[derive(Default)]
 pub(super) struct Joins {
-    /// They get 16 bits.
+    /// The joins that get 16 bits.
     pub widened: HashSet<Value>,
-    /// They are fp16 on a chip that has it, and what they join keeps its own encodings.
+    /// The joins that are fp16 on a chip that has it. What they join keeps its own encodings.
     pub in_fp16: HashSet<Value>,
 }
 
@@ -64,7 +64,7 @@ pub(super) struct Joins {
 #[derive(Clone, Copy)]
 pub(super) struct Chip {
     pub has_fp16: bool,
-    /// It also limits the second factor of a matrix product.
+    /// The widest weights. This also limits the second factor of a matrix product.
     pub most_weight_bits: u8,
     pub has_narrow_running_sum: bool,
     pub has_log_range: bool,

@@ -46,8 +46,8 @@ impl Context<'_> {
         self.options.numerics == Numerics::Fp16
     }
 
-    /// Whether a tensor that a rule introduces is sure to have a number format. Beside imported encodings there may be no
-    /// data to calibrate it on.
+    /// Whether a tensor that a rule introduces is sure to have a number format. Beside imported encodings there may be
+    /// no data to calibrate it on.
     pub fn can_add_activations(&self) -> bool {
         self.options.numerics != Numerics::Mixed
     }

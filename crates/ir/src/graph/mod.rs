@@ -79,7 +79,8 @@ impl Graph {
         self.find(&definition).unwrap_or_else(|| self.push_shared(definition, Arc::new(ty)))
     }
 
-    /// A float constant whose elements are kept elsewhere, and which is equal to no other.
+    /// A float constant whose elements are kept elsewhere, and which is equal to no other. The graph must not be
+    /// [rebuilt](Self::rebuild), which would take it for the zeros that it holds.
     pub fn placeholder(&mut self, shape: &[usize]) -> Value {
         let zeros = Tensor::scalar(DType::Float32, 0.0).broadcast(shape);
         let ty = Arc::new(zeros.ty().clone());

@@ -5,9 +5,9 @@ use crate::ops::Taps;
 /// How one axis changes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AxisResize {
-    /// Its size in the input.
+    /// The size of the axis in the input.
     pub from: usize,
-    /// Its size in the result.
+    /// The size of the axis in the result.
     pub to: usize,
     /// The factor by which coordinates are mapped. It is not always `to / from`, since a size is rounded.
     pub scale: f32,

@@ -90,7 +90,7 @@ pub fn arg_min_max(g: &mut Graph, x: Value, axis: usize, extreme: Extreme, tie_b
 pub struct CumulativeParams {
     /// The axis to run along.
     pub axis: usize,
-    /// It runs from the end of the axis.
+    /// Whether it runs from the end of the axis.
     pub is_reversed: bool,
     /// Each result leaves out its own element.
     pub is_exclusive: bool,

@@ -18,9 +18,9 @@ use crate::{
 /// How an update is combined with what its place holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScatterReduction {
-    /// They are added.
+    /// The updates are added.
     Add,
-    /// They are multiplied.
+    /// The updates are multiplied.
     Mul,
     /// The larger stays.
     Max,

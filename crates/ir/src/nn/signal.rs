@@ -41,7 +41,7 @@ pub struct DftParams {
     pub axis: usize,
     /// The signal is cut or padded with zeros to this length.
     pub length: Option<usize>,
-    /// It leads from the spectrum to the signal.
+    /// Whether the transform leads from the spectrum to the signal.
     pub is_inverse: bool,
     /// The signal is real, and the spectrum has only its first half.
     pub is_onesided: bool,

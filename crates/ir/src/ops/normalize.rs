@@ -10,7 +10,7 @@ use crate::{ensure, error::Result};
 pub struct Softmax {
     /// The axis whose probabilities add up to one.
     pub axis: usize,
-    /// It gives the logarithms of the probabilities.
+    /// Whether it gives the logarithms of the probabilities.
     pub log: bool,
 }
 

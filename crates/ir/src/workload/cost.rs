@@ -48,9 +48,9 @@ pub(super) fn is_broadcast(tensor: &Tensor) -> bool {
 
 /// The cost of sliding a window over a channels-last image.
 pub(super) struct WindowCost {
-    /// Of all windows in all of the image's channels, with those that lie in the padding.
+    /// The taps of all windows in all of the image's channels, with those that lie in the padding.
     pub taps: u64,
-    /// Of the image with its padding.
+    /// The elements of the image with its padding.
     pub padded_elements: u64,
 }
 

@@ -163,8 +163,9 @@ mod tests {
     #[test]
     fn numbers_spread_over_channels_and_over_blocks_with_a_short_last_one() {
         let spread = |numbers: &[usize], axis, block_size| {
-            let numbers = Tensor::from_f32(numbers, (1..=numbers.iter().product::<usize>()).map(|it| it as f32));
-            spread(&numbers, &[2, 3], axis, block_size).map(|it| it.to_i64())
+            let numbers =
+                Tensor::from_f32(numbers, (1..=numbers.iter().product::<usize>()).map(|number| number as f32));
+            spread(&numbers, &[2, 3], axis, block_size).map(|tensor| tensor.to_i64())
         };
         assert_eq!(spread(&[2], 0, None).unwrap(), [1, 1, 1, 2, 2, 2]);
         assert_eq!(spread(&[2, 2], 1, Some(2)).unwrap(), [1, 1, 2, 3, 3, 4]);

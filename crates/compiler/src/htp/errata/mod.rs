@@ -47,7 +47,7 @@ impl Erratum {
         self.affects.includes(&options.target) && !options.disabled.contains(self.name)
     }
 
-    /// Its workaround, for the pipeline's table.
+    /// The workaround as a rule, for the pipeline's table.
     pub(crate) const fn rule(&self) -> Rule {
         let (Workaround::Graph(apply) | Workaround::Both(apply, _)) = self.workaround else {
             panic!("its workaround is no rule")

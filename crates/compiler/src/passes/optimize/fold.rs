@@ -114,7 +114,8 @@ pub(crate) fn fold_pad(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     };
     for margin in margins {
         let axis = window.0.get_mut(margin.axis.checked_sub(1).ok_or(NoMatch)?).ok_or(NoMatch)?;
-        (axis.before, axis.after) = (axis.before + margin.before, axis.after + margin.after);
+        axis.before += margin.before;
+        axis.after += margin.after;
         if is_pool && axis.before.max(axis.after) >= axis.receptive_field() {
             return Err(NoMatch);
         }

@@ -64,7 +64,8 @@ pub(crate) fn resize_by_products(g: &mut Graph, cx: &Context, value: Value) -> O
     require(cx.choose(g, Choice::ResizeByProducts, cx.in_fp16() && grows && !g.passes_an_input(x)))?;
     let mut stretched = |x: Value, perm: [usize; 4], from: usize, to: usize| -> Outcome {
         let taps = resize.sampling.taps(from, to).ok_or(NoMatch)?;
-        let weight = |at: usize| taps[at % to].iter().filter(|tap| tap.0 == at / to).map(|tap| tap.1).sum();
+        let weight =
+            |at: usize| taps[at % to].iter().filter(|(source, _)| *source == at / to).map(|(_, weight)| weight).sum();
         let weights = g.table(g.dtype(x), &[from, to], weight)?;
         let bias = g.filled(g.dtype(x), &[to], 0.0)?;
         Ok(g.transpose(x, &perm).and_then(|lines| g.apply(Linear, &[lines, weights, bias]))?)

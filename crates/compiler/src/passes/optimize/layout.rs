@@ -73,9 +73,13 @@ fn matching_runs(from: &[usize], to: &[usize]) -> Vec<(Vec<usize>, Vec<usize>)> 
         let mut to_size = 1;
         while from_size != to_size {
             if to_size < from_size {
-                to_run.extend(to_axes.next().inspect(|&axis| to_size *= to[axis]));
+                let axis = to_axes.next().expect("the shapes have the same size");
+                to_size *= to[axis];
+                to_run.push(axis);
             } else {
-                from_run.extend(from_axes.next().inspect(|&axis| from_size *= from[axis]));
+                let axis = from_axes.next().expect("the shapes have the same size");
+                from_size *= from[axis];
+                from_run.push(axis);
             }
         }
         runs.push((from_run, to_run));

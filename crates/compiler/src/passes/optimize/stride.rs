@@ -66,7 +66,8 @@ impl OverBlocks {
     }
 }
 
-/// The window and the operands, if `value` is a convolution of an image with weights that may be rearranged.
+/// The window and the operands, if `value` is a convolution of an image with weights that may be padded. Those
+/// that came with quantization parameters would lose them.
 fn as_image_conv(g: &Graph, value: Value) -> Option<([WindowAxis; 2], [Value; 3])> {
     let (Op::Conv(Conv { window, groups: 1 }), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else {
         return None;
@@ -87,8 +88,7 @@ pub(crate) fn space_to_depth(g: &mut Graph, cx: &Context, value: Value) -> Outco
     if columns.stride != stride || rows.kernel.min(columns.kernel) <= stride || channels >= CHANNEL_BLOCK {
         return Err(NoMatch);
     }
-    // Padded weights lose the quantization parameters that they came with.
-    let pays = channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE && g.quant_params(weights).is_none();
+    let pays = channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE;
     require(cx.choose(g, Choice::SpaceToDepth, pays))?;
     let height = down.window.kernel;
     let width = across.window.kernel;

@@ -86,7 +86,7 @@ impl Editor<'_> {
         self.tensors[tensor].ty.shape.clone()
     }
 
-    /// Its bits, if it is in fixed point.
+    /// The bits of a tensor that is in fixed point.
     pub fn bits(&self, tensor: TensorId) -> Option<u8> {
         self.tensors[tensor].quantization.as_ref().map(|params| params.bits)
     }
