@@ -121,7 +121,9 @@ mod tests {
     #[test]
     fn any_damage_makes_a_miss() {
         let folder = tempfile::tempdir().unwrap();
-        let (cache, key, parts) = (Cache(folder.path().to_owned()), hash(b"key"), [Bytes::from("abc"), Bytes::new()]);
+        let cache = Cache(folder.path().to_owned());
+        let key = hash(b"key");
+        let parts = [Bytes::from("abc"), Bytes::new()];
         cache.put(key, &parts, 1000).unwrap();
         assert_eq!(cache.get(key).unwrap(), parts);
         let whole = fs_err::read(cache.path_of(key)).unwrap();
@@ -138,7 +140,8 @@ mod tests {
     #[test]
     fn the_entry_that_was_used_longest_ago_goes_first() {
         let folder = tempfile::tempdir().unwrap();
-        let (cache, keys) = (Cache(folder.path().to_owned()), [b"a", b"b", b"c", b"d"].map(|name| hash(name)));
+        let cache = Cache(folder.path().to_owned());
+        let keys = [b"a", b"b", b"c", b"d"].map(|name| hash(name));
         let put = |index: usize, length| cache.put(keys[index], &[vec![0; length].into()], 2500).unwrap();
         for (index, &key) in keys[..2].iter().enumerate() {
             put(index, 1000);

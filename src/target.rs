@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hexlift_artifact::Platform;
-use hexlift_device::{Device, Probe};
+use hexlift_device::{Device, DeviceInfo};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_target::{ExecuTorch, Os, Soc};
 use serde::Serialize;
@@ -68,7 +68,7 @@ pub(crate) struct ResolvedTarget<'a> {
 
 pub(crate) struct Connection {
     pub device: Device,
-    pub probe: Probe,
+    pub info: DeviceInfo,
 }
 
 /// Which of Qualcomm's builds a target needs.
@@ -105,34 +105,33 @@ pub(crate) fn resolve<'a>(toolchain: &Toolchain, requested: &'a Target) -> Resul
         };
     };
     let device = Device::connect(name)?;
-    let probe = device.probe(requested.folder.as_deref())?;
-    if probe.root.contains([':', ';', '\n']) {
-        return usage(format!("`{}` cannot be on a search path", probe.root), "Choose a --device-dir without : or ;.");
+    let info = device.probe(requested.folder.as_deref())?;
+    if info.root.contains([':', ';', '\n']) {
+        return usage(format!("`{}` cannot be on a search path", info.root), "Choose a --device-dir without : or ;.");
     }
-    if let Some((found, named)) = probe.soc.zip(requested.soc).filter(|(found, named)| found != named) {
+    if let Some((found, named)) = info.soc.zip(requested.soc).filter(|(found, named)| found != named) {
         return usage(format!("the device has {found}, and --soc says {named}"), "Leave --soc out.");
     }
-    let os = probe.os;
+    let os = info.os;
     if let Some(named) = requested.os.filter(|&named| named != os) {
         return usage(format!("the device runs {os}, and --os says {named}"), "Leave --os out.");
     }
-    let soc = probe.soc.or(requested.soc);
+    let soc = info.soc.or(requested.soc);
     let chip = soc.map_or_else(|| "an unknown chip".to_owned(), Soc::to_string);
-    toolchain.report(Event::Notice(&format!("The device has {chip} and runs {os} on {}", probe.machine)));
-    Ok(ResolvedTarget { requested, connection: Some(Connection { device, probe }), soc, os: Some(os) })
+    toolchain.report(Event::Notice(&format!("The device has {chip} and runs {os} on {}", info.machine)));
+    Ok(ResolvedTarget { requested, connection: Some(Connection { device, info }), soc, os: Some(os) })
 }
 
 impl ResolvedTarget<'_> {
     pub fn abi(&self) -> Option<Abi> {
-        let is_emulator = self.connection.as_ref().is_some_and(|connection| connection.probe.is_emulator());
+        let is_emulator = self.connection.as_ref().is_some_and(|connection| connection.info.is_emulator());
         if is_emulator { Some(Abi::Emulator) } else { self.os.map(Abi::Device) }
     }
 
     pub fn unknown_chip(&self) -> String {
-        let probe = self.connection.as_ref().map(|connection| &connection.probe);
-        let id =
-            probe.and_then(|probe| probe.soc_id).map_or_else(|| "no soc_id".to_owned(), |id| format!("soc_id {id}"));
-        let name = probe.and_then(|probe| probe.soc_name.as_ref()).map(|name| format!(" and is called {name}"));
+        let info = self.connection.as_ref().map(|connection| &connection.info);
+        let id = info.and_then(|info| info.soc_id).map_or_else(|| "no soc_id".to_owned(), |id| format!("soc_id {id}"));
+        let name = info.and_then(|info| info.soc_name.as_ref()).map(|name| format!(" and is called {name}"));
         format!("hexlift does not know the device's chip, which has {id}{}", name.unwrap_or_default())
     }
 

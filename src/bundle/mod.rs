@@ -144,7 +144,7 @@ impl Bundle {
     }
 
     pub fn folder_on(&self, connection: &Connection) -> String {
-        format!("{}/{}", connection.probe.root, self.name)
+        format!("{}/{}", connection.info.root, self.name)
     }
 
     /// The files that the device lacks, or has with other contents.
@@ -165,7 +165,7 @@ impl Bundle {
     pub fn lack_of_space(&self, connection: &Connection, changed: &[&File]) -> Option<Finding> {
         let needed = changed.iter().map(|file| file.digest.bytes).sum::<u64>();
         let folder = self.folder_on(connection);
-        let free = connection.probe.free_bytes.filter(|&free| free < needed)?;
+        let free = connection.info.free_bytes.filter(|&free| free < needed)?;
         let megabytes = |bytes| bytes as f64 / 1e6;
         let message =
             format!("`{folder}` needs {:.1} MB more, and {:.1} MB are free", megabytes(needed), megabytes(free));

@@ -1,22 +1,22 @@
 //! Whether a device's way to the DSP is open.
 
-use hexlift_device::{Node, Probe};
+use hexlift_device::{DeviceFile, DeviceInfo};
 use hexlift_diag::{Code, Finding, Severity};
 use hexlift_explain::Cause;
 use hexlift_target::Os;
 
 use crate::libraries::file_name;
 
-pub(crate) fn fastrpc(probe: &Probe) -> Vec<Finding> {
-    if probe.is_emulator() {
+pub(crate) fn fastrpc(info: &DeviceInfo) -> Vec<Finding> {
+    if info.is_emulator() {
         return Vec::new();
     }
     // On Android a service can open the device files for a process, and may hide them from the shell.
-    let severity = if probe.os == Os::Android { Severity::Warning } else { Severity::Error };
-    let (heaps, channels): (Vec<_>, Vec<_>) = probe.nodes.iter().partition(|node| node.path.contains("dma_heap"));
+    let severity = if info.os == Os::Android { Severity::Warning } else { Severity::Error };
+    let (heaps, channels): (Vec<_>, Vec<_>) = info.device_files.iter().partition(|file| file.path.contains("dma_heap"));
     let mut findings = Vec::new();
-    if !probe.cpu_libraries.iter().any(|path| file_name(path) == "libcdsprpc.so") {
-        let versioned = probe.cpu_libraries.iter().filter(|path| path.contains("libcdsprpc")).cloned();
+    if !info.cpu_libraries.iter().any(|path| file_name(path) == "libcdsprpc.so") {
+        let versioned = info.cpu_libraries.iter().filter(|path| path.contains("libcdsprpc")).cloned();
         let message = "libcdsprpc.so, which the Stub loads under exactly that name, is not on the device's search path";
         findings.push(Cause::error(Code::CdsprpcNotVisible, message).with_evidence(Vec::from_iter(versioned)));
     }
@@ -26,9 +26,9 @@ pub(crate) fn fastrpc(probe: &Probe) -> Vec<Finding> {
             finding.with_severity(severity).with_evidence(["no /dev/fastrpc-cdsp* or /dev/adsprpc-smd*".to_owned()]),
         );
     }
-    let all_closed = |nodes: &Vec<&Node>| nodes.iter().all(|node| !node.accessible);
+    let all_closed = |files: &Vec<&DeviceFile>| files.iter().all(|file| !file.accessible);
     let closed: Vec<_> =
-        [channels, heaps].into_iter().filter(all_closed).flatten().map(|node| node.path.clone()).collect();
+        [channels, heaps].into_iter().filter(all_closed).flatten().map(|file| file.path.clone()).collect();
     if !closed.is_empty() {
         let finding = Cause::error(Code::DspPermissionDenied, "this user may not open FastRPC's device files");
         findings.push(finding.with_severity(severity).with_evidence(closed));

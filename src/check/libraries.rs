@@ -52,7 +52,7 @@ fn device_copies<'a>(target: &'a ResolvedTarget) -> impl Iterator<Item = &'a Str
     target
         .connection
         .iter()
-        .flat_map(|connection| connection.probe.cpu_libraries.iter().chain(&connection.probe.dsp_libraries))
+        .flat_map(|connection| connection.info.cpu_libraries.iter().chain(&connection.info.dsp_libraries))
 }
 
 fn system_name((platform, machine): (Platform, &str)) -> String {
@@ -146,8 +146,7 @@ fn missing(name: &str, set: &LibrarySet, target: &ResolvedTarget) -> Finding {
 /// The loader takes the first copy on the device's own search path in place of a missing file.
 fn shadowing(name: &str, backend: Option<&LibraryFile>, target: &ResolvedTarget) -> Result<Option<Finding>> {
     let Some(connection) = &target.connection else { return Ok(None) };
-    let paths =
-        if name.ends_with("Skel.so") { &connection.probe.dsp_libraries } else { &connection.probe.cpu_libraries };
+    let paths = if name.ends_with("Skel.so") { &connection.info.dsp_libraries } else { &connection.info.cpu_libraries };
     let Some(path) = paths.iter().find(|path| file_name(path) == name) else { return Ok(None) };
     let version = match pull_library(&connection.device, path) {
         Err(error) if error.code() != Code::FileAccess => return Err(error),

@@ -112,7 +112,7 @@ pub(crate) fn problems(
         findings.extend(libraries::problems(deployment, set)?);
     }
     let target = deployment.target;
-    findings.extend(target.connection.iter().flat_map(|connection| fastrpc(&connection.probe)));
+    findings.extend(target.connection.iter().flat_map(|connection| fastrpc(&connection.info)));
     if target.soc.is_none() {
         let message = target.unknown_chip() + ", so nothing was checked against it";
         findings.push(Finding::warning(Code::NotChecked, message, "Name the chip with --soc."));

@@ -84,7 +84,7 @@ pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Res
 
 struct Search<'a> {
     driver: Driver<'a>,
-    /// It reports no progress.
+    /// The same driver, reporting no progress.
     quiet: Driver<'a>,
     models: Vec<Model>,
     recipe: &'a Recipe,

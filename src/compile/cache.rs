@@ -11,11 +11,10 @@ use std::{
 
 use blake3::{Hash, Hasher};
 use bytes::Bytes;
-use hexlift_artifact::{Preprocessing, SourceRecord};
+use hexlift_artifact::Preprocessing;
 use hexlift_diag::{Finding, Result};
 use hexlift_frontend::CpuNode;
 use hexlift_tensor::{TensorType, map_file};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -73,8 +72,8 @@ struct Key<'a> {
 struct ModelKey {
     /// What messages call it.
     name: OsString,
-    /// This is the hash that the manifest needs too.
-    source: SourceRecord,
+    /// The manifest's SHA-256 would serve, but it runs on one core, and nothing could begin before it ended.
+    source: FileKey,
     other_files: Vec<FileKey>,
     encodings: Vec<FileKey>,
     preprocessing: Option<Preprocessing>,
@@ -112,15 +111,15 @@ struct Record {
 struct HashedFiles(BTreeMap<PathBuf, (Stamp, Hash)>);
 
 impl HashedFiles {
-    fn keys(&mut self, paths: &[PathBuf], name: fn(&Path) -> &OsStr) -> Result<Vec<FileKey>> {
-        let mut keys = Vec::new();
-        for path in paths {
-            if !self.0.contains_key(path) {
-                self.0.insert(path.clone(), (Stamp::of(path)?, hash(&map_file(path)?)));
-            }
-            keys.push(FileKey { name: name(path).to_owned(), hash: self.0[path].1.into() });
+    fn key(&mut self, path: &Path, name: &OsStr) -> Result<FileKey> {
+        if !self.0.contains_key(path) {
+            self.0.insert(path.to_owned(), (Stamp::of(path)?, hash(&map_file(path)?)));
         }
-        Ok(keys)
+        Ok(FileKey { name: name.to_owned(), hash: self.0[path].1.into() })
+    }
+
+    fn keys(&mut self, paths: &[PathBuf], name: fn(&Path) -> &OsStr) -> Result<Vec<FileKey>> {
+        paths.iter().map(|path| self.key(path, name(path))).collect()
     }
 
     fn data_key(&mut self, data: &Data) -> Result<DataKey> {
@@ -171,8 +170,9 @@ impl<'a> CacheSlot<'a> {
 
     pub fn keep(&self, finished: &Finished) {
         // A failure's advice names paths, and a file that changed meanwhile is not the one in the key.
-        let is_unchanged = self.files.0.iter().all(|(path, (stamp, _))| Stamp::of(path).ok() == Some(*stamp))
-            && self.request.models.iter().all(|model| Stamp::of(&model.source.model).ok() == model.stamp);
+        let hashed = self.files.0.iter().map(|(path, (stamp, _))| (path, stamp));
+        let parsed = self.request.models.iter().flat_map(|model| &model.stamps);
+        let is_unchanged = hashed.chain(parsed).all(|(path, stamp)| Stamp::of(path).is_ok_and(|now| now == *stamp));
         if finished.compiled.passed()
             && is_unchanged
             && let Err(error) = self.put(finished)
@@ -244,14 +244,13 @@ fn key(toolchain: &Toolchain, request: &Request, files: &mut HashedFiles) -> Res
         report: _, cache_bytes: _, dump_after: _, deadline: _,
     } = &request.options;
 
-    let sources: Vec<_> = request.models.par_iter().map(|model| model.source.record()).collect::<Result<_>>()?;
     let mut models = Vec::new();
-    for (index, (model, source)) in request.models.iter().zip(sources).enumerate() {
+    for (index, model) in request.models.iter().enumerate() {
         // Messages name the models' paths only if there are several.
         let name = if paths.len() > 1 { paths[index].as_os_str() } else { without_folder(&paths[index]) };
         models.push(ModelKey {
             name: name.to_owned(),
-            source,
+            source: files.key(&model.source.model, without_folder(&model.source.model))?,
             other_files: files.keys(&model.other_files, without_folder)?,
             encodings: files.keys(&model.encodings, Path::as_os_str)?,
             preprocessing: request.preprocessing_of(index),

@@ -1,4 +1,4 @@
-//! The other half of a build: Qualcomm's compiler, packaging and the verdict.
+//! The second half of a build: Qualcomm's compiler, packaging and the verdict.
 
 use std::{sync::Arc, time::Duration};
 
@@ -49,6 +49,13 @@ struct CompilerRun<'a> {
     started: Option<Builder>,
 }
 
+/// A chip whose binaries are not compiled yet.
+struct PendingChip<'a> {
+    destination: &'a Destination,
+    graphs: Vec<PlannedGraph>,
+    references: Vec<Arc<Reference>>,
+}
+
 impl Candidate {
     pub fn passed(&self) -> bool {
         self.verification.as_ref().is_none_or(|verification| verification.passed)
@@ -77,11 +84,14 @@ impl Driver<'_> {
         let mut first_worker = Some(first_worker);
         let mut runs = Vec::new();
         let mut unshared_runs = Vec::new();
-        let mut waiting = Vec::new();
+        let mut pending = Vec::new();
         for (destination, ChipPlans { plans, graphs, samples }) in self.destinations.iter().zip(chips) {
             let mut references = Vec::new();
             for (model, samples) in outline.models.iter().zip(samples) {
-                if let (Some(of_model), Some(samples), false) = (&model.references, samples, has_refusals) {
+                if !has_refusals
+                    && let Some(of_model) = &model.references
+                    && let Some(samples) = samples
+                {
                     references.push(of_model.get(self.toolchain, samples)?);
                 }
             }
@@ -90,14 +100,14 @@ impl Driver<'_> {
                 unshared_runs.push(CompilerRun { destination, recipe: &unshared_recipe, plans, started: None });
             }
             runs.push(CompilerRun { destination, recipe: &outline.recipe, plans, started: first_worker.take() });
-            waiting.push((destination, graphs, references));
+            pending.push(PendingChip { destination, graphs, references });
         }
         runs.extend(unshared_runs);
 
         let mut binaries = self.run_compilers(runs, job_count)?;
-        let mut unshared = binaries.split_off(waiting.len()).into_iter();
+        let mut unshared = binaries.split_off(pending.len()).into_iter();
         let mut chips = Vec::new();
-        for ((destination, graphs, references), binary) in waiting.into_iter().zip(binaries) {
+        for (PendingChip { destination, graphs, references }, binary) in pending.into_iter().zip(binaries) {
             let packager = Packager { driver: self, outline: &outline, destination, graphs: &graphs };
             let package = packager.package(binary)?;
             let unshared = unshared.next().map(|binary| packager.package(binary)).transpose()?;

@@ -9,7 +9,8 @@ use hexlift_target::Soc;
 use super::{output::Destination, request::Request};
 use crate::{event::Event, remote::OnDevice, toolchain::Toolchain};
 
-/// `plan.rs` and `candidate.rs` have its stages. A policy changes its fields for builds that are only trials.
+/// Runs the stages, which are its methods in `plan.rs`, `candidate.rs` and `judge.rs`. A policy changes its fields for
+/// builds that are only trials.
 #[derive(Clone, Copy)]
 pub(super) struct Driver<'a> {
     pub toolchain: &'a Toolchain,

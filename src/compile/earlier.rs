@@ -42,14 +42,14 @@ fn preprocessing(encodings: &Path) -> Option<Preprocessing> {
 
 /// The same options with every step of preprocessing named, in themselves and in their data.
 pub(super) fn with_preprocessing(options: &CompileOptions) -> Result<CompileOptions> {
-    let mut settled = options.clone();
+    let mut resolved = options.clone();
     let saved = options.encodings.iter().find_map(|encodings| preprocessing(encodings));
     if saved.is_none() && options.preprocessing.is_empty() {
-        return Ok(settled);
+        return Ok(resolved);
     }
     let preprocessing = options.preprocessing.applied_to(saved.unwrap_or_default());
     preprocessing.check()?;
-    for data in settled.calibration.iter_mut().chain(&mut settled.data) {
+    for data in resolved.calibration.iter_mut().chain(&mut resolved.data) {
         // Data with no images is told that the flags do not apply to it, if there are any.
         if let Some(path) = data.path()
             && (!options.preprocessing.is_empty() || data.has_images())
@@ -57,6 +57,6 @@ pub(super) fn with_preprocessing(options: &CompileOptions) -> Result<CompileOpti
             *data = Data::Images(path.to_owned(), data.preprocessing_over(preprocessing.clone()));
         }
     }
-    settled.preprocessing = preprocessing.into();
-    Ok(settled)
+    resolved.preprocessing = preprocessing.into();
+    Ok(resolved)
 }

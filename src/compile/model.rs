@@ -22,7 +22,7 @@ use crate::{
 /// How many calibration samples a partitioned model is verified on.
 const MOST_HELD_OUT: usize = 4;
 
-/// A clone is cheap, and keeps the weights in memory.
+/// A clone of a model is cheap, and keeps the weights in memory.
 #[derive(Clone)]
 pub(super) struct Model {
     /// The whole model, or its partitions.
@@ -35,7 +35,7 @@ pub(super) struct Model {
 /// Runs a model on the CPU once for each set of samples, however many builds are judged on it.
 pub(super) struct References {
     pub cpu: CpuReference,
-    /// They have no inputs if those are held out of the calibration data, which a later stage does.
+    /// The samples have no inputs yet if those are held out of the calibration data, which a later stage does.
     pub samples: Samples,
     computed: Mutex<Vec<Arc<Reference>>>,
 }
@@ -94,7 +94,9 @@ pub(super) fn import_all(
         let message = "--image-input finds no float input with four axes and up to four channels";
         return Err(usage(message, "Name the input, as in --image-input pixels=nhwc, or leave it out.").into());
     }
-    if !recipe.exact.is_empty() && models.iter().all(|model| is_quantized(model, recipe)) {
+    // Without a precision for all layers, a partition that has no quantized layer stays in fp16.
+    let may_keep_fp16 = options.allow_cpu && recipe.quantize.precision.is_none_or(|all| all == Precision::Fp16);
+    if !recipe.exact.is_empty() && !may_keep_fp16 && models.iter().all(|model| is_quantized(model, recipe)) {
         let message = "--exact applies only in fp16, since fixed point takes these functions from tables";
         return Err(usage(message, "Leave it out. In fixed point, --target-snr adds bits.").into());
     }
@@ -185,7 +187,7 @@ impl Model {
             (Some(data), Some(_)) => {
                 let specs = specs_of(model.whole.inputs());
                 let holdout = Holdout::of(&data.open(&toolchain.events, &specs)?, MOST_HELD_OUT, keeps_back);
-                if let (Some(samples), true) = (&mut samples, keeps_back) {
+                if keeps_back && let Some(samples) = &mut samples {
                     holdout.read()?.put_in(samples);
                 }
                 calibration_of_partitions(toolchain, &model.cpu, &graphs, &holdout.calibration)?

@@ -47,7 +47,7 @@ pub(super) struct Package {
 pub(super) struct Packaged {
     /// Where it lies until it is published, under the name that it will have.
     pub path: PathBuf,
-    /// It lacks what only the verdict settles: the verdict itself, and the names of the encodings.
+    /// The manifest still lacks the verdict, and the names of the encodings, which depend on it.
     pub manifest: Manifest,
 }
 

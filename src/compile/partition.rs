@@ -57,7 +57,7 @@ pub(super) fn search<T>(
 struct Slot {
     frontend: Box<dyn Frontend>,
     imported: ImportedModel,
-    /// It is kept until the model's placement changes.
+    /// The model with its samples, which is kept until its placement changes.
     prepared: Option<Model>,
 }
 
@@ -88,8 +88,10 @@ impl Slot {
     fn move_to_cpu<'a>(&mut self, faults: impl Iterator<Item = &'a Fault>, recipe: &mut Recipe) {
         for Fault { finding, .. } in faults {
             // No placement helps a model that cannot be verified.
-            let is_about_verifying = matches!(finding.code, Code::ModelRandom | Code::VerificationNeedsData);
-            let (Some(name), false) = (&finding.node, is_about_verifying) else { continue };
+            if matches!(finding.code, Code::ModelRandom | Code::VerificationNeedsData) {
+                continue;
+            }
+            let Some(name) = &finding.node else { continue };
             let placement = recipe.partitioned.entry(self.imported.name.clone()).or_default();
             for node in self.imported.split.iter().flat_map(|split| split.npu_nodes_at(name)) {
                 placement.insert(node.to_owned(), finding.reason().to_owned());

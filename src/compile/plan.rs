@@ -1,4 +1,4 @@
-//! Our half of a build: from imported models to a plan of each graph for each chip.
+//! The first half of a build: from imported models to a plan of each graph for each chip.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,7 +27,7 @@ pub(super) struct Planned {
     /// One for each of the driver's chips.
     pub chips: Vec<ChipPlans>,
     pub findings: Vec<Finding>,
-    /// It has been loading Qualcomm's compiler for the first chip meanwhile.
+    /// The worker for the first chip, which has been loading Qualcomm's compiler meanwhile.
     pub first_worker: Builder,
 }
 
@@ -49,7 +49,7 @@ pub(super) struct PlannedModel {
 
 #[derive(Default)]
 pub(super) struct ChipPlans {
-    /// They hold the weights, and go to Qualcomm's compiler.
+    /// The plans hold the weights, and go to Qualcomm's compiler.
     pub plans: Vec<NamedPlan>,
     /// One for each plan.
     pub graphs: Vec<PlannedGraph>,
@@ -63,7 +63,7 @@ pub(super) struct PlannedGraph {
     pub signature: Signature,
     pub arithmetic: Arithmetic,
     pub images: ImageForms,
-    /// It holds the weights, so it is kept only for verification to simulate.
+    /// The program holds the weights, so it is kept only for verification to simulate.
     pub program: Option<Program>,
 }
 

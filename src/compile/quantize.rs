@@ -35,7 +35,7 @@ pub(super) struct Calibration {
     pub data: Arc<Data>,
     /// Whether some samples are kept back from it, since there are no others to verify on.
     pub keeps_back: bool,
-    /// Whether those are needed.
+    /// Whether verification needs the samples that are kept back.
     pub gives_samples: bool,
 }
 
@@ -67,7 +67,7 @@ pub(super) struct ChipProgram {
 /// How a graph computes.
 #[derive(Clone)]
 pub(super) struct Arithmetic {
-    /// The coarsest comes first.
+    /// The precisions that it uses, the coarsest first.
     pub precisions: Vec<Precision>,
     pub encodings: Option<Arc<Encodings>>,
     /// The tensors and weights that got more bits to meet the target.

@@ -1,6 +1,7 @@
 //! What a compile reads and where it writes, checked before any slow step.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsStr,
     path::{Path, PathBuf},
 };
@@ -26,7 +27,7 @@ use crate::{
 };
 
 pub(super) struct Request {
-    /// Every step of preprocessing is named in them, and in their data.
+    /// The options, with every step of preprocessing named in them and in their data.
     pub options: CompileOptions,
     /// The recipe that the policies start from.
     pub recipe: Recipe,
@@ -39,8 +40,8 @@ pub(super) struct RequestedModel {
     /// The name of its graph.
     pub name: String,
     pub source: Source,
-    /// The state of its file before it was parsed.
-    pub stamp: Option<Stamp>,
+    /// The state of its files when they were opened, which is before the cache hashes them.
+    pub stamps: BTreeMap<PathBuf, Stamp>,
     /// One file for the model, or one for each of its partitions.
     pub encodings: Vec<PathBuf>,
     /// The files that its front end reads besides its own.
@@ -70,8 +71,11 @@ impl Request {
         let mut frontends = Vec::new();
         for (index, name) in names.iter().enumerate() {
             let source = Source::of(&options.models[index])?;
-            let stamp = Stamp::of(&source.model).ok();
+            let stamped = |path: &PathBuf| Some((path.clone(), Stamp::of(path).ok()?));
+            let mut stamps = BTreeMap::from_iter(stamped(&source.model));
             let frontend = hexlift_frontend::open(&source.model)?;
+            let other_files = frontend.other_files();
+            stamps.extend(other_files.iter().filter_map(stamped));
             let encodings = encodings[index].clone().unwrap_or_else(|| Vec::from_iter(source.encodings.clone()));
             if options.allow_cpu
                 && let Some(placement) = encodings.first().and_then(|file| earlier::placement(file))
@@ -81,9 +85,9 @@ impl Request {
             models.push(RequestedModel {
                 name: name.clone(),
                 source,
-                stamp,
+                stamps,
                 encodings,
-                other_files: frontend.other_files(),
+                other_files,
                 calibration: calibration[index].clone(),
                 data: data[index].clone(),
             });
@@ -124,10 +128,14 @@ impl Request {
 
     /// With several models or chips, says which one a finding is about.
     pub fn located(&self, mut finding: Finding, model: Option<usize>, soc: Option<&Soc>) -> Finding {
-        if let (Some(model), 2..) = (model, self.models.len()) {
+        if let Some(model) = model
+            && self.models.len() > 1
+        {
             finding = finding.at(format!("`{}`", self.options.models[model].display()));
         }
-        if let (Some(soc), 2..) = (soc, self.options.socs.len()) {
+        if let Some(soc) = soc
+            && self.options.socs.len() > 1
+        {
             finding = finding.at(&soc.part);
         }
         finding
@@ -197,7 +205,7 @@ fn first_recipe(toolchain: &Toolchain, options: &CompileOptions) -> Result<Recip
         shapes: options.shapes.shapes.clone(),
         dims: options.shapes.dims.clone(),
         images: images.collect(),
-        partitioned: Default::default(),
+        partitioned: BTreeMap::new(),
         quantize: options.quantize.clone(),
         target_snr_db: options.target_snr_db,
         exact: options.exact.clone().unwrap_or_default(),

@@ -44,7 +44,9 @@ impl RoundedWeights {
             let Some(known) = self.0.get(&key).filter(|known| known.len() == layers.len()) else { continue };
             for (layer, rounded) in layers.into_iter().zip(known) {
                 let weights = g.operands(layer)[1];
-                if let (Some(rounded), false) = (rounded, tables.contains(&weights)) {
+                if let Some(rounded) = rounded
+                    && !tables.contains(&weights)
+                {
                     presets.push((weights, rounded.clone()));
                 }
             }

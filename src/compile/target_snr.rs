@@ -30,8 +30,9 @@ fn out_of_reach(target_db: f64, reached_db: f64) -> Finding {
 /// magnify them. So where verification finds a partitioned model short of the target, its partitions aim higher.
 pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Result<Candidate, BuildError> {
     let is_partitioned = models.iter().any(|model| model.split.is_some());
-    let (Some(target_db), true) = (recipe.target_snr_db, is_partitioned) else {
-        return accuracy::search(driver, models, recipe);
+    let target_db = match recipe.target_snr_db {
+        Some(target_db) if is_partitioned => target_db,
+        _ => return accuracy::search(driver, models, recipe),
     };
     let mut aim_db = target_db;
     let mut attempt = 1;

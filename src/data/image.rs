@@ -97,18 +97,21 @@ fn scaled(side: u32, factor: f64) -> u32 {
 }
 
 fn cropped(image: &DynamicImage, ratio: f64, layout: &Layout) -> DynamicImage {
-    let (width, height) = (scaled(layout.width, ratio), scaled(layout.height, ratio));
+    let width = scaled(layout.width, ratio);
+    let height = scaled(layout.height, ratio);
     let centre = image.crop_imm((image.width() - width) / 2, (image.height() - height) / 2, width, height);
     centre.resize_exact(layout.width, layout.height, FilterType::Triangle)
 }
 
 /// An odd row or column of the bars goes to the bottom or the right, as in Ultralytics.
 fn letterboxed(image: &DynamicImage, ratio: f64, grey: u8, layout: &Layout) -> DynamicImage {
-    let (width, height) = (scaled(image.width(), 1.0 / ratio), scaled(image.height(), 1.0 / ratio));
+    let width = scaled(image.width(), 1.0 / ratio);
+    let height = scaled(image.height(), 1.0 / ratio);
     let inner = image.resize_exact(width, height, FilterType::Triangle).into_rgb16();
     let bar = image::Rgb([u16::from(grey) * picture::U8_TO_U16; 3]);
     let mut canvas = image::ImageBuffer::from_pixel(layout.width, layout.height, bar);
-    let (left, top) = ((layout.width - width) / 2, (layout.height - height) / 2);
+    let left = (layout.width - width) / 2;
+    let top = (layout.height - height) / 2;
     imageops::replace(&mut canvas, &inner, left.into(), top.into());
     picture::at_depth_of(image, canvas)
 }

@@ -31,9 +31,9 @@ pub(super) fn examine(
             return diagnosis.add_outcome("Device", Err(error));
         }
     };
-    let Some(connection @ Connection { device, probe }) = &target.connection else { return };
+    let Some(connection @ Connection { device, info }) = &target.connection else { return };
     secrets.add(&device.name(), "the device");
-    secrets.add(&probe.home, "~");
+    secrets.add(&info.home, "~");
     match target.soc {
         Some(soc) => {
             let vtcm = soc.vtcm_mb.map(|size| format!(", {size} MB of VTCM")).unwrap_or_default();
@@ -42,20 +42,21 @@ pub(super) fn examine(
         }
         None => diagnosis.add("Device's chip", "unknown", [Cause::warning(Code::UnknownSoc, target.unknown_chip())]),
     }
-    diagnosis.add("Device's system", format!("{} {}, {}", probe.os, probe.release, probe.machine), []);
-    let nodes =
-        probe.nodes.iter().map(|node| format!("{}{}", node.path, if node.accessible { "" } else { " (closed)" }));
-    let channel = probe.cpu_libraries.iter().filter(|path| path.contains("libcdsprpc")).cloned();
-    let parts: Vec<_> = nodes.chain(channel).collect();
-    let none = if probe.is_emulator() { "not needed by the emulator" } else { "absent" };
-    diagnosis.add("FastRPC", if parts.is_empty() { none.to_owned() } else { parts.join(", ") }, fastrpc(probe));
+    diagnosis.add("Device's system", format!("{} {}, {}", info.os, info.release, info.machine), []);
+    let files =
+        info.device_files.iter().map(|file| format!("{}{}", file.path, if file.accessible { "" } else { " (closed)" }));
+    let channel = info.cpu_libraries.iter().filter(|path| path.contains("libcdsprpc")).cloned();
+    let parts: Vec<_> = files.chain(channel).collect();
+    let none = if info.is_emulator() { "not needed by the emulator" } else { "absent" };
+    diagnosis.add("FastRPC", if parts.is_empty() { none.to_owned() } else { parts.join(", ") }, fastrpc(info));
     libraries(toolchain, connection, diagnosis);
 
     const NAME: &str = "Device's NPU";
-    let (Some(soc), true) = (target.soc, can_compile) else {
-        return diagnosis.add(NAME, "not tried: that needs a working SDK and a known chip", []);
+    let soc = match target.soc {
+        Some(soc) if can_compile => soc,
+        _ => return diagnosis.add(NAME, "not tried: that needs a working SDK and a known chip", []),
     };
-    let place = if probe.is_emulator() { "the emulator that stands in for it" } else { "it" };
+    let place = if info.is_emulator() { "the emulator that stands in for it" } else { "it" };
     match SmokeTest::new()
         .and_then(|smoke_test| smoke_test.on_npu(toolchain, soc, Some(OnDevice::new(requested.clone()))))
     {
@@ -74,9 +75,9 @@ pub(super) fn examine(
     }
 }
 
-fn libraries(toolchain: &Toolchain, Connection { device, probe }: &Connection, diagnosis: &mut Diagnosis) {
+fn libraries(toolchain: &Toolchain, Connection { device, info }: &Connection, diagnosis: &mut Diagnosis) {
     toolchain.report(Event::Stage("Reading the device's libraries"));
-    for (name, paths) in [("On the CPU's path", &probe.cpu_libraries), ("On the DSP's path", &probe.dsp_libraries)] {
+    for (name, paths) in [("On the CPU's path", &info.cpu_libraries), ("On the DSP's path", &info.dsp_libraries)] {
         let paths: Vec<_> = paths.iter().filter(|path| !file_name(path).starts_with("libcdsprpc")).collect();
         if paths.is_empty() {
             diagnosis.add(name, "no QNN library", []);

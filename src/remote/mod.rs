@@ -176,30 +176,26 @@ impl<'a> Remote<'a> {
         })
     }
 
-    /// Runs a script in a scratch folder, and returns the line that `steps.report` prints and the bytes that follow.
-    fn perform(&self, steps: &Script, input: &[u8]) -> Result<(String, Bytes)> {
+    /// Runs a script in a scratch folder, and returns the line that `script.report` prints and the bytes that follow.
+    fn perform(&self, script: &Script, input: &[u8]) -> Result<(String, Bytes)> {
         /// The time that a runner gets to stop by itself, and the shell after that.
         const GRACE: Duration = Duration::from_secs(5);
         let no_copy =
             || Error::refused(Code::ArtifactNeedsRuntime, "the binary is compressed in its file", "Unpack it first.");
-        let model = self.bundle.copy_of(steps.model).ok_or_else(no_copy)?;
+        let model = self.bundle.copy_of(script.model).ok_or_else(no_copy)?;
         let settings = assignments(&[
             ("folder", &self.folder),
             ("model", &format!("{}/{}", self.folder, model.path)),
             ("sha256", &model.digest.sha256),
             ("seconds", &self.options.timeout.saturating_add(GRACE).as_secs().to_string()),
         ]);
-        let Script { prepare, command, report, outputs, .. } = steps;
+        let Script { prepare, command, report, outputs, .. } = script;
         let functions = format!(
             "prepare() {{ {prepare}\n}}\nreport() {{ {report}\n}}\noutputs() {{ {outputs}\n}}\nrun() {{ launch {command}\n}}\n"
         );
-        let script = settings + &functions + include_str!("job.sh");
-        let output = self.connection().device.execute(
-            &script,
-            input,
-            self.options.timeout.saturating_add(2 * GRACE),
-            &|_| {},
-        )?;
+        let job = settings + &functions + include_str!("job.sh");
+        let output =
+            self.connection().device.execute(&job, input, self.options.timeout.saturating_add(2 * GRACE), &|_| {})?;
         output.stderr.lines().for_each(|line| self.toolchain.report(Event::Log(line)));
         let mut bytes = Bytes::from(output.stdout);
         let line = bytes.split_to(bytes.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
@@ -218,7 +214,7 @@ impl<'a> Remote<'a> {
     }
 }
 
-/// The steps of `job.sh` for one runner, as shell commands.
+/// The parts of `job.sh` for one runner, as shell commands.
 struct Script<'a> {
     /// The file on the host whose copy is `$model`.
     model: &'a Path,

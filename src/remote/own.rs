@@ -22,7 +22,7 @@ impl Remote<'_> {
             ("timeout", self.options.timeout.as_secs().to_string()),
         ];
         let flags = flags.map(|(flag, value)| format!("--{flag}={}", quote(&value))).join(" ");
-        let steps = Script {
+        let script = Script {
             model: extent.file(),
             prepare: ":".to_owned(),
             command: format!("{} \"$model\" {flags}", self.runner.name()),
@@ -30,7 +30,7 @@ impl Remote<'_> {
             report: r#"grep '^{"hardware"' printed | tail -n 1"#,
             outputs: "cat outputs".to_owned(),
         };
-        let (line, outputs) = self.perform(&steps, &samples.concat().concat())?;
+        let (line, outputs) = self.perform(&script, &samples.concat().concat())?;
         let fix = "Pass hexlift's runner, qnn-net-run or qnn_executor_runner with --runner, under its own name.";
         let report =
             serde_json::from_str(&line).map_err(|_| Error::bad_input(Code::Usage, "the runner gave no report", fix));

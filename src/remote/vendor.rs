@@ -13,23 +13,23 @@ use crate::{
 
 /// A script that cuts the file `inputs` into a file for each tensor, and lists them in `list`, a line for each sample.
 fn input_list(samples: &[Vec<Bytes>], labels: &[String]) -> String {
-    let mut steps = String::new();
+    let mut commands = String::new();
     let mut start = 1;
     for (index, buffer) in samples[0].iter().enumerate() {
-        steps += &format!(
+        commands += &format!(
             "tail -c +$((n * size + {start})) inputs | head -c {} > in_${{n}}_{index} || exit\n",
             buffer.len()
         );
-        steps += &format!("line=\"${{line:+$line }}\"{}in_${{n}}_{index}\n", quote(&labels[index]));
+        commands += &format!("line=\"${{line:+$line }}\"{}in_${{n}}_{index}\n", quote(&labels[index]));
         start += buffer.len();
     }
-    let each = for_each_sample(samples.len(), &format!("line=\n{steps}printf '%s\\n' \"$line\" >> list"));
+    let each = for_each_sample(samples.len(), &format!("line=\n{commands}printf '%s\\n' \"$line\" >> list"));
     // The runners do not notice that they cannot write their outputs.
     format!("mkdir out; size={}; {each}", start - 1)
 }
 
-fn for_each_sample(count: usize, steps: &str) -> String {
-    format!("n=0; while [ $n -lt {count} ]; do {steps} || exit\nn=$((n + 1)); done")
+fn for_each_sample(count: usize, commands: &str) -> String {
+    format!("n=0; while [ $n -lt {count} ]; do {commands} || exit\nn=$((n + 1)); done")
 }
 
 impl Remote<'_> {
@@ -50,7 +50,7 @@ impl Remote<'_> {
             format!("{{ cat out/Result_$n/{name}_native.raw || cat out/Result_$n/{name}.raw; }} 2> /dev/null")
         };
         let reads: Vec<_> = call.graph.outputs.iter().map(|tensor| read(&quote(&tensor.name))).collect();
-        let steps = Script {
+        let script = Script {
             model: file,
             prepare: format!("{unwrap} || exit\n{}", input_list(samples, &labels)),
             command:
@@ -60,7 +60,7 @@ impl Remote<'_> {
             report: ":",
             outputs: for_each_sample(samples.len(), &reads.join(" && ")),
         };
-        let (_, outputs) = self.perform(&steps, &samples.concat().concat())?;
+        let (_, outputs) = self.perform(&script, &samples.concat().concat())?;
         self.split(outputs, &call.output_sizes()?, samples.len())
     }
 
@@ -73,7 +73,7 @@ impl Remote<'_> {
         let inputs: Vec<_> = samples.iter().map(|sample| interface.encode(sample)).collect();
         let files: Vec<_> =
             (0..interface.outputs.len()).map(|index| format!("out/output_${{n}}_{index}.raw")).collect();
-        let steps = Script {
+        let script = Script {
             model: interface.path,
             prepare: input_list(&inputs, &vec![String::new(); interface.inputs.len()]),
             command: format!(
@@ -84,7 +84,7 @@ impl Remote<'_> {
             report: "cat out/inference_speed.txt inference_speed.txt 2> /dev/null | head -n 1",
             outputs: for_each_sample(samples.len(), &format!("cat {}", files.join(" "))),
         };
-        let (milliseconds, outputs) = self.perform(&steps, &inputs.concat().concat())?;
+        let (milliseconds, outputs) = self.perform(&script, &inputs.concat().concat())?;
         self.mean_us = milliseconds.parse().ok().map(|mean: f64| (1e3 * mean) as u64);
         let sizes: Vec<_> = interface.outputs.iter().map(TensorSpec::stored_bytes).collect();
         self.split(outputs, &sizes, samples.len())?.into_iter().map(|buffers| interface.decode(buffers)).collect()

@@ -29,7 +29,7 @@ pub(crate) struct CpuReference {
 pub(crate) struct Values {
     /// The model's outputs, in order.
     pub outputs: NamedTensors,
-    /// As the artifact takes it.
+    /// The sample, in the form that the artifact takes.
     sample: NamedTensors,
     /// The model's inputs, outputs and inner tensors.
     by_name: HashMap<String, Tensor>,

@@ -39,7 +39,7 @@ impl BuildError {
         &self.faults[0].finding
     }
 
-    /// For a build of one model for one chip.
+    /// Converts it without naming the model or the chip, for a build that has one of each.
     pub fn unlocated(self) -> Error {
         Error::new(self.kind, self.faults.into_iter().map(|fault| fault.finding))
     }

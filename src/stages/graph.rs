@@ -17,7 +17,7 @@ pub(crate) struct ImportedGraph {
     pub imported: Arc<Imported>,
     /// The inputs that it converts for the model.
     pub images: ImageForms,
-    /// `None` is fp16.
+    /// How it is quantized. `None` is fp16.
     pub setup: Option<QuantizeSetup>,
     /// Whether its ranges come from an earlier build, with no data to measure any others on.
     pub has_only_saved_ranges: bool,
@@ -28,7 +28,7 @@ impl ImportedGraph {
         Self { name, imported, images, setup: None, has_only_saved_ranges: false }
     }
 
-    /// It stays in fp16 unless the settings, a file or the model itself ask for fixed point.
+    /// A graph stays in fp16 unless the settings, a file or the model itself ask for fixed point.
     pub(super) fn quantized_as(
         mut self,
         settings: &QuantizeSettings,

@@ -18,7 +18,7 @@ pub(super) struct Images {
 
 impl Images {
     /// Takes the forms that are asked for, or else those of the build whose encodings were `saved`.
-    pub fn settle(inputs: &[Port], asked: &[ImageInput], saved: Option<ImageForms>) -> Result<Self> {
+    pub fn resolve(inputs: &[Port], asked: &[ImageInput], saved: Option<ImageForms>) -> Result<Self> {
         let mut forms = fit(inputs, asked)?;
         match saved {
             Some(saved) if forms.is_empty() => forms = saved,

@@ -63,7 +63,7 @@ impl ImportedModel {
 
         let saved_forms = encodings.iter().filter_map(|file| file.contents.saved_images().cloned());
         let saved_forms = saved_forms.reduce(|all, more| all.into_iter().chain(more).collect());
-        let images = Images::settle(&whole.inputs(), images, saved_forms)?;
+        let images = Images::resolve(&whole.inputs(), images, saved_forms)?;
         let ports = whole.inputs().into_iter().map(|port| port.name).chain(frontend.outputs()).collect();
         let cpu = CpuReference { model: frontend.cpu_model(&whole), images, ports };
         let whole = Arc::new(with_image_inputs(whole, &cpu.images.forms)?);

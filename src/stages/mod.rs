@@ -3,7 +3,7 @@
 //! | Stage | Is |
 //! |---|---|
 //! | [`ImportedModel`] | a model as its front end read it, whole or partitioned |
-//! | [`ImportedGraph`] | that model or one partition, with its quantization settled |
+//! | [`ImportedGraph`] | that model or one partition, with its quantization settings |
 //! | `Optimized`, `Program` | the compiler's stages |
 //! | [`NamedPlan`] | what is sent to Qualcomm's compiler, through a [`Builder`] |
 //!

@@ -112,7 +112,8 @@ fn usual_sample(model: &Imported) -> NamedTensors {
 
 /// Brings generated data into the range that a quantized input keeps. One that is not near ±2 is taken to hold pixel values.
 pub(super) fn within(data: &Tensor, [low, high]: [f32; 2]) -> Tensor {
-    let (low, high) = (f64::from(low), f64::from(high));
+    let low = f64::from(low);
+    let high = f64::from(high);
     let (centre, spread) =
         if low <= -2.0 && high >= 2.0 { (0.0, 1.0) } else { (low.midpoint(high) / 2.0, (high - low) / 8.0) };
     data.map(|x| (centre + spread * x).clamp(low, high))

@@ -123,7 +123,9 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
     let judge = Judge { toolchain, interface: &interface, reference: &reference };
     let mut verification = judge.verdict(executor, program, options.tolerance, artifact.precision(&interface))?;
 
-    if let (Some(replay), true) = (&replay, options.layers) {
+    if options.layers
+        && let Some(replay) = &replay
+    {
         let builds = graphs.iter().map(|graph| DebugBuild {
             toolchain,
             cpu: &cpu,

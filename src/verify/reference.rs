@@ -12,7 +12,7 @@ use crate::{
 
 pub(crate) struct Reference {
     pub samples: Samples,
-    /// For each sample.
+    /// The CPU's outputs for each sample.
     pub(super) outputs: Vec<NamedTensors>,
     /// For each partition, what reaches and leaves it on the CPU. Generated inputs give none, since they are valid
     /// only for the model as a whole.

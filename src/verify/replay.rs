@@ -24,7 +24,7 @@ pub(super) struct Replay {
     pub model_name: String,
     pub encodings: Vec<EncodingsFile>,
     sdk: SdkVersion,
-    /// `None` for a model that is whole.
+    /// The nodes that were moved to the CPU, or `None` for a model that is whole.
     placement: Option<CpuPlacement>,
     graph_count: usize,
 }
@@ -124,7 +124,7 @@ impl Replay {
     }
 }
 
-/// `None` for a graph in fp16.
+/// Loads the encodings that were written for a graph. One in fp16 has none.
 fn saved_encodings(artifact: &Path, manifest: &Manifest, graph: &GraphRecord) -> Result<Option<EncodingsFile>> {
     let recorded = manifest.encodings_of(graph);
     if recorded.is_none() && manifest.target.uses_fp16() {

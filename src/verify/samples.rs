@@ -16,14 +16,14 @@ use crate::{
 
 #[derive(Clone)]
 pub(crate) struct Samples {
-    /// They are in the form that the artifact takes.
+    /// The inputs of each sample, in the form that the artifact takes.
     pub inputs: Vec<NamedTensors>,
     /// Whether calibration saw these very inputs.
     pub have_calibrated: bool,
     /// If the inputs were generated, how the model uses each.
     generated: Option<Vec<InputRole>>,
     pub(super) outputs: Outputs,
-    /// It is empty for a model that is whole.
+    /// The ports of each partition. A model that is whole has none.
     pub(super) partitions: Vec<PartitionPorts>,
 }
 
@@ -57,7 +57,7 @@ impl Samples {
         Ok(samples)
     }
 
-    /// For inputs that are not known yet.
+    /// Describes the outputs of a model whose inputs are not known yet.
     pub fn empty(model: &Imported) -> Self {
         let outputs = Outputs::of(model);
         Self { inputs: Vec::new(), have_calibrated: false, generated: None, outputs, partitions: Vec::new() }

@@ -78,9 +78,11 @@ fn any_change_of_a_flag_or_a_file_is_a_miss() {
         "--soc SM8650 --choices choices.json",
         "--soc SM8650 --input list.txt",
         "--soc SM8650 --precision w8a16 --calibration data",
+        "--soc SM8650 --precision w8a16 --calibration data --rounding gptq",
+        "--soc SM8650 --disable-rule pool-mean",
     ];
-    assert_eq!(variants.map(|flags| cached.hits(flags)), [false; 8]);
-    assert_eq!(variants.map(|flags| cached.hits(flags)), [true; 8]);
+    assert_eq!(variants.map(|flags| cached.hits(flags)), [false; 10]);
+    assert_eq!(variants.map(|flags| cached.hits(flags)), [true; 10]);
 
     cached.0.write("choices.json", r#"{"hexlift_choices_version": 1, "optimization_level": 1}"#);
     cached.0.write("my data.raw", sample(2.0)[0].1.to_bytes());

@@ -208,6 +208,17 @@ fn partitions_take_images_exact_forms_tuning_and_a_report() {
 }
 
 #[test]
+fn a_partition_that_stays_in_fp16_takes_exact_forms() {
+    let folder = with_data(&convolutions());
+    let compile = |flags: &str| {
+        folder.hexlift(&format!("compile model.onnx {HYBRID} --calibration data --exact sigmoid {flags}"))
+    };
+    let report = compile("--layer-precision first=w8a16").ok().json();
+    assert_eq!(report["rewrites"]["exact-sigmoid"], 1);
+    compile("--precision w8a16").fails(2, "usage");
+}
+
+#[test]
 fn whole_and_partitioned_models_share_a_context_on_each_chip() {
     let folder = Folder::with_model(&convolutions());
     folder.write("whole.onnx", crate::models::classifier().to_bytes());

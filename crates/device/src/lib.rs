@@ -8,11 +8,11 @@
 mod adb;
 mod device;
 mod files;
-mod probe;
+mod info;
 mod process;
 mod ssh;
 mod transport;
 
 pub use device::{Device, Output, assignments, quote};
-pub use probe::{Node, Probe, dsp_folders};
+pub use info::{DeviceFile, DeviceInfo, dsp_folders};
 pub use transport::Transport;

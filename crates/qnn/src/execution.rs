@@ -103,7 +103,8 @@ impl Execution {
     /// Runs the graphs in the order in which they were bound. It looks nothing up, and allocates nothing.
     pub fn execute(&mut self) -> Result<()> {
         for BoundGraph { handle, inputs, outputs, context, .. } in &mut self.graphs {
-            let (no_profile, no_signal) = (ptr::null_mut(), ptr::null_mut());
+            let no_profile = ptr::null_mut();
+            let no_signal = ptr::null_mut();
             // SAFETY: the context, the descriptors and the buffers live as long as `self`, and `&mut self` rules out
             // any reference into a buffer. Each buffer has the size that its tensor's shape and type need.
             let status = unsafe {

@@ -77,7 +77,7 @@ pub(in crate::compile) fn survey(driver: Driver, candidate: &Candidate) -> Resul
     of_graphs(driver, &candidate.outline, &chip.graphs, &samples, candidate.verification.as_ref())
 }
 
-/// For a build from the cache, which passed.
+/// Surveys a build from the cache, which is known to have passed.
 pub(in crate::compile) fn survey_again(driver: Driver, planned: Planned) -> Result<Survey> {
     let Planned { outline, mut chips, first_worker, .. } = planned;
     drop(first_worker);

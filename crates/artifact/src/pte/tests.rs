@@ -62,7 +62,8 @@ fn read(bytes: &[u8]) -> Result<Item> {
 
 #[test]
 fn every_old_layout_yields_its_binary_and_its_operators() {
-    let (one_name, listed) = (old_spec(Text("executorch".into())), old_spec(Texts(vec!["forward".into()])));
+    let one_name = old_spec(Text("executorch".into()));
+    let listed = old_spec(Texts(vec!["forward".into()]));
     let in_flatbuffer = finish(&[(0, Text("signature".into())), (1, Bytes(BINARY.to_vec()))], None);
     let cases = [
         (PteLayout::V0_3, BINARY.to_vec(), &one_name),
@@ -77,7 +78,8 @@ fn every_old_layout_yields_its_binary_and_its_operators() {
                 matches!(item.content, Content::Pte { layout } if layout == Some(expected)),
                 "{expected}: {item:?}"
             );
-            let (context, method) = (&item.contexts[0], &item.methods[0]);
+            let context = &item.contexts[0];
+            let method = &item.methods[0];
             assert_eq!((&*context.blob, context.stated_soc), (BINARY, Some(SM8550)));
             assert_eq!(context.build_id().unwrap().version.to_string(), "2.26.0");
             assert_eq!(

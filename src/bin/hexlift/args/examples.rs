@@ -93,14 +93,14 @@ mod tests {
     /// Returns the examples of this command and of all below it.
     fn check(command: Command, path: &[&str]) -> Vec<String> {
         let help = command.clone().term_width(0).render_long_help().to_string();
-        let section = help.split_once("Examples:\n").map(|(_, rest)| rest.lines().take_while(|it| !it.is_empty()));
+        let section = help.split_once("Examples:\n").map(|(_, rest)| rest.lines().take_while(|line| !line.is_empty()));
         let mut examples: Vec<_> = section.into_iter().flatten().map(|line| line.trim().to_owned()).collect();
         assert!(!examples.is_empty(), "{path:?} needs an entry in EXAMPLES");
         for example in &examples {
             let words = shlex::split(example).unwrap();
             let words = words.split(|word| word == "|" || word == ">").find(|part| part[0] == "hexlift").unwrap();
             let matches =
-                Cli::with_examples().try_get_matches_from(words).unwrap_or_else(|it| panic!("{example}: {it}"));
+                Cli::with_examples().try_get_matches_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
             let used = successors(matches.subcommand(), |(_, inner)| inner.subcommand()).map(|(name, _)| name);
             assert!(Vec::from_iter(used).starts_with(path), "{example} is no example of {path:?}");
         }
@@ -114,6 +114,6 @@ mod tests {
     fn every_command_shows_examples_that_parse() {
         let shown = check(Cli::with_examples(), &[]);
         let mut all = EXAMPLES.iter().flat_map(|(_, examples)| *examples);
-        assert_eq!(all.find(|example| !shown.iter().any(|it| it == *example)), None);
+        assert_eq!(all.find(|example| !shown.iter().any(|line| line == *example)), None);
     }
 }

@@ -100,7 +100,8 @@ pub struct Chat {
 
 impl Chat {
     pub fn options(&self) -> Result<ChatOptions> {
-        let (mut options, mut device) = (ChatOptions::new(&self.bundle), OnDevice::new(self.place.target()?));
+        let mut options = ChatOptions::new(&self.bundle);
+        let mut device = OnDevice::new(self.place.target()?);
         device.check = !self.no_check;
         device.timeout = self.timeout.map_or(device.timeout, |seconds| Duration::from_secs(seconds.into()));
         options.device = device.target.device.is_some().then_some(device);

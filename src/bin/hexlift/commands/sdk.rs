@@ -36,8 +36,8 @@ pub fn run(session: &Session, command: &SdkCommand) -> Result<Report> {
             let sdks = session.installed_sdks()?;
             let available: Vec<_> = Release::all()
                 .iter()
-                .map(|it| it.version)
-                .filter(|&it| sdks.iter().all(|sdk| sdk.version != it))
+                .map(|release| release.version)
+                .filter(|&version| sdks.iter().all(|sdk| sdk.version != version))
                 .collect();
             let installed = sdks.iter().map(|sdk| {
                 [
@@ -51,10 +51,15 @@ pub fn run(session: &Session, command: &SdkCommand) -> Result<Report> {
                 [version.to_string(), "not installed".to_owned(), note.to_owned()]
             });
             let for_devices = session.installed_device_libraries()?;
-            let libraries = for_devices
-                .iter()
-                .map(|it| [it.version.to_string(), it.path.display().to_string(), format!("for {} devices", it.os)]);
-            let json = json!({ "sdks": to_json(&sdks)?, "device_libraries": to_json(&for_devices)?, "available": available, "default": Release::pinned().version });
+            let libraries = for_devices.iter().map(|set| {
+                [set.version.to_string(), set.path.display().to_string(), format!("for {} devices", set.os)]
+            });
+            let json = json!({
+                "sdks": to_json(&sdks)?,
+                "device_libraries": to_json(&for_devices)?,
+                "available": available,
+                "default": Release::pinned().version,
+            });
             Ok(Report::new(render::table("", installed.chain(others).chain(libraries)), json))
         }
     }

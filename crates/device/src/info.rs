@@ -20,7 +20,7 @@ pub fn dsp_folders(os: Os) -> &'static str {
 /// The facts about a device.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Probe {
+pub struct DeviceInfo {
     /// The chip, if hexlift knows it.
     pub soc: Option<&'static Soc>,
     /// The kernel's number for the chip.
@@ -34,7 +34,7 @@ pub struct Probe {
     /// The processor, such as `aarch64`.
     pub machine: String,
     /// FastRPC's device files, and the heap for shared buffers.
-    pub nodes: Vec<Node>,
+    pub device_files: Vec<DeviceFile>,
     /// The QNN and FastRPC libraries on the CPU's search path, in its order.
     pub cpu_libraries: Vec<String>,
     /// Those libraries on the DSP's search path.
@@ -47,10 +47,10 @@ pub struct Probe {
     pub free_bytes: Option<u64>,
 }
 
-/// A device file.
+/// A file in `/dev`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Node {
+pub struct DeviceFile {
     /// Its path.
     pub path: String,
     /// Whether this user may open it.
@@ -59,7 +59,7 @@ pub struct Node {
 
 impl Device {
     /// Looks at the device. `root` is the folder for hexlift's files, if it is not to be the usual one.
-    pub fn probe(&self, root: Option<&str>) -> Result<Probe> {
+    pub fn probe(&self, root: Option<&str>) -> Result<DeviceInfo> {
         let settings = assignments(&[
             ("root", root.unwrap_or_default()),
             ("android_cpu", ANDROID_CPU),
@@ -68,17 +68,17 @@ impl Device {
             ("linux_dsp", dsp_folders(Os::Linux)),
         ]);
         let output = self.output_of("look at the system", &(settings + include_str!("probe.sh")))?;
-        Ok(Probe::parse(&String::from_utf8_lossy(&output)))
+        Ok(DeviceInfo::parse(&String::from_utf8_lossy(&output)))
     }
 }
 
-impl Probe {
+impl DeviceInfo {
     fn parse(text: &str) -> Self {
         let all = |key: &'static str| {
             text.lines().filter_map(move |line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim().to_owned()))
         };
         let one = |key| all(key).next();
-        let nodes = |key, accessible| all(key).map(move |path| Node { path, accessible });
+        let device_files = |key, accessible| all(key).map(move |path| DeviceFile { path, accessible });
         let soc_id = one("soc_id").and_then(|id| id.parse().ok());
         let soc_name = one("soc_name").filter(|name| !name.is_empty());
         Self {
@@ -89,7 +89,7 @@ impl Probe {
             os: if one("android").is_some() { Os::Android } else { Os::Linux },
             release: one("android").or_else(|| one("linux")).unwrap_or_default(),
             machine: one("machine").unwrap_or_default(),
-            nodes: nodes("open_node", true).chain(nodes("closed_node", false)).collect(),
+            device_files: device_files("open_node", true).chain(device_files("closed_node", false)).collect(),
             cpu_libraries: all("cpu_library").collect(),
             dsp_libraries: all("dsp_library").collect(),
             home: one("home").unwrap_or_default(),
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn the_kernels_number_outranks_the_name() {
-        let part = |text| Probe::parse(text).soc.map(|soc| soc.part.as_str());
+        let part = |text| DeviceInfo::parse(text).soc.map(|soc| soc.part.as_str());
         assert_eq!(part("soc_id=614\r\nsoc_name=SM8650\r\n"), Some("SM8635"));
         assert_eq!(part("soc_id=\nsoc_name=SM8750P\n"), Some("SM8750"));
         assert_eq!(part("soc_id=9999\nsoc_name=pineapple\n"), None);
