@@ -29,7 +29,9 @@ const METHODS: [(&str, Change); 7] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let [folder, precision, names @ ..] = &arguments[..] else { return Err("give FOLDER PRECISION NAME...".into()) };
+    let [folder, precision, names @ ..] = &arguments[..] else {
+        return Err("give FOLDER PRECISION NAME...".into());
+    };
     println!("| Model | {} |", METHODS.map(|(name, _)| name).join(" | "));
     for name in names {
         let mut benchmark = Benchmark::load(folder, name)?;

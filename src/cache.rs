@@ -37,7 +37,13 @@ pub(crate) fn hash(bytes: &[u8]) -> Hash {
 
 /// Another run may have removed the file first.
 fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
-    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+    outcome.or_else(|error| {
+        if error.kind() == ErrorKind::NotFound {
+            Ok(T::default())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 impl Cache {
@@ -48,7 +54,11 @@ impl Cache {
     pub fn usage(&self) -> Result<CacheUsage> {
         let files = self.files()?;
         let bytes = files.iter().map(|(_, metadata)| metadata.len()).sum();
-        Ok(CacheUsage { path: self.0.clone(), entries: files.len(), bytes })
+        Ok(CacheUsage {
+            path: self.0.clone(),
+            entries: files.len(),
+            bytes,
+        })
     }
 
     /// Returns what it held.
@@ -107,8 +117,12 @@ impl Cache {
     fn files(&self) -> io::Result<Vec<(PathBuf, Metadata)>> {
         let entries: Vec<_> = unless_gone(fs_err::read_dir(&self.0).and_then(Iterator::collect))?;
         let is_own = |name: &str| Hash::from_hex(name).is_ok() || name.starts_with(PendingFile::PREFIX);
-        let own = entries.into_iter().filter(|entry| entry.file_name().to_str().is_some_and(is_own));
-        Ok(own.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))).collect())
+        let own = entries
+            .into_iter()
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_own));
+        Ok(own
+            .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
+            .collect())
     }
 }
 
@@ -146,7 +160,10 @@ mod tests {
         for (index, &key) in keys[..2].iter().enumerate() {
             put(index, 1000);
             let then = SystemTime::UNIX_EPOCH + Duration::from_secs(index as u64);
-            std::fs::File::open(cache.path_of(key)).unwrap().set_modified(then).unwrap();
+            std::fs::File::open(cache.path_of(key))
+                .unwrap()
+                .set_modified(then)
+                .unwrap();
         }
         cache.get(keys[0]).unwrap();
         put(2, 1000);

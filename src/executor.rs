@@ -28,7 +28,9 @@ pub(crate) enum Executor<'a> {
 
 impl<'a> Executor<'a> {
     pub fn choose(toolchain: &'a Toolchain, artifact: &Path, device: Option<&'a OnDevice>) -> Result<Self> {
-        let Some(options) = device else { return Ok(Self::Emulator(toolchain)) };
+        let Some(options) = device else {
+            return Ok(Self::Emulator(toolchain));
+        };
         // The SDK reads the artifact even for a device, and the device's libraries are not worth fetching without it.
         toolchain.sdk()?;
         Ok(Self::Device(Remote::prepare(toolchain, artifact, options)?.into()))
@@ -51,7 +53,12 @@ impl<'a> Executor<'a> {
         match self {
             Self::Emulator(toolchain) => {
                 let run = |index, call: &Call, inputs: Vec<_>| {
-                    emulate(toolchain, call, &inputs, &numbered("partition", index, interface.calls.len()))
+                    emulate(
+                        toolchain,
+                        call,
+                        &inputs,
+                        &numbered("partition", index, interface.calls.len()),
+                    )
                 };
                 match &interface.host_graph {
                     Some(host_graph) => host_graph.execute(toolchain, interface, samples, run),
@@ -64,7 +71,9 @@ impl<'a> Executor<'a> {
 
     /// What a device has to add to the results.
     pub fn finish(self) -> (Option<DeviceRun>, Vec<Finding>) {
-        let Self::Device(remote) = self else { return Default::default() };
+        let Self::Device(remote) = self else {
+            return Default::default();
+        };
         let (run, findings) = remote.finish();
         (Some(run), findings)
     }
@@ -86,9 +95,18 @@ fn emulate(toolchain: &Toolchain, call: &Call, samples: &[Vec<Bytes>], partition
 
 fn load_graph(toolchain: &Toolchain, call: &Call) -> Result<Worker> {
     let sdk = toolchain.sdk()?;
-    if let Some(maker) = call.info.build_id.parse().ok().filter(|maker: &SdkVersion| *maker > sdk.version) {
+    if let Some(maker) = call
+        .info
+        .build_id
+        .parse()
+        .ok()
+        .filter(|maker: &SdkVersion| *maker > sdk.version)
+    {
         let path = call.context.blob.path().display();
-        let message = format!("`{path}` was made by QAIRT {maker}, and the older {} cannot load it", sdk.version);
+        let message = format!(
+            "`{path}` was made by QAIRT {maker}, and the older {} cannot load it",
+            sdk.version
+        );
         let fix = format!("Pass --sdk {maker}, or a newer one.");
         return Err(Error::refused(Code::ContextNewerThanRuntime, message, fix));
     }
@@ -103,5 +121,9 @@ fn load_graph(toolchain: &Toolchain, call: &Call) -> Result<Worker> {
 
 /// As in " (sample 2 of 5)", for a count above one.
 fn numbered(noun: &str, index: usize, count: usize) -> String {
-    if count > 1 { format!(" ({noun} {} of {count})", index + 1) } else { String::new() }
+    if count > 1 {
+        format!(" ({noun} {} of {count})", index + 1)
+    } else {
+        String::new()
+    }
 }

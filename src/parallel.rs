@@ -21,7 +21,9 @@ pub(crate) fn count(weight_bytes: u64) -> usize {
 pub(crate) fn free_memory() -> u64 {
     let mut system = System::new();
     system.refresh_memory();
-    let in_cgroup = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    let in_cgroup = system
+        .cgroup_limits()
+        .map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
     system.available_memory().min(in_cgroup)
 }
 
@@ -78,7 +80,10 @@ mod tests {
     #[test]
     fn jobs_overlap_and_keep_their_order() {
         let both = Barrier::new(2);
-        assert_eq!(run(vec![1, 2, 3, 4], 2, |job| Ok::<_, Error>((both.wait(), job * 10).1)), Ok(vec![10, 20, 30, 40]));
+        assert_eq!(
+            run(vec![1, 2, 3, 4], 2, |job| Ok::<_, Error>((both.wait(), job * 10).1)),
+            Ok(vec![10, 20, 30, 40])
+        );
     }
 
     #[test]

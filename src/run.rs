@@ -34,7 +34,13 @@ pub struct RunOptions {
 impl RunOptions {
     /// Runs the artifact's only graph.
     pub fn new(artifact: impl Into<PathBuf>, data: Data) -> Self {
-        Self { artifact: artifact.into(), data, graph: None, device: None, output: None }
+        Self {
+            artifact: artifact.into(),
+            data,
+            graph: None,
+            device: None,
+            output: None,
+        }
     }
 }
 
@@ -63,7 +69,9 @@ pub(crate) fn run(toolchain: &Toolchain, options: &RunOptions) -> Result<Ran> {
     let mut executor = Executor::choose(toolchain, &options.artifact, options.device.as_ref())?;
     let artifact = Artifact::open(toolchain, &options.artifact)?;
     let interface = executor.interface(&artifact, options.graph.as_deref())?;
-    let inputs = artifact.data_for(toolchain, &interface, &options.data).load(&toolchain.events, &interface.inputs)?;
+    let inputs = artifact
+        .data_for(toolchain, &interface, &options.data)
+        .load(&toolchain.events, &interface.inputs)?;
     let given = || inputs.iter().flat_map(|sample| interface.inputs.iter().zip(sample));
     for (spec, (_, tensor)) in given() {
         check_input(spec, tensor)?;
@@ -75,17 +83,29 @@ pub(crate) fn run(toolchain: &Toolchain, options: &RunOptions) -> Result<Ran> {
     let target = artifact.manifest.as_ref().map(|manifest| &manifest.target);
     if target.is_none_or(|target| target.uses_fp16()) {
         let is_all_fp16 = target.is_some_and(|target| target.precision == "fp16");
-        let overflows = samples.iter().flatten().filter_map(|(name, tensor)| overflow(name, tensor, is_all_fp16));
+        let overflows = samples
+            .iter()
+            .flatten()
+            .filter_map(|(name, tensor)| overflow(name, tensor, is_all_fp16));
         findings.extend(overflows.min_by_key(|finding| finding.severity));
     }
     findings.extend(given().find_map(|(spec, (_, tensor))| already_quantized_note(spec, tensor)));
-    if let Some(failure) = artifact.manifest.as_ref().and_then(|manifest| manifest.failure(&options.artifact)) {
+    if let Some(failure) = artifact
+        .manifest
+        .as_ref()
+        .and_then(|manifest| manifest.failure(&options.artifact))
+    {
         findings.push(failure.with_severity(Severity::Warning));
     }
     if let Some(output) = &options.output {
         write_npz(output, &samples)?;
     }
-    Ok(Ran { samples, findings, sdk: toolchain.sdk()?.clone(), device })
+    Ok(Ran {
+        samples,
+        findings,
+        sdk: toolchain.sdk()?.clone(),
+        device,
+    })
 }
 
 /// Refuses values that the NPU would silently turn into others.
@@ -125,15 +145,26 @@ fn clipping_warning(spec: &TensorSpec, tensor: &Tensor) -> Option<Finding> {
         tensor.ty().elements(),
         spec.name
     );
-    Some(Finding::warning(Code::WrongOutputQuantizedIo, message, "Prepare the data as it was for calibration."))
+    Some(Finding::warning(
+        Code::WrongOutputQuantizedIo,
+        message,
+        "Prepare the data as it was for calibration.",
+    ))
 }
 
 fn already_quantized_note(spec: &TensorSpec, tensor: &Tensor) -> Option<Finding> {
     if !spec.takes_as_quantized(tensor.dtype()) {
         return None;
     }
-    let message = format!("`{}` is given as {}, so it is taken as quantized already", spec.name, spec.stored);
-    Some(Finding::note(Code::WrongOutputQuantizedIo, message, "If those are real values, save them as float32."))
+    let message = format!(
+        "`{}` is given as {}, so it is taken as quantized already",
+        spec.name, spec.stored
+    );
+    Some(Finding::note(
+        Code::WrongOutputQuantizedIo,
+        message,
+        "If those are real values, save them as float32.",
+    ))
 }
 
 /// An error if the overflow is certain. A very negative number may be a mask, and fixed point holds larger ones.
@@ -143,8 +174,11 @@ fn overflow(name: &str, tensor: &Tensor, is_all_fp16: bool) -> Option<Finding> {
         return None;
     }
     let is_certain = is_all_fp16 && tensor.floats().iter().any(|&x| x.is_nan() || f64::from(x) > FP16_MAX);
-    let (severity, verb) =
-        if is_certain { (Severity::Error, "overflowed") } else { (Severity::Warning, "probably overflowed") };
+    let (severity, verb) = if is_certain {
+        (Severity::Error, "overflowed")
+    } else {
+        (Severity::Warning, "probably overflowed")
+    };
     let message = format!("output `{name}` reaches {largest}, so something {verb} fp16");
     let fix = "Compare it with the CPU's result, with `hexlift verify`.";
     Some(Finding::warning(Code::WrongOutputFp16Overflow, message, fix).with_severity(severity))

@@ -51,12 +51,18 @@ pub struct SessionBuilder {
 impl SessionBuilder {
     /// Where SDKs and the cache are kept. The default is `HEXLIFT_HOME`, or else `hexlift` in the user's data folder.
     pub fn home(self, folder: impl Into<PathBuf>) -> Self {
-        Self { home: Some(folder.into()), ..self }
+        Self {
+            home: Some(folder.into()),
+            ..self
+        }
     }
 
     /// A QAIRT version or folder. The default is `QNN_SDK_ROOT`, or else the pinned release.
     pub fn sdk(self, version_or_folder: impl Into<OsString>) -> Self {
-        Self { sdk: Some(version_or_folder.into()), ..self }
+        Self {
+            sdk: Some(version_or_folder.into()),
+            ..self
+        }
     }
 
     /// Forbids downloads.
@@ -66,20 +72,33 @@ impl SessionBuilder {
 
     /// The program to start as a worker: `hexlift` of this version, or any that calls [`crate::serve_if_worker`].
     pub fn worker_program(self, program: impl Into<PathBuf>) -> Self {
-        Self { worker_program: Some(program.into()), ..self }
+        Self {
+            worker_program: Some(program.into()),
+            ..self
+        }
     }
 
     /// Receives each [`Event`], on any thread. Without a listener, a session is silent.
     pub fn on_event(self, listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
-        Self { events: Some(Events::new(listener)), ..self }
+        Self {
+            events: Some(Events::new(listener)),
+            ..self
+        }
     }
 
     /// The session. Nothing is read or installed yet.
     pub fn build(self) -> Result<Session> {
         let defaults = Settings::from_env(self.home)?;
         let worker_program = self.worker_program.unwrap_or(defaults.worker_program);
-        let settings = Settings { requested_sdk: self.sdk, offline: self.offline, worker_program, ..defaults };
-        Ok(Session { toolchain: Toolchain::new(settings, self.events.unwrap_or_else(Events::silent)) })
+        let settings = Settings {
+            requested_sdk: self.sdk,
+            offline: self.offline,
+            worker_program,
+            ..defaults
+        };
+        Ok(Session {
+            toolchain: Toolchain::new(settings, self.events.unwrap_or_else(Events::silent)),
+        })
     }
 }
 
@@ -213,7 +232,10 @@ impl Session {
 
     /// The samples of some data, fitted to inputs of these names and types as every command fits them.
     pub fn read_data(&self, data: &Data, inputs: &[(String, TensorType)]) -> Result<Vec<NamedTensors>> {
-        let specs: Vec<_> = inputs.iter().map(|(name, ty)| TensorSpec::new(name.clone(), ty.clone())).collect();
+        let specs: Vec<_> = inputs
+            .iter()
+            .map(|(name, ty)| TensorSpec::new(name.clone(), ty.clone()))
+            .collect();
         data.load(&self.toolchain.events, &specs)
     }
 

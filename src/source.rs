@@ -20,7 +20,11 @@ pub(crate) fn file_name(path: &Path) -> String {
 
 impl Source {
     pub fn of(path: &Path) -> Result<Self> {
-        let mut source = Self { model: path.to_owned(), encodings: None, digest: OnceLock::new() };
+        let mut source = Self {
+            model: path.to_owned(),
+            encodings: None,
+            digest: OnceLock::new(),
+        };
         if path.is_dir() {
             source.model = only_file(path, "onnx")?;
             source.encodings = Some(only_file(path, "encodings")?);
@@ -30,8 +34,14 @@ impl Source {
 
     /// The name and the hash of the model's file, which is read the first time only.
     pub fn record(&self) -> Result<SourceRecord> {
-        let digest = self.digest.get_or_init(|| Ok(FileDigest::of_file(&self.model)?)).clone()?;
-        Ok(SourceRecord { file: file_name(&self.model), digest })
+        let digest = self
+            .digest
+            .get_or_init(|| Ok(FileDigest::of_file(&self.model)?))
+            .clone()?;
+        Ok(SourceRecord {
+            file: file_name(&self.model),
+            digest,
+        })
     }
 }
 
@@ -45,8 +55,11 @@ fn only_file(folder: &Path, extension: &str) -> Result<PathBuf> {
         }
     }
     if found.len() != 1 {
-        let message =
-            format!("`{}` is a folder with {} .{extension} files, and AIMET's has one", folder.display(), found.len());
+        let message = format!(
+            "`{}` is a folder with {} .{extension} files, and AIMET's has one",
+            folder.display(),
+            found.len()
+        );
         let fix = "Pass the .onnx file itself, and any encodings with --encodings.";
         return Err(Error::bad_input(Code::ModelUnreadable, message, fix));
     }

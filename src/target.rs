@@ -33,12 +33,18 @@ pub struct Target {
 impl Target {
     /// `adb`, `adb:SERIAL` or `ssh:HOST`.
     pub fn device(name: impl Into<String>) -> Self {
-        Self { device: Some(name.into()), ..Self::default() }
+        Self {
+            device: Some(name.into()),
+            ..Self::default()
+        }
     }
 
     /// Any device with this chip.
     pub fn soc(soc: &'static Soc) -> Self {
-        Self { soc: Some(soc), ..Self::default() }
+        Self {
+            soc: Some(soc),
+            ..Self::default()
+        }
     }
 }
 
@@ -92,7 +98,9 @@ pub(crate) fn soc_of_device(toolchain: &Toolchain, device: &str) -> Result<&'sta
     let requested = Target::device(device);
     let target = resolve(toolchain, &requested)?;
     let fix = "Name it with --soc, in place of --device. `hexlift socs` lists the chips.";
-    target.soc.ok_or_else(|| Error::refused(Code::UnknownSoc, target.unknown_chip(), fix))
+    target
+        .soc
+        .ok_or_else(|| Error::refused(Code::UnknownSoc, target.unknown_chip(), fix))
 }
 
 /// Connects to the device, if one is named, and reads its chip and system.
@@ -100,39 +108,75 @@ pub(crate) fn resolve<'a>(toolchain: &Toolchain, requested: &'a Target) -> Resul
     let usage = |message: String, fix| Err(Error::bad_input(Code::Usage, message, fix));
     let Some(name) = &requested.device else {
         return match requested.soc {
-            Some(_) => Ok(ResolvedTarget { requested, connection: None, soc: requested.soc, os: requested.os }),
+            Some(_) => Ok(ResolvedTarget {
+                requested,
+                connection: None,
+                soc: requested.soc,
+                os: requested.os,
+            }),
             None => usage("no device and no chip is named".to_owned(), "Pass --device or --soc."),
         };
     };
     let device = Device::connect(name)?;
     let info = device.probe(requested.folder.as_deref())?;
     if info.root.contains([':', ';', '\n']) {
-        return usage(format!("`{}` cannot be on a search path", info.root), "Choose a --device-dir without : or ;.");
+        return usage(
+            format!("`{}` cannot be on a search path", info.root),
+            "Choose a --device-dir without : or ;.",
+        );
     }
     if let Some((found, named)) = info.soc.zip(requested.soc).filter(|(found, named)| found != named) {
-        return usage(format!("the device has {found}, and --soc says {named}"), "Leave --soc out.");
+        return usage(
+            format!("the device has {found}, and --soc says {named}"),
+            "Leave --soc out.",
+        );
     }
     let os = info.os;
     if let Some(named) = requested.os.filter(|&named| named != os) {
-        return usage(format!("the device runs {os}, and --os says {named}"), "Leave --os out.");
+        return usage(
+            format!("the device runs {os}, and --os says {named}"),
+            "Leave --os out.",
+        );
     }
     let soc = info.soc.or(requested.soc);
     let chip = soc.map_or_else(|| "an unknown chip".to_owned(), Soc::to_string);
-    toolchain.report(Event::Notice(&format!("The device has {chip} and runs {os} on {}", info.machine)));
-    Ok(ResolvedTarget { requested, connection: Some(Connection { device, info }), soc, os: Some(os) })
+    toolchain.report(Event::Notice(&format!(
+        "The device has {chip} and runs {os} on {}",
+        info.machine
+    )));
+    Ok(ResolvedTarget {
+        requested,
+        connection: Some(Connection { device, info }),
+        soc,
+        os: Some(os),
+    })
 }
 
 impl ResolvedTarget<'_> {
     pub fn abi(&self) -> Option<Abi> {
-        let is_emulator = self.connection.as_ref().is_some_and(|connection| connection.info.is_emulator());
-        if is_emulator { Some(Abi::Emulator) } else { self.os.map(Abi::Device) }
+        let is_emulator = self
+            .connection
+            .as_ref()
+            .is_some_and(|connection| connection.info.is_emulator());
+        if is_emulator {
+            Some(Abi::Emulator)
+        } else {
+            self.os.map(Abi::Device)
+        }
     }
 
     pub fn unknown_chip(&self) -> String {
         let info = self.connection.as_ref().map(|connection| &connection.info);
-        let id = info.and_then(|info| info.soc_id).map_or_else(|| "no soc_id".to_owned(), |id| format!("soc_id {id}"));
-        let name = info.and_then(|info| info.soc_name.as_ref()).map(|name| format!(" and is called {name}"));
-        format!("hexlift does not know the device's chip, which has {id}{}", name.unwrap_or_default())
+        let id = info
+            .and_then(|info| info.soc_id)
+            .map_or_else(|| "no soc_id".to_owned(), |id| format!("soc_id {id}"));
+        let name = info
+            .and_then(|info| info.soc_name.as_ref())
+            .map(|name| format!(" and is called {name}"));
+        format!(
+            "hexlift does not know the device's chip, which has {id}{}",
+            name.unwrap_or_default()
+        )
     }
 
     pub fn report(&self) -> TargetReport {

@@ -17,15 +17,27 @@ pub struct Benchmark {
 
 impl Benchmark {
     pub fn load(folder: &str, name: &str) -> Result<Self> {
-        let (session, path) =
-            (Session::builder().build()?, |suffix| Path::new(folder).join(format!("{name}.{suffix}")));
-        let model = onnx::import(&Model::load(&path("onnx"))?, &InputShapes::default(), &Default::default())?;
+        let (session, path) = (Session::builder().build()?, |suffix| {
+            Path::new(folder).join(format!("{name}.{suffix}"))
+        });
+        let model = onnx::import(
+            &Model::load(&path("onnx"))?,
+            &InputShapes::default(),
+            &Default::default(),
+        )?;
         let inputs: Vec<_> = model.inputs().into_iter().map(|port| (port.name, port.ty)).collect();
         let read = |suffix| -> Result<Vec<Vec<Tensor>>> {
             let samples = session.read_data(&Data::Path(path(suffix)), &inputs)?;
-            Ok(samples.into_iter().map(|sample| sample.into_iter().map(|(_, tensor)| tensor).collect()).collect())
+            Ok(samples
+                .into_iter()
+                .map(|sample| sample.into_iter().map(|(_, tensor)| tensor).collect())
+                .collect())
         };
-        Ok(Self { calibration: read("calibration")?, tests: read("test")?, model })
+        Ok(Self {
+            calibration: read("calibration")?,
+            tests: read("test")?,
+            model,
+        })
     }
 
     /// The float model's outputs for each test sample.
@@ -36,9 +48,15 @@ impl Benchmark {
     /// The same of a build for SM8650, simulated on the CPU.
     pub fn quantized(&self, settings: &QuantizeSettings) -> Result<Vec<Vec<Tensor>>> {
         let setup = QuantizeSetup::new(&self.model, settings, Default::default(), true)?;
-        let mut quantizer = Quantizer::new(optimize(&self.model, &setup.pass_options(PassOptions::default())), &setup)?;
+        let mut quantizer = Quantizer::new(
+            optimize(&self.model, &setup.pass_options(PassOptions::default())),
+            &setup,
+        )?;
         quantizer.calibrate(self.calibration.len(), |index| {
-            Ok(Sample { name: index.to_string(), inputs: self.calibration[index].clone() })
+            Ok(Sample {
+                name: index.to_string(),
+                inputs: self.calibration[index].clone(),
+            })
         })?;
         self.run(&quantizer.quantize(Soc::find("SM8650")?)?.program)
     }

@@ -42,7 +42,11 @@ pub(crate) fn describe(toolchain: &Toolchain, contexts: &[Context]) -> Result<Ve
 fn describe_one(toolchain: &Toolchain, context: &Context, idle: &mut Option<Worker>) -> Result<Description> {
     let size = context.blob.len() as u64;
     if let Some(stated) = context.stated_size().filter(|&stated| stated != size) {
-        return Ok(damaged(context, &format!("it has {size} bytes, and says that it has {stated}"), Vec::new()));
+        return Ok(damaged(
+            context,
+            &format!("it has {size} bytes, and says that it has {stated}"),
+            Vec::new(),
+        ));
     }
     let sdk = match toolchain.sdk() {
         Err(mut error) if error.code() == Code::SdkNotInstalled || is_host_refusal(&error) => {
@@ -52,7 +56,11 @@ fn describe_one(toolchain: &Toolchain, context: &Context, idle: &mut Option<Work
         }
         sdk => sdk?,
     };
-    let start = || toolchain.start_worker(&Job::Describe { system: sdk.system_library().into() });
+    let start = || {
+        toolchain.start_worker(&Job::Describe {
+            system: sdk.system_library().into(),
+        })
+    };
     let mut worker = idle.take().map_or_else(start, Ok)?;
     worker.send(context.blob.extent());
     match worker.receive() {
@@ -74,21 +82,40 @@ fn explain(context: &Context, sdk: &Sdk, failure: Failure) -> Description {
             let fix = format!("Pass --sdk with QAIRT {} or newer.", id.version);
             (Code::ContextNewerThanRuntime, id, fix)
         }
-        Some(id) if id.version < OLDEST_READ => {
-            (Code::ContextUnreadable, id, "Compile it again, or pass that release's folder with --sdk.".to_owned())
+        Some(id) if id.version < OLDEST_READ => (
+            Code::ContextUnreadable,
+            id,
+            "Compile it again, or pass that release's folder with --sdk.".to_owned(),
+        ),
+        _ => {
+            return damaged(
+                context,
+                &format!("QAIRT {} cannot read it", sdk.version),
+                failure.evidence(),
+            );
         }
-        _ => return damaged(context, &format!("QAIRT {} cannot read it", sdk.version), failure.evidence()),
     };
-    let message = format!("`{path}` was made by QAIRT {}, and {} cannot read it", maker.version, sdk.version);
+    let message = format!(
+        "`{path}` was made by QAIRT {}, and {} cannot read it",
+        maker.version, sdk.version
+    );
     Description::Unread(Finding::warning(code, message, fix))
 }
 
 fn damaged(context: &Context, why: &str, evidence: Vec<String>) -> Description {
-    let maker = context.build_id().map(|id| format!(", made by QAIRT {},", id.text)).unwrap_or_default();
-    let message =
-        format!("the context binary in `{}`{maker} is truncated or damaged: {why}", context.blob.path().display());
-    let mut error =
-        Error::bad_input(Code::ContextUnreadable, message, "Copy or compile it again, and compare the sizes.");
+    let maker = context
+        .build_id()
+        .map(|id| format!(", made by QAIRT {},", id.text))
+        .unwrap_or_default();
+    let message = format!(
+        "the context binary in `{}`{maker} is truncated or damaged: {why}",
+        context.blob.path().display()
+    );
+    let mut error = Error::bad_input(
+        Code::ContextUnreadable,
+        message,
+        "Copy or compile it again, and compare the sizes.",
+    );
     error.findings[0].evidence = evidence;
     Description::Damaged(error)
 }

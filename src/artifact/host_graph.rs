@@ -41,18 +41,30 @@ impl Artifact {
             };
             let mut recorded = self.file.records().iter().flat_map(|graph| &graph.inputs);
             let range = recorded.find(|port| port.name == info.name).and_then(|port| port.range);
-            inputs.push(TensorSpec { range, ..TensorSpec::new(info.name.clone(), ty) });
+            inputs.push(TensorSpec {
+                range,
+                ..TensorSpec::new(info.name.clone(), ty)
+            });
         }
         let mut outputs = Vec::new();
         for info in &model.graph.outputs {
             let ty = info.fixed_type();
             let is_dynamic = ty.is_none();
             let ty = ty.unwrap_or_else(|| TensorType::new(DType::Float32, []));
-            outputs.push(TensorSpec { is_dynamic, ..TensorSpec::new(info.name.clone(), ty) });
+            outputs.push(TensorSpec {
+                is_dynamic,
+                ..TensorSpec::new(info.name.clone(), ty)
+            });
         }
         let method = self.file.resolve_partitions(index, inputs, outputs)?;
-        let uses_fp16 = self.manifest.as_ref().is_none_or(|manifest| manifest.target.uses_fp16());
-        Ok(Interface { method, host_graph: Some(HostGraph { model, uses_fp16 }) })
+        let uses_fp16 = self
+            .manifest
+            .as_ref()
+            .is_none_or(|manifest| manifest.target.uses_fp16());
+        Ok(Interface {
+            method,
+            host_graph: Some(HostGraph { model, uses_fp16 }),
+        })
     }
 }
 
@@ -67,19 +79,36 @@ impl HostGraph {
     ) -> Result<Vec<NamedTensors>> {
         let by_name = |sample: &NamedTensors| {
             let inputs = interface.inputs.iter().zip(sample);
-            inputs.map(|(spec, (_, tensor))| (spec.name.clone(), tensor.reshape(&spec.ty.shape))).collect()
+            inputs
+                .map(|(spec, (_, tensor))| (spec.name.clone(), tensor.reshape(&spec.ty.shape)))
+                .collect()
         };
         let mut all_values: Vec<Values> = samples.iter().map(by_name).collect();
         for (index, call) in interface.calls.iter().enumerate() {
-            self.compute(toolchain, call.inputs.iter().map(|value| value.id.as_str()), &mut all_values)?;
-            let inputs = all_values.iter().map(|values| self.inputs_of(call, values)).collect::<Result<_>>()?;
+            self.compute(
+                toolchain,
+                call.inputs.iter().map(|value| value.id.as_str()),
+                &mut all_values,
+            )?;
+            let inputs = all_values
+                .iter()
+                .map(|values| self.inputs_of(call, values))
+                .collect::<Result<_>>()?;
             for (values, buffers) in all_values.iter_mut().zip(run(index, call, inputs)?) {
                 store_outputs(call, buffers, values)?;
             }
         }
-        self.compute(toolchain, interface.outputs.iter().map(|spec| spec.name.as_str()), &mut all_values)?;
+        self.compute(
+            toolchain,
+            interface.outputs.iter().map(|spec| spec.name.as_str()),
+            &mut all_values,
+        )?;
         let outputs = |values: &Values| {
-            interface.outputs.iter().map(|spec| (spec.name.clone(), values[&spec.name].clone())).collect()
+            interface
+                .outputs
+                .iter()
+                .map(|spec| (spec.name.clone(), values[&spec.name].clone()))
+                .collect()
         };
         Ok(all_values.iter().map(outputs).collect())
     }
@@ -100,8 +129,13 @@ impl HostGraph {
         if tensor.dtype().is_float() && !self.uses_fp16 {
             return Ok(());
         }
-        let Some(x) = values_beyond_npu(tensor).find(|x| x.is_finite()) else { return Ok(()) };
-        let message = format!("the CPU hands `{name}` to the NPU with a value of {x}, and {}", npu_limit(tensor));
+        let Some(x) = values_beyond_npu(tensor).find(|x| x.is_finite()) else {
+            return Ok(());
+        };
+        let message = format!(
+            "the CPU hands `{name}` to the NPU with a value of {x}, and {}",
+            npu_limit(tensor)
+        );
         let fix = "Scale it down in the model, or end the model there.";
         Err(Error::refused(Code::WrongOutputFp16Overflow, message, fix))
     }
@@ -117,17 +151,28 @@ impl HostGraph {
         if missing.is_empty() {
             return Ok(());
         }
-        let known = all_values[0].iter().map(|(name, tensor)| proto::ValueInfo::tensor(name, tensor.dtype(), None));
+        let known = all_values[0]
+            .iter()
+            .map(|(name, tensor)| proto::ValueInfo::tensor(name, tensor.dtype(), None));
         let wanted = missing.iter().map(|name| proto::ValueInfo::untyped(name));
         let mut graph = self.model.graph.part(known.collect(), wanted.collect());
         // A later step may run some of these nodes again, and must see the same random numbers.
-        let random = graph.nodes.iter().filter(|node| is_random(node)).flat_map(|node| &node.outputs);
+        let random = graph
+            .nodes
+            .iter()
+            .filter(|node| is_random(node))
+            .flat_map(|node| &node.outputs);
         let unlisted = random.filter(|name| !missing.contains(name.as_str()));
-        graph.outputs.extend(unlisted.map(|name| proto::ValueInfo::untyped(name)));
+        graph
+            .outputs
+            .extend(unlisted.map(|name| proto::ValueInfo::untyped(name)));
 
         let file = tempfile::NamedTempFile::new()?;
         fs_err::write(file.path(), self.model.with_graph(graph).to_bytes())?;
-        let samples: Vec<NamedTensors> = all_values.iter().map(|values| values.clone().into_iter().collect()).collect();
+        let samples: Vec<NamedTensors> = all_values
+            .iter()
+            .map(|values| values.clone().into_iter().collect())
+            .collect();
         for (values, results) in all_values.iter_mut().zip(run_on_cpu(toolchain, file.path(), &samples)?) {
             values.extend(results);
         }
@@ -136,7 +181,9 @@ impl HostGraph {
 }
 
 fn is_random(node: &proto::Node) -> bool {
-    ["Random", "Bernoulli", "Multinomial"].iter().any(|prefix| node.op_type.starts_with(prefix))
+    ["Random", "Bernoulli", "Multinomial"]
+        .iter()
+        .any(|prefix| node.op_type.starts_with(prefix))
 }
 
 fn store_outputs(call: &Call, buffers: Vec<Bytes>, values: &mut Values) -> Result<()> {

@@ -48,14 +48,25 @@ impl Interface<'_> {
                 }
             }
         }
-        all_buffers.iter().map(|buffers| self.decode(self.output_ids.iter().map(|id| buffers[id].clone()))).collect()
+        all_buffers
+            .iter()
+            .map(|buffers| self.decode(self.output_ids.iter().map(|id| buffers[id].clone())))
+            .collect()
     }
 
     pub fn encode(&self, sample: &NamedTensors) -> Vec<Bytes> {
-        sample.iter().zip(&self.inputs).map(|((_, tensor), spec)| spec.encode(tensor)).collect()
+        sample
+            .iter()
+            .zip(&self.inputs)
+            .map(|((_, tensor), spec)| spec.encode(tensor))
+            .collect()
     }
 
     pub fn decode(&self, buffers: impl IntoIterator<Item = Bytes>) -> Result<NamedTensors> {
-        self.outputs.iter().zip(buffers).map(|(spec, buffer)| Ok((spec.name.clone(), spec.decode(buffer)?))).collect()
+        self.outputs
+            .iter()
+            .zip(buffers)
+            .map(|(spec, buffer)| Ok((spec.name.clone(), spec.decode(buffer)?)))
+            .collect()
     }
 }

@@ -7,7 +7,13 @@ pub(crate) fn values_beyond_npu(tensor: &Tensor) -> impl Iterator<Item = f64> {
     /// At and below this, a value is taken for a mask, which keeps its meaning when it is made smaller.
     const MASK: f64 = -1e9;
     let is_float = tensor.dtype().is_float();
-    let fits = move |x: f64| if is_float { x.abs() <= FP16_MAX || x <= MASK } else { f64::from(x as i32) == x };
+    let fits = move |x: f64| {
+        if is_float {
+            x.abs() <= FP16_MAX || x <= MASK
+        } else {
+            f64::from(x as i32) == x
+        }
+    };
     tensor.to_f64().into_iter().filter(move |&x| !fits(x))
 }
 

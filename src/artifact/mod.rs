@@ -58,7 +58,10 @@ impl Artifact {
 
     /// The graph or method with this name, which must run on the NPU whole.
     pub fn interface_for(&self, name: Option<&str>, soc: Option<&Soc>) -> Result<Interface<'_>> {
-        Ok(Interface { method: self.file.resolve(name, soc)?, host_graph: None })
+        Ok(Interface {
+            method: self.file.resolve(name, soc)?,
+            host_graph: None,
+        })
     }
 
     pub fn record_of(&self, interface: &Interface) -> Option<&GraphRecord> {
@@ -67,11 +70,18 @@ impl Artifact {
 
     /// The inputs that the graph takes in another form than its model does.
     pub fn images(&self, interface: &Interface) -> ImageForms {
-        let Some(manifest) = &self.manifest else { return ImageForms::new() };
+        let Some(manifest) = &self.manifest else {
+            return ImageForms::new();
+        };
         match self.record_of(interface) {
             Some(graph) => manifest.images.get(&graph.name).cloned().unwrap_or_default(),
             // A partitioned model has no record of its own, and each partition converts the images that it reads.
-            None => manifest.images.values().flatten().map(|(input, form)| (input.clone(), form.clone())).collect(),
+            None => manifest
+                .images
+                .values()
+                .flatten()
+                .map(|(input, form)| (input.clone(), form.clone()))
+                .collect(),
         }
     }
 
@@ -91,7 +101,11 @@ impl Artifact {
         } else {
             "The preprocessing differs from the one that the artifact was built with, as asked"
         }));
-        Cow::Owned(Data::Images(path.to_owned(), preprocessing).for_forms(&forms).into_owned())
+        Cow::Owned(
+            Data::Images(path.to_owned(), preprocessing)
+                .for_forms(&forms)
+                .into_owned(),
+        )
     }
 
     fn preprocessing(&self, interface: &Interface) -> Option<&Preprocessing> {
@@ -102,15 +116,26 @@ impl Artifact {
 
     /// The coarsest arithmetic in a method. Without a manifest, that is told from the wrapping and the tensors' types.
     pub fn precision(&self, interface: &Interface) -> Precision {
-        let coarsest = self.manifest.as_ref().and_then(|manifest| manifest.target.precision.split('+').next());
+        let coarsest = self
+            .manifest
+            .as_ref()
+            .and_then(|manifest| manifest.target.precision.split('+').next());
         if let Some(Ok(stated)) = coarsest.map(str::parse) {
             return stated;
         }
-        let tensors = interface.calls.iter().flat_map(|call| call.graph.inputs.iter().chain(&call.graph.outputs));
-        let quantized_types = tensors.map(|tensor| tensor.data_type).filter(|data_type| data_type.is_fixed_point());
+        let tensors = interface
+            .calls
+            .iter()
+            .flat_map(|call| call.graph.inputs.iter().chain(&call.graph.outputs));
+        let quantized_types = tensors
+            .map(|tensor| tensor.data_type)
+            .filter(|data_type| data_type.is_fixed_point());
         let lacks_fp16 =
             |call: &Call| call.context.stated_fp16 == Some(false) || call.soc().is_some_and(|soc| !soc.fp16);
-        match quantized_types.filter_map(|data_type| Some(data_type.dtype()?.size())).min() {
+        match quantized_types
+            .filter_map(|data_type| Some(data_type.dtype()?.size()))
+            .min()
+        {
             Some(2..) => Precision::W8A16,
             None if !interface.calls.iter().any(lacks_fp16) => Precision::Fp16,
             _ => Precision::W8A8,
@@ -121,10 +146,16 @@ impl Artifact {
     pub fn interface_in_executorch(&self, name: Option<&str>) -> Result<Interface<'_>> {
         let item = self.file.item();
         if !matches!(item.content, Content::Pte { .. }) {
-            let message = format!("qnn_executor_runner runs only a .pte, and `{}` is none", item.path.display());
+            let message = format!(
+                "qnn_executor_runner runs only a .pte, and `{}` is none",
+                item.path.display()
+            );
             return Err(Error::bad_input(Code::Usage, message, "Choose another --runner."));
         }
         let method = self.file.resolve_for_framework(self.file.method_index(name, None)?)?;
-        Ok(Interface { method, host_graph: None })
+        Ok(Interface {
+            method,
+            host_graph: None,
+        })
     }
 }

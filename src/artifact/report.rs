@@ -71,7 +71,11 @@ impl ContextReport {
     pub(crate) fn new(context: &Context, info: Option<&BinaryInfo>) -> Result<Self> {
         let stated = info.map(|info| info.build_id.clone()).filter(|id| !id.is_empty());
         let build_id = stated.or_else(|| context.build_id().map(|id| id.text));
-        let soc_model = info.map(|info| info.soc_model).filter(|&model| model != 0).or(context.stated_soc).unwrap_or(0);
+        let soc_model = info
+            .map(|info| info.soc_model)
+            .filter(|&model| model != 0)
+            .or(context.stated_soc)
+            .unwrap_or(0);
         let soc = Soc::from_model(soc_model);
         Ok(Self {
             path: context.blob.path().to_owned(),
@@ -81,7 +85,11 @@ impl ContextReport {
             soc: soc.map(|soc| soc.part.clone()),
             soc_model,
             htp_arch: info.and_then(|info| info.htp_arch).or(soc.map(|soc| soc.htp_arch)),
-            graphs: info.iter().flat_map(|info| &info.graphs).map(graph_report).collect::<Result<_>>()?,
+            graphs: info
+                .iter()
+                .flat_map(|info| &info.graphs)
+                .map(graph_report)
+                .collect::<Result<_>>()?,
         })
     }
 }
@@ -100,5 +108,10 @@ fn graph_report(graph: &GraphInfo) -> Result<GraphReport> {
 
 fn tensor_report(tensor: &TensorInfo) -> Result<TensorReport> {
     let ty = stored_type(tensor)?;
-    Ok(TensorReport { name: tensor.name.clone(), dtype: ty.dtype, shape: ty.shape, encoding: tensor.quantization })
+    Ok(TensorReport {
+        name: tensor.name.clone(),
+        dtype: ty.dtype,
+        shape: ty.shape,
+        encoding: tensor.quantization,
+    })
 }

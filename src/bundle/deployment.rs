@@ -24,16 +24,25 @@ impl<'a> Deployment<'a> {
     /// Damage can make a file unreadable, so its manifest is asked first.
     pub fn open(path: &Path, target: &'a ResolvedTarget<'a>) -> Result<Self> {
         check_is_finished(path)?;
-        Manifest::read_beside(path)?.iter().try_for_each(|manifest| manifest.check(path))?;
+        Manifest::read_beside(path)?
+            .iter()
+            .try_for_each(|manifest| manifest.check(path))?;
         let item = Item::open(path)?;
         let mut needs = vec![BACKEND, SYSTEM];
-        if item.flattened().any(|item| matches!(item.content, Content::GenieBundle(_))) {
+        if item
+            .flattened()
+            .any(|item| matches!(item.content, Content::GenieBundle(_)))
+        {
             needs.extend(["libGenie.so", "libQnnHtpNetRunExtensions.so"]);
         }
         if item.flattened().any(compiles_on_device) && target.abi() != Some(Abi::Emulator) {
             needs.push("libQnnHtpPrepare.so");
         }
-        Ok(Self { target, item, needs: needs.into_iter().map(str::to_owned).collect() })
+        Ok(Self {
+            target,
+            item,
+            needs: needs.into_iter().map(str::to_owned).collect(),
+        })
     }
 
     /// An error for the artifact, or each artifact in the folder, whose build failed.
@@ -47,11 +56,23 @@ impl<'a> Deployment<'a> {
 
     /// The device picks these by its own architecture, whatever the artifact's is.
     pub fn stub_and_skel(&self) -> Vec<String> {
-        self.target.soc.iter().flat_map(|soc| [stub_name(soc.htp_arch), skel_name(soc.htp_arch)]).collect()
+        self.target
+            .soc
+            .iter()
+            .flat_map(|soc| [stub_name(soc.htp_arch), skel_name(soc.htp_arch)])
+            .collect()
     }
 
     pub fn library_names(&self, set: &LibrarySet) -> Vec<String> {
-        [self.needs.clone(), if set.is_emulator() { Vec::new() } else { self.stub_and_skel() }].concat()
+        [
+            self.needs.clone(),
+            if set.is_emulator() {
+                Vec::new()
+            } else {
+                self.stub_and_skel()
+            },
+        ]
+        .concat()
     }
 }
 

@@ -45,26 +45,45 @@ pub(crate) struct File {
 impl File {
     fn new(path: String, bytes: Bytes) -> Self {
         let executable = path.starts_with("bin/") || path == "run.sh";
-        Self { path, digest: FileDigest::of_bytes(&bytes), bytes, executable, kind: None }
+        Self {
+            path,
+            digest: FileDigest::of_bytes(&bytes),
+            bytes,
+            executable,
+            kind: None,
+        }
     }
 
     fn library(blob: &Blob) -> Self {
-        Self::new(format!("lib/{}", blob.path().file_name().unwrap_or_default().display()), blob.bytes())
+        Self::new(
+            format!("lib/{}", blob.path().file_name().unwrap_or_default().display()),
+            blob.bytes(),
+        )
     }
 }
 
 pub(crate) fn check_is_deployable(item: &Item) -> Result<()> {
     let (what, fix) = match item.content {
-        Content::Apk { .. } => ("an app", "Install it with `adb install`. `hexlift check` can test it first."),
+        Content::Apk { .. } => (
+            "an app",
+            "Install it with `adb install`. `hexlift check` can test it first.",
+        ),
         Content::Aar | Content::Zip => ("an archive", "Unpack it, and pass the model in it."),
-        Content::Onnx(_) => ("an ONNX model that is not compiled", "Compile it first, with `hexlift compile`."),
+        Content::Onnx(_) => (
+            "an ONNX model that is not compiled",
+            "Compile it first, with `hexlift compile`.",
+        ),
         Content::Library(_) => ("a library", "Pass the model, and the folder of libraries with --libs."),
         Content::GenieBundle(_) if !item.path.is_dir() => {
             ("only a bundle's configuration", "Pass the bundle's folder.")
         }
         _ => return Ok(()),
     };
-    Err(Error::bad_input(Code::ArtifactNotRunnable, format!("`{}` is {what}", item.path.display()), fix))
+    Err(Error::bad_input(
+        Code::ArtifactNotRunnable,
+        format!("`{}` is {what}", item.path.display()),
+        fix,
+    ))
 }
 
 /// The files that make up an artifact, and the folder that they are named from.
@@ -74,12 +93,18 @@ fn artifact_files(item: &Item) -> Result<(PathBuf, Vec<PathBuf>)> {
         let folder = fs_err::canonicalize(&item.path)?;
         let is_shown =
             |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-        let entries = walkdir::WalkDir::new(&folder).sort_by_file_name().into_iter().filter_entry(is_shown);
+        let entries = walkdir::WalkDir::new(&folder)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_shown);
         let paths = entries.map(|entry| entry.map(walkdir::DirEntry::into_path).map_err(std::io::Error::from));
         return Ok((parent(&folder), paths.collect::<Result<_, _>>()?));
     }
     let beside = item.contexts.iter().map(|context| context.blob.path().to_owned());
-    let mut paths: Vec<_> = [item.path.clone(), Manifest::path_for(&item.path)].into_iter().chain(beside).collect();
+    let mut paths: Vec<_> = [item.path.clone(), Manifest::path_for(&item.path)]
+        .into_iter()
+        .chain(beside)
+        .collect();
     paths.sort();
     paths.dedup();
     Ok((parent(&item.path), paths))
@@ -88,13 +113,24 @@ fn artifact_files(item: &Item) -> Result<(PathBuf, Vec<PathBuf>)> {
 impl Bundle {
     pub fn assemble(toolchain: &Toolchain, deployment: &Deployment, libraries: &LibrarySet) -> Result<Self> {
         check_is_deployable(&deployment.item)?;
-        let no_backend = Cause::error(Code::BackendLibNotLoadable, format!("{} has no {BACKEND}", libraries.origin));
-        let backend = libraries.get(BACKEND).ok_or(Error::new(ErrorKind::Refused, [no_backend]))?;
+        let no_backend = Cause::error(
+            Code::BackendLibNotLoadable,
+            format!("{} has no {BACKEND}", libraries.origin),
+        );
+        let backend = libraries
+            .get(BACKEND)
+            .ok_or(Error::new(ErrorKind::Refused, [no_backend]))?;
         let is_android = backend.library.platform == Platform::Android;
-        let os = deployment.target.os.unwrap_or(if is_android { Os::Android } else { Os::Linux });
+        let os = deployment
+            .target
+            .os
+            .unwrap_or(if is_android { Os::Android } else { Os::Linux });
 
         let names = deployment.library_names(libraries);
-        let needed = names.iter().filter_map(|name| libraries.get(name)).map(|file| &file.blob);
+        let needed = names
+            .iter()
+            .filter_map(|name| libraries.get(name))
+            .map(|file| &file.blob);
         let mut files: Vec<_> = needed.chain(&libraries.support).map(File::library).collect();
         let runner = match runner::find_runner(toolchain, deployment.target, os, libraries) {
             Err(error) if error.code() != Code::RunnerMissing => return Err(error),
@@ -108,13 +144,31 @@ impl Bundle {
         files.push(File::new("run.sh".to_owned(), script.into()));
 
         let (base, paths) = artifact_files(&deployment.item)?;
-        let name = backend.library.build_id.clone().unwrap_or_else(|| "unknown-build".to_owned());
-        let first_context = deployment.item.contexts.first().map(|context| context.blob.extent().clone());
-        let mut bundle = Self { name, os, files, runner, base, first_context };
+        let name = backend
+            .library
+            .build_id
+            .clone()
+            .unwrap_or_else(|| "unknown-build".to_owned());
+        let first_context = deployment
+            .item
+            .contexts
+            .first()
+            .map(|context| context.blob.extent().clone());
+        let mut bundle = Self {
+            name,
+            os,
+            files,
+            runner,
+            base,
+            first_context,
+        };
         for path in paths.iter().filter(|path| path.is_file()) {
             if let Some(inside) = bundle.path_in_bundle(path) {
                 let blob = Blob::open(path)?;
-                bundle.files.push(File { kind: FileKind::of_artifact(&blob), ..File::new(inside, blob.bytes()) });
+                bundle.files.push(File {
+                    kind: FileKind::of_artifact(&blob),
+                    ..File::new(inside, blob.bytes())
+                });
             }
         }
         Ok(bundle)
@@ -140,7 +194,11 @@ impl Bundle {
         let range = extent.range();
         let part = format!(" --offset {} --length {}", range.start, range.len());
         let part = if range.len() == file.bytes.len() { "" } else { &part };
-        Some(format!("{} {}{part}", RunnerKind::Own.name(), quote(&format!("{folder}/{}", file.path))))
+        Some(format!(
+            "{} {}{part}",
+            RunnerKind::Own.name(),
+            quote(&format!("{folder}/{}", file.path))
+        ))
     }
 
     pub fn folder_on(&self, connection: &Connection) -> String {
@@ -150,9 +208,9 @@ impl Bundle {
     /// The files that the device lacks, or has with other contents.
     pub fn changed_on(&self, connection: &Connection) -> Result<Vec<&File>> {
         let folder = self.folder_on(connection);
-        let hashes = connection
-            .device
-            .hashes(&Vec::from_iter(self.files.iter().map(|file| format!("{folder}/{}", file.path))))?;
+        let hashes = connection.device.hashes(&Vec::from_iter(
+            self.files.iter().map(|file| format!("{folder}/{}", file.path)),
+        ))?;
         let mut changed = Vec::new();
         for (index, file) in self.files.iter().enumerate() {
             if hashes.get(index).and_then(Option::as_ref) != Some(&file.digest.sha256) {
@@ -167,9 +225,15 @@ impl Bundle {
         let folder = self.folder_on(connection);
         let free = connection.info.free_bytes.filter(|&free| free < needed)?;
         let megabytes = |bytes| bytes as f64 / 1e6;
-        let message =
-            format!("`{folder}` needs {:.1} MB more, and {:.1} MB are free", megabytes(needed), megabytes(free));
-        let sizes: Vec<_> = changed.iter().map(|file| format!("{}: {} bytes", file.path, file.digest.bytes)).collect();
+        let message = format!(
+            "`{folder}` needs {:.1} MB more, and {:.1} MB are free",
+            megabytes(needed),
+            megabytes(free)
+        );
+        let sizes: Vec<_> = changed
+            .iter()
+            .map(|file| format!("{}: {} bytes", file.path, file.digest.bytes))
+            .collect();
         let fix = "Free some space on the device, or choose another --device-dir.";
         Some(Finding::error(Code::DiskFull, message, fix).with_evidence(sizes))
     }

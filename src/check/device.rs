@@ -12,25 +12,48 @@ pub(crate) fn fastrpc(info: &DeviceInfo) -> Vec<Finding> {
         return Vec::new();
     }
     // On Android a service can open the device files for a process, and may hide them from the shell.
-    let severity = if info.os == Os::Android { Severity::Warning } else { Severity::Error };
-    let (heaps, channels): (Vec<_>, Vec<_>) = info.device_files.iter().partition(|file| file.path.contains("dma_heap"));
+    let severity = if info.os == Os::Android {
+        Severity::Warning
+    } else {
+        Severity::Error
+    };
+    let (heaps, channels): (Vec<_>, Vec<_>) = info
+        .device_files
+        .iter()
+        .partition(|file| file.path.contains("dma_heap"));
     let mut findings = Vec::new();
     if !info.cpu_libraries.iter().any(|path| file_name(path) == "libcdsprpc.so") {
-        let versioned = info.cpu_libraries.iter().filter(|path| path.contains("libcdsprpc")).cloned();
+        let versioned = info
+            .cpu_libraries
+            .iter()
+            .filter(|path| path.contains("libcdsprpc"))
+            .cloned();
         let message = "libcdsprpc.so, which the Stub loads under exactly that name, is not on the device's search path";
         findings.push(Cause::error(Code::CdsprpcNotVisible, message).with_evidence(Vec::from_iter(versioned)));
     }
     if channels.is_empty() {
-        let finding = Cause::error(Code::DspSessionFailed, "the device has no FastRPC node for the compute DSP");
+        let finding = Cause::error(
+            Code::DspSessionFailed,
+            "the device has no FastRPC node for the compute DSP",
+        );
         findings.push(
-            finding.with_severity(severity).with_evidence(["no /dev/fastrpc-cdsp* or /dev/adsprpc-smd*".to_owned()]),
+            finding
+                .with_severity(severity)
+                .with_evidence(["no /dev/fastrpc-cdsp* or /dev/adsprpc-smd*".to_owned()]),
         );
     }
     let all_closed = |files: &Vec<&DeviceFile>| files.iter().all(|file| !file.accessible);
-    let closed: Vec<_> =
-        [channels, heaps].into_iter().filter(all_closed).flatten().map(|file| file.path.clone()).collect();
+    let closed: Vec<_> = [channels, heaps]
+        .into_iter()
+        .filter(all_closed)
+        .flatten()
+        .map(|file| file.path.clone())
+        .collect();
     if !closed.is_empty() {
-        let finding = Cause::error(Code::DspPermissionDenied, "this user may not open FastRPC's device files");
+        let finding = Cause::error(
+            Code::DspPermissionDenied,
+            "this user may not open FastRPC's device files",
+        );
         findings.push(finding.with_severity(severity).with_evidence(closed));
     }
     findings

@@ -20,7 +20,11 @@ pub(super) fn problems(deployment: &Deployment, set: &LibrarySet) -> Result<Vec<
     for name in &names {
         match set.get(name) {
             Some(file) => findings.extend(file_problem(file, backend, target)),
-            None => findings.extend(shadowing(name, backend, target)?.into_iter().chain([missing(name, set, target)])),
+            None => findings.extend(
+                shadowing(name, backend, target)?
+                    .into_iter()
+                    .chain([missing(name, set, target)]),
+            ),
         }
     }
     let is_rival = |file: &&LibraryFile| {
@@ -29,14 +33,20 @@ pub(super) fn problems(deployment: &Deployment, set: &LibrarySet) -> Result<Vec<
         })
     };
     if let Some((rival, backend)) = set.files.iter().find(is_rival).zip(backend) {
-        let message = format!("{} has several builds of {BACKEND}, and only the first was checked", set.origin);
+        let message = format!(
+            "{} has several builds of {BACKEND}, and only the first was checked",
+            set.origin
+        );
         let fix = "Name the folder of one build with --libs.";
         findings.push(
             Finding::warning(Code::NotChecked, message, fix).with_evidence([backend.describe(), rival.describe()]),
         );
     }
     let covered = |path: &&String| {
-        !set.paths.contains(path) && names.iter().any(|name| name == file_name(path) && set.get(name).is_some())
+        !set.paths.contains(path)
+            && names
+                .iter()
+                .any(|name| name == file_name(path) && set.get(name).is_some())
     };
     let copies: Vec<_> = device_copies(target).filter(covered).cloned().collect();
     if !copies.is_empty() {
@@ -49,14 +59,21 @@ pub(super) fn problems(deployment: &Deployment, set: &LibrarySet) -> Result<Vec<
 }
 
 fn device_copies<'a>(target: &'a ResolvedTarget) -> impl Iterator<Item = &'a String> {
-    target
-        .connection
-        .iter()
-        .flat_map(|connection| connection.info.cpu_libraries.iter().chain(&connection.info.dsp_libraries))
+    target.connection.iter().flat_map(|connection| {
+        connection
+            .info
+            .cpu_libraries
+            .iter()
+            .chain(&connection.info.dsp_libraries)
+    })
 }
 
 fn system_name((platform, machine): (Platform, &str)) -> String {
-    if platform == Platform::Dsp { "the DSP".to_owned() } else { format!("{platform:?} on {machine}") }
+    if platform == Platform::Dsp {
+        "the DSP".to_owned()
+    } else {
+        format!("{platform:?} on {machine}")
+    }
 }
 
 fn system_problem(backend: &LibraryFile, target: &ResolvedTarget) -> Option<Finding> {
@@ -64,7 +81,10 @@ fn system_problem(backend: &LibraryFile, target: &ResolvedTarget) -> Option<Find
     let is_for_boards = backend.runs_on() == (Platform::Linux, "aarch64");
     let finding = match (target.abi().map(|abi| abi.platform_and_machine()), target.soc) {
         (Some(needed), _) if needed != backend.runs_on() => {
-            let message = format!("the libraries are for {built_for}, and the target is {}", system_name(needed));
+            let message = format!(
+                "the libraries are for {built_for}, and the target is {}",
+                system_name(needed)
+            );
             let fix = match needed.0 {
                 Platform::Android => &Cause::of(Code::LibrariesMissing).fix,
                 _ => "Leave --libs out to use the SDK's libraries for that system.",
@@ -77,7 +97,11 @@ fn system_problem(backend: &LibraryFile, target: &ResolvedTarget) -> Option<Find
         ),
         (None, _) if backend.library.platform != Platform::Android => {
             let message = format!("the target's system is not known, and these libraries serve only {built_for}");
-            Finding::warning(Code::NotChecked, message, "Pass --os or --device. A phone needs Android's libraries.")
+            Finding::warning(
+                Code::NotChecked,
+                message,
+                "Pass --os or --device. A phone needs Android's libraries.",
+            )
         }
         _ => return None,
     };
@@ -88,30 +112,60 @@ fn file_problem(file: &LibraryFile, backend: Option<&LibraryFile>, target: &Reso
     let name = file.file_name();
     let library = &file.library;
     let absent = absence_code(name);
-    if library.name != name || library.htp_arch.zip(target.soc).is_some_and(|(arch, soc)| arch != soc.htp_arch) {
-        let arch = library.htp_arch.map(|arch| format!(", built for V{arch}")).unwrap_or_default();
-        let message = format!("`{}` is really {}{arch}; a renamed file does not serve", file.path, library.name);
+    if library.name != name
+        || library
+            .htp_arch
+            .zip(target.soc)
+            .is_some_and(|(arch, soc)| arch != soc.htp_arch)
+    {
+        let arch = library
+            .htp_arch
+            .map(|arch| format!(", built for V{arch}"))
+            .unwrap_or_default();
+        let message = format!(
+            "`{}` is really {}{arch}; a renamed file does not serve",
+            file.path, library.name
+        );
         return Some(Cause::error(absent, message).with_evidence([file.describe()]));
     }
     let backend = backend?;
-    let needed = if library.role == Role::Skel { (Platform::Dsp, "hexagon") } else { backend.runs_on() };
+    let needed = if library.role == Role::Skel {
+        (Platform::Dsp, "hexagon")
+    } else {
+        backend.runs_on()
+    };
     let ours = &backend.library;
     let theirs = library;
-    let builds_differ = ours.build_id.as_ref().zip(theirs.build_id.as_ref()).is_some_and(|(a, b)| a != b);
+    let builds_differ = ours
+        .build_id
+        .as_ref()
+        .zip(theirs.build_id.as_ref())
+        .is_some_and(|(a, b)| a != b);
     let finding = if file.runs_on() != needed {
         Cause::error(
             Code::BackendLibNotLoadable,
-            format!("{name} is for {}, not {}", system_name(file.runs_on()), system_name(needed)),
+            format!(
+                "{name} is for {}, not {}",
+                system_name(file.runs_on()),
+                system_name(needed)
+            ),
         )
     } else if builds_differ || ours.sdk_version.zip(theirs.sdk_version).is_some_and(|(a, b)| a != b) {
-        let message = format!("{name} is of build {}, and {BACKEND} of {}", file.version(), backend.version());
+        let message = format!(
+            "{name} is of build {}, and {BACKEND} of {}",
+            file.version(),
+            backend.version()
+        );
         Finding::error(
             Code::StubSkelVersionMismatch,
             message,
             "Take all the libraries from one SDK, and remove the others.",
         )
     } else if library.htp_arch.is_some() && theirs.build_id.is_none() {
-        Cause::warning(Code::NotChecked, format!("{name} states no build, so it could not be compared with {BACKEND}"))
+        Cause::warning(
+            Code::NotChecked,
+            format!("{name} states no build, so it could not be compared with {BACKEND}"),
+        )
     } else {
         return None;
     };
@@ -132,12 +186,22 @@ fn missing(name: &str, set: &LibrarySet, target: &ResolvedTarget) -> Finding {
         Some(soc) if name.starts_with("libQnnHtpV") => format!(", which {} needs", soc.part),
         _ => String::new(),
     };
-    let mut alike: Vec<_> =
-        set.paths.iter().map(|path| file_name(path)).filter(|other| absence_code(other) == code).collect();
+    let mut alike: Vec<_> = set
+        .paths
+        .iter()
+        .map(|path| file_name(path))
+        .filter(|other| absence_code(other) == code)
+        .collect();
     alike.sort_unstable();
     alike.dedup();
-    let evidence =
-        format!("it has: {}", if alike.is_empty() { "none of the kind".to_owned() } else { alike.join(", ") });
+    let evidence = format!(
+        "it has: {}",
+        if alike.is_empty() {
+            "none of the kind".to_owned()
+        } else {
+            alike.join(", ")
+        }
+    );
     let message = format!("{} has no {name}{reason}", set.origin);
     let fix = format!("Add {name}, from the same SDK as the rest. `hexlift deploy` picks the files for the chip.");
     Finding::error(code, message, fix).with_evidence([evidence])
@@ -145,18 +209,36 @@ fn missing(name: &str, set: &LibrarySet, target: &ResolvedTarget) -> Finding {
 
 /// The loader takes the first copy on the device's own search path in place of a missing file.
 fn shadowing(name: &str, backend: Option<&LibraryFile>, target: &ResolvedTarget) -> Result<Option<Finding>> {
-    let Some(connection) = &target.connection else { return Ok(None) };
-    let paths = if name.ends_with("Skel.so") { &connection.info.dsp_libraries } else { &connection.info.cpu_libraries };
-    let Some(path) = paths.iter().find(|path| file_name(path) == name) else { return Ok(None) };
+    let Some(connection) = &target.connection else {
+        return Ok(None);
+    };
+    let paths = if name.ends_with("Skel.so") {
+        &connection.info.dsp_libraries
+    } else {
+        &connection.info.cpu_libraries
+    };
+    let Some(path) = paths.iter().find(|path| file_name(path) == name) else {
+        return Ok(None);
+    };
     let version = match pull_library(&connection.device, path) {
         Err(error) if error.code() != Code::FileAccess => return Err(error),
-        copy => copy.ok().flatten().map_or_else(|| "unreadable".to_owned(), |copy| copy.version()),
+        copy => copy
+            .ok()
+            .flatten()
+            .map_or_else(|| "unreadable".to_owned(), |copy| copy.version()),
     };
-    let severity =
-        if backend.is_some_and(|backend| backend.version() == version) { Severity::Warning } else { Severity::Error };
+    let severity = if backend.is_some_and(|backend| backend.version() == version) {
+        Severity::Warning
+    } else {
+        Severity::Error
+    };
     let message = format!("the device's own `{path}` ({version}) would be loaded in place of the missing {name}");
-    let evidence = [format!("{path}: {version}")].into_iter().chain(backend.map(LibraryFile::describe));
+    let evidence = [format!("{path}: {version}")]
+        .into_iter()
+        .chain(backend.map(LibraryFile::describe));
     Ok(Some(
-        Cause::error(Code::VendorLibShadowing, message).with_severity(severity).with_evidence(Vec::from_iter(evidence)),
+        Cause::error(Code::VendorLibShadowing, message)
+            .with_severity(severity)
+            .with_evidence(Vec::from_iter(evidence)),
     ))
 }

@@ -58,8 +58,13 @@ pub(crate) fn check(toolchain: &Toolchain, artifact: &Path, requested: &Target) 
         findings.extend(bundle.lack_of_space(connection, &bundle.changed_on(connection)?));
     }
     findings.sort_by_key(|finding| finding.severity);
-    let used =
-        |set: &LibrarySet| deployment.library_names(set).iter().filter_map(|name| set.get(name).cloned()).collect();
+    let used = |set: &LibrarySet| {
+        deployment
+            .library_names(set)
+            .iter()
+            .filter_map(|name| set.get(name).cloned())
+            .collect()
+    };
     Ok(CheckReport {
         passed: !findings.iter().any(Finding::is_error),
         path: artifact.to_owned(),
@@ -76,9 +81,12 @@ pub(crate) fn libraries_for(
     otherwise: Option<Os>,
 ) -> Result<LibrarySet> {
     let Deployment { target, item, needs } = deployment;
-    if let Some(given) =
-        given_libraries(toolchain, target, item, &[needs.clone(), deployment.stub_and_skel()].concat())?
-    {
+    if let Some(given) = given_libraries(
+        toolchain,
+        target,
+        item,
+        &[needs.clone(), deployment.stub_and_skel()].concat(),
+    )? {
         return Ok(given);
     }
     let found = default_libraries(toolchain, target, target.abi().unwrap_or(Abi::Device(Os::Android)));
@@ -97,12 +105,20 @@ pub(crate) fn problems(
     set: Option<&LibrarySet>,
 ) -> Result<Vec<Finding>> {
     let loader = match set {
-        Some(set) => set
-            .get(BACKEND)
-            .and_then(|backend| Some(Loader { version: backend.library.sdk_version?, evidence: backend.describe() })),
+        Some(set) => set.get(BACKEND).and_then(|backend| {
+            Some(Loader {
+                version: backend.library.sdk_version?,
+                evidence: backend.describe(),
+            })
+        }),
         None => toolchain.sdk_version().ok().map(|version| {
-            let build = toolchain.sdk().map_or_else(|_| version.to_string(), |sdk| sdk.build_id.clone());
-            Loader { version, evidence: format!("the SDK in use: {build}") }
+            let build = toolchain
+                .sdk()
+                .map_or_else(|_| version.to_string(), |sdk| sdk.build_id.clone());
+            Loader {
+                version,
+                evidence: format!("the SDK in use: {build}"),
+            }
         }),
     };
     let mut findings = deployment.item.findings.clone();
@@ -112,7 +128,12 @@ pub(crate) fn problems(
         findings.extend(libraries::problems(deployment, set)?);
     }
     let target = deployment.target;
-    findings.extend(target.connection.iter().flat_map(|connection| fastrpc(&connection.info)));
+    findings.extend(
+        target
+            .connection
+            .iter()
+            .flat_map(|connection| fastrpc(&connection.info)),
+    );
     if target.soc.is_none() {
         let message = target.unknown_chip() + ", so nothing was checked against it";
         findings.push(Finding::warning(Code::NotChecked, message, "Name the chip with --soc."));

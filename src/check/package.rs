@@ -18,14 +18,25 @@ pub(super) fn problems(deployment: &Deployment) -> Vec<Finding> {
         findings.extend(unextracted_skel(item));
     }
     let uncompiled = item.flattened().filter(|item| compiles_on_device(item)).map(|item| {
-        let message =
-            format!("`{}` is compiled on the device, so its fit to the chip is not known", item.path.display());
-        Finding::warning(Code::NotChecked, message, "Compile it ahead of time, with `hexlift compile`.")
+        let message = format!(
+            "`{}` is compiled on the device, so its fit to the chip is not known",
+            item.path.display()
+        );
+        Finding::warning(
+            Code::NotChecked,
+            message,
+            "Compile it ahead of time, with `hexlift compile`.",
+        )
     });
     findings.extend(uncompiled);
-    if item.flattened().all(|item| item.contexts.is_empty() && !compiles_on_device(item)) {
-        let message =
-            format!("`{}` holds no graph compiled for the NPU, so only libraries were checked", item.path.display());
+    if item
+        .flattened()
+        .all(|item| item.contexts.is_empty() && !compiles_on_device(item))
+    {
+        let message = format!(
+            "`{}` holds no graph compiled for the NPU, so only libraries were checked",
+            item.path.display()
+        );
         findings.push(Finding::warning(
             Code::NotChecked,
             message,
@@ -36,7 +47,9 @@ pub(super) fn problems(deployment: &Deployment) -> Vec<Finding> {
 }
 
 fn layout(item: &Item, deployment: &Deployment) -> Option<Finding> {
-    let Content::Pte { layout: Some(layout) } = item.content else { return None };
+    let Content::Pte { layout: Some(layout) } = item.content else {
+        return None;
+    };
     let path = item.path.display();
     let Some(release) = deployment.target.requested.executorch else {
         let message = format!("`{path}` loads only in ExecuTorch {layout}");

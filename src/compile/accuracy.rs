@@ -32,16 +32,26 @@ struct WorstError {
 
 impl WorstError {
     fn of(candidate: &Candidate) -> Self {
-        let checks = candidate.verification.iter().flat_map(|verification| &verification.outputs);
-        let errors = checks
-            .map(|check| Self { over_limit: check.error / check.threshold.max(f64::EPSILON), error: check.error });
-        errors.max_by(|a, b| a.over_limit.total_cmp(&b.over_limit)).unwrap_or_default()
+        let checks = candidate
+            .verification
+            .iter()
+            .flat_map(|verification| &verification.outputs);
+        let errors = checks.map(|check| Self {
+            over_limit: check.error / check.threshold.max(f64::EPSILON),
+            error: check.error,
+        });
+        errors
+            .max_by(|a, b| a.over_limit.total_cmp(&b.over_limit))
+            .unwrap_or_default()
     }
 }
 
 /// Builds the recipe, and others with exact forms if it fails and the user named none.
 pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Result<Candidate, BuildError> {
-    let has_fp16 = models.iter().flat_map(|model| &model.graphs).any(|graph| graph.imported.setup.is_none());
+    let has_fp16 = models
+        .iter()
+        .flat_map(|model| &model.graphs)
+        .any(|graph| graph.imported.setup.is_none());
     if !driver.verifies || !has_fp16 || driver.request.options.exact.is_some() {
         return driver.candidate(models, recipe);
     }
@@ -59,12 +69,25 @@ pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Res
     }
 
     let quiet = driver.toolchain.without_progress()?;
-    let search = Search { driver, quiet: Driver { toolchain: &quiet, ..driver }, models, recipe };
-    driver.begin(&format!("Verification failed; timing the exact forms of {}", listed(&all)));
+    let search = Search {
+        driver,
+        quiet: Driver {
+            toolchain: &quiet,
+            ..driver
+        },
+        models,
+        recipe,
+    };
+    driver.begin(&format!(
+        "Verification failed; timing the exact forms of {}",
+        listed(&all)
+    ));
     let mut fewer = proper_subsets(&all);
     let times = search.times([&fewer[..], &[all.clone(), Vec::new()]].concat(), job_count)?;
     fewer.sort_by_key(|exact| (exact.len(), times[exact].unwrap_or(u64::MAX)));
-    let Some(mut best) = search.cheapest_that_passes(&fewer, &all) else { return Ok(first) };
+    let Some(mut best) = search.cheapest_that_passes(&fewer, &all) else {
+        return Ok(first);
+    };
     let [before, after] = [&first, &best].map(WorstError::of);
     if !best.passed() && after.over_limit >= WORTHWHILE * before.over_limit {
         return Ok(first);
@@ -92,7 +115,10 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn with_forms(&self, exact: &[ExactForm]) -> Recipe {
-        Recipe { exact: exact.to_vec(), ..self.recipe.clone() }
+        Recipe {
+            exact: exact.to_vec(),
+            ..self.recipe.clone()
+        }
     }
 
     fn times(&self, sets: Vec<Vec<ExactForm>>, job_count: usize) -> Result<Times, BuildError> {
@@ -113,8 +139,10 @@ impl Search<'_> {
     /// The first of `fewer` that passes, or else the build with `all`. Emulation is slow, so after the cheapest set
     /// comes the test of whether any can pass.
     fn cheapest_that_passes(&self, fewer: &[Vec<ExactForm>], all: &[ExactForm]) -> Option<Candidate> {
-        let first_passing =
-            |sets: &[Vec<ExactForm>]| sets.iter().find_map(|exact| self.candidate(exact).filter(Candidate::passed));
+        let first_passing = |sets: &[Vec<ExactForm>]| {
+            sets.iter()
+                .find_map(|exact| self.candidate(exact).filter(Candidate::passed))
+        };
         let (cheapest, others) = fewer.split_at(fewer.len().min(1));
         first_passing(cheapest).or_else(|| match self.candidate(all) {
             Some(with_all) if with_all.passed() => first_passing(others).or(Some(with_all)),
@@ -125,7 +153,12 @@ impl Search<'_> {
 
 /// Every set of one or more, but not all.
 fn proper_subsets(forms: &[ExactForm]) -> Vec<Vec<ExactForm>> {
-    let subset = |bits: usize| (0..forms.len()).filter(|at| bits >> at & 1 == 1).map(|at| forms[at]).collect();
+    let subset = |bits: usize| {
+        (0..forms.len())
+            .filter(|at| bits >> at & 1 == 1)
+            .map(|at| forms[at])
+            .collect()
+    };
     (1..(1_usize << forms.len()) - 1).map(subset).collect()
 }
 

@@ -40,14 +40,21 @@ pub(crate) struct Stamp {
 impl Stamp {
     pub fn of(path: &Path) -> io::Result<Self> {
         let metadata = fs_err::metadata(path)?;
-        Ok(Self { bytes: metadata.len(), modified: metadata.modified()? })
+        Ok(Self {
+            bytes: metadata.len(),
+            modified: metadata.modified()?,
+        })
     }
 }
 
 /// Stamps the programs that make a build. Two builds of one version of hexlift can give different results.
 pub(crate) fn program_stamps(toolchain: &Toolchain) -> Result<[Stamp; 3]> {
     let worker = which::which(&toolchain.settings.worker_program).map_err(io::Error::other)?;
-    Ok([Stamp::of(&env::current_exe()?)?, Stamp::of(&worker)?, Stamp::of(&toolchain.sdk()?.backend_library())?])
+    Ok([
+        Stamp::of(&env::current_exe()?)?,
+        Stamp::of(&worker)?,
+        Stamp::of(&toolchain.sdk()?.backend_library())?,
+    ])
 }
 
 /// Everything that a result depends on. The folders of the output and of the data are no part of it.
@@ -113,9 +120,13 @@ struct HashedFiles(BTreeMap<PathBuf, (Stamp, Hash)>);
 impl HashedFiles {
     fn key(&mut self, path: &Path, name: &OsStr) -> Result<FileKey> {
         if !self.0.contains_key(path) {
-            self.0.insert(path.to_owned(), (Stamp::of(path)?, hash(&map_file(path)?)));
+            self.0
+                .insert(path.to_owned(), (Stamp::of(path)?, hash(&map_file(path)?)));
         }
-        Ok(FileKey { name: name.to_owned(), hash: self.0[path].1.into() })
+        Ok(FileKey {
+            name: name.to_owned(),
+            hash: self.0[path].1.into(),
+        })
     }
 
     fn keys(&mut self, paths: &[PathBuf], name: fn(&Path) -> &OsStr) -> Result<Vec<FileKey>> {
@@ -161,7 +172,12 @@ impl<'a> CacheSlot<'a> {
         }
         let mut files = HashedFiles::default();
         let key = key(toolchain, request, &mut files).ok()?;
-        Some(Self { toolchain, request, key, files })
+        Some(Self {
+            toolchain,
+            request,
+            key,
+            files,
+        })
     }
 
     fn cache(&self) -> Cache {
@@ -172,21 +188,35 @@ impl<'a> CacheSlot<'a> {
         // A failure's advice names paths, and a file that changed meanwhile is not the one in the key.
         let hashed = self.files.0.iter().map(|(path, (stamp, _))| (path, stamp));
         let parsed = self.request.models.iter().flat_map(|model| &model.stamps);
-        let is_unchanged = hashed.chain(parsed).all(|(path, stamp)| Stamp::of(path).is_ok_and(|now| now == *stamp));
+        let is_unchanged = hashed
+            .chain(parsed)
+            .all(|(path, stamp)| Stamp::of(path).is_ok_and(|now| now == *stamp));
         if finished.compiled.passed()
             && is_unchanged
             && let Err(error) = self.put(finished)
         {
-            self.toolchain.report(Event::Log(&format!("The result is not cached: {error}")));
+            self.toolchain
+                .report(Event::Log(&format!("The result is not cached: {error}")));
         }
     }
 
     fn put(&self, finished: &Finished) -> io::Result<()> {
-        let Compiled { outputs, verification, rewrites, cpu_nodes, findings, tuning, .. } = finished.compiled.clone();
+        let Compiled {
+            outputs,
+            verification,
+            rewrites,
+            cpu_nodes,
+            findings,
+            tuning,
+            ..
+        } = finished.compiled.clone();
         let mut record = Record {
             outputs,
             verification,
-            rewrites: rewrites.into_iter().map(|(name, count)| (name.to_owned(), count)).collect(),
+            rewrites: rewrites
+                .into_iter()
+                .map(|(name, count)| (name.to_owned(), count))
+                .collect(),
             cpu_nodes,
             findings,
             tuning,
@@ -196,14 +226,29 @@ impl<'a> CacheSlot<'a> {
         let mut encoded = Vec::new();
         ciborium::into_writer(&record, &mut encoded).map_err(io::Error::other)?;
         let mut parts = vec![Bytes::from(encoded)];
-        parts.extend(record.outputs.iter_mut().flat_map(CompiledFile::paths).map(|path| finished.files[path].clone()));
+        parts.extend(
+            record
+                .outputs
+                .iter_mut()
+                .flat_map(CompiledFile::paths)
+                .map(|path| finished.files[path].clone()),
+        );
         self.cache().put(self.key, &parts, self.request.options.cache_bytes)
     }
 
     pub fn restore(&self) -> Result<Option<Finished>> {
         let parts = self.cache().get(self.key).unwrap_or_default();
         let record = parts.first().and_then(|first| ciborium::from_reader(&first[..]).ok());
-        let Some(Record { mut outputs, verification, rewrites, cpu_nodes, findings, tuning, recipe, survey }) = record
+        let Some(Record {
+            mut outputs,
+            verification,
+            rewrites,
+            cpu_nodes,
+            findings,
+            tuning,
+            recipe,
+            survey,
+        }) = record
         else {
             return Ok(None);
         };
@@ -213,7 +258,9 @@ impl<'a> CacheSlot<'a> {
             *path = requested.with_file_name(without_folder(path));
             files.insert(path.clone(), contents.clone());
         }
-        self.toolchain.report(Event::Notice("Nothing has changed, so the result is taken from the cache"));
+        self.toolchain.report(Event::Notice(
+            "Nothing has changed, so the result is taken from the cache",
+        ));
         let names = hexlift_compiler::rewrite_names().into_iter();
         let compiled = Compiled {
             outputs,
@@ -227,7 +274,12 @@ impl<'a> CacheSlot<'a> {
             report: None,
             cached: true,
         };
-        Ok(Some(Finished { compiled, files, recipe, survey }))
+        Ok(Some(Finished {
+            compiled,
+            files,
+            recipe,
+            survey,
+        }))
     }
 }
 
@@ -247,14 +299,22 @@ fn key(toolchain: &Toolchain, request: &Request, files: &mut HashedFiles) -> Res
     let mut models = Vec::new();
     for (index, model) in request.models.iter().enumerate() {
         // Messages name the models' paths only if there are several.
-        let name = if paths.len() > 1 { paths[index].as_os_str() } else { without_folder(&paths[index]) };
+        let name = if paths.len() > 1 {
+            paths[index].as_os_str()
+        } else {
+            without_folder(&paths[index])
+        };
         models.push(ModelKey {
             name: name.to_owned(),
             source: files.key(&model.source.model, without_folder(&model.source.model))?,
             other_files: files.keys(&model.other_files, without_folder)?,
             encodings: files.keys(&model.encodings, Path::as_os_str)?,
             preprocessing: request.preprocessing_of(index),
-            calibration: model.calibration.as_ref().map(|data| files.data_key(data)).transpose()?,
+            calibration: model
+                .calibration
+                .as_ref()
+                .map(|data| files.data_key(data))
+                .transpose()?,
             data: model.data.as_ref().map(|data| files.data_key(data)).transpose()?,
         });
     }

@@ -58,7 +58,9 @@ struct PendingChip<'a> {
 
 impl Candidate {
     pub fn passed(&self) -> bool {
-        self.verification.as_ref().is_none_or(|verification| verification.passed)
+        self.verification
+            .as_ref()
+            .is_none_or(|verification| verification.passed)
             && !self.findings.iter().any(Finding::is_error)
     }
 
@@ -75,11 +77,22 @@ impl Driver<'_> {
     }
 
     pub fn build(self, planned: Planned) -> Result<Candidate, BuildError> {
-        let Planned { outline, chips, findings, first_worker } = planned;
+        let Planned {
+            outline,
+            chips,
+            findings,
+            first_worker,
+        } = planned;
         let job_count = parallel::count(chips[0].plans.iter().map(NamedPlan::weight_bytes).sum());
-        let has_refusals = chips.iter().flat_map(|chip| &chip.plans).any(|named| !named.plan.refusals.is_empty());
+        let has_refusals = chips
+            .iter()
+            .flat_map(|chip| &chip.plans)
+            .any(|named| !named.plan.refusals.is_empty());
         let needs_unshared = outline.recipe.share_weights && self.verifies && self.device.is_none();
-        let unshared_recipe = Recipe { share_weights: false, ..outline.recipe.clone() };
+        let unshared_recipe = Recipe {
+            share_weights: false,
+            ..outline.recipe.clone()
+        };
 
         let mut first_worker = Some(first_worker);
         let mut runs = Vec::new();
@@ -97,34 +110,86 @@ impl Driver<'_> {
             }
             if needs_unshared {
                 let plans = plans.clone();
-                unshared_runs.push(CompilerRun { destination, recipe: &unshared_recipe, plans, started: None });
+                unshared_runs.push(CompilerRun {
+                    destination,
+                    recipe: &unshared_recipe,
+                    plans,
+                    started: None,
+                });
             }
-            runs.push(CompilerRun { destination, recipe: &outline.recipe, plans, started: first_worker.take() });
-            pending.push(PendingChip { destination, graphs, references });
+            runs.push(CompilerRun {
+                destination,
+                recipe: &outline.recipe,
+                plans,
+                started: first_worker.take(),
+            });
+            pending.push(PendingChip {
+                destination,
+                graphs,
+                references,
+            });
         }
         runs.extend(unshared_runs);
 
         let mut binaries = self.run_compilers(runs, job_count)?;
         let mut unshared = binaries.split_off(pending.len()).into_iter();
         let mut chips = Vec::new();
-        for (PendingChip { destination, graphs, references }, binary) in pending.into_iter().zip(binaries) {
-            let packager = Packager { driver: self, outline: &outline, destination, graphs: &graphs };
+        for (
+            PendingChip {
+                destination,
+                graphs,
+                references,
+            },
+            binary,
+        ) in pending.into_iter().zip(binaries)
+        {
+            let packager = Packager {
+                driver: self,
+                outline: &outline,
+                destination,
+                graphs: &graphs,
+            };
             let package = packager.package(binary)?;
             let unshared = unshared.next().map(|binary| packager.package(binary)).transpose()?;
-            chips.push(ChipBuild { graphs, references, package, unshared });
+            chips.push(ChipBuild {
+                graphs,
+                references,
+                package,
+                unshared,
+            });
         }
 
-        let judged = if self.verifies { Some(self.judge(&outline, &chips, job_count)?) } else { None };
+        let judged = if self.verifies {
+            Some(self.judge(&outline, &chips, job_count)?)
+        } else {
+            None
+        };
         let latency_us = judged.as_ref().and_then(|judged| judged.latency_us);
         let verification = judged.map(|Judged { verification, .. }| verification);
-        Ok(Candidate { outline, chips, verification, latency_us, findings, tuning: None })
+        Ok(Candidate {
+            outline,
+            chips,
+            verification,
+            latency_us,
+            findings,
+            tuning: None,
+        })
     }
 
     fn run_compilers(self, runs: Vec<CompilerRun>, job_count: usize) -> Result<Vec<ContextBinary>, BuildError> {
-        let compile = |CompilerRun { destination, recipe, plans, started }| {
+        let compile = |CompilerRun {
+                           destination,
+                           recipe,
+                           plans,
+                           started,
+                       }| {
             let soc = destination.soc;
             let is_extra = recipe.share_weights != self.request.recipe.share_weights;
-            self.begin(&format!("Compiling {}for {}", if is_extra { "without shared weights " } else { "" }, soc.part));
+            self.begin(&format!(
+                "Compiling {}for {}",
+                if is_extra { "without shared weights " } else { "" },
+                soc.part
+            ));
             let builder = started.map_or_else(|| Builder::start(self.toolchain, soc, recipe, self.deadline), Ok)?;
             ContextBinary::compile(builder, plans, recipe).map_err(|error| error.on_chip(soc))
         };

@@ -37,11 +37,17 @@ impl<'a> Driver<'a> {
     }
 
     pub fn for_first_chip(self) -> Self {
-        Self { destinations: &self.destinations[..1], ..self }
+        Self {
+            destinations: &self.destinations[..1],
+            ..self
+        }
     }
 
     pub fn target(&self, soc: &'static Soc) -> Result<Target> {
-        Ok(Target { soc: Some(soc), sdk: Some(self.toolchain.sdk()?.version) })
+        Ok(Target {
+            soc: Some(soc),
+            sdk: Some(self.toolchain.sdk()?.version),
+        })
     }
 
     pub fn begin(&self, stage: &str) {

@@ -16,9 +16,13 @@ fn manifest_beside(encodings: &Path) -> Option<(Manifest, String)> {
     // The name is the artifact's, and then the graph's if there are several.
     let stem = encodings.with_extension("");
     for artifact in [stem.clone(), stem.with_extension("")] {
-        let Ok(Some(manifest)) = Manifest::read_beside(&artifact) else { continue };
+        let Ok(Some(manifest)) = Manifest::read_beside(&artifact) else {
+            continue;
+        };
         let graphs = &manifest.graphs;
-        if let Some(graph) = graphs.iter().find(|graph| Manifest::encodings_path(&artifact, graphs, graph) == encodings)
+        if let Some(graph) = graphs
+            .iter()
+            .find(|graph| Manifest::encodings_path(&artifact, graphs, graph) == encodings)
         {
             let name = graph.name.clone();
             return Some((manifest, name));
@@ -31,7 +35,9 @@ fn manifest_beside(encodings: &Path) -> Option<(Manifest, String)> {
 pub(super) fn placement(encodings: &Path) -> Option<CpuPlacement> {
     let (manifest, graph) = manifest_beside(encodings)?;
     let recipe = Recipe::of_manifest(&manifest).ok()?;
-    recipe.partitioned_model_of(&graph).map(|(_, placement)| placement.clone())
+    recipe
+        .partitioned_model_of(&graph)
+        .map(|(_, placement)| placement.clone())
 }
 
 /// Saved ranges fit only the preprocessing of their build.

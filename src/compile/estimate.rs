@@ -41,7 +41,9 @@ struct FirstQuantization {
 }
 
 fn missing_ranges(findings: Vec<Finding>) -> Option<Finding> {
-    findings.into_iter().find(|finding| finding.code == Code::CalibrationMissing)
+    findings
+        .into_iter()
+        .find(|finding| finding.code == Code::CalibrationMissing)
 }
 
 pub(super) struct Estimate {
@@ -77,34 +79,61 @@ impl<'a> Estimator<'a> {
         soc: &'static Soc,
         is_wanted: impl Fn(&Graph) -> bool,
     ) -> Result<Self, BuildError> {
-        let mut estimator = Self { driver, soc, target: driver.target(soc)?, graphs: Vec::new() };
+        let mut estimator = Self {
+            driver,
+            soc,
+            target: driver.target(soc)?,
+            graphs: Vec::new(),
+        };
         for (model, Model { graphs, .. }) in models.iter().enumerate() {
             for graph in graphs.iter().filter(|graph| is_wanted(graph)) {
-                let first = estimator.quantize_first(graph, first).map_err(|error| error.in_model(model))?;
-                estimator.graphs.push(EstimatedGraph { model, graph: graph.imported.clone(), first });
+                let first = estimator
+                    .quantize_first(graph, first)
+                    .map_err(|error| error.in_model(model))?;
+                estimator.graphs.push(EstimatedGraph {
+                    model,
+                    graph: graph.imported.clone(),
+                    first,
+                });
             }
         }
         Ok(estimator)
     }
 
     fn quantize_first(&self, graph: &Graph, recipe: &Recipe) -> Result<Option<FirstQuantization>, BuildError> {
-        let Some(setup) = &graph.imported.setup else { return Ok(None) };
+        let Some(setup) = &graph.imported.setup else {
+            return Ok(None);
+        };
         let is_calibrated = graph.calibration.is_some();
         let (setup, program, findings) = if is_calibrated {
-            let built = graph.clone().programs(self.driver.for_first_chip(), recipe, &BTreeSet::new())?.remove(0);
-            (setup.reusing(built.arithmetic.encodings.expect("it is quantized")), built.program, built.findings)
+            let built = graph
+                .clone()
+                .programs(self.driver.for_first_chip(), recipe, &BTreeSet::new())?
+                .remove(0);
+            (
+                setup.reusing(built.arithmetic.encodings.expect("it is quantized")),
+                built.program,
+                built.findings,
+            )
         } else {
             let optimized = graph.imported.optimize(recipe.pass_options(self.target));
             let quantized = Quantizer::new(optimized, setup)?.quantize(self.soc)?;
             (setup.clone(), quantized.program, quantized.findings)
         };
         let weights = RoundedWeights::of(&program);
-        Ok(Some(FirstQuantization { setup, is_calibrated, weights, missing_ranges: missing_ranges(findings) }))
+        Ok(Some(FirstQuantization {
+            setup,
+            is_calibrated,
+            weights,
+            missing_ranges: missing_ranges(findings),
+        }))
     }
 
     fn program(&self, EstimatedGraph { graph, first, .. }: &EstimatedGraph, recipe: &Recipe) -> Result<Program> {
         let optimized = graph.optimize(recipe.pass_options(self.target));
-        let Some(first) = first else { return Ok(optimized.in_fp16()) };
+        let Some(first) = first else {
+            return Ok(optimized.in_fp16());
+        };
         let mut quantizer = Quantizer::new(optimized, &first.setup)?;
         first.weights.preset_in(&mut quantizer);
         if first.is_calibrated {
@@ -122,9 +151,15 @@ impl<'a> Estimator<'a> {
 
     /// Fails with [`Code::CalibrationMissing`] if the recipe has a tensor that saved encodings give no range.
     pub fn plans(&self, recipe: &Recipe) -> Result<Estimate, BuildError> {
-        let mut estimate = Estimate { plans: Vec::new(), decisions: BTreeSet::new(), weight_bytes: 0 };
+        let mut estimate = Estimate {
+            plans: Vec::new(),
+            decisions: BTreeSet::new(),
+            weight_bytes: 0,
+        };
         for graph in &self.graphs {
-            let program = self.program(graph, recipe).map_err(|error| BuildError::of_model(graph.model, error))?;
+            let program = self
+                .program(graph, recipe)
+                .map_err(|error| BuildError::of_model(graph.model, error))?;
             let plan = self.driver.lower(&program, graph.graph.name.clone(), graph.model);
             estimate.decisions.extend(program.optimized().decisions().keys());
             estimate.weight_bytes += plan.weight_bytes();
@@ -136,7 +171,11 @@ impl<'a> Estimator<'a> {
     pub fn simulate(&self, recipe: &Recipe, deadline: Option<Instant>) -> Result<Simulated, BuildError> {
         // The worker loads Qualcomm's compiler while the plans are made. No binary is asked of it.
         let mut builder = Builder::start(self.driver.toolchain, self.soc, recipe, deadline)?;
-        let Estimate { plans, decisions, weight_bytes } = self.plans(recipe)?;
+        let Estimate {
+            plans,
+            decisions,
+            weight_bytes,
+        } = self.plans(recipe)?;
         let began = Instant::now();
         let figures = builder.compile(plans)?;
         let estimates = figures.iter().map(|figures| figures.estimate);

@@ -37,10 +37,24 @@ impl Finished {
     pub fn new(driver: Driver, candidate: Candidate) -> Result<Self> {
         let request = driver.request;
         let sdk = driver.toolchain.sdk()?;
-        let survey = if request.options.report.is_some() { Some(report::survey(driver, &candidate)?) } else { None };
-        let Candidate { outline, chips, verification, findings: own_findings, tuning, .. } = candidate;
+        let survey = if request.options.report.is_some() {
+            Some(report::survey(driver, &candidate)?)
+        } else {
+            None
+        };
+        let Candidate {
+            outline,
+            chips,
+            verification,
+            findings: own_findings,
+            tuning,
+            ..
+        } = candidate;
 
-        let mut findings = verification.as_ref().map(|verification| verification.findings.clone()).unwrap_or_default();
+        let mut findings = verification
+            .as_ref()
+            .map(|verification| verification.findings.clone())
+            .unwrap_or_default();
         findings.extend(own_findings);
         findings.extend(request.format.warnings(&request.options, sdk));
         findings.sort_by_key(|finding| finding.severity);
@@ -59,7 +73,12 @@ impl Finished {
         };
         let verdict = compiled.verdict();
 
-        let mut finished = Self { compiled, files: BTreeMap::new(), recipe: outline.recipe.clone(), survey };
+        let mut finished = Self {
+            compiled,
+            files: BTreeMap::new(),
+            recipe: outline.recipe.clone(),
+            survey,
+        };
         for (destination, chip) in driver.destinations.iter().zip(&chips) {
             let binary = &chip.package.binary;
             for (file, packaged) in destination.files.iter().zip(&chip.package.artifacts) {
@@ -69,7 +88,12 @@ impl Finished {
                     file.path = failed_path(&file.path);
                     if packaged.manifest.binary.is_some() {
                         // The file names its binary. Each gets its own, so that each can be removed by itself.
-                        let packager = Packager { driver, outline: &outline, destination, graphs: &chip.graphs };
+                        let packager = Packager {
+                            driver,
+                            outline: &outline,
+                            destination,
+                            graphs: &chip.graphs,
+                        };
                         packaged = packager.write(binary, &file, &binary_beside(&file.path))?;
                     }
                 }
@@ -84,21 +108,30 @@ impl Finished {
     fn add_artifact(
         &mut self,
         OutputFile { path, models }: OutputFile,
-        Packaged { path: temporary, mut manifest }: Packaged,
+        Packaged {
+            path: temporary,
+            mut manifest,
+        }: Packaged,
         binary: &ContextBinary,
         all_graphs: &[PlannedGraph],
     ) -> Result<()> {
-        let own = all_graphs.iter().zip(&binary.figures).filter(|(graph, _)| models.contains(&graph.model));
+        let own = all_graphs
+            .iter()
+            .zip(&binary.figures)
+            .filter(|(graph, _)| models.contains(&graph.model));
         let (graphs, figures): (Vec<&PlannedGraph>, Vec<_>) = own.map(|(graph, figures)| (graph, *figures)).unzip();
 
         let mut encodings = Vec::new();
         for (graph, record) in graphs.iter().zip(&manifest.graphs) {
-            let Some(contents) = &graph.arithmetic.encodings else { continue };
+            let Some(contents) = &graph.arithmetic.encodings else {
+                continue;
+            };
             let beside = Manifest::encodings_path(&path, &manifest.graphs, record);
             let json = contents.to_json();
-            manifest
-                .encodings
-                .push(SourceRecord { file: file_name(&beside), digest: FileDigest::of_bytes(json.as_bytes()) });
+            manifest.encodings.push(SourceRecord {
+                file: file_name(&beside),
+                digest: FileDigest::of_bytes(json.as_bytes()),
+            });
             self.files.insert(beside.clone(), json.into());
             encodings.push(beside);
         }
@@ -121,7 +154,10 @@ impl Finished {
             soc: manifest.target.soc,
             precision: manifest.target.precision,
             encodings,
-            raised: graphs.iter().flat_map(|graph| graph.arithmetic.promoted.clone()).collect(),
+            raised: graphs
+                .iter()
+                .flat_map(|graph| graph.arithmetic.promoted.clone())
+                .collect(),
             graphs: manifest.graphs.into_iter().map(|graph| graph.name).collect(),
             bytes: manifest.artifact.bytes,
             sha256: manifest.artifact.sha256,

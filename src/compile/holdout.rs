@@ -32,11 +32,18 @@ impl<'a> Holdout<'a> {
         let count = most.min(if overlaps { total } else { total / 5 });
         let verified: Vec<usize> = (0..count).map(|at| (2 * at + 1) * total / (2 * count)).collect();
         let calibration = dataset.subset((0..total).filter(|index| overlaps || !verified.contains(index)));
-        Self { calibration, verification: dataset.subset(verified), overlaps }
+        Self {
+            calibration,
+            verification: dataset.subset(verified),
+            overlaps,
+        }
     }
 
     pub fn read(&self) -> Result<HeldOut> {
-        Ok(HeldOut { inputs: self.verification.all()?, have_calibrated: self.overlaps })
+        Ok(HeldOut {
+            inputs: self.verification.all()?,
+            have_calibrated: self.overlaps,
+        })
     }
 }
 

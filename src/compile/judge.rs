@@ -25,7 +25,9 @@ pub(super) struct Judged {
 impl Driver<'_> {
     pub(super) fn judge(self, outline: &Outline, chips: &[ChipBuild], job_count: usize) -> Result<Judged> {
         let judge_chip = |(destination, chip)| {
-            (0..outline.models.len()).map(|model| self.judge_model(outline, destination, chip, model)).collect()
+            (0..outline.models.len())
+                .map(|model| self.judge_model(outline, destination, chip, model))
+                .collect()
         };
         let by_chip: Vec<Vec<Verification>> =
             parallel::run(self.destinations.iter().zip(chips).collect(), job_count, judge_chip)?;
@@ -35,9 +37,16 @@ impl Driver<'_> {
             run.latency.as_ref().map(|latency| latency.median_us).or(run.mean_us)
         };
         let latency_us = by_chip[0].iter().map(latency).sum();
-        let of_chips = by_chip.into_iter().filter_map(|models| models.into_iter().reduce(Verification::with_model));
-        let verification = of_chips.reduce(Verification::with_chip).expect("there is a chip and a model");
-        Ok(Judged { verification, latency_us })
+        let of_chips = by_chip
+            .into_iter()
+            .filter_map(|models| models.into_iter().reduce(Verification::with_model));
+        let verification = of_chips
+            .reduce(Verification::with_chip)
+            .expect("there is a chip and a model");
+        Ok(Judged {
+            verification,
+            latency_us,
+        })
     }
 
     fn judge_model(
@@ -60,8 +69,14 @@ impl Driver<'_> {
         artifact.manifest = Some(manifest.clone());
         let interface = executor.interface(&artifact, whole.map(|graph| graph.signature.name.as_str()))?;
         let program = whole.and_then(|graph| graph.program.as_ref());
-        let coarsest = *precisions(graphs.iter().copied()).first().expect("a graph has a precision");
-        let judge = Judge { toolchain, interface: &interface, reference };
+        let coarsest = *precisions(graphs.iter().copied())
+            .first()
+            .expect("a graph has a precision");
+        let judge = Judge {
+            toolchain,
+            interface: &interface,
+            reference,
+        };
         let mut verification = judge.verdict(executor, program, options.tolerance, coarsest)?;
         if !reference.partitions.is_empty() {
             verification.add_plan_checks(self.check_partitions(package, &graphs, reference)?);
@@ -81,7 +96,11 @@ impl Driver<'_> {
         graphs: &[&PlannedGraph],
         whole: &Reference,
     ) -> Result<Vec<PlanCheck>> {
-        let records: Vec<_> = package.artifacts.iter().flat_map(|artifact| artifact.manifest.graphs.clone()).collect();
+        let records: Vec<_> = package
+            .artifacts
+            .iter()
+            .flat_map(|artifact| artifact.manifest.graphs.clone())
+            .collect();
         let context = Artifact::read(self.toolchain, &package.binary.path(), Some(&records))?;
         let toolchain = &self.toolchain.without_progress()?;
         let mut checks = Vec::new();
@@ -89,7 +108,14 @@ impl Driver<'_> {
             let executor = Executor::Emulator(toolchain);
             let interface = executor.interface(&context, Some(&graph.signature.name))?;
             let program = graph.program.as_ref().expect("a build that is verified keeps it");
-            checks.extend(Judge { toolchain, interface: &interface, reference }.plan_checks(executor, program)?);
+            checks.extend(
+                Judge {
+                    toolchain,
+                    interface: &interface,
+                    reference,
+                }
+                .plan_checks(executor, program)?,
+            );
         }
         Ok(checks)
     }

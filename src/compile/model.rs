@@ -77,7 +77,11 @@ pub(super) fn import_all(
                 name: &requested.name,
                 shapes: recipe.shapes_for(&frontend.inputs(), &all_inputs),
                 images: &recipe.images,
-                encodings: requested.encodings.iter().map(|path| EncodingsFile::load(path)).collect::<Result<_>>()?,
+                encodings: requested
+                    .encodings
+                    .iter()
+                    .map(|path| EncodingsFile::load(path))
+                    .collect::<Result<_>>()?,
                 allows_cpu: options.allow_cpu,
             };
             let model = ImportedModel::new(&**frontend, request)?;
@@ -92,7 +96,11 @@ pub(super) fn import_all(
 
     if !recipe.images.is_empty() && models.iter().all(|model| model.image_forms().is_empty()) {
         let message = "--image-input finds no float input with four axes and up to four channels";
-        return Err(usage(message, "Name the input, as in --image-input pixels=nhwc, or leave it out.").into());
+        return Err(usage(
+            message,
+            "Name the input, as in --image-input pixels=nhwc, or leave it out.",
+        )
+        .into());
     }
     // Without a precision for all layers, a partition that has no quantized layer stays in fp16.
     let may_keep_fp16 = options.allow_cpu && recipe.quantize.precision.is_none_or(|all| all == Precision::Fp16);
@@ -101,7 +109,9 @@ pub(super) fn import_all(
         return Err(usage(message, "Leave it out. In fixed point, --target-snr adds bits.").into());
     }
     for (name, form) in models.iter().flat_map(ImportedModel::image_forms) {
-        driver.toolchain.report(Event::Notice(&format!("The app passes `{name}` {form}")));
+        driver
+            .toolchain
+            .report(Event::Notice(&format!("The app passes `{name}` {form}")));
     }
     Ok(models)
 }
@@ -127,15 +137,25 @@ fn check_settings(model: &ImportedModel, recipe: &Recipe, has_calibration: bool)
     }
     if has_encodings && has_target {
         let message = "--target-snr chooses encodings, and those that are given are kept";
-        return Err(usage(message, "Pass the float model alone, with --precision and --calibration."));
+        return Err(usage(
+            message,
+            "Pass the float model alone, with --precision and --calibration.",
+        ));
     }
     if settings.equalize && (has_encodings || !has_calibration) {
         let message = "--equalize changes weights and ranges, so it needs a float model and --calibration";
-        return Err(usage(message, "Leave it out. A file that hexlift saved repeats it by itself."));
+        return Err(usage(
+            message,
+            "Leave it out. A file that hexlift saved repeats it by itself.",
+        ));
     }
     if has_target && !has_calibration {
         let message = "--target-snr needs data to measure the ratio on";
-        return Err(Error::bad_input(Code::CalibrationMissing, message, "Add --calibration."));
+        return Err(Error::bad_input(
+            Code::CalibrationMissing,
+            message,
+            "Add --calibration.",
+        ));
     }
     Ok(())
 }
@@ -145,11 +165,17 @@ impl Model {
     pub fn new(driver: Driver, index: usize, model: &ImportedModel, recipe: &Recipe) -> Result<Self> {
         let toolchain = driver.toolchain;
         let requested = &driver.request.models[index];
-        let calibration = requested.calibration.as_ref().map(|data| data.for_forms(model.image_forms()));
+        let calibration = requested
+            .calibration
+            .as_ref()
+            .map(|data| data.for_forms(model.image_forms()));
         let data = requested.data.as_ref().map(|data| data.for_forms(model.image_forms()));
         if model.split.is_some() && recipe.quantize.quantized_io {
             let message = "--quantized-io cannot apply to a model that needs the CPU, whose nodes take and give floats";
-            return Err(usage(message, "Leave it out, or cut the model before the nodes that need the CPU."));
+            return Err(usage(
+                message,
+                "Leave it out, or cut the model before the nodes that need the CPU.",
+            ));
         }
         if model.split.is_some() && recipe.target_snr_db.is_some() && !driver.verifies {
             let message =
@@ -158,7 +184,10 @@ impl Model {
         }
         let check_chips_have_fp16 = || {
             let fix = "Quantize it, with --precision w8a16 and --calibration.";
-            driver.destinations.iter().try_for_each(|destination| check_has_fp16(destination.soc, fix))
+            driver
+                .destinations
+                .iter()
+                .try_for_each(|destination| check_has_fp16(destination.soc, fix))
         };
         if !is_quantized(model, recipe) {
             check_chips_have_fp16()?;
@@ -182,7 +211,11 @@ impl Model {
             (None, _) => vec![None; graphs.len()],
             (Some(data), None) => {
                 let gives_samples = keeps_back && samples.is_some();
-                vec![Some(Calibration { data: Arc::new(data.into_owned()), keeps_back, gives_samples })]
+                vec![Some(Calibration {
+                    data: Arc::new(data.into_owned()),
+                    keeps_back,
+                    gives_samples,
+                })]
             }
             (Some(data), Some(_)) => {
                 let specs = specs_of(model.whole.inputs());
@@ -197,9 +230,17 @@ impl Model {
             samples = samples.map(|samples| samples.with_partitions(&graphs));
         }
 
-        let references = |samples| References { cpu: model.cpu.clone(), samples, computed: Mutex::default() };
+        let references = |samples| References {
+            cpu: model.cpu.clone(),
+            samples,
+            computed: Mutex::default(),
+        };
         Ok(Self {
-            graphs: graphs.into_iter().zip(calibrations).map(|(graph, data)| Graph::new(graph, data)).collect(),
+            graphs: graphs
+                .into_iter()
+                .zip(calibrations)
+                .map(|(graph, data)| Graph::new(graph, data))
+                .collect(),
             split: model.split.clone(),
             references: samples.map(references).map(Arc::new),
         })
@@ -224,7 +265,12 @@ fn calibration_of_partitions(
         }
     }
     // Samples were held out of the whole model's data already.
-    let calibration =
-        |samples| Some(Calibration { data: Arc::new(Data::Samples(samples)), keeps_back: false, gives_samples: false });
+    let calibration = |samples| {
+        Some(Calibration {
+            data: Arc::new(Data::Samples(samples)),
+            keeps_back: false,
+            gives_samples: false,
+        })
+    };
     Ok(by_partition.into_iter().map(calibration).collect())
 }

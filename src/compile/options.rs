@@ -178,7 +178,11 @@ pub struct CompiledFile {
 impl CompiledFile {
     /// The paths of all that was written, the manifest last.
     pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        let beside = self.binary.iter_mut().chain(&mut self.encodings).chain(&mut self.choices);
+        let beside = self
+            .binary
+            .iter_mut()
+            .chain(&mut self.encodings)
+            .chain(&mut self.choices);
         beside.chain([&mut self.path, &mut self.manifest])
     }
 }
@@ -186,7 +190,10 @@ impl CompiledFile {
 impl Compiled {
     /// False if verification ran and failed, or if a target for the signal-to-noise ratio was missed.
     pub fn passed(&self) -> bool {
-        let is_within_limits = self.verification.as_ref().is_none_or(|verification| verification.passed);
+        let is_within_limits = self
+            .verification
+            .as_ref()
+            .is_none_or(|verification| verification.passed);
         is_within_limits && !self.findings.iter().any(Finding::is_error)
     }
 

@@ -29,15 +29,26 @@ impl Destination {
         let socs: Vec<_> = options.socs.iter().filter(|soc| seen.insert(&soc.part)).collect();
         let requested = requested_path(options);
         let of_chip = |&&soc: &&&'static Soc| {
-            let path = if socs.len() > 1 { with_suffix(&requested, &soc.part) } else { requested.clone() };
-            Self { soc, files: format.files(&path, models), binary: binary_beside(&path) }
+            let path = if socs.len() > 1 {
+                with_suffix(&requested, &soc.part)
+            } else {
+                requested.clone()
+            };
+            Self {
+                soc,
+                files: format.files(&path, models),
+                binary: binary_beside(&path),
+            }
         };
         socs.iter().map(of_chip).collect()
     }
 
     /// The position of the file that holds a model.
     pub fn file_of(&self, model: usize) -> usize {
-        self.files.iter().position(|file| file.models.contains(&model)).expect("every model is in a file")
+        self.files
+            .iter()
+            .position(|file| file.models.contains(&model))
+            .expect("every model is in a file")
     }
 
     /// Where a model is kept if the build fails.
@@ -60,8 +71,12 @@ pub(super) fn model_names(models: &[PathBuf], format: &dyn OutputFormat) -> Vec<
     let name = |model: &PathBuf| {
         let stem = model.file_stem().unwrap_or_default().to_string_lossy();
         let stem = stem.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        let mut candidates = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
-        candidates.find(|name| taken.insert(name.clone())).expect("the numbers do not end")
+        let mut candidates = [stem.clone()]
+            .into_iter()
+            .chain((2..).map(|number| format!("{stem}_{number}")));
+        candidates
+            .find(|name| taken.insert(name.clone()))
+            .expect("the numbers do not end")
     };
     models.iter().map(name).collect()
 }
@@ -74,7 +89,8 @@ pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 
 /// Where a build that failed is kept: `out.failed.pte` for `out.pte`.
 pub(super) fn failed_path(path: &Path) -> PathBuf {
-    path.with_extension("failed").with_added_extension(path.extension().unwrap_or_default())
+    path.with_extension("failed")
+        .with_added_extension(path.extension().unwrap_or_default())
 }
 
 /// `out_qnn.bin` for `out.onnx`. ONNX Runtime refuses a name with two dots in a row.

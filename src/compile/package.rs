@@ -61,7 +61,13 @@ impl ContextBinary {
         let figures = builder.compile(plans)?;
         builder.save(&folder.path().join(Self::FILE))?;
         let compiler_time = began.elapsed();
-        Ok(Self { folder, digest: OnceLock::new(), shares_weights: recipe.share_weights, figures, compiler_time })
+        Ok(Self {
+            folder,
+            digest: OnceLock::new(),
+            shares_weights: recipe.share_weights,
+            figures,
+            compiler_time,
+        })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -91,13 +97,21 @@ pub(super) struct Packager<'a> {
 
 /// The precisions of some graphs, the coarsest first.
 pub(super) fn precisions<'a>(graphs: impl IntoIterator<Item = &'a PlannedGraph>) -> BTreeSet<Precision> {
-    graphs.into_iter().flat_map(|graph| graph.arithmetic.precisions.iter().copied()).collect()
+    graphs
+        .into_iter()
+        .flat_map(|graph| graph.arithmetic.precisions.iter().copied())
+        .collect()
 }
 
 impl Packager<'_> {
     pub fn package(&self, binary: ContextBinary) -> Result<Package> {
-        let Destination { files, binary: beside, .. } = self.destination;
-        let artifacts = files.iter().map(|file| self.write(&binary, file, beside)).collect::<Result<_>>()?;
+        let Destination {
+            files, binary: beside, ..
+        } = self.destination;
+        let artifacts = files
+            .iter()
+            .map(|file| self.write(&binary, file, beside))
+            .collect::<Result<_>>()?;
         Ok(Package { binary, artifacts })
     }
 
@@ -107,18 +121,31 @@ impl Packager<'_> {
         let sdk = self.driver.toolchain.sdk()?;
         let soc = self.destination.soc;
         let in_folder = |path: &Path| binary.folder.path().join(path.file_name().unwrap_or_default());
-        let graphs: Vec<_> = self.graphs.iter().filter(|graph| file.models.contains(&graph.model)).collect();
+        let graphs: Vec<_> = self
+            .graphs
+            .iter()
+            .filter(|graph| file.models.contains(&graph.model))
+            .collect();
         let record = |graph: &&PlannedGraph| Ok(graph.signature.record(request.models[graph.model].source.record()?));
         let records: Vec<GraphRecord> = graphs.iter().map(record).collect::<Result<_>>()?;
-        let precisions: Vec<_> = precisions(graphs.iter().copied()).iter().map(ToString::to_string).collect();
-        let target = TargetRecord { soc: soc.part.clone(), htp_arch: soc.htp_arch, precision: precisions.join("+") };
+        let precisions: Vec<_> = precisions(graphs.iter().copied())
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        let target = TargetRecord {
+            soc: soc.part.clone(),
+            htp_arch: soc.htp_arch,
+            precision: precisions.join("+"),
+        };
 
         let split = self.outline.models[file.models.start].split.as_deref();
         let embedded_bytes = fs_err::metadata(binary.path())?.len() + split.map_or(0, |split| split.host_bytes());
         let mut binary_record = None;
         if !request.format.embeds(&request.options, embedded_bytes) {
-            binary_record =
-                Some(SourceRecord { file: file_name(beside), digest: binary.place_at(&in_folder(beside))? });
+            binary_record = Some(SourceRecord {
+                file: file_name(beside),
+                digest: binary.place_at(&in_folder(beside))?,
+            });
         }
         let contents = Contents {
             binary,
@@ -133,7 +160,10 @@ impl Packager<'_> {
         let path = in_folder(&file.path);
         let digest = request.format.write(&contents, &path)?;
 
-        let sdk = SdkRecord { version: sdk.version, build_id: sdk.build_id.clone() };
+        let sdk = SdkRecord {
+            version: sdk.version,
+            build_id: sdk.build_id.clone(),
+        };
         let mut manifest = Manifest::new(digest, sdk, target, records);
         manifest.binary = binary_record;
         self.outline.recipe.record_in(&mut manifest);

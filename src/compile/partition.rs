@@ -23,7 +23,11 @@ pub(super) fn search<T>(
         let prepare = |(index, model)| {
             Model::new(driver, index, &model, &recipe).map_err(|error| BuildError::of_model(index, error))
         };
-        let models = imported.into_iter().enumerate().map(prepare).collect::<Result<_, _>>()?;
+        let models = imported
+            .into_iter()
+            .enumerate()
+            .map(prepare)
+            .collect::<Result<_, _>>()?;
         return attempt(models, &recipe);
     }
 
@@ -32,11 +36,16 @@ pub(super) fn search<T>(
         if !imported.whole.refusals.is_empty() || imported.has_encodings_of_partitions() {
             recipe.partitioned.entry(imported.name.clone()).or_default();
         }
-        slots.push(Slot { frontend, imported, prepared: None });
+        slots.push(Slot {
+            frontend,
+            imported,
+            prepared: None,
+        });
     }
     loop {
         let prepare = |(index, slot): (usize, &mut Slot)| {
-            slot.prepare(driver, index, &recipe).map_err(|error| BuildError::of_model(index, error))
+            slot.prepare(driver, index, &recipe)
+                .map_err(|error| BuildError::of_model(index, error))
         };
         let models = slots.iter_mut().enumerate().map(prepare).collect::<Result<_, _>>();
         let error = match models.and_then(|models| attempt(models, &recipe)) {
@@ -45,7 +54,10 @@ pub(super) fn search<T>(
         };
         let before = recipe.clone();
         for (index, slot) in slots.iter_mut().enumerate() {
-            slot.move_to_cpu(error.faults.iter().filter(|fault| fault.model == Some(index)), &mut recipe);
+            slot.move_to_cpu(
+                error.faults.iter().filter(|fault| fault.model == Some(index)),
+                &mut recipe,
+            );
         }
         if recipe == before {
             return Err(error);
@@ -67,9 +79,16 @@ impl Slot {
             return Ok(model.clone());
         }
         if let Some(placement) = recipe.partitioned.get(&self.imported.name) {
-            let Some(partitioned) = self.imported.partitioned(driver.toolchain, &*self.frontend, placement)? else {
+            let Some(partitioned) = self
+                .imported
+                .partitioned(driver.toolchain, &*self.frontend, placement)?
+            else {
                 let message = "the model needs the CPU, and hexlift cannot partition a model of its format";
-                return Err(Error::bad_input(Code::Usage, message, "Leave out --allow-cpu to see what is refused."));
+                return Err(Error::bad_input(
+                    Code::Usage,
+                    message,
+                    "Leave out --allow-cpu to see what is refused.",
+                ));
             };
             self.imported = partitioned;
         }

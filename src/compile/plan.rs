@@ -82,17 +82,28 @@ impl Driver<'_> {
             findings: Vec::new(),
         };
         for (index, model) in models.into_iter().enumerate() {
-            self.plan_model(index, model, &mut planned).map_err(|error| error.in_model(index))?;
+            self.plan_model(index, model, &mut planned)
+                .map_err(|error| error.in_model(index))?;
         }
         Ok(planned)
     }
 
     fn plan_model(self, index: usize, model: Model, planned: &mut Planned) -> Result<(), BuildError> {
-        let Planned { outline, chips, findings, .. } = planned;
-        let Model { graphs, split, references } = model;
+        let Planned {
+            outline,
+            chips,
+            findings,
+            ..
+        } = planned;
+        let Model {
+            graphs,
+            split,
+            references,
+        } = model;
         let references = if self.verifies { references } else { None };
         for chip in chips.iter_mut() {
-            chip.samples.push(references.as_ref().map(|references| references.samples.clone()));
+            chip.samples
+                .push(references.as_ref().map(|references| references.samples.clone()));
         }
 
         let dump_after = self.request.options.dump_after.iter().cloned().collect();
@@ -102,7 +113,12 @@ impl Driver<'_> {
             let programs = graph.programs(self, &outline.recipe, &dump_after)?;
             outline.add_graph(&programs[0], self.request.options.report.is_some());
             for (chip, of_chip) in chips.iter_mut().zip(programs) {
-                let ChipProgram { program, arithmetic, findings: own_findings, held_out } = of_chip;
+                let ChipProgram {
+                    program,
+                    arithmetic,
+                    findings: own_findings,
+                    held_out,
+                } = of_chip;
                 for finding in own_findings.into_iter().map(|finding| self.about_model(index, finding)) {
                     if !findings.contains(&finding) {
                         findings.push(finding);
@@ -131,11 +147,15 @@ impl Driver<'_> {
         // Every chip gets the same generated inputs, so that the CPU runs them once.
         let graphs = chips[0].graphs.iter().filter(|graph| graph.model == index);
         let inputs = graphs.flat_map(|graph| &graph.signature.inputs);
-        let ranges: BTreeMap<String, [f32; 2]> =
-            inputs.filter_map(|port| Some((port.name.clone(), port.range?))).collect();
+        let ranges: BTreeMap<String, [f32; 2]> = inputs
+            .filter_map(|port| Some((port.name.clone(), port.range?)))
+            .collect();
         for chip in chips {
             chip.samples[index] = chip.samples[index].take().map(|samples| {
-                let of_inputs: Vec<_> = samples.inputs[0].iter().map(|(name, _)| ranges.get(name).copied()).collect();
+                let of_inputs: Vec<_> = samples.inputs[0]
+                    .iter()
+                    .map(|(name, _)| ranges.get(name).copied())
+                    .collect();
                 samples.within(of_inputs)
             });
         }
@@ -153,7 +173,10 @@ impl Driver<'_> {
     /// Names the model, and adds to the fix of an error the names that the outputs get because of it.
     fn about_model(self, model: usize, mut finding: Finding) -> Finding {
         if finding.is_error() {
-            let kept = self.destinations.iter().map(|chip| format!("`{}`", chip.failed_path_of(model).display()));
+            let kept = self
+                .destinations
+                .iter()
+                .map(|chip| format!("`{}`", chip.failed_path_of(model).display()));
             finding.fix += &format!(" The build is kept as {}.", Vec::from_iter(kept).join(" and "));
         }
         self.request.located(finding, Some(model), None)
@@ -161,7 +184,13 @@ impl Driver<'_> {
 }
 
 impl Outline {
-    fn add_graph(&mut self, ChipProgram { program, arithmetic, .. }: &ChipProgram, wants_profile: bool) {
+    fn add_graph(
+        &mut self,
+        ChipProgram {
+            program, arithmetic, ..
+        }: &ChipProgram,
+        wants_profile: bool,
+    ) {
         let optimized = program.optimized();
         for (rewrite, count) in optimized.rewrites() {
             *self.rewrites.entry(rewrite).or_default() += count;

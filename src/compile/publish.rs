@@ -16,7 +16,9 @@ pub(super) fn publish(finished: Finished, request: &Request) -> Result<Compiled>
         Ok(()) => Ok(finished.compiled),
         Err(mut error) => {
             // Why a build failed matters even if it cannot be kept.
-            error.findings.extend(finished.compiled.findings.into_iter().filter(Finding::is_error));
+            error
+                .findings
+                .extend(finished.compiled.findings.into_iter().filter(Finding::is_error));
             Err(error)
         }
     }
@@ -32,7 +34,11 @@ fn write(Finished { compiled, files, .. }: &Finished, request: &Request) -> Resu
     for (path, contents) in files {
         let is_manifest = outputs.iter().any(|output| output.manifest == *path);
         let pending = PendingFile::with_contents(path, contents)?;
-        if is_manifest { manifests.push(pending) } else { others.push(pending) }
+        if is_manifest {
+            manifests.push(pending)
+        } else {
+            others.push(pending)
+        }
     }
 
     let _turn = lock_folder_of(&outputs[0].path)?;
@@ -43,7 +49,9 @@ fn write(Finished { compiled, files, .. }: &Finished, request: &Request) -> Resu
         }
     }
     if !passed {
-        outputs.iter().try_for_each(|output| remove_failed_build(&output.path, read))?;
+        outputs
+            .iter()
+            .try_for_each(|output| remove_failed_build(&output.path, read))?;
         // The manifests go first, so that a kill leaves no failed artifact that does not say so.
         return Ok(manifests.into_iter().chain(others).try_for_each(PendingFile::commit)?);
     }
@@ -89,13 +97,22 @@ fn check_is_no_good_build(path: &Path) -> Result<()> {
     if !path.exists() || failed_manifest(path).is_some() {
         return Ok(());
     }
-    let message = format!("the build failed, and `{}`, where it would be kept, is no failed build", path.display());
-    Err(Error::bad_input(Code::OutputWouldOverwrite, message, "Choose another name with -o, or move that file."))
+    let message = format!(
+        "the build failed, and `{}`, where it would be kept, is no failed build",
+        path.display()
+    );
+    Err(Error::bad_input(
+        Code::OutputWouldOverwrite,
+        message,
+        "Choose another name with -o, or move that file.",
+    ))
 }
 
 /// Removes only what is still as the failed build wrote it, and what the new build did not read.
 fn remove_failed_build(artifact: &Path, read: &[&PathBuf]) -> io::Result<()> {
-    let Some(manifest) = failed_manifest(artifact) else { return Ok(()) };
+    let Some(manifest) = failed_manifest(artifact) else {
+        return Ok(());
+    };
     let mut written = vec![(artifact.to_owned(), &manifest.artifact)];
     for record in manifest.binary.iter().chain(&manifest.encodings) {
         written.push((record.path_beside(artifact), &record.digest));

@@ -78,12 +78,20 @@ pub(super) fn check_has_fp16(soc: &Soc, fix: &str) -> Result<()> {
     if soc.fp16 {
         return Ok(());
     }
-    Err(Error::refused(Code::Fp16Unsupported, format!("{soc} has no fp16, and runs only quantized graphs"), fix))
+    Err(Error::refused(
+        Code::Fp16Unsupported,
+        format!("{soc} has no fp16, and runs only quantized graphs"),
+        fix,
+    ))
 }
 
 impl Graph {
     pub fn new(imported: ImportedGraph, calibration: Option<Calibration>) -> Self {
-        Self { imported, calibration, calibrated: Arc::default() }
+        Self {
+            imported,
+            calibration,
+            calibrated: Arc::default(),
+        }
     }
 
     /// Returns one for each of the driver's chips, and prints the graph after the passes in `dump_after`.
@@ -93,13 +101,19 @@ impl Graph {
         recipe: &Recipe,
         dump_after: &BTreeSet<String>,
     ) -> Result<Vec<ChipProgram>, BuildError> {
-        let Self { imported: graph, calibration, calibrated } = self;
+        let Self {
+            imported: graph,
+            calibration,
+            calibrated,
+        } = self;
         let mut variants: Vec<Optimized> = Vec::new();
         for destination in driver.destinations {
             let target = driver.target(destination.soc)?;
             if !variants.iter().any(|variant| serves(variant, &target)) {
-                let optimized =
-                    graph.optimize(PassOptions { dump_after: dump_after.clone(), ..recipe.pass_options(target) });
+                let optimized = graph.optimize(PassOptions {
+                    dump_after: dump_after.clone(),
+                    ..recipe.pass_options(target)
+                });
                 for dump in optimized.dumps() {
                     let text = format!("`{}` after {}:\n{}", graph.name, dump.pass, dump.text.trim_end());
                     driver.toolchain.report(Event::Notice(&text));
@@ -114,7 +128,10 @@ impl Graph {
         let Some(setup) = setup else {
             for destination in driver.destinations {
                 let target = driver.target(destination.soc)?;
-                let optimized = variants.iter().find(|variant| serves(variant, &target)).expect("each chip has one");
+                let optimized = variants
+                    .iter()
+                    .find(|variant| serves(variant, &target))
+                    .expect("each chip has one");
                 programs.push(ChipProgram::in_fp16(optimized.clone().in_fp16().for_target(target)));
             }
             return Ok(programs);
@@ -129,13 +146,26 @@ impl Graph {
         };
         for optimized in variants {
             if !first_build.iter().any(|known| fits(known, &optimized.options().target)) {
-                this_build.push(Calibrated::new(driver, optimized, &setup, calibration.as_ref(), recipe)?);
+                this_build.push(Calibrated::new(
+                    driver,
+                    optimized,
+                    &setup,
+                    calibration.as_ref(),
+                    recipe,
+                )?);
             }
         }
         for destination in driver.destinations {
             let target = driver.target(destination.soc)?;
-            let known = first_build.iter_mut().chain(&mut this_build).find(|known| fits(known, &target));
-            programs.push(known.expect("each chip has one").quantize(driver, &setup, destination.soc, recipe)?);
+            let known = first_build
+                .iter_mut()
+                .chain(&mut this_build)
+                .find(|known| fits(known, &target));
+            programs.push(
+                known
+                    .expect("each chip has one")
+                    .quantize(driver, &setup, destination.soc, recipe)?,
+            );
         }
         if first_build.is_empty() {
             *first_build = this_build;
@@ -164,14 +194,31 @@ impl Calibrated {
     ) -> Result<Self> {
         let specs = specs_of(optimized.graph().input_ports());
         let quantizer = Quantizer::new(optimized, setup)?;
-        let mut this = Self { quantizer, held_out: None, measured_on: Vec::new(), programs: Vec::new() };
-        let Some(Calibration { data, keeps_back, gives_samples }) = calibration else { return Ok(this) };
+        let mut this = Self {
+            quantizer,
+            held_out: None,
+            measured_on: Vec::new(),
+            programs: Vec::new(),
+        };
+        let Some(Calibration {
+            data,
+            keeps_back,
+            gives_samples,
+        }) = calibration
+        else {
+            return Ok(this);
+        };
 
         let dataset = data.open(&driver.toolchain.events, &specs)?;
         let holdout = Holdout::of(&dataset, affordable_samples(this.quantizer.optimized(), 1), *keeps_back);
         let samples = &holdout.calibration;
         driver.begin(&format!("Calibrating on {} sample(s)", samples.count()));
-        let load = |index| Ok(Sample { name: samples.name(index), inputs: tensors(samples.get(index)?) });
+        let load = |index| {
+            Ok(Sample {
+                name: samples.name(index),
+                inputs: tensors(samples.get(index)?),
+            })
+        };
         this.quantizer.calibrate(samples.count(), load)?;
         if recipe.target_snr_db.is_some() {
             this.measured_on = samples.spread(affordable_samples(this.quantizer.optimized(), 4))?;
@@ -190,7 +237,10 @@ impl Calibrated {
         recipe: &Recipe,
     ) -> Result<ChipProgram, BuildError> {
         let target_snr_db = recipe.target_snr_db;
-        if let Some(known) = self.programs.iter().find(|known| known.soc == soc && known.target_snr_db == target_snr_db)
+        if let Some(known) = self
+            .programs
+            .iter()
+            .find(|known| known.soc == soc && known.target_snr_db == target_snr_db)
         {
             return Ok(known.program.clone());
         }
@@ -198,21 +248,52 @@ impl Calibrated {
             Some(target) => target_snr::quantize(driver, &self.quantizer, setup, soc, &self.measured_on, target),
             None => self.quantizer.quantize(soc),
         };
-        let Quantized { program, encodings, precisions, promoted, findings, .. } =
-            quantized.map_err(|error| BuildError::from(error).on_chip(soc))?;
+        let Quantized {
+            program,
+            encodings,
+            precisions,
+            promoted,
+            findings,
+            ..
+        } = quantized.map_err(|error| BuildError::from(error).on_chip(soc))?;
         if precisions.contains(&Precision::Fp16) {
-            check_has_fp16(soc, "Give every layer an encoding or a precision in fixed point, or add --calibration.")?;
+            check_has_fp16(
+                soc,
+                "Give every layer an encoding or a precision in fixed point, or add --calibration.",
+            )?;
         }
-        let arithmetic = Arithmetic { precisions, encodings: Some(Arc::new(encodings)), promoted };
-        let program = ChipProgram { program, arithmetic, findings, held_out: self.held_out.clone() };
-        self.programs.push(KnownProgram { soc, target_snr_db, program: program.clone() });
+        let arithmetic = Arithmetic {
+            precisions,
+            encodings: Some(Arc::new(encodings)),
+            promoted,
+        };
+        let program = ChipProgram {
+            program,
+            arithmetic,
+            findings,
+            held_out: self.held_out.clone(),
+        };
+        self.programs.push(KnownProgram {
+            soc,
+            target_snr_db,
+            program: program.clone(),
+        });
         Ok(program)
     }
 }
 
 impl ChipProgram {
     fn in_fp16(program: Program) -> Self {
-        let arithmetic = Arithmetic { precisions: vec![Precision::Fp16], encodings: None, promoted: Vec::new() };
-        Self { program, arithmetic, findings: Vec::new(), held_out: None }
+        let arithmetic = Arithmetic {
+            precisions: vec![Precision::Fp16],
+            encodings: None,
+            promoted: Vec::new(),
+        };
+        Self {
+            program,
+            arithmetic,
+            findings: Vec::new(),
+            held_out: None,
+        }
     }
 }

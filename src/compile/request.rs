@@ -76,7 +76,9 @@ impl Request {
             let frontend = hexlift_frontend::open(&source.model)?;
             let other_files = frontend.other_files();
             stamps.extend(other_files.iter().filter_map(stamped));
-            let encodings = encodings[index].clone().unwrap_or_else(|| Vec::from_iter(source.encodings.clone()));
+            let encodings = encodings[index]
+                .clone()
+                .unwrap_or_else(|| Vec::from_iter(source.encodings.clone()));
             if options.allow_cpu
                 && let Some(placement) = encodings.first().and_then(|file| earlier::placement(file))
             {
@@ -95,7 +97,13 @@ impl Request {
         }
 
         let destinations = Destination::all(&options, format, &names);
-        let request = Self { options, recipe, format, models, destinations };
+        let request = Self {
+            options,
+            recipe,
+            format,
+            models,
+            destinations,
+        };
         request.check_outputs()?;
         Ok((request, frontends))
     }
@@ -142,7 +150,12 @@ impl Request {
     }
 
     pub fn locate(&self, BuildError { kind, soc, faults }: BuildError) -> Error {
-        Error::new(kind, faults.into_iter().map(|fault| self.located(fault.finding, fault.model, soc)))
+        Error::new(
+            kind,
+            faults
+                .into_iter()
+                .map(|fault| self.located(fault.finding, fault.model, soc)),
+        )
     }
 
     /// Fails unless the outputs can be written without harm. What only the build decides is checked as it is published.
@@ -158,7 +171,10 @@ impl Request {
                 FileKind::ContextBinary.check_replaceable(binary)?;
             }
         }
-        self.options.report.iter().try_for_each(|page| FileKind::Html.check_replaceable(page))
+        self.options
+            .report
+            .iter()
+            .try_for_each(|page| FileKind::Html.check_replaceable(page))
     }
 }
 
@@ -171,13 +187,26 @@ fn check_options(options: &CompileOptions) -> Result<()> {
         return usage("no model or no chip is named", "Name one or more of each.");
     }
     if let Some(report) = options.report.as_deref().filter(|path| !is_page(path)) {
-        return usage(format!("the report `{}` is a web page", report.display()), "End its name in .html.");
+        return usage(
+            format!("the report `{}` is a web page", report.display()),
+            "End its name in .html.",
+        );
     }
     if options.share_weights && options.models.len() == 1 {
-        return usage("--share-weights needs two or more models", "Name the models together, or leave it out.");
+        return usage(
+            "--share-weights needs two or more models",
+            "Name the models together, or leave it out.",
+        );
     }
-    if options.choices.optimization_level.is_some_and(|level| !(1..=3).contains(&level)) {
-        return usage("the optimization level is not 1, 2 or 3", "Correct it in the file of choices.");
+    if options
+        .choices
+        .optimization_level
+        .is_some_and(|level| !(1..=3).contains(&level))
+    {
+        return usage(
+            "the optimization level is not 1, 2 or 3",
+            "Correct it in the file of choices.",
+        );
     }
     Ok(())
 }
@@ -185,10 +214,15 @@ fn check_options(options: &CompileOptions) -> Result<()> {
 /// Spreads the values of a flag that is given once for all models, or once for each.
 fn for_each_model<T: Clone>(flag: &str, values: &[T], models: usize) -> Result<Vec<Option<T>>> {
     if values.len() > 1 && values.len() != models {
-        let message = format!("{flag} is given {} times, and the number of models is {models}", values.len());
+        let message = format!(
+            "{flag} is given {} times, and the number of models is {models}",
+            values.len()
+        );
         return usage(message, "Give it once for all models, or once for each in their order.");
     }
-    Ok((0..models).map(|model| values.get(model).or(values.first()).cloned()).collect())
+    Ok((0..models)
+        .map(|model| values.get(model).or(values.first()).cloned())
+        .collect())
 }
 
 /// Groups the files that were saved for the partitions of one model.
@@ -200,7 +234,10 @@ fn encodings_by_model(options: &CompileOptions) -> Vec<Vec<PathBuf>> {
 }
 
 fn first_recipe(toolchain: &Toolchain, options: &CompileOptions) -> Result<Recipe> {
-    let images = options.images.iter().map(|(input, form)| ImageInput { input: input.clone(), form: form.clone() });
+    let images = options.images.iter().map(|(input, form)| ImageInput {
+        input: input.clone(),
+        form: form.clone(),
+    });
     let recipe = Recipe {
         shapes: options.shapes.shapes.clone(),
         dims: options.shapes.dims.clone(),
@@ -210,10 +247,20 @@ fn first_recipe(toolchain: &Toolchain, options: &CompileOptions) -> Result<Recip
         target_snr_db: options.target_snr_db,
         exact: options.exact.clone().unwrap_or_default(),
         choices: options.choices.clone(),
-        disabled: toolchain.settings.disabled_workarounds.iter().chain(&options.disabled_rules).cloned().collect(),
+        disabled: toolchain
+            .settings
+            .disabled_workarounds
+            .iter()
+            .chain(&options.disabled_rules)
+            .cloned()
+            .collect(),
         share_weights: options.share_weights,
     };
     let dump_after = options.dump_after.iter().cloned().collect();
-    PassOptions { dump_after, ..recipe.pass_options(Target::default()) }.check_names()?;
+    PassOptions {
+        dump_after,
+        ..recipe.pass_options(Target::default())
+    }
+    .check_names()?;
     Ok(recipe)
 }

@@ -28,20 +28,34 @@ fn layers(g: &Graph) -> HashMap<LayerKey, Vec<Value>> {
 
 impl RoundedWeights {
     pub fn of(program: &Program) -> Self {
-        let weights =
-            |layers: Vec<Value>| layers.into_iter().map(|layer| program.quantized_weights(layer).cloned()).collect();
-        Self(layers(program.graph()).into_iter().map(|(key, layers)| (key, weights(layers))).collect())
+        let weights = |layers: Vec<Value>| {
+            layers
+                .into_iter()
+                .map(|layer| program.quantized_weights(layer).cloned())
+                .collect()
+        };
+        Self(
+            layers(program.graph())
+                .into_iter()
+                .map(|(key, layers)| (key, weights(layers)))
+                .collect(),
+        )
     }
 
     /// Presets the weights of the layers that the passes left as they were in the first build.
     pub fn preset_in(&self, quantizer: &mut Quantizer) {
         let g = quantizer.optimized().graph();
         // A preset would also replace a table that is tied to a layer's weights.
-        let tables: HashSet<Value> =
-            g.live().into_iter().filter_map(|(value, _)| g.operands(value).first().copied()).collect();
+        let tables: HashSet<Value> = g
+            .live()
+            .into_iter()
+            .filter_map(|(value, _)| g.operands(value).first().copied())
+            .collect();
         let mut presets = Vec::new();
         for (key, layers) in layers(g) {
-            let Some(known) = self.0.get(&key).filter(|known| known.len() == layers.len()) else { continue };
+            let Some(known) = self.0.get(&key).filter(|known| known.len() == layers.len()) else {
+                continue;
+            };
             for (layer, rounded) in layers.into_iter().zip(known) {
                 let weights = g.operands(layer)[1];
                 if let Some(rounded) = rounded

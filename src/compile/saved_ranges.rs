@@ -16,25 +16,43 @@ pub(super) fn without_impossible_choices(
     models: &[Model],
     asked: &Recipe,
 ) -> Result<(Recipe, Vec<Finding>), BuildError> {
-    let with_rewrites = |rewrites: ForcedChoices| asked.with_choices(Choices { rewrites, ..asked.choices.clone() });
+    let with_rewrites = |rewrites: ForcedChoices| {
+        asked.with_choices(Choices {
+            rewrites,
+            ..asked.choices.clone()
+        })
+    };
     let departs_from_its_file = |graph: &Graph| {
         let saved = graph.imported.pass_options(PassOptions::default()).choices;
         graph.imported.has_only_saved_ranges
-            && asked.choices.rewrites.iter().any(|(choice, on)| saved.get(choice) != Some(on))
+            && asked
+                .choices
+                .rewrites
+                .iter()
+                .any(|(choice, on)| saved.get(choice) != Some(on))
     };
     if !models.iter().flat_map(|model| &model.graphs).any(departs_from_its_file) {
         return Ok((asked.clone(), Vec::new()));
     }
 
     let mut recipe = with_rewrites(ForcedChoices::new());
-    let estimator = Estimator::of_some(driver, models, &recipe, driver.destinations[0].soc, departs_from_its_file)?;
+    let estimator = Estimator::of_some(
+        driver,
+        models,
+        &recipe,
+        driver.destinations[0].soc,
+        departs_from_its_file,
+    )?;
     let mut warnings = Vec::new();
     for (&choice, &is_forced) in &asked.choices.rewrites {
         let mut next = recipe.clone();
         next.choices.rewrites.insert(choice, is_forced);
         match estimator.plans(&next) {
             Err(error) if error.cause().code == Code::CalibrationMissing => {
-                let change = Choices { rewrites: [(choice, is_forced)].into(), ..Choices::default() };
+                let change = Choices {
+                    rewrites: [(choice, is_forced)].into(),
+                    ..Choices::default()
+                };
                 let message = format!("the choice `{change}` is not taken: {NO_RANGE}");
                 warnings.push(Finding::warning(Code::CalibrationMissing, message, CALIBRATE));
             }

@@ -37,9 +37,15 @@ pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Res
     let mut aim_db = target_db;
     let mut attempt = 1;
     loop {
-        let recipe = Recipe { target_snr_db: Some(aim_db), ..recipe.clone() };
+        let recipe = Recipe {
+            target_snr_db: Some(aim_db),
+            ..recipe.clone()
+        };
         let mut candidate = accuracy::search(driver, models.clone(), &recipe)?;
-        let outputs = candidate.verification.iter().flat_map(|verification| &verification.outputs);
+        let outputs = candidate
+            .verification
+            .iter()
+            .flat_map(|verification| &verification.outputs);
         let reached_db = outputs.filter_map(|check| check.snr_db).fold(f64::INFINITY, f64::min);
         // What a partition missed was only its aim.
         let is_miss = |finding: &Finding| finding.code == Code::VerificationFailed;
@@ -69,15 +75,25 @@ pub(super) fn quantize(
     target_db: f64,
 ) -> Result<Quantized> {
     let inputs: Vec<_> = samples.iter().cloned().map(tensors).collect();
-    let expected = inputs.iter().map(|sample| quantizer.optimized().graph().run(sample)).collect::<Result<Vec<_>>>()?;
+    let expected = inputs
+        .iter()
+        .map(|sample| quantizer.optimized().graph().run(sample))
+        .collect::<Result<Vec<_>>>()?;
     let mut aim_db = target_db;
     let mut best: Option<Attempt> = None;
     for attempt in 1..=MOST_ATTEMPTS {
         driver.begin(&format!("Searching for the fewest layers that give {aim_db:.1} dB"));
         let quantized = quantizer.quantize_to_target(soc, &inputs, aim_db)?;
-        if best.as_ref().is_none_or(|best| best.quantized.promoted != quantized.promoted) {
+        if best
+            .as_ref()
+            .is_none_or(|best| best.quantized.promoted != quantized.promoted)
+        {
             let build = ScratchBuild::new(driver.toolchain, quantized.program.lower(), soc, None)?;
-            let actual: Vec<_> = build.run(driver.toolchain, samples, None)?.into_iter().map(tensors).collect();
+            let actual: Vec<_> = build
+                .run(driver.toolchain, samples, None)?
+                .into_iter()
+                .map(tensors)
+                .collect();
             let reached_db = Noise::of_worst_output(setup.output_parts(), &actual, &expected).db();
             if reached_db >= target_db {
                 return Ok(quantized);
@@ -89,7 +105,10 @@ pub(super) fn quantize(
         aim_db += best.as_ref().map_or(0.0, |best| target_db - best.reached_db) + f64::from(attempt);
     }
 
-    let Attempt { mut quantized, reached_db } = best.expect("there was an attempt");
+    let Attempt {
+        mut quantized,
+        reached_db,
+    } = best.expect("there was an attempt");
     quantized.findings.insert(0, out_of_reach(target_db, reached_db));
     Ok(quantized)
 }

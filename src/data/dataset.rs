@@ -68,13 +68,25 @@ impl<'a> Dataset<'a> {
         };
         let mut samples = Vec::new();
         for location in 0..reader.locations.len() {
-            let stacked = reader.count_at(location).map_err(|problem| problem.in_source(&reader.name(location)))?;
-            samples.extend((0..stacked).map(|position| Sample { location, position, stacked }));
+            let stacked = reader
+                .count_at(location)
+                .map_err(|problem| problem.in_source(&reader.name(location)))?;
+            samples.extend((0..stacked).map(|position| Sample {
+                location,
+                position,
+                stacked,
+            }));
         }
         if samples.len() > reader.locations.len() {
-            reader.notify(format!("The arrays are stacks along their first axis, of {} samples in all", samples.len()));
+            reader.notify(format!(
+                "The arrays are stacks along their first axis, of {} samples in all",
+                samples.len()
+            ));
         }
-        Ok(Self { reader: Arc::new(reader), samples })
+        Ok(Self {
+            reader: Arc::new(reader),
+            samples,
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -83,19 +95,32 @@ impl<'a> Dataset<'a> {
 
     /// The samples at these indices, in that order. They keep their names.
     pub fn subset(&self, indices: impl IntoIterator<Item = usize>) -> Self {
-        Self { reader: self.reader.clone(), samples: indices.into_iter().map(|index| self.samples[index]).collect() }
+        Self {
+            reader: self.reader.clone(),
+            samples: indices.into_iter().map(|index| self.samples[index]).collect(),
+        }
     }
 
     /// What errors call a sample.
     pub fn name(&self, index: usize) -> String {
-        let Sample { location, position, stacked } = self.samples[index];
+        let Sample {
+            location,
+            position,
+            stacked,
+        } = self.samples[index];
         let name = self.reader.name(location);
-        if stacked > 1 { format!("{name}: sample {position}") } else { name }
+        if stacked > 1 {
+            format!("{name}: sample {position}")
+        } else {
+            name
+        }
     }
 
     /// A sample with exactly the inputs' names, order and shapes, and their own or their quantized types.
     pub fn get(&self, index: usize) -> Result<NamedTensors> {
-        self.reader.read(self.samples[index]).map_err(|problem| problem.in_source(&self.name(index)))
+        self.reader
+            .read(self.samples[index])
+            .map_err(|problem| problem.in_source(&self.name(index)))
     }
 
     pub fn all(&self) -> Result<Vec<NamedTensors>> {
@@ -121,14 +146,23 @@ impl Reader<'_> {
 
     /// Reports a notice once, however many files it is true of.
     fn notify(&self, notice: String) {
-        if self.notices.lock().unwrap_or_else(PoisonError::into_inner).insert(notice.clone()) {
+        if self
+            .notices
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(notice.clone())
+        {
             self.events.report(Event::Notice(&notice));
         }
     }
 
     fn count_at(&self, location: usize) -> Result<usize, Problem> {
         let shapes = match &self.locations[location] {
-            Location::Memory { .. } => self.arrays_at(location)?.iter().map(|array| array.shape().to_vec()).collect(),
+            Location::Memory { .. } => self
+                .arrays_at(location)?
+                .iter()
+                .map(|array| array.shape().to_vec())
+                .collect(),
             Location::File(file) => match Format::of(file) {
                 Some(format @ (Format::Npy | Format::Npz)) => self.open_numpy(map_file(file)?, format)?.shapes()?,
                 _ => return Ok(1),
@@ -150,14 +184,19 @@ impl Reader<'_> {
         match &self.locations[location] {
             Location::Memory { tensors, .. } => {
                 let names: Vec<_> = tensors.iter().map(|(name, _)| name.clone()).collect();
-                Ok(fit::positions(&names, self.specs, &notify)?.into_iter().map(|at| tensors[at].1.clone()).collect())
+                Ok(fit::positions(&names, self.specs, &notify)?
+                    .into_iter()
+                    .map(|at| tensors[at].1.clone())
+                    .collect())
             }
             Location::Line { list, text, .. } => input_list::read_line(text, list, self.specs, &notify),
             Location::File(file) => match Format::of(file) {
                 Some(format @ (Format::Npy | Format::Npz)) => self.open_numpy(map_file(file)?, format)?.arrays(),
-                Some(Format::Image) => {
-                    Ok(vec![image::read(&map_file(file)?, fit::only_input(self.specs)?, &self.preprocessing)?])
-                }
+                Some(Format::Image) => Ok(vec![image::read(
+                    &map_file(file)?,
+                    fit::only_input(self.specs)?,
+                    &self.preprocessing,
+                )?]),
                 _ => Err(Problem::unreadable("its name does not say what format it has", FORMATS)),
             },
         }
@@ -167,16 +206,33 @@ impl Reader<'_> {
         let mut last_read = self.last_read.lock().unwrap_or_else(PoisonError::into_inner);
         let arrays = match last_read.take() {
             Some(arrays) if arrays.location == location => arrays,
-            _ => Arrays { location, tensors: self.arrays_at(location)? },
+            _ => Arrays {
+                location,
+                tensors: self.arrays_at(location)?,
+            },
         };
         Ok(last_read.insert(arrays).tensors.clone())
     }
 
-    fn read(&self, Sample { location, position, stacked }: Sample) -> Result<NamedTensors, Problem> {
-        let arrays = if stacked > 1 { self.stack_at(location)? } else { self.arrays_at(location)? };
+    fn read(
+        &self,
+        Sample {
+            location,
+            position,
+            stacked,
+        }: Sample,
+    ) -> Result<NamedTensors, Problem> {
+        let arrays = if stacked > 1 {
+            self.stack_at(location)?
+        } else {
+            self.arrays_at(location)?
+        };
         let shapes: Vec<_> = arrays.iter().map(|array| array.shape().to_vec()).collect();
         if stack::count(&shapes, self.specs)? != stacked {
-            return Err(Problem::unreadable("it changed while it was read", "Run the command again."));
+            return Err(Problem::unreadable(
+                "it changed while it was read",
+                "Run the command again.",
+            ));
         }
         let mut sample = Vec::new();
         for (array, spec) in arrays.iter().zip(self.specs) {

@@ -20,16 +20,32 @@ struct Layout {
 
 impl Layout {
     fn of(spec: &TensorSpec) -> Result<Self, Problem> {
-        let unbatched = spec.ty.shape.strip_prefix(&[1]).filter(|rest| rest.len() == 3).unwrap_or(&spec.ty.shape);
+        let unbatched = spec
+            .ty
+            .shape
+            .strip_prefix(&[1])
+            .filter(|rest| rest.len() == 3)
+            .unwrap_or(&spec.ty.shape);
         let (height, width, channels, channels_last) = match *unbatched {
             [channels @ (1 | 3), height @ (1..), width @ (1..)] => (height, width, channels, false),
             [height @ (1..), width @ (1..), channels @ (1 | 3)] => (height, width, channels, true),
             _ => {
-                let message = format!("it is an image, and `{}` ({}) is not one grey or RGB image", spec.name, spec.ty);
-                return Err(Problem::mismatch(message, "Prepare the input yourself, and save it with numpy.save."));
+                let message = format!(
+                    "it is an image, and `{}` ({}) is not one grey or RGB image",
+                    spec.name, spec.ty
+                );
+                return Err(Problem::mismatch(
+                    message,
+                    "Prepare the input yourself, and save it with numpy.save.",
+                ));
             }
         };
-        Ok(Self { height: height as u32, width: width as u32, channels, channels_last })
+        Ok(Self {
+            height: height as u32,
+            width: width as u32,
+            channels,
+            channels_last,
+        })
     }
 }
 
@@ -60,7 +76,11 @@ pub(super) fn read(bytes: &[u8], spec: &TensorSpec, preprocessing: &Preprocessin
     let pixels = if dtype.is_float() {
         let white = if keeps_16_bits { 65535.0 } else { 255.0 };
         let divisor = white / preprocessing.top_level();
-        let statistics = preprocessing.mean.iter().cycle().zip(preprocessing.deviation.iter().cycle());
+        let statistics = preprocessing
+            .mean
+            .iter()
+            .cycle()
+            .zip(preprocessing.deviation.iter().cycle());
         let normalize =
             |(&value, (mean, deviation)): (&u16, (&f32, &f32))| (f32::from(value) / divisor - mean) / deviation;
         Tensor::from_f32(&shape, values.iter().zip(statistics).map(normalize))
@@ -84,8 +104,14 @@ fn resized(image: &DynamicImage, resize: Resize, layout: &Layout, spec: &TensorS
             Ok(cropped(image, ratio.min(across).min(down), layout))
         }
         Resize::ShorterSide(side) => {
-            let message = format!("a shorter side of {side} is too small for `{}` ({})", spec.name, spec.ty);
-            Err(Problem::mismatch(message, "Give --resize at least the input's own size."))
+            let message = format!(
+                "a shorter side of {side} is too small for `{}` ({})",
+                spec.name, spec.ty
+            );
+            Err(Problem::mismatch(
+                message,
+                "Give --resize at least the input's own size.",
+            ))
         }
         Resize::Letterbox(grey) => Ok(letterboxed(image, across.max(down), grey, layout)),
         _ => Ok(image.resize_exact(layout.width, layout.height, FilterType::Triangle)),
@@ -99,7 +125,12 @@ fn scaled(side: u32, factor: f64) -> u32 {
 fn cropped(image: &DynamicImage, ratio: f64, layout: &Layout) -> DynamicImage {
     let width = scaled(layout.width, ratio);
     let height = scaled(layout.height, ratio);
-    let centre = image.crop_imm((image.width() - width) / 2, (image.height() - height) / 2, width, height);
+    let centre = image.crop_imm(
+        (image.width() - width) / 2,
+        (image.height() - height) / 2,
+        width,
+        height,
+    );
     centre.resize_exact(layout.width, layout.height, FilterType::Triangle)
 }
 

@@ -27,19 +27,33 @@ pub(super) fn read_line(line: &str, list: &Path, specs: &[TensorSpec], notify: N
     } else {
         line.split_whitespace().collect()
     };
-    let named: Option<(Vec<String>, Vec<&str>)> =
-        entries.iter().map(|entry| entry.split_once(":=").map(|(name, file)| (name.to_owned(), file))).collect();
+    let named: Option<(Vec<String>, Vec<&str>)> = entries
+        .iter()
+        .map(|entry| entry.split_once(":=").map(|(name, file)| (name.to_owned(), file)))
+        .collect();
     let files = match named {
         _ if entries.len() != specs.len() => {
-            let message = format!("it lists {} files, and the model takes {}", entries.len(), fit::describe(specs));
-            return Err(Problem::mismatch(message, "Write name:=file for each input, with no spaces in the paths."));
+            let message = format!(
+                "it lists {} files, and the model takes {}",
+                entries.len(),
+                fit::describe(specs)
+            );
+            return Err(Problem::mismatch(
+                message,
+                "Write name:=file for each input, with no spaces in the paths.",
+            ));
         }
-        Some((names, files)) => {
-            fit::positions(&names, specs, notify)?.into_iter().map(|position| files[position]).collect()
-        }
+        Some((names, files)) => fit::positions(&names, specs, notify)?
+            .into_iter()
+            .map(|position| files[position])
+            .collect(),
         None => entries,
     };
-    files.into_iter().zip(specs).map(|(file, spec)| read_raw(file, list, spec, notify)).collect()
+    files
+        .into_iter()
+        .zip(specs)
+        .map(|(file, spec)| read_raw(file, list, spec, notify))
+        .collect()
 }
 
 /// Every file that a line could name, whatever the inputs are.
@@ -47,7 +61,10 @@ pub(super) fn possible_files(line: &str, list: &Path) -> Vec<PathBuf> {
     let line = trim_around_assignments(line);
     let entries = line.split_whitespace().chain([line.as_str()]);
     let names = entries.flat_map(|entry| [entry].into_iter().chain(entry.split_once(":=").map(|(_, file)| file)));
-    names.map(|file| locate(file, list)).filter(|path| path.is_file()).collect()
+    names
+        .map(|file| locate(file, list))
+        .filter(|path| path.is_file())
+        .collect()
 }
 
 fn trim_around_assignments(line: &str) -> String {

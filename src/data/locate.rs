@@ -30,9 +30,16 @@ impl Format {
 
 /// Where a sample is, or a stack of them.
 pub(super) enum Location<'a> {
-    Memory { index: usize, tensors: &'a NamedTensors },
+    Memory {
+        index: usize,
+        tensors: &'a NamedTensors,
+    },
     File(PathBuf),
-    Line { list: &'a Path, number: usize, text: String },
+    Line {
+        list: &'a Path,
+        number: usize,
+        text: String,
+    },
 }
 
 impl Location<'_> {
@@ -50,12 +57,25 @@ pub(super) fn locate<'a>(events: &Events, path: &'a Path) -> Result<Vec<Location
     }
     let lines =
         input_list::lines(&map_file(path)?).map_err(|problem| problem.in_source(&format!("`{}`", path.display())))?;
-    Ok(lines.into_iter().map(|(number, text)| Location::Line { list: path, number, text }).collect())
+    Ok(lines
+        .into_iter()
+        .map(|(number, text)| Location::Line {
+            list: path,
+            number,
+            text,
+        })
+        .collect())
 }
 
 fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut entries: Vec<_> = fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-    entries.retain(|entry| entry.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
+    let mut entries: Vec<_> = fs_err::read_dir(folder)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<_>>()?;
+    entries.retain(|entry| {
+        entry
+            .file_name()
+            .is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+    });
     entries.sort();
     Ok(entries)
 }
@@ -85,6 +105,8 @@ fn samples_in(events: &Events, folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn is_other_image(file: &Path) -> bool {
-    let is_from_iphone = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("heic"));
+    let is_from_iphone = file
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("heic"));
     is_from_iphone || image::ImageFormat::from_path(file).is_ok()
 }

@@ -80,8 +80,9 @@ impl Data {
     /// This data without its mean and deviation, if a graph that takes these forms applies them itself.
     pub(crate) fn for_forms(&self, forms: &ImageForms) -> Cow<'_, Self> {
         let preprocessing = self.preprocessing_over(Preprocessing::default());
-        let is_applied =
-            preprocessing.levels().is_ok_and(|own| forms.values().any(|form| form.levels.as_ref() == Some(&own)));
+        let is_applied = preprocessing
+            .levels()
+            .is_ok_and(|own| forms.values().any(|form| form.levels.as_ref() == Some(&own)));
         match self.path() {
             Some(path) if is_applied => {
                 Cow::Owned(Self::Images(path.to_owned(), preprocessing.without_normalization()))
@@ -110,21 +111,31 @@ impl Data {
     /// Finds the samples, of which there must be at least one.
     pub(crate) fn open<'a>(&'a self, events: &Events, specs: &'a [TensorSpec]) -> Result<Dataset<'a>> {
         let locations: Vec<_> = match self {
-            Self::Samples(samples) => {
-                samples.iter().enumerate().map(|(index, tensors)| Location::Memory { index, tensors }).collect()
-            }
+            Self::Samples(samples) => samples
+                .iter()
+                .enumerate()
+                .map(|(index, tensors)| Location::Memory { index, tensors })
+                .collect(),
             Self::Path(path) | Self::Overriding(path, _) | Self::Images(path, _) => locate(events, path)?,
         };
-        let source = self.path().map_or_else(|| "the data".to_owned(), |path| format!("`{}`", path.display()));
+        let source = self
+            .path()
+            .map_or_else(|| "the data".to_owned(), |path| format!("`{}`", path.display()));
         if locations.is_empty() {
-            return Err(Error::bad_input(Code::InputUnreadable, format!("{source} holds no samples"), FORMATS));
+            return Err(Error::bad_input(
+                Code::InputUnreadable,
+                format!("{source} holds no samples"),
+                FORMATS,
+            ));
         }
         let preprocessing = self.preprocessing_over(Preprocessing::default());
         preprocessing.check()?;
         if locations.iter().any(Location::is_image) {
             events.report(Event::Notice(&preprocessing.to_string()));
         } else if preprocessing != Preprocessing::default() {
-            events.report(Event::Notice(&format!("There are no images in {source}, so it is taken as it is")));
+            events.report(Event::Notice(&format!(
+                "There are no images in {source}, so it is taken as it is"
+            )));
         }
         Dataset::new(events, locations, specs, preprocessing)
     }
@@ -142,11 +153,18 @@ struct Problem {
 
 impl Problem {
     fn unreadable(message: impl ToString, fix: impl ToString) -> Self {
-        Self { code: Code::InputUnreadable, message: message.to_string(), fix: fix.to_string() }
+        Self {
+            code: Code::InputUnreadable,
+            message: message.to_string(),
+            fix: fix.to_string(),
+        }
     }
 
     fn mismatch(message: impl ToString, fix: impl ToString) -> Self {
-        Self { code: Code::InputMismatch, ..Self::unreadable(message, fix) }
+        Self {
+            code: Code::InputMismatch,
+            ..Self::unreadable(message, fix)
+        }
     }
 
     fn in_source(self, source: &str) -> Error {
@@ -157,6 +175,10 @@ impl Problem {
 impl From<io::Error> for Problem {
     fn from(error: io::Error) -> Self {
         let finding = Error::from(error).findings.remove(0);
-        Self { code: finding.code, message: finding.message, fix: finding.fix }
+        Self {
+            code: finding.code,
+            message: finding.message,
+            fix: finding.fix,
+        }
     }
 }

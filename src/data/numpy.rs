@@ -49,15 +49,25 @@ struct Archive {
 
 impl<'a> NumpyFile<'a> {
     pub fn single(bytes: Bytes, spec: &'a TensorSpec) -> Self {
-        Self { bytes, specs: std::slice::from_ref(spec), archive: None }
+        Self {
+            bytes,
+            specs: std::slice::from_ref(spec),
+            archive: None,
+        }
     }
 
     pub fn archive(bytes: Bytes, specs: &'a [TensorSpec], notify: Notify) -> Result<Self, Problem> {
         let zip = ZipArchive::new(Cursor::new(bytes.clone())).map_err(damaged)?;
-        let names = zip.file_names().map(|name| name.map(|name| name.strip_suffix(".npy").unwrap_or(&name).to_owned()));
+        let names = zip
+            .file_names()
+            .map(|name| name.map(|name| name.strip_suffix(".npy").unwrap_or(&name).to_owned()));
         let names = names.collect::<Result<Vec<_>, _>>().map_err(damaged)?;
         let members = fit::positions(&names, specs, notify)?;
-        Ok(Self { bytes, specs, archive: Some(Archive { zip, members }) })
+        Ok(Self {
+            bytes,
+            specs,
+            archive: Some(Archive { zip, members }),
+        })
     }
 
     /// Reads only the headers.
@@ -82,7 +92,9 @@ impl<'a> NumpyFile<'a> {
     /// An array that is not compressed stays in the file's map, since a stack of samples may be larger than memory.
     fn array(&mut self, index: usize) -> Result<Tensor, Problem> {
         let spec = &self.specs[index];
-        let Some(Archive { zip, members }) = &mut self.archive else { return read_npy(&self.bytes, spec) };
+        let Some(Archive { zip, members }) = &mut self.archive else {
+            return read_npy(&self.bytes, spec);
+        };
         let mut member = zip.by_index(members[index]).map_err(damaged)?;
         // Reading to the end of a member tests its checksum.
         if let (CompressionMethod::Stored, Some(start)) = (member.compression(), member.data_start()) {
@@ -91,7 +103,10 @@ impl<'a> NumpyFile<'a> {
         }
         let header = Header::read(&mut member, spec)?;
         let mut data = Vec::new();
-        member.take(header.ty.bytes().unwrap_or_default() as u64 + 1).read_to_end(&mut data).map_err(damaged)?;
+        member
+            .take(header.ty.bytes().unwrap_or_default() as u64 + 1)
+            .read_to_end(&mut data)
+            .map_err(damaged)?;
         header.tensor(data.into())
     }
 }
@@ -121,12 +136,23 @@ impl Header {
                 order: header.order(),
             });
         }
-        let message = format!("`{}` has the type {}, which is not a number", spec.name, header.dtype().descr());
-        Err(Problem::mismatch(message, format!("Save it as a plain array of {}.", spec.ty.dtype)))
+        let message = format!(
+            "`{}` has the type {}, which is not a number",
+            spec.name,
+            header.dtype().descr()
+        );
+        Err(Problem::mismatch(
+            message,
+            format!("Save it as a plain array of {}.", spec.ty.dtype),
+        ))
     }
 
     fn tensor(self, mut data: Bytes) -> Result<Tensor, Problem> {
-        let Self { mut ty, byte_order, order } = self;
+        let Self {
+            mut ty,
+            byte_order,
+            order,
+        } = self;
         if byte_order == Endianness::Big {
             let mut swapped = data.to_vec();
             swapped.chunks_mut(ty.dtype.size()).for_each(<[u8]>::reverse);

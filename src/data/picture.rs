@@ -19,22 +19,33 @@ type Rgb16Image = ImageBuffer<Rgb<u16>, Vec<u16>>;
 
 fn damaged(error: impl std::fmt::Display) -> Problem {
     Problem::unreadable(
-        format!("it is not a whole image that hexlift can read ({})", error.to_string().trim()),
+        format!(
+            "it is not a whole image that hexlift can read ({})",
+            error.to_string().trim()
+        ),
         "Copy it again, or save it as PNG, JPEG, WebP, BMP or TIFF.",
     )
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<DynamicImage, Problem> {
-    let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format().map_err(damaged)?;
+    let reader = ImageReader::new(Cursor::new(bytes))
+        .with_guessed_format()
+        .map_err(damaged)?;
     let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
     let mut decoder = reader.into_decoder().map_err(damaged)?;
     if decoder.total_bytes() > MAX_BYTES {
         let (width, height) = decoder.dimensions();
-        return Err(Problem::unreadable(format!("its {width} by {height} pixels take over 1 GiB"), "Scale it down."));
+        return Err(Problem::unreadable(
+            format!("its {width} by {height} pixels take over 1 GiB"),
+            "Scale it down.",
+        ));
     }
     if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
         let fix = "Prepare the input yourself, and save it with numpy.save.";
-        return Err(Problem::unreadable("its pixels are floats, which do not say what value is white", fix));
+        return Err(Problem::unreadable(
+            "its pixels are floats, which do not say what value is white",
+            fix,
+        ));
     }
     if is_jpeg {
         check_jpeg_is_whole(bytes)?;
@@ -49,7 +60,10 @@ pub(super) fn decode(bytes: &[u8]) -> Result<DynamicImage, Problem> {
 /// `image` fills in what a truncated JPEG lacks, and has no option not to. Its decoder's incremental mode reports the
 /// early end, and unlike the strict mode still takes the harmless flaws of real cameras' files.
 fn check_jpeg_is_whole(bytes: &[u8]) -> Result<(), Problem> {
-    let options = DecoderOptions::default().set_strict_mode(false).set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let options = DecoderOptions::default()
+        .set_strict_mode(false)
+        .set_max_width(usize::MAX)
+        .set_max_height(usize::MAX);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
     decoder.set_incremental_mode(true);
     match decoder.decode() {
@@ -76,5 +90,9 @@ pub(super) fn has_16_bits(image: &DynamicImage) -> bool {
 /// Pixels that were computed from `source`, with as many bits as it has.
 pub(super) fn at_depth_of(source: &DynamicImage, pixels: Rgb16Image) -> DynamicImage {
     let image = DynamicImage::from(pixels);
-    if has_16_bits(source) { image } else { image.into_rgb8().into() }
+    if has_16_bits(source) {
+        image
+    } else {
+        image.into_rgb8().into()
+    }
 }

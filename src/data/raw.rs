@@ -18,14 +18,25 @@ pub(super) fn read(bytes: &Bytes, file: &str, spec: &TensorSpec, notify: Notify)
         }
         if dtype.is_float() && is_all_subnormal(&floats) {
             let message = format!("`{file}` seems to hold int32, and `{}` takes {dtype}", spec.name);
-            return Err(Problem::mismatch(message, format!("Write it with data.astype('{dtype}').tofile(path).")));
+            return Err(Problem::mismatch(
+                message,
+                format!("Write it with data.astype('{dtype}').tofile(path)."),
+            ));
         }
     }
-    [dtype, spec.stored, DType::Float32].into_iter().find_map(read_as).ok_or_else(|| {
-        let wanted = spec.ty.elements() * dtype.size();
-        let message = format!("`{file}` has {} bytes, and `{}` ({}) takes {wanted}", bytes.len(), spec.name, spec.ty);
-        Problem::mismatch(message, format!("Write it with data.astype('{dtype}').tofile(path)."))
-    })
+    [dtype, spec.stored, DType::Float32]
+        .into_iter()
+        .find_map(read_as)
+        .ok_or_else(|| {
+            let wanted = spec.ty.elements() * dtype.size();
+            let message = format!(
+                "`{file}` has {} bytes, and `{}` ({}) takes {wanted}",
+                bytes.len(),
+                spec.name,
+                spec.ty
+            );
+            Problem::mismatch(message, format!("Write it with data.astype('{dtype}').tofile(path)."))
+        })
 }
 
 /// The bits of an integer below 2²³ are a subnormal float.
@@ -50,13 +61,20 @@ fn for_integer_input(
     if !values.iter().all(is_typical) || whole_numbers.iter().all(|&number| number == 0) {
         return Ok(integers);
     }
-    let doubtful = values.iter().position(|value| value.fract() != 0.0 || value.abs() >= ALWAYS_WHOLE);
+    let doubtful = values
+        .iter()
+        .position(|value| value.fract() != 0.0 || value.abs() >= ALWAYS_WHOLE);
     if doubtful.is_none() && values.iter().any(|&value| value != 0.0) {
-        notify(format!("Raw data for `{}` holds whole numbers as float32, and is converted", spec.name));
+        notify(format!(
+            "Raw data for `{}` holds whole numbers as float32, and is converted",
+            spec.name
+        ));
         return Ok(floats);
     }
     // What remains without a doubtful value is -0.0, whose bits are the lowest int32.
-    let at = doubtful.or(whole_numbers.iter().position(|&number| number != 0)).unwrap_or_default();
+    let at = doubtful
+        .or(whole_numbers.iter().position(|&number| number != 0))
+        .unwrap_or_default();
     let message = format!(
         "`{file}` is ambiguous for `{}` ({}): element {at} is {} as float32, and {} as {}",
         spec.name,
@@ -65,5 +83,8 @@ fn for_integer_input(
         whole_numbers[at],
         integers.dtype()
     );
-    Err(Problem::mismatch(message, "Save it with numpy.save or numpy.savez, which record the type."))
+    Err(Problem::mismatch(
+        message,
+        "Save it with numpy.save or numpy.savez, which record the type.",
+    ))
 }

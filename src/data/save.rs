@@ -19,7 +19,9 @@ use super::NamedTensors;
 pub fn write_npz(path: &Path, samples: &[NamedTensors]) -> Result<()> {
     FileKind::Npz.check_replaceable(path)?;
     let mut archive = ZipWriter::new(PendingFile::create(path)?);
-    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let options = SimpleFileOptions::default()
+        .compression_method(CompressionMethod::Stored)
+        .large_file(true);
     let first = samples.first().map_or(&[][..], Vec::as_slice);
     for (index, (name, tensor)) in first.iter().enumerate() {
         // A model may list an output twice, and an archive may not.
@@ -31,7 +33,9 @@ pub fn write_npz(path: &Path, samples: &[NamedTensors]) -> Result<()> {
             let message = format!("`{name}` has different shapes in these samples, so they cannot be stacked");
             return Err(Error::bad_input(Code::Usage, message, "Run one sample at a time."));
         }
-        archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
+        archive
+            .start_file(format!("{name}.npy"), options)
+            .map_err(io::Error::from)?;
         write_npy(BufWriter::new(&mut archive), &stack)?;
     }
     Ok(archive.finish().map_err(io::Error::from)?.commit()?)
@@ -44,8 +48,11 @@ fn write_npy(file: impl Write, tensors: &[&Tensor]) -> io::Result<()> {
     }
     macro_rules! write_as {
         ($type:ty, $read:expr) => {{
-            let mut writer =
-                npyz::WriteOptions::<$type>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
+            let mut writer = npyz::WriteOptions::<$type>::new()
+                .default_dtype()
+                .shape(&shape)
+                .writer(file)
+                .begin_nd()?;
             for bytes in tensors.iter().map(|tensor| tensor.to_bytes()) {
                 writer.extend(bytes.as_chunks().0.iter().copied().map($read))?;
             }

@@ -29,19 +29,32 @@ fn count_in(shape: &[usize], spec: &TensorSpec) -> Result<usize, Problem> {
         }
         _ => "Give the data that shape, or compile the model for this one.",
     };
-    Err(Problem::mismatch(format!("`{}` has the shape {shape:?}, and the model takes {wanted:?}", spec.name), fix))
+    Err(Problem::mismatch(
+        format!(
+            "`{}` has the shape {shape:?}, and the model takes {wanted:?}",
+            spec.name
+        ),
+        fix,
+    ))
 }
 
 /// How many samples there are in arrays of these shapes, one for each input.
 pub(super) fn count(shapes: &[Vec<usize>], specs: &[TensorSpec]) -> Result<usize, Problem> {
-    let counts = shapes.iter().zip(specs).map(|(shape, spec)| count_in(shape, spec)).collect::<Result<Vec<_>, _>>()?;
+    let counts = shapes
+        .iter()
+        .zip(specs)
+        .map(|(shape, spec)| count_in(shape, spec))
+        .collect::<Result<Vec<_>, _>>()?;
     let count = counts.first().copied().unwrap_or(1);
     if let Some(other) = counts.iter().position(|&other| other != count) {
         let message = format!(
             "it holds {count} sample(s) of `{}`, and {} of `{}`",
             specs[0].name, counts[other], specs[other].name
         );
-        return Err(Problem::mismatch(message, "Stack the same number of samples for every input."));
+        return Err(Problem::mismatch(
+            message,
+            "Stack the same number of samples for every input.",
+        ));
     }
     if !(1..=MAX_SAMPLES).contains(&count) {
         let fix = format!("Save from 1 to {MAX_SAMPLES} samples in a file.");

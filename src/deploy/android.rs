@@ -22,7 +22,10 @@ pub struct AndroidApp {
 
 pub(super) fn add_app_layout(bundle: &mut Bundle, folder: &Path) -> AndroidApp {
     let copy = |file: &File| {
-        Some(File { path: format!("jniLibs/arm64-v8a/{}", file.path.strip_prefix("lib/")?), ..file.clone() })
+        Some(File {
+            path: format!("jniLibs/arm64-v8a/{}", file.path.strip_prefix("lib/")?),
+            ..file.clone()
+        })
     };
     let copies: Vec<_> = bundle.files.iter().filter_map(copy).collect();
     bundle.files.extend(copies);

@@ -37,7 +37,12 @@ pub struct DeployOptions {
 impl DeployOptions {
     /// Checks, and then deploys to the target's device.
     pub fn new(artifact: impl Into<PathBuf>, target: Target) -> Self {
-        Self { artifact: artifact.into(), target, to: None, check: true }
+        Self {
+            artifact: artifact.into(),
+            target,
+            to: None,
+            check: true,
+        }
     }
 }
 
@@ -77,7 +82,11 @@ pub struct DeployedFile {
 pub(crate) fn deploy(toolchain: &Toolchain, options: &DeployOptions) -> Result<Deployed> {
     let target = target::resolve(toolchain, &options.target)?;
     if target.connection.is_none() && options.to.is_none() {
-        return Err(Error::bad_input(Code::Usage, "there is nowhere to deploy to", "Pass --device or --to."));
+        return Err(Error::bad_input(
+            Code::Usage,
+            "there is nowhere to deploy to",
+            "Pass --device or --to.",
+        ));
     }
     // `run` and `verify` pack a failed build too, so that a device can examine it.
     let deployment = Deployment::open(&options.artifact, &target)?;
@@ -87,9 +96,21 @@ pub(crate) fn deploy(toolchain: &Toolchain, options: &DeployOptions) -> Result<D
     }
     let (mut bundle, mut findings) = pack_deployment(toolchain, &deployment, options.check)?;
     findings.extend(failures.into_iter().map(as_warning));
-    findings.extend(bundle.runner.clone().err().into_iter().flat_map(|error| error.findings).map(as_warning));
+    findings.extend(
+        bundle
+            .runner
+            .clone()
+            .err()
+            .into_iter()
+            .flat_map(|error| error.findings)
+            .map(as_warning),
+    );
     let (folder, android, changed) = match (&options.to, &target.connection) {
-        (None, Some(connection)) => (bundle.folder_on(connection), None, send(toolchain, &bundle, connection)?),
+        (None, Some(connection)) => (
+            bundle.folder_on(connection),
+            None,
+            send(toolchain, &bundle, connection)?,
+        ),
         (to, _) => {
             let folder = to.iter().collect::<PathBuf>().join(&bundle.name);
             let android = (bundle.os == Os::Android).then(|| android::add_app_layout(&mut bundle, &folder));
@@ -104,8 +125,14 @@ pub(crate) fn deploy(toolchain: &Toolchain, options: &DeployOptions) -> Result<D
     let files: Vec<_> = bundle.files.iter().map(listed).collect();
     Ok(Deployed {
         target: target.report(),
-        sent_bytes: files.iter().filter(|file| file.sent).map(|file| file.digest.bytes).sum(),
-        command: bundle.example(&folder).map(|words| format!("sh {} {words}", quote(&format!("{folder}/run.sh")))),
+        sent_bytes: files
+            .iter()
+            .filter(|file| file.sent)
+            .map(|file| file.digest.bytes)
+            .sum(),
+        command: bundle
+            .example(&folder)
+            .map(|words| format!("sh {} {words}", quote(&format!("{folder}/run.sh")))),
         folder,
         files,
         android,
@@ -125,9 +152,17 @@ pub(crate) fn pack(
 
 fn pack_deployment(toolchain: &Toolchain, deployment: &Deployment, check: bool) -> Result<(Bundle, Vec<Finding>)> {
     bundle::check_is_deployable(&deployment.item)?;
-    let boards = deployment.target.soc.is_some_and(|soc| soc.linux != Some(false)).then_some(Os::Linux);
+    let boards = deployment
+        .target
+        .soc
+        .is_some_and(|soc| soc.linux != Some(false))
+        .then_some(Os::Linux);
     let libraries = check::libraries_for(toolchain, deployment, boards)?;
-    let mut findings = if check { check::problems(toolchain, deployment, Some(&libraries))? } else { Vec::new() };
+    let mut findings = if check {
+        check::problems(toolchain, deployment, Some(&libraries))?
+    } else {
+        Vec::new()
+    };
     findings.sort_by_key(|finding| finding.severity);
     if findings.iter().any(Finding::is_error) {
         return Err(Error::new(ErrorKind::Refused, findings));
@@ -142,10 +177,28 @@ pub(crate) fn send(toolchain: &Toolchain, bundle: &Bundle, connection: &Connecti
     if let Some(full) = bundle.lack_of_space(connection, &changed) {
         return Err(Error::new(ErrorKind::Refused, [full]));
     }
-    for File { path, bytes, digest, executable, .. } in &changed {
+    for File {
+        path,
+        bytes,
+        digest,
+        executable,
+        ..
+    } in &changed
+    {
         toolchain.report(Event::Stage(&format!("Sending {path}")));
-        let progress = |done| toolchain.report(Event::Progress { done, total: digest.bytes });
-        connection.device.push(&format!("{folder}/{path}"), bytes, &digest.sha256, *executable, &progress)?;
+        let progress = |done| {
+            toolchain.report(Event::Progress {
+                done,
+                total: digest.bytes,
+            })
+        };
+        connection.device.push(
+            &format!("{folder}/{path}"),
+            bytes,
+            &digest.sha256,
+            *executable,
+            &progress,
+        )?;
     }
     Ok(changed.into_iter().map(|file| file.path.clone()).collect())
 }
@@ -173,7 +226,10 @@ fn write_locally(bundle: &Bundle, folder: &Path) -> Result<Vec<String>> {
         let pending = PendingFile::with_contents(&path, &file.bytes)?;
         #[cfg(unix)]
         if file.executable {
-            fs_err::set_permissions(pending.temporary_path(), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+            fs_err::set_permissions(
+                pending.temporary_path(),
+                std::os::unix::fs::PermissionsExt::from_mode(0o755),
+            )?;
         }
         pending.commit()?;
         written.push(file.path.clone());

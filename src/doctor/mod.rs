@@ -41,7 +41,11 @@ impl Diagnosis {
     fn add(&mut self, name: &str, detail: impl Into<String>, findings: impl IntoIterator<Item = Finding>) {
         let findings = Vec::from_iter(findings);
         let severity = findings.iter().map(|finding| finding.severity).min();
-        self.checks.push(Observation { name: name.to_owned(), detail: detail.into(), severity });
+        self.checks.push(Observation {
+            name: name.to_owned(),
+            detail: detail.into(),
+            severity,
+        });
         self.findings.extend(findings);
     }
 

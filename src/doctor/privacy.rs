@@ -18,9 +18,14 @@ pub(super) struct Secrets(Arc<Mutex<Vec<(String, &'static str)>>>);
 impl Secrets {
     pub fn of_host(toolchain: &Toolchain) -> Self {
         let secrets = Self::default();
-        for (path, label) in [(Some(toolchain.settings.home.clone()), "$HEXLIFT_HOME"), (std::env::home_dir(), "~")] {
+        for (path, label) in [
+            (Some(toolchain.settings.home.clone()), "$HEXLIFT_HOME"),
+            (std::env::home_dir(), "~"),
+        ] {
             let resolved = path.as_ref().and_then(|path| path.canonicalize().ok());
-            path.into_iter().chain(resolved).for_each(|path| secrets.add(&path.to_string_lossy(), label));
+            path.into_iter()
+                .chain(resolved)
+                .for_each(|path| secrets.add(&path.to_string_lossy(), label));
         }
         secrets
     }
@@ -36,15 +41,20 @@ impl Secrets {
 
     fn hide(&self, text: &str) -> String {
         let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.iter().fold(text.to_owned(), |text, (secret, label)| text.replace(secret, label))
+        all.iter()
+            .fold(text.to_owned(), |text, (secret, label)| text.replace(secret, label))
     }
 
     pub fn hide_in(&self, diagnosis: &mut Diagnosis) {
-        let details = diagnosis.checks.iter_mut().flat_map(|check| [&mut check.name, &mut check.detail]);
-        let findings = diagnosis
-            .findings
+        let details = diagnosis
+            .checks
             .iter_mut()
-            .flat_map(|finding| [&mut finding.message, &mut finding.fix].into_iter().chain(&mut finding.evidence));
+            .flat_map(|check| [&mut check.name, &mut check.detail]);
+        let findings = diagnosis.findings.iter_mut().flat_map(|finding| {
+            [&mut finding.message, &mut finding.fix]
+                .into_iter()
+                .chain(&mut finding.evidence)
+        });
         details.chain(findings).for_each(|text| *text = self.hide(text));
     }
 

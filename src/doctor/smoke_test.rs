@@ -39,7 +39,12 @@ impl SmokeTest {
     }
 
     pub fn on_npu(&self, toolchain: &Toolchain, soc: &'static Soc, device: Option<OnDevice>) -> Result<()> {
-        self.on_npu_in(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 }, toolchain, soc, device)
+        self.on_npu_in(
+            if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 },
+            toolchain,
+            soc,
+            device,
+        )
     }
 
     pub fn on_npu_in(
@@ -59,7 +64,14 @@ impl SmokeTest {
         }
         compile::compile(toolchain, &options)?;
         judge(
-            &run::run(toolchain, &RunOptions { device, ..RunOptions::new(binary, Data::Samples(samples())) })?.samples,
+            &run::run(
+                toolchain,
+                &RunOptions {
+                    device,
+                    ..RunOptions::new(binary, Data::Samples(samples()))
+                },
+            )?
+            .samples,
         )
     }
 
@@ -75,7 +87,11 @@ fn samples() -> Vec<NamedTensors> {
 fn judge(outputs: &[NamedTensors]) -> Result<()> {
     let found = outputs[0][0].1.to_f32();
     let expected = INPUT.map(|x| (x + x).max(0.0));
-    if found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 0.05) {
+    if found
+        .iter()
+        .zip(expected)
+        .all(|(found, expected)| (found - expected).abs() < 0.05)
+    {
         return Ok(());
     }
     let message = format!("a tiny graph gave {found:?}, not {expected:?}");

@@ -12,7 +12,9 @@ pub(super) struct Graphs<'a>(pub Vec<&'a GraphReport>);
 
 impl Graphs<'_> {
     fn tensors(&self) -> impl Iterator<Item = &TensorReport> {
-        self.0.iter().flat_map(|graph| graph.inputs.iter().chain(&graph.outputs))
+        self.0
+            .iter()
+            .flat_map(|graph| graph.inputs.iter().chain(&graph.outputs))
     }
 
     pub fn is_language_model(&self) -> bool {
@@ -30,11 +32,17 @@ impl Graphs<'_> {
     pub fn problems(&self) -> Vec<Finding> {
         let gap = self.missing_part().map(|what| {
             let message = format!("a part is missing from `ctx-bins`: {what}");
-            Finding::error(Code::ArtifactIncomplete, message, "List every binary of the model in `ctx-bins`.")
+            Finding::error(
+                Code::ArtifactIncomplete,
+                message,
+                "List every binary of the model in `ctx-bins`.",
+            )
         });
         let inconsistent = |(message, fix)| Finding::error(Code::ArtifactInconsistent, message, fix);
         let others = [self.leaking_mask(), self.cut_logits(), self.differing_encodings()];
-        gap.into_iter().chain(others.into_iter().flatten().map(inconsistent)).collect()
+        gap.into_iter()
+            .chain(others.into_iter().flatten().map(inconsistent))
+            .collect()
     }
 
     fn missing_part(&self) -> Option<String> {
@@ -49,7 +57,12 @@ impl Graphs<'_> {
         if let Some(layer) = (0..layers.len()).find(|layer| !layers.contains(layer)) {
             return Some(format!("no graph has layer {layer}"));
         }
-        let written: BTreeSet<_> = self.0.iter().flat_map(|graph| &graph.outputs).map(|tensor| &*tensor.name).collect();
+        let written: BTreeSet<_> = self
+            .0
+            .iter()
+            .flat_map(|graph| &graph.outputs)
+            .map(|tensor| &*tensor.name)
+            .collect();
         let is_entry = |tensor: &TensorReport| tensor.name == TOKENS || tensor.name.contains("embeds");
         if !self.tensors().any(is_entry) {
             return Some(format!("no graph reads `{TOKENS}`"));
@@ -62,15 +75,27 @@ impl Graphs<'_> {
 
     fn leaking_mask(&self) -> Option<(String, &'static str)> {
         let highest = |tensor: &TensorReport| Some(tensor.encoding?.real(*tensor.dtype.integer_range()?.end()));
-        let top = self.tensors().filter(|tensor| tensor.name == MASK).filter_map(highest).find(|&top| top != 0.0)?;
+        let top = self
+            .tensors()
+            .filter(|tensor| tensor.name == MASK)
+            .filter_map(highest)
+            .find(|&top| top != 0.0)?;
         let message =
             format!("the encoding of `{MASK}` ends at {top}, which Genie adds to every score that is not masked");
-        Some((message, "Give the mask an encoding that ends at exactly 0, and build again."))
+        Some((
+            message,
+            "Give the mask an encoding that ends at exactly 0, and build again.",
+        ))
     }
 
     fn cut_logits(&self) -> Option<(String, &'static str)> {
         let sequence_length = |tensor: &TensorReport| {
-            tensor.shape.iter().rev().skip(usize::from(tensor.name != TOKENS)).product::<usize>()
+            tensor
+                .shape
+                .iter()
+                .rev()
+                .skip(usize::from(tensor.name != TOKENS))
+                .product::<usize>()
         };
         self.0.iter().find_map(|graph| {
             let given = sequence_length(graph.outputs.iter().find(|tensor| tensor.name == LOGITS)?);
@@ -87,11 +112,18 @@ impl Graphs<'_> {
     fn differing_encodings(&self) -> Option<(String, &'static str)> {
         let mut seen = BTreeMap::new();
         let differs = |tensor: &&TensorReport| {
-            let name = if is_cache(&tensor.name) { tensor.name.replace("_out", "_in") } else { tensor.name.clone() };
+            let name = if is_cache(&tensor.name) {
+                tensor.name.replace("_out", "_in")
+            } else {
+                tensor.name.clone()
+            };
             *seen.entry(name).or_insert(tensor.encoding) != tensor.encoding
         };
         let tensor = self.tensors().filter(|tensor| tensor.name != LOGITS).find(differs)?;
         let message = format!("`{}` has two different encodings, and Genie needs one", tensor.name);
-        Some((message, "Take all parts from one build, in which a cache's input and output have the same encoding."))
+        Some((
+            message,
+            "Take all parts from one build, in which a cache's input and output have the same encoding.",
+        ))
     }
 }

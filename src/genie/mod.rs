@@ -20,7 +20,11 @@ pub(crate) const FAILED_VERIFICATION: Code = Code::ArtifactFailedVerification;
 
 /// The folder of a bundle that is known by its folder or by its configuration.
 pub(crate) fn folder_of(item: &Item) -> &Path {
-    if item.blob.is_some() { item.path.parent().unwrap_or(&item.path) } else { &item.path }
+    if item.blob.is_some() {
+        item.path.parent().unwrap_or(&item.path)
+    } else {
+        &item.path
+    }
 }
 
 /// The mistakes in an item that is a bundle, found from the reports on its binaries and from its manifest.
@@ -30,11 +34,17 @@ pub(crate) fn problems(
     contexts: &[ContextReport],
     manifest: Result<Option<&BundleManifest>>,
 ) -> Vec<Finding> {
-    let Content::GenieBundle(config) = &item.content else { return Vec::new() };
+    let Content::GenieBundle(config) = &item.content else {
+        return Vec::new();
+    };
     let mut findings = Vec::new();
     if config.verified == Some(false) {
         let fix = "Build it again with --precision w8a16, or with other calibration text. --min-snr changes the limit.";
-        findings.push(Finding::error(FAILED_VERIFICATION, "the bundle failed verification when it was built", fix));
+        findings.push(Finding::error(
+            FAILED_VERIFICATION,
+            "the bundle failed verification when it was built",
+            fix,
+        ));
     }
     let graphs = Graphs(contexts.iter().flat_map(|context| &context.graphs).collect());
     let is_read = contexts.len() == item.contexts.len() && contexts.iter().all(|context| !context.graphs.is_empty());
@@ -42,8 +52,15 @@ pub(crate) fn problems(
         return findings;
     }
     if config.models > 1 {
-        let message = format!("`{}` names several models, so their settings were not checked", config.config);
-        findings.push(Finding::warning(Code::NotChecked, message, "Check each with a configuration of its own."));
+        let message = format!(
+            "`{}` names several models, so their settings were not checked",
+            config.config
+        );
+        findings.push(Finding::warning(
+            Code::NotChecked,
+            message,
+            "Check each with a configuration of its own.",
+        ));
         return findings;
     }
     findings.extend(graphs.problems());
@@ -58,10 +75,15 @@ pub(crate) fn problems(
 pub(crate) fn damage(folder: &Path, manifest: &BundleManifest) -> Vec<Finding> {
     let finding = |part: &SourceRecord| {
         let path = folder.join(part.file.replace('/', "_"));
-        FileDigest::of_file(&path).is_ok_and(|found| found != part.digest).then(|| {
-            let message = format!("`{}` is not the file that the bundle's manifest describes", path.display());
-            Finding::error(Code::ArtifactDamaged, message, "Copy or build the bundle again.")
-        })
+        FileDigest::of_file(&path)
+            .is_ok_and(|found| found != part.digest)
+            .then(|| {
+                let message = format!(
+                    "`{}` is not the file that the bundle's manifest describes",
+                    path.display()
+                );
+                Finding::error(Code::ArtifactDamaged, message, "Copy or build the bundle again.")
+            })
     };
     manifest.parts.iter().filter_map(finding).collect()
 }

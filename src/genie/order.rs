@@ -21,7 +21,11 @@ impl<'a> PartName<'a> {
     pub fn of(graph: &'a GraphReport) -> Option<Self> {
         let (rest, count) = graph.name.rsplit_once("_of_")?;
         let prefix = rest.trim_end_matches(|c: char| c.is_ascii_digit());
-        Some(Self { prefix, number: rest[prefix.len()..].parse().ok()?, count: count.parse().ok()? })
+        Some(Self {
+            prefix,
+            number: rest[prefix.len()..].parse().ok()?,
+            count: count.parse().ok()?,
+        })
     }
 }
 
@@ -39,7 +43,10 @@ pub(super) fn problem(graphs: &[&GraphReport], genie: Option<SdkVersion>) -> Opt
             let fix = "End the graphs' names in the model's order, as in `_01_of_12`, and build again.";
             return Some(Finding::error(Code::ArtifactInconsistent, message, fix));
         }
-        if let Some(earlier) = graphs.iter().find(|other| is_numbered_before(other, later) && other.name > later.name) {
+        if let Some(earlier) = graphs
+            .iter()
+            .find(|other| is_numbered_before(other, later) && other.name > later.name)
+        {
             unpadded.get_or_insert_with(|| unpadded_number(earlier, later, genie));
         }
     }
@@ -58,7 +65,9 @@ fn unpadded_number(earlier: &GraphReport, later: &GraphReport, genie: Option<Sdk
 }
 
 fn is_numbered_before(first: &GraphReport, second: &GraphReport) -> bool {
-    let (Some(first), Some(second)) = (PartName::of(first), PartName::of(second)) else { return false };
+    let (Some(first), Some(second)) = (PartName::of(first), PartName::of(second)) else {
+        return false;
+    };
     first.prefix == second.prefix && first.number < second.number
 }
 
@@ -67,7 +76,11 @@ fn writers_for<'a>(reader: &GraphReport, graphs: &[&'a GraphReport]) -> Vec<&'a 
     let mut writers = Vec::new();
     for input in reader.inputs.iter().filter(|input| is_hidden_state(&input.name)) {
         for &graph in graphs {
-            if graph.outputs.iter().any(|output| output.name == input.name && output.shape == input.shape) {
+            if graph
+                .outputs
+                .iter()
+                .any(|output| output.name == input.name && output.shape == input.shape)
+            {
                 writers.push(graph);
             }
         }

@@ -10,7 +10,10 @@ use serde_json::Value;
 use super::graphs::Graphs;
 
 fn wrong(config: &GenieConfig, key: &str, given: impl Display, right: impl Display, source: &str) -> Finding {
-    let message = format!("`{}` sets `{key}` to {given}, but by {source} it is {right}", config.config);
+    let message = format!(
+        "`{}` sets `{key}` to {given}, but by {source} it is {right}",
+        config.config
+    );
     Finding::error(Code::GenieConfigInvalid, message, format!("Set `{key}` to {right}."))
 }
 
@@ -23,19 +26,44 @@ pub(super) fn problems(
     let longest = graphs.width_of(MASK);
     // No harm has been seen from the last two.
     let sizes = [
-        ("size", config.context_size.filter(|&size| Some(size) > longest), longest, Severity::Error),
-        ("rope-dim", config.positions["rope-dim"].as_u64(), graphs.width_of(COS), Severity::Error),
-        ("kv-dim", config.head_size, graphs.width_of("past_value_"), Severity::Warning),
+        (
+            "size",
+            config.context_size.filter(|&size| Some(size) > longest),
+            longest,
+            Severity::Error,
+        ),
+        (
+            "rope-dim",
+            config.positions["rope-dim"].as_u64(),
+            graphs.width_of(COS),
+            Severity::Error,
+        ),
+        (
+            "kv-dim",
+            config.head_size,
+            graphs.width_of("past_value_"),
+            Severity::Warning,
+        ),
         ("n-vocab", config.vocabulary, graphs.width_of(LOGITS), Severity::Warning),
     ];
     let differing = |(key, given, right, severity): (_, Option<u64>, Option<u64>, _)| {
         (given? != right?).then_some(wrong(config, key, given?, right?, "the graphs").with_severity(severity))
     };
     let mut findings: Vec<_> = sizes.into_iter().filter_map(differing).collect();
-    let lacked = config.end_tokens.iter().find(|&&token| graphs.width_of(LOGITS).is_some_and(|count| token >= count));
+    let lacked = config
+        .end_tokens
+        .iter()
+        .find(|&&token| graphs.width_of(LOGITS).is_some_and(|count| token >= count));
     findings.extend(lacked.map(|token| {
-        let message = format!("`{}` ends answers with token {token}, which the model lacks", config.config);
-        Finding::error(Code::GenieConfigInvalid, message, "Set `eos-token` to the model's `eos_token_id`.")
+        let message = format!(
+            "`{}` ends answers with token {token}, which the model lacks",
+            config.config
+        );
+        Finding::error(
+            Code::GenieConfigInvalid,
+            message,
+            "Set `eos-token` to the model's `eos_token_id`.",
+        )
     }));
     // A bundle inside an archive has no folder to look in.
     if folder.is_dir() || folder.as_os_str().is_empty() {
@@ -48,28 +76,43 @@ pub(super) fn problems(
 
 fn positions(folder: &Path, config: &GenieConfig, manifest: Option<&BundleManifest>) -> Option<Finding> {
     let published = || Rope::load(folder).ok().map(|rope| (rope.to_genie(0), "config.json"));
-    let Some((right, source)) =
-        manifest.map(|manifest| (manifest.model.positions.clone(), "the manifest")).or_else(published)
+    let Some((right, source)) = manifest
+        .map(|manifest| (manifest.model.positions.clone(), "the manifest"))
+        .or_else(published)
     else {
         let message = "`rope-theta` and `rope-scaling` were not checked, because no binary holds them";
-        return Some(Finding::note(Code::NotChecked, message, "Put the model's config.json in the bundle."));
+        return Some(Finding::note(
+            Code::NotChecked,
+            message,
+            "Put the model's config.json in the bundle.",
+        ));
     };
     let theta = Value::from(config.positions["rope-theta"].as_f64().unwrap_or(Rope::USUAL_THETA));
-    let scaling =
-        Some(&config.positions["rope-scaling"]).filter(|scaling| scaling["rope-type"] != "default").unwrap_or_default();
+    let scaling = Some(&config.positions["rope-scaling"])
+        .filter(|scaling| scaling["rope-type"] != "default")
+        .unwrap_or_default();
     // Qualcomm's own bundles of Llama 3.2 have another factor, which shows only far into a context.
-    let of_scaling = if manifest.is_some() { Severity::Error } else { Severity::Warning };
-    let settings = [("rope-theta", &theta, Severity::Error), ("rope-scaling", scaling, of_scaling)];
-    let (key, given, severity) = settings.into_iter().find(|(key, given, _)| !is_same(given, &right[key]))?;
+    let of_scaling = if manifest.is_some() {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    let settings = [
+        ("rope-theta", &theta, Severity::Error),
+        ("rope-scaling", scaling, of_scaling),
+    ];
+    let (key, given, severity) = settings
+        .into_iter()
+        .find(|(key, given, _)| !is_same(given, &right[key]))?;
     Some(wrong(config, key, given, &right[key], source).with_severity(severity))
 }
 
 /// Whether a number is written as 8 or as 8.0 makes no difference.
 fn is_same(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::Object(a), Value::Object(b)) => {
-            b.iter().all(|(key, value)| a.get(key).is_some_and(|own| is_same(own, value)))
-        }
+        (Value::Object(a), Value::Object(b)) => b
+            .iter()
+            .all(|(key, value)| a.get(key).is_some_and(|own| is_same(own, value))),
         (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
         _ => a == b,
     }
@@ -83,21 +126,36 @@ fn tokenizer(
 ) -> Option<Finding> {
     let path = folder.join(config.tokenizer_name());
     if !path.exists() {
-        let message = format!("`{}` needs `{}`, which is not beside it", config.config, config.tokenizer_name());
-        return Some(Finding::error(Code::ArtifactIncomplete, message, "Copy that file there too."));
+        let message = format!(
+            "`{}` needs `{}`, which is not beside it",
+            config.config,
+            config.tokenizer_name()
+        );
+        return Some(Finding::error(
+            Code::ArtifactIncomplete,
+            message,
+            "Copy that file there too.",
+        ));
     }
     let tokenizer = match Tokenizer::with_tokenizer(&path) {
         Ok(tokenizer) => tokenizer,
         Err(error) => return error.findings.into_iter().next(),
     };
-    if let Some(Err(error)) = graphs.width_of(LOGITS).map(|logits| tokenizer.check_size(logits as usize)) {
+    if let Some(Err(error)) = graphs
+        .width_of(LOGITS)
+        .map(|logits| tokenizer.check_size(logits as usize))
+    {
         return error.findings.into_iter().next();
     }
     let number = |token: Option<u32>| token.map_or(-1, i64::from);
     let (right, source, severity) = match manifest {
         Some(manifest) => (manifest.model.start_token, "the manifest", Severity::Error),
         // An app may have a template of its own.
-        None => (tokenizer.token_to_prepend().ok()?, "the tokenizer and any chat template", Severity::Warning),
+        None => (
+            tokenizer.token_to_prepend().ok()?,
+            "the tokenizer and any chat template",
+            Severity::Warning,
+        ),
     };
     let finding = wrong(config, "bos-token", number(config.start_token), number(right), source);
     (config.start_token != right).then_some(finding.with_severity(severity))

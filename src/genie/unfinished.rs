@@ -35,7 +35,10 @@ pub(crate) fn check_is_finished(bundle: &Path) -> Result<()> {
     }
     let failed = failed_path_for(bundle);
     if failed.join(BundleManifest::FILE_NAME).exists() {
-        let fix = format!("Mend what that build reported, and build again. Its result is in `{}`.", failed.display());
+        let fix = format!(
+            "Mend what that build reported, and build again. Its result is in `{}`.",
+            failed.display()
+        );
         return Err(missing("failed verification", fix));
     }
     Ok(())

@@ -60,7 +60,9 @@ impl MethodReport {
         let value = |Value { name, ty, .. }: &Value| ValueReport {
             name: name.clone(),
             dtype: ty.as_ref().map(|ty| ty.dtype),
-            shape: ty.as_ref().map(|ty| ty.shape.iter().copied().map(Dimension::Fixed).collect()),
+            shape: ty
+                .as_ref()
+                .map(|ty| ty.shape.iter().copied().map(Dimension::Fixed).collect()),
         };
         let partition = |partition: &Partition| PartitionReport {
             backend: partition.backend.clone(),

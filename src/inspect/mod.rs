@@ -95,12 +95,17 @@ pub(crate) fn inspect_with_shapes(toolchain: &Toolchain, path: &Path, shapes: &I
         None => match fitting_manifest(path, item.bytes) {
             Ok(manifest) => {
                 let failure = manifest.as_ref().and_then(|manifest| manifest.failure(path));
-                inspection.findings.extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
+                inspection
+                    .findings
+                    .extend(failure.map(|failure| failure.with_severity(Severity::Warning)));
                 inspection.manifest = manifest;
             }
-            Err(error) => inspection
-                .findings
-                .extend(error.findings.into_iter().map(|finding| finding.with_severity(Severity::Warning))),
+            Err(error) => inspection.findings.extend(
+                error
+                    .findings
+                    .into_iter()
+                    .map(|finding| finding.with_severity(Severity::Warning)),
+            ),
         },
     }
     inspection.findings.dedup();
@@ -120,8 +125,10 @@ impl Inspection {
             ..Self::default()
         };
         let mut damage = Vec::new();
-        for (context, description) in
-            item.contexts.iter().zip(descriptions.take(item.contexts.len()).collect::<Vec<_>>())
+        for (context, description) in item
+            .contexts
+            .iter()
+            .zip(descriptions.take(item.contexts.len()).collect::<Vec<_>>())
         {
             match description {
                 Description::Read(info) => report.contexts.push(ContextReport::new(context, Some(&info))?),
@@ -134,8 +141,14 @@ impl Inspection {
         }
         match item.content.clone() {
             Content::Pte { layout } => report.executorch = layout,
-            Content::Dlc { has_graph, converter_version } => {
-                report.dlc = Some(DlcReport { has_graph, converter_version })
+            Content::Dlc {
+                has_graph,
+                converter_version,
+            } => {
+                report.dlc = Some(DlcReport {
+                    has_graph,
+                    converter_version,
+                })
             }
             Content::GenieBundle(config) => {
                 let manifest = BundleManifest::read_in(genie::folder_of(item));
@@ -149,7 +162,11 @@ impl Inspection {
             Content::Library(library) => report.library = Some(library),
             _ => {}
         }
-        if damage.is_empty() { Ok(report) } else { Err(Error::new(ErrorKind::BadInput, damage)) }
+        if damage.is_empty() {
+            Ok(report)
+        } else {
+            Err(Error::new(ErrorKind::BadInput, damage))
+        }
     }
 }
 

@@ -51,8 +51,16 @@ impl ModelReport {
     pub(super) fn new(model: &Model) -> Self {
         let inputs = model.graph.fed_inputs();
         let mut operators = BTreeMap::new();
-        model.graph.nodes.iter().for_each(|node| *operators.entry(node.op_type.clone()).or_default() += 1);
-        let dynamic = inputs.iter().filter_map(|input| input.dims()).flatten().filter(|dim| dim.fixed().is_none());
+        model
+            .graph
+            .nodes
+            .iter()
+            .for_each(|node| *operators.entry(node.op_type.clone()).or_default() += 1);
+        let dynamic = inputs
+            .iter()
+            .filter_map(|input| input.dims())
+            .flatten()
+            .filter(|dim| dim.fixed().is_none());
         Self {
             opset: model.opset,
             open_dimensions: dynamic.filter_map(|dim| dim.name().map(str::to_owned)).collect(),
@@ -68,17 +76,26 @@ impl ModelReport {
     pub(super) fn check_fully(&mut self, path: &Path, shapes: &InputShapes) -> Result<Vec<Finding>> {
         const MAX_BYTES_READ: u64 = 300_000_000;
         let model = Model::load(path)?;
-        let sizes =
-            model.weight_files.iter().map(AsRef::as_ref).chain([path]).map(|file| Ok(fs_err::metadata(file)?.len()));
+        let sizes = model
+            .weight_files
+            .iter()
+            .map(AsRef::as_ref)
+            .chain([path])
+            .map(|file| Ok(fs_err::metadata(file)?.len()));
         let is_small = sizes.sum::<Result<u64>>()? <= MAX_BYTES_READ;
         (self.refusals, self.checked) = match onnx::import(&model, shapes, &Default::default()) {
-            Ok(program) if is_small && program.activation_encodings().is_empty() => {
-                (optimize(&program, &PassOptions::default()).in_fp16().lower().refusals, Checked::Everything)
-            }
+            Ok(program) if is_small && program.activation_encodings().is_empty() => (
+                optimize(&program, &PassOptions::default()).in_fp16().lower().refusals,
+                Checked::Everything,
+            ),
             Ok(program) => (program.refusals, Checked::Nodes),
             Err(error) if error.kind == ErrorKind::Refused => (error.findings, Checked::Nodes),
             Err(error) if error.code() == Code::DynamicShape => {
-                return Ok(error.findings.into_iter().map(|finding| finding.with_severity(Severity::Note)).collect());
+                return Ok(error
+                    .findings
+                    .into_iter()
+                    .map(|finding| finding.with_severity(Severity::Note))
+                    .collect());
             }
             Err(error) => return Err(error),
         };
@@ -88,7 +105,8 @@ impl ModelReport {
 
 fn value(info: &proto::ValueInfo) -> ValueReport {
     let dimension = |dim: &proto::Dim| {
-        dim.fixed().map_or_else(|| Dimension::Open(dim.name().unwrap_or("?").into()), Dimension::Fixed)
+        dim.fixed()
+            .map_or_else(|| Dimension::Open(dim.name().unwrap_or("?").into()), Dimension::Fixed)
     };
     ValueReport {
         name: Some(info.name.clone()),

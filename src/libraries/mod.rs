@@ -40,8 +40,14 @@ pub struct LibraryFile {
 
 impl LibraryFile {
     fn of(item: &Item) -> Option<Self> {
-        let Content::Library(library) = &item.content else { return None };
-        Some(Self { path: item.path.display().to_string(), library: library.clone(), blob: item.blob.clone()? })
+        let Content::Library(library) = &item.content else {
+            return None;
+        };
+        Some(Self {
+            path: item.path.display().to_string(),
+            library: library.clone(),
+            blob: item.blob.clone()?,
+        })
     }
 
     /// The name by which a loader finds it.
@@ -52,7 +58,11 @@ impl LibraryFile {
     /// Its build id, or else as much of its version as it states.
     pub fn version(&self) -> String {
         let release = self.library.sdk_version.map(|version| version.to_string());
-        self.library.build_id.clone().or(release).unwrap_or_else(|| "no version stated".to_owned())
+        self.library
+            .build_id
+            .clone()
+            .or(release)
+            .unwrap_or_else(|| "no version stated".to_owned())
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -95,10 +105,16 @@ impl LibrarySet {
             None => file.library.machine != "aarch64",
         };
         self.files.sort_by_key(is_for_other_system);
-        let Some(backend) = self.get(BACKEND).cloned() else { return };
+        let Some(backend) = self.get(BACKEND).cloned() else {
+            return;
+        };
         self.files.sort_by_key(|file| {
             let is_elsewhere = Path::new(&file.path).parent() != Path::new(&backend.path).parent();
-            (file.runs_on() != backend.runs_on(), is_elsewhere, file.library.build_id != backend.library.build_id)
+            (
+                file.runs_on() != backend.runs_on(),
+                is_elsewhere,
+                file.library.build_id != backend.library.build_id,
+            )
         });
     }
 
@@ -109,6 +125,7 @@ impl LibrarySet {
 
     /// The x86 backend has the emulator in it, and needs no Stub or Skel.
     pub fn is_emulator(&self) -> bool {
-        self.get(BACKEND).is_some_and(|backend| backend.library.machine == "x86_64")
+        self.get(BACKEND)
+            .is_some_and(|backend| backend.library.machine == "x86_64")
     }
 }

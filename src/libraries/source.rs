@@ -26,7 +26,10 @@ pub(crate) fn given_libraries(
     wanted: &[String],
 ) -> Result<Option<LibrarySet>> {
     let Some(path) = &target.requested.libs else {
-        let mut own = LibrarySet { origin: format!("`{}`", item.path.display()), ..LibrarySet::default() };
+        let mut own = LibrarySet {
+            origin: format!("`{}`", item.path.display()),
+            ..LibrarySet::default()
+        };
         own.add(item);
         own.rank(target.abi());
         // An app gets no libraries but its own.
@@ -36,10 +39,16 @@ pub(crate) fn given_libraries(
     let mut set = match (text.strip_prefix("device:"), &target.connection) {
         (Some(folder), Some(connection)) => on_device(&connection.device, folder, wanted)?,
         (Some(_), None) => {
-            return Err(Error::bad_input(Code::Usage, format!("`{text}` needs a device"), "Pass --device."));
+            return Err(Error::bad_input(
+                Code::Usage,
+                format!("`{text}` needs a device"),
+                "Pass --device.",
+            ));
         }
         (None, Some(connection)) if !path.exists() => {
-            toolchain.report(Event::Notice(&format!("`{text}` is not on this computer, so it is read on the device")));
+            toolchain.report(Event::Notice(&format!(
+                "`{text}` is not on this computer, so it is read on the device"
+            )));
             on_device(&connection.device, &text, wanted)?
         }
         _ => on_host(path, target, target.abi())?,
@@ -54,13 +63,19 @@ pub(crate) fn default_libraries(toolchain: &Toolchain, target: &ResolvedTarget, 
     let sdk = toolchain.sdk_to_read()?;
     let folder = match abi {
         Abi::Emulator => Some(sdk.map_or_else(|| toolchain.sdk(), Ok)?.path.clone()),
-        Abi::Device(os) => match sdk.and_then(Sdk::qairt_root).filter(|root| sdk_folder(root, Some(abi)).is_some()) {
+        Abi::Device(os) => match sdk
+            .and_then(Sdk::qairt_root)
+            .filter(|root| sdk_folder(root, Some(abi)).is_some())
+        {
             Some(root) => Some(root.to_owned()),
             None => toolchain.device_libraries(os)?.map(|libraries| libraries.path),
         },
     };
     let missing = || {
-        let message = format!("hexlift has no {} libraries of QAIRT {version}", target.os.unwrap_or(Os::Android));
+        let message = format!(
+            "hexlift has no {} libraries of QAIRT {version}",
+            target.os.unwrap_or(Os::Android)
+        );
         Error::new(ErrorKind::Refused, [Cause::error(Code::LibrariesMissing, message)])
     };
     let mut set = on_host(&folder.ok_or_else(missing)?, target, Some(abi))?;
@@ -83,24 +98,37 @@ fn sdk_folder(root: &Path, abi: Option<Abi>) -> Option<&'static str> {
         Some(Abi::Emulator) => &ALL[4..],
         None => &ALL,
     };
-    names.iter().copied().find(|name| root.join("lib").join(name).join(BACKEND).is_file())
+    names
+        .iter()
+        .copied()
+        .find(|name| root.join("lib").join(name).join(BACKEND).is_file())
 }
 
 fn on_host(path: &Path, target: &ResolvedTarget, abi: Option<Abi>) -> Result<LibrarySet> {
-    let mut set = LibrarySet { origin: format!("`{}`", path.display()), ..LibrarySet::default() };
+    let mut set = LibrarySet {
+        origin: format!("`{}`", path.display()),
+        ..LibrarySet::default()
+    };
     // A whole SDK has gigabytes, for a dozen systems.
     let folders = match sdk_folder(path, abi) {
         Some(name) => {
             set.tools = Some(path.join("bin").join(name));
-            let skels = target.soc.map(|soc| path.join(format!("lib/hexagon-v{}/unsigned", soc.htp_arch)));
-            [path.join("lib").join(name)].into_iter().chain(skels.filter(|folder| folder.is_dir())).collect()
+            let skels = target
+                .soc
+                .map(|soc| path.join(format!("lib/hexagon-v{}/unsigned", soc.htp_arch)));
+            [path.join("lib").join(name)]
+                .into_iter()
+                .chain(skels.filter(|folder| folder.is_dir()))
+                .collect()
         }
         None => vec![path.to_owned()],
     };
     for folder in folders {
         set.add(&Item::open(&folder)?);
     }
-    let beside = set.get(BACKEND).and_then(|backend| Some(backend.blob.path().parent()?.with_added_extension("libs")));
+    let beside = set
+        .get(BACKEND)
+        .and_then(|backend| Some(backend.blob.path().parent()?.with_added_extension("libs")));
     for entry in beside.into_iter().flat_map(fs_err::read_dir).flatten() {
         set.support.push(Blob::open(&entry?.path())?);
     }
@@ -109,13 +137,22 @@ fn on_host(path: &Path, target: &ResolvedTarget, abi: Option<Abi>) -> Result<Lib
 
 fn on_device(device: &Device, folder: &str, wanted: &[String]) -> Result<LibrarySet> {
     let paths = device.libraries_in(folder)?;
-    let mut set = LibrarySet { origin: format!("`{folder}` on the device"), paths, ..LibrarySet::default() };
-    for path in set.paths.iter().filter(|path| wanted.iter().any(|name| name == file_name(path))) {
+    let mut set = LibrarySet {
+        origin: format!("`{folder}` on the device"),
+        paths,
+        ..LibrarySet::default()
+    };
+    for path in set
+        .paths
+        .iter()
+        .filter(|path| wanted.iter().any(|name| name == file_name(path)))
+    {
         match pull_library(device, path)? {
             Some(file) => set.files.push(file),
-            None => {
-                set.findings.push(Cause::error(Code::ArtifactUnreadable, format!("`{path}` on the device is damaged")))
-            }
+            None => set.findings.push(Cause::error(
+                Code::ArtifactUnreadable,
+                format!("`{path}` on the device is damaged"),
+            )),
         }
     }
     Ok(set)
@@ -128,5 +165,8 @@ pub(crate) fn pull_library(device: &Device, path: &str) -> Result<Option<Library
     let copy = scratch.path().join(file_name(path));
     fs_err::write(&copy, device.pull(path)?)?;
     let file = Item::open(&copy).ok().as_ref().and_then(LibraryFile::of);
-    Ok(file.map(|file| LibraryFile { path: path.to_owned(), ..file }))
+    Ok(file.map(|file| LibraryFile {
+        path: path.to_owned(),
+        ..file
+    }))
 }

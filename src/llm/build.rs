@@ -27,22 +27,41 @@ pub(super) struct Build<'a> {
 pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<BuiltBundle> {
     let model = Model::open(&options.model)?;
     let (outline, forecast) = Outline::new(&model, options)?;
-    let build = Build { toolchain, options, model, outline, workspace: Workspace::open(&options.output)? };
+    let build = Build {
+        toolchain,
+        options,
+        model,
+        outline,
+        workspace: Workspace::open(&options.output)?,
+    };
     toolchain.report(Event::Notice(&format!("{}\n{forecast}", build.summary())));
     forecast.check_room(build.workspace.root())?;
     let sdk = toolchain.sdk()?.clone();
 
     toolchain.report(Event::Stage("Reading the model"));
-    let sources = build.model.files().par_iter().map(|path| record(path)).collect::<Result<Vec<_>>>()?;
+    let sources = build
+        .model
+        .files()
+        .par_iter()
+        .map(|path| record(path))
+        .collect::<Result<Vec<_>>>()?;
     let key = build.resume_key(&sources)?;
-    let fresh = || State { parts: Vec::new(), states: HiddenStates::of(&build.outline.corpus) };
+    let fresh = || State {
+        parts: Vec::new(),
+        states: HiddenStates::of(&build.outline.corpus),
+    };
     let mut state = build.workspace.resume(&key)?.unwrap_or_else(fresh);
     let resumed_parts = state.parts.len();
     if resumed_parts > 0 {
-        toolchain.report(Event::Notice(&format!("Resuming after part {resumed_parts} of {}", forecast.parts)));
+        toolchain.report(Event::Notice(&format!(
+            "Resuming after part {resumed_parts} of {}",
+            forecast.parts
+        )));
     }
     for index in resumed_parts..forecast.parts {
-        let (finished, states) = build.make_part(index, state.states).map_err(|error| build.in_part(index, error))?;
+        let (finished, states) = build
+            .make_part(index, state.states)
+            .map_err(|error| build.in_part(index, error))?;
         state.parts.push(finished);
         state.states = states;
         build.workspace.save(&key, &state)?;
@@ -67,16 +86,34 @@ pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<B
         build.workspace.publish()?;
         options.output.clone()
     };
-    Ok(BuiltBundle { path, manifest, context, shares_weights, resumed_parts, forecast, verification, sdk, findings })
+    Ok(BuiltBundle {
+        path,
+        manifest,
+        context,
+        shares_weights,
+        resumed_parts,
+        forecast,
+        verification,
+        sdk,
+        findings,
+    })
 }
 
 fn record(path: &Path) -> Result<SourceRecord> {
-    Ok(SourceRecord { file: file_name(path), digest: FileDigest::of_file(path)? })
+    Ok(SourceRecord {
+        file: file_name(path),
+        digest: FileDigest::of_file(path)?,
+    })
 }
 
 /// The precision of the coarsest layer.
 pub(super) fn precision(state: &State) -> Precision {
-    state.parts.iter().filter_map(|part| part.precision).min().unwrap_or(Precision::W8A16)
+    state
+        .parts
+        .iter()
+        .filter_map(|part| part.precision)
+        .min()
+        .unwrap_or(Precision::W8A16)
 }
 
 impl Build<'_> {
@@ -88,7 +125,10 @@ impl Build<'_> {
         };
         let Config { family, layers, .. } = &model.config;
         let parts = outline.cuts.len();
-        format!("Building {family} with {layers} layers {how}: {parts} part(s), for a context of {}", outline.context())
+        format!(
+            "Building {family} with {layers} layers {how}: {parts} part(s), for a context of {}",
+            outline.context()
+        )
     }
 
     /// A hash of all that a part depends on, so that none is taken over from another build.
@@ -101,17 +141,27 @@ impl Build<'_> {
             &self.model.config,
             &self.outline,
         );
-        Ok(FileDigest::of_bytes(&serde_json::to_vec(&inputs).map_err(io::Error::from)?))
+        Ok(FileDigest::of_bytes(
+            &serde_json::to_vec(&inputs).map_err(io::Error::from)?,
+        ))
     }
 
     pub fn stage(&self, index: usize, step: &str) {
-        self.toolchain.report(Event::Stage(&format!("Part {} of {}: {step}", index + 1, self.outline.cuts.len())));
+        self.toolchain.report(Event::Stage(&format!(
+            "Part {} of {}: {step}",
+            index + 1,
+            self.outline.cuts.len()
+        )));
     }
 
     /// Names the part in an error, and says how to go on after the host ran out of memory.
     fn in_part(&self, index: usize, error: Error) -> Error {
         let mut error = error.at(format!("part {} of {}", index + 1, self.outline.cuts.len()));
-        for finding in error.findings.iter_mut().filter(|finding| finding.code == Code::HostOom) {
+        for finding in error
+            .findings
+            .iter_mut()
+            .filter(|finding| finding.code == Code::HostOom)
+        {
             "Free some memory, and run the same command again: it goes on with this part. A lower --max-memory makes smaller parts, and starts anew."
                 .clone_into(&mut finding.fix);
         }
@@ -119,16 +169,39 @@ impl Build<'_> {
     }
 
     fn make_part(&self, index: usize, before: HiddenStates) -> Result<(FinishedPart, HiddenStates)> {
-        let Self { toolchain, options, outline, workspace, .. } = self;
+        let Self {
+            toolchain,
+            options,
+            outline,
+            workspace,
+            ..
+        } = self;
         let cut = &outline.cuts[index];
         self.stage(index, "quantizing");
-        let part_options =
-            PartOptions { soc: options.soc, bits: outline.bits, shapes: &outline.shapes, corpus: &outline.corpus };
-        let on_block = |done| toolchain.report(Event::Progress { done: done as u64, total: cut.blocks.len() as u64 });
-        let Part { graphs, states, test_call, findings, .. } =
-            self.model.make_part(cut, &part_options, before, &on_block)?;
+        let part_options = PartOptions {
+            soc: options.soc,
+            bits: outline.bits,
+            shapes: &outline.shapes,
+            corpus: &outline.corpus,
+        };
+        let on_block = |done| {
+            toolchain.report(Event::Progress {
+                done: done as u64,
+                total: cut.blocks.len() as u64,
+            })
+        };
+        let Part {
+            graphs,
+            states,
+            test_call,
+            findings,
+            ..
+        } = self.model.make_part(cut, &part_options, before, &on_block)?;
         let precision = graphs[0].layer_precisions().pop_first();
-        let names = outline.shapes.iter().map(|shape| shape.graph_name(index, outline.cuts.len()));
+        let names = outline
+            .shapes
+            .iter()
+            .map(|shape| shape.graph_name(index, outline.cuts.len()));
         let plans: Vec<(String, Plan)> = names.zip(graphs.into_iter().map(|graph| graph.lower())).collect();
         let file = outline.part_names().swap_remove(index);
         let binary = workspace.bundle().join(&file);
@@ -149,7 +222,14 @@ impl Build<'_> {
         build_context(toolchain, options.soc, outline.shares_weights, plans, &binary)?;
 
         let digest = FileDigest::of_file(&binary)?;
-        let mut finished = FinishedPart { file, digest, unshared: None, precision, snr_db: None, findings };
+        let mut finished = FinishedPart {
+            file,
+            digest,
+            unshared: None,
+            precision,
+            snr_db: None,
+            findings,
+        };
         if outline.emulation == Emulation::ByPart
             && let Some(test_call) = test_call
         {
@@ -165,15 +245,26 @@ impl Build<'_> {
 
     /// Writes all files but the parts into a folder.
     pub fn write_settings(&self, folder: &Path, shares_weights: bool) -> Result<Vec<SourceRecord>> {
-        let Self { model, options, outline, .. } = self;
+        let Self {
+            model,
+            options,
+            outline,
+            ..
+        } = self;
         let write = |(name, contents): (&str, String)| {
             PendingFile::with_contents(&folder.join(name), contents.as_bytes())?.commit()?;
             record(&folder.join(name))
         };
-        settings_files(model, options.soc, outline.context(), &outline.part_names(), shares_weights)?
-            .into_iter()
-            .map(write)
-            .collect()
+        settings_files(
+            model,
+            options.soc,
+            outline.context(),
+            &outline.part_names(),
+            shares_weights,
+        )?
+        .into_iter()
+        .map(write)
+        .collect()
     }
 
     fn package(&self, state: &State, sources: Vec<SourceRecord>) -> Result<BundleManifest> {
@@ -183,8 +274,15 @@ impl Build<'_> {
         let config = &self.model.config;
         let precision = precision(state).to_string();
         let manifest = BundleManifest::new(
-            SdkRecord { version: sdk.version, build_id: sdk.build_id.clone() },
-            TargetRecord { soc: soc.part.clone(), htp_arch: soc.htp_arch, precision },
+            SdkRecord {
+                version: sdk.version,
+                build_id: sdk.build_id.clone(),
+            },
+            TargetRecord {
+                soc: soc.part.clone(),
+                htp_arch: soc.htp_arch,
+                precision,
+            },
             ModelRecord {
                 family: config.family.clone(),
                 sources,

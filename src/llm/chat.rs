@@ -30,7 +30,10 @@ pub struct ChatOptions {
 impl ChatOptions {
     /// On the emulator.
     pub fn new(bundle: impl Into<PathBuf>) -> Self {
-        Self { bundle: bundle.into(), device: None }
+        Self {
+            bundle: bundle.into(),
+            device: None,
+        }
     }
 }
 
@@ -63,20 +66,44 @@ pub(crate) fn chat<'a>(toolchain: &'a Toolchain, options: &'a ChatOptions) -> Re
     let folder = fs_err::canonicalize(&options.bundle)?;
     let item = Item::open(&folder)?;
     let (Content::GenieBundle(config), true) = (item.content, folder.is_dir()) else {
-        let message = format!("`{}` is not a folder with one Genie configuration", options.bundle.display());
-        let finding =
-            Finding::error(Code::ArtifactNotRunnable, message, "Pass a folder that `hexlift llm build` wrote.");
-        return Err(Error::new(ErrorKind::BadInput, item.findings.into_iter().chain([finding])));
+        let message = format!(
+            "`{}` is not a folder with one Genie configuration",
+            options.bundle.display()
+        );
+        let finding = Finding::error(
+            Code::ArtifactNotRunnable,
+            message,
+            "Pass a folder that `hexlift llm build` wrote.",
+        );
+        return Err(Error::new(
+            ErrorKind::BadInput,
+            item.findings.into_iter().chain([finding]),
+        ));
     };
-    let remote = options.device.as_ref().map(|device| Remote::prepare(toolchain, &folder, device)).transpose()?;
-    let mut findings = if remote.is_some() { Vec::new() } else { check_emulable(toolchain, &folder)? };
+    let remote = options
+        .device
+        .as_ref()
+        .map(|device| Remote::prepare(toolchain, &folder, device))
+        .transpose()?;
+    let mut findings = if remote.is_some() {
+        Vec::new()
+    } else {
+        check_emulable(toolchain, &folder)?
+    };
     let tokenizer = Tokenizer::with_tokenizer(&folder.join(config.tokenizer_name()))?;
     if tokenizer.chat(&[Turn::new("user", "Hello")], true)?.is_none() {
         let message = "the bundle has no chat template, so the text is passed as it is, and the model continues it";
         let fix = "For a chat model, put its chat_template.jinja or tokenizer_config.json in the bundle.";
         findings.push(Finding::note(Code::ChatTemplateInvalid, message, fix));
     }
-    Ok(Chat { toolchain, folder, config: *config, tokenizer, remote, findings })
+    Ok(Chat {
+        toolchain,
+        folder,
+        config: *config,
+        tokenizer,
+        remote,
+        findings,
+    })
 }
 
 /// Refuses a bundle on which Genie would crash or give wrong tokens.
@@ -84,12 +111,22 @@ fn check_emulable(toolchain: &Toolchain, folder: &Path) -> Result<Vec<Finding>> 
     let inspection = inspect::inspect(toolchain, folder)?;
     let mut findings = inspection.findings;
     // Talking to a bundle on the emulator is a way to see how badly it failed.
-    for finding in findings.iter_mut().filter(|finding| finding.code == FAILED_VERIFICATION) {
+    for finding in findings
+        .iter_mut()
+        .filter(|finding| finding.code == FAILED_VERIFICATION)
+    {
         finding.severity = Severity::Warning;
     }
-    findings.extend(BundleManifest::read_in(folder)?.iter().flat_map(|manifest| damage(folder, manifest)));
-    let graphs =
-        inspection.contexts.iter().filter(|context| context.graphs.len() > 1).flat_map(|context| &context.graphs);
+    findings.extend(
+        BundleManifest::read_in(folder)?
+            .iter()
+            .flat_map(|manifest| damage(folder, manifest)),
+    );
+    let graphs = inspection
+        .contexts
+        .iter()
+        .filter(|context| context.graphs.len() > 1)
+        .flat_map(|context| &context.graphs);
     if shares_weights(graphs.map(|graph| graph.shared_weights_bytes)) {
         let message = "the bundle's graphs share weights, which the emulator cannot load";
         findings.push(Finding::error(
@@ -99,7 +136,11 @@ fn check_emulable(toolchain: &Toolchain, folder: &Path) -> Result<Vec<Finding>> 
         ));
     }
     findings.sort_by_key(|finding| finding.severity);
-    if findings.iter().any(Finding::is_error) { Err(Error::new(ErrorKind::Refused, findings)) } else { Ok(findings) }
+    if findings.iter().any(Finding::is_error) {
+        Err(Error::new(ErrorKind::Refused, findings))
+    } else {
+        Ok(findings)
+    }
 }
 
 impl Chat<'_> {
@@ -114,7 +155,11 @@ impl Chat<'_> {
         let too_long = || {
             let message =
                 format!("the conversation has {prompt_tokens} tokens, which leaves no room in a context of {context}");
-            Error::bad_input(Code::Usage, message, "Shorten it, or build the bundle with a longer --context.")
+            Error::bad_input(
+                Code::Usage,
+                message,
+                "Shorten it, or build the bundle with a longer --context.",
+            )
         };
         if prompt.is_empty() {
             return Err(Error::bad_input(Code::Usage, "the prompt is empty", "Write some text."));
@@ -137,10 +182,19 @@ impl Chat<'_> {
             }
         };
         let context_ran_out = if let Some(remote) = &mut self.remote {
-            remote.generate(&self.folder.join(&self.config.config), &prompt, max_tokens, &mut on_token)?
+            remote.generate(
+                &self.folder.join(&self.config.config),
+                &prompt,
+                max_tokens,
+                &mut on_token,
+            )?
         } else {
             toolchain.report(Event::Stage("Running Genie on the emulator"));
-            let query = Query { prompt, max_tokens, forced: Vec::new() };
+            let query = Query {
+                prompt,
+                max_tokens,
+                forced: Vec::new(),
+            };
             dialog::emulate_dialog(toolchain, &self.folder, self.config.json.clone(), query, &mut on_token)?
                 .context_ran_out
         };
@@ -151,7 +205,12 @@ impl Chat<'_> {
         let text = tokenizer.decode(&tokens)?;
         show(&text);
         toolchain.report(Event::TextEnd);
-        Ok(Answer { text, is_complete: !context_ran_out && tokens.len() < max_tokens as usize, tokens, prompt_tokens })
+        Ok(Answer {
+            text,
+            is_complete: !context_ran_out && tokens.len() < max_tokens as usize,
+            tokens,
+            prompt_tokens,
+        })
     }
 
     /// The tokens of a conversation, without the BOS token if Genie adds that itself.
@@ -160,7 +219,11 @@ impl Chat<'_> {
             Some(templated) => templated,
             None => {
                 let text: String = turns.iter().map(|turn| &*turn.content).collect();
-                self.tokenizer.start_token().into_iter().chain(self.tokenizer.encode(&text)?).collect()
+                self.tokenizer
+                    .start_token()
+                    .into_iter()
+                    .chain(self.tokenizer.encode(&text)?)
+                    .collect()
             }
         };
         if self.config.start_token.is_some_and(|bos| prompt.first() == Some(&bos)) {
@@ -171,6 +234,10 @@ impl Chat<'_> {
 
     /// Ends the conversation, and gives the warnings and notes on it.
     pub fn finish(self) -> Vec<Finding> {
-        [self.findings, self.remote.map(|remote| remote.finish().1).unwrap_or_default()].concat()
+        [
+            self.findings,
+            self.remote.map(|remote| remote.finish().1).unwrap_or_default(),
+        ]
+        .concat()
     }
 }

@@ -21,23 +21,33 @@ pub(super) fn emulate_dialog(
     let sdk = toolchain.sdk()?;
     if !sdk.path.join("libGenie.so").exists() {
         let message = format!("`{}` has no libGenie.so", sdk.path.display());
-        return Err(Error::bad_input(Code::BackendLibNotLoadable, message, "Use an SDK that has Genie, with --sdk."));
+        return Err(Error::bad_input(
+            Code::BackendLibNotLoadable,
+            message,
+            "Use an SDK that has Genie, with --sdk.",
+        ));
     }
     if !query.forced.is_empty() {
         config["dialog"]["sampler"] = json!({"version": 1, "type": "custom", "callback-name": hexlift_qnn::SAMPLER});
     }
     // On a device these keep three cores awake. Here they would only spin beside the emulator.
-    for (setting, off) in
-        [("backend/QnnHtp/poll", json!(false)), ("backend/QnnHtp/cpu-mask", json!("0x0")), ("n-threads", json!(0))]
-    {
+    for (setting, off) in [
+        ("backend/QnnHtp/poll", json!(false)),
+        ("backend/QnnHtp/cpu-mask", json!("0x0")),
+        ("n-threads", json!(0)),
+    ] {
         if let Some(value) = config.pointer_mut(&format!("/dialog/engine/{setting}")) {
             *value = off;
         }
     }
     drop_device_folders(&mut config);
     let libraries = std::path::absolute(&sdk.path)?.into();
-    let mut worker =
-        toolchain.start_worker(&Job::Dialog { libraries, folder: folder.into(), config: config.to_string(), query })?;
+    let mut worker = toolchain.start_worker(&Job::Dialog {
+        libraries,
+        folder: folder.into(),
+        config: config.to_string(),
+        query,
+    })?;
     loop {
         match worker.receive()? {
             Reply::Token(token) => on_token(token),

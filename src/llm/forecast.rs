@@ -34,7 +34,11 @@ pub struct Forecast {
 
 /// How many times a part's weights are stored.
 fn copies(outline: &Outline) -> u64 {
-    if outline.shares_weights { 1 } else { outline.shapes.len() as u64 }
+    if outline.shares_weights {
+        1
+    } else {
+        outline.shapes.len() as u64
+    }
 }
 
 fn tokens(windows: &[Vec<u32>]) -> u64 {
@@ -62,8 +66,15 @@ pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> 
     let budget = max_memory.unwrap_or_else(|| {
         let mut system = System::new();
         system.refresh_memory();
-        let total = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory());
-        blocks.iter().map(|block| memory(model, outline, block)).fold(total / 2, u64::max).min(total)
+        let total = system
+            .cgroup_limits()
+            .map_or(u64::MAX, |limits| limits.total_memory)
+            .min(system.total_memory());
+        blocks
+            .iter()
+            .map(|block| memory(model, outline, block))
+            .fold(total / 2, u64::max)
+            .min(total)
     });
     let fits_a_file = |cut: &Cut| cut.bytes * copies(outline) <= MAX_PART_BYTES;
     Cut::group(&blocks, |cut| fits_a_file(cut) && memory(model, outline, cut) <= budget).map_err(|block| {
@@ -72,15 +83,25 @@ pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> 
                 "a piece of the model that cannot be cut takes {}, too much for one file",
                 size(block.bytes * copies(outline))
             );
-            return Error::refused(Code::LlmUnsupported, message, "Leave out --no-share, or use a smaller model.");
+            return Error::refused(
+                Code::LlmUnsupported,
+                message,
+                "Leave out --no-share, or use a smaller model.",
+            );
         }
         let needed = memory(model, outline, &block);
-        let message =
-            format!("the smallest possible parts need {} of memory, and the limit is {}", size(needed), size(budget));
+        let message = format!(
+            "the smallest possible parts need {} of memory, and the limit is {}",
+            size(needed),
+            size(budget)
+        );
         Error::refused(
             Code::HostOom,
             message,
-            format!("Pass --max-memory {}MB or more, on a computer that has it.", needed.div_ceil(1_000_000)),
+            format!(
+                "Pass --max-memory {}MB or more, on a computer that has it.",
+                needed.div_ceil(1_000_000)
+            ),
         )
     })
 }
@@ -139,17 +160,36 @@ impl Forecast {
     pub(super) fn check_room(&self, folder: &Path) -> Result<()> {
         let free = free_memory();
         if self.memory_bytes > free {
-            let message = format!("the build needs {} of memory, and {} are free", size(self.memory_bytes), size(free));
-            let fix = format!("Close other programs, or pass --max-memory {}MB for smaller parts.", free / 1_100_000);
+            let message = format!(
+                "the build needs {} of memory, and {} are free",
+                size(self.memory_bytes),
+                size(free)
+            );
+            let fix = format!(
+                "Close other programs, or pass --max-memory {}MB for smaller parts.",
+                free / 1_100_000
+            );
             return Err(Error::refused(Code::HostOom, message, fix));
         }
-        let written =
-            WalkDir::new(folder).into_iter().flatten().filter_map(|entry| Some(entry.metadata().ok()?.len())).sum();
+        let written = WalkDir::new(folder)
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| Some(entry.metadata().ok()?.len()))
+            .sum();
         let needed = self.disk_bytes.saturating_sub(written);
         let free = fs4::available_space(folder)?;
         if needed > free {
-            let message = format!("`{}` needs {} more, and {} are free", folder.display(), size(needed), size(free));
-            return Err(Error::refused(Code::DiskFull, message, "Free some space, or choose another disk with -o."));
+            let message = format!(
+                "`{}` needs {} more, and {} are free",
+                folder.display(),
+                size(needed),
+                size(free)
+            );
+            return Err(Error::refused(
+                Code::DiskFull,
+                message,
+                "Free some space, or choose another disk with -o.",
+            ));
         }
         Ok(())
     }

@@ -50,7 +50,10 @@ impl Outline {
             Some(Precision::W8A16) => 8,
             None | Some(Precision::W4A16) => 4,
             Some(other) => {
-                return Err(usage(format!("a language model cannot be built in {other}"), "Use w8a16 or w4a16."));
+                return Err(usage(
+                    format!("a language model cannot be built in {other}"),
+                    "Use w8a16 or w4a16.",
+                ));
             }
         };
         let exported = model.exported_shapes();
@@ -60,7 +63,9 @@ impl Outline {
                 shapes.clone()
             }
             None => Shape::prefill_and_decode(
-                options.context.unwrap_or(model.config.max_context.tokens.min(DEFAULT_CONTEXT)),
+                options
+                    .context
+                    .unwrap_or(model.config.max_context.tokens.min(DEFAULT_CONTEXT)),
             ),
         };
         let context = shapes[0].context;
@@ -84,7 +89,14 @@ impl Outline {
         // This tries the chat template, so that a broken one is refused now.
         model.tokenizer.token_to_prepend()?;
         let shares_weights = options.share_weights && shapes.len() > 1;
-        let mut outline = Self { bits, shapes, corpus, emulation, shares_weights, cuts: Vec::new() };
+        let mut outline = Self {
+            bits,
+            shapes,
+            corpus,
+            emulation,
+            shares_weights,
+            cuts: Vec::new(),
+        };
         outline.cuts = forecast::cut(model, &outline, options.max_memory)?;
         let forecast = Forecast::new(model, &outline);
         Ok((outline, forecast))
@@ -99,7 +111,9 @@ impl Outline {
     }
 
     pub fn part_names(&self) -> Vec<String> {
-        (1..=self.cuts.len()).map(|part| format!("part_{part}_of_{}.bin", self.cuts.len())).collect()
+        (1..=self.cuts.len())
+            .map(|part| format!("part_{part}_of_{}.bin", self.cuts.len()))
+            .collect()
     }
 }
 
@@ -111,18 +125,31 @@ fn check_chip(soc: &Soc) -> Result<()> {
     if soc.htp_arch >= OLDEST_ARCH {
         return Ok(());
     }
-    let message = format!("{} has HTP V{}, and Genie needs V{OLDEST_ARCH} or newer", soc.part, soc.htp_arch);
-    Err(Error::refused(Code::SocUnsupported, message, "Choose a chip from the 8 Gen 2 on. `hexlift socs` lists them."))
+    let message = format!(
+        "{} has HTP V{}, and Genie needs V{OLDEST_ARCH} or newer",
+        soc.part, soc.htp_arch
+    );
+    Err(Error::refused(
+        Code::SocUnsupported,
+        message,
+        "Choose a chip from the 8 Gen 2 on. `hexlift socs` lists them.",
+    ))
 }
 
 fn check_context(model: &Model, context: usize) -> Result<()> {
-    let ContextLimit { tokens: longest, setting } = model.config.max_context;
+    let ContextLimit {
+        tokens: longest,
+        setting,
+    } = model.config.max_context;
     if context > longest {
         let message = format!("a context of {context} is longer than the model's: its `{setting}` is {longest}");
         return Err(usage(message, format!("Pass --context {longest}, or less.")));
     }
     if context < MIN_CONTEXT {
-        return Err(usage(format!("a context of {context} is too short"), format!("Use {MIN_CONTEXT} or more.")));
+        return Err(usage(
+            format!("a context of {context} is too short"),
+            format!("Use {MIN_CONTEXT} or more."),
+        ));
     }
     Ok(())
 }
@@ -131,9 +158,14 @@ fn check_export_options(options: &LlmOptions, context: usize) -> Result<()> {
     let flags = [
         ("--precision", options.precision.is_some()),
         ("--context", options.context.is_some_and(|asked| asked != context)),
-        ("--calibration", options.calibration.is_some() || options.calibration_tokens.is_some()),
+        (
+            "--calibration",
+            options.calibration.is_some() || options.calibration_tokens.is_some(),
+        ),
     ];
-    let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) else { return Ok(()) };
+    let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) else {
+        return Ok(());
+    };
     let message = format!("{flag} cannot change an export, which has its own encodings and a context of {context}");
     Err(usage(message, "Leave it out, or build from the Hugging Face folder."))
 }

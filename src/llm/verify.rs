@@ -80,11 +80,16 @@ impl Build<'_> {
     pub(super) fn run_alone(&self, index: usize, binary: &Path, test_call: TestCall) -> Result<f64> {
         self.stage(index, "running it on the emulator");
         let mut options = RunOptions::new(binary, Data::Samples(vec![test_call.inputs]));
-        options.graph = self.outline.shapes.last().map(|shape| shape.graph_name(index, self.outline.cuts.len()));
+        options.graph = self
+            .outline
+            .shapes
+            .last()
+            .map(|shape| shape.graph_name(index, self.outline.cuts.len()));
         let snr_db = |(name, actual): &(String, _)| {
             let mut noise = Noise::default();
             noise.add(actual, &test_call.expected[name]);
-            self.toolchain.report(Event::Log(&format!("{name}: {:.1} dB", noise.db())));
+            self.toolchain
+                .report(Event::Log(&format!("{name}: {:.1} dB", noise.db())));
             noise.db()
         };
         let result = run::run(&self.toolchain.without_progress()?, &options)?;
@@ -92,7 +97,9 @@ impl Build<'_> {
     }
 
     pub(super) fn verify(&self, state: &State) -> Result<Option<LlmVerification>> {
-        let Some(score) = &state.states.score else { return Ok(None) };
+        let Some(score) = &state.states.score else {
+            return Ok(None);
+        };
         let simulation = SimulationCheck {
             tokens: score.tokens,
             same_top: score.same_top,
@@ -140,7 +147,11 @@ impl Build<'_> {
         const PROMPT: usize = 11;
         const STEPS: usize = 4;
         let is_unshared = self.outline.shares_weights;
-        let folder = if is_unshared { self.workspace.unshared() } else { self.workspace.bundle() };
+        let folder = if is_unshared {
+            self.workspace.unshared()
+        } else {
+            self.workspace.bundle()
+        };
         if is_unshared {
             self.write_settings(&folder, false)?;
         }
@@ -150,21 +161,33 @@ impl Build<'_> {
         // The text has its BOS token already, and none of its tokens may end it. Genie pads with the EOS token.
         config["dialog"]["context"]["bos-token"] = json!(-1);
         config["dialog"]["context"]["eos-token"] = json!((0..).find(|token| !forced.contains(token)));
-        let query = Query { prompt: prompt.to_vec(), max_tokens: STEPS as u32, forced: forced.to_vec() };
+        let query = Query {
+            prompt: prompt.to_vec(),
+            max_tokens: STEPS as u32,
+            forced: forced.to_vec(),
+        };
         self.toolchain.report(Event::Stage("Running Genie on the emulator"));
         let mut done = 0;
         let logits = dialog::emulate_dialog(self.toolchain, &folder, config, query, &mut |_| {
             done += 1;
-            self.toolchain.report(Event::Progress { done, total: STEPS as u64 });
+            self.toolchain.report(Event::Progress {
+                done,
+                total: STEPS as u64,
+            });
         })?
         .logits;
         let expected = &score.first_logits[PROMPT - 1..];
         if logits.len() < STEPS || logits.iter().any(|row| row.len() != expected[0].float.len()) {
-            return Err(Error::internal(format!("Genie did not give {STEPS} whole sets of logits")));
+            return Err(Error::internal(format!(
+                "Genie did not give {STEPS} whole sets of logits"
+            )));
         }
         let mean_snr_db = |reference: fn(&LogitPair) -> &[f32]| {
             let steps = logits[..STEPS].iter().zip(expected);
-            steps.map(|(actual, pair)| logit_snr_db(actual, reference(pair))).sum::<f64>() / STEPS as f64
+            steps
+                .map(|(actual, pair)| logit_snr_db(actual, reference(pair)))
+                .sum::<f64>()
+                / STEPS as f64
         };
         Ok(GenieCheck {
             prompt_tokens: PROMPT,
@@ -189,13 +212,33 @@ impl LlmVerification {
                 findings.push(Finding::error(Code::VerificationFailed, message, fix));
             }
         };
-        check("the simulated logits against the float model's", self.simulation.snr_db, self.min_snr_db, TOO_COARSE);
+        check(
+            "the simulated logits against the float model's",
+            self.simulation.snr_db,
+            self.min_snr_db,
+            TOO_COARSE,
+        );
         if let Some(genie) = &self.genie {
-            check("Genie's logits against the float model's", genie.snr_db, self.min_snr_db, TOO_COARSE);
-            check("Genie's logits against the simulation's", genie.simulation_snr_db, MIN_AGREEMENT_DB, MISCOMPILED);
+            check(
+                "Genie's logits against the float model's",
+                genie.snr_db,
+                self.min_snr_db,
+                TOO_COARSE,
+            );
+            check(
+                "Genie's logits against the simulation's",
+                genie.simulation_snr_db,
+                MIN_AGREEMENT_DB,
+                MISCOMPILED,
+            );
         }
         for (part, &db) in (1..).zip(&self.parts_snr_db) {
-            check(&format!("the outputs of part {part} against the simulation's"), db, MIN_AGREEMENT_DB, MISCOMPILED);
+            check(
+                &format!("the outputs of part {part} against the simulation's"),
+                db,
+                MIN_AGREEMENT_DB,
+                MISCOMPILED,
+            );
         }
         findings
     }

@@ -47,14 +47,19 @@ pub(super) struct Workspace {
 
 impl FinishedPart {
     pub fn record(&self) -> SourceRecord {
-        SourceRecord { file: self.file.clone(), digest: self.digest.clone() }
+        SourceRecord {
+            file: self.file.clone(),
+            digest: self.digest.clone(),
+        }
     }
 }
 
 impl Workspace {
     pub fn open(output: &Path) -> Result<Self> {
-        let output =
-            fs_err::canonicalize(output).or_else(|_| std::path::absolute(output))?.components().collect::<PathBuf>();
+        let output = fs_err::canonicalize(output)
+            .or_else(|_| std::path::absolute(output))?
+            .components()
+            .collect::<PathBuf>();
         check_replaceable(&output)?;
         check_replaceable(&failed_path_for(&output))?;
         let root = root_for(&output);
@@ -64,7 +69,11 @@ impl Workspace {
         fs_err::create_dir_all(&root)?;
         let lock = fs_err::File::create(root.join(LOCK))?;
         match lock.file().try_lock() {
-            Ok(()) => Ok(Self { root, output, _lock: lock }),
+            Ok(()) => Ok(Self {
+                root,
+                output,
+                _lock: lock,
+            }),
             Err(std::fs::TryLockError::WouldBlock) => Err(in_the_way(&root, "is in use by another build")),
             Err(std::fs::TryLockError::Error(error)) => Err(error.into()),
         }
@@ -90,7 +99,10 @@ impl Workspace {
             let has =
                 |folder: PathBuf, digest| FileDigest::of_file(&folder.join(&part.file)).ok().as_ref() == Some(digest);
             has(self.bundle(), &part.digest)
-                && part.unshared.as_ref().is_none_or(|unshared| has(self.unshared(), unshared))
+                && part
+                    .unshared
+                    .as_ref()
+                    .is_none_or(|unshared| has(self.unshared(), unshared))
         };
         let saved = map_file(&self.root.join(STATE)).ok();
         let state =
@@ -98,7 +110,12 @@ impl Workspace {
         let state = state.filter(|state| state.parts.iter().all(is_intact));
         for folder in [self.bundle(), self.unshared()] {
             fs_err::create_dir_all(&folder)?;
-            let is_kept = |name: &String| state.iter().flat_map(|state| &state.parts).any(|part| part.file == *name);
+            let is_kept = |name: &String| {
+                state
+                    .iter()
+                    .flat_map(|state| &state.parts)
+                    .any(|part| part.file == *name)
+            };
             for name in names_in(&folder)? {
                 if !is_kept(&name) {
                     fs_err::remove_file(folder.join(name))?;
@@ -159,7 +176,9 @@ impl Drop for Workspace {
 }
 
 fn names_in(folder: &Path) -> io::Result<Vec<String>> {
-    fs_err::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    fs_err::read_dir(folder)?
+        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+        .collect()
 }
 
 fn in_the_way(path: &Path, why: &str) -> Error {
@@ -180,7 +199,9 @@ fn check_replaceable(output: &Path) -> Result<()> {
     }
     let names = names_in(output).map_err(|_| in_the_way(output, "exists, and is not a folder that can be read"))?;
     let manifest = BundleManifest::read_in(output)?;
-    let (parts, files) = manifest.map(|manifest| (manifest.parts, manifest.files)).unwrap_or_default();
+    let (parts, files) = manifest
+        .map(|manifest| (manifest.parts, manifest.files))
+        .unwrap_or_default();
     for name in names {
         let is_unchanged = |record: &SourceRecord| {
             record.file == name && FileDigest::of_file(&output.join(&name)).is_ok_and(|now| now == record.digest)
@@ -189,7 +210,10 @@ fn check_replaceable(output: &Path) -> Result<()> {
             || parts.iter().any(|part| part.file == name)
             || files.iter().any(is_unchanged);
         if !is_ours {
-            return Err(in_the_way(output, &format!("would be replaced, and its `{name}` is not as hexlift wrote it")));
+            return Err(in_the_way(
+                output,
+                &format!("would be replaced, and its `{name}` is not as hexlift wrote it"),
+            ));
         }
     }
     Ok(())

@@ -21,9 +21,16 @@ impl Remote<'_> {
         const GRACE: Duration = Duration::from_secs(10);
         if self.runner != RunnerKind::Own {
             let message = format!("{} cannot run a Genie bundle", self.runner.name());
-            return Err(Error::bad_input(Code::Usage, message, "Use hexlift's runner: leave out --runner."));
+            return Err(Error::bad_input(
+                Code::Usage,
+                message,
+                "Use hexlift's runner: leave out --runner.",
+            ));
         }
-        let copy = self.bundle.copy_of(config).ok_or_else(|| Error::internal("the configuration is not deployed"))?;
+        let copy = self
+            .bundle
+            .copy_of(config)
+            .ok_or_else(|| Error::internal("the configuration is not deployed"))?;
         // The runner reports on each run, so without a report this is the first.
         if self.reports.is_empty() {
             deploy::send(self.toolchain, &self.bundle, self.connection())?;
@@ -31,7 +38,10 @@ impl Remote<'_> {
         self.toolchain.report(Event::Stage("Running Genie on the device"));
         let script = format!(
             "{}cd \"${{config%/*}}\" && sh \"$folder/run.sh\" {} \"$config\" --libs=\"$folder/lib\" --generate={max_tokens} --timeout={}",
-            assignments(&[("folder", &self.folder), ("config", &format!("{}/{}", self.folder, copy.path))]),
+            assignments(&[
+                ("folder", &self.folder),
+                ("config", &format!("{}/{}", self.folder, copy.path))
+            ]),
             quote(self.runner.name()),
             self.options.timeout.as_secs()
         );
@@ -39,20 +49,30 @@ impl Remote<'_> {
         let mut hear = |piece: &[u8]| {
             unread += &String::from_utf8_lossy(piece);
             let lines: String = unread.drain(..unread.rfind('\n').map_or(0, |end| end + 1)).collect();
-            lines.lines().filter_map(|line| line.strip_prefix(TOKEN_MARK)?.parse().ok()).for_each(&mut *on_token);
+            lines
+                .lines()
+                .filter_map(|line| line.strip_prefix(TOKEN_MARK)?.parse().ok())
+                .for_each(&mut *on_token);
         };
         let input: String = prompt.iter().map(|token| format!("{token}\n")).collect();
         let patience = self.options.timeout.saturating_add(GRACE);
         let output =
-            self.connection().device.execute_streaming(&script, input.as_bytes(), patience, &|_| {}, &mut hear)?;
+            self.connection()
+                .device
+                .execute_streaming(&script, input.as_bytes(), patience, &|_| {}, &mut hear)?;
         let printed = String::from_utf8_lossy(&output.stdout);
         let lines = printed
             .lines()
             .chain(output.stderr.lines())
             .filter(|line| !line.is_empty() && !line.starts_with(TOKEN_MARK));
-        let log: String =
-            lines.inspect(|line| self.toolchain.report(Event::Log(line))).map(|line| format!("{line}\n")).collect();
-        let report = printed.lines().rfind(|line| line.starts_with(r#"{"hardware""#)).unwrap_or_default();
+        let log: String = lines
+            .inspect(|line| self.toolchain.report(Event::Log(line)))
+            .map(|line| format!("{line}\n"))
+            .collect();
+        let report = printed
+            .lines()
+            .rfind(|line| line.starts_with(r#"{"hardware""#))
+            .unwrap_or_default();
         if output.status != 0 {
             return Err(self.failure(output.status, report, log));
         }

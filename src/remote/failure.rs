@@ -15,11 +15,15 @@ impl Remote<'_> {
         let Report { error, libraries, .. } = serde_json::from_str(line).unwrap_or_default();
         let runner = self.runner.name();
         let ending = error.unwrap_or_else(|| format!("it ended with status {status}"));
-        let own_lines = log.lines().filter(|logged| !line.starts_with('{') || logged.trim() != line);
+        let own_lines = log
+            .lines()
+            .filter(|logged| !line.starts_with('{') || logged.trim() != line);
         let log =
             own_lines.map(|logged| format!("{logged}\n")).collect::<String>() + &format!("ERROR: {runner}: {ending}\n");
         let explanation = explain_log(log.as_bytes()).ok();
-        let is_known = explanation.as_ref().is_some_and(|explanation| explanation.verdict != Verdict::Unknown);
+        let is_known = explanation
+            .as_ref()
+            .is_some_and(|explanation| explanation.verdict != Verdict::Unknown);
         let mut findings = explanation.map(|explanation| explanation.findings).unwrap_or_default();
         findings.retain(|finding| finding.code != Code::Harmless);
 
@@ -33,14 +37,27 @@ impl Remote<'_> {
                 Code::RunnerMissing,
                 format!("the device cannot start {runner}: is it built for that system?"),
             )),
-            129.. => Some(Cause::error(Code::WorkerCrashed, format!("{runner} was ended by signal {}", status - 128))),
+            129.. => Some(Cause::error(
+                Code::WorkerCrashed,
+                format!("{runner} was ended by signal {}", status - 128),
+            )),
             _ => None,
         };
-        let kind = if status > 128 && !is_known { ErrorKind::Crash } else { ErrorKind::Refused };
+        let kind = if status > 128 && !is_known {
+            ErrorKind::Crash
+        } else {
+            ErrorKind::Refused
+        };
         if let Some(mut first) = plain {
-            let unknown =
-                findings.extract_if(.., |finding| finding.code == Code::UnknownFailure || finding.code == first.code);
-            first.evidence.extend(unknown.collect::<Vec<_>>().into_iter().flat_map(|finding| finding.evidence));
+            let unknown = findings.extract_if(.., |finding| {
+                finding.code == Code::UnknownFailure || finding.code == first.code
+            });
+            first.evidence.extend(
+                unknown
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .flat_map(|finding| finding.evidence),
+            );
             findings.insert(0, first);
         }
         let message = match self.keep(&log) {
@@ -60,13 +77,19 @@ impl Remote<'_> {
                 && !path.ends_with(&format!("/{}/lib/{}", self.bundle.name, file_name(path)))
         };
         let path = loaded.iter().find(is_outside_bundle)?;
-        Some(Cause::error(Code::VendorLibShadowing, format!("the device's own `{path}` was loaded")))
+        Some(Cause::error(
+            Code::VendorLibShadowing,
+            format!("the device's own `{path}` was loaded"),
+        ))
     }
 
     fn keep(&self, log: &str) -> Result<PathBuf> {
         let folder = self.toolchain.settings.home.join("logs");
         fs_err::create_dir_all(&folder)?;
-        let file = tempfile::Builder::new().prefix("device-").suffix(".log").tempfile_in(folder)?;
+        let file = tempfile::Builder::new()
+            .prefix("device-")
+            .suffix(".log")
+            .tempfile_in(folder)?;
         file.as_file().write_all(log.as_bytes())?;
         Ok(file.keep().map_err(std::io::Error::from)?.1)
     }

@@ -42,7 +42,13 @@ pub struct OnDevice {
 impl OnDevice {
     /// Checks, deploys what is missing, and allows ten minutes.
     pub fn new(target: Target) -> Self {
-        Self { target, check: true, warmup: None, repeats: None, timeout: Duration::from_secs(600) }
+        Self {
+            target,
+            check: true,
+            warmup: None,
+            repeats: None,
+            timeout: Duration::from_secs(600),
+        }
     }
 }
 
@@ -105,7 +111,11 @@ impl<'a> Remote<'a> {
         let (bundle, findings) = deploy::pack(toolchain, artifact, &target, options.check)?;
         let runner = bundle.runner.clone()?;
         let folder = bundle.folder_on(connection);
-        let (warmup, repeats) = if target.abi() == Some(Abi::Emulator) { (0, 1) } else { (3, 10) };
+        let (warmup, repeats) = if target.abi() == Some(Abi::Emulator) {
+            (0, 1)
+        } else {
+            (3, 10)
+        };
         let warmup = options.warmup.unwrap_or(warmup);
         let repeats = options.repeats.unwrap_or(repeats).max(1);
         Ok(Self {
@@ -145,11 +155,17 @@ impl<'a> Remote<'a> {
     }
 
     pub fn finish(mut self) -> (DeviceRun, Vec<Finding>) {
-        let mut libraries: Vec<_> = self.reports.iter().flat_map(|report| report.libraries.clone()).collect();
+        let mut libraries: Vec<_> = self
+            .reports
+            .iter()
+            .flat_map(|report| report.libraries.clone())
+            .collect();
         libraries.sort();
         libraries.dedup();
-        self.findings
-            .extend(self.shadowing_library(&libraries).map(|finding| finding.with_severity(Severity::Warning)));
+        self.findings.extend(
+            self.shadowing_library(&libraries)
+                .map(|finding| finding.with_severity(Severity::Warning)),
+        );
         let latency = self.latency();
         let mean_us = latency
             .as_ref()
@@ -157,14 +173,28 @@ impl<'a> Remote<'a> {
             .or(self.mean_us);
         let target = self.target.report();
         (
-            DeviceRun { target, folder: self.folder, runner: self.runner.name(), latency, mean_us, libraries },
+            DeviceRun {
+                target,
+                folder: self.folder,
+                runner: self.runner.name(),
+                latency,
+                mean_us,
+                libraries,
+            },
             self.findings,
         )
     }
 
     fn latency(&self) -> Option<Latency> {
-        let of_all_graphs = |run| self.reports.iter().map(|report| report.times_us.get(run).copied()).sum();
-        let times_us: Vec<u64> = (0..self.reports.first()?.times_us.len()).map_while(of_all_graphs).collect();
+        let of_all_graphs = |run| {
+            self.reports
+                .iter()
+                .map(|report| report.times_us.get(run).copied())
+                .sum()
+        };
+        let times_us: Vec<u64> = (0..self.reports.first()?.times_us.len())
+            .map_while(of_all_graphs)
+            .collect();
         let mut sorted = times_us.clone();
         sorted.sort_unstable();
         let median_us = sorted.get(sorted.len() / 2)?.midpoint(sorted[(sorted.len() - 1) / 2]);
@@ -180,37 +210,70 @@ impl<'a> Remote<'a> {
     fn perform(&self, script: &Script, input: &[u8]) -> Result<(String, Bytes)> {
         /// The time that a runner gets to stop by itself, and the shell after that.
         const GRACE: Duration = Duration::from_secs(5);
-        let no_copy =
-            || Error::refused(Code::ArtifactNeedsRuntime, "the binary is compressed in its file", "Unpack it first.");
+        let no_copy = || {
+            Error::refused(
+                Code::ArtifactNeedsRuntime,
+                "the binary is compressed in its file",
+                "Unpack it first.",
+            )
+        };
         let model = self.bundle.copy_of(script.model).ok_or_else(no_copy)?;
         let settings = assignments(&[
             ("folder", &self.folder),
             ("model", &format!("{}/{}", self.folder, model.path)),
             ("sha256", &model.digest.sha256),
-            ("seconds", &self.options.timeout.saturating_add(GRACE).as_secs().to_string()),
+            (
+                "seconds",
+                &self.options.timeout.saturating_add(GRACE).as_secs().to_string(),
+            ),
         ]);
-        let Script { prepare, command, report, outputs, .. } = script;
+        let Script {
+            prepare,
+            command,
+            report,
+            outputs,
+            ..
+        } = script;
         let functions = format!(
             "prepare() {{ {prepare}\n}}\nreport() {{ {report}\n}}\noutputs() {{ {outputs}\n}}\nrun() {{ launch {command}\n}}\n"
         );
         let job = settings + &functions + include_str!("job.sh");
         let output =
-            self.connection().device.execute(&job, input, self.options.timeout.saturating_add(2 * GRACE), &|_| {})?;
-        output.stderr.lines().for_each(|line| self.toolchain.report(Event::Log(line)));
+            self.connection()
+                .device
+                .execute(&job, input, self.options.timeout.saturating_add(2 * GRACE), &|_| {})?;
+        output
+            .stderr
+            .lines()
+            .for_each(|line| self.toolchain.report(Event::Log(line)));
         let mut bytes = Bytes::from(output.stdout);
         let line = bytes.split_to(bytes.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
         let line = String::from_utf8_lossy(&line).trim().to_owned();
-        if output.status == 0 { Ok((line, bytes)) } else { Err(self.failure(output.status, &line, output.stderr)) }
+        if output.status == 0 {
+            Ok((line, bytes))
+        } else {
+            Err(self.failure(output.status, &line, output.stderr))
+        }
     }
 
     /// Cuts what a runner wrote into a buffer for each output of each sample.
     fn split(&self, mut bytes: Bytes, sizes: &[usize], samples: usize) -> Result<Vec<Vec<Bytes>>> {
         let expected = samples * sizes.iter().sum::<usize>();
         if bytes.len() != expected {
-            let message = format!("{} wrote {} bytes of outputs, not {expected}", self.runner.name(), bytes.len());
-            return Err(Error::refused(Code::GraphExecuteFailed, message, "Run again with -v for its log."));
+            let message = format!(
+                "{} wrote {} bytes of outputs, not {expected}",
+                self.runner.name(),
+                bytes.len()
+            );
+            return Err(Error::refused(
+                Code::GraphExecuteFailed,
+                message,
+                "Run again with -v for its log.",
+            ));
         }
-        Ok((0..samples).map(|_| sizes.iter().map(|&size| bytes.split_to(size)).collect()).collect())
+        Ok((0..samples)
+            .map(|_| sizes.iter().map(|&size| bytes.split_to(size)).collect())
+            .collect())
     }
 }
 

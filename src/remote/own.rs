@@ -21,7 +21,9 @@ impl Remote<'_> {
             ("repeats", self.repeats.to_string()),
             ("timeout", self.options.timeout.as_secs().to_string()),
         ];
-        let flags = flags.map(|(flag, value)| format!("--{flag}={}", quote(&value))).join(" ");
+        let flags = flags
+            .map(|(flag, value)| format!("--{flag}={}", quote(&value)))
+            .join(" ");
         let script = Script {
             model: extent.file(),
             prepare: ":".to_owned(),

@@ -23,7 +23,10 @@ fn input_list(samples: &[Vec<Bytes>], labels: &[String]) -> String {
         commands += &format!("line=\"${{line:+$line }}\"{}in_${{n}}_{index}\n", quote(&labels[index]));
         start += buffer.len();
     }
-    let each = for_each_sample(samples.len(), &format!("line=\n{commands}printf '%s\\n' \"$line\" >> list"));
+    let each = for_each_sample(
+        samples.len(),
+        &format!("line=\n{commands}printf '%s\\n' \"$line\" >> list"),
+    );
     // The runners do not notice that they cannot write their outputs.
     format!("mkdir out; size={}; {each}", start - 1)
 }
@@ -44,12 +47,26 @@ impl Remote<'_> {
         }
         let file = call.context.blob.extent().file();
         let range = call.context.blob.extent().range();
-        let labels: Vec<_> = call.graph.inputs.iter().map(|tensor| format!("{}:=", tensor.name)).collect();
-        let unwrap = format!("tail -c +{} \"$model\" | head -c {} > context.bin", range.start + 1, range.len());
+        let labels: Vec<_> = call
+            .graph
+            .inputs
+            .iter()
+            .map(|tensor| format!("{}:=", tensor.name))
+            .collect();
+        let unwrap = format!(
+            "tail -c +{} \"$model\" | head -c {} > context.bin",
+            range.start + 1,
+            range.len()
+        );
         let read = |name: &str| {
             format!("{{ cat out/Result_$n/{name}_native.raw || cat out/Result_$n/{name}.raw; }} 2> /dev/null")
         };
-        let reads: Vec<_> = call.graph.outputs.iter().map(|tensor| read(&quote(&tensor.name))).collect();
+        let reads: Vec<_> = call
+            .graph
+            .outputs
+            .iter()
+            .map(|tensor| read(&quote(&tensor.name)))
+            .collect();
         let script = Script {
             model: file,
             prepare: format!("{unwrap} || exit\n{}", input_list(samples, &labels)),
@@ -71,8 +88,9 @@ impl Remote<'_> {
         samples: &[NamedTensors],
     ) -> Result<Vec<NamedTensors>> {
         let inputs: Vec<_> = samples.iter().map(|sample| interface.encode(sample)).collect();
-        let files: Vec<_> =
-            (0..interface.outputs.len()).map(|index| format!("out/output_${{n}}_{index}.raw")).collect();
+        let files: Vec<_> = (0..interface.outputs.len())
+            .map(|index| format!("out/output_${{n}}_{index}.raw"))
+            .collect();
         let script = Script {
             model: interface.path,
             prepare: input_list(&inputs, &vec![String::new(); interface.inputs.len()]),
@@ -87,6 +105,9 @@ impl Remote<'_> {
         let (milliseconds, outputs) = self.perform(&script, &inputs.concat().concat())?;
         self.mean_us = milliseconds.parse().ok().map(|mean: f64| (1e3 * mean) as u64);
         let sizes: Vec<_> = interface.outputs.iter().map(TensorSpec::stored_bytes).collect();
-        self.split(outputs, &sizes, samples.len())?.into_iter().map(|buffers| interface.decode(buffers)).collect()
+        self.split(outputs, &sizes, samples.len())?
+            .into_iter()
+            .map(|buffers| interface.decode(buffers))
+            .collect()
     }
 }

@@ -30,7 +30,11 @@ static CRATES: [(&str, Dir); 8] = [
 ];
 
 pub(super) fn triple(os: Os) -> &'static str {
-    if os == Os::Android { "aarch64-linux-android" } else { "aarch64-unknown-linux-gnu" }
+    if os == Os::Android {
+        "aarch64-linux-android"
+    } else {
+        "aarch64-unknown-linux-gnu"
+    }
 }
 
 pub(crate) fn build_runner(toolchain: &Toolchain, os: Os) -> Result<PathBuf> {
@@ -42,24 +46,57 @@ pub(crate) fn build_runner(toolchain: &Toolchain, os: Os) -> Result<PathBuf> {
 
     toolchain.report(Event::Stage(&format!("Building the runner for {triple}")));
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--release", "--color", "never", "--target-dir", "target", "--target", triple]);
+    cargo.args([
+        "build",
+        "--release",
+        "--color",
+        "never",
+        "--target-dir",
+        "target",
+        "--target",
+        triple,
+    ]);
     cargo
         .args(toolchain.settings.offline.then_some("--offline"))
         .env(variable, linker)
         .env("CARGO_PROFILE_RELEASE_STRIP", "true");
-    let output = cargo.current_dir(scratch.path()).stdin(Stdio::null()).output().map_err(|error| {
-        Error::bad_input(Code::ToolMissing, format!("cannot start `cargo`: {error}"), "Install Rust 1.93 or later.")
-    })?;
+    let output = cargo
+        .current_dir(scratch.path())
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|error| {
+            Error::bad_input(
+                Code::ToolMissing,
+                format!("cannot start `cargo`: {error}"),
+                "Install Rust 1.93 or later.",
+            )
+        })?;
     let log = String::from_utf8_lossy(&output.stderr);
     log.lines().for_each(|line| toolchain.report(Event::Log(line)));
     if !output.status.success() {
-        let errors = log.lines().skip_while(|line| !line.starts_with("error")).take(6).map(str::to_owned);
+        let errors = log
+            .lines()
+            .skip_while(|line| !line.starts_with("error"))
+            .take(6)
+            .map(str::to_owned);
         let fix =
             format!("If Rust lacks the standard library for it, run `rustup target add {triple}`. -v shows the log.");
-        let finding = Finding::error(Code::RunnerBuildFailed, format!("Cargo could not build for {triple}"), fix);
-        return Err(Error::new(ErrorKind::BadInput, [finding.with_evidence(Vec::from_iter(errors))]));
+        let finding = Finding::error(
+            Code::RunnerBuildFailed,
+            format!("Cargo could not build for {triple}"),
+            fix,
+        );
+        return Err(Error::new(
+            ErrorKind::BadInput,
+            [finding.with_evidence(Vec::from_iter(errors))],
+        ));
     }
-    let built = scratch.path().join("target").join(triple).join("release").join(hexlift_runner::NAME);
+    let built = scratch
+        .path()
+        .join("target")
+        .join(triple)
+        .join("release")
+        .join(hexlift_runner::NAME);
     let path = super::runner_path(toolchain, os);
     fs_err::create_dir_all(path.parent().expect("it is in the home folder"))?;
     let pending = PendingFile::create(&path)?;
@@ -72,7 +109,10 @@ fn find_linker(os: Os) -> Result<OsString> {
     const IN_NDK: &str = "toolchains/llvm/prebuilt/linux-x86_64/bin/aarch64-linux-android30-clang";
     let (linker, fix) = match os {
         Os::Android => (
-            ["ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"].into_iter().find_map(path_from_env).map(|ndk| ndk.join(IN_NDK)),
+            ["ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"]
+                .into_iter()
+                .find_map(path_from_env)
+                .map(|ndk| ndk.join(IN_NDK)),
             "Set ANDROID_NDK_HOME to an Android NDK. Without one, pass Qualcomm's qnn-net-run with --runner.",
         ),
         _ => (
@@ -81,12 +121,20 @@ fn find_linker(os: Os) -> Result<OsString> {
         ),
     };
     let found = linker.and_then(|linker| which::which(linker).ok()).map(OsString::from);
-    found.ok_or_else(|| Error::bad_input(Code::ToolMissing, format!("there is no linker for {os} on aarch64"), fix))
+    found.ok_or_else(|| {
+        Error::bad_input(
+            Code::ToolMissing,
+            format!("there is no linker for {os} on aarch64"),
+            fix,
+        )
+    })
 }
 
 /// The workspace without hexlift itself. The lock file keeps the versions that were tested.
 fn write_sources(folder: &Path) -> Result<()> {
-    let (_, workspace) = include_str!("../../Cargo.toml").split_once("[workspace.package]").expect("it has that table");
+    let (_, workspace) = include_str!("../../Cargo.toml")
+        .split_once("[workspace.package]")
+        .expect("it has that table");
     let manifest = format!("[workspace]\nmembers = [\"crates/*\"]\nresolver = \"3\"\n[workspace.package]{workspace}");
     fs_err::write(folder.join("Cargo.toml"), manifest)?;
     fs_err::write(folder.join("Cargo.lock"), include_str!("../../Cargo.lock"))?;
@@ -109,7 +157,10 @@ mod tests {
             let manifest = sources.get_file("Cargo.toml").unwrap().contents_utf8().unwrap();
             for line in manifest.lines().filter_map(|line| line.strip_prefix("hexlift-")) {
                 let dependency = line.split(['.', ' ']).next().unwrap();
-                assert!(CRATES.iter().any(|(carried, _)| *carried == dependency), "{name} needs {dependency}");
+                assert!(
+                    CRATES.iter().any(|(carried, _)| *carried == dependency),
+                    "{name} needs {dependency}"
+                );
             }
         }
     }

@@ -43,19 +43,38 @@ pub(crate) fn find_runner(
     os: Os,
     libraries: &LibrarySet,
 ) -> Result<Runner> {
-    let net_run = libraries.tools.as_ref().map(|folder| folder.join(RunnerKind::NetRun.name()));
+    let net_run = libraries
+        .tools
+        .as_ref()
+        .map(|folder| folder.join(RunnerKind::NetRun.name()));
     let path = match &target.requested.runner {
         Some(path) => Some(path.clone()),
         // Under the runner's name, hexlift is the runner.
         None if libraries.is_emulator() => which::which(&toolchain.settings.worker_program).ok(),
-        None => [runner_path(toolchain, os)].into_iter().chain(net_run).find(|path| path.is_file()),
+        None => [runner_path(toolchain, os)]
+            .into_iter()
+            .chain(net_run)
+            .find(|path| path.is_file()),
     };
-    let missing = || Cause::error(Code::RunnerMissing, format!("hexlift has no runner for {os} on aarch64 yet"));
+    let missing = || {
+        Cause::error(
+            Code::RunnerMissing,
+            format!("hexlift has no runner for {os} on aarch64 yet"),
+        )
+    };
     let path = path.ok_or_else(|| Error::new(ErrorKind::Refused, [missing()]))?;
-    let kind = [RunnerKind::NetRun, RunnerKind::ExecuTorch].into_iter().find(|kind| path.ends_with(kind.name()));
+    let kind = [RunnerKind::NetRun, RunnerKind::ExecuTorch]
+        .into_iter()
+        .find(|kind| path.ends_with(kind.name()));
     let kind = kind.unwrap_or(RunnerKind::Own);
     let program = Blob::open(&path)?;
-    Ok(Runner { kind, program, library: (kind == RunnerKind::ExecuTorch).then(|| delegate_of(&path)).transpose()? })
+    Ok(Runner {
+        kind,
+        program,
+        library: (kind == RunnerKind::ExecuTorch)
+            .then(|| delegate_of(&path))
+            .transpose()?,
+    })
 }
 
 fn runner_path(toolchain: &Toolchain, os: Os) -> PathBuf {
@@ -74,5 +93,7 @@ fn delegate_of(runner: &Path) -> Result<Blob> {
     let places = ["", "../../../backends/qualcomm/"].map(|folder| runner.with_file_name(format!("{folder}{NAME}")));
     let message = format!("`{}` needs {NAME}", runner.display());
     let path = places.iter().find(|path| path.is_file());
-    Ok(Blob::open(path.ok_or_else(|| Error::bad_input(Code::FileNotFound, message, "Put it beside the runner."))?)?)
+    Ok(Blob::open(path.ok_or_else(|| {
+        Error::bad_input(Code::FileNotFound, message, "Put it beside the runner.")
+    })?)?)
 }

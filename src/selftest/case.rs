@@ -46,8 +46,16 @@ pub(super) fn all() -> Vec<Case> {
     let mut cases: Vec<_> = lines(include_str!("cases.txt")).flat_map(cases_of).collect();
     for (head, nodes) in lines(include_str!("errata.txt")) {
         let (name, precision) = head.split_once(' ').expect("an erratum has a precision");
-        let erratum = Some(Provoked { name, precision: parsed(precision) });
-        cases.push(Case { name: format!("erratum/{name}"), erratum, operator: "", nodes });
+        let erratum = Some(Provoked {
+            name,
+            precision: parsed(precision),
+        });
+        cases.push(Case {
+            name: format!("erratum/{name}"),
+            erratum,
+            operator: "",
+            nodes,
+        });
     }
     cases.sort_by(|a, b| a.name.cmp(&b.name));
     cases
@@ -58,7 +66,10 @@ fn parsed<T: std::str::FromStr>(text: &str) -> T {
 }
 
 fn list<T: std::str::FromStr>(text: &str) -> Vec<T> {
-    text.trim_matches(['(', ')']).split_terminator(',').map(parsed).collect()
+    text.trim_matches(['(', ')'])
+        .split_terminator(',')
+        .map(parsed)
+        .collect()
 }
 
 fn dtype(code: &str) -> DType {
@@ -83,22 +94,43 @@ struct Builder {
 
 impl Case {
     pub fn build(&self) -> (GraphBuilder, NamedTensors) {
-        self.model_of(self.nodes.split_once(" == ").map_or(self.nodes, |(compiled, _)| compiled))
+        self.model_of(
+            self.nodes
+                .split_once(" == ")
+                .map_or(self.nodes, |(compiled, _)| compiled),
+        )
     }
 
     /// The model that the CPU runs.
     pub fn reference(&self) -> GraphBuilder {
-        self.model_of(self.nodes.split_once(" == ").map_or(self.nodes, |(_, reference)| reference)).0
+        self.model_of(
+            self.nodes
+                .split_once(" == ")
+                .map_or(self.nodes, |(_, reference)| reference),
+        )
+        .0
     }
 
     fn model_of(&self, nodes: &str) -> (GraphBuilder, NamedTensors) {
-        let opset = nodes.split(' ').find_map(|word| word.strip_prefix('v')?.parse().ok()).unwrap_or(OPSET);
-        let mut builder =
-            Builder { model: GraphBuilder::new(opset), inputs: Vec::new(), rng: ChaCha8Rng::seed_from_u64(0) };
-        let results =
-            nodes.split(" | ").zip(1..).map(|(node, number)| builder.node(&node.replace('@', self.operator), number));
+        let opset = nodes
+            .split(' ')
+            .find_map(|word| word.strip_prefix('v')?.parse().ok())
+            .unwrap_or(OPSET);
+        let mut builder = Builder {
+            model: GraphBuilder::new(opset),
+            inputs: Vec::new(),
+            rng: ChaCha8Rng::seed_from_u64(0),
+        };
+        let results = nodes
+            .split(" | ")
+            .zip(1..)
+            .map(|(node, number)| builder.node(&node.replace('@', self.operator), number));
         let outputs = results.fold(Vec::new(), |_, results| results);
-        builder.model.graph.outputs.extend(outputs.iter().map(|name| proto::ValueInfo::untyped(name)));
+        builder
+            .model
+            .graph
+            .outputs
+            .extend(outputs.iter().map(|name| proto::ValueInfo::untyped(name)));
         (builder.model, builder.inputs)
     }
 }
@@ -117,16 +149,21 @@ impl Builder {
                 _ => operands.push(self.operand(word)),
             }
         }
-        let (domain, name) = operator.strip_prefix("ms.").map_or(("", operator), |name| ("com.microsoft", name));
+        let (domain, name) = operator
+            .strip_prefix("ms.")
+            .map_or(("", operator), |name| ("com.microsoft", name));
         let node = self.model.node(name, operands).in_domain(domain);
-        let node = attributes.into_iter().fold(node, |node, (name, value)| node.attr(name, value));
+        let node = attributes
+            .into_iter()
+            .fold(node, |node, (name, value)| node.attr(name, value));
         node.finish_as(&Vec::from_iter(results.iter().map(String::as_str)));
         results
     }
 
     fn operand(&mut self, word: &str) -> String {
-        let Some((code, (shape, values))) =
-            word.split_once('[').and_then(|(code, rest)| Some((code, rest.split_once(']')?)))
+        let Some((code, (shape, values))) = word
+            .split_once('[')
+            .and_then(|(code, rest)| Some((code, rest.split_once(']')?)))
         else {
             return match word {
                 "_" => String::new(),
@@ -140,7 +177,9 @@ impl Builder {
         let shape = list(shape);
         let is_constant = code.starts_with('$');
         if let Some(values) = values.strip_prefix('=') {
-            return self.model.constant(Tensor::from_reals(dtype, &shape, list::<f64>(values)));
+            return self
+                .model
+                .constant(Tensor::from_reals(dtype, &shape, list::<f64>(values)));
         }
         let range = match values.trim_start_matches('~').split_once("..") {
             Some((low, high)) => [parsed(low), parsed(high)],
@@ -153,7 +192,9 @@ impl Builder {
         if is_constant {
             return self.model.constant(tensor);
         }
-        let name = self.model.typed_input(&format!("x{}", self.inputs.len()), dtype, &shape);
+        let name = self
+            .model
+            .typed_input(&format!("x{}", self.inputs.len()), dtype, &shape);
         self.inputs.push((name.clone(), tensor));
         name
     }
@@ -161,9 +202,15 @@ impl Builder {
     /// Evenly spread floats have no near ties, which rounding could turn either way.
     fn spread(&mut self, dtype: DType, shape: &[usize], [low, high]: [f64; 2]) -> Tensor {
         let count: usize = shape.iter().product();
-        let mut values: Vec<f64> = (0..count).map(|at| low + (high - low) * (at as f64 + 0.5) / count as f64).collect();
+        let mut values: Vec<f64> = (0..count)
+            .map(|at| low + (high - low) * (at as f64 + 0.5) / count as f64)
+            .collect();
         values.shuffle(&mut self.rng);
-        Tensor::from_reals(dtype, shape, values.into_iter().map(|x| if dtype.is_float() { x } else { x.floor() }))
+        Tensor::from_reals(
+            dtype,
+            shape,
+            values.into_iter().map(|x| if dtype.is_float() { x } else { x.floor() }),
+        )
     }
 }
 
@@ -183,7 +230,9 @@ fn subgraph(text: &str) -> proto::Graph {
     let input = |(at, code): (usize, &str)| {
         proto::ValueInfo::tensor(&at.to_string(), dtype(code), (code != "f32").then(Vec::new))
     };
-    body.graph.inputs.extend(types.split_terminator(',').enumerate().map(input));
+    body.graph
+        .inputs
+        .extend(types.split_terminator(',').enumerate().map(input));
     for (operator, operands) in nodes.split(';').filter_map(|node| node.split_once(',')) {
         let result = body.op(operator, operands.split(','));
         body.graph.outputs.push(proto::ValueInfo::untyped(&result));
@@ -204,16 +253,29 @@ mod tests {
         cases.retain(|case| case.erratum.is_none());
         for case in &cases {
             let model = case.build().0.model();
-            assert!(model.graph.nodes.iter().any(|node| node.op_type == case.operator.trim_start_matches("ms.")));
+            assert!(
+                model
+                    .graph
+                    .nodes
+                    .iter()
+                    .any(|node| node.op_type == case.operator.trim_start_matches("ms."))
+            );
             assert_eq!(
-                import(&model, &InputShapes::default(), &Default::default()).unwrap().refusals,
+                import(&model, &InputShapes::default(), &Default::default())
+                    .unwrap()
+                    .refusals,
                 [],
                 "{}",
                 case.name
             );
         }
-        let name =
-            |operator: Operator| format!("{}{}", if operator.domain.is_empty() { "" } else { "ms." }, operator.name);
+        let name = |operator: Operator| {
+            format!(
+                "{}{}",
+                if operator.domain.is_empty() { "" } else { "ms." },
+                operator.name
+            )
+        };
         let supported: BTreeSet<_> = supported_operators().into_iter().map(name).collect();
         let tested: BTreeSet<_> = cases.iter().map(|case| case.operator.to_owned()).collect();
         assert_eq!(Vec::from_iter(supported.symmetric_difference(&tested)), [""; 0]);
@@ -221,7 +283,13 @@ mod tests {
 
     #[test]
     fn every_erratum_has_a_case() {
-        let provoked: BTreeSet<_> = super::all().iter().filter_map(|case| Some(case.erratum?.name)).collect();
-        assert_eq!(provoked, hexlift_compiler::errata().map(|erratum| erratum.name).collect());
+        let provoked: BTreeSet<_> = super::all()
+            .iter()
+            .filter_map(|case| Some(case.erratum?.name))
+            .collect();
+        assert_eq!(
+            provoked,
+            hexlift_compiler::errata().map(|erratum| erratum.name).collect()
+        );
     }
 }

@@ -15,10 +15,14 @@ fn test_case(case: &CaseReport, suite: &str) -> TestCase {
         CaseStatus::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
     };
     if let Some(finding) = &case.finding {
-        status.set_type(finding.code.as_str()).set_message(&finding.message).set_description(&case.command);
+        status
+            .set_type(finding.code.as_str())
+            .set_message(&finding.message)
+            .set_description(&case.command);
     }
     let mut test = TestCase::new(&case.name, status);
-    test.set_classname(suite).set_time(Duration::from_secs_f64(case.seconds));
+    test.set_classname(suite)
+        .set_time(Duration::from_secs_f64(case.seconds));
     test
 }
 
@@ -33,7 +37,10 @@ impl Selftest {
     pub fn write_junit_error(path: &Path, error: &Error) -> Result<()> {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
         if let Some(finding) = error.findings.first() {
-            status.set_type(finding.code.as_str()).set_message(&finding.message).set_description(&finding.fix);
+            status
+                .set_type(finding.code.as_str())
+                .set_message(&finding.message)
+                .set_description(&finding.fix);
         }
         write(path, "setup", [TestCase::new("setup", status)])
     }
@@ -44,6 +51,9 @@ fn write(path: &Path, name: &str, cases: impl IntoIterator<Item = TestCase>) -> 
     let mut report = Report::new("hexlift selftest");
     let mut suite = TestSuite::new(name);
     suite.add_test_cases(cases);
-    let text = report.add_test_suite(suite).to_string().map_err(|error| Error::internal(error.to_string()))?;
+    let text = report
+        .add_test_suite(suite)
+        .to_string()
+        .map_err(|error| Error::internal(error.to_string()))?;
     Ok(PendingFile::with_contents(path, text.as_bytes())?.commit()?)
 }

@@ -49,7 +49,12 @@ pub struct SelftestOptions {
 impl SelftestOptions {
     /// Every case, on the emulator.
     pub fn new(soc: &'static Soc) -> Self {
-        Self { soc, precision: None, filters: Vec::new(), device: None }
+        Self {
+            soc,
+            precision: None,
+            filters: Vec::new(),
+            device: None,
+        }
     }
 }
 
@@ -122,11 +127,23 @@ fn chosen(filters: &[String]) -> Result<Vec<Case>> {
     let mut cases = case::all();
     let names: Vec<String> = cases.iter().map(|case| case.name.to_lowercase()).collect();
     let filters: Vec<String> = filters.iter().map(|filter| filter.trim().to_lowercase()).collect();
-    let takes =
-        |filter: &String, name: &String| if names.contains(filter) { name == filter } else { name.contains(filter) };
-    if let Some(filter) = filters.iter().find(|filter| !names.iter().any(|name| takes(filter, name))) {
+    let takes = |filter: &String, name: &String| {
+        if names.contains(filter) {
+            name == filter
+        } else {
+            name.contains(filter)
+        }
+    };
+    if let Some(filter) = filters
+        .iter()
+        .find(|filter| !names.iter().any(|name| takes(filter, name)))
+    {
         let fix = "Name an ONNX operator that docs/operators.md lists, or a part of one, such as conv.";
-        return Err(Error::bad_input(Code::Usage, format!("no case has `{filter}` in its name"), fix));
+        return Err(Error::bad_input(
+            Code::Usage,
+            format!("no case has `{filter}` in its name"),
+            fix,
+        ));
     }
     cases.retain(|case| filters.is_empty() || filters.iter().any(|filter| takes(filter, &case.name.to_lowercase())));
     Ok(cases)
@@ -136,10 +153,14 @@ pub(crate) fn selftest(toolchain: &Toolchain, options: &SelftestOptions) -> Resu
     let mut cases = chosen(&options.filters)?;
     let soc = options.soc;
     cases.retain(|case| soc.fp16 || case.erratum.is_none_or(|erratum| erratum.precision != Precision::Fp16));
-    let precision = options.precision.unwrap_or(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 });
+    let precision = options
+        .precision
+        .unwrap_or(if soc.fp16 { Precision::Fp16 } else { Precision::W8A16 });
     check_setup(toolchain, options, precision).map_err(|mut error| {
         error.findings.truncate(1);
-        error.findings[0].message.insert_str(0, "no case was run, because the setup does not work: ");
+        error.findings[0]
+            .message
+            .insert_str(0, "no case was run, because the setup does not work: ");
         if error.code() == Code::Fp16Unsupported && !soc.fp16 {
             // `compile`'s advice names a flag that `selftest` lacks.
             error.findings[0].fix = "Leave out --precision, to test it in w8a16.".to_owned();
@@ -151,7 +172,11 @@ pub(crate) fn selftest(toolchain: &Toolchain, options: &SelftestOptions) -> Resu
     let mut precisions: Vec<_> = cases.iter().map(precision_of).collect();
     precisions.dedup();
     let shared = if let [only] = precisions[..] { only } else { precision };
-    toolchain.report(Event::Stage(&format!("Running {} case(s) in {shared} for {}", cases.len(), soc.part)));
+    toolchain.report(Event::Stage(&format!(
+        "Running {} case(s) in {shared} for {}",
+        cases.len(),
+        soc.part
+    )));
     let quiet = toolchain.without_progress()?;
     let done = AtomicU64::new(0);
     let total = cases.len() as u64;
@@ -162,30 +187,60 @@ pub(crate) fn selftest(toolchain: &Toolchain, options: &SelftestOptions) -> Resu
         let (status, finding) = judge(&quiet, &case, options, precision, None);
         let mut has_fault = None;
         if let (Some(erratum), CaseStatus::Passed) = (case.erratum, status) {
-            let reproduction =
-                Reproduction { erratum: erratum.name, deadline: Instant::now() + HANG + 2 * began.elapsed() };
+            let reproduction = Reproduction {
+                erratum: erratum.name,
+                deadline: Instant::now() + HANG + 2 * began.elapsed(),
+            };
             has_fault = Some(judge(&quiet, &case, options, precision, Some(reproduction)).0 != CaseStatus::Passed);
         }
-        toolchain.report(Event::Progress { done: done.fetch_add(1, Ordering::Relaxed) + 1, total });
+        toolchain.report(Event::Progress {
+            done: done.fetch_add(1, Ordering::Relaxed) + 1,
+            total,
+        });
         let command = format!("hexlift selftest {} {repeat}", case.name);
         let seconds = began.elapsed().as_secs_f64();
-        Ok::<_, Error>(CaseReport { name: case.name, precision, status, finding, has_fault, command, seconds })
+        Ok::<_, Error>(CaseReport {
+            name: case.name,
+            precision,
+            status,
+            finding,
+            has_fault,
+            command,
+            seconds,
+        })
     };
-    let cases = parallel::run(cases, if options.device.is_some() { 1 } else { parallel::count(0) }, run)?;
+    let cases = parallel::run(
+        cases,
+        if options.device.is_some() {
+            1
+        } else {
+            parallel::count(0)
+        },
+        run,
+    )?;
 
     let failure = |case: &CaseReport| {
         if case.status != CaseStatus::Failed {
             return None;
         }
         let cause = case.finding.as_ref()?;
-        let fix =
-            format!("The setup works, so this is a fault in hexlift or QNN. Please report `{} -v`.", case.command);
+        let fix = format!(
+            "The setup works, so this is a fault in hexlift or QNN. Please report `{} -v`.",
+            case.command
+        );
         let finding = Finding::error(Code::SelftestFailed, format!("{}: {}", case.name, cause.message), fix);
         Some(finding.with_evidence(cause.evidence.clone()))
     };
     let findings: Vec<_> = cases.iter().filter_map(failure).collect();
     let device = options.device.as_ref().and_then(|device| device.target.device.clone());
-    Ok(Selftest { passed: findings.is_empty(), soc: soc.part.clone(), precision: shared, device, cases, findings })
+    Ok(Selftest {
+        passed: findings.is_empty(),
+        soc: soc.part.clone(),
+        precision: shared,
+        device,
+        cases,
+        findings,
+    })
 }
 
 fn check_setup(toolchain: &Toolchain, options: &SelftestOptions, precision: Precision) -> Result<()> {
@@ -200,16 +255,33 @@ fn check_setup(toolchain: &Toolchain, options: &SelftestOptions, precision: Prec
 
 /// The flags that give the same setup again.
 fn repeat_command(toolchain: &Toolchain, options: &SelftestOptions, precision: Precision) -> String {
-    let target = options.device.as_ref().map(|device| device.target.clone()).unwrap_or_default();
+    let target = options
+        .device
+        .as_ref()
+        .map(|device| device.target.clone())
+        .unwrap_or_default();
     let flags = [
         ("--device", target.device),
         ("--libs", target.libs.map(|path| path.display().to_string())),
         ("--runner", target.runner.map(|path| path.display().to_string())),
         ("--device-dir", target.folder),
-        ("--sdk", toolchain.settings.requested_sdk.as_ref().map(|sdk| sdk.display().to_string())),
+        (
+            "--sdk",
+            toolchain
+                .settings
+                .requested_sdk
+                .as_ref()
+                .map(|sdk| sdk.display().to_string()),
+        ),
     ];
-    let given = flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(&value?))));
-    format!("--soc {} --precision {precision}{}", options.soc.part, given.collect::<String>())
+    let given = flags
+        .into_iter()
+        .filter_map(|(flag, value)| Some(format!(" {flag} {}", quote(&value?))));
+    format!(
+        "--soc {} --precision {precision}{}",
+        options.soc.part,
+        given.collect::<String>()
+    )
 }
 
 fn judge(
@@ -225,7 +297,14 @@ fn judge(
         Ok(verification) => (CaseStatus::Failed, verification.findings.into_iter().next()),
         Err(Error { kind, findings, .. }) => {
             let is_refusal = kind == ErrorKind::Refused && REFUSALS.contains(&findings[0].code);
-            (if is_refusal { CaseStatus::Unsupported } else { CaseStatus::Failed }, findings.into_iter().next())
+            (
+                if is_refusal {
+                    CaseStatus::Unsupported
+                } else {
+                    CaseStatus::Failed
+                },
+                findings.into_iter().next(),
+            )
         }
     }
 }
@@ -255,8 +334,11 @@ fn run_case(
     }
     let compiled = compile::compile(toolchain, &compile)?;
     fs_err::write(&source, case.reference().to_bytes())?;
-    let mut verify =
-        VerifyOptions { data: Some(data), device: options.device.clone(), ..VerifyOptions::new(binary, source) };
+    let mut verify = VerifyOptions {
+        data: Some(data),
+        device: options.device.clone(),
+        ..VerifyOptions::new(binary, source)
+    };
     verify.tolerance.error = (compiled.outputs[0].precision == "fp16").then_some(FP16_ERROR);
     verify::verify(toolchain, &verify)
 }

@@ -33,7 +33,13 @@ impl Builder {
             time_limit: deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
         };
         let backend = toolchain.sdk()?.backend_library().into();
-        toolchain.start_worker(&Job::Build { backend, soc_model: soc.model, settings }).map(Self)
+        toolchain
+            .start_worker(&Job::Build {
+                backend,
+                soc_model: soc.model,
+                settings,
+            })
+            .map(Self)
     }
 
     /// Compiles plans into one context, and returns what the compiler says of each. Once a node is refused the rest are
@@ -44,7 +50,11 @@ impl Builder {
         let mut faults = Vec::new();
         for NamedPlan { name, model, mut plan } in plans {
             self.submit(name, &mut plan, validate_only);
-            match self.0.receive().map_err(|failure| BuildError::of_model(model, trace_failure(failure, &plan)))? {
+            match self
+                .0
+                .receive()
+                .map_err(|failure| BuildError::of_model(model, trace_failure(failure, &plan)))?
+            {
                 Reply::Finalized(of_graph) => figures.push(of_graph),
                 Reply::Refused(nodes) => {
                     validate_only = true;
@@ -54,14 +64,24 @@ impl Builder {
                 other => return Err(other.unexpected().into()),
             }
         }
-        if validate_only { Err(BuildError { kind: ErrorKind::Refused, soc: None, faults }) } else { Ok(figures) }
+        if validate_only {
+            Err(BuildError {
+                kind: ErrorKind::Refused,
+                soc: None,
+                faults,
+            })
+        } else {
+            Ok(figures)
+        }
     }
 
     /// Writes the context binary.
     pub fn save(mut self, destination: &Path) -> Result<()> {
         self.0.send(&None::<GraphSpec>);
         let reply = self.0.receive()?;
-        let Reply::Built { bytes } = reply else { return Err(reply.unexpected()) };
+        let Reply::Built { bytes } = reply else {
+            return Err(reply.unexpected());
+        };
         let mut file = PendingFile::create(destination)?;
         self.0.copy_bytes(bytes, &mut file)?;
         Ok(file.commit()?)
@@ -70,10 +90,19 @@ impl Builder {
     /// Each constant is converted as it is sent, and then dropped. With the last one goes the map of the model's file,
     /// before the worker's own memory peaks.
     fn submit(&mut self, name: String, plan: &mut Plan, validate_only: bool) {
-        self.0.send(&Some(GraphSpec { name, tensors: plan.tensors.clone(), nodes: plan.nodes.clone(), validate_only }));
+        self.0.send(&Some(GraphSpec {
+            name,
+            tensors: plan.tensors.clone(),
+            nodes: plan.nodes.clone(),
+            validate_only,
+        }));
         for &input in plan.nodes.iter().flat_map(|node| &node.inputs) {
             let tensor = &mut plan.tensors[input];
-            if tensor.data.take().is_some_and(|data| !send_constant(&mut self.0, &data, tensor.ty.dtype)) {
+            if tensor
+                .data
+                .take()
+                .is_some_and(|data| !send_constant(&mut self.0, &data, tensor.ty.dtype))
+            {
                 break;
             }
         }
@@ -88,8 +117,19 @@ pub(crate) fn build_context(
     plans: Vec<(String, Plan)>,
     destination: &Path,
 ) -> Result<()> {
-    let mut builder = Builder::start(toolchain, soc, &Recipe { share_weights, ..Recipe::default() }, None)?;
-    let plans = plans.into_iter().map(|(name, plan)| NamedPlan { name, model: 0, plan }).collect();
+    let mut builder = Builder::start(
+        toolchain,
+        soc,
+        &Recipe {
+            share_weights,
+            ..Recipe::default()
+        },
+        None,
+    )?;
+    let plans = plans
+        .into_iter()
+        .map(|(name, plan)| NamedPlan { name, model: 0, plan })
+        .collect();
     builder.compile(plans).map_err(BuildError::unlocated)?;
     builder.save(destination)
 }
@@ -104,7 +144,9 @@ fn send_constant(worker: &mut Worker, data: &Tensor, dtype: DType) -> bool {
     };
     let size = data.shape()[axis];
     let step = size.div_ceil(length.div_ceil(SLICE_BYTES));
-    let slices = (0..size).step_by(step).map(|start| convert(&data.slice(axis, start, 1, step.min(size - start))));
+    let slices = (0..size)
+        .step_by(step)
+        .map(|start| convert(&data.slice(axis, start, 1, step.min(size - start))));
     worker.send_pieces(length, slices)
 }
 

@@ -58,7 +58,10 @@ impl Choices {
             #[serde(flatten)]
             choices: &'a Choices,
         }
-        let file = File { hexlift_choices_version: Self::FORMAT_VERSION, choices: self };
+        let file = File {
+            hexlift_choices_version: Self::FORMAT_VERSION,
+            choices: self,
+        };
         serde_json::to_string_pretty(&file).expect("it has only plain fields") + "\n"
     }
 
@@ -70,12 +73,19 @@ impl Choices {
 /// As in `split-heads on, optimization level 2`.
 impl std::fmt::Display for Choices {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let rewrites = self.rewrites.iter().map(|(choice, &on)| format!("{choice} {}", if on { "on" } else { "off" }));
+        let rewrites = self
+            .rewrites
+            .iter()
+            .map(|(choice, &on)| format!("{choice} {}", if on { "on" } else { "off" }));
         let mut all: Vec<_> = rewrites.collect();
         if let Some(level) = self.optimization_level {
             all.push(format!("optimization level {level}"));
         }
-        f.write_str(&if all.is_empty() { "the defaults".to_owned() } else { all.join(", ") })
+        f.write_str(&if all.is_empty() {
+            "the defaults".to_owned()
+        } else {
+            all.join(", ")
+        })
     }
 }
 
@@ -109,14 +119,22 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole_however_it_was_saved() {
-        for text in [FORMAT_1.to_owned(), format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n\r\n"))] {
+        for text in [
+            FORMAT_1.to_owned(),
+            format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n\r\n")),
+        ] {
             assert_eq!(Choices::parse(text.as_bytes()).unwrap().to_json(), FORMAT_1);
         }
     }
 
     #[test]
     fn what_is_not_understood_is_refused() {
-        for (from, to) in [("split-heads", "split-head"), ("rewrites", "rewrite"), (": 1,", ": 2,"), ("hexlift_", "")] {
+        for (from, to) in [
+            ("split-heads", "split-head"),
+            ("rewrites", "rewrite"),
+            (": 1,", ": 2,"),
+            ("hexlift_", ""),
+        ] {
             assert!(Choices::parse(FORMAT_1.replace(from, to).as_bytes()).is_err(), "{to}");
         }
     }

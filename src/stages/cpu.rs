@@ -43,13 +43,24 @@ pub(crate) fn tensors(sample: NamedTensors) -> Vec<Tensor> {
 impl Values {
     /// Picks some of the tensors that were asked for.
     pub fn pick(&self, names: &[String]) -> NamedTensors {
-        names.iter().map(|name| (name.clone(), self.by_name[name].clone())).collect()
+        names
+            .iter()
+            .map(|name| (name.clone(), self.by_name[name].clone()))
+            .collect()
     }
 
     /// Picks the inputs of a graph, which takes an image in the artifact's form.
     pub fn pick_inputs(&self, names: &[String]) -> NamedTensors {
-        let passed = |name: &String| self.sample.iter().find(|(input, _)| input == name).map(|(_, tensor)| tensor);
-        names.iter().map(|name| (name.clone(), passed(name).unwrap_or(&self.by_name[name]).clone())).collect()
+        let passed = |name: &String| {
+            self.sample
+                .iter()
+                .find(|(input, _)| input == name)
+                .map(|(_, tensor)| tensor)
+        };
+        names
+            .iter()
+            .map(|name| (name.clone(), passed(name).unwrap_or(&self.by_name[name]).clone()))
+            .collect()
     }
 }
 
@@ -70,7 +81,11 @@ impl CpuReference {
             let mut outputs = run(&inputs)?;
             let by_name = inputs.into_iter().chain(outputs.iter().cloned()).collect();
             outputs.retain(|(name, _)| inner.binary_search(name).is_err());
-            Ok(Values { outputs, sample: sample.clone(), by_name })
+            Ok(Values {
+                outputs,
+                sample: sample.clone(),
+                by_name,
+            })
         })
     }
 }
@@ -82,7 +97,9 @@ impl OnnxRuntime for Toolchain {
     }
 
     fn type_inference(&self) -> Result<InferTypes> {
-        let mut worker = self.start_worker(&Job::Infer { library: self.reference_library()?.into() })?;
+        let mut worker = self.start_worker(&Job::Infer {
+            library: self.reference_library()?.into(),
+        })?;
         Ok(Box::new(move |model| {
             worker.send(&bytes::Bytes::from(model.to_bytes()));
             match worker.receive()? {

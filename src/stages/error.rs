@@ -48,6 +48,13 @@ impl BuildError {
 impl<E: Into<Error>> From<E> for BuildError {
     fn from(error: E) -> Self {
         let Error { kind, findings, .. } = error.into();
-        Self { kind, soc: None, faults: findings.into_iter().map(|finding| Fault { model: None, finding }).collect() }
+        Self {
+            kind,
+            soc: None,
+            faults: findings
+                .into_iter()
+                .map(|finding| Fault { model: None, finding })
+                .collect(),
+        }
     }
 }

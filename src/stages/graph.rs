@@ -25,7 +25,13 @@ pub(crate) struct ImportedGraph {
 
 impl ImportedGraph {
     pub(super) fn new(name: String, imported: Arc<Imported>, images: ImageForms) -> Self {
-        Self { name, imported, images, setup: None, has_only_saved_ranges: false }
+        Self {
+            name,
+            imported,
+            images,
+            setup: None,
+            has_only_saved_ranges: false,
+        }
     }
 
     /// A graph stays in fp16 unless the settings, a file or the model itself ask for fixed point.
@@ -48,14 +54,19 @@ impl ImportedGraph {
 
     pub fn asks_for_fixed_point(settings: &QuantizeSettings) -> bool {
         let of_layers = settings.layers.iter().map(|&(_, precision)| precision);
-        of_layers.chain(settings.precision).any(|precision| precision != Precision::Fp16)
+        of_layers
+            .chain(settings.precision)
+            .any(|precision| precision != Precision::Fp16)
     }
 
     /// A recipe's options as they apply to this graph.
     pub fn pass_options(&self, options: PassOptions) -> PassOptions {
         match &self.setup {
             // Fixed point takes every function from a table, so an exact form gains nothing there.
-            Some(setup) => setup.pass_options(PassOptions { exact: Vec::new(), ..options }),
+            Some(setup) => setup.pass_options(PassOptions {
+                exact: Vec::new(),
+                ..options
+            }),
             None => options,
         }
     }

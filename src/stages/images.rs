@@ -29,7 +29,10 @@ impl Images {
             }
             _ => {}
         }
-        Ok(Self { forms, dtypes: inputs.iter().map(|port| (port.name.clone(), port.ty.dtype)).collect() })
+        Ok(Self {
+            forms,
+            dtypes: inputs.iter().map(|port| (port.name.clone(), port.ty.dtype)).collect(),
+        })
     }
 
     /// Converts a sample from the artifact's form to the model's.
@@ -54,11 +57,19 @@ fn fit(inputs: &[Port], asked: &[ImageInput]) -> Result<ImageForms> {
             unnamed.push(port);
         }
     }
-    let Some(default) = asked.iter().find(|image| image.input.is_none()) else { return Ok(forms) };
+    let Some(default) = asked.iter().find(|image| image.input.is_none()) else {
+        return Ok(forms);
+    };
     if unnamed.len() > 1 {
-        let all: Vec<_> = unnamed.iter().map(|port| format!("`{}` ({})", port.name, port.ty)).collect();
+        let all: Vec<_> = unnamed
+            .iter()
+            .map(|port| format!("`{}` ({})", port.name, port.ty))
+            .collect();
         let message = format!("--image-input could mean any of {}", all.join(", "));
-        let fix = format!("Name each one that is an image, as in --image-input {}=nhwc.", unnamed[0].name);
+        let fix = format!(
+            "Name each one that is an image, as in --image-input {}=nhwc.",
+            unnamed[0].name
+        );
         return Err(Error::bad_input(Code::Usage, message, fix));
     }
     if let Some(port) = unnamed.first() {

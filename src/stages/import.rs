@@ -40,12 +40,21 @@ pub(crate) struct ImportedModel {
 }
 
 pub(crate) fn specs_of(ports: Vec<Port>) -> Vec<TensorSpec> {
-    ports.into_iter().map(|port| TensorSpec::new(port.name, port.ty)).collect()
+    ports
+        .into_iter()
+        .map(|port| TensorSpec::new(port.name, port.ty))
+        .collect()
 }
 
 impl ImportedModel {
     pub fn new(frontend: &dyn Frontend, request: ImportRequest) -> Result<Self> {
-        let ImportRequest { name, shapes, images, encodings, allows_cpu } = request;
+        let ImportRequest {
+            name,
+            shapes,
+            images,
+            encodings,
+            allows_cpu,
+        } = request;
         let imported_encodings = match &encodings[..] {
             [only] => only.contents.imported(),
             _ => NamedEncodings::default(),
@@ -61,13 +70,31 @@ impl ImportedModel {
             }
         };
 
-        let saved_forms = encodings.iter().filter_map(|file| file.contents.saved_images().cloned());
+        let saved_forms = encodings
+            .iter()
+            .filter_map(|file| file.contents.saved_images().cloned());
         let saved_forms = saved_forms.reduce(|all, more| all.into_iter().chain(more).collect());
         let images = Images::resolve(&whole.inputs(), images, saved_forms)?;
-        let ports = whole.inputs().into_iter().map(|port| port.name).chain(frontend.outputs()).collect();
-        let cpu = CpuReference { model: frontend.cpu_model(&whole), images, ports };
+        let ports = whole
+            .inputs()
+            .into_iter()
+            .map(|port| port.name)
+            .chain(frontend.outputs())
+            .collect();
+        let cpu = CpuReference {
+            model: frontend.cpu_model(&whole),
+            images,
+            ports,
+        };
         let whole = Arc::new(with_image_inputs(whole, &cpu.images.forms)?);
-        Ok(Self { name: name.to_owned(), whole, cpu, split: None, shapes, encodings })
+        Ok(Self {
+            name: name.to_owned(),
+            whole,
+            cpu,
+            split: None,
+            shapes,
+            encodings,
+        })
     }
 
     /// The inputs that the graphs convert, by name.
@@ -92,19 +119,35 @@ impl ImportedModel {
         frontend: &dyn Frontend,
         placement: &CpuPlacement,
     ) -> Result<Option<Self>> {
-        let Some(mut split) = frontend.partition(&self.shapes, placement, toolchain)? else { return Ok(None) };
+        let Some(mut split) = frontend.partition(&self.shapes, placement, toolchain)? else {
+            return Ok(None);
+        };
         if split.partition_count() == 0 {
             return Err(nothing_for_the_npu(&split));
         }
-        for port in self.whole.inputs().iter().filter(|port| self.image_forms().contains_key(&port.name)) {
+        for port in self
+            .whole
+            .inputs()
+            .iter()
+            .filter(|port| self.image_forms().contains_key(&port.name))
+        {
             if split.cpu_reads(&port.name) {
-                let message =
-                    format!("a node on the CPU reads `{}`, and only the NPU's graphs convert an image", port.name);
-                return Err(Error::bad_input(Code::Usage, message, "Leave out --image-input for that input."));
+                let message = format!(
+                    "a node on the CPU reads `{}`, and only the NPU's graphs convert an image",
+                    port.name
+                );
+                return Err(Error::bad_input(
+                    Code::Usage,
+                    message,
+                    "Leave out --image-input for that input.",
+                ));
             }
             split.set_input_type(port);
         }
-        Ok(Some(Self { split: Some(Arc::new(split)), ..self.clone() }))
+        Ok(Some(Self {
+            split: Some(Arc::new(split)),
+            ..self.clone()
+        }))
     }
 
     /// The graphs that the NPU is to run: the model, or its partitions. `has_data` is whether they will be calibrated.
@@ -126,7 +169,11 @@ impl ImportedModel {
             if index == 0 {
                 imported.warnings.extend(self.whole.warnings.iter().cloned());
             }
-            partitions.push(ImportedGraph::new(partition_name(&self.name, index), Arc::new(imported), forms));
+            partitions.push(ImportedGraph::new(
+                partition_name(&self.name, index),
+                Arc::new(imported),
+                forms,
+            ));
         }
 
         let mut graphs = Vec::new();
@@ -157,8 +204,14 @@ fn has_layer(graph: &ImportedGraph, pattern: &str) -> bool {
 
 fn nothing_for_the_npu(split: &Split) -> Error {
     const SHOWN: usize = 10;
-    let reasons = split.cpu_nodes.iter().map(|node| format!("`{}` ({}): {}", node.name, node.op_type, node.reason));
+    let reasons = split
+        .cpu_nodes
+        .iter()
+        .map(|node| format!("`{}` ({}): {}", node.name, node.op_type, node.reason));
     let message = "no part of the model can run on the NPU";
     let finding = Finding::error(Code::OpUnsupported, message, "Run it on the CPU as it is.");
-    Error::new(ErrorKind::Refused, [finding.with_evidence(Vec::from_iter(reasons.take(SHOWN)))])
+    Error::new(
+        ErrorKind::Refused,
+        [finding.with_evidence(Vec::from_iter(reasons.take(SHOWN)))],
+    )
 }

@@ -24,7 +24,9 @@ impl NamedPlan {
     /// The size of the constants on the NPU.
     pub fn weight_bytes(&self) -> u64 {
         let constants = self.plan.tensors.iter().filter(|tensor| tensor.data.is_some());
-        constants.map(|tensor| (tensor.ty.elements() * tensor.ty.dtype.size()) as u64).sum()
+        constants
+            .map(|tensor| (tensor.ty.elements() * tensor.ty.dtype.size()) as u64)
+            .sum()
     }
 
     /// `input_ranges` has the range of each input that is quantized.
@@ -40,13 +42,22 @@ impl NamedPlan {
         for (input, &range) in inputs.iter_mut().zip(input_ranges) {
             input.range = range;
         }
-        Signature { name: self.name.clone(), inputs, outputs: self.plan.outputs.iter().map(port).collect() }
+        Signature {
+            name: self.name.clone(),
+            inputs,
+            outputs: self.plan.outputs.iter().map(port).collect(),
+        }
     }
 }
 
 impl Signature {
     pub fn record(&self, source: SourceRecord) -> GraphRecord {
         let Self { name, inputs, outputs } = self.clone();
-        GraphRecord { name, source, inputs, outputs }
+        GraphRecord {
+            name,
+            source,
+            inputs,
+            outputs,
+        }
     }
 }

@@ -63,11 +63,17 @@ impl Recipe {
         }
         for (name, &is_forced) in &manifest.choices {
             let choice = Choice::ALL.iter().find(|choice| choice.name() == name);
-            recipe.choices.rewrites.insert(*choice.ok_or_else(|| format!("`{name}` is no choice"))?, is_forced);
+            recipe
+                .choices
+                .rewrites
+                .insert(*choice.ok_or_else(|| format!("`{name}` is no choice"))?, is_forced);
         }
         recipe.choices.optimization_level = manifest.optimization_level;
         for (input, form) in manifest.images.values().flatten() {
-            recipe.images.push(ImageInput { input: Some(input.clone()), form: form.clone() });
+            recipe.images.push(ImageInput {
+                input: Some(input.clone()),
+                form: form.clone(),
+            });
         }
         Ok(recipe)
     }
@@ -76,12 +82,20 @@ impl Recipe {
     pub fn record_in(&self, manifest: &mut Manifest) {
         manifest.recipe = Some(serde_json::to_value(self).expect("it has only plain fields"));
         manifest.exact = self.exact.iter().map(ToString::to_string).collect();
-        manifest.choices = self.choices.rewrites.iter().map(|(choice, &on)| (choice.to_string(), on)).collect();
+        manifest.choices = self
+            .choices
+            .rewrites
+            .iter()
+            .map(|(choice, &on)| (choice.to_string(), on))
+            .collect();
         manifest.optimization_level = self.choices.optimization_level;
     }
 
     pub fn with_choices(&self, choices: Choices) -> Self {
-        Self { choices, ..self.clone() }
+        Self {
+            choices,
+            ..self.clone()
+        }
     }
 
     pub fn pass_options(&self, target: Target) -> PassOptions {
@@ -101,7 +115,9 @@ impl Recipe {
         let has_dim = |inputs: &[DeclaredInput], name: &String| inputs.iter().any(|input| input.symbols.contains(name));
         let mut sizes = InputShapes::default();
         sizes.shapes.clone_from(&self.shapes);
-        sizes.shapes.retain(|name, _| has_input(own, name) || !has_input(all, name));
+        sizes
+            .shapes
+            .retain(|name, _| has_input(own, name) || !has_input(all, name));
         sizes.dims.clone_from(&self.dims);
         sizes.dims.retain(|name, _| has_dim(own, name) || !has_dim(all, name));
         sizes
@@ -143,29 +159,49 @@ mod tests {
         let mut manifest = format_1();
         manifest.exact = vec!["gelu".to_owned()];
         manifest.optimization_level = Some(2);
-        manifest.images.insert("forward".to_owned(), [("x".to_owned(), ImageForm::default())].into());
+        manifest
+            .images
+            .insert("forward".to_owned(), [("x".to_owned(), ImageForm::default())].into());
         let expected = Recipe {
-            images: vec![ImageInput { input: Some("x".to_owned()), form: ImageForm::default() }],
+            images: vec![ImageInput {
+                input: Some("x".to_owned()),
+                form: ImageForm::default(),
+            }],
             exact: vec![ExactForm::Gelu],
-            choices: Choices { rewrites: [(Choice::SplitHeads, false)].into(), optimization_level: Some(2) },
+            choices: Choices {
+                rewrites: [(Choice::SplitHeads, false)].into(),
+                optimization_level: Some(2),
+            },
             ..Recipe::default()
         };
         assert_eq!(Recipe::of_manifest(&manifest).unwrap(), expected);
 
         manifest.choices.insert("no-such-choice".to_owned(), true);
-        assert_eq!(Recipe::of_manifest(&manifest).unwrap_err().code(), Code::ManifestUnreadable);
+        assert_eq!(
+            Recipe::of_manifest(&manifest).unwrap_err().code(),
+            Code::ManifestUnreadable
+        );
     }
 
     #[test]
     fn a_stored_recipe_reads_back() {
-        let mut recipe = Recipe { target_snr_db: Some(30.5), exact: vec![ExactForm::Softmax], ..Recipe::default() };
+        let mut recipe = Recipe {
+            target_snr_db: Some(30.5),
+            exact: vec![ExactForm::Softmax],
+            ..Recipe::default()
+        };
         recipe.quantize.layers.push(("conv*".to_owned(), Precision::W8A16));
-        recipe.partitioned.insert("my_part".to_owned(), [("volume".to_owned(), "why".to_owned())].into());
+        recipe
+            .partitioned
+            .insert("my_part".to_owned(), [("volume".to_owned(), "why".to_owned())].into());
         let mut manifest = format_1();
         recipe.record_in(&mut manifest);
         let read: Manifest = serde_json::from_str(&manifest.to_json()).unwrap();
         assert_eq!(Recipe::of_manifest(&read).unwrap(), recipe);
         assert_eq!(read.exact, ["softmax"]);
-        assert_eq!(recipe.partitioned_model_of(&partition_name("my_part", 11)).unwrap().0, "my_part");
+        assert_eq!(
+            recipe.partitioned_model_of(&partition_name("my_part", 11)).unwrap().0,
+            "my_part"
+        );
     }
 }

@@ -21,16 +21,26 @@ impl ScratchBuild {
     pub fn new(toolchain: &Toolchain, plan: Plan, soc: &Soc, optimization_level: Option<u8>) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("scratch.bin");
-        let plan = NamedPlan { name: "scratch".to_owned(), model: 0, plan };
-        let record =
-            plan.signature(&[]).record(SourceRecord { file: String::new(), digest: FileDigest::of_bytes(&[]) });
+        let plan = NamedPlan {
+            name: "scratch".to_owned(),
+            model: 0,
+            plan,
+        };
+        let record = plan.signature(&[]).record(SourceRecord {
+            file: String::new(),
+            digest: FileDigest::of_bytes(&[]),
+        });
 
         let mut recipe = Recipe::default();
         recipe.choices.optimization_level = optimization_level;
         let mut builder = Builder::start(toolchain, soc, &recipe, None)?;
         builder.compile(vec![plan]).map_err(BuildError::unlocated)?;
         builder.save(&path)?;
-        Ok(Self { artifact: Artifact::read(toolchain, &path, Some(&[record]))?, path, _folder: folder })
+        Ok(Self {
+            artifact: Artifact::read(toolchain, &path, Some(&[record]))?,
+            path,
+            _folder: folder,
+        })
     }
 
     /// The plan's outputs for each sample, the quantized ones as floats.

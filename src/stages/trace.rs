@@ -11,14 +11,22 @@ use crate::toolchain::worker::{
 
 /// The QNN operator with the types of its operands.
 fn signature(node: &PlanNode, plan: &Plan) -> String {
-    let types: Vec<_> = node.inputs.iter().map(|&input| plan.tensors[input].ty.to_string()).collect();
+    let types: Vec<_> = node
+        .inputs
+        .iter()
+        .map(|&input| plan.tensors[input].ty.to_string())
+        .collect();
     format!("{}({})", node.op_type, types.join(", "))
 }
 
 pub(super) fn explain_refusal(refused: &RefusedNode, plan: &Plan) -> Finding {
     let node = &plan.nodes[refused.index];
     node.origin.blame(named_cause(&refused.log).unwrap_or_else(|| {
-        let message = format!("Qualcomm's compiler does not take {}: {}", signature(node, plan), refused.error);
+        let message = format!(
+            "Qualcomm's compiler does not take {}: {}",
+            signature(node, plan),
+            refused.error
+        );
         let fix = "Give this step other types or shapes in the model, or express it with other operators.";
         Finding::error(Code::OpValidationFailed, message, fix)
             .with_evidence(Vec::from_iter(refused.log.first().cloned()))
@@ -27,7 +35,11 @@ pub(super) fn explain_refusal(refused: &RefusedNode, plan: &Plan) -> Finding {
 
 /// Finalize returns the same code for nearly everything, but its log tells which node it could not handle.
 pub(super) fn trace_failure(failure: Failure, plan: &Plan) -> Error {
-    let culprit = if failure.stage == Stage::Finalize { culprit(&failure.log, plan) } else { None };
+    let culprit = if failure.stage == Stage::Finalize {
+        culprit(&failure.log, plan)
+    } else {
+        None
+    };
     let mut error = Error::from(failure);
     if let Some((node, line)) = culprit {
         let mut finding = error.findings.remove(0);
@@ -43,35 +55,53 @@ pub(super) fn trace_failure(failure: Failure, plan: &Plan) -> Error {
 /// The node at fault, and the line that points to it.
 fn culprit<'a>(log: &[String], plan: &'a Plan) -> Option<(&'a PlanNode, String)> {
     let clues = [by_name, by_kernel, by_size, by_row];
-    clues.into_iter().find_map(|clue| log.iter().find_map(|line| Some((clue(line, plan)?, line.clone()))))
+    clues
+        .into_iter()
+        .find_map(|clue| log.iter().find_map(|line| Some((clue(line, plan)?, line.clone()))))
 }
 
 /// As in `"n12_conv" generated: could not create op`. A node's name begins with its number.
 fn by_name<'a>(line: &str, plan: &'a Plan) -> Option<&'a PlanNode> {
-    line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').find_map(|word| {
-        let index: usize = word.strip_prefix('n')?.split_once('_')?.0.parse().ok()?;
-        plan.nodes.get(index).filter(|node| word.starts_with(&node.name))
-    })
+    line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .find_map(|word| {
+            let index: usize = word.strip_prefix('n')?.split_once('_')?.0.parse().ok()?;
+            plan.nodes.get(index).filter(|node| word.starts_with(&node.name))
+        })
 }
 
 /// As in `unable to tile 0x4017 q::layernorm_2d_fp16 sufficiently`. A kernel's name begins like its operator's, and of
 /// several such nodes the one with the longest axis is the hardest to tile.
 fn by_kernel<'a>(line: &str, plan: &'a Plan) -> Option<&'a PlanNode> {
-    let (_, about) = line.split_once("unable to tile").or_else(|| line.split_once("Operator named"))?;
+    let (_, about) = line
+        .split_once("unable to tile")
+        .or_else(|| line.split_once("Operator named"))?;
     let stem = about.split_once("q::")?.1.get(..3)?.to_lowercase();
-    let nodes = plan
-        .nodes
-        .iter()
-        .rev()
-        .filter(|node| node.op_type.trim_start_matches("ElementWise").to_lowercase().starts_with(&stem));
+    let nodes = plan.nodes.iter().rev().filter(|node| {
+        node.op_type
+            .trim_start_matches("ElementWise")
+            .to_lowercase()
+            .starts_with(&stem)
+    });
     nodes.max_by_key(|node| plan.tensors[node.inputs[0]].ty.shape.iter().max())
 }
 
 /// As in `unable to tile ... [1,1,1,3000000]`: the first node that reads a tensor of that size, casts aside.
 fn by_size<'a>(line: &str, plan: &'a Plan) -> Option<&'a PlanNode> {
-    let sizes = line.split_once("unable to tile")?.1.rsplit_once('[')?.1.trim_end_matches(']').split(',');
-    let elements: usize = sizes.map(|size| size.trim().parse::<usize>().ok()).product::<Option<_>>()?;
-    let reads_it = |node: &&PlanNode| node.inputs.iter().any(|&input| plan.tensors[input].ty.elements() == elements);
+    let sizes = line
+        .split_once("unable to tile")?
+        .1
+        .rsplit_once('[')?
+        .1
+        .trim_end_matches(']')
+        .split(',');
+    let elements: usize = sizes
+        .map(|size| size.trim().parse::<usize>().ok())
+        .product::<Option<_>>()?;
+    let reads_it = |node: &&PlanNode| {
+        node.inputs
+            .iter()
+            .any(|&input| plan.tensors[input].ty.elements() == elements)
+    };
     plan.nodes.iter().filter(|node| node.op_type != "Cast").find(reads_it)
 }
 
@@ -81,8 +111,11 @@ fn by_row<'a>(line: &str, plan: &'a Plan) -> Option<&'a PlanNode> {
     const BLOCK: usize = 2048;
     let bytes: usize = line.split_once("TCM. Requires ")?.1.split_once(' ')?.0.parse().ok()?;
     let fills_it = |row: &usize| [2, 4].iter().any(|size| (row * size).next_multiple_of(BLOCK) == bytes);
-    let reads_it =
-        |node: &&PlanNode| node.inputs.iter().any(|&input| plan.tensors[input].ty.shape.last().is_some_and(fills_it));
+    let reads_it = |node: &&PlanNode| {
+        node.inputs
+            .iter()
+            .any(|&input| plan.tensors[input].ty.shape.last().is_some_and(fills_it))
+    };
     plan.nodes.iter().filter(|node| node.op_type != "Cast").find(reads_it)
 }
 
@@ -106,7 +139,10 @@ mod tests {
         let imported = onnx::import(&g.model(), &Default::default(), &Default::default()).unwrap();
         let plan = optimize(&imported, &PassOptions::default()).in_fp16().lower();
         let blamed = |line: &str| culprit(&[line.to_owned()], &plan).map(|(node, _)| node.origin.name.as_str());
-        assert_eq!(blamed("ERROR:\"n8_Softmax_7\" generated: could not create op"), Some("Softmax_7"));
+        assert_eq!(
+            blamed("ERROR:\"n8_Softmax_7\" generated: could not create op"),
+            Some("Softmax_7")
+        );
         assert_eq!(
             blamed("unable to tile 0x4017 q::Softmax sufficiently, min size = 3  [1,1,1,256]"),
             Some("Softmax_4")

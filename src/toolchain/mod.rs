@@ -29,13 +29,21 @@ pub(crate) struct Toolchain {
 
 impl Toolchain {
     pub fn new(settings: Settings, events: Events) -> Self {
-        Self { settings, events, chosen_sdk: OnceLock::new() }
+        Self {
+            settings,
+            events,
+            chosen_sdk: OnceLock::new(),
+        }
     }
 
     /// The same SDK, for a job inside a job: only its log is passed on.
     pub fn without_progress(&self) -> Result<Self> {
         let chosen_sdk = self.sdk()?.clone().into();
-        Ok(Self { settings: self.settings.clone(), events: self.events.log_only(), chosen_sdk })
+        Ok(Self {
+            settings: self.settings.clone(),
+            events: self.events.log_only(),
+            chosen_sdk,
+        })
     }
 
     pub fn start_worker(&self, job: &Job) -> Result<Worker> {

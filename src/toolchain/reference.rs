@@ -18,7 +18,11 @@ pub(crate) struct Reference(Worker);
 impl Reference {
     /// Its results are the model's outputs and the `inner` tensors.
     pub fn start(toolchain: &Toolchain, model: &Path, inner: Vec<String>) -> Result<Self> {
-        let job = Job::Reference { library: toolchain.reference_library()?.into(), model: model.into(), inner };
+        let job = Job::Reference {
+            library: toolchain.reference_library()?.into(),
+            model: model.into(),
+            inner,
+        };
         toolchain.report(Event::Stage("Running the model on the CPU"));
         toolchain.start_worker(&job).map(Self)
     }

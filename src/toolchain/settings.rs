@@ -36,8 +36,11 @@ impl Settings {
 
 fn errata_from_env() -> Result<Vec<String>> {
     let listed = env::var("HEXLIFT_NO_WORKAROUNDS").unwrap_or_default();
-    let names: Vec<_> =
-        listed.split(',').map(|name| name.trim().to_lowercase()).filter(|name| !name.is_empty()).collect();
+    let names: Vec<_> = listed
+        .split(',')
+        .map(|name| name.trim().to_lowercase())
+        .filter(|name| !name.is_empty())
+        .collect();
     let known: Vec<_> = hexlift_compiler::errata().map(|erratum| erratum.name).collect();
     match names.iter().find(|name| !known.contains(&name.as_str())) {
         None => Ok(names),

@@ -59,13 +59,25 @@ enum Cause {
 
 /// The fraction of the elements that differ.
 fn mismatches((actual, expected): &(Tensor, Tensor)) -> f64 {
-    let differing = actual.to_i64().into_iter().zip(expected.to_i64()).filter(|(a, b)| a != b);
+    let differing = actual
+        .to_i64()
+        .into_iter()
+        .zip(expected.to_i64())
+        .filter(|(a, b)| a != b);
     differing.count() as f64 / expected.ty().elements().max(1) as f64
 }
 
 fn cause_of_difference(metric: Metric, pairs: &[(Tensor, Tensor)]) -> Cause {
-    let overflows = |tensor: &Tensor| tensor.floats().iter().any(|&x| x.is_nan() || f64::from(x.abs()) >= FP16_MAX);
-    if pairs.iter().any(|(_, expected)| expected.floats().iter().any(|x| !x.is_finite())) {
+    let overflows = |tensor: &Tensor| {
+        tensor
+            .floats()
+            .iter()
+            .any(|&x| x.is_nan() || f64::from(x.abs()) >= FP16_MAX)
+    };
+    if pairs
+        .iter()
+        .any(|(_, expected)| expected.floats().iter().any(|x| !x.is_finite()))
+    {
         Cause::ReferenceNotFinite
     } else if metric == Metric::RelativeError && pairs.iter().any(|(a, b)| overflows(a) || overflows(b)) {
         Cause::Overflow
@@ -90,7 +102,10 @@ impl OutputCheck {
             cause: Cause::Unknown,
             part: None,
         };
-        if pairs.iter().any(|(actual, expected)| !same_extent(actual.shape(), expected.shape())) {
+        if pairs
+            .iter()
+            .any(|(actual, expected)| !same_extent(actual.shape(), expected.shape()))
+        {
             check.cause = Cause::OtherShape;
         } else if metric == Metric::Mismatches {
             check.error = pairs.iter().map(mismatches).fold(0.0, f64::max);
@@ -115,7 +130,11 @@ impl OutputCheck {
         let name = &self.name;
         let [error, threshold] = [self.error, self.threshold].map(|fraction| 100.0 * fraction);
         let subject = match self.part {
-            Some(PartSummary { share, values: [low, high], .. }) => format!(
+            Some(PartSummary {
+                share,
+                values: [low, high],
+                ..
+            }) => format!(
                 "a part of output `{name}` ({:.0}% of it, with values from {low:.4} to {high:.4})",
                 100.0 * share
             ),
@@ -167,8 +186,11 @@ impl OutputCheck {
                 },
             ),
         };
-        let advice =
-            if inputs_were_generated { "The inputs were generated, so first try real ones with --input. " } else { "" };
+        let advice = if inputs_were_generated {
+            "The inputs were generated, so first try real ones with --input. "
+        } else {
+            ""
+        };
         Some(Finding::error(code, message, format!("{advice}{fix}")))
     }
 }
@@ -180,7 +202,15 @@ mod tests {
 
     fn check(actual: [f32; 2], expected: [f32; 2]) -> OutputCheck {
         let pair = (Tensor::from_f32(&[2], actual), Tensor::from_f32(&[2], expected));
-        OutputCheck::new("y", &Parts::whole(&[2]), &[pair], Limit { metric: Metric::RelativeError, threshold: 0.02 })
+        OutputCheck::new(
+            "y",
+            &Parts::whole(&[2]),
+            &[pair],
+            Limit {
+                metric: Metric::RelativeError,
+                threshold: 0.02,
+            },
+        )
     }
 
     #[test]
@@ -190,7 +220,10 @@ mod tests {
             "y",
             &Parts::whole(&[1]),
             &[pair(10.0, 10.0), pair(1.0, 0.0)],
-            Limit { metric: Metric::Noise, threshold: 0.2 },
+            Limit {
+                metric: Metric::Noise,
+                threshold: 0.2,
+            },
         );
         assert_eq!((result.error, result.snr_db, result.passed), (0.1, Some(20.0), true));
     }
@@ -220,8 +253,14 @@ mod tests {
             "y",
             &Parts::whole(&[2]),
             &[(ids(1001), ids(1000))],
-            Limit { metric: Metric::Mismatches, threshold: 0.0 },
+            Limit {
+                metric: Metric::Mismatches,
+                threshold: 0.0,
+            },
         );
-        assert_eq!((result.metric, result.error, result.passed), (Metric::Mismatches, 0.5, false));
+        assert_eq!(
+            (result.metric, result.error, result.passed),
+            (Metric::Mismatches, 0.5, false)
+        );
     }
 }

@@ -25,20 +25,56 @@ struct Variation {
     inverts_masks: bool,
 }
 
-const UNCHANGED: Variation =
-    Variation { scale: 1.0, shift: 0.0, integer: None, inverts_flags: false, inverts_masks: false };
+const UNCHANGED: Variation = Variation {
+    scale: 1.0,
+    shift: 0.0,
+    integer: None,
+    inverts_flags: false,
+    inverts_masks: false,
+};
 
 /// The mildest variations come first.
 const VARIATIONS: [Variation; 9] = [
-    Variation { inverts_flags: true, integer: Some(0.0), ..UNCHANGED },
-    Variation { scale: -1.0, integer: Some(1.0), ..UNCHANGED },
-    Variation { scale: -1.0, inverts_flags: true, ..UNCHANGED },
-    Variation { shift: 2.0, ..UNCHANGED },
-    Variation { shift: -2.0, ..UNCHANGED },
-    Variation { scale: 0.125, ..UNCHANGED },
-    Variation { scale: 4.0, ..UNCHANGED },
-    Variation { inverts_masks: true, ..UNCHANGED },
-    Variation { scale: -1.0, inverts_masks: true, ..UNCHANGED },
+    Variation {
+        inverts_flags: true,
+        integer: Some(0.0),
+        ..UNCHANGED
+    },
+    Variation {
+        scale: -1.0,
+        integer: Some(1.0),
+        ..UNCHANGED
+    },
+    Variation {
+        scale: -1.0,
+        inverts_flags: true,
+        ..UNCHANGED
+    },
+    Variation {
+        shift: 2.0,
+        ..UNCHANGED
+    },
+    Variation {
+        shift: -2.0,
+        ..UNCHANGED
+    },
+    Variation {
+        scale: 0.125,
+        ..UNCHANGED
+    },
+    Variation {
+        scale: 4.0,
+        ..UNCHANGED
+    },
+    Variation {
+        inverts_masks: true,
+        ..UNCHANGED
+    },
+    Variation {
+        scale: -1.0,
+        inverts_masks: true,
+        ..UNCHANGED
+    },
 ];
 
 impl Variation {
@@ -49,7 +85,11 @@ impl Variation {
             InputRole::Data if tensor.dtype() == DType::Bool => inverted(self.inverts_flags),
             InputRole::Data if tensor.dtype().is_float() => tensor.map(|x| x * self.scale + self.shift),
             InputRole::Count | InputRole::Data | InputRole::Index { .. } => {
-                let count = if let InputRole::Index { count } = role { count as f64 } else { f64::INFINITY };
+                let count = if let InputRole::Index { count } = role {
+                    count as f64
+                } else {
+                    f64::INFINITY
+                };
                 tensor.map(|x| self.integer.filter(|&integer| integer < count).unwrap_or(x))
             }
             _ => tensor.clone(),
@@ -91,7 +131,10 @@ fn usual_sample(model: &Imported) -> NamedTensors {
         // Masks mark the last quarter of each row as padding, so that both kinds of position are tested.
         let row = ty.shape.last().map_or(1, |&size| size.max(1));
         let is_kept = |index: usize| index % row < row - row / 4;
-        let (lowest, largest) = ty.dtype.integer_range().map_or((0, i64::MAX), |range| range.into_inner());
+        let (lowest, largest) = ty
+            .dtype
+            .integer_range()
+            .map_or((0, i64::MAX), |range| range.into_inner());
         let value = |index: usize| match role {
             InputRole::Index { count } => rng.random_range(0..=largest.min(count as i64 - 1).max(0)) as f64,
             InputRole::Count if ty.dtype.size() <= 2 => rng.random_range(lowest..=largest) as f64,
@@ -105,17 +148,28 @@ fn usual_sample(model: &Imported) -> NamedTensors {
             // Small counts are valid as nearly anything: a length, a position, a divisor.
             _ => rng.random_range(1..=4).into(),
         };
-        (name, Tensor::from_reals(ty.dtype, &ty.shape, (0..ty.elements()).map(value)))
+        (
+            name,
+            Tensor::from_reals(ty.dtype, &ty.shape, (0..ty.elements()).map(value)),
+        )
     };
-    model.inputs().into_iter().zip(model.input_roles()).map(generate).collect()
+    model
+        .inputs()
+        .into_iter()
+        .zip(model.input_roles())
+        .map(generate)
+        .collect()
 }
 
 /// Brings generated data into the range that a quantized input keeps. One that is not near ±2 is taken to hold pixel values.
 pub(super) fn within(data: &Tensor, [low, high]: [f32; 2]) -> Tensor {
     let low = f64::from(low);
     let high = f64::from(high);
-    let (centre, spread) =
-        if low <= -2.0 && high >= 2.0 { (0.0, 1.0) } else { (low.midpoint(high) / 2.0, (high - low) / 8.0) };
+    let (centre, spread) = if low <= -2.0 && high >= 2.0 {
+        (0.0, 1.0)
+    } else {
+        (low.midpoint(high) / 2.0, (high - low) / 8.0)
+    };
     data.map(|x| (centre + spread * x).clamp(low, high))
 }
 

@@ -24,7 +24,9 @@ impl Judge<'_> {
     ) -> Result<Verification> {
         let samples = &self.reference.samples;
         let results = self.run(&mut executor)?;
-        let plan = program.map(|program| self.against_plan(program, &results)).unwrap_or_default();
+        let plan = program
+            .map(|program| self.against_plan(program, &results))
+            .unwrap_or_default();
 
         let mut outputs = Vec::new();
         for OutputResults { name, pairs } in &results {
@@ -39,8 +41,10 @@ impl Judge<'_> {
         }
 
         let follows_plan = !plan.is_empty();
-        let failures: Vec<_> =
-            outputs.iter().filter_map(|check| check.finding(samples.are_generated(), follows_plan)).collect();
+        let failures: Vec<_> = outputs
+            .iter()
+            .filter_map(|check| check.finding(samples.are_generated(), follows_plan))
+            .collect();
         let (device, warnings) = executor.finish();
         let mut verification = Verification {
             passed: failures.is_empty(),
@@ -65,8 +69,15 @@ impl Judge<'_> {
 
     fn against_plan(&self, program: &Program, results: &[OutputResults]) -> Vec<PlanCheck> {
         self.toolchain.report(Event::Stage("Simulating the plan on the CPU"));
-        let located = |check| PlanCheck { graph: self.interface.name.to_owned(), soc: self.soc(), ..check };
-        plan::check(program, self.reference, results).into_iter().map(located).collect()
+        let located = |check| PlanCheck {
+            graph: self.interface.name.to_owned(),
+            soc: self.soc(),
+            ..check
+        };
+        plan::check(program, self.reference, results)
+            .into_iter()
+            .map(located)
+            .collect()
     }
 
     fn soc(&self) -> Option<String> {
@@ -75,7 +86,11 @@ impl Judge<'_> {
 
     /// Returns each of the model's outputs, in its order.
     fn run(&self, executor: &mut Executor) -> Result<Vec<OutputResults>> {
-        let Self { toolchain, interface, reference } = self;
+        let Self {
+            toolchain,
+            interface,
+            reference,
+        } = self;
         let inputs = pairing::inputs(&reference.samples.inputs[0], &interface.inputs)?;
         let outputs = pairing::outputs(&reference.outputs[0], &interface.outputs)?;
         for sample in &reference.outputs[1..] {
@@ -99,8 +114,9 @@ impl Judge<'_> {
         let mut results = Vec::new();
         for (output, &port) in outputs.ports.iter().enumerate() {
             let on_npu = actual.iter().map(|sample| &sample[port].1);
-            results
-                .push(reference.results(output, on_npu, |tensor| interface.outputs[port].dequantized(tensor.clone())));
+            results.push(reference.results(output, on_npu, |tensor| {
+                interface.outputs[port].dequantized(tensor.clone())
+            }));
         }
         Ok(results)
     }

@@ -80,11 +80,22 @@ struct Observed {
 impl DebugBuild<'_> {
     /// The error of each layer. `has_fault` is whether the NPU did not compute the graph's plan.
     pub fn layer_checks(&self, tolerance: Tolerance, has_fault: bool) -> Result<Vec<LayerCheck>> {
-        Ok(self.observe()?.probe.layers().iter().map(|layer| LayerCheck::new(layer, tolerance, has_fault)).collect())
+        Ok(self
+            .observe()?
+            .probe
+            .layers()
+            .iter()
+            .map(|layer| LayerCheck::new(layer, tolerance, has_fault))
+            .collect())
     }
 
     fn compile(&self, probe: &Probe, inner_count: usize) -> Result<ScratchBuild> {
-        ScratchBuild::new(self.toolchain, probe.plan(inner_count), self.soc, self.optimization_level)
+        ScratchBuild::new(
+            self.toolchain,
+            probe.plan(inner_count),
+            self.soc,
+            self.optimization_level,
+        )
     }
 
     fn observe(&self) -> Result<Observed> {
@@ -94,7 +105,9 @@ impl DebugBuild<'_> {
         let mut probe = Probe::new(self.program.clone());
         let inner_names = probe.names();
         let build = self.compile(&probe, inner_names.len())?;
-        let mut run_on_cpu = self.cpu.load(self.toolchain, [&input_names[..], &output_names, &inner_names].concat())?;
+        let mut run_on_cpu = self
+            .cpu
+            .load(self.toolchain, [&input_names[..], &output_names, &inner_names].concat())?;
 
         let mut samples = self.samples.with_inputs(Vec::new());
         let mut expected = Vec::new();
@@ -102,14 +115,20 @@ impl DebugBuild<'_> {
         for sample in &self.samples.inputs {
             let on_cpu = run_on_cpu(sample)?;
             let inputs = on_cpu.pick_inputs(&input_names);
-            let mut on_npu = build.run(self.toolchain, std::slice::from_ref(&inputs), self.device)?.remove(0);
+            let mut on_npu = build
+                .run(self.toolchain, std::slice::from_ref(&inputs), self.device)?
+                .remove(0);
             let inner = tensors(on_npu.split_off(output_names.len()));
             probe.add(&tensors(inputs.clone()), &inner, &tensors(on_cpu.pick(&inner_names)))?;
             samples.inputs.push(inputs);
             expected.push(on_cpu.pick(&output_names));
             outputs.push(on_npu);
         }
-        Ok(Observed { probe, reference: Reference::of_graph(samples, expected), outputs })
+        Ok(Observed {
+            probe,
+            reference: Reference::of_graph(samples, expected),
+            outputs,
+        })
     }
 
     /// Whether the graph's own outputs are what the plan says.
@@ -117,7 +136,9 @@ impl DebugBuild<'_> {
         let results: Vec<_> = (0..reference.outputs[0].len())
             .map(|output| reference.results(output, actual.iter().map(|sample| &sample[output].1), Tensor::clone))
             .collect();
-        plan::check(self.program, reference, &results).iter().all(|check| check.passed)
+        plan::check(self.program, reference, &results)
+            .iter()
+            .all(|check| check.passed)
     }
 
     /// For a fault that vanishes when all tensors are exposed: bisects for how many of the first ones it takes.
@@ -126,9 +147,17 @@ impl DebugBuild<'_> {
         let mut enough = probe.names().len();
         while too_few.map_or(0, |count| count + 1) < enough {
             let count = too_few.map_or(0, |count| count.midpoint(enough));
-            self.toolchain.report(Event::Stage(&format!("Compiling a debug build with {count} inner tensor(s)")));
-            let actual = self.compile(probe, count)?.run(self.toolchain, &reference.samples.inputs, self.device)?;
-            if self.follows_plan(reference, &actual) { enough = count } else { too_few = Some(count) }
+            self.toolchain.report(Event::Stage(&format!(
+                "Compiling a debug build with {count} inner tensor(s)"
+            )));
+            let actual = self
+                .compile(probe, count)?
+                .run(self.toolchain, &reference.samples.inputs, self.device)?;
+            if self.follows_plan(reference, &actual) {
+                enough = count
+            } else {
+                too_few = Some(count)
+            }
         }
         Ok(enough)
     }
@@ -169,7 +198,9 @@ pub(super) fn compare(builds: Vec<DebugBuild>, tolerance: Tolerance, verificatio
     let mut layers = Vec::new();
     let mut miscompile = None;
     for build in builds {
-        build.toolchain.report(Event::Stage("Compiling a debug build that shows its inner tensors"));
+        build
+            .toolchain
+            .report(Event::Stage("Compiling a debug build that shows its inner tensors"));
         let observed = build.observe()?;
         let of_graph = observed.probe.layers();
         if has_fault {
@@ -182,7 +213,11 @@ pub(super) fn compare(builds: Vec<DebugBuild>, tolerance: Tolerance, verificatio
     let culprit = if has_fault {
         miscompile
     } else if let Some(layer) = layers.iter().find(|layer| layer.own.db() < limit(layer)) {
-        Some(finding(layer, "it is the first layer whose error is over the limit", limit(layer)))
+        Some(finding(
+            layer,
+            "it is the first layer whose error is over the limit",
+            limit(layer),
+        ))
     } else if verification.passed {
         None
     } else {
@@ -191,10 +226,19 @@ pub(super) fn compare(builds: Vec<DebugBuild>, tolerance: Tolerance, verificatio
         noisiest.map(|layer| finding(layer, verdict, limit(layer)))
     };
     if let Some(culprit) = culprit {
-        let severity = if verification.passed { Severity::Warning } else { Severity::Error };
+        let severity = if verification.passed {
+            Severity::Warning
+        } else {
+            Severity::Error
+        };
         verification.findings.insert(0, culprit.with_severity(severity));
     }
-    verification.layers = Some(layers.iter().map(|layer| LayerCheck::new(layer, tolerance, has_fault)).collect());
+    verification.layers = Some(
+        layers
+            .iter()
+            .map(|layer| LayerCheck::new(layer, tolerance, has_fault))
+            .collect(),
+    );
     Ok(())
 }
 

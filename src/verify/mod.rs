@@ -87,7 +87,13 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
     let mut replayed = None;
     if options.layers || interface.host_graph.is_none() {
         let with_model = |replay: Replay| {
-            let model = import(&*frontend, &artifact, &interface, &replay.model_name, replay.encodings.clone())?;
+            let model = import(
+                &*frontend,
+                &artifact,
+                &interface,
+                &replay.model_name,
+                replay.encodings.clone(),
+            )?;
             Ok((replay, model))
         };
         match Replay::of(&artifact, &interface, &source).and_then(with_model) {
@@ -97,11 +103,17 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
     }
     let (replay, model) = match replayed {
         Some((replay, model)) => (Some(replay), model),
-        None => (None, import(&*frontend, &artifact, &interface, interface.name, Vec::new())?),
+        None => (
+            None,
+            import(&*frontend, &artifact, &interface, interface.name, Vec::new())?,
+        ),
     };
     check_not_random(&*frontend, &model.whole, true)?;
 
-    let data = options.data.as_ref().map(|data| artifact.data_for(toolchain, &interface, data));
+    let data = options
+        .data
+        .as_ref()
+        .map(|data| artifact.data_for(toolchain, &interface, data));
     let data = data.as_ref().map(|data| data.for_forms(model.image_forms()));
     let samples = Samples::new(toolchain, &model.whole, data.as_deref())?;
     let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
@@ -119,8 +131,16 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
 
     let reference = Reference::compute(toolchain, &cpu, samples)?;
     let is_whole = replay.as_ref().is_some_and(Replay::is_whole);
-    let program = if is_whole { graphs.first().map(|graph| &graph.program) } else { None };
-    let judge = Judge { toolchain, interface: &interface, reference: &reference };
+    let program = if is_whole {
+        graphs.first().map(|graph| &graph.program)
+    } else {
+        None
+    };
+    let judge = Judge {
+        toolchain,
+        interface: &interface,
+        reference: &reference,
+    };
     let mut verification = judge.verdict(executor, program, options.tolerance, artifact.precision(&interface))?;
 
     if options.layers
@@ -153,6 +173,21 @@ fn import(
     let allows_cpu = interface.host_graph.is_some();
     let forms = artifact.images(interface);
     let shapes = pairing::dynamic_shapes(&frontend.inputs(), &interface.inputs, &forms);
-    let images: Vec<_> = forms.into_iter().map(|(input, form)| ImageInput { input: Some(input), form }).collect();
-    ImportedModel::new(frontend, ImportRequest { name, shapes, images: &images, encodings, allows_cpu })
+    let images: Vec<_> = forms
+        .into_iter()
+        .map(|(input, form)| ImageInput {
+            input: Some(input),
+            form,
+        })
+        .collect();
+    ImportedModel::new(
+        frontend,
+        ImportRequest {
+            name,
+            shapes,
+            images: &images,
+            encodings,
+            allows_cpu,
+        },
+    )
 }

@@ -21,17 +21,27 @@ fn pair(names: &[&str], ports: &[TensorSpec]) -> Option<Pairing> {
         .map(|name| own(name).or_else(|| ports.iter().position(|port| port.position_in(&[name]).is_some())))
         .collect();
     if let Some(ports) = found.iter().copied().collect() {
-        return Some(Pairing { ports, by_position: false });
+        return Some(Pairing {
+            ports,
+            by_position: false,
+        });
     }
-    let is_in_order = found.iter().enumerate().all(|(index, port)| port.is_none_or(|port| port == index));
-    (is_in_order && names.len() == ports.len())
-        .then(|| Pairing { ports: (0..ports.len()).collect(), by_position: true })
+    let is_in_order = found
+        .iter()
+        .enumerate()
+        .all(|(index, port)| port.is_none_or(|port| port == index));
+    (is_in_order && names.len() == ports.len()).then(|| Pairing {
+        ports: (0..ports.len()).collect(),
+        by_position: true,
+    })
 }
 
 pub(super) fn inputs(sample: &NamedTensors, ports: &[TensorSpec]) -> Result<Pairing> {
     let fills_each =
         |pairing: &Pairing| sample.len() == ports.len() && (0..ports.len()).all(|port| pairing.ports.contains(&port));
-    fitting(sample, ports).filter(fills_each).ok_or_else(|| other_model("inputs", sample, ports))
+    fitting(sample, ports)
+        .filter(fills_each)
+        .ok_or_else(|| other_model("inputs", sample, ports))
 }
 
 pub(super) fn outputs(sample: &NamedTensors, ports: &[TensorSpec]) -> Result<Pairing> {
@@ -58,10 +68,18 @@ pub(super) fn same_extent(a: &[usize], b: &[usize]) -> bool {
 pub(super) fn dynamic_shapes(inputs: &[DeclaredInput], ports: &[TensorSpec], images: &ImageForms) -> InputShapes {
     let mut sizes = InputShapes::default();
     let names: Vec<_> = inputs.iter().map(|input| input.name.as_str()).collect();
-    let Some(pairing) = pair(&names, ports) else { return sizes };
-    for (input, port) in inputs.iter().zip(pairing.ports).filter(|(input, _)| !input.has_fixed_shape) {
+    let Some(pairing) = pair(&names, ports) else {
+        return sizes;
+    };
+    for (input, port) in inputs
+        .iter()
+        .zip(pairing.ports)
+        .filter(|(input, _)| !input.has_fixed_shape)
+    {
         let shape = &ports[port].ty.shape;
-        let in_model = images.get(&input.name).map_or_else(|| shape.clone(), |form| form.shape_in_model(shape));
+        let in_model = images
+            .get(&input.name)
+            .map_or_else(|| shape.clone(), |form| form.shape_in_model(shape));
         sizes.shapes.insert(input.name.clone(), in_model);
     }
     sizes
@@ -69,7 +87,18 @@ pub(super) fn dynamic_shapes(inputs: &[DeclaredInput], ports: &[TensorSpec], ima
 
 fn other_model(what: &str, sample: &NamedTensors, ports: &[TensorSpec]) -> Error {
     let artifact: Vec<_> = ports.iter().map(|port| format!("{}: {}", port.name, port.ty)).collect();
-    let model: Vec<_> = sample.iter().map(|(name, tensor)| format!("{name}: {}", tensor.ty())).collect();
-    let message = format!("the artifact's {what} ({}) are not the model's ({})", artifact.join(", "), model.join(", "));
-    Error::refused(Code::ModelMismatch, message, "Pass the model that the artifact was compiled from.")
+    let model: Vec<_> = sample
+        .iter()
+        .map(|(name, tensor)| format!("{name}: {}", tensor.ty()))
+        .collect();
+    let message = format!(
+        "the artifact's {what} ({}) are not the model's ({})",
+        artifact.join(", "),
+        model.join(", ")
+    );
+    Error::refused(
+        Code::ModelMismatch,
+        message,
+        "Pass the model that the artifact was compiled from.",
+    )
 }

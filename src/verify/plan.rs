@@ -33,7 +33,12 @@ pub struct PlanCheck {
 
 impl PlanCheck {
     pub(super) fn finding(&self) -> Option<Finding> {
-        let Self { name, deviation, snr_db, .. } = self;
+        let Self {
+            name,
+            deviation,
+            snr_db,
+            ..
+        } = self;
         let message = format!(
             "the NPU did not compute what was planned: output `{name}` agrees with hexlift's simulation to {snr_db:.1} dB, and is {deviation:.1} times as far off as rounding explains"
         );
@@ -52,7 +57,12 @@ pub(super) fn check(program: &Program, reference: &Reference, results: &[OutputR
         snr_db: deviation.noise().db(),
         passed: deviation.is_explained(),
     };
-    deviations(program, reference, results).unwrap_or_default().into_iter().zip(results).map(check).collect()
+    deviations(program, reference, results)
+        .unwrap_or_default()
+        .into_iter()
+        .zip(results)
+        .map(check)
+        .collect()
 }
 
 fn deviations(program: &Program, reference: &Reference, results: &[OutputResults]) -> Option<Vec<Deviation>> {
@@ -89,7 +99,9 @@ fn deviations(program: &Program, reference: &Reference, results: &[OutputResults
             return Some(deviations);
         }
         // The injected errors themselves can cause an overflow or an invalid index, which says nothing of the NPU.
-        let Some(with_errors) = simulate_all(Some(seed)) else { continue };
+        let Some(with_errors) = simulate_all(Some(seed)) else {
+            continue;
+        };
         has_measured_errors = true;
         for (with_errors, outputs) in with_errors.iter().zip(&simulated) {
             for (index, deviation) in deviations.iter_mut().enumerate() {
@@ -113,7 +125,9 @@ mod tests {
     /// many of the simulations with errors do not overflow.
     fn check_halved(elements: usize) -> (Vec<PlanCheck>, usize) {
         let mut g = Graph::default();
-        let x = g.add_model_input("x", TensorType::new(DType::Float32, [elements])).unwrap();
+        let x = g
+            .add_model_input("x", TensorType::new(DType::Float32, [elements]))
+            .unwrap();
         let [large, negated] = [FP16_MAX, -1.0].map(|factor| g.scale(x, factor).unwrap());
         g.add_output("large", large);
         g.add_output("negated", negated);
@@ -126,19 +140,32 @@ mod tests {
             (0..Deviation::MOST_SIMULATIONS).filter_map(|seed| program.simulate_plan(inputs, Some(seed << 32)));
         let [large, negated] = model.run(inputs).unwrap().try_into().unwrap();
         let results = [
-            OutputResults { name: "large".to_owned(), pairs: vec![(large.clone(), large)] },
-            OutputResults { name: "negated".to_owned(), pairs: vec![(negated.map(|y| y / 2.0), negated)] },
+            OutputResults {
+                name: "large".to_owned(),
+                pairs: vec![(large.clone(), large)],
+            },
+            OutputResults {
+                name: "negated".to_owned(),
+                pairs: vec![(negated.map(|y| y / 2.0), negated)],
+            },
         ];
         let mut samples = Samples::empty(&model);
         samples.inputs.push(vec![("x".to_owned(), input.clone())]);
-        (check(&program, &Reference::of_graph(samples, Vec::new()), &results), finite.count())
+        (
+            check(&program, &Reference::of_graph(samples, Vec::new()), &results),
+            finite.count(),
+        )
     }
 
     #[test]
     fn injected_errors_that_overflow_do_not_hide_a_miscompile() {
         let (checks, finite) = check_halved(1);
         assert!((1..Deviation::MOST_SIMULATIONS as usize).contains(&finite), "{finite}");
-        assert_eq!(Vec::from_iter(checks.iter().map(|check| check.passed)), [true, false], "{checks:?}");
+        assert_eq!(
+            Vec::from_iter(checks.iter().map(|check| check.passed)),
+            [true, false],
+            "{checks:?}"
+        );
     }
 
     #[test]

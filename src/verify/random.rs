@@ -13,8 +13,16 @@ pub(crate) fn check_not_random(frontend: &dyn Frontend, model: &Imported, has_cp
     let message = "it draws random numbers, which the NPU cannot do and no verification can compare";
     let fix = "Export the model in eval mode, or pass the noise in as an input. \
         With --allow-cpu, give the node a seed, or add --no-verify.";
-    let nodes = frontend.random_nodes().into_iter().filter(|node| !(has_cpu && node.is_seeded));
-    let findings: Vec<_> =
-        nodes.map(|node| node.origin.blame(Finding::error(Code::ModelRandom, message, fix))).collect();
-    if findings.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::Refused, findings)) }
+    let nodes = frontend
+        .random_nodes()
+        .into_iter()
+        .filter(|node| !(has_cpu && node.is_seeded));
+    let findings: Vec<_> = nodes
+        .map(|node| node.origin.blame(Finding::error(Code::ModelRandom, message, fix)))
+        .collect();
+    if findings.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::new(ErrorKind::Refused, findings))
+    }
 }

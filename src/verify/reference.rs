@@ -29,22 +29,40 @@ pub(super) struct OutputResults {
 impl Reference {
     /// Runs the model once on each sample.
     pub fn compute(toolchain: &Toolchain, cpu: &CpuReference, samples: Samples) -> Result<Self> {
-        let ports = if samples.are_generated() { &[] } else { &samples.partitions[..] };
-        let boundary = ports.iter().flat_map(|ports| [ports.inputs.clone(), ports.outputs.names()]).flatten();
+        let ports = if samples.are_generated() {
+            &[]
+        } else {
+            &samples.partitions[..]
+        };
+        let boundary = ports
+            .iter()
+            .flat_map(|ports| [ports.inputs.clone(), ports.outputs.names()])
+            .flatten();
         let run = cpu.load(toolchain, boundary.collect())?;
         let values: Vec<Values> = samples.inputs.iter().map(run).collect::<Result<_>>()?;
 
         let mut partitions = Vec::new();
         for (index, ports) in ports.iter().enumerate() {
             let inputs = values.iter().map(|values| values.pick_inputs(&ports.inputs)).collect();
-            let outputs = values.iter().map(|values| values.pick(&ports.outputs.names())).collect();
+            let outputs = values
+                .iter()
+                .map(|values| values.pick(&ports.outputs.names()))
+                .collect();
             partitions.push(Self::of_graph(samples.for_graph(index).with_inputs(inputs), outputs));
         }
-        Ok(Self { samples, outputs: values.into_iter().map(|values| values.outputs).collect(), partitions })
+        Ok(Self {
+            samples,
+            outputs: values.into_iter().map(|values| values.outputs).collect(),
+            partitions,
+        })
     }
 
     pub(super) fn of_graph(samples: Samples, outputs: Vec<NamedTensors>) -> Self {
-        Self { samples, outputs, partitions: Vec::new() }
+        Self {
+            samples,
+            outputs,
+            partitions: Vec::new(),
+        }
     }
 
     /// Pairs the NPU's tensors for one output with the CPU's, which `convert` brings to the same type.
@@ -56,7 +74,13 @@ impl Reference {
     ) -> OutputResults {
         let name = &self.outputs[0][output].0;
         let dequantized = |tensor: &Tensor| self.samples.outputs.dequantized(name, tensor);
-        let expected = self.outputs.iter().map(|sample| dequantized(&convert(&sample[output].1)));
-        OutputResults { name: name.clone(), pairs: actual.map(dequantized).zip(expected).collect() }
+        let expected = self
+            .outputs
+            .iter()
+            .map(|sample| dequantized(&convert(&sample[output].1)));
+        OutputResults {
+            name: name.clone(),
+            pairs: actual.map(dequantized).zip(expected).collect(),
+        }
     }
 }

@@ -54,7 +54,10 @@ impl Replay {
         };
         let recipe = Recipe::of_manifest(manifest)?;
         // A file with a partitioned model holds nothing else.
-        let partitioned = manifest.graphs.first().and_then(|graph| recipe.partitioned_model_of(&graph.name));
+        let partitioned = manifest
+            .graphs
+            .first()
+            .and_then(|graph| recipe.partitioned_model_of(&graph.name));
         let (model_name, records) = match (partitioned, artifact.record_of(interface)) {
             (Some((name, _)), _) => (name.clone(), &manifest.graphs[..]),
             (None, Some(record)) if interface.host_graph.is_none() => {
@@ -108,17 +111,32 @@ impl Replay {
             None => None,
         };
         // The encodings hold the outcome of the recipe's quantization, which needed data.
-        let graphs = partitioned.as_ref().unwrap_or(model).graphs(&QuantizeSettings::default(), false)?;
+        let graphs = partitioned
+            .as_ref()
+            .unwrap_or(model)
+            .graphs(&QuantizeSettings::default(), false)?;
         if graphs.len() != self.graph_count {
-            return Err(cannot_replay("this version of hexlift partitions the model in another way".to_owned()));
+            return Err(cannot_replay(
+                "this version of hexlift partitions the model in another way".to_owned(),
+            ));
         }
-        let samples = if self.is_whole() { samples.clone() } else { samples.clone().with_partitions(&graphs) };
+        let samples = if self.is_whole() {
+            samples.clone()
+        } else {
+            samples.clone().with_partitions(&graphs)
+        };
 
-        let options = self.recipe.pass_options(Target { soc: Some(self.soc), sdk: Some(self.sdk) });
+        let options = self.recipe.pass_options(Target {
+            soc: Some(self.soc),
+            sdk: Some(self.sdk),
+        });
         let mut replayed = Vec::new();
         for (index, graph) in graphs.iter().enumerate() {
             let program = graph.program(options.clone(), self.soc)?;
-            replayed.push(ReplayedGraph { program, samples: samples.for_graph(index) });
+            replayed.push(ReplayedGraph {
+                program,
+                samples: samples.for_graph(index),
+            });
         }
         Ok(replayed)
     }
@@ -138,7 +156,13 @@ fn saved_encodings(artifact: &Path, manifest: &Manifest, graph: &GraphRecord) ->
     } else {
         return EncodingsFile::load(&path).map(Some);
     };
-    let message =
-        format!("--layers needs the encodings that the artifact was compiled with, and `{}` {state}", path.display());
-    Err(Error::refused(Code::EncodingsMismatch, message, "Compile again, with --encodings if you edited the file."))
+    let message = format!(
+        "--layers needs the encodings that the artifact was compiled with, and `{}` {state}",
+        path.display()
+    );
+    Err(Error::refused(
+        Code::EncodingsMismatch,
+        message,
+        "Compile again, with --encodings if you edited the file.",
+    ))
 }

@@ -60,7 +60,13 @@ impl Samples {
     /// Describes the outputs of a model whose inputs are not known yet.
     pub fn empty(model: &Imported) -> Self {
         let outputs = Outputs::of(model);
-        Self { inputs: Vec::new(), have_calibrated: false, generated: None, outputs, partitions: Vec::new() }
+        Self {
+            inputs: Vec::new(),
+            have_calibrated: false,
+            generated: None,
+            outputs,
+            partitions: Vec::new(),
+        }
     }
 
     pub fn with_inputs(&self, inputs: Vec<NamedTensors>) -> Self {
@@ -72,19 +78,31 @@ impl Samples {
             inputs: partition.imported.inputs().into_iter().map(|port| port.name).collect(),
             outputs: Outputs::of(&partition.imported),
         };
-        Self { partitions: partitions.iter().map(ports).collect(), ..self }
+        Self {
+            partitions: partitions.iter().map(ports).collect(),
+            ..self
+        }
     }
 
     /// The same inputs, with the outputs of one of the model's graphs in place of its own.
     pub fn for_graph(&self, graph: usize) -> Self {
-        let outputs = self.partitions.get(graph).map_or(&self.outputs, |partition| &partition.outputs);
-        Self { outputs: outputs.clone(), partitions: Vec::new(), ..self.clone() }
+        let outputs = self
+            .partitions
+            .get(graph)
+            .map_or(&self.outputs, |partition| &partition.outputs);
+        Self {
+            outputs: outputs.clone(),
+            partitions: Vec::new(),
+            ..self.clone()
+        }
     }
 
     /// Keeps generated inputs within the ranges of those that are quantized.
     pub fn within(mut self, ranges: impl IntoIterator<Item = Option<[f32; 2]>>) -> Self {
         for (index, (role, range)) in self.generated.iter().flatten().zip(ranges).enumerate() {
-            let (InputRole::Data, Some(range)) = (role, range) else { continue };
+            let (InputRole::Data, Some(range)) = (role, range) else {
+                continue;
+            };
             for (_, data) in self.inputs.iter_mut().map(|sample| &mut sample[index]) {
                 if data.dtype().is_float() {
                     *data = generate::within(data, range);
@@ -101,8 +119,20 @@ impl Samples {
 
 impl Outputs {
     fn of(model: &Imported) -> Self {
-        let described = model.outputs().into_iter().zip(Parts::of_outputs(model)).zip(model.output_encodings());
-        Self(described.map(|((port, parts), encoding)| Output { name: port.name, parts, encoding }).collect())
+        let described = model
+            .outputs()
+            .into_iter()
+            .zip(Parts::of_outputs(model))
+            .zip(model.output_encodings());
+        Self(
+            described
+                .map(|((port, parts), encoding)| Output {
+                    name: port.name,
+                    parts,
+                    encoding,
+                })
+                .collect(),
+        )
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -115,7 +145,9 @@ impl Outputs {
 
     /// An output that comes from a node on the CPU is one part.
     pub fn parts(&self, name: &str, result: &Tensor) -> Parts {
-        let traced = self.find(name).filter(|output| output.parts.elements() == result.ty().elements());
+        let traced = self
+            .find(name)
+            .filter(|output| output.parts.elements() == result.ty().elements());
         traced.map_or_else(|| Parts::whole(result.shape()), |output| output.parts.clone())
     }
 

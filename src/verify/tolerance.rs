@@ -41,7 +41,11 @@ fn defaults(precision: Precision) -> Defaults {
         Precision::W8A8 => (Some(12.0), 0.10, 18.0),
         _ => (Some(12.0), 0.10, 10.0),
     };
-    Defaults { snr_db, mismatches, layer_snr_db }
+    Defaults {
+        snr_db,
+        mismatches,
+        layer_snr_db,
+    }
 }
 
 impl Tolerance {
@@ -59,8 +63,18 @@ impl Tolerance {
             (None, None, default) => (None, default),
             (error, snr_db, _) => (error, snr_db),
         };
-        let noise = snr_db.map(|db| Limit { metric: Metric::Noise, threshold: 10_f64.powf(-db / 20.0) });
-        error.map(|threshold| Limit { metric: Metric::RelativeError, threshold }).into_iter().chain(noise).collect()
+        let noise = snr_db.map(|db| Limit {
+            metric: Metric::Noise,
+            threshold: 10_f64.powf(-db / 20.0),
+        });
+        error
+            .map(|threshold| Limit {
+                metric: Metric::RelativeError,
+                threshold,
+            })
+            .into_iter()
+            .chain(noise)
+            .collect()
     }
 
     pub(super) fn layer_limit(self, precision: Precision) -> f64 {

@@ -20,7 +20,9 @@ pub const SM8650: u32 = 557;
 pub const SM8750: u32 = 618;
 
 pub fn tools() -> PathBuf {
-    env::var_os("HEXLIFT_DEVICE_TOOLS").expect("run these tests with tests/device/run").into()
+    env::var_os("HEXLIFT_DEVICE_TOOLS")
+        .expect("run these tests with tests/device/run")
+        .into()
 }
 
 /// The folder holds `model.onnx`, `model.bin` for SM8650, `x.npz`, and the device's files under `root/`.
@@ -42,17 +44,31 @@ impl Bench {
         folder.write("root/sys/devices/soc0/soc_id", format!("{soc_id}\n"));
         let mut unshare = folder.program("unshare");
         unshare.args(["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]);
-        unshare.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/device/serve")).arg(tools()).args([transport, size]);
+        unshare
+            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/device/serve"))
+            .arg(tools())
+            .args([transport, size]);
         let log = fs_err::File::create(folder.path("server.log")).unwrap().into_file();
         let mut server = unshare.stdin(Stdio::piped()).stderr(log).spawn().unwrap();
         let first_line = BufReader::new(server.stdout.take().unwrap()).lines().next();
-        assert!(first_line.is_some(), "{}", String::from_utf8_lossy(&folder.read("server.log")));
+        assert!(
+            first_line.is_some(),
+            "{}",
+            String::from_utf8_lossy(&folder.read("server.log"))
+        );
         folder.write("pid", server.id().to_string());
 
-        let bench = Self { server, folder, device: if transport == "adb" { "adb" } else { "ssh:board" } };
+        let bench = Self {
+            server,
+            folder,
+            device: if transport == "adb" { "adb" } else { "ssh:board" },
+        };
         if transport == "adb" {
             // The name is of the family's best-known chip, whatever the number says.
-            bench.script("root/system/bin/getprop", "case $1 in ro.soc.model) echo SM8650 ;; *) echo 15 ;; esac");
+            bench.script(
+                "root/system/bin/getprop",
+                "case $1 in ro.soc.model) echo SM8650 ;; *) echo 15 ;; esac",
+            );
         }
         bench
     }
@@ -65,7 +81,8 @@ impl Bench {
         fs_err::create_dir_all(self.path("root/odm/lib64")).unwrap();
         let mut cc = self.program("aarch64-linux-gnu-gcc");
         cc.args(["-shared", "-fPIC", "-o", "root/odm/lib64/libcdsprpc.so"]);
-        self.execute(cc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/device/no-dsp.c"))).ok();
+        self.execute(cc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/device/no-dsp.c")))
+            .ok();
         self
     }
 
@@ -81,7 +98,10 @@ impl Bench {
     /// `hexlift` with clients that reach only this device.
     pub fn reaching(&self, arguments: &str) -> Command {
         let mut command = self.command(arguments);
-        command.env("PATH", format!("{}:{}", self.path("bin").display(), env::var("PATH").unwrap()));
+        command.env(
+            "PATH",
+            format!("{}:{}", self.path("bin").display(), env::var("PATH").unwrap()),
+        );
         command.env_remove("ANDROID_SERIAL");
         command
     }
@@ -92,7 +112,11 @@ impl Bench {
 
     /// Runs a script on the device.
     pub fn shell(&self, script: &str) -> Outcome {
-        let (client, first) = if self.device == "adb" { ("bin/adb", "shell") } else { ("bin/ssh", "board") };
+        let (client, first) = if self.device == "adb" {
+            ("bin/adb", "shell")
+        } else {
+            ("bin/ssh", "board")
+        };
         self.execute(self.program(self.path(client)).args([first, script]))
     }
 }
@@ -116,6 +140,12 @@ impl Outcome {
     /// The device's log, which the last finding of a failed run names.
     pub fn kept_log(&self) -> String {
         let note = self.json()["findings"].as_array().unwrap().last().unwrap()["message"].to_string();
-        fs_err::read_to_string(note.split('`').nth(1).unwrap().replace("[home]", home().to_str().unwrap())).unwrap()
+        fs_err::read_to_string(
+            note.split('`')
+                .nth(1)
+                .unwrap()
+                .replace("[home]", home().to_str().unwrap()),
+        )
+        .unwrap()
     }
 }

@@ -25,8 +25,13 @@ fn adb_must_see_exactly_one_device() {
 #[test]
 fn ssh_tells_a_refused_login_from_a_closed_port() {
     let bench = Bench::new("ssh", SM8650);
-    for (device, code) in [("ssh:stranger@board", "device-unauthorized"), ("ssh://board:2223", "device-unreachable")] {
-        bench.execute(&mut bench.reaching(&format!("check model.bin --json --device {device}"))).fails(2, code);
+    for (device, code) in [
+        ("ssh:stranger@board", "device-unauthorized"),
+        ("ssh://board:2223", "device-unreachable"),
+    ] {
+        bench
+            .execute(&mut bench.reaching(&format!("check model.bin --json --device {device}")))
+            .fails(2, code);
     }
 }
 
@@ -52,7 +57,11 @@ fn an_interrupted_transfer_leaves_no_partial_file_in_use() {
             "root/system/bin/cat",
             "[ $# = 0 ] || exec /bin/cat \"$@\"\nhead -c 100; touch /tmp/begun; sleep 1",
         );
-        let mut deploy = bench.reaching("deploy model.bin --device").arg(bench.device).spawn().unwrap();
+        let mut deploy = bench
+            .reaching("deploy model.bin --device")
+            .arg(bench.device)
+            .spawn()
+            .unwrap();
         wait_for(|| bench.path("root/tmp/begun").exists().then_some(()));
         deploy.kill().and_then(|()| deploy.wait()).unwrap();
         bench.remove("root/system/bin/cat");
@@ -68,7 +77,9 @@ fn a_link_that_dies_in_a_command_is_not_a_success() {
         let find_server =
             "until grep -qE '^(adbd|sshd)' /proc/$pid/comm; do pid=$(cut -d' ' -f4 /proc/$pid/stat); done";
         bench.script("runner", &format!("pid=$$; {find_server}; kill -9 $pid"));
-        bench.on_device(&format!("{RUN} --runner runner")).fails(2, "device-link-lost");
+        bench
+            .on_device(&format!("{RUN} --runner runner"))
+            .fails(2, "device-link-lost");
         assert!(!bench.path("y.npz").exists());
     }
 }
@@ -88,6 +99,8 @@ fn a_runner_that_hangs_or_dies_is_reported_with_its_log() {
     }
     // The real runner stops by itself, here while it waits for its binary.
     let folder = bench.on_device("deploy model.bin --json").ok().json()["folder"].take();
-    let hung = bench.shell(&format!("mkfifo /tmp/never; sh {folder}/run.sh hexlift-runner /tmp/never --timeout 1"));
+    let hung = bench.shell(&format!(
+        "mkfifo /tmp/never; sh {folder}/run.sh hexlift-runner /tmp/never --timeout 1"
+    ));
     assert_eq!(hung.status, Some(124), "{hung}");
 }

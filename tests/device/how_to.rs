@@ -10,7 +10,9 @@ use crate::{
 fn find_why_a_pte_will_not_load() {
     let bench = Bench::new("adb", SM8550).posing_as_aarch64();
     bench.write("deeplabv3.onnx", bench.read("model.onnx"));
-    bench.hexlift("compile deeplabv3.onnx --soc SM8550 --no-verify -o deeplabv3.pte").ok();
+    bench
+        .hexlift("compile deeplabv3.onnx --soc SM8550 --no-verify -o deeplabv3.pte")
+        .ok();
     bench.remove("deeplabv3.pte.manifest.json");
     push(&bench, &android_libraries("v2.47.0.260601114230", &[73]));
     follow(&bench, "find-why-a-pte-will-not-load.md");
@@ -19,7 +21,9 @@ fn find_why_a_pte_will_not_load() {
 #[test]
 fn ship_the_libraries_for_a_phone() {
     let bench = Bench::new("adb", SM8750).posing_as_aarch64();
-    bench.hexlift("compile model.onnx --soc SM8650 --no-verify -o model.pte").ok();
+    bench
+        .hexlift("compile model.onnx --soc SM8650 --no-verify -o model.pte")
+        .ok();
     write_all(&bench, "root/odm/lib64", &android_libraries(OLD_BUILD, &[79])[2..3]);
     push(&bench, &android_libraries(pinned_build(), &[75]));
     bench.write("qnn-runtime-2.51.0.aar", runtime_aar(&[75, 79]));

@@ -10,7 +10,10 @@ use crate::{
 
 fn sent(deployed: &Value) -> Vec<&str> {
     let files = deployed["files"].as_array().unwrap().iter();
-    files.filter(|file| file["sent"] == true).map(|file| file["path"].as_str().unwrap()).collect()
+    files
+        .filter(|file| file["sent"] == true)
+        .map(|file| file["path"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
@@ -29,10 +32,18 @@ fn only_what_changed_is_sent() {
         // The size and the time stay as they were.
         let file = format!("{}/models/model.bin", first["folder"].as_str().unwrap());
         bench
-            .shell(&format!("touch -r {file} /tmp/t; printf x | dd of={file} conv=notrunc; touch -r /tmp/t {file}"))
+            .shell(&format!(
+                "touch -r {file} /tmp/t; printf x | dd of={file} conv=notrunc; touch -r /tmp/t {file}"
+            ))
             .ok();
         assert_eq!(sent(&deploy()), ["models/model.bin"]);
-        assert!(bench.shell(first["command"].as_str().unwrap()).ok().stdout.contains(r#""error":null"#));
+        assert!(
+            bench
+                .shell(first["command"].as_str().unwrap())
+                .ok()
+                .stdout
+                .contains(r#""error":null"#)
+        );
     }
 }
 
@@ -44,18 +55,34 @@ fn a_run_gives_the_emulators_outputs_with_times_and_libraries() {
         bench.write_npz("data/a.npz", &mixed_inputs());
         bench.write_npz("data/b.npz", &mixed_inputs());
         for artifact in ["out.bin", "out.pte", "out.onnx --no-embed"] {
-            bench.hexlift(&format!("compile mixed.onnx --soc SM8650 --no-verify -o {artifact}")).ok();
+            bench
+                .hexlift(&format!("compile mixed.onnx --soc SM8650 --no-verify -o {artifact}"))
+                .ok();
             let run = format!("run {} --input data --json -o", artifact.split(' ').next().unwrap());
             bench.hexlift(&format!("{run} here.npz")).ok();
-            let device =
-                bench.on_device(&format!("{run} there.npz --warmup 1 --repeats 3")).ok().json()["device"].take();
+            let device = bench
+                .on_device(&format!("{run} there.npz --warmup 1 --repeats 3"))
+                .ok()
+                .json()["device"]
+                .take();
             assert!(bench.read("here.npz") == bench.read("there.npz"), "{artifact}");
             assert_eq!(device["latency"]["times_us"].as_array().unwrap().len(), 3);
-            assert_eq!(device["libraries"][0], format!("{}/lib/libQnnHtp.so", device["folder"].as_str().unwrap()));
+            assert_eq!(
+                device["libraries"][0],
+                format!("{}/lib/libQnnHtp.so", device["folder"].as_str().unwrap())
+            );
         }
         let verified = bench.on_device("verify model.bin --against model.onnx").ok().stdout;
-        assert!(verified.starts_with("Error of the emulator on ") && verified.ends_with("passed\n"), "{verified}");
-        assert_eq!(bench.shell("find /data /home -name 'scratch.*' -o -name '*.part.*'").stdout, "");
+        assert!(
+            verified.starts_with("Error of the emulator on ") && verified.ends_with("passed\n"),
+            "{verified}"
+        );
+        assert_eq!(
+            bench
+                .shell("find /data /home -name 'scratch.*' -o -name '*.part.*'")
+                .stdout,
+            ""
+        );
     }
 }
 
@@ -76,7 +103,10 @@ fn a_bundle_answers_on_a_device_as_on_the_emulator() {
 #[test]
 fn the_chip_is_read_from_its_number() {
     let bench = Bench::new("adb", SM8750);
-    assert_eq!(bench.on_device("compile model.onnx --no-verify --json").ok().json()["outputs"][0]["soc"], "SM8750");
+    assert_eq!(
+        bench.on_device("compile model.onnx --no-verify --json").ok().json()["outputs"][0]["soc"],
+        "SM8750"
+    );
     bench.on_device("check model.bin --soc SM8650 --json").fails(2, "usage");
 }
 
@@ -88,10 +118,20 @@ fn names_stay_text() {
         let file = format!("./{NAME}.bin");
         bench.write(&file, bench.read("model.bin"));
         let mut run = bench.reaching("run --input x.npz -o y.npz --device");
-        bench.execute(run.args([bench.device, &file, "--device-dir", &format!("/tmp/{NAME}")])).ok();
+        bench
+            .execute(run.args([bench.device, &file, "--device-dir", &format!("/tmp/{NAME}")]))
+            .ok();
         let build = bench.list(&format!("root/tmp/{NAME}")).remove(0);
-        assert_eq!(bench.list(&format!("root/tmp/{NAME}/{build}/models")), [format!("{NAME}.bin")]);
-        assert_eq!(bench.shell("find / -xdev -name pwned; find /data /home -name pwned").stdout, "");
+        assert_eq!(
+            bench.list(&format!("root/tmp/{NAME}/{build}/models")),
+            [format!("{NAME}.bin")]
+        );
+        assert_eq!(
+            bench
+                .shell("find / -xdev -name pwned; find /data /home -name pwned")
+                .stdout,
+            ""
+        );
     }
 }
 
@@ -101,7 +141,9 @@ fn other_runners_get_and_give_files_as_they_document() {
     let bench = Bench::new("adb", SM8650);
     bench.write_npz("data/a.npz", &[("x", ramp(&[1, 32], -1.0, 1.0))]);
     bench.write_npz("data/b.npz", &[("x", ramp(&[1, 32], 2.0, 0.0))]);
-    bench.hexlift("compile model.onnx --soc SM8650 --no-verify -o model.pte").ok();
+    bench
+        .hexlift("compile model.onnx --soc SM8650 --no-verify -o model.pte")
+        .ok();
     bench.on_device("deploy model.bin").ok();
     let each_line = |flag: &str, step: &str| {
         let flags =
@@ -117,11 +159,16 @@ fn other_runners_get_and_give_files_as_they_document() {
     bench.write("libqnn_executorch_backend.so", "");
 
     bench.hexlift("run model.pte --input data -o here.npz").ok();
-    for (artifact, runner, mean) in
-        [("model.bin", "qnn-net-run", None), ("model.pte", "qnn_executor_runner", Some(1500))]
-    {
-        let ran =
-            bench.on_device(&format!("run {artifact} --input data -o there.npz --json --runner {runner}")).ok().json();
+    for (artifact, runner, mean) in [
+        ("model.bin", "qnn-net-run", None),
+        ("model.pte", "qnn_executor_runner", Some(1500)),
+    ] {
+        let ran = bench
+            .on_device(&format!(
+                "run {artifact} --input data -o there.npz --json --runner {runner}"
+            ))
+            .ok()
+            .json();
         assert!(bench.read("here.npz") == bench.read("there.npz"), "{runner}");
         assert_eq!(ran["device"]["mean_us"].as_u64(), mean);
     }
@@ -136,7 +183,9 @@ fn the_doctor_runs_a_graph_there_and_names_nobody() {
             "{report}"
         );
         assert!(
-            ["127.0.0.1", "board", "[home]"].iter().all(|secret| !report.replace("boards", "").contains(secret)),
+            ["127.0.0.1", "board", "[home]"]
+                .iter()
+                .all(|secret| !report.replace("boards", "").contains(secret)),
             "{report}"
         );
     }
@@ -145,7 +194,10 @@ fn the_doctor_runs_a_graph_there_and_names_nobody() {
 #[test]
 fn the_selftest_runs_its_cases_there() {
     for transport in TRANSPORTS {
-        let report = Bench::new(transport, SM8750).on_device("selftest Tile Softsign --json").ok().json();
+        let report = Bench::new(transport, SM8750)
+            .on_device("selftest Tile Softsign --json")
+            .ok()
+            .json();
         let cases = report["cases"].as_array().unwrap();
         assert_eq!((&report["soc"], cases.len()), (&"SM8750".into(), 2));
         assert!(
@@ -160,8 +212,17 @@ fn the_selftest_runs_its_cases_there() {
 fn tuning_ranks_by_the_devices_own_latency() {
     let bench = Bench::new("ssh", SM8650);
     let tuned = bench.on_device("compile model.onnx --tune --json").ok().json();
-    assert_eq!((&tuned["tuning"]["measured"], &tuned["tuning"]["soc"]), (&true.into(), &"SM8650".into()));
+    assert_eq!(
+        (&tuned["tuning"]["measured"], &tuned["tuning"]["soc"]),
+        (&true.into(), &"SM8650".into())
+    );
     let trials = tuned["tuning"]["trials"].as_array().unwrap();
-    assert!(!trials.is_empty() && trials.iter().all(|trial| trial["microseconds"].as_u64() > Some(0)), "{tuned:#}");
-    assert_eq!((&tuned["verification"]["passed"], &tuned["findings"]), (&true.into(), &serde_json::json!([])));
+    assert!(
+        !trials.is_empty() && trials.iter().all(|trial| trial["microseconds"].as_u64() > Some(0)),
+        "{tuned:#}"
+    );
+    assert_eq!(
+        (&tuned["verification"]["passed"], &tuned["findings"]),
+        (&true.into(), &serde_json::json!([]))
+    );
 }

@@ -17,7 +17,11 @@ fn a_truncated_or_padded_file_is_an_error() {
     let (folder, _) = one_of_each();
     let fails = |what: String, bytes: &[u8]| {
         folder.write("bad", bytes);
-        assert_eq!(session().inspect(&folder.path("bad")).err().map(|it| it.kind), Some(ErrorKind::BadInput), "{what}");
+        assert_eq!(
+            session().inspect(&folder.path("bad")).err().map(|it| it.kind),
+            Some(ErrorKind::BadInput),
+            "{what}"
+        );
     };
     for name in ["model.bin", "net.pte", "net.onnx", "net.dlc", "app.apk", "model.onnx"] {
         let whole = folder.read(name);
@@ -35,7 +39,11 @@ fn mutate(bytes: &mut [u8], rng: &mut ChaCha8Rng) {
     for _ in 0..rng.random_range(1..4) {
         let reach = (bytes.len() - 4).min([64, 1200, 6000][rng.random_range(0..3)]);
         let distance = rng.random_range(0..reach);
-        let at = if rng.random_bool(0.7) { distance } else { bytes.len() - 4 - distance };
+        let at = if rng.random_bool(0.7) {
+            distance
+        } else {
+            bytes.len() - 4 - distance
+        };
         match rng.random_range(0..3) {
             0 => bytes[at] ^= 1 << rng.random_range(0..8),
             1 => bytes[at] = rng.random(),
@@ -57,8 +65,15 @@ fn a_mutated_file_is_read_or_called_bad_input() {
             mutate(&mut bytes, &mut rng);
             folder.write("mutant", bytes);
             // Qualcomm's reader takes a process, so it sees only some of them.
-            let error = if round % 20 == 0 { session().inspect(&path).err() } else { Item::open(&path).err() };
-            assert!(error.as_ref().is_none_or(|it| it.kind != ErrorKind::Crash), "{name}, round {round}: {error:?}");
+            let error = if round % 20 == 0 {
+                session().inspect(&path).err()
+            } else {
+                Item::open(&path).err()
+            };
+            assert!(
+                error.as_ref().is_none_or(|it| it.kind != ErrorKind::Crash),
+                "{name}, round {round}: {error:?}"
+            );
             errors += usize::from(error.is_some());
         }
         assert!(errors > 0, "{name}");
@@ -82,9 +97,14 @@ fn a_file_may_name_only_files_in_its_own_folder() {
             folder.hexlift("inspect inner/file --json").fails(2, code);
         }
     }
-    let members = [("a/net.onnx", &naming_binary("../model.bin")[..]), ("model.bin", &folder.read("model.bin"))];
+    let members = [
+        ("a/net.onnx", &naming_binary("../model.bin")[..]),
+        ("model.bin", &folder.read("model.bin")),
+    ];
     folder.write("both.zip", zip(Stored, &members));
-    folder.hexlift("inspect both.zip --json").fails(1, "path-outside-folder");
+    folder
+        .hexlift("inspect both.zip --json")
+        .fails(1, "path-outside-folder");
 }
 
 #[test]
@@ -93,7 +113,9 @@ fn an_archive_that_expands_without_bound_is_refused() {
     let binary = folder.read("model.bin");
     let nested = (0..6).fold(binary.clone(), |inner, _| zip(Stored, &[("inner", &inner)]));
     folder.write("nested.zip", nested);
-    folder.hexlift("inspect nested.zip --json").fails(2, "archive-too-large");
+    folder
+        .hexlift("inspect nested.zip --json")
+        .fails(2, "archive-too-large");
 
     // The size in the archive's directory, which is what a reader plans by.
     let stating = |size: u32| {

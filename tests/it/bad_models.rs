@@ -18,7 +18,11 @@ fn failure(folder: &Folder, flags: &str) -> String {
     folder.write("out.bin", EARLIER);
     let before = folder.list(".");
     let outcome = folder.hexlift(&format!("compile model.onnx -q -o out.bin {flags}"));
-    assert_eq!((folder.read("out.bin"), folder.list(".")), (EARLIER.to_vec(), before), "{outcome}");
+    assert_eq!(
+        (folder.read("out.bin"), folder.list(".")),
+        (EARLIER.to_vec(), before),
+        "{outcome}"
+    );
     outcome.to_string()
 }
 
@@ -63,7 +67,11 @@ fn malformed_graphs_are_explained() {
 
     let mut ancient = GraphBuilder::new(6);
     ancient.graph = classifier().graph;
-    assert_snapshot!([cycle, dangling, nested, ancient].map(|model| failure_of(model.to_bytes())).join("\n"));
+    assert_snapshot!(
+        [cycle, dangling, nested, ancient]
+            .map(|model| failure_of(model.to_bytes()))
+            .join("\n")
+    );
 }
 
 /// The classifier with its weights in the file `location`, and that file's contents.
@@ -71,9 +79,17 @@ fn with_external_weights(location: &str) -> (GraphBuilder, Vec<u8>) {
     let (mut model, mut weights) = (classifier(), Vec::new());
     for tensor in &mut model.graph.initializers {
         let data = tensor.raw_data.take().unwrap();
-        let entries =
-            [("location", location), ("offset", &weights.len().to_string()), ("length", &data.len().to_string())];
-        tensor.external_data = entries.map(|(key, value)| proto::Entry { key: key.into(), value: value.into() }).into();
+        let entries = [
+            ("location", location),
+            ("offset", &weights.len().to_string()),
+            ("length", &data.len().to_string()),
+        ];
+        tensor.external_data = entries
+            .map(|(key, value)| proto::Entry {
+                key: key.into(),
+                value: value.into(),
+            })
+            .into();
         tensor.is_external = true;
         weights.extend(data);
     }
@@ -99,7 +115,11 @@ fn external_weights_must_be_whole_and_inside_the_folder() {
         std::os::unix::fs::symlink(elsewhere.path("weights"), folder.path("link")).unwrap();
         failure(&folder, "--soc SM8650")
     };
-    assert_snapshot!(["missing", "short", "../weights", "/weights", "link"].map(report).join("\n"));
+    assert_snapshot!(
+        ["missing", "short", "../weights", "/weights", "link"]
+            .map(report)
+            .join("\n")
+    );
 }
 
 #[test]
@@ -107,7 +127,9 @@ fn the_output_never_replaces_the_weights() {
     let (model, weights) = with_external_weights("model.bin");
     let folder = Folder::with_model(&model);
     folder.write("model.bin", &weights);
-    folder.hexlift("compile model.onnx --soc SM8650 --json").fails(2, "output-would-overwrite");
+    folder
+        .hexlift("compile model.onnx --soc SM8650 --json")
+        .fails(2, "output-would-overwrite");
     assert!(folder.read("model.bin") == weights);
 }
 
@@ -127,28 +149,49 @@ fn one_refusal_lists_every_node_at_fault() {
         // Only Qualcomm's validation refuses this one.
         g.op("PRelu", [&counts, &counts]),
     ];
-    results.iter().enumerate().for_each(|(index, value)| g.output(&format!("y{index}"), value));
+    results
+        .iter()
+        .enumerate()
+        .for_each(|(index, value)| g.output(&format!("y{index}"), value));
     assert_snapshot!(failure_of(g.to_bytes()));
 }
 
 #[test]
 fn open_dimensions_show_the_flag_to_add() {
     let mut g = GraphBuilder::new(20);
-    let (a, b) = (g.typed_input("a", DType::Float32, &["batch", "3"]), g.typed_input("b", DType::Float32, &["?", "3"]));
+    let (a, b) = (
+        g.typed_input("a", DType::Float32, &["batch", "3"]),
+        g.typed_input("b", DType::Float32, &["?", "3"]),
+    );
     let sum = g.op("Add", [&a, &b]);
     g.output("y", &sum);
     let folder = Folder::with_model(&g);
-    let flags = ["", "--dim bach=1", "--dim batch=2 --shape b=2,4", "--dim batch=2 --shape a=3,3"];
-    assert_snapshot!(flags.map(|flags| failure(&folder, &format!("--soc SM8650 {flags}"))).join("\n"));
+    let flags = [
+        "",
+        "--dim bach=1",
+        "--dim batch=2 --shape b=2,4",
+        "--dim batch=2 --shape a=3,3",
+    ];
+    assert_snapshot!(
+        flags
+            .map(|flags| failure(&folder, &format!("--soc SM8650 {flags}")))
+            .join("\n")
+    );
 
-    folder.hexlift("compile model.onnx --soc SM8650 --dim batch=2 --shape b=2x3").ok();
+    folder
+        .hexlift("compile model.onnx --soc SM8650 --dim batch=2 --shape b=2x3")
+        .ok();
     folder.hexlift("verify model.bin --against model.onnx").ok();
 }
 
 #[test]
 fn unusable_chips_are_refused() {
     let folder = Folder::with_model(&classifier());
-    assert_snapshot!(["--soc SM8651", "--soc 8sgen3"].map(|flags| failure(&folder, flags)).join("\n"));
+    assert_snapshot!(
+        ["--soc SM8651", "--soc 8sgen3"]
+            .map(|flags| failure(&folder, flags))
+            .join("\n")
+    );
 }
 
 #[test]
@@ -157,7 +200,9 @@ fn a_full_disk_leaves_the_earlier_output() {
     folder.write("model.bin", EARLIER);
     // A limit on the size of files makes a write fail half way, as a full disk does, and needs no root.
     let script = r#"trap "" XFSZ; ulimit -f 8; exec "$0" compile model.onnx --soc SM8650 --json"#;
-    folder.execute(folder.program("sh").args(["-c", script, crate::support::PROGRAM])).fails(2, "disk-full");
+    folder
+        .execute(folder.program("sh").args(["-c", script, crate::support::PROGRAM]))
+        .fails(2, "disk-full");
     assert_eq!(folder.read("model.bin"), EARLIER);
     assert_eq!(folder.list("."), ["model.bin", "model.onnx"]);
 }
@@ -173,7 +218,10 @@ fn damaged_models_never_panic() {
         }
         let model = hexlift_onnx::Model::decode(bytes.into(), "model");
         let program = model.and_then(|model| try_import(&model));
-        imported += program.map(|program| optimize(&program, &PassOptions::default()).in_fp16().lower()).iter().count();
+        imported += program
+            .map(|program| optimize(&program, &PassOptions::default()).in_fp16().lower())
+            .iter()
+            .count();
     }
     assert!((100..4900).contains(&imported), "{imported} were imported");
 }
@@ -182,15 +230,29 @@ fn damaged_models_never_panic() {
 fn an_omitted_output_is_no_tensor() {
     for (steps, outputs) in [(3, ["all", "", "last"]), (1, ["", "last", ""])] {
         let mut g = GraphBuilder::new(20);
-        let (x, weights, recurrence) = (g.input("x", &[steps, 1, 4]), g.random(&[1, 16, 4]), g.random(&[1, 16, 4]));
-        g.node("LSTM", [&x, &weights, &recurrence]).attr("hidden_size", 4).finish_as(&outputs);
+        let (x, weights, recurrence) = (
+            g.input("x", &[steps, 1, 4]),
+            g.random(&[1, 16, 4]),
+            g.random(&[1, 16, 4]),
+        );
+        g.node("LSTM", [&x, &weights, &recurrence])
+            .attr("hidden_size", 4)
+            .finish_as(&outputs);
         for name in outputs.into_iter().filter(|name| !name.is_empty()) {
             let y = g.op("Sigmoid", [name]);
             g.output(&format!("y_{name}"), &y);
         }
-        let verified = Folder::with_binary(&g).hexlift("verify model.bin --against model.onnx --layers --json").ok();
+        let verified = Folder::with_binary(&g)
+            .hexlift("verify model.bin --against model.onnx --layers --json")
+            .ok();
         let layers = verified.json()["verification"]["layers"].take();
-        let names = Vec::from_iter(layers.as_array().unwrap().iter().map(|layer| layer["name"].as_str().unwrap()));
+        let names = Vec::from_iter(
+            layers
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|layer| layer["name"].as_str().unwrap()),
+        );
         assert!(names.contains(&"last") && !names.contains(&""), "{names:?}");
     }
 }

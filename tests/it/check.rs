@@ -23,18 +23,29 @@ fn with_libraries() -> Folder {
 fn check(folder: &Folder, arguments: &str) -> Vec<String> {
     let outcome = folder.hexlift(&format!("check --json {arguments}"));
     let codes = outcome.codes();
-    assert_eq!(outcome.status, Some(codes.iter().any(|code| code.starts_with("error")).into()), "{outcome}");
+    assert_eq!(
+        outcome.status,
+        Some(codes.iter().any(|code| code.starts_with("error")).into()),
+        "{outcome}"
+    );
     codes
 }
 
 #[test]
 fn for_all_pairs_of_sdks_the_verdict_is_the_real_backends() {
     let folder = Folder::with_model(&product(0.5));
-    let sdks = Release::all().iter().map(|release| session().install_sdk(Some(&release.version.to_string())).unwrap());
+    let sdks = Release::all()
+        .iter()
+        .map(|release| session().install_sdk(Some(&release.version.to_string())).unwrap());
     let sdks = sdks.collect::<Vec<_>>();
     let mut refusals = 0;
     for maker in &sdks {
-        folder.hexlift(&format!("compile model.onnx --soc SM8650 --no-verify --sdk {}", maker.version)).ok();
+        folder
+            .hexlift(&format!(
+                "compile model.onnx --soc SM8650 --no-verify --sdk {}",
+                maker.version
+            ))
+            .ok();
         for loader in &sdks {
             let mut runner = folder.command("model.bin --libs");
             let loads = folder.execute(runner.arg0("hexlift-runner").arg(&loader.path)).status == Some(0);
@@ -65,7 +76,9 @@ fn a_context_is_held_against_the_chip() {
         ("SM8450", "SM7450", &["error vtcm-too-large"]),
         ("SM8550", "SM8735", &["error fp16-unsupported"]),
     ] {
-        folder.hexlift(&format!("compile model.onnx --soc {made_for} --no-verify")).ok();
+        folder
+            .hexlift(&format!("compile model.onnx --soc {made_for} --no-verify"))
+            .ok();
         assert_eq!(
             check(&folder, &format!("model.bin --libs libs --soc {target}")),
             expected,
@@ -74,7 +87,10 @@ fn a_context_is_held_against_the_chip() {
     }
     // Nothing in a bare binary tells its arithmetic.
     folder.remove("model.bin.manifest.json");
-    assert_eq!(check(&folder, "model.bin --libs libs --soc SM8735"), ["warning fp16-unsupported"]);
+    assert_eq!(
+        check(&folder, "model.bin --libs libs --soc SM8735"),
+        ["warning fp16-unsupported"]
+    );
 }
 
 #[test]
@@ -99,37 +115,67 @@ fn the_libraries_must_be_whole_and_of_one_build_and_system() {
     assert_eq!(with(skel, Some(&old[skel].1)), "error stub-skel-version-mismatch");
     assert_eq!(with(stub, Some(&new[stub + 2].1)), "error stub-missing");
     assert_eq!(with(skel, Some(&new[skel + 2].1)), "error skel-not-found");
-    assert_eq!(with(skel, Some(&new[skel].1[..200])), "error artifact-unreadable, error skel-not-found");
+    assert_eq!(
+        with(skel, Some(&new[skel].1[..200])),
+        "error artifact-unreadable, error skel-not-found"
+    );
 
-    assert_eq!(check(&folder, "model.bin --libs libs --soc SM8650 --os Linux"), ["error backend-lib-not-loadable"]);
-    let host = format!("model.bin --soc SM8650 --libs {}", session().sdk().unwrap().path.display());
+    assert_eq!(
+        check(&folder, "model.bin --libs libs --soc SM8650 --os Linux"),
+        ["error backend-lib-not-loadable"]
+    );
+    let host = format!(
+        "model.bin --soc SM8650 --libs {}",
+        session().sdk().unwrap().path.display()
+    );
     assert_eq!(check(&folder, &host), ["warning not-checked"]);
-    assert_eq!(check(&folder, &format!("{host} --os android")), ["error backend-lib-not-loadable"]);
+    assert_eq!(
+        check(&folder, &format!("{host} --os android")),
+        ["error backend-lib-not-loadable"]
+    );
 }
 
 #[test]
 fn a_pte_must_have_its_runtimes_layout_and_its_manifests_hash() {
     let folder = with_libraries();
-    folder.hexlift("compile model.onnx --soc SM8650 --no-verify -o m.pte --executorch 1.0").ok();
-    assert_eq!(check(&folder, "m.pte --libs libs --soc SM8650 --executorch 1.0.1"), NONE);
+    folder
+        .hexlift("compile model.onnx --soc SM8650 --no-verify -o m.pte --executorch 1.0")
+        .ok();
+    assert_eq!(
+        check(&folder, "m.pte --libs libs --soc SM8650 --executorch 1.0.1"),
+        NONE
+    );
     insta::assert_snapshot!(folder.hexlift("check m.pte --libs libs --soc SM8550 --executorch 1.4 -q"));
     folder.write("m.pte", &folder.read("m.pte")[..5000]);
-    assert_eq!(check(&folder, "m.pte --libs libs --soc SM8650"), ["error artifact-damaged"]);
+    assert_eq!(
+        check(&folder, "m.pte --libs libs --soc SM8650"),
+        ["error artifact-damaged"]
+    );
 }
 
 #[test]
 fn an_app_is_checked_with_its_own_libraries_and_the_model_that_fits() {
     let folder = Folder::with_model(&product(0.5));
-    folder.hexlift("compile model.onnx --soc SM8550,SM8750 --no-verify").ok();
+    folder
+        .hexlift("compile model.onnx --soc SM8550,SM8750 --no-verify")
+        .ok();
     let app = |manifest: &str, method, architectures: &[u32], soc| {
         let libraries = android_libraries(pinned_build(), architectures).into_iter();
-        let mut files: Vec<_> = libraries.map(|(name, bytes)| (format!("lib/arm64-v8a/{name}"), bytes)).collect();
-        files.push(("AndroidManifest.xml".to_owned(), manifest.encode_utf16().flat_map(u16::to_le_bytes).collect()));
+        let mut files: Vec<_> = libraries
+            .map(|(name, bytes)| (format!("lib/arm64-v8a/{name}"), bytes))
+            .collect();
+        files.push((
+            "AndroidManifest.xml".to_owned(),
+            manifest.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        ));
         files
             .extend(["model_SM8550.bin", "model_SM8750.bin"].map(|name| (format!("assets/{name}"), folder.read(name))));
         folder.write(
             "app.apk",
-            zip(method, &Vec::from_iter(files.iter().map(|(name, bytes)| (name.as_str(), &bytes[..])))),
+            zip(
+                method,
+                &Vec::from_iter(files.iter().map(|(name, bytes)| (name.as_str(), &bytes[..]))),
+            ),
         );
         check(&folder, &format!("app.apk --soc {soc}"))
     };
@@ -137,17 +183,27 @@ fn an_app_is_checked_with_its_own_libraries_and_the_model_that_fits() {
     let packed = CompressionMethod::Deflated;
     assert_eq!(app(declared, packed, &[73, 79], "SM8550"), NONE);
     assert_eq!(app(declared, packed, &[73, 79], "SM8750"), NONE);
-    assert_eq!(app(declared, packed, &[73], "SM8750"), ["error stub-missing", "error skel-not-found"]);
+    assert_eq!(
+        app(declared, packed, &[73], "SM8750"),
+        ["error stub-missing", "error skel-not-found"]
+    );
     assert_eq!(app(declared, packed, &[69], "SM8450"), ["error wrong-soc-target"; 2]);
     assert_eq!(app("", packed, &[73], "SM8550"), ["error cdsprpc-not-visible"]);
-    assert_eq!(app(declared, CompressionMethod::Stored, &[73], "SM8550"), ["warning skel-not-found"]);
+    assert_eq!(
+        app(declared, CompressionMethod::Stored, &[73], "SM8550"),
+        ["warning skel-not-found"]
+    );
 }
 
 #[test]
 fn every_kind_of_file_gets_an_answer() {
     let (folder, names) = one_of_each();
     write_all(&folder, "libs", &android_libraries(pinned_build(), &[75]));
-    let answers =
-        names.map(|name| format!("{name}: {:?}", check(&folder, &format!("{name} --soc SM8650 --libs libs"))));
+    let answers = names.map(|name| {
+        format!(
+            "{name}: {:?}",
+            check(&folder, &format!("{name} --soc SM8650 --libs libs"))
+        )
+    });
     insta::assert_snapshot!(answers.join("\n"));
 }

@@ -9,22 +9,45 @@ use crate::{
 #[test]
 fn a_linux_board_gets_the_wheels_libraries_for_its_chip() {
     let folder = Folder::with_binary(&product(0.5));
-    let deploy = || folder.hexlift("deploy model.bin --soc SM8650 --os linux --to out --json").ok().json();
+    let deploy = || {
+        folder
+            .hexlift("deploy model.bin --soc SM8650 --os linux --to out --json")
+            .ok()
+            .json()
+    };
     let libraries = format!("{}/lib", deploy()["folder"].as_str().unwrap());
     assert_eq!(
         folder.list(&libraries),
-        ["libQnnHtp.so", "libQnnHtpV75Skel.so", "libQnnHtpV75Stub.so", "libQnnSystem.so"]
+        [
+            "libQnnHtp.so",
+            "libQnnHtpV75Skel.so",
+            "libQnnHtpV75Stub.so",
+            "libQnnSystem.so"
+        ]
     );
     assert_eq!(deploy()["sent_bytes"], 0);
 
     // The folder holds all that it needs, for Linux and for that chip only.
-    assert_eq!(folder.hexlift("check out --soc SM8650 --os linux --json").ok().codes(), [""; 0]);
-    folder.hexlift("check out --soc SM8650 --os android --json").fails(1, "backend-lib-not-loadable");
-    folder.hexlift("check out --soc SM8750 --os linux --json").fails(1, "stub-missing");
+    assert_eq!(
+        folder.hexlift("check out --soc SM8650 --os linux --json").ok().codes(),
+        [""; 0]
+    );
+    folder
+        .hexlift("check out --soc SM8650 --os android --json")
+        .fails(1, "backend-lib-not-loadable");
+    folder
+        .hexlift("check out --soc SM8750 --os linux --json")
+        .fails(1, "stub-missing");
 
     let script = format!("out/{}/run.sh", pinned_build());
-    let printed =
-        folder.execute(folder.program(folder.path(&script)).args(["printenv", "DSP_LIBRARY_PATH"])).ok().stdout;
+    let printed = folder
+        .execute(
+            folder
+                .program(folder.path(&script))
+                .args(["printenv", "DSP_LIBRARY_PATH"]),
+        )
+        .ok()
+        .stdout;
     assert!(printed.starts_with(&format!("[folder]/{libraries};")), "{printed}");
 }
 
@@ -34,7 +57,9 @@ fn android_needs_the_aar_and_then_gets_an_apps_layout() {
     let hexlift = |arguments: &str| {
         let mut command = folder.command(arguments);
         folder.execute(
-            command.env("HEXLIFT_HOME", folder.path("home")).env("QNN_SDK_ROOT", &session().sdk().unwrap().path),
+            command
+                .env("HEXLIFT_HOME", folder.path("home"))
+                .env("QNN_SDK_ROOT", &session().sdk().unwrap().path),
         )
     };
     let deploy = "deploy model.bin --soc SM8650 --os android --to out -q";
@@ -44,7 +69,10 @@ fn android_needs_the_aar_and_then_gets_an_apps_layout() {
     folder.write("qnn-runtime.aar", runtime_aar(&[73, 75]));
     let transcript = format!("{refusal}{}{}", hexlift("sdk add qnn-runtime.aar"), hexlift(deploy));
     insta::with_settings!({filters => vec![(r"\d+ kB +", "[size]  ")]}, { insta::assert_snapshot!(transcript) });
-    assert_eq!(folder.list(&format!("out/{}/jniLibs/arm64-v8a", pinned_build())).len(), 4);
+    assert_eq!(
+        folder.list(&format!("out/{}/jniLibs/arm64-v8a", pinned_build())).len(),
+        4
+    );
 
     hexlift("sdk remove 2.51").ok();
     assert_eq!(hexlift(deploy).status, Some(1));
@@ -57,8 +85,18 @@ fn a_qairt_folder_gives_libraries_and_qnn_net_run() {
     write_all(&folder, "qairt/lib/aarch64-android", &libraries[..3]);
     write_all(&folder, "qairt/lib/hexagon-v75/unsigned", &libraries[3..]);
     folder.write("qairt/bin/aarch64-android/qnn-net-run", "");
-    std::os::unix::fs::symlink(&session().sdk().unwrap().path, folder.path("qairt/lib/x86_64-linux-clang")).unwrap();
-    assert_eq!(folder.hexlift("deploy model.bin --soc SM8650 --to out --libs qairt --json").ok().codes(), [""; 0]);
+    std::os::unix::fs::symlink(
+        &session().sdk().unwrap().path,
+        folder.path("qairt/lib/x86_64-linux-clang"),
+    )
+    .unwrap();
+    assert_eq!(
+        folder
+            .hexlift("deploy model.bin --soc SM8650 --to out --libs qairt --json")
+            .ok()
+            .codes(),
+        [""; 0]
+    );
     assert_eq!(folder.list(&format!("out/{}/bin", pinned_build())), ["qnn-net-run"]);
 }
 
@@ -73,7 +111,9 @@ fn what_cannot_be_deployed_is_refused_and_nothing_is_written() {
         ("model.bin --to out", 2, "usage"),
         ("model.bin --device usb", 2, "usage"),
     ] {
-        folder.hexlift(&format!("deploy --json --libs libs {arguments}")).fails(status, code);
+        folder
+            .hexlift(&format!("deploy --json --libs libs {arguments}"))
+            .fails(status, code);
     }
     assert!(!folder.path("out").exists());
 }

@@ -12,7 +12,10 @@ fn assert_current(name: &str, expected: &[u8]) {
     if std::env::var_os("HEXLIFT_UPDATE").is_some() {
         fs_err::write(&path, expected).unwrap();
     }
-    assert!(fs_err::read(path).unwrap() == expected, "{name} is stale: run this test with HEXLIFT_UPDATE=1");
+    assert!(
+        fs_err::read(path).unwrap() == expected,
+        "{name} is stale: run this test with HEXLIFT_UPDATE=1"
+    );
 }
 
 /// The table stands between two marks in a page.
@@ -20,21 +23,29 @@ fn assert_current(name: &str, expected: &[u8]) {
 fn assert_table_is_current(name: &str, table: &str) {
     const MARK: &str = "<!-- generated -->\n";
     let page = fs_err::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap();
-    let [before, _, after] = page.split(MARK).collect::<Vec<_>>()[..] else { panic!("{name} lost its marks") };
+    let [before, _, after] = page.split(MARK).collect::<Vec<_>>()[..] else {
+        panic!("{name} lost its marks")
+    };
     assert_current(name, [before, table, after].join(MARK).as_bytes());
 }
 
 #[test]
 fn the_example_model_is_current_and_verifies() {
     assert_current("examples/tiny.onnx", &classifier().to_bytes());
-    Folder::with_model(&classifier()).hexlift("compile model.onnx --soc SM8650").ok();
+    Folder::with_model(&classifier())
+        .hexlift("compile model.onnx --soc SM8650")
+        .ok();
 }
 
 #[test]
 fn the_list_of_operators_is_current() {
     let mut rows: Vec<(Option<&str>, Vec<String>)> = Vec::new();
     for operator in hexlift_frontend::onnx::supported_operators() {
-        let name = format!("{}{}", if operator.domain.is_empty() { "" } else { "ms." }, operator.name);
+        let name = format!(
+            "{}{}",
+            if operator.domain.is_empty() { "" } else { "ms." },
+            operator.name
+        );
         match rows.iter_mut().find(|(limit, _)| *limit == operator.limit) {
             Some((_, names)) => names.push(name),
             None => rows.push((operator.limit, vec![name])),
@@ -50,7 +61,14 @@ fn the_list_of_operators_is_current() {
 #[test]
 fn the_list_of_errata_is_current() {
     let mut table = "| Erratum | Fault | hexlift emits | Seen on |\n|---|---|---|---|\n".to_owned();
-    for &Erratum { name, fault, remedy, affects, .. } in errata() {
+    for &Erratum {
+        name,
+        fault,
+        remedy,
+        affects,
+        ..
+    } in errata()
+    {
         let architectures = |list: &[u32]| Vec::from_iter(list.iter().map(|arch| format!("V{arch}"))).join(", ");
         assert!(!affects.seen_on.is_empty(), "{name} was seen nowhere");
         let mut seen = format!("{}: {}", affects.seen_with, architectures(affects.seen_on));
@@ -69,13 +87,25 @@ fn the_list_of_errata_is_current() {
 fn the_list_of_passes_is_current() {
     let mut table = "| Pass | Phase | Runs | Rules |\n|---|---|---|---|\n".to_owned();
     for pass in PASSES {
-        let mode = if pass.runs_to_fixpoint() { "to a fixpoint" } else { "once" };
-        table += &format!("| `{}` | {} | {mode} | `{}` |\n", pass.name, pass.phase, pass.rule_names().join("`, `"));
+        let mode = if pass.runs_to_fixpoint() {
+            "to a fixpoint"
+        } else {
+            "once"
+        };
+        table += &format!(
+            "| `{}` | {} | {mode} | `{}` |\n",
+            pass.name,
+            pass.phase,
+            pass.rule_names().join("`, `")
+        );
     }
     assert_table_is_current("docs/passes.md", &table);
 }
 
 #[test]
 fn the_troubleshooting_page_is_current() {
-    assert_current("docs/troubleshooting.md", hexlift_explain::troubleshooting_page().as_bytes());
+    assert_current(
+        "docs/troubleshooting.md",
+        hexlift_explain::troubleshooting_page().as_bytes(),
+    );
 }

@@ -28,7 +28,10 @@ fn conv(g: &mut Seeded, x: &str, kernel: &[usize], groups: usize, stride: usize)
     let weights = g.random(kernel);
     let axes = kernel.len() - 2;
     let pads = Vec::from_iter(kernel[2..].iter().map(|size| size / 2)).repeat(2);
-    let conv = g.node("Conv", [x, &weights]).attr("group", groups as i64).attr("pads", signed(&pads));
+    let conv = g
+        .node("Conv", [x, &weights])
+        .attr("group", groups as i64)
+        .attr("pads", signed(&pads));
     conv.attr("strides", signed(&vec![stride; axes])).finish()
 }
 
@@ -57,8 +60,9 @@ fn a_prelu_of_a_small_input_compiles() {
 
 #[test]
 fn a_clip_holds_whatever_is_before_and_after_it() {
-    let cases =
-        [[0.0, 1.0], [0.2, 1.0], [-1.0, -0.1]].into_iter().flat_map(|bounds| [0, 1, 2].map(|before| (bounds, before)));
+    let cases = [[0.0, 1.0], [0.2, 1.0], [-1.0, -0.1]]
+        .into_iter()
+        .flat_map(|bounds| [0, 1, 2].map(|before| (bounds, before)));
     assert_right_in_fixed_point(cases, |g, (bounds, before)| {
         let [x, other] = [0; 2].map(|_| g.live(&[1, 3, 8, 8]));
         let source = match before {
@@ -76,7 +80,14 @@ fn a_clip_holds_whatever_is_before_and_after_it() {
 #[test]
 fn narrow_convolutions_are_right() {
     // The channels, the kernel's side, the groups and the stride.
-    let cases = [[3, 9, 1, 1], [3, 9, 3, 1], [3, 9, 3, 2], [2, 1, 2, 2], [4, 1, 4, 2], [4, 13, 4, 2]];
+    let cases = [
+        [3, 9, 1, 1],
+        [3, 9, 3, 1],
+        [3, 9, 3, 2],
+        [2, 1, 2, 2],
+        [4, 1, 4, 2],
+        [4, 13, 4, 2],
+    ];
     assert_right_in_fixed_point(cases, |g, [channels, side, groups, stride]| {
         let x = g.live(&[2, channels, 14, 20]);
         conv(g, &x, &[channels, channels / groups, side, side], groups, stride)
@@ -85,7 +96,9 @@ fn narrow_convolutions_are_right() {
 
 #[test]
 fn lookups_reach_the_last_row_of_every_table() {
-    let narrow = [1, 3].into_iter().flat_map(|tables| [4, 8, 16, 32].map(|width| [tables, 12, width]));
+    let narrow = [1, 3]
+        .into_iter()
+        .flat_map(|tables| [4, 8, 16, 32].map(|width| [tables, 12, width]));
     assert_right_in_fixed_point(narrow.chain([[2, 65, 1], [3, 11, 8]]), |g, shape| {
         let tables = g.live(&shape);
         let rows = Vec::from_iter((0..700).map(|at| at % shape[1]));
@@ -97,8 +110,9 @@ fn lookups_reach_the_last_row_of_every_table() {
 #[test]
 fn a_window_may_reach_far_along_a_sequence() {
     let mut g = Seeded::new(0);
-    for (index, [length, size, dilation]) in
-        [[256, 7, 12], [64, 11, 4], [256, 81, 1], [1000, 11, 27]].iter().enumerate()
+    for (index, [length, size, dilation]) in [[256, 7, 12], [64, 11, 4], [256, 81, 1], [1000, 11, 27]]
+        .iter()
+        .enumerate()
     {
         let x = g.live(&[1, 8, *length]);
         let weights = g.random(&[8, 8, *size]);
@@ -113,7 +127,11 @@ fn a_window_may_reach_far_along_a_sequence() {
 fn a_volume_is_reduced_along_any_axes() {
     let mut g = Seeded::new(0);
     let cases: [&[i64]; 4] = [&[2, 3, 4], &[1, 3], &[0, 2, 4], &[2]];
-    for (index, (op, axes)) in ["ReduceMax", "ReduceMin", "ReduceMean", "ReduceMax"].iter().zip(cases).enumerate() {
+    for (index, (op, axes)) in ["ReduceMax", "ReduceMin", "ReduceMean", "ReduceMax"]
+        .iter()
+        .zip(cases)
+        .enumerate()
+    {
         let x = g.live(&[2, 3, 4, 5, 6]);
         let y = g.with_lists(op, &x, &[axes]);
         g.output(&format!("y{index}"), &y);
@@ -132,8 +150,15 @@ fn a_scalar_after_per_channel_weights_keeps_each_channels_scale() {
         let product = g.op("MatMul", [&x, &weights]);
         let y = g.with(op, &product, number);
         g.output("y", &y);
-        let result = optimized(&g).in_fp16().simulate(&[Tensor::from_f32(&[1, 2], [1.0, 1.0])]).unwrap()[0].to_f32();
-        assert!((result[0] - 0.0125).abs() < 1e-6 && (result[1] - 1.25).abs() < 1e-6, "{op}: {result:?}");
+        let result = optimized(&g)
+            .in_fp16()
+            .simulate(&[Tensor::from_f32(&[1, 2], [1.0, 1.0])])
+            .unwrap()[0]
+            .to_f32();
+        assert!(
+            (result[0] - 0.0125).abs() < 1e-6 && (result[1] - 1.25).abs() < 1e-6,
+            "{op}: {result:?}"
+        );
     }
 }
 
@@ -141,7 +166,11 @@ fn a_scalar_after_per_channel_weights_keeps_each_channels_scale() {
 fn layers_without(erratum: &str, g: &Seeded, flags: &str) -> serde_json::Value {
     let folder = with_data(g);
     let hexlift = |arguments: &str| -> Outcome {
-        folder.execute(folder.command(&format!("{arguments} --json")).env("HEXLIFT_NO_WORKAROUNDS", erratum))
+        folder.execute(
+            folder
+                .command(&format!("{arguments} --json"))
+                .env("HEXLIFT_NO_WORKAROUNDS", erratum),
+        )
     };
     // Not even a tolerance that lets anything through hides the fault.
     let compiled = hexlift(&format!("compile model.onnx --soc SM8650 --tolerance 10000% {flags}"));
@@ -159,7 +188,10 @@ fn a_miscompiled_layer_is_named() {
     let second = conv(&mut g, &first, &[8, 3, 9, 9], 1, 1);
     let y = conv(&mut g, &second, &[4, 8, 1, 1], 1, 1);
     g.output("y", &y);
-    for flags in ["--precision w8a16 --calibration data", "--precision w8a8 --calibration data --quantized-io"] {
+    for flags in [
+        "--precision w8a16 --calibration data",
+        "--precision w8a8 --calibration data --quantized-io",
+    ] {
         assert_eq!(layers_without("nine-by-nine", &g, flags)["node"], "Conv_1");
     }
 }
@@ -171,8 +203,14 @@ fn a_fault_that_vanishes_when_looked_at_is_called_that_and_still_located() {
     let y = conv(&mut g, &gated, &[4, 16, 1, 1], 1, 1);
     g.output("y", &y);
     let finding = layers_without("fused-silu", &g, "--precision w8a16 --calibration data");
-    assert!(finding["message"].as_str().unwrap().contains("made the fault vanish"), "{finding}");
-    assert!(["Conv_0", "Sigmoid_1", "Mul_2"].contains(&finding["node"].as_str().unwrap()), "{finding}");
+    assert!(
+        finding["message"].as_str().unwrap().contains("made the fault vanish"),
+        "{finding}"
+    );
+    assert!(
+        ["Conv_0", "Sigmoid_1", "Mul_2"].contains(&finding["node"].as_str().unwrap()),
+        "{finding}"
+    );
 }
 
 #[test]
@@ -180,7 +218,12 @@ fn a_miscompile_in_fp16_is_named_too() {
     let mut g = Seeded::new(0);
     let x = g.live(&[1, 8, 256]);
     let weights = g.random(&[8, 8, 7]);
-    let y = g.node("Conv", [&x, &weights]).named("wide").attr("dilations", [12]).attr("pads", [36, 36]).finish();
+    let y = g
+        .node("Conv", [&x, &weights])
+        .named("wide")
+        .attr("dilations", [12])
+        .attr("pads", [36, 36])
+        .finish();
     g.output("y", &y);
     assert_eq!(layers_without("long-reach", &g, "")["node"], "wide");
 }
@@ -188,5 +231,11 @@ fn a_miscompile_in_fp16_is_named_too() {
 #[test]
 fn an_unknown_erratum_is_a_usage_error() {
     let folder = Folder::new();
-    folder.execute(folder.command("sdk list --json").env("HEXLIFT_NO_WORKAROUNDS", "nothing")).fails(2, "usage");
+    folder
+        .execute(
+            folder
+                .command("sdk list --json")
+                .env("HEXLIFT_NO_WORKAROUNDS", "nothing"),
+        )
+        .fails(2, "usage");
 }

@@ -26,25 +26,42 @@ fn model(amplified: bool) -> Seeded {
 #[test]
 fn each_exact_form_is_closer() {
     let folder = Folder::with_model(&model(false));
-    let [fast, exact] = ["none", "ALL"]
-        .map(|forms| folder.hexlift(&format!("compile model.onnx --soc SM8650 --exact {forms} --json")).ok().json());
-    assert_eq!((&fast["exact"], &exact["exact"]), (&json!([]), &json!(["sigmoid", "gelu", "softmax"])));
+    let [fast, exact] = ["none", "ALL"].map(|forms| {
+        folder
+            .hexlift(&format!("compile model.onnx --soc SM8650 --exact {forms} --json"))
+            .ok()
+            .json()
+    });
+    assert_eq!(
+        (&fast["exact"], &exact["exact"]),
+        (&json!([]), &json!(["sigmoid", "gelu", "softmax"]))
+    );
     for output in 0..4 {
         let [before, after] =
             [&fast, &exact].map(|it| it["verification"]["outputs"][output]["snr_db"].as_f64().unwrap());
         assert!(after > before + 3.0, "output {output}: {before} dB, then {after}");
     }
     // The debug build has to be built with the same forms.
-    let layers = folder.hexlift("verify model.bin --against model.onnx --layers --json").ok().json();
-    let sigmoid = layers["verification"]["layers"].as_array().unwrap().iter().find(|it| it["op_type"] == "Sigmoid");
+    let layers = folder
+        .hexlift("verify model.bin --against model.onnx --layers --json")
+        .ok()
+        .json();
+    let sigmoid = layers["verification"]["layers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["op_type"] == "Sigmoid");
     assert!(sigmoid.unwrap()["own_snr_db"].as_f64().unwrap() > 60.0, "{layers}");
 }
 
 #[test]
 fn a_failed_verification_takes_only_the_form_that_it_needs() {
     let folder = Folder::with_model(&model(true));
-    let compile =
-        |flags: &str| folder.hexlift(&format!("compile model.onnx --soc SM8650 --tolerance 0.5 --json {flags}"));
+    let compile = |flags: &str| {
+        folder.hexlift(&format!(
+            "compile model.onnx --soc SM8650 --tolerance 0.5 --json {flags}"
+        ))
+    };
     compile("--exact none").fails(1, "verification-failed");
     let with_fallback = compile("").ok();
     assert_eq!(
@@ -52,8 +69,16 @@ fn a_failed_verification_takes_only_the_form_that_it_needs() {
         (json!(["gelu"]), vec!["note exact-forms-used".to_owned()])
     );
     assert_eq!(with_fallback.stderr.matches("Running the model on the CPU").count(), 1);
-    assert!(with_fallback.json()["findings"][0]["message"].to_string().contains("µs"), "{with_fallback}");
-    assert_eq!(compile("--exact gelu").ok().json()["outputs"], with_fallback.json()["outputs"]);
+    assert!(
+        with_fallback.json()["findings"][0]["message"]
+            .to_string()
+            .contains("µs"),
+        "{with_fallback}"
+    );
+    assert_eq!(
+        compile("--exact gelu").ok().json()["outputs"],
+        with_fallback.json()["outputs"]
+    );
     assert_eq!(folder.list(""), ["model.bin", "model.bin.manifest.json", "model.onnx"]);
 }
 
@@ -61,6 +86,8 @@ fn a_failed_verification_takes_only_the_form_that_it_needs() {
 fn forms_that_do_not_apply_are_a_usage_error() {
     let folder = crate::models::with_data(&model(false));
     for flags in ["--exact relu", "--exact gelu --precision w8a16 --calibration data"] {
-        folder.hexlift(&format!("compile model.onnx --soc SM8650 --json {flags}")).fails(2, "usage");
+        folder
+            .hexlift(&format!("compile model.onnx --soc SM8650 --json {flags}"))
+            .fails(2, "usage");
     }
 }

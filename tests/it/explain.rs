@@ -9,22 +9,42 @@ use crate::{
 
 /// With no SDK and no network.
 fn explain(folder: &Folder, arguments: &str) -> Outcome {
-    folder.execute(folder.command(&format!("explain --offline {arguments}")).env("HEXLIFT_HOME", folder.path("empty")))
+    folder.execute(
+        folder
+            .command(&format!("explain --offline {arguments}"))
+            .env("HEXLIFT_HOME", folder.path("empty")),
+    )
 }
 
 #[test]
 fn real_logs_of_a_failure_and_of_a_good_build_are_told_apart() {
     let folder = Folder::with_model(&product(0.5));
-    folder.write("good.log", folder.hexlift("compile model.onnx --soc SM8650 -v").ok().stderr);
-    assert_eq!(explain(&folder, "good.log --json").ok().codes(), ["note healthy", "note harmless"]);
+    folder.write(
+        "good.log",
+        folder.hexlift("compile model.onnx --soc SM8650 -v").ok().stderr,
+    );
+    assert_eq!(
+        explain(&folder, "good.log --json").ok().codes(),
+        ["note healthy", "note harmless"]
+    );
 
     let older = session().install_sdk(Some("2.49")).unwrap();
     folder.write(
         "bad.log",
-        folder.execute(folder.command("model.bin --libs").arg0("hexlift-runner").arg(older.path)).stderr,
+        folder
+            .execute(
+                folder
+                    .command("model.bin --libs")
+                    .arg0("hexlift-runner")
+                    .arg(older.path),
+            )
+            .stderr,
     );
-    let piped = folder
-        .execute(folder.command("explain").stdin(fs_err::File::open(folder.path("bad.log")).unwrap().into_file()));
+    let piped = folder.execute(
+        folder
+            .command("explain")
+            .stdin(fs_err::File::open(folder.path("bad.log")).unwrap().into_file()),
+    );
     assert_eq!(piped.to_string(), explain(&folder, "bad.log").to_string());
     insta::assert_snapshot!(piped);
 }

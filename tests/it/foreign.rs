@@ -14,7 +14,9 @@ use crate::{
 /// A folder with `model.onnx`, and `ctx.onnx` and `ctx_qnn.bin` made from it.
 fn compiled_by_peer(model: &GraphBuilder) -> Folder {
     let folder = Folder::with_model(model);
-    folder.execute(stock::python(&folder, "make_epcontext.py").args(["model.onnx", "ctx.onnx"])).ok();
+    folder
+        .execute(stock::python(&folder, "make_epcontext.py").args(["model.onnx", "ctx.onnx"]))
+        .ok();
     folder
 }
 
@@ -33,7 +35,9 @@ fn floats_are_converted_to_and_from_quantized_inputs_and_outputs() {
     let sum = g.op("Add", [&x, &x]);
     fake_quant(&mut g, &sum, 1.0 / 16.0, 120);
     g.graph.nodes.last_mut().unwrap().outputs = vec!["y".to_owned()];
-    g.graph.outputs.push(GraphBuilder::value_info("y", DType::Float32, &[1, 5]));
+    g.graph
+        .outputs
+        .push(GraphBuilder::value_info("y", DType::Float32, &[1, 5]));
     let folder = compiled_by_peer(&g);
     let encoding = session().inspect(&folder.path("ctx.onnx")).unwrap().contexts[0].graphs[0].inputs[0].encoding;
     assert_eq!(encoding, Some(hexlift::Encoding::new(8, 1.0 / 32.0, 100)));
@@ -43,7 +47,10 @@ fn floats_are_converted_to_and_from_quantized_inputs_and_outputs() {
         let run = |x| {
             let data = Data::Samples(vec![named(&[("arr_0", x)])]);
             let ran = session().run(&RunOptions::new(folder.path(file), data)).unwrap();
-            (ran.samples[0][0].1.to_f32(), Vec::from_iter(ran.findings.into_iter().map(|finding| finding.severity)))
+            (
+                ran.samples[0][0].1.to_f32(),
+                Vec::from_iter(ran.findings.into_iter().map(|finding| finding.severity)),
+            )
         };
         let doubled = vec![-2.0, -1.0, 0.0, 1.0, 2.0];
         let quantized = [68, 84, 100, 116, 132];
@@ -66,7 +73,10 @@ fn the_nodes_that_were_left_to_the_cpu_run_there() {
     g.output("y", &y);
     let folder = compiled_by_peer(&g);
     let method = session().inspect(&folder.path("ctx.onnx")).unwrap().methods.remove(0);
-    assert_eq!((method.partitions.len(), method.cpu_operators.get("Det")), (2, Some(&1)));
+    assert_eq!(
+        (method.partitions.len(), method.cpu_operators.get("Det")),
+        (2, Some(&1))
+    );
     folder.hexlift("verify ctx.onnx --against model.onnx").ok();
 }
 
@@ -75,5 +85,10 @@ fn each_kind_of_file_is_run_or_refused_with_the_reason() {
     let (folder, names) = one_of_each();
     let verify = |name| folder.hexlift(&format!("verify {name} --against model.onnx -q"));
     names[..5].iter().for_each(|name| drop(verify(name).ok()));
-    assert_snapshot!(names[5..].iter().map(|name| verify(name).to_string()).collect::<String>());
+    assert_snapshot!(
+        names[5..]
+            .iter()
+            .map(|name| verify(name).to_string())
+            .collect::<String>()
+    );
 }

@@ -29,7 +29,10 @@ fn with_integer(g: &mut Seeded, op: &str, x: &str, number: i64) -> String {
 /// From 1 down to nearly 1/10,000, along the one axis of `shape` that is long.
 fn frequencies(g: &mut Seeded, shape: &[usize]) -> String {
     let count: usize = shape.iter().product();
-    g.constant(Tensor::from_f32(shape, (0..count).map(|at| 1e-4_f32.powf(at as f32 / count as f32))))
+    g.constant(Tensor::from_f32(
+        shape,
+        (0..count).map(|at| 1e-4_f32.powf(at as f32 / count as f32)),
+    ))
 }
 
 fn sines_and_cosines(g: &mut Seeded, angles: &str) -> String {
@@ -51,7 +54,10 @@ fn embeddings(dtype: DType) -> Seeded {
 
     let (periods, shifted) = (g.op("Reciprocal", [&row]), g.with("Sub", &steps, 0.5));
     let quotient = g.op("Div", [&shifted, &periods]);
-    let (pairs, quarter_turn) = (g.reshape(&quotient, &[4, 16, 1]), floats(&mut g, &[2], &[0.0, 1.570_796_4]));
+    let (pairs, quarter_turn) = (
+        g.reshape(&quotient, &[4, 16, 1]),
+        floats(&mut g, &[2], &[0.0, 1.570_796_4]),
+    );
     let pairs = g.with_lists("Expand", &pairs, &[&[4, 16, 2]]);
     let interleaved = g.op("Add", [&pairs, &quarter_turn]);
     let interleaved = g.reshape(&interleaved, &[2, 64]);
@@ -83,11 +89,20 @@ fn assert_within(
     if let Some((precision, sample)) = calibration {
         (options.quantize.precision, options.calibration) = (Some(precision), vec![Data::Samples(vec![sample])]);
     }
-    session().compile(&options).unwrap_or_else(|error| panic!("{soc}: {error}"));
+    session()
+        .compile(&options)
+        .unwrap_or_else(|error| panic!("{soc}: {error}"));
     hexlift::write_npz(&folder.path("x.npz"), std::slice::from_ref(&sample)).unwrap();
-    let expected = session().run_on_cpu(&folder.path("model.onnx"), &[sample]).unwrap().remove(0);
+    let expected = session()
+        .run_on_cpu(&folder.path("model.onnx"), &[sample])
+        .unwrap()
+        .remove(0);
     for ((name, expected), (_, actual)) in expected.iter().zip(&folder.run("x.npz")[0]) {
-        let errors = actual.to_f64().into_iter().zip(expected.to_f64()).map(|(a, b)| (a - b).abs());
+        let errors = actual
+            .to_f64()
+            .into_iter()
+            .zip(expected.to_f64())
+            .map(|(a, b)| (a - b).abs());
         let worst = errors.fold(0.0, f64::max);
         assert!(worst <= error, "{soc}: {name} is {worst} off");
     }
@@ -96,7 +111,10 @@ fn assert_within(
 #[test]
 fn embeddings_of_integers_are_right_whatever_calibration_saw() {
     let g = embeddings(DType::Int64);
-    let (seen, unseen) = (named(&[("t", integers(&[4, 1], &[0, 2, 3, 5]))]), [981, -255, 4097, 16_001]);
+    let (seen, unseen) = (
+        named(&[("t", integers(&[4, 1], &[0, 2, 3, 5]))]),
+        [981, -255, 4097, 16_001],
+    );
     let unseen = named(&[("t", integers(&[4, 1], &unseen))]);
     assert_within(&g, "SM8650", None, unseen.clone(), 0.003);
     assert_within(&g, "SM8750", Some((Precision::W8A16, seen)), unseen.clone(), 0.003);
@@ -106,7 +124,17 @@ fn embeddings_of_integers_are_right_whatever_calibration_saw() {
 
 #[test]
 fn the_sine_of_any_int32_is_right() {
-    let counts = [i32::MIN.into(), -16_581_375, -65_026, 0, 254, 65_024, 16_777_217, 1_700_000_001, i32::MAX.into()];
+    let counts = [
+        i32::MIN.into(),
+        -16_581_375,
+        -65_026,
+        0,
+        254,
+        65_024,
+        16_777_217,
+        1_700_000_001,
+        i32::MAX.into(),
+    ];
     let mut g = Seeded::new(0);
     let t = g.typed_input("t", DType::Int64, &[9]);
     let (steps, frequency) = (g.cast(&t, DType::Float32), 0.731);
@@ -117,19 +145,30 @@ fn the_sine_of_any_int32_is_right() {
     folder.write_npz("t.npz", &[("t", integers(&[9], &counts))]);
     // ONNX Runtime is no reference here, since float32 cannot hold these angles either.
     for (sine, count) in folder.run("t.npz")[0][0].1.to_f64().into_iter().zip(counts) {
-        assert!((sine - (count as f64 * f64::from(frequency)).sin()).abs() < 0.0015, "{count}: {sine}");
+        assert!(
+            (sine - (count as f64 * f64::from(frequency)).sin()).abs() < 0.0015,
+            "{count}: {sine}"
+        );
     }
 }
 
 #[test]
 fn rows_of_a_table_of_angles_are_right() {
     let mut g = Seeded::new(0);
-    let (positions, table) =
-        (g.typed_input("positions", DType::Int64, &[1, 5]), g.random_between(&[50, 8], 0.0, 4000.0));
+    let (positions, table) = (
+        g.typed_input("positions", DType::Int64, &[1, 5]),
+        g.random_between(&[50, 8], 0.0, 4000.0),
+    );
     let angles = g.op("Gather", [&table, &positions]);
     let y = sines_and_cosines(&mut g, &angles);
     g.output("y", &y);
-    assert_within(&g, "SM8650", None, named(&[("positions", integers(&[1, 5], &[0, 7, 49, -1, 20]))]), 0.002);
+    assert_within(
+        &g,
+        "SM8650",
+        None,
+        named(&[("positions", integers(&[1, 5], &[0, 7, 49, -1, 20]))]),
+        0.002,
+    );
 }
 
 #[test]
@@ -139,9 +178,19 @@ fn a_float_timestep_needs_data_and_is_right_where_fp16_holds_it() {
     assert_within(&g, "SM8650", None, sample, 0.003);
 
     let folder = Folder::with_model(&g);
-    folder.write_npz("between.npz", &[("t", Tensor::from_f32(&[4, 1], [981.26, 1.0, 2.0, 3.0]))]);
-    folder.hexlift("compile model.onnx --soc SM8650 --json").fails(1, NEEDS_DATA);
-    assert_eq!(folder.hexlift("compile model.onnx --soc SM8650 --input between.npz").status, Some(1));
+    folder.write_npz(
+        "between.npz",
+        &[("t", Tensor::from_f32(&[4, 1], [981.26, 1.0, 2.0, 3.0]))],
+    );
+    folder
+        .hexlift("compile model.onnx --soc SM8650 --json")
+        .fails(1, NEEDS_DATA);
+    assert_eq!(
+        folder
+            .hexlift("compile model.onnx --soc SM8650 --input between.npz")
+            .status,
+        Some(1)
+    );
 }
 
 #[test]
@@ -155,23 +204,45 @@ fn a_timestep_in_float16_needs_no_data() {
 #[test]
 fn a_clipped_timestep_is_right() {
     let mut g = Seeded::new(0);
-    let (t, low, row) = (g.typed_input("t", DType::Int64, &[3, 1]), g.scalar(1.0), frequencies(&mut g, &[16]));
+    let (t, low, row) = (
+        g.typed_input("t", DType::Int64, &[3, 1]),
+        g.scalar(1.0),
+        frequencies(&mut g, &[16]),
+    );
     let steps = g.cast(&t, DType::Float32);
     let held = g.op("Clip", [&steps, &low]);
     let angles = g.op("Mul", [&held, &row]);
     let y = sines_and_cosines(&mut g, &angles);
     g.output("y", &y);
-    assert_within(&g, "SM8650", None, named(&[("t", integers(&[3, 1], &[-7, 0, 9001]))]), 0.002);
+    assert_within(
+        &g,
+        "SM8650",
+        None,
+        named(&[("t", integers(&[3, 1], &[-7, 0, 9001]))]),
+        0.002,
+    );
 }
 
 #[test]
 fn hashes_are_exact() {
     let mut g = Seeded::new(0);
-    let (a, b) = (g.typed_input("a", DType::Int64, &[2, 4]), g.typed_input("b", DType::Int64, &[2, 4]));
-    let (product, wide) = (with_integer(&mut g, "Mul", &a, 1_000_003), with_integer(&mut g, "Mul", &b, 2_654_435_761));
-    let (bigram, both, mixed) =
-        (g.op("Sub", [&product, &b]), g.op("Mul", [&a, &b]), g.op("BitwiseXor", [&product, &wide]));
-    let (primes, moduli) = (g.ints(&[31, 7919, 104_729, 1_299_709]), g.ints(&[97, 1000, 65_537, 1_000_003]));
+    let (a, b) = (
+        g.typed_input("a", DType::Int64, &[2, 4]),
+        g.typed_input("b", DType::Int64, &[2, 4]),
+    );
+    let (product, wide) = (
+        with_integer(&mut g, "Mul", &a, 1_000_003),
+        with_integer(&mut g, "Mul", &b, 2_654_435_761),
+    );
+    let (bigram, both, mixed) = (
+        g.op("Sub", [&product, &b]),
+        g.op("Mul", [&a, &b]),
+        g.op("BitwiseXor", [&product, &wide]),
+    );
+    let (primes, moduli) = (
+        g.ints(&[31, 7919, 104_729, 1_299_709]),
+        g.ints(&[97, 1000, 65_537, 1_000_003]),
+    );
     let terms = g.op("Mul", [&a, &primes]);
     let (sum, turned) = (g.with_lists("ReduceSum", &terms, &[&[1]]), g.transpose(&wide, &[1, 0]));
     let modulus = g.ints(&[1000]);
@@ -187,8 +258,23 @@ fn hashes_are_exact() {
     for (index, hash) in hashes.iter().enumerate() {
         g.output(&format!("y{index}"), hash);
     }
-    let a = integers(&[2, 4], &[0, 29_999, -3001, 2_147_483_647, -2_000_000_011, 16_777_217, 999, 123_456_789]);
-    let b = integers(&[2, 4], &[5, -77_777, 3000, 2_147_483_647, 1_999_999_999, 1, 0, -987_654_321]);
+    let a = integers(
+        &[2, 4],
+        &[
+            0,
+            29_999,
+            -3001,
+            2_147_483_647,
+            -2_000_000_011,
+            16_777_217,
+            999,
+            123_456_789,
+        ],
+    );
+    let b = integers(
+        &[2, 4],
+        &[5, -77_777, 3000, 2_147_483_647, 1_999_999_999, 1, 0, -987_654_321],
+    );
     assert_within(&g, "SM8650", None, named(&[("a", a), ("b", b)]), 0.0);
     assert_agrees(&g, "SM8450", None);
 }
@@ -206,7 +292,10 @@ fn model(build: Build) -> Seeded {
 /// The operators of the nodes that are found from the graph alone, and of the branches that need a sample.
 fn blamed(build: Build) -> Vec<String> {
     let findings = Hazards::of(&import(&model(build))).findings();
-    findings.iter().map(|it| it.node.as_ref().unwrap().split('_').next().unwrap().to_owned()).collect()
+    findings
+        .iter()
+        .map(|it| it.node.as_ref().unwrap().split('_').next().unwrap().to_owned())
+        .collect()
 }
 
 fn ids(g: &mut Seeded) -> String {
@@ -446,14 +535,26 @@ fn floors_below_fp16_are_found() {
 #[test]
 fn a_hazard_is_refused_by_compile_and_verify_until_there_is_data() {
     let folder = Folder::with_model(&model(|g| scaler(g, [100.0; 3], [2.0; 3])));
-    let finding = folder.hexlift("compile model.onnx --soc SM8650 --json").fails(1, NEEDS_DATA);
+    let finding = folder
+        .hexlift("compile model.onnx --soc SM8650 --json")
+        .fails(1, NEEDS_DATA);
     assert_eq!(finding["node"], "Sub_0");
-    folder.hexlift("compile model.onnx --soc SM8650 --allow-cpu -o npu.onnx --json").fails(1, NEEDS_DATA);
+    folder
+        .hexlift("compile model.onnx --soc SM8650 --allow-cpu -o npu.onnx --json")
+        .fails(1, NEEDS_DATA);
     assert_eq!(folder.list(""), ["model.onnx"]);
 
-    folder.write_npz("x.npz", &[("x0", Tensor::from_f32(&[16, 3], (0..48).map(|at| 28.0 + 3.0 * at as f32)))]);
+    folder.write_npz(
+        "x.npz",
+        &[(
+            "x0",
+            Tensor::from_f32(&[16, 3], (0..48).map(|at| 28.0 + 3.0 * at as f32)),
+        )],
+    );
     folder.hexlift("compile model.onnx --soc SM8650 --input x.npz").ok();
-    folder.hexlift("verify model.bin --against model.onnx --json").fails(1, NEEDS_DATA);
+    folder
+        .hexlift("verify model.bin --against model.onnx --json")
+        .fails(1, NEEDS_DATA);
 }
 
 #[test]
@@ -469,19 +570,28 @@ fn only_integers_that_nothing_limits_are_drawn_from_a_wide_range() {
     let (is_within, rows) = (with_integer(&mut g, "Less", &length, 8), g.op("Gather", [&table, &id]));
     g.output("is_within", &is_within);
     g.output("rows", &rows);
-    assert_eq!(import(&g).input_roles(), [InputRole::Count, InputRole::Data, InputRole::Index { count: 50 }]);
+    assert_eq!(
+        import(&g).input_roles(),
+        [InputRole::Count, InputRole::Data, InputRole::Index { count: 50 }]
+    );
 }
 
 /// A subgraph that applies one operator to values from outside.
 fn branch(op: &str, inputs: &[&str], name: &str) -> proto::Graph {
     let mut branch = GraphBuilder::new(21);
     branch.node(op, inputs).named(name).finish_as(&[name]);
-    branch.graph.outputs.push(GraphBuilder::value_info(name, DType::Float32, &[4, 8]));
+    branch
+        .graph
+        .outputs
+        .push(GraphBuilder::value_info(name, DType::Float32, &[4, 8]));
     branch.graph
 }
 
 fn choose(g: &mut Seeded, condition: &str, then: proto::Graph, otherwise: proto::Graph) -> String {
-    g.node("If", [condition]).attr("then_branch", then).attr("else_branch", otherwise).finish()
+    g.node("If", [condition])
+        .attr("then_branch", then)
+        .attr("else_branch", otherwise)
+        .finish()
 }
 
 #[test]
@@ -494,7 +604,10 @@ fn generated_samples_take_both_branches() {
         let smooth = g.op("Softplus", [&chosen]);
         g.op("Where", [&is_large, &chosen, &smooth])
     });
-    let report = Folder::with_model(&g).hexlift("compile model.onnx --soc SM8650 --json").ok().json();
+    let report = Folder::with_model(&g)
+        .hexlift("compile model.onnx --soc SM8650 --json")
+        .ok()
+        .json();
     assert_eq!(report["verification"]["samples"], 2);
 }
 
@@ -504,11 +617,21 @@ fn a_branch_that_no_sample_takes_needs_data() {
         let x = g.live(&[4, 8]);
         let largest = g.node("ReduceMax", [&x]).attr("keepdims", 0).finish();
         let is_loud = g.with("Greater", &largest, 300.0);
-        choose(g, &is_loud, branch("Mul", &[&x, &x], "then"), branch("Neg", &[&x], "else"))
+        choose(
+            g,
+            &is_loud,
+            branch("Mul", &[&x, &x], "then"),
+            branch("Neg", &[&x], "else"),
+        )
     });
-    let finding = Folder::with_model(&g).hexlift("compile model.onnx --soc SM8650 --json").fails(1, NEEDS_DATA);
+    let finding = Folder::with_model(&g)
+        .hexlift("compile model.onnx --soc SM8650 --json")
+        .fails(1, NEEDS_DATA);
     assert!(
-        finding["message"].as_str().unwrap().contains("(If): no sample takes the branch where its condition is true")
+        finding["message"]
+            .as_str()
+            .unwrap()
+            .contains("(If): no sample takes the branch where its condition is true")
     );
 }
 
@@ -550,7 +673,11 @@ fn the_cpu_may_draw_with_a_seed_or_without_verification() {
         let mut g = Seeded::new(0);
         let x = features(&mut g);
         let node = g.node("RandomNormalLike", [&x]);
-        let noise = if let Some(seed) = seed { node.attr("seed", seed).finish() } else { node.finish() };
+        let noise = if let Some(seed) = seed {
+            node.attr("seed", seed).finish()
+        } else {
+            node.finish()
+        };
         let y = g.op("Add", [&x, &noise]);
         g.output("y", &y);
         Folder::with_model(&g)
@@ -559,5 +686,7 @@ fn the_cpu_may_draw_with_a_seed_or_without_verification() {
     noisy(Some(1.0)).hexlift(compile).ok();
     let folder = noisy(None);
     folder.hexlift(&format!("{compile} --no-verify")).ok();
-    folder.hexlift("verify npu.onnx --against model.onnx --json").fails(1, "model-random");
+    folder
+        .hexlift("verify npu.onnx --against model.onnx --json")
+        .fails(1, "model-random");
 }

@@ -12,7 +12,12 @@ use crate::{
 fn with_glibc(folder: &Folder, version: &str, arguments: &str) -> Outcome {
     folder.write("bin/getconf", format!("#!/bin/sh\necho glibc {version}\n"));
     fs_err::set_permissions(folder.path("bin/getconf"), PermissionsExt::from_mode(0o755)).unwrap();
-    folder.execute(folder.command(arguments).env("PATH", folder.path("bin")).env("HEXLIFT_HOME", folder.path("home")))
+    folder.execute(
+        folder
+            .command(arguments)
+            .env("PATH", folder.path("bin"))
+            .env("HEXLIFT_HOME", folder.path("home")),
+    )
 }
 
 #[test]
@@ -33,8 +38,14 @@ fn what_needs_the_libraries_says_why_not_before_any_download() {
     ] {
         let outcome = with_glibc(&folder, "2.31", arguments);
         let finding = outcome.fails(1, "backend-lib-not-loadable").to_string();
-        assert!(finding.contains("this computer's 2.31") && finding.contains("Debian 12"), "{outcome}");
-        assert!(!folder.path("home").exists() && !folder.path("bundle.partial").exists(), "{arguments}");
+        assert!(
+            finding.contains("this computer's 2.31") && finding.contains("Debian 12"),
+            "{outcome}"
+        );
+        assert!(
+            !folder.path("home").exists() && !folder.path("bundle.partial").exists(),
+            "{arguments}"
+        );
     }
     let doctor = with_glibc(&folder, "2.31", "doctor --json").codes();
     assert_eq!(doctor.iter().filter(|code| code.starts_with("error")).count(), 1);
@@ -46,20 +57,34 @@ fn what_needs_the_libraries_says_why_not_before_any_download() {
 #[test]
 fn the_rest_works_and_says_what_it_could_not_read() {
     let folder = Folder::with_binary(&product(0.5));
-    folder.hexlift("compile model.onnx --soc SM8650 --no-verify -o model.pte").ok();
+    folder
+        .hexlift("compile model.onnx --soc SM8650 --no-verify -o model.pte")
+        .ok();
     folder.remove("model.pte.manifest.json");
     let hexlift = |arguments: &str| with_glibc(&folder, "2.31", &format!("{arguments} --json"));
-    for arguments in ["explain 30010", "socs", "completions zsh", "sdk list", "inspect model.onnx"] {
+    for arguments in [
+        "explain 30010",
+        "socs",
+        "completions zsh",
+        "sdk list",
+        "inspect model.onnx",
+    ] {
         hexlift(arguments).ok();
     }
     let inspected = hexlift("inspect model.pte").ok();
     assert_eq!(inspected.codes(), ["warning backend-lib-not-loadable"]);
     let context = inspected.json()["contexts"][0].take();
-    assert_eq!((&context["soc"], &context["build_id"]), (&"SM8650".into(), &pinned_build().into()));
+    assert_eq!(
+        (&context["soc"], &context["build_id"]),
+        (&"SM8650".into(), &pinned_build().into())
+    );
 
     for artifact in ["model.bin", "model.pte"] {
         assert!(
-            hexlift(&format!("check {artifact} --soc SM8650")).ok().codes().contains(&"warning not-checked".into())
+            hexlift(&format!("check {artifact} --soc SM8650"))
+                .ok()
+                .codes()
+                .contains(&"warning not-checked".into())
         );
         hexlift(&format!("check {artifact} --soc SM8550")).fails(1, "wrong-soc-target");
         hexlift(&format!("check {artifact} --soc SM8650 --sdk 2.48")).fails(1, "context-newer-than-runtime");
@@ -68,5 +93,9 @@ fn the_rest_works_and_says_what_it_could_not_read() {
     folder.write("qnn.aar", runtime_aar(&[75]));
     hexlift("sdk add qnn.aar").ok();
     hexlift("deploy model.pte --soc SM8650 --os android --to app").ok();
-    assert!(folder.list(&format!("app/{}/lib", pinned_build())).contains(&"libQnnHtpV75Skel.so".into()));
+    assert!(
+        folder
+            .list(&format!("app/{}/lib", pinned_build()))
+            .contains(&"libQnnHtpV75Skel.so".into())
+    );
 }

@@ -18,7 +18,10 @@ fn encoder() -> (GraphBuilder, String) {
     let (table, axis) = (g.random(&[100, 16]), g.ints(&[1]));
     let x = g.op("Gather", [&table, &ids]);
     let keys = g.node("Transpose", [&x]).attr("perm", [0, 2, 1]).finish();
-    let (scores, keep) = (g.op("MatMul", [&x, &keys]), g.node("Cast", [&mask]).attr("to", 9).finish());
+    let (scores, keep) = (
+        g.op("MatMul", [&x, &keys]),
+        g.node("Cast", [&mask]).attr("to", 9).finish(),
+    );
     let (keep, lowest) = (g.op("Unsqueeze", [&keep, &axis]), g.scalar(f32::MIN));
     let masked = g.op("Where", [&keep, &scores, &lowest]);
     let shares = g.op("Softmax", [&masked]);
@@ -37,7 +40,10 @@ fn compile_a_model_that_fails_elsewhere() {
     let tokens = |value: fn(i64) -> i64| Tensor::from_integers(DType::Int64, &[1, 128], (0..128).map(value));
     folder.write_npz(
         "sentence.npz",
-        &[("input_ids", tokens(|at| at % 100)), ("attention_mask", tokens(|at| (at < 9).into()))],
+        &[
+            ("input_ids", tokens(|at| at % 100)),
+            ("attention_mask", tokens(|at| (at < 9).into())),
+        ],
     );
     follow(&folder, "compile-a-model-that-fails-elsewhere.md");
 }

@@ -12,7 +12,10 @@ const VERIFY: &str = "verify model.bin --against model.onnx --layers --input dat
 
 fn layers(folder: &Folder) -> Vec<Value> {
     let outcome = folder.hexlift(VERIFY);
-    outcome.json()["verification"]["layers"].as_array().unwrap_or_else(|| panic!("{outcome}")).clone()
+    outcome.json()["verification"]["layers"]
+        .as_array()
+        .unwrap_or_else(|| panic!("{outcome}"))
+        .clone()
 }
 
 #[test]
@@ -25,8 +28,23 @@ fn a_sound_model_shows_its_layers_under_their_names_with_no_drift() {
             .iter()
             .map(|it| format!("{} {}", it["node"].as_str().unwrap(), it["name"].as_str().unwrap()))
             .collect();
-        assert_eq!(names, ["image image", "conv0 act0", "conv1 act1", "conv2 act2", "conv3 act3", "head head_out"]);
-        assert!(layers.iter().all(|it| it["drift"].is_null() && it["snr_db"].as_f64().unwrap() > least), "{layers:?}");
+        assert_eq!(
+            names,
+            [
+                "image image",
+                "conv0 act0",
+                "conv1 act1",
+                "conv2 act2",
+                "conv3 act3",
+                "head head_out"
+            ]
+        );
+        assert!(
+            layers
+                .iter()
+                .all(|it| it["drift"].is_null() && it["snr_db"].as_f64().unwrap() > least),
+            "{layers:?}"
+        );
     }
     // The encodings of the last build lie beside this one, and are not its own.
     folder.hexlift("compile model.onnx --soc SM8650").ok();
@@ -38,7 +56,9 @@ fn a_sound_model_shows_its_layers_under_their_names_with_no_drift() {
 #[test]
 fn a_planted_encoding_is_named_with_its_cause() {
     let folder = with_data(&tower());
-    folder.hexlift("compile model.onnx --soc QCS6490 --precision w8a8 --calibration data").ok();
+    folder
+        .hexlift("compile model.onnx --soc QCS6490 --precision w8a8 --calibration data")
+        .ok();
     let sound: Value = serde_json::from_slice(&folder.read("model.bin.encodings")).unwrap();
     let faults = [
         ("act1", 0.05, "conv1", "clipping"),
@@ -47,8 +67,17 @@ fn a_planted_encoding_is_named_with_its_cause() {
     ];
     for (name, factor, node, cause) in faults {
         let mut planted = sound.clone();
-        let entries = if cause == "coarse_weights" { &mut planted["lock"]["weights"] } else { &mut planted["tensors"] };
-        let entry = entries.as_array_mut().unwrap().iter_mut().find(|entry| entry["name"] == name).unwrap();
+        let entries = if cause == "coarse_weights" {
+            &mut planted["lock"]["weights"]
+        } else {
+            &mut planted["tensors"]
+        };
+        let entry = entries
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .find(|entry| entry["name"] == name)
+            .unwrap();
         entry["encoding"]["scales"]
             .as_array_mut()
             .unwrap()
@@ -64,11 +93,18 @@ fn a_planted_encoding_is_named_with_its_cause() {
                 .unwrap()
                 .contains("verify model.failed.bin --against model.onnx --layers")
         );
-        let verify = folder.hexlift(&format!("{} --min-snr 20", VERIFY.replace("model.bin", "model.failed.bin")));
+        let verify = folder.hexlift(&format!(
+            "{} --min-snr 20",
+            VERIFY.replace("model.bin", "model.failed.bin")
+        ));
         assert_eq!(verify.fails(1, "layer-drift")["node"], node);
         let layers = verify.json()["verification"]["layers"].as_array().unwrap().clone();
         let drifting: Vec<_> = layers.iter().filter(|it| !it["drift"].is_null()).collect();
-        assert_eq!((&drifting[0]["node"], &drifting[0]["drift"]), (&node.into(), &cause.into()), "{name}");
+        assert_eq!(
+            (&drifting[0]["node"], &drifting[0]["drift"]),
+            (&node.into(), &cause.into()),
+            "{name}"
+        );
         // The next layer inherits the error, and adds little.
         let next = &layers[layers.iter().position(|it| it["node"] == node).unwrap() + 1];
         assert!(
@@ -91,7 +127,10 @@ fn an_overflow_in_fp16_is_traced_to_its_layer() {
     let folder = with_data(&g);
     folder.hexlift("compile model.onnx --soc SM8650 --no-verify").ok();
     let finding = folder.hexlift(VERIFY).fails(1, "layer-drift");
-    assert!(finding["node"] == "square" && finding["message"].as_str().unwrap().contains("fp16 overflow"), "{finding}");
+    assert!(
+        finding["node"] == "square" && finding["message"].as_str().unwrap().contains("fp16 overflow"),
+        "{finding}"
+    );
 }
 
 #[test]

@@ -48,7 +48,9 @@ fn loop_while(
     let mut body = GraphBuilder::new(20);
     let number = body.typed_input("number", DType::Int64, &[0; 0]);
     body.typed_input("go", DType::Bool, &[0; 0]);
-    body.graph.inputs.push(proto::ValueInfo::tensor("state", DType::Float32, None));
+    body.graph
+        .inputs
+        .push(proto::ValueInfo::tensor("state", DType::Float32, None));
     let [condition, state] = step(&mut body, &number, "state");
     body.output("go_on", &condition);
     body.output("next", &state);
@@ -78,13 +80,20 @@ fn lstm(steps: usize, direction: &str) -> GraphBuilder {
     let ways = if direction == "bidirectional" { 2 } else { 1 };
     on_input(&[steps, 1, 4], |g, x| {
         let (weights, recurrence) = (g.random(&[ways, 16, 4]), g.random(&[ways, 16, 4]));
-        g.node("LSTM", [x, &weights, &recurrence]).attr("direction", direction).finish()
+        g.node("LSTM", [x, &weights, &recurrence])
+            .attr("direction", direction)
+            .finish()
     })
 }
 
 fn pool(op: &str, shape: &[usize], kernel: &[i64]) -> GraphBuilder {
     let pads = Vec::from_iter(kernel.iter().map(|size| size / 2)).repeat(2);
-    on_input(shape, |g, x| g.node(op, [x]).attr("kernel_shape", kernel.to_vec()).attr("pads", pads).finish())
+    on_input(shape, |g, x| {
+        g.node(op, [x])
+            .attr("kernel_shape", kernel.to_vec())
+            .attr("pads", pads)
+            .finish()
+    })
 }
 
 fn expanded(g: &mut GraphBuilder, x: &str, shape: &[i64]) -> String {
@@ -104,9 +113,14 @@ fn large_inside() -> GraphBuilder {
 fn refusals(models: impl IntoIterator<Item = GraphBuilder>) -> String {
     let mut messages = Vec::new();
     for (index, g) in models.into_iter().enumerate() {
-        let Err(error) = try_import(&g.model()) else { panic!("{index} was imported") };
+        let Err(error) = try_import(&g.model()) else {
+            panic!("{index} was imported")
+        };
         let finding = &error.findings[0];
-        assert!(finding.code == Code::WorkTooLarge && finding.node.is_some(), "{index}: {error}");
+        assert!(
+            finding.code == Code::WorkTooLarge && finding.node.is_some(),
+            "{index}: {error}"
+        );
         messages.push(finding.message.clone());
     }
     messages.join("\n")
@@ -130,8 +144,12 @@ fn every_command_refuses_alike() {
     ];
     for g in models {
         folder.write("large.onnx", g.to_bytes());
-        let compiled = folder.hexlift("compile large.onnx --soc SM8650 --json").fails(1, "work-too-large");
-        let verified = folder.hexlift("verify model.bin --against large.onnx --json").fails(1, "work-too-large");
+        let compiled = folder
+            .hexlift("compile large.onnx --soc SM8650 --json")
+            .fails(1, "work-too-large");
+        let verified = folder
+            .hexlift("verify model.bin --against large.onnx --json")
+            .fails(1, "work-too-large");
         let inspected = folder.hexlift("inspect large.onnx --json").json()["model"]["refusals"][0].take();
         assert_eq!([&verified, &inspected], [&compiled; 2]);
     }
@@ -168,17 +186,28 @@ fn wide_windows_are_refused() {
         pool("AveragePool", &[1, 3, 8, 8], &[30_001, 30_001]),
         pool("LpPool", &[1, 1, 8, 8, 8], &[1001, 1001, 1001]),
         pool("AveragePool", &[1, 1, 4_000_000], &[5001]),
-        on_input(&[1, 1, 30_100], |g, x| g.node("MaxPool", [x]).attr("kernel_shape", [30_001]).finish()),
+        on_input(&[1, 1, 30_100], |g, x| {
+            g.node("MaxPool", [x]).attr("kernel_shape", [30_001]).finish()
+        }),
         on_input(&[1, 1, 1_000_000], |g, x| {
-            g.node("MaxPool", [x]).attr("kernel_shape", [1000]).attr("dilations", [2]).finish()
+            g.node("MaxPool", [x])
+                .attr("kernel_shape", [1000])
+                .attr("dilations", [2])
+                .finish()
         }),
         on_input(&[1, 1, 8, 8], |g, x| {
             let weights = g.random(&[1, 1, 3, 3]);
-            g.node("Conv", [x, &weights]).attr("dilations", [30_000; 2]).attr("pads", [30_000; 4]).finish()
+            g.node("Conv", [x, &weights])
+                .attr("dilations", [30_000; 2])
+                .attr("pads", [30_000; 4])
+                .finish()
         }),
         on_input(&[1, 1, 2, 2], |g, x| {
             let weights = g.random(&[1, 1, 3, 3]);
-            g.node("ConvTranspose", [x, &weights]).attr("strides", [30_000; 2]).attr("pads", [15_000; 4]).finish()
+            g.node("ConvTranspose", [x, &weights])
+                .attr("strides", [30_000; 2])
+                .attr("pads", [15_000; 4])
+                .finish()
         }),
         chain(&[1, 1, 50_000_000], 20, |g, x| {
             let weights = g.random(&[1, 1, 3]);
@@ -194,11 +223,16 @@ fn long_loops_are_refused() {
         on_input(&[8], |g, x| repeat(g, x, 4097, tanh)),
         counting_to(1_000_000),
         on_input(&[8], |g, x| repeat(g, x, 100, |body, x| repeat(body, x, 100, tanh))),
-        on_input(&[8], |g, x| repeat(g, x, 4000, |body, x| (0..30).fold(x.to_owned(), |x, _| tanh(body, &x)))),
+        on_input(&[8], |g, x| {
+            repeat(g, x, 4000, |body, x| (0..30).fold(x.to_owned(), |x, _| tanh(body, &x)))
+        }),
         on_input(&[100_000_000], |g, x| repeat(g, x, 1000, tanh)),
         on_input(&[5000, 8], |g, x| {
             let body = on_input(&[8], tanh).graph;
-            g.node("Scan", [x]).attr("body", body).attr("num_scan_inputs", 1).finish()
+            g.node("Scan", [x])
+                .attr("body", body)
+                .attr("num_scan_inputs", 1)
+                .finish()
         }),
         lstm(9999, "forward"),
         lstm(4000, "bidirectional"),
@@ -247,7 +281,10 @@ fn large_computed_constants_are_refused() {
         }),
         on_input(&[100_000_000], |g, x| {
             let size = g.ints(&[2]);
-            g.node("Resize", [x, "", "", &size]).attr("mode", "linear").attr("antialias", 1).finish()
+            g.node("Resize", [x, "", "", &size])
+                .attr("mode", "linear")
+                .attr("antialias", 1)
+                .finish()
         }),
     ]);
     assert_snapshot!(messages);
@@ -277,7 +314,9 @@ fn what_users_bring_is_within_the_limits() {
         g.op("STFT", [x, &step, "", &length])
     }));
     accepted(&on_input(&[1, 8, half_a_minute], |g, x| {
-        g.node("AveragePool", [x]).attr("kernel_shape", [half_a_minute as i64]).finish()
+        g.node("AveragePool", [x])
+            .attr("kernel_shape", [half_a_minute as i64])
+            .finish()
     }));
     accepted(&pool("MaxPool", &[1, 1, 512, 512], &[101, 101]));
     accepted(&on_input(&[64, 1080, 1920], |g, x| {
@@ -299,7 +338,10 @@ fn the_cpu_may_take_a_long_loop_but_not_a_large_tensor() {
     }));
     let compile = "compile model.onnx --soc SM8650 --allow-cpu -o out.onnx --json";
     let compiled = folder.hexlift(compile).ok().json();
-    assert!(compiled["cpu_nodes"][0]["reason"].to_string().contains("9,999 steps"), "{compiled}");
+    assert!(
+        compiled["cpu_nodes"][0]["reason"].to_string().contains("9,999 steps"),
+        "{compiled}"
+    );
     folder.hexlift("verify out.onnx --against model.onnx").ok();
     folder.write("model.onnx", large_inside().to_bytes());
     folder.hexlift(compile).fails(1, "work-too-large");
@@ -309,7 +351,10 @@ fn the_cpu_may_take_a_long_loop_but_not_a_large_tensor() {
 fn a_transposed_convolution_uses_each_weight_once_for_each_input_pixel() {
     let program = accepted(&on_input(&[1, 6, 5, 7], |g, x| {
         let weights = g.random(&[6, 4, 2, 2]);
-        g.node("ConvTranspose", [x, &weights]).attr("strides", [2, 2]).attr("group", 2).finish()
+        g.node("ConvTranspose", [x, &weights])
+            .attr("strides", [2, 2])
+            .attr("group", 2)
+            .finish()
     }));
     let heaviest = optimize(&program, &PassOptions::default()).work().remove(0);
     // Beside the products, the transposes before and after count an operation for each element.

@@ -9,7 +9,9 @@ use crate::{
 
 /// One for each architecture that has fp16.
 const CHIPS: [&str; 5] = ["SM8450", "SM8550", "SM8650", "SM8750", "SM8850"];
-const KEPT: [bool; 12] = [true, true, false, true, false, false, false, false, false, false, true, false];
+const KEPT: [bool; 12] = [
+    true, true, false, true, false, false, false, false, false, false, true, false,
+];
 
 /// Checks `softmax(scores + mask)`, with or without the NaN check that PyTorch exports.
 fn check_attention(mut g: Seeded, mask: &str, checks_for_nan: bool, given: Tensor) {
@@ -27,7 +29,9 @@ fn check_attention(mut g: Seeded, mask: &str, checks_for_nan: bool, given: Tenso
     assert_eq!(optimized(&g).in_fp16().lower().refusals, []);
     let mut sample = g.sample();
     sample[0].1 = given;
-    CHIPS.iter().for_each(|soc| assert_agrees(&g, soc, Some(sample.clone())));
+    CHIPS
+        .iter()
+        .for_each(|soc| assert_agrees(&g, soc, Some(sample.clone())));
 }
 
 fn check_built_mask(fill: f32, checks_for_nan: bool) {
@@ -36,7 +40,12 @@ fn check_built_mask(fill: f32, checks_for_nan: bool) {
     let zero = g.scalar(0.0);
     let fill = g.scalar(fill);
     let mask = g.op("Where", [&keep, &zero, &fill]);
-    check_attention(g, &mask, checks_for_nan, Tensor::from_integers(DType::Bool, &[1, 1, 3, 4], KEPT.map(i64::from)));
+    check_attention(
+        g,
+        &mask,
+        checks_for_nan,
+        Tensor::from_integers(DType::Bool, &[1, 1, 3, 4], KEPT.map(i64::from)),
+    );
 }
 
 #[test]

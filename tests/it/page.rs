@@ -20,7 +20,10 @@ pub fn steps(folder: &Folder, name: &str) -> Vec<Step> {
             ("console", session) => {
                 for line in session.trim().lines().map(str::trim) {
                     match line.strip_prefix("$ ") {
-                        Some(command) => steps.push(Step { command: command.to_owned(), shown: Vec::new() }),
+                        Some(command) => steps.push(Step {
+                            command: command.to_owned(),
+                            shown: Vec::new(),
+                        }),
                         None => steps.last_mut().unwrap().shown.push(line.to_owned()),
                     }
                 }
@@ -42,7 +45,11 @@ impl Step {
         let ours = [folder.path("bin"), Path::new(PROGRAM).parent().unwrap().to_owned()];
         let path = env::join_paths(ours.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
         let mut shell = folder.program("sh");
-        shell.arg("-c").arg(format!("exec env {}", self.command)).env("PATH", path).env_remove("ANDROID_SERIAL");
+        shell
+            .arg("-c")
+            .arg(format!("exec env {}", self.command))
+            .env("PATH", path)
+            .env_remove("ANDROID_SERIAL");
         shell
     }
 
@@ -56,14 +63,23 @@ impl Step {
         let shows_error = self.shown.iter().any(|line| line.starts_with("error["));
         assert_eq!(outcome.status != Some(0), shows_error, "$ {command}\n{printed}");
         for shown in &self.shown {
-            assert!(printed.lines().any(|line| fits(shown, line.trim())), "$ {command}\n{printed}lacks: {shown}");
+            assert!(
+                printed.lines().any(|line| fits(shown, line.trim())),
+                "$ {command}\n{printed}lacks: {shown}"
+            );
         }
     }
 }
 
 /// `…` stands for any text.
 fn fits(shown: &str, line: &str) -> bool {
-    let Some((start, rest)) = shown.split_once('…') else { return shown == line };
-    let fits_an_end = |line: &str| (0..=line.len()).filter_map(|at| line.get(at..)).any(|end| fits(rest, end));
+    let Some((start, rest)) = shown.split_once('…') else {
+        return shown == line;
+    };
+    let fits_an_end = |line: &str| {
+        (0..=line.len())
+            .filter_map(|at| line.get(at..))
+            .any(|end| fits(rest, end))
+    };
     line.strip_prefix(start).is_some_and(fits_an_end)
 }

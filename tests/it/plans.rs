@@ -7,7 +7,12 @@ use crate::support::assert_agrees;
 
 #[test]
 fn the_blocks_with_a_snapshot_are_right() {
-    for block in [blocks::residual, blocks::feed_forward, blocks::masked_attention, blocks::dilated_conv] {
+    for block in [
+        blocks::residual,
+        blocks::feed_forward,
+        blocks::masked_attention,
+        blocks::dilated_conv,
+    ] {
         assert_agrees(&block(), "SM8650", None);
     }
 }

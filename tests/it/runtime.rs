@@ -23,7 +23,9 @@ fn with_runtime(test: impl FnOnce(Runtime)) {
     }
     let folder = Folder::new();
     let mut child = folder.program(env::current_exe().unwrap());
-    child.args(["--exact", thread::current().name().unwrap()]).env(IS_CHILD, "1");
+    child
+        .args(["--exact", thread::current().name().unwrap()])
+        .env(IS_CHILD, "1");
     let outcome = folder.execute(&mut child).ok();
     assert!(outcome.stdout.contains(" 1 passed"), "{outcome}");
 }
@@ -64,16 +66,24 @@ fn each_format_is_bound_once_and_run_many_times() {
         let folder = Folder::with_model(&scaled_relu("x", 3.0, "y"));
         let mut methods = Vec::new();
         for file in ["out.bin", "out.pte", "out.onnx"] {
-            folder.hexlift(&format!("compile model.onnx --soc SM8650 --no-verify -o {file}")).ok();
+            folder
+                .hexlift(&format!("compile model.onnx --soc SM8650 --no-verify -o {file}"))
+                .ok();
             let artifact = runtime.open_artifact(&folder.path(file)).unwrap();
             assert_eq!((artifact.methods().len(), artifact.graphs().count()), (1, 1));
-            assert_eq!(runtime.load(&artifact, Some("other")).err().unwrap().code(), Code::GraphUnknown);
+            assert_eq!(
+                runtime.load(&artifact, Some("other")).err().unwrap().code(),
+                Code::GraphUnknown
+            );
             methods.push(runtime.load(&artifact, None).unwrap());
         }
         // A method keeps alive what it needs.
         drop((runtime, folder));
         for method in &mut methods {
-            assert_eq!((method.inputs()[0].name.as_str(), method.outputs()[0].name.as_str()), ("x", "y"));
+            assert_eq!(
+                (method.inputs()[0].name.as_str(), method.outputs()[0].name.as_str()),
+                ("x", "y")
+            );
             assert_eq!(method.inputs()[0].ty.shape, [1, 4]);
             assert_computes(method, 3.0, FLOAT_ERROR);
         }
@@ -88,8 +98,13 @@ fn floats_are_converted_for_quantized_inputs_and_outputs() {
         for (precision, stored, tolerance) in [("w8a8", DType::Uint8, 0.06), ("w8a16", DType::Uint16, 0.001)] {
             let flags = format!("--precision {precision} --calibration x.npz --quantized-io --no-verify");
             folder.hexlift(&format!("compile model.onnx --soc SM8650 {flags}")).ok();
-            let mut method = runtime.load(&runtime.open_artifact(&folder.path("model.bin")).unwrap(), None).unwrap();
-            assert_eq!((method.inputs()[0].stored, method.outputs()[0].stored), (stored, stored));
+            let mut method = runtime
+                .load(&runtime.open_artifact(&folder.path("model.bin")).unwrap(), None)
+                .unwrap();
+            assert_eq!(
+                (method.inputs()[0].stored, method.outputs()[0].stored),
+                (stored, stored)
+            );
             assert_computes(&mut method, 3.0, tolerance);
         }
     });
@@ -101,14 +116,20 @@ fn one_partition_reads_what_the_one_before_wrote() {
         let folder = Folder::new();
         folder.write("first.onnx", scaled_relu("x", 3.0, "middle").to_bytes());
         folder.write("second.onnx", scaled_relu("given", 0.5, "y").to_bytes());
-        folder.hexlift("compile first.onnx second.onnx --soc SM8650 --no-verify -o both.bin").ok();
+        folder
+            .hexlift("compile first.onnx second.onnx --soc SM8650 --no-verify -o both.bin")
+            .ok();
 
         let build_id = &session().sdk().unwrap().build_id;
         let mut g = GraphBuilder::new(20);
         g.input("x", &[1, 4]);
         let binary = Binary::Beside("both.bin".to_owned());
-        g.graph.nodes.push(epcontext::node("first", [&["x"], &["middle"]], Some(binary), build_id));
-        g.graph.nodes.push(epcontext::node("second", [&["middle"], &["y"]], None, build_id));
+        g.graph
+            .nodes
+            .push(epcontext::node("first", [&["x"], &["middle"]], Some(binary), build_id));
+        g.graph
+            .nodes
+            .push(epcontext::node("second", [&["middle"], &["y"]], None, build_id));
         g.graph.outputs.push(proto::ValueInfo::untyped("y"));
         folder.write("chain.onnx", g.to_bytes());
 
@@ -125,9 +146,14 @@ fn what_would_give_wrong_numbers_is_refused() {
         let load = |file| runtime.load(&runtime.open_artifact(&folder.path(file))?, None);
         let refusal = |file| load(file).err().unwrap().code();
         let mut method = load("model.bin").unwrap();
-        assert_eq!(method.write_input(0, &[1.0; 3]).unwrap_err().code(), Code::InputMismatch);
+        assert_eq!(
+            method.write_input(0, &[1.0; 3]).unwrap_err().code(),
+            Code::InputMismatch
+        );
 
-        folder.hexlift("compile model.onnx --soc SM8550 --no-verify -o older.bin").ok();
+        folder
+            .hexlift("compile model.onnx --soc SM8550 --no-verify -o older.bin")
+            .ok();
         assert_eq!(refusal("older.bin"), Code::WrongSocTarget);
         assert_eq!(refusal("model.onnx"), Code::ArtifactNotRunnable);
         folder.write("half.bin", &folder.read("model.bin")[..10_000]);

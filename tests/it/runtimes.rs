@@ -12,7 +12,9 @@ use crate::{
 fn add_model(folder: &Folder, name: &str, model: &GraphBuilder, inputs: &[(&str, Tensor)]) {
     folder.write(&format!("{name}.onnx"), model.to_bytes());
     folder.write_npz(&format!("{name}.in.npz"), inputs);
-    let expected = session().run_on_cpu(&folder.path(&format!("{name}.onnx")), &[named(inputs)]).unwrap();
+    let expected = session()
+        .run_on_cpu(&folder.path(&format!("{name}.onnx")), &[named(inputs)])
+        .unwrap();
     hexlift::write_npz(&folder.path(&format!("{name}.out.npz")), &expected).unwrap();
 }
 
@@ -40,7 +42,11 @@ fn inputs_and_outputs_keep_their_order_and_types() {
     let folder = Folder::new();
     add_model(&folder, "mixed", &mixed_types(), &mixed_inputs());
     for file in ["npu.pte", "npu.onnx"] {
-        folder.hexlift(&format!("compile mixed.onnx --soc SM8650 --input mixed.in.npz -o {file}")).ok();
+        folder
+            .hexlift(&format!(
+                "compile mixed.onnx --soc SM8650 --input mixed.in.npz -o {file}"
+            ))
+            .ok();
         assert_runs(&folder, &[(file, "mixed", "")], 4);
     }
 }
@@ -48,9 +54,18 @@ fn inputs_and_outputs_keep_their_order_and_types() {
 #[test]
 fn quantized_graphs_run_with_float_inputs_and_outputs() {
     let folder = Folder::new();
-    add_model(&folder, "m", &crate::models::tower(), &[("image", ramp(&[1, 3, 12, 12], -1.0, 1.0))]);
+    add_model(
+        &folder,
+        "m",
+        &crate::models::tower(),
+        &[("image", ramp(&[1, 3, 12, 12], -1.0, 1.0))],
+    );
     for file in ["q.pte", "q.onnx"] {
-        folder.hexlift(&format!("compile m.onnx --soc SM8650 --precision w8a16 --calibration m.in.npz -o {file}")).ok();
+        folder
+            .hexlift(&format!(
+                "compile m.onnx --soc SM8650 --precision w8a16 --calibration m.in.npz -o {file}"
+            ))
+            .ok();
         assert_runs(&folder, &[(file, "m", "")], 1);
     }
 }
@@ -62,9 +77,19 @@ fn awkward_names_shapes_and_repeats_are_kept() {
     inputs.push(("mutbuf_0", ramp(&[2, 1, 2, 1, 2, 3], -1.0, 1.0).cast(DType::Float16)));
     // From the eleventh on, the order of the numbers in the names is not that of the names.
     let many = ["k", "j", "i", "h", "g", "f", "e", "d", "c", "output_y"];
-    inputs.extend(many.iter().zip(1..).map(|(&name, value)| (name, Tensor::from_f32(&[1], [value as f32]))));
-    let names: Vec<_> = inputs.iter().map(|(name, it)| g.typed_input(name, it.dtype(), it.shape())).collect();
-    let (y, row) = (g.op("Tanh", [&names[1]]), g.node("Concat", &names[2..]).attr("axis", 0).finish());
+    inputs.extend(
+        many.iter()
+            .zip(1..)
+            .map(|(&name, value)| (name, Tensor::from_f32(&[1], [value as f32]))),
+    );
+    let names: Vec<_> = inputs
+        .iter()
+        .map(|(name, it)| g.typed_input(name, it.dtype(), it.shape()))
+        .collect();
+    let (y, row) = (
+        g.op("Tanh", [&names[1]]),
+        g.node("Concat", &names[2..]).attr("axis", 0).finish(),
+    );
     let constant = g.random(&[3]);
     for (name, value) in [("y", &y), ("row", &row), ("again", &y), ("constant", &constant)] {
         g.output(name, value);
@@ -73,7 +98,9 @@ fn awkward_names_shapes_and_repeats_are_kept() {
     let folder = Folder::new();
     add_model(&folder, "odd", &g, &inputs);
     for file in ["npu.pte", "npu.onnx"] {
-        folder.hexlift(&format!("compile odd.onnx --soc SM8750 --input odd.in.npz -o {file}")).ok();
+        folder
+            .hexlift(&format!("compile odd.onnx --soc SM8750 --input odd.in.npz -o {file}"))
+            .ok();
         assert_runs(&folder, &[(file, "odd", "")], 5);
     }
 }
@@ -82,8 +109,12 @@ fn awkward_names_shapes_and_repeats_are_kept() {
 fn two_files_in_one_process_each_run_their_own_network() {
     let folder = with_two_products();
     for (first, second) in [("a.pte", "b.pte"), ("a.onnx", "b.onnx")] {
-        folder.hexlift(&format!("compile up.onnx --soc SM8650 --no-verify -o {first}")).ok();
-        folder.hexlift(&format!("compile down.onnx --soc SM8650 --no-verify -o {second}")).ok();
+        folder
+            .hexlift(&format!("compile up.onnx --soc SM8650 --no-verify -o {first}"))
+            .ok();
+        folder
+            .hexlift(&format!("compile down.onnx --soc SM8650 --no-verify -o {second}"))
+            .ok();
         assert_runs(&folder, &[(first, "up", ""), (second, "down", "")], 2);
     }
 }
@@ -91,26 +122,43 @@ fn two_files_in_one_process_each_run_their_own_network() {
 #[test]
 fn several_models_run_from_one_context() {
     let folder = with_two_products();
-    folder.hexlift("compile up.onnx down.onnx --soc SM8650 -o both.pte").ok();
+    folder
+        .hexlift("compile up.onnx down.onnx --soc SM8650 -o both.pte")
+        .ok();
     assert_runs(&folder, &[("both.pte", "down", "down"), ("both.pte", "up", "up")], 2);
-    folder.hexlift("compile up.onnx down.onnx --soc SM8650 -o both.onnx").ok();
-    assert_runs(&folder, &[("both_down.onnx", "down", ""), ("both_up.onnx", "up", "")], 2);
+    folder
+        .hexlift("compile up.onnx down.onnx --soc SM8650 -o both.onnx")
+        .ok();
+    assert_runs(
+        &folder,
+        &[("both_down.onnx", "down", ""), ("both_up.onnx", "up", "")],
+        2,
+    );
 }
 
 #[test]
 fn a_binary_beside_its_model_is_found() {
     let folder = with_two_products();
     folder.write("out/keep", "");
-    folder.hexlift("compile up.onnx --soc SM8650 --no-embed -o out/v1..2.onnx").ok();
+    folder
+        .hexlift("compile up.onnx --soc SM8650 --no-embed -o out/v1..2.onnx")
+        .ok();
     assert_runs(&folder, &[("out/v1..2.onnx", "up", "")], 1);
 }
 
 #[test]
 fn partitions_run_between_the_nodes_that_were_left_to_the_cpu() {
     let folder = Folder::new();
-    add_model(&folder, "m", &crate::hybrid::model(), &[("x", ramp(&[3, 4, 4], -1.0, 2.0))]);
+    add_model(
+        &folder,
+        "m",
+        &crate::hybrid::model(),
+        &[("x", ramp(&[3, 4, 4], -1.0, 2.0))],
+    );
     for (file, flag) in [("inside.onnx", ""), ("beside.onnx", "--no-embed")] {
-        folder.hexlift(&format!("compile m.onnx --soc SM8650 --allow-cpu -o {file} {flag}")).ok();
+        folder
+            .hexlift(&format!("compile m.onnx --soc SM8650 --allow-cpu -o {file} {flag}"))
+            .ok();
         assert_runs(&folder, &[(file, "m", "cpu")], 2);
     }
 }
@@ -123,10 +171,20 @@ fn folded_rows_and_narrow_integers_keep_their_types() {
     g.output("y", &y);
     g.output("words", &words);
     g.output("same", &bytes);
-    let (folder, bytes) = (Folder::new(), Tensor::from_integers(DType::Int8, &[4], [-128, -1, 0, 127]));
-    add_model(&folder, "m", &g, &[("x", ramp(&[1, 1_200_000], -1.0, 1.0)), ("bytes", bytes)]);
+    let (folder, bytes) = (
+        Folder::new(),
+        Tensor::from_integers(DType::Int8, &[4], [-128, -1, 0, 127]),
+    );
+    add_model(
+        &folder,
+        "m",
+        &g,
+        &[("x", ramp(&[1, 1_200_000], -1.0, 1.0)), ("bytes", bytes)],
+    );
     for file in ["npu.pte", "npu.onnx"] {
-        folder.hexlift(&format!("compile m.onnx --soc SM8650 --no-verify -o {file}")).ok();
+        folder
+            .hexlift(&format!("compile m.onnx --soc SM8650 --no-verify -o {file}"))
+            .ok();
         assert_runs(&folder, &[(file, "m", "")], 3);
     }
 }

@@ -23,10 +23,20 @@ fn every_release_compiles_and_only_older_ones_refuse_a_binary() {
     let folder = Folder::with_binary(&classifier());
     for version in ["2.47", "2.48", "2.49", "2.50", "2.51"] {
         let release = Release::find(version).unwrap();
-        let outcome = folder.hexlift(&format!("compile model.onnx --soc SM8750 --sdk {version} -o other.bin")).ok();
-        assert!(outcome.stderr.contains(&format!("Using QAIRT {} (chosen with --sdk)", release.version)), "{outcome}");
+        let outcome = folder
+            .hexlift(&format!("compile model.onnx --soc SM8750 --sdk {version} -o other.bin"))
+            .ok();
+        assert!(
+            outcome
+                .stderr
+                .contains(&format!("Using QAIRT {} (chosen with --sdk)", release.version)),
+            "{outcome}"
+        );
         let context = session().inspect(&folder.path("other.bin")).unwrap().contexts.remove(0);
-        assert_eq!((context.sdk_version, context.htp_arch), (Some(release.version), Some(79)));
+        assert_eq!(
+            (context.sdk_version, context.htp_arch),
+            (Some(release.version), Some(79))
+        );
 
         folder.hexlift("verify other.bin --against model.onnx").ok();
         let newest = folder.hexlift(&format!("verify model.bin --against model.onnx --sdk {version} --json"));
@@ -42,14 +52,25 @@ fn every_release_compiles_and_only_older_ones_refuse_a_binary() {
 fn a_users_own_folder_is_named_found_in_the_environment_or_added() {
     let folder = Folder::with_model(&classifier());
     fs_err::create_dir_all(folder.path("qairt/lib")).unwrap();
-    std::os::unix::fs::symlink(&session().sdk().unwrap().path, folder.path("qairt/lib/x86_64-linux-clang")).unwrap();
+    std::os::unix::fs::symlink(
+        &session().sdk().unwrap().path,
+        folder.path("qairt/lib/x86_64-linux-clang"),
+    )
+    .unwrap();
     let compile = |flags: &str, root: &str| {
         let arguments = format!("compile model.onnx --soc SM8650 --no-verify --offline --json {flags}");
         folder.execute(in_new_home(&folder, &arguments).env("QNN_SDK_ROOT", root))
     };
     assert_eq!(compile("", "qairt").ok().json()["sdk"]["reason"], "environment");
-    assert_eq!(compile("--sdk qairt", "nowhere").ok().json()["sdk"]["reason"], "requested");
-    assert!(compile("", "nowhere").fails(2, "backend-lib-not-loadable")["fix"].to_string().contains("QNN_SDK_ROOT"));
+    assert_eq!(
+        compile("--sdk qairt", "nowhere").ok().json()["sdk"]["reason"],
+        "requested"
+    );
+    assert!(
+        compile("", "nowhere").fails(2, "backend-lib-not-loadable")["fix"]
+            .to_string()
+            .contains("QNN_SDK_ROOT")
+    );
     compile("", "").fails(2, "sdk-not-installed");
 
     folder.execute(&mut in_new_home(&folder, "sdk add qairt")).ok();
@@ -69,10 +90,20 @@ fn a_killed_install_and_two_at_once_leave_nothing_broken() {
     });
     kill_process_group(Pid::from_child(&killed), Signal::KILL).unwrap();
     assert_eq!(folder.finish(killed).status, None);
-    assert_eq!(folder.execute(&mut in_new_home(&folder, "sdk list --json")).ok().json()["sdks"], serde_json::json!([]));
+    assert_eq!(
+        folder.execute(&mut in_new_home(&folder, "sdk list --json")).ok().json()["sdks"],
+        serde_json::json!([])
+    );
 
-    let start = |name| in_new_home(&folder, &format!("compile model.onnx --soc SM8650 -o {name}")).spawn().unwrap();
-    let logs = ["a.bin", "b.bin"].map(start).map(|child| folder.finish(child).ok().stderr).concat();
+    let start = |name| {
+        in_new_home(&folder, &format!("compile model.onnx --soc SM8650 -o {name}"))
+            .spawn()
+            .unwrap()
+    };
+    let logs = ["a.bin", "b.bin"]
+        .map(start)
+        .map(|child| folder.finish(child).ok().stderr)
+        .concat();
     for licence in ["Qualcomm's licence applies", "Microsoft's MIT licence applies"] {
         assert_eq!(logs.matches(licence).count(), 1, "{logs}");
     }
@@ -83,19 +114,35 @@ fn a_killed_install_and_two_at_once_leave_nothing_broken() {
 fn what_cannot_be_installed_is_explained() {
     let folder = Folder::new();
     folder.write("other.whl", "not the pinned wheel");
-    let reports =
-        ["sdk list", "sdk install 2.30", "sdk install --offline", "sdk add other.whl", "sdk add .", "sdk remove 2.47"]
-            .map(|arguments| folder.execute(&mut in_new_home(&folder, arguments)).to_string());
+    let reports = [
+        "sdk list",
+        "sdk install 2.30",
+        "sdk install --offline",
+        "sdk add other.whl",
+        "sdk add .",
+        "sdk remove 2.47",
+    ]
+    .map(|arguments| folder.execute(&mut in_new_home(&folder, arguments)).to_string());
     assert_snapshot!(reports.join("\n"));
 }
 
 #[test]
 fn a_wheel_with_another_hash_is_not_installed() {
     let folder = Folder::new();
-    folder.write(&format!("wheels/{}", Release::pinned().wheel.file_name()), "not the pinned wheel");
+    folder.write(
+        &format!("wheels/{}", Release::pinned().wheel.file_name()),
+        "not the pinned wheel",
+    );
     let mut command = in_new_home(&folder, "sdk install --json");
-    command.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", folder.path("wheels"));
+    command
+        .env("PIP_NO_INDEX", "1")
+        .env("PIP_FIND_LINKS", folder.path("wheels"));
     let finding = folder.execute(&mut command).fails(2, "sdk-download-failed");
-    assert!(finding["evidence"].to_string().contains(&Release::pinned().wheel.sha256), "{finding}");
+    assert!(
+        finding["evidence"]
+            .to_string()
+            .contains(&Release::pinned().wheel.sha256),
+        "{finding}"
+    );
     assert_eq!(folder.list("home"), ["lock", "staging"]);
 }

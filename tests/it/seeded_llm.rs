@@ -14,7 +14,9 @@ pub const BUILD: &str = "llm build model --soc SM8650 --context 64 --calibration
 
 /// Writes one of the models of `seeded_llm.py` to `model/`.
 pub fn write_model(folder: &Folder, family: &str) {
-    folder.execute(python(folder, "../../benchmarks/seeded_llm.py").args([family, "model"])).ok();
+    folder
+        .execute(python(folder, "../../benchmarks/seeded_llm.py").args([family, "model"]))
+        .ok();
 }
 
 pub fn with_model(family: &str) -> Folder {

@@ -21,7 +21,10 @@ static PACKAGES: LazyLock<PathBuf> = LazyLock::new(|| {
     if !folder.exists() {
         let staging = tempfile::tempdir_in(scratch).unwrap();
         let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--no-deps", "--requirement"]).arg(list).arg("--target").arg(staging.path());
+        pip.args(["-m", "pip", "install", "--no-deps", "--requirement"])
+            .arg(list)
+            .arg("--target")
+            .arg(staging.path());
         let output = pip.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         // Another test process may have got there first.
@@ -33,6 +36,9 @@ static PACKAGES: LazyLock<PathBuf> = LazyLock::new(|| {
 /// One of the scripts in `tests/runtimes`, set to run in a folder.
 pub fn python(folder: &Folder, name: &str) -> Command {
     let mut python = folder.program("python3");
-    python.env("PYTHONPATH", &*PACKAGES).env("LD_LIBRARY_PATH", PACKAGES.join("onnxruntime_qnn")).arg(script(name));
+    python
+        .env("PYTHONPATH", &*PACKAGES)
+        .env("LD_LIBRARY_PATH", PACKAGES.join("onnxruntime_qnn"))
+        .arg(script(name));
     python
 }

@@ -26,7 +26,12 @@ pub fn home() -> PathBuf {
 pub fn session() -> &'static Session {
     static SESSION: LazyLock<Session> = LazyLock::new(|| {
         let pinned = Release::pinned().version.to_string();
-        let session = Session::builder().home(home()).sdk(pinned).worker_program(PROGRAM).build().unwrap();
+        let session = Session::builder()
+            .home(home())
+            .sdk(pinned)
+            .worker_program(PROGRAM)
+            .build()
+            .unwrap();
         session.install_sdk(None).unwrap();
         session
     });
@@ -79,7 +84,9 @@ impl Folder {
 
     pub fn list(&self, name: &str) -> Vec<String> {
         let entries = fs_err::read_dir(self.path(name)).unwrap();
-        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -87,9 +94,18 @@ impl Folder {
     /// Any program, set to run in this folder.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).env("HEXLIFT_HOME", home()).env("ORT_DISABLE_TELEMETRY", "1");
-        command.env_remove("QNN_SDK_ROOT").env("NO_COLOR", "1").env("HEXLIFT_CACHE_SIZE", "0");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .current_dir(self.0.path())
+            .env("HEXLIFT_HOME", home())
+            .env("ORT_DISABLE_TELEMETRY", "1");
+        command
+            .env_remove("QNN_SDK_ROOT")
+            .env("NO_COLOR", "1")
+            .env("HEXLIFT_CACHE_SIZE", "0");
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -104,9 +120,14 @@ impl Folder {
         let output = child.wait_with_output().unwrap();
         let text = |bytes: Vec<u8>| {
             let text = String::from_utf8(bytes).unwrap();
-            text.replace(self.0.path().to_str().unwrap(), "[folder]").replace(home().to_str().unwrap(), "[home]")
+            text.replace(self.0.path().to_str().unwrap(), "[folder]")
+                .replace(home().to_str().unwrap(), "[home]")
         };
-        Outcome { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Outcome {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     pub fn execute(&self, command: &mut Command) -> Outcome {
@@ -128,23 +149,41 @@ impl Folder {
 
     /// The outputs of `model.bin` for each sample of this data.
     pub fn run(&self, data: &str) -> Vec<NamedTensors> {
-        session().run(&RunOptions::new(self.path("model.bin"), Data::Path(self.path(data)))).unwrap().samples
+        session()
+            .run(&RunOptions::new(self.path("model.bin"), Data::Path(self.path(data))))
+            .unwrap()
+            .samples
     }
 }
 
 pub fn named(tensors: &[(&str, Tensor)]) -> NamedTensors {
-    tensors.iter().map(|(name, tensor)| ((*name).to_owned(), tensor.clone())).collect()
+    tensors
+        .iter()
+        .map(|(name, tensor)| ((*name).to_owned(), tensor.clone()))
+        .collect()
 }
 
 /// Fails unless the emulator is within 1% of ONNX Runtime on every output.
 #[track_caller]
 pub fn assert_agrees(model: &GraphBuilder, soc: &str, inputs: Option<NamedTensors>) {
-    let compiled = Folder::with_model(model).compile(soc, inputs).unwrap_or_else(|error| panic!("{soc}: {error}"));
-    let Verification { plan, outputs: checks, .. } = compiled.verification.unwrap();
+    let compiled = Folder::with_model(model)
+        .compile(soc, inputs)
+        .unwrap_or_else(|error| panic!("{soc}: {error}"));
+    let Verification {
+        plan, outputs: checks, ..
+    } = compiled.verification.unwrap();
     assert!(plan.iter().all(|check| check.passed), "{soc}: {plan:?}");
     assert_eq!(checks.len(), model.graph.outputs.len());
-    let failed: Vec<_> = checks.iter().filter(|check| !check.passed).map(|it| (&it.name, it.error)).collect();
-    assert!(failed.is_empty(), "{soc}: {failed:?}\n{}", crate::models::optimized(model).in_fp16().lower());
+    let failed: Vec<_> = checks
+        .iter()
+        .filter(|check| !check.passed)
+        .map(|it| (&it.name, it.error))
+        .collect();
+    assert!(
+        failed.is_empty(),
+        "{soc}: {failed:?}\n{}",
+        crate::models::optimized(model).in_fp16().lower()
+    );
 }
 
 /// Fails unless the model, calibrated on this sample, has at least this signal-to-noise ratio on every float output.
@@ -154,13 +193,24 @@ pub fn assert_quantizes(model: &GraphBuilder, soc: &str, precision: Precision, s
     let mut options = CompileOptions::new(folder.path("model.onnx"), Soc::find(soc).unwrap());
     (options.output, options.quantize.precision) = (Some(folder.path("model.bin")), Some(precision));
     (options.calibration, options.tolerance.snr_db) = (vec![Data::Samples(vec![sample.clone()])], Some(snr_db));
-    let compiled = session().compile(&options).unwrap_or_else(|error| panic!("{soc}, {precision}: {error}"));
-    let Verification { plan, outputs: checks, .. } = compiled.verification.unwrap();
+    let compiled = session()
+        .compile(&options)
+        .unwrap_or_else(|error| panic!("{soc}, {precision}: {error}"));
+    let Verification {
+        plan, outputs: checks, ..
+    } = compiled.verification.unwrap();
     assert!(plan.iter().all(|check| check.passed), "{soc}: {plan:?}");
     assert_eq!(checks.len(), model.graph.outputs.len());
-    let failed: Vec<_> = checks.iter().filter(|check| !check.passed).map(|it| (&it.name, it.error)).collect();
+    let failed: Vec<_> = checks
+        .iter()
+        .filter(|check| !check.passed)
+        .map(|it| (&it.name, it.error))
+        .collect();
     if !failed.is_empty() {
-        folder.write_npz("x.npz", &Vec::from_iter(sample.iter().map(|(name, it)| (name.as_str(), it.clone()))));
+        folder.write_npz(
+            "x.npz",
+            &Vec::from_iter(sample.iter().map(|(name, it)| (name.as_str(), it.clone()))),
+        );
         let plan = folder.hexlift(&format!(
             "compile model.onnx --soc {soc} --precision {precision} --calibration x.npz --no-verify -v"
         ));
@@ -203,21 +253,30 @@ impl Outcome {
     /// The signal-to-noise ratio of the first output that a command with `--json` verified.
     #[track_caller]
     pub fn snr_db(&self) -> f64 {
-        self.json()["verification"]["outputs"][0]["snr_db"].as_f64().unwrap_or_else(|| panic!("{self}"))
+        self.json()["verification"]["outputs"][0]["snr_db"]
+            .as_f64()
+            .unwrap_or_else(|| panic!("{self}"))
     }
 
     /// The findings of a command that was given `--json`, each as its severity and code.
     #[track_caller]
     pub fn codes(&self) -> Vec<String> {
         let findings: Vec<hexlift::Finding> = serde_json::from_value(self.json()["findings"].take()).unwrap();
-        findings.iter().map(|it| format!("{:?} {}", it.severity, it.code).to_lowercase()).collect()
+        findings
+            .iter()
+            .map(|it| format!("{:?} {}", it.severity, it.code).to_lowercase())
+            .collect()
     }
 
     /// Checks the status and the first finding's code of a command that was given `--json`, and returns that finding.
     #[track_caller]
     pub fn fails(&self, status: i32, code: &str) -> Value {
         let finding = self.json()["findings"][0].clone();
-        assert_eq!((self.status, finding["code"].as_str()), (Some(status), Some(code)), "{self}");
+        assert_eq!(
+            (self.status, finding["code"].as_str()),
+            (Some(status), Some(code)),
+            "{self}"
+        );
         finding
     }
 }

@@ -54,17 +54,26 @@ fn detector(join: &str) -> Seeded {
 
 /// How close the model's first output would be if the NPU changed each element so, given its position.
 fn closeness(g: &mut Seeded, change: impl Fn(usize, f32) -> f32) -> Closeness {
-    let (program, inputs) = (import(g), Vec::from_iter(g.sample().into_iter().map(|(_, tensor)| tensor)));
+    let (program, inputs) = (
+        import(g),
+        Vec::from_iter(g.sample().into_iter().map(|(_, tensor)| tensor)),
+    );
     let expected = program.run(&inputs).unwrap().remove(0);
     let changed = expected.to_f32().into_iter().enumerate().map(|(at, x)| change(at, x));
-    Closeness::measure(&Parts::of_outputs(&program)[0], &[(Tensor::from_f32(expected.shape(), changed), expected)])
+    Closeness::measure(
+        &Parts::of_outputs(&program)[0],
+        &[(Tensor::from_f32(expected.shape(), changed), expected)],
+    )
 }
 
 #[test]
 fn boxes_hide_no_scores_however_they_are_joined() {
     for join in JOINS {
         let found = closeness(&mut detector(join), |at, x| if at % 6 < 4 { x } else { 0.0 });
-        assert!(found.noise.db() < 1.0 && found.relative_error > 0.9, "{join}: {found:?}");
+        assert!(
+            found.noise.db() < 1.0 && found.relative_error > 0.9,
+            "{join}: {found:?}"
+        );
         assert_eq!(found.noisiest_part.unwrap().share, 1.0 / 3.0, "{join}");
     }
 }
@@ -74,9 +83,15 @@ fn scores_keep_their_precision_however_they_are_joined() {
     for join in JOINS {
         let folder = with_data(&detector(join));
         for (flags, least) in [("SM8650 --precision w8a16", 40), ("SM8750 --precision w8a8", 28)] {
-            folder.hexlift(&format!("compile model.onnx --soc {flags} --calibration data --min-snr {least}")).ok();
+            folder
+                .hexlift(&format!(
+                    "compile model.onnx --soc {flags} --calibration data --min-snr {least}"
+                ))
+                .ok();
         }
-        folder.hexlift("compile model.onnx --soc SM8750 --encodings model.bin.encodings -o again.bin --no-verify").ok();
+        folder
+            .hexlift("compile model.onnx --soc SM8750 --encodings model.bin.encodings -o again.bin --no-verify")
+            .ok();
         assert!(folder.read("again.bin") == folder.read("model.bin"), "{join}");
     }
 }
@@ -87,8 +102,16 @@ fn without_fp16_a_join_gets_16_bits() {
     let compile = "compile model.onnx --soc QCS6490 --precision w8a8 --calibration data --json";
     assert!(folder.hexlift(compile).ok().snr_db() > 30.0);
     // The output's type is the app's to choose here, so the scores are lost, and the verdict says so.
-    let finding = folder.hexlift(&format!("{compile} --quantized-io")).fails(1, "verification-failed");
-    assert!(finding["message"].as_str().unwrap().starts_with("a part of output `y` (33% of it"), "{finding}");
+    let finding = folder
+        .hexlift(&format!("{compile} --quantized-io"))
+        .fails(1, "verification-failed");
+    assert!(
+        finding["message"]
+            .as_str()
+            .unwrap()
+            .starts_with("a part of output `y` (33% of it"),
+        "{finding}"
+    );
 }
 
 #[test]
@@ -100,8 +123,13 @@ fn an_offset_hides_no_signal() {
         let y = g.op("Add", [&signal, &constant]);
         g.output("y", &y);
         let found = closeness(&mut g, |at, _| offsets[at % 4]);
-        assert!(found.noise.db() < 1.0 && found.relative_error > 0.4, "{offsets:?}: {found:?}");
-        with_data(&g).hexlift("compile model.onnx --soc SM8650 --input data --json").fails(1, "verification-failed");
+        assert!(
+            found.noise.db() < 1.0 && found.relative_error > 0.4,
+            "{offsets:?}: {found:?}"
+        );
+        with_data(&g)
+            .hexlift("compile model.onnx --soc SM8650 --input data --json")
+            .fails(1, "verification-failed");
     }
 }
 
@@ -141,7 +169,10 @@ fn samples_are_held_out_of_calibration_if_there_are_enough() {
     let outcome = folder.hexlift(compile);
     outcome.fails(1, "verification-failed");
     let enough = outcome.json()["verification"].take();
-    assert_eq!((&enough["samples"], &enough["calibration_inputs"]), (&2.into(), &false.into()));
+    assert_eq!(
+        (&enough["samples"], &enough["calibration_inputs"]),
+        (&2.into(), &false.into())
+    );
 }
 
 #[test]
@@ -155,5 +186,7 @@ fn a_partition_is_held_to_its_plan_too() {
     let folder = with_data(&g);
     let mut command = folder
         .command("compile model.onnx --soc SM8650 --allow-cpu -o out.onnx --precision w8a16 --calibration data --json");
-    folder.execute(command.env("HEXLIFT_NO_WORKAROUNDS", "nine-by-nine")).fails(1, "compiler-fault");
+    folder
+        .execute(command.env("HEXLIFT_NO_WORKAROUNDS", "nine-by-nine"))
+        .fails(1, "compiler-fault");
 }

@@ -16,9 +16,18 @@ fn a_damaged_binary_fails() {
     verify().ok();
 
     // Flip the sign of half the weights. The emulator runs such a binary without complaint.
-    let (mut binary, weights) = (folder.read("model.bin"), half::f16::from_f32(0.333).to_le_bytes().repeat(512));
-    let start = binary.windows(weights.len()).position(|window| window == weights).unwrap();
-    binary[start + 1..][..weights.len()].iter_mut().step_by(2).for_each(|byte| *byte ^= 0x80);
+    let (mut binary, weights) = (
+        folder.read("model.bin"),
+        half::f16::from_f32(0.333).to_le_bytes().repeat(512),
+    );
+    let start = binary
+        .windows(weights.len())
+        .position(|window| window == weights)
+        .unwrap();
+    binary[start + 1..][..weights.len()]
+        .iter_mut()
+        .step_by(2)
+        .for_each(|byte| *byte ^= 0x80);
     folder.write("model.bin", &binary);
     verify().fails(1, "artifact-damaged");
 
@@ -36,8 +45,16 @@ fn another_model_fails() {
     folder.write("close.onnx", product(0.55).to_bytes());
     folder.write("other.onnx", classifier().to_bytes());
     folder.write_npz("ones.npz", &[("x", Tensor::from_f32(&[1, 32], [1.0; 32]))]);
-    let reports = ["close.onnx --input ones.npz", "close.onnx --input ones.npz --tolerance 10%", "other.onnx"]
-        .map(|rest| folder.hexlift(&format!("verify model.bin -q --against {rest}")).to_string());
+    let reports = [
+        "close.onnx --input ones.npz",
+        "close.onnx --input ones.npz --tolerance 10%",
+        "other.onnx",
+    ]
+    .map(|rest| {
+        folder
+            .hexlift(&format!("verify model.bin -q --against {rest}"))
+            .to_string()
+    });
     assert_snapshot!(reports.join("\n"));
 }
 
@@ -56,10 +73,16 @@ fn generated_inputs_are_valid_for_the_model() {
     assert_agrees(&mixed_types(), "SM8650", None);
 
     let mut g = GraphBuilder::new(20);
-    let (ids, mask) = (g.typed_input("ids", DType::Int64, &[64]), g.typed_input("mask", DType::Int64, &[64]));
+    let (ids, mask) = (
+        g.typed_input("ids", DType::Int64, &[64]),
+        g.typed_input("mask", DType::Int64, &[64]),
+    );
     let (lengths, table, offset) = (g.input("lengths", &[64]), g.random(&[5]), g.ints(&[2]));
     let positions = g.op("Add", [&ids, &offset]);
-    let (rows, flags) = (g.op("Gather", [&table, &positions]), g.node("Cast", [&mask]).attr("to", 1).finish());
+    let (rows, flags) = (
+        g.op("Gather", [&table, &positions]),
+        g.node("Cast", [&mask]).attr("to", 1).finish(),
+    );
     let (kept, roots) = (g.op("Mul", [&rows, &flags]), g.op("Sqrt", [&lengths]));
     let y = g.op("Div", [&kept, &roots]);
     g.output("y", &y);

@@ -22,7 +22,10 @@ fn a_strided_convolution_of_long_audio() {
     check("long-window", |g| {
         let x = g.live(&[1, 1, 70_001]);
         let weights = g.random(&[4, 1, 10]);
-        g.node("Conv", [&x, &weights]).attr("strides", [5]).attr("pads", [3, 6]).finish()
+        g.node("Conv", [&x, &weights])
+            .attr("strides", [5])
+            .attr("pads", [3, 6])
+            .finish()
     });
 }
 
@@ -49,7 +52,14 @@ fn softmax_and_norms_of_long_rows() {
             let x = g.live(shape);
             let vector = g.random(&shape[1..2]);
             let x = g.with("Mul", &x, 4.0);
-            g.op(op, if op == "Softmax" { vec![&x] } else { vec![&x, &vector, &vector] })
+            g.op(
+                op,
+                if op == "Softmax" {
+                    vec![&x]
+                } else {
+                    vec![&x, &vector, &vector]
+                },
+            )
         });
     }
 }
@@ -78,7 +88,10 @@ fn narrow_integers_cross_with_every_value() {
     for (name, dtype, step) in [("bytes", DType::Int8, 1), ("words", DType::Int16, 257)] {
         let x = g.typed_input(name, dtype, &[256]);
         let lowest = *dtype.integer_range().unwrap().start();
-        inputs.push((name, Tensor::from_integers(dtype, &[256], (0..256).map(|at| lowest + at * step))));
+        inputs.push((
+            name,
+            Tensor::from_integers(dtype, &[256], (0..256).map(|at| lowest + at * step)),
+        ));
         for to in [dtype, DType::Int32, DType::Uint16] {
             let y = g.cast(&x, to);
             g.output(&format!("{name}_{to}"), &y);

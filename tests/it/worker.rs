@@ -19,7 +19,9 @@ fn slow_compile() -> (Folder, Child, Pid) {
     let folder = Folder::with_model(&g);
     // Tests that a script runs in the background inherit an ignored SIGINT.
     let mut command = folder.program("env");
-    command.args(["--default-signal", PROGRAM]).args("compile model.onnx --soc SM8650 --no-verify --json".split(' '));
+    command
+        .args(["--default-signal", PROGRAM])
+        .args("compile model.onnx --soc SM8650 --no-verify --json".split(' '));
     let child = command.spawn().unwrap();
     let worker = wait_for(|| {
         let children = fs_err::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).ok()?;
@@ -27,7 +29,12 @@ fn slow_compile() -> (Folder, Child, Pid) {
     });
     // Everything before finalize takes a small part of a second of CPU time, however busy the machine is.
     const USER_TICKS: usize = 11;
-    wait_for(|| status(worker)?[USER_TICKS].parse().ok().filter(|&ticks: &u32| ticks > 100));
+    wait_for(|| {
+        status(worker)?[USER_TICKS]
+            .parse()
+            .ok()
+            .filter(|&ticks: &u32| ticks > 100)
+    });
     (folder, child, worker)
 }
 
@@ -51,13 +58,19 @@ fn a_kill_is_put_down_to_memory() {
     let (folder, child, worker) = slow_compile();
     kill_process(worker, Signal::KILL).unwrap();
     let message = folder.finish(child).fails(3, "host-oom")["message"].to_string();
-    assert!(message.contains("out-of-memory killer") && message.contains("finalize"), "{message}");
+    assert!(
+        message.contains("out-of-memory killer") && message.contains("finalize"),
+        "{message}"
+    );
 }
 
 #[test]
 fn running_out_of_memory_shows_the_end_of_the_log() {
     let (folder, child, worker) = slow_compile();
-    let nothing = rustix::process::Rlimit { current: Some(0), maximum: Some(0) };
+    let nothing = rustix::process::Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
     rustix::process::prlimit(Some(worker), rustix::process::Resource::As, nothing).unwrap();
     let finding = folder.finish(child).json()["findings"][0].clone();
     assert_eq!(finding["code"], "host-oom", "{finding}");

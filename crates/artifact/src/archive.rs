@@ -48,7 +48,10 @@ impl Archive {
         let mut zip = self.zip.clone();
         let mut head = Vec::new();
         let member = zip.by_name(name).map_err(|error| self.damaged(name, error))?;
-        member.take(HEAD_BYTES as u64).read_to_end(&mut head).map_err(|error| self.damaged(name, error))?;
+        member
+            .take(HEAD_BYTES as u64)
+            .read_to_end(&mut head)
+            .map_err(|error| self.damaged(name, error))?;
         Ok(head)
     }
 
@@ -66,13 +69,18 @@ impl Archive {
     /// A member that is not compressed is used where it lies. Its checksum goes unread: DLCs leave it at zero.
     fn stored(&self, name: &str) -> Result<Option<Blob>> {
         let mut zip = self.zip.clone();
-        let index = zip.index_for_name(name).ok_or_else(|| self.damaged(name, "its name is not valid"))?;
+        let index = zip
+            .index_for_name(name)
+            .ok_or_else(|| self.damaged(name, "its name is not valid"))?;
         let member = zip.by_index_raw(index).map_err(|error| self.damaged(name, error))?;
         if member.compression() != CompressionMethod::Stored || member.encrypted() {
             return Ok(None);
         }
-        let blob = member.data_start().and_then(|start| self.blob.slice(start, member.size()));
-        blob.map(Some).ok_or_else(|| self.damaged(name, "it lies outside the file"))
+        let blob = member
+            .data_start()
+            .and_then(|start| self.blob.slice(start, member.size()));
+        blob.map(Some)
+            .ok_or_else(|| self.damaged(name, "it lies outside the file"))
     }
 
     fn unpack(&self, name: &str) -> Result<Blob> {
@@ -84,7 +92,10 @@ impl Archive {
         // One byte more reaches the end, where the checksum is tested, or else shows that the size was false.
         match io::copy(&mut member.take(size + 1), &mut file) {
             Ok(copied) if copied == size => Ok(self.blob.unpacked(file.into_inner().map_err(io::Error::from)?)?),
-            Ok(_) => Err(self.damaged(name, format!("it does not have the {size} bytes that the archive lists"))),
+            Ok(_) => Err(self.damaged(
+                name,
+                format!("it does not have the {size} bytes that the archive lists"),
+            )),
             Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(error.into()),
             Err(error) => Err(self.damaged(name, error)),
         }

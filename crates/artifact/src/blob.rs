@@ -60,7 +60,9 @@ impl Extent {
     /// Maps the bytes.
     pub fn map(&self) -> io::Result<Bytes> {
         let file = map_file(self.file.as_ref())?;
-        file.get(self.range.clone()).map(|part| file.slice_ref(part)).ok_or(io::ErrorKind::UnexpectedEof.into())
+        file.get(self.range.clone())
+            .map(|part| file.slice_ref(part))
+            .ok_or(io::ErrorKind::UnexpectedEof.into())
     }
 }
 
@@ -70,7 +72,10 @@ impl Blob {
         let bytes = map_file(path)?;
         Ok(Self {
             path: path.to_owned(),
-            extent: Extent { file: path.into(), range: 0..bytes.len() },
+            extent: Extent {
+                file: path.into(),
+                range: 0..bytes.len(),
+            },
             _unpacked: None,
             allowance: Arc::new((MIN_ALLOWANCE + MAX_EXPANSION * bytes.len() as u64).into()),
             nesting: 0,
@@ -95,44 +100,82 @@ impl Blob {
 
     /// A part, if it lies inside.
     pub(crate) fn slice(&self, offset: u64, length: u64) -> Option<Self> {
-        Some(self.narrow(self.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(length).ok()?)?))
+        Some(
+            self.narrow(
+                self.get(usize::try_from(offset).ok()?..)?
+                    .get(..usize::try_from(length).ok()?)?,
+            ),
+        )
     }
 
     /// The blob of `part`, which must be borrowed from this one.
     pub(crate) fn narrow(&self, part: &[u8]) -> Self {
-        let offset = if part.is_empty() { 0 } else { part.as_ptr() as usize - self.as_ptr() as usize };
+        let offset = if part.is_empty() {
+            0
+        } else {
+            part.as_ptr() as usize - self.as_ptr() as usize
+        };
         let start = self.extent.range.start + offset;
-        let extent = Extent { file: self.extent.file.clone(), range: start..start + part.len() };
-        Self { bytes: self.bytes.slice_ref(part), extent, ..self.clone() }
+        let extent = Extent {
+            file: self.extent.file.clone(),
+            range: start..start + part.len(),
+        };
+        Self {
+            bytes: self.bytes.slice_ref(part),
+            extent,
+            ..self.clone()
+        }
     }
 
     /// The same bytes as a member of an archive.
     pub(crate) fn into_member(self, path: PathBuf) -> Self {
-        Self { path, nesting: self.nesting + 1, ..self }
+        Self {
+            path,
+            nesting: self.nesting + 1,
+            ..self
+        }
     }
 
     /// What was unpacked from this archive into a temporary file.
     pub(crate) fn unpacked(&self, file: ScratchFile) -> io::Result<Self> {
         let Self { bytes, extent, .. } = Self::open(&scratch::path_of(&file))?;
-        Ok(Self { bytes, extent, _unpacked: Some(Arc::new(file)), ..self.clone() })
+        Ok(Self {
+            bytes,
+            extent,
+            _unpacked: Some(Arc::new(file)),
+            ..self.clone()
+        })
     }
 
     /// Counts bytes that are about to be taken out of this archive.
     pub(crate) fn spend(&self, bytes: u64) -> Result<()> {
-        let spent = self.allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes));
+        let spent = self
+            .allowance
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes));
         let reason = match spent {
             _ if self.nesting >= MAX_NESTING => format!("lies inside {MAX_NESTING} other archives"),
             Err(_) => format!("expands to more than {MAX_EXPANSION} times its size"),
             Ok(_) => return Ok(()),
         };
         let fix = "If you trust it, unpack it yourself and pass the folder.";
-        Err(Error::bad_input(TOO_LARGE, format!("`{}` {reason}", self.path.display()), fix))
+        Err(Error::bad_input(
+            TOO_LARGE,
+            format!("`{}` {reason}", self.path.display()),
+            fix,
+        ))
     }
 
     /// The error for a file that is not whole. `what` is its kind, with the article.
     pub(crate) fn damaged(&self, what: &str, why: impl fmt::Display) -> Error {
-        let message = format!("`{}` is {what} that is truncated or damaged: {why}", self.path.display());
-        Error::bad_input(Code::ArtifactUnreadable, message, "Copy or build it again, and compare the sizes.")
+        let message = format!(
+            "`{}` is {what} that is truncated or damaged: {why}",
+            self.path.display()
+        );
+        Error::bad_input(
+            Code::ArtifactUnreadable,
+            message,
+            "Copy or build it again, and compare the sizes.",
+        )
     }
 }
 

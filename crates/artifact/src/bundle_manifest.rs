@@ -64,7 +64,16 @@ impl BundleManifest {
         files: Vec<SourceRecord>,
     ) -> Self {
         let hexlift_version = env!("CARGO_PKG_VERSION").to_owned();
-        Self { format_version: Self::FORMAT_VERSION, hexlift_version, sdk, target, model, parts, files, verified: None }
+        Self {
+            format_version: Self::FORMAT_VERSION,
+            hexlift_version,
+            sdk,
+            target,
+            model,
+            parts,
+            files,
+            verified: None,
+        }
     }
 
     /// Writes it into a bundle's folder.
@@ -109,6 +118,9 @@ mod tests {
     #[test]
     fn format_1_opens_whole() {
         let manifest = BundleManifest::parse(FORMAT_1.as_bytes(), Path::new("m")).unwrap();
-        assert_eq!(serde_json::to_value(manifest).unwrap(), serde_json::from_str::<Value>(FORMAT_1).unwrap());
+        assert_eq!(
+            serde_json::to_value(manifest).unwrap(),
+            serde_json::from_str::<Value>(FORMAT_1).unwrap()
+        );
     }
 }

@@ -24,14 +24,30 @@ pub(crate) fn read_folder(folder: &Path) -> Result<Item> {
     let entries = WalkDir::new(folder).sort_by_file_name().into_iter();
     let entries =
         entries.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let entries = entries.take(MAX_FILES + 1).collect::<Result<Vec<_>, _>>().map_err(io::Error::from)?;
+    let entries = entries
+        .take(MAX_FILES + 1)
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(io::Error::from)?;
     if entries.len() > MAX_FILES {
         let message = format!("`{}` holds more than {MAX_FILES} files", folder.display());
-        return Err(Error::bad_input(TOO_LARGE, message, "Pass the folder that the model or the libraries are in."));
+        return Err(Error::bad_input(
+            TOO_LARGE,
+            message,
+            "Pass the folder that the model or the libraries are in.",
+        ));
     }
-    let files = entries.iter().map(walkdir::DirEntry::path).filter(|path| path.is_file());
-    let names: Vec<_> = files.filter_map(|path| Some(path.strip_prefix(folder).ok()?.to_owned())).collect();
-    let mut item = gather(Item::at(folder, 0, Content::Folder), &Tree::Folder(folder.to_owned()), &names)?;
+    let files = entries
+        .iter()
+        .map(walkdir::DirEntry::path)
+        .filter(|path| path.is_file());
+    let names: Vec<_> = files
+        .filter_map(|path| Some(path.strip_prefix(folder).ok()?.to_owned()))
+        .collect();
+    let mut item = gather(
+        Item::at(folder, 0, Content::Folder),
+        &Tree::Folder(folder.to_owned()),
+        &names,
+    )?;
     item.bytes = item.members.iter().map(|member| member.bytes).sum();
     Ok(as_bundle(item))
 }
@@ -42,7 +58,9 @@ pub(crate) fn read_archive(archive: Archive) -> Result<Item> {
     } else if archive.has("classes.jar") || archive.names.iter().any(|name| name.starts_with("jni/")) {
         Content::Aar
     } else {
-        Content::Apk { declares_fastrpc: names_fastrpc(&archive.member("AndroidManifest.xml")?) }
+        Content::Apk {
+            declares_fastrpc: names_fastrpc(&archive.member("AndroidManifest.xml")?),
+        }
     };
     let item = Item::new(&archive.blob, content);
     let names: Vec<_> = archive.names.iter().map(PathBuf::from).collect();
@@ -53,7 +71,9 @@ pub(crate) fn read_archive(archive: Archive) -> Result<Item> {
 fn names_fastrpc(manifest: &[u8]) -> bool {
     const NAME: &str = "libcdsprpc.so";
     let wide: Vec<u8> = NAME.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    [NAME.as_bytes(), &wide].iter().any(|name| memchr::memmem::find(manifest, name).is_some())
+    [NAME.as_bytes(), &wide]
+        .iter()
+        .any(|name| memchr::memmem::find(manifest, name).is_some())
 }
 
 /// A damaged member is reported, and does not hide the others.
@@ -81,19 +101,26 @@ fn gather(mut collection: Item, tree: &Tree, names: &[PathBuf]) -> Result<Item> 
     // A binary that a model or a bundle names is listed as part of that.
     let is_binary = |item: &Item| matches!(item.content, Content::ContextBinary);
     let owners = collection.members.iter().filter(|item| !is_binary(item));
-    let named: HashSet<_> =
-        owners.flat_map(|item| &item.contexts).map(|context| context.blob.path().to_owned()).collect();
-    collection.members.retain(|item| !(is_binary(item) && named.contains(&item.path)));
+    let named: HashSet<_> = owners
+        .flat_map(|item| &item.contexts)
+        .map(|context| context.blob.path().to_owned())
+        .collect();
+    collection
+        .members
+        .retain(|item| !(is_binary(item) && named.contains(&item.path)));
     Ok(collection)
 }
 
 /// Of the ELF files, only Qualcomm's libraries are read far enough to be found damaged.
 fn is_elf(entry: &Entry) -> bool {
-    entry.head().is_ok_and(|head| Signature::of(&head) == Some(Signature::Elf))
+    entry
+        .head()
+        .is_ok_and(|head| Signature::of(&head) == Some(Signature::Elf))
 }
 
 fn is_named_onnx(name: &Path) -> bool {
-    name.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+    name.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
 /// A folder with one Genie configuration at its top is that bundle.
@@ -102,9 +129,18 @@ fn as_bundle(mut folder: Item) -> Item {
     let mut bundles = folder.members.iter().enumerate().filter(|(_, item)| is_bundle(item));
     match (bundles.next(), bundles.next()) {
         (Some((index, only)), None) if only.path.parent() == Some(&folder.path) => {
-            let Item { content, contexts, findings, .. } = folder.members.remove(index);
+            let Item {
+                content,
+                contexts,
+                findings,
+                ..
+            } = folder.members.remove(index);
             folder.findings.extend(findings);
-            Item { content, contexts, ..folder }
+            Item {
+                content,
+                contexts,
+                ..folder
+            }
         }
         _ => folder,
     }

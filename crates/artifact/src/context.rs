@@ -19,7 +19,11 @@ pub struct Context {
 
 impl Context {
     pub(crate) fn new(blob: Blob) -> Self {
-        Self { blob, stated_soc: None, stated_fp16: None }
+        Self {
+            blob,
+            stated_soc: None,
+            stated_fp16: None,
+        }
     }
 
     /// The contexts of a payload that is a context binary or a DLC, and `None` for any other.

@@ -28,7 +28,10 @@ impl FileDigest {
     /// Reads a file through a small buffer, so that a large one costs no memory.
     pub fn of_file(path: &Path) -> io::Result<Self> {
         let mut hasher = Hasher::new(io::sink());
-        io::copy(&mut BufReader::with_capacity(1 << 18, fs_err::File::open(path)?), &mut hasher)?;
+        io::copy(
+            &mut BufReader::with_capacity(1 << 18, fs_err::File::open(path)?),
+            &mut hasher,
+        )?;
         Ok(hasher.finish())
     }
 }
@@ -43,7 +46,11 @@ pub struct Hasher<W> {
 impl<W: Write> Hasher<W> {
     /// Wraps a writer.
     pub fn new(inner: W) -> Self {
-        Self { inner, state: Sha256::new(), bytes: 0 }
+        Self {
+            inner,
+            state: Sha256::new(),
+            bytes: 0,
+        }
     }
 
     /// The digest of everything written.

@@ -21,8 +21,14 @@ pub(crate) fn contexts(archive: &Archive) -> Result<Vec<Context>> {
 
 pub(crate) fn read(archive: &Archive, metadata_name: &str) -> Result<Item> {
     let converter_version = converter_version(&archive.member(metadata_name)?);
-    let content = Content::Dlc { has_graph: archive.has("model"), converter_version };
-    Ok(Item { contexts: contexts(archive)?, ..Item::new(&archive.blob, content) })
+    let content = Content::Dlc {
+        has_graph: archive.has("model"),
+        converter_version,
+    };
+    Ok(Item {
+        contexts: contexts(archive)?,
+        ..Item::new(&archive.blob, content)
+    })
 }
 
 /// Older metadata has lines of `key=value`, and newer is JSON.
@@ -30,8 +36,10 @@ fn converter_version(metadata: &[u8]) -> Option<String> {
     let after = |key: &str| Some(&metadata[memchr::memmem::find(metadata, key.as_bytes())? + key.len()..]);
     let value = after("converter-version=").or_else(|| after("\"converterVersion\""))?;
     let value = value.iter().take(80).skip_while(|byte| b": \"".contains(byte));
-    let version: String =
-        value.take_while(|byte| byte.is_ascii_digit() || b"._".contains(byte)).map(|&byte| char::from(byte)).collect();
+    let version: String = value
+        .take_while(|byte| byte.is_ascii_digit() || b"._".contains(byte))
+        .map(|&byte| char::from(byte))
+        .collect();
     Some(version).filter(|version| !version.is_empty())
 }
 
@@ -41,8 +49,14 @@ mod tests {
 
     #[test]
     fn the_converter_is_found_in_both_forms_of_metadata() {
-        assert_eq!(converter_version(b"a=b\nconverter-version=1.56.2.3050\nc=d").unwrap(), "1.56.2.3050");
-        assert_eq!(converter_version(br#"{"converterVersion": "2.37.0.25_1"}"#).unwrap(), "2.37.0.25_1");
+        assert_eq!(
+            converter_version(b"a=b\nconverter-version=1.56.2.3050\nc=d").unwrap(),
+            "1.56.2.3050"
+        );
+        assert_eq!(
+            converter_version(br#"{"converterVersion": "2.37.0.25_1"}"#).unwrap(),
+            "2.37.0.25_1"
+        );
         assert_eq!(converter_version(br#"{"converterVersion": ""}"#), None);
     }
 }

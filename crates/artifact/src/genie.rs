@@ -51,7 +51,11 @@ impl GenieConfig {
 
 /// Configurations are often written with the absolute paths that the files will have on a device. This drops such folders.
 pub fn name_in_bundle(path: &str) -> &str {
-    if path.starts_with('/') { path.rsplit('/').next().unwrap_or(path) } else { path }
+    if path.starts_with('/') {
+        path.rsplit('/').next().unwrap_or(path)
+    } else {
+        path
+    }
 }
 
 /// Returns `None` for JSON that is not a Genie configuration.
@@ -65,11 +69,24 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
     };
     let json: Value = serde_json::from_slice(blob.strip_prefix("\u{feff}".as_bytes()).unwrap_or(blob))
         .map_err(|error| invalid(error.to_string()))?;
-    let lists = values_of(BINARIES, &json).into_iter().map(|list| serde_json::from_value::<Vec<String>>(list.clone()));
-    let binaries = lists.collect::<Result<Vec<_>, _>>().map_err(|error| invalid(format!("`{BINARIES}`: {error}")))?;
-    let setting = |section: &str, key: &str| values_of(section, &json).into_iter().find_map(|section| section.get(key));
+    let lists = values_of(BINARIES, &json)
+        .into_iter()
+        .map(|list| serde_json::from_value::<Vec<String>>(list.clone()));
+    let binaries = lists
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|error| invalid(format!("`{BINARIES}`: {error}")))?;
+    let setting = |section: &str, key: &str| {
+        values_of(section, &json)
+            .into_iter()
+            .find_map(|section| section.get(key))
+    };
     let config = GenieConfig {
-        config: entry.name.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        config: entry
+            .name
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
         binaries: binaries.concat(),
         tokenizer: setting("tokenizer", "path").and_then(Value::as_str).map(str::to_owned),
         context_size: setting("context", "size").and_then(Value::as_u64),
@@ -123,7 +140,13 @@ fn values_of<'a>(key: &str, json: &'a Value) -> Vec<&'a Value> {
         Value::Array(items) => items.iter().flat_map(|item| values_of(key, item)).collect(),
         Value::Object(fields) => fields
             .iter()
-            .flat_map(|(name, value)| if name == key { vec![value] } else { values_of(key, value) })
+            .flat_map(|(name, value)| {
+                if name == key {
+                    vec![value]
+                } else {
+                    values_of(key, value)
+                }
+            })
             .collect(),
         _ => Vec::new(),
     }

@@ -103,7 +103,10 @@ impl Item {
             return collection::read_folder(path)?.unless_empty();
         }
         let tree = Tree::Folder(PathBuf::new());
-        let entry = Entry { tree: &tree, name: path };
+        let entry = Entry {
+            tree: &tree,
+            name: path,
+        };
         match Self::read(entry)? {
             Some(item) => item.unless_empty(),
             None => Err(unknown(&entry.open()?)),
@@ -116,7 +119,10 @@ impl Item {
     }
 
     pub(crate) fn new(blob: &Blob, content: Content) -> Self {
-        Self { blob: Some(blob.clone()), ..Self::at(blob.path(), blob.len() as u64, content) }
+        Self {
+            blob: Some(blob.clone()),
+            ..Self::at(blob.path(), blob.len() as u64, content)
+        }
     }
 
     pub(crate) fn at(path: &Path, bytes: u64, content: Content) -> Self {
@@ -135,13 +141,18 @@ impl Item {
 
     /// Returns `None` for a file of no kind that hexlift knows.
     pub(crate) fn read(entry: Entry) -> Result<Option<Self>> {
-        let Some(signature) = Signature::of(&entry.head()?) else { return Ok(None) };
+        let Some(signature) = Signature::of(&entry.head()?) else {
+            return Ok(None);
+        };
         let blob = entry.open()?;
         match signature {
             Signature::Context => {
                 let context = Context::new(blob.clone());
                 let is_context = context.is_plausible();
-                Ok(is_context.then(|| Self { contexts: vec![context], ..Self::new(&blob, Content::ContextBinary) }))
+                Ok(is_context.then(|| Self {
+                    contexts: vec![context],
+                    ..Self::new(&blob, Content::ContextBinary)
+                }))
             }
             Signature::Pte => pte::read(&blob).map(Some),
             Signature::Elf => Ok(Library::read(&blob)?.map(|library| Self::new(&blob, Content::Library(library)))),
@@ -166,7 +177,10 @@ impl Item {
 
     /// Whether it is a folder or an archive of other things.
     pub fn is_collection(&self) -> bool {
-        matches!(self.content, Content::Folder | Content::Apk { .. } | Content::Aar | Content::Zip)
+        matches!(
+            self.content,
+            Content::Folder | Content::Apk { .. } | Content::Aar | Content::Zip
+        )
     }
 
     fn unless_empty(self) -> Result<Self> {

@@ -35,7 +35,9 @@ pub enum FileKind {
 impl FileKind {
     /// The kind of a compiled artifact, or `None` for any other file.
     pub fn of_artifact(blob: &Blob) -> Option<Self> {
-        [Self::ContextBinary, Self::Pte, Self::EpContext].into_iter().find(|kind| kind.matches(blob))
+        [Self::ContextBinary, Self::Pte, Self::EpContext]
+            .into_iter()
+            .find(|kind| kind.matches(blob))
     }
 
     /// Fails unless the path can be written, and holds nothing, an empty file, or a file of this kind.
@@ -48,8 +50,16 @@ impl FileKind {
         if existing.is_empty() || self.matches(&existing) {
             return Ok(());
         }
-        let message = format!("`{}` is not {}, so it is not replaced by one", path.display(), self.description());
-        Err(Error::bad_input(Code::OutputWouldOverwrite, message, "Choose another name, or delete that file."))
+        let message = format!(
+            "`{}` is not {}, so it is not replaced by one",
+            path.display(),
+            self.description()
+        );
+        Err(Error::bad_input(
+            Code::OutputWouldOverwrite,
+            message,
+            "Choose another name, or delete that file.",
+        ))
     }
 
     fn description(self) -> &'static str {
@@ -84,17 +94,33 @@ impl FileKind {
 
 /// Fails if an output would replace one of the files that its command reads, under any spelling of the path.
 pub fn check_is_not_read(output: &Path, read: &[impl AsRef<Path>]) -> Result<()> {
-    let Ok(existing) = output.canonicalize() else { return Ok(()) };
-    if read.iter().any(|file| file.as_ref().canonicalize().is_ok_and(|file| file == existing)) {
-        let message = format!("`{}` is read by this command, and would be overwritten", output.display());
-        return Err(Error::bad_input(Code::OutputWouldOverwrite, message, "Choose another name with -o."));
+    let Ok(existing) = output.canonicalize() else {
+        return Ok(());
+    };
+    if read
+        .iter()
+        .any(|file| file.as_ref().canonicalize().is_ok_and(|file| file == existing))
+    {
+        let message = format!(
+            "`{}` is read by this command, and would be overwritten",
+            output.display()
+        );
+        return Err(Error::bad_input(
+            Code::OutputWouldOverwrite,
+            message,
+            "Choose another name with -o.",
+        ));
     }
     Ok(())
 }
 
 fn holds_only_arrays(zip: &[u8]) -> bool {
-    let Ok(archive) = ZipArchive::new(Cursor::new(zip)) else { return false };
-    archive.file_names().all(|name| name.is_ok_and(|name| name.ends_with(".npy")))
+    let Ok(archive) = ZipArchive::new(Cursor::new(zip)) else {
+        return false;
+    };
+    archive
+        .file_names()
+        .all(|name| name.is_ok_and(|name| name.ends_with(".npy")))
 }
 
 /// Whether a file is markup with this tag near its start, where a declaration or a comment may come first.

@@ -80,7 +80,12 @@ impl Library {
     /// Returns `None` for an ELF file that is not Qualcomm's.
     pub(crate) fn read(blob: &Blob) -> Result<Option<Self>> {
         let is_qualcomms = |name: &String| FAMILIES.iter().any(|family| name.starts_with(family));
-        let file_name = blob.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let file_name = blob
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let linkage = match FileKind::parse(&**blob) {
             Ok(FileKind::Elf32) => Linkage::read::<elf::FileHeader32<Endianness>>(blob),
             _ => Linkage::read::<elf::FileHeader64<Endianness>>(blob),
@@ -90,7 +95,9 @@ impl Library {
             Err(error) if is_qualcomms(&file_name) => return Err(blob.damaged("a library", error)),
             Err(_) => return Ok(None),
         };
-        let Some(name) = linkage.soname.or(Some(file_name)).filter(is_qualcomms) else { return Ok(None) };
+        let Some(name) = linkage.soname.or(Some(file_name)).filter(is_qualcomms) else {
+            return Ok(None);
+        };
 
         let (role, named_arch) = role_of(&name);
         let (machine, platform) = match linkage.machine {
@@ -101,8 +108,11 @@ impl Library {
             _ => ("unknown", Platform::Linux),
         };
         // A Hexagon file's flags are its architecture, read as hexadecimal digits.
-        let built_arch =
-            if platform == Platform::Dsp { format!("{:x}", linkage.flags & 0xfff).parse().ok() } else { None };
+        let built_arch = if platform == Platform::Dsp {
+            format!("{:x}", linkage.flags & 0xfff).parse().ok()
+        } else {
+            None
+        };
         let build_id = BuildId::find(blob);
         Ok(Some(Self {
             name,
@@ -110,7 +120,11 @@ impl Library {
             sdk_version: build_id.as_ref().map(|id| id.version).or_else(|| stated_version(blob)),
             build_id: build_id.map(|id| id.text),
             htp_arch: built_arch.or(named_arch),
-            platform: if linkage.needs_bionic && platform != Platform::Dsp { Platform::Android } else { platform },
+            platform: if linkage.needs_bionic && platform != Platform::Dsp {
+                Platform::Android
+            } else {
+                platform
+            },
             machine,
         }))
     }
@@ -120,10 +134,15 @@ impl Linkage {
     fn read<Elf: FileHeader<Endian = Endianness>>(bytes: &[u8]) -> object::Result<Self> {
         let header = Elf::parse(bytes)?;
         let endian = header.endian()?;
-        let mut linkage =
-            Self { machine: header.e_machine(endian).0, flags: header.e_flags(endian).0, ..Self::default() };
+        let mut linkage = Self {
+            machine: header.e_machine(endian).0,
+            flags: header.e_flags(endian).0,
+            ..Self::default()
+        };
         let sections = header.sections(endian, bytes)?;
-        let Some((entries, names)) = sections.dynamic(endian, bytes)? else { return Ok(linkage) };
+        let Some((entries, names)) = sections.dynamic(endian, bytes)? else {
+            return Ok(linkage);
+        };
         let names = sections.strings(endian, bytes, names)?;
         // Real files have a few dozen entries.
         for entry in entries.iter().take(1000) {
@@ -154,7 +173,9 @@ fn role_of(name: &str) -> (Role, Option<u32>) {
 
 fn stated_version(bytes: &[u8]) -> Option<SdkVersion> {
     const LABEL: &[u8] = b"AISW_VERSION: ";
-    let text = bytes[memchr::memmem::find(bytes, LABEL)? + LABEL.len()..].iter().take(20);
+    let text = bytes[memchr::memmem::find(bytes, LABEL)? + LABEL.len()..]
+        .iter()
+        .take(20);
     text.take_while(|byte| byte.is_ascii_digit() || **byte == b'.')
         .map(|&b| char::from(b))
         .collect::<String>()

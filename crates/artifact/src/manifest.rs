@@ -239,7 +239,10 @@ impl Manifest {
 
     /// Fails unless the artifact, and any binary beside it, are the ones that the manifest was written for.
     pub fn check(&self, artifact: &Path) -> Result<()> {
-        let beside = self.binary.iter().map(|binary| (binary.path_beside(artifact), &binary.digest));
+        let beside = self
+            .binary
+            .iter()
+            .map(|binary| (binary.path_beside(artifact), &binary.digest));
         for (path, expected) in [(artifact.to_owned(), &self.artifact)].into_iter().chain(beside) {
             let found = FileDigest::of_file(&path)?;
             if found == *expected {
@@ -250,10 +253,15 @@ impl Manifest {
             } else {
                 format!("it has {} bytes, not {}", found.bytes, expected.bytes)
             };
-            let message = format!("`{}` is not the file that its manifest describes: {difference}", path.display());
+            let message = format!(
+                "`{}` is not the file that its manifest describes: {difference}",
+                path.display()
+            );
             let manifest = Self::path_for(artifact);
-            let fix =
-                format!("Copy or compile it again. If you replaced it on purpose, delete `{}`.", manifest.display());
+            let fix = format!(
+                "Copy or compile it again. If you replaced it on purpose, delete `{}`.",
+                manifest.display()
+            );
             return Err(Error::refused(Code::ArtifactDamaged, message, fix));
         }
         Ok(())
@@ -264,7 +272,10 @@ fn encodings_extension(graphs: &[GraphRecord], graph: &GraphRecord) -> String {
     if graphs.len() == 1 {
         return "encodings".to_owned();
     }
-    format!("{}.encodings", graph.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+    format!(
+        "{}.encodings",
+        graph.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+    )
 }
 
 /// Reads any manifest of a format up to `newest`.
@@ -274,15 +285,25 @@ pub(crate) fn parse_versioned<T: DeserializeOwned>(contents: &[u8], path: &Path,
         format_version: u32,
     }
     let unreadable = |reason: String, fix: &str| {
-        Error::bad_input(Code::ManifestUnreadable, format!("the manifest `{}` {reason}", path.display()), fix)
+        Error::bad_input(
+            Code::ManifestUnreadable,
+            format!("the manifest `{}` {reason}", path.display()),
+            fix,
+        )
     };
     let damaged = |error: serde_json::Error| {
-        unreadable(format!("is damaged: {error}"), "Compile again, or delete it: the artifact runs without one.")
+        unreadable(
+            format!("is damaged: {error}"),
+            "Compile again, or delete it: the artifact runs without one.",
+        )
     };
     let json = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
     match serde_json::from_slice::<Header>(json).map_err(damaged)?.format_version {
         known if known <= newest => serde_json::from_slice(json).map_err(damaged),
-        newer => Err(unreadable(format!("has format {newer}, from a newer hexlift"), "Upgrade hexlift.")),
+        newer => Err(unreadable(
+            format!("has format {newer}, from a newer hexlift"),
+            "Upgrade hexlift.",
+        )),
     }
 }
 
@@ -328,11 +349,17 @@ mod tests {
 
     #[test]
     fn a_manifest_saved_on_windows_reads_the_same() {
-        assert_eq!(parse(&format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"))), parse(FORMAT_1));
+        assert_eq!(
+            parse(&format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"))),
+            parse(FORMAT_1)
+        );
     }
 
     #[test]
     fn a_newer_format_asks_for_an_upgrade() {
-        assert_eq!(parse(r#"{"format_version": 3}"#).unwrap_err().findings[0].fix, "Upgrade hexlift.");
+        assert_eq!(
+            parse(r#"{"format_version": 3}"#).unwrap_err().findings[0].fix,
+            "Upgrade hexlift."
+        );
     }
 }

@@ -71,22 +71,44 @@ pub struct Bound<'a> {
 impl Value {
     /// A value under the name that the app knows.
     pub fn named(id: &str, name: &str, ty: Option<TensorType>) -> Self {
-        Self { id: id.to_owned(), name: Some(name.to_owned()), ty, conversion: None }
+        Self {
+            id: id.to_owned(),
+            name: Some(name.to_owned()),
+            ty,
+            conversion: None,
+        }
     }
 }
 
 impl Method {
     /// The call of one graph of a bare context. The ids of the values are the names of its tensors.
     pub fn of_graph(name: &str, context: usize, inputs: Vec<Value>, outputs: Vec<Value>) -> Self {
-        let arguments = Arguments::Named { inputs: inputs.clone(), outputs: outputs.clone() };
-        let partition =
-            Partition { backend: QNN.to_owned(), graph: name.to_owned(), contexts: context..context + 1, arguments };
-        Self { name: name.to_owned(), inputs, outputs, partitions: vec![partition], ..Self::default() }
+        let arguments = Arguments::Named {
+            inputs: inputs.clone(),
+            outputs: outputs.clone(),
+        };
+        let partition = Partition {
+            backend: QNN.to_owned(),
+            graph: name.to_owned(),
+            contexts: context..context + 1,
+            arguments,
+        };
+        Self {
+            name: name.to_owned(),
+            inputs,
+            outputs,
+            partitions: vec![partition],
+            ..Self::default()
+        }
     }
 
     /// Whether it has CPU operators besides the conversions of its inputs and outputs.
     pub fn needs_cpu(&self) -> bool {
-        let conversions = self.inputs.iter().chain(&self.outputs).filter(|value| value.conversion.is_some());
+        let conversions = self
+            .inputs
+            .iter()
+            .chain(&self.outputs)
+            .filter(|value| value.conversion.is_some());
         self.cpu_operators.values().sum::<usize>() > conversions.count()
     }
 }
@@ -95,21 +117,32 @@ impl Partition {
     /// Matches the values with a graph's tensors, as the runtime would. The error says why they do not match.
     pub fn bind(&self, inputs: &[&str], outputs: &[&str]) -> Result<Bound<'_>, String> {
         let (values, foreign_names) = match &self.arguments {
-            Arguments::Named { inputs: given, outputs: taken } => {
+            Arguments::Named {
+                inputs: given,
+                outputs: taken,
+            } => {
                 let outputs = by_name(taken, outputs)?.into_iter().map(Some).collect();
-                return Ok(Bound { inputs: by_name(given, inputs)?, outputs });
+                return Ok(Bound {
+                    inputs: by_name(given, inputs)?,
+                    outputs,
+                });
             }
             Arguments::Listed { values, foreign_names } => (values, *foreign_names),
         };
         if let Some(state) = inputs.iter().find(|name| name.contains("mutbuf_")) {
-            return Err(format!("it keeps state between calls in `{state}`, which has no first value"));
+            return Err(format!(
+                "it keeps state between calls in `{state}`, which has no first value"
+            ));
         }
         // Before 0.4, ExecuTorch took every tensor in the binary's order and had no prefixes.
         let has_prefixes = !foreign_names && outputs.iter().any(|name| name.starts_with("output_"));
         let is_bound = |name: &&str| !has_prefixes || name.starts_with("output_");
         let needed = inputs.len() + outputs.iter().copied().filter(is_bound).count();
         if needed != values.len() {
-            return Err(format!("its graph has {needed} inputs and outputs, and is called with {}", values.len()));
+            return Err(format!(
+                "its graph has {needed} inputs and outputs, and is called with {}",
+                values.len()
+            ));
         }
         let position = |name: &&str| name.strip_prefix("input_")?.split('_').next()?.parse::<usize>().ok();
         let mut order: Vec<usize> = (0..inputs.len()).collect();
@@ -121,14 +154,20 @@ impl Partition {
         let mut taken = values[inputs.len()..].iter();
         Ok(Bound {
             inputs: given.into_iter().map(|(_, value)| value).collect(),
-            outputs: outputs.iter().map(|name| if is_bound(name) { taken.next() } else { None }).collect(),
+            outputs: outputs
+                .iter()
+                .map(|name| if is_bound(name) { taken.next() } else { None })
+                .collect(),
         })
     }
 }
 
 fn by_name<'a>(values: &'a [Value], names: &[&str]) -> Result<Vec<&'a Value>, String> {
     if values.len() != names.len() {
-        return Err(format!("its graph has the tensors {names:?}, and is called with {} values", values.len()));
+        return Err(format!(
+            "its graph has the tensors {names:?}, and is called with {} values",
+            values.len()
+        ));
     }
     let find = |name: &&str| {
         values
@@ -136,7 +175,11 @@ fn by_name<'a>(values: &'a [Value], names: &[&str]) -> Result<Vec<&'a Value>, St
             .find(|value| value.id == *name)
             .or_else(|| values.iter().find(|value| value.name.as_deref() == Some(name)))
     };
-    Ok(names.iter().map(find).collect::<Option<_>>().unwrap_or_else(|| values.iter().collect()))
+    Ok(names
+        .iter()
+        .map(find)
+        .collect::<Option<_>>()
+        .unwrap_or_else(|| values.iter().collect()))
 }
 
 #[cfg(test)]
@@ -146,9 +189,19 @@ mod tests {
     fn bind(foreign_names: bool, inputs: &[&str], outputs: &[&str]) -> Result<String, String> {
         let values = ["a", "b", "c"].map(|id| Value::named(id, id, None)).to_vec();
         let arguments = Arguments::Listed { values, foreign_names };
-        let partition = Partition { backend: QNN.to_owned(), graph: String::new(), contexts: 0..1, arguments };
+        let partition = Partition {
+            backend: QNN.to_owned(),
+            graph: String::new(),
+            contexts: 0..1,
+            arguments,
+        };
         let Bound { inputs, outputs } = partition.bind(inputs, outputs)?;
-        Ok(inputs.into_iter().map(Some).chain(outputs).map(|value| value.map_or("-", |value| &value.id)).collect())
+        Ok(inputs
+            .into_iter()
+            .map(Some)
+            .chain(outputs)
+            .map(|value| value.map_or("-", |value| &value.id))
+            .collect())
     }
 
     #[test]
@@ -157,7 +210,15 @@ mod tests {
         assert_eq!(bind(false, &inputs, &["dump", "output_z"]).unwrap(), "ba-c");
         assert_eq!(bind(true, &inputs, &["z"]).unwrap(), "abc");
         assert_eq!(bind(false, &["arg1", "arg0"], &["sum"]).unwrap(), "abc");
-        assert!(bind(false, &inputs, &["output_y", "output_z"]).unwrap_err().contains("has 4"));
-        assert!(bind(false, &["input_0_x", "input_1_mutbuf_0_k"], &["output_z"]).unwrap_err().contains("state"));
+        assert!(
+            bind(false, &inputs, &["output_y", "output_z"])
+                .unwrap_err()
+                .contains("has 4")
+        );
+        assert!(
+            bind(false, &["input_0_x", "input_1_mutbuf_0_k"], &["output_z"])
+                .unwrap_err()
+                .contains("state")
+        );
     }
 }

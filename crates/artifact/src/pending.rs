@@ -34,7 +34,10 @@ impl PendingFile {
             file.map_err(|error| error.kind().into())
         };
         let file = create().map_err(|error| naming(destination, &error))?;
-        Ok(Self { file, destination: destination.to_owned() })
+        Ok(Self {
+            file,
+            destination: destination.to_owned(),
+        })
     }
 
     /// Begins a file that holds `contents`.
@@ -56,17 +59,26 @@ impl PendingFile {
 
     /// Puts the file in its place.
     pub fn commit(self) -> io::Result<()> {
-        self.file.persist(&self.destination).map(drop).map_err(|failed| naming(&self.destination, &failed.error))
+        self.file
+            .persist(&self.destination)
+            .map(drop)
+            .map_err(|failed| naming(&self.destination, &failed.error))
     }
 }
 
 fn naming(destination: &Path, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot write `{}`: {error}", destination.display()))
+    io::Error::new(
+        error.kind(),
+        format!("cannot write `{}`: {error}", destination.display()),
+    )
 }
 
 impl Write for PendingFile {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.file.as_file_mut().write(buffer).map_err(|error| naming(&self.destination, &error))
+        self.file
+            .as_file_mut()
+            .write(buffer)
+            .map_err(|error| naming(&self.destination, &error))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -88,7 +100,12 @@ mod tests {
     fn only_a_commit_changes_the_folder() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
-        let contents = || (fs_err::read_dir(folder.path()).unwrap().count(), fs_err::read_to_string(&path).unwrap());
+        let contents = || {
+            (
+                fs_err::read_dir(folder.path()).unwrap().count(),
+                fs_err::read_to_string(&path).unwrap(),
+            )
+        };
         fs_err::write(&path, "old").unwrap();
         drop(PendingFile::with_contents(&path, b"new").unwrap());
         assert_eq!(contents(), (1, "old".to_owned()));

@@ -45,7 +45,12 @@ pub struct Preprocessing {
 
 impl Default for Preprocessing {
     fn default() -> Self {
-        Self { resize: Resize::default(), bgr: false, mean: vec![0.0], deviation: vec![1.0] }
+        Self {
+            resize: Resize::default(),
+            bgr: false,
+            mean: vec![0.0],
+            deviation: vec![1.0],
+        }
     }
 }
 
@@ -58,21 +63,35 @@ impl Preprocessing {
     /// The same size and order of channels, with no mean or deviation.
     #[must_use]
     pub fn without_normalization(&self) -> Self {
-        Self { resize: self.resize, bgr: self.bgr, ..Self::default() }
+        Self {
+            resize: self.resize,
+            bgr: self.bgr,
+            ..Self::default()
+        }
     }
 
     /// The pixel value of white before the mean is taken off: 1 or 255.
     pub fn top_level(&self) -> f32 {
-        if self.mean.iter().chain(&self.deviation).any(|&number| number > 1.0) { 255.0 } else { 1.0 }
+        if self.mean.iter().chain(&self.deviation).any(|&number| number > 1.0) {
+            255.0
+        } else {
+            1.0
+        }
     }
 
     /// The normalization that a graph applies if it takes the uint8 pixel values themselves.
     pub fn levels(&self) -> Result<PixelNormalization> {
         self.check()?;
         let channels = self.mean.len().max(self.deviation.len());
-        let statistics = self.mean.iter().cycle().zip(self.deviation.iter().cycle()).take(channels);
-        let (scale, offset) =
-            statistics.map(|(mean, deviation)| (self.top_level() / 255.0 / deviation, -mean / deviation)).unzip();
+        let statistics = self
+            .mean
+            .iter()
+            .cycle()
+            .zip(self.deviation.iter().cycle())
+            .take(channels);
+        let (scale, offset) = statistics
+            .map(|(mean, deviation)| (self.top_level() / 255.0 / deviation, -mean / deviation))
+            .unzip();
         Ok(PixelNormalization { scale, offset })
     }
 
@@ -97,14 +116,21 @@ impl fmt::Display for Preprocessing {
             Resize::Stretch => write!(f, "Images are stretched to the input's size"),
             Resize::Crop => write!(f, "Images are cropped at the centre and resized to the input's size"),
             Resize::ShorterSide(side) => {
-                write!(f, "Images are resized to a shorter side of {side} and cropped at the centre")
+                write!(
+                    f,
+                    "Images are resized to a shorter side of {side} and cropped at the centre"
+                )
             }
             Resize::Letterbox(grey) => {
                 write!(f, "Images are letterboxed to the input's size with bars of grey {grey}")
             }
         }?;
         let order = if self.bgr { "BGR" } else { "RGB" };
-        write!(f, ", in {order} order, and scaled to 0..{} for a float input, with ", self.top_level())?;
+        write!(
+            f,
+            ", in {order} order, and scaled to 0..{} for a float input, with ",
+            self.top_level()
+        )?;
         if self.normalizes() {
             write!(f, "mean {:?} and deviation {:?}", self.mean, self.deviation)
         } else {
@@ -145,7 +171,19 @@ impl PreprocessingOverrides {
 }
 
 impl From<Preprocessing> for PreprocessingOverrides {
-    fn from(Preprocessing { resize, bgr, mean, deviation }: Preprocessing) -> Self {
-        Self { resize: Some(resize), bgr: Some(bgr), mean: Some(mean), deviation: Some(deviation) }
+    fn from(
+        Preprocessing {
+            resize,
+            bgr,
+            mean,
+            deviation,
+        }: Preprocessing,
+    ) -> Self {
+        Self {
+            resize: Some(resize),
+            bgr: Some(bgr),
+            mean: Some(mean),
+            deviation: Some(deviation),
+        }
     }
 }

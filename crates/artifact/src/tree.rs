@@ -43,8 +43,16 @@ impl Entry<'_> {
 
     /// Opens a file that this one names, if that is in the same folder or below it.
     pub fn open_beside(self, location: &str) -> Result<Blob> {
-        let parts = Path::new(location).components().filter(|part| *part != Component::CurDir);
-        let name: PathBuf = self.name.parent().into_iter().flat_map(Path::components).chain(parts.clone()).collect();
+        let parts = Path::new(location)
+            .components()
+            .filter(|part| *part != Component::CurDir);
+        let name: PathBuf = self
+            .name
+            .parent()
+            .into_iter()
+            .flat_map(Path::components)
+            .chain(parts.clone())
+            .collect();
         let found = match self.tree {
             Tree::Folder(_) => find_beside(&self.path(), location).map(drop),
             _ if !parts.clone().all(|part| matches!(part, Component::Normal(_))) => Err(Unreachable::Outside),
@@ -52,7 +60,13 @@ impl Entry<'_> {
             Tree::Archive(_) => Err(Unreachable::Missing),
         };
         let (code, why, fix) = match found {
-            Ok(()) => return Entry { tree: self.tree, name: &name }.open(),
+            Ok(()) => {
+                return Entry {
+                    tree: self.tree,
+                    name: &name,
+                }
+                .open();
+            }
             Err(Unreachable::Missing) => (Code::ArtifactIncomplete, "not beside it", "Copy that file there too."),
             Err(Unreachable::Outside) => (
                 Code::PathOutsideFolder,
@@ -60,6 +74,10 @@ impl Entry<'_> {
                 "Put that file beside it, and name it without a folder.",
             ),
         };
-        Err(Error::bad_input(code, format!("`{}` needs `{location}`, which is {why}", self.path().display()), fix))
+        Err(Error::bad_input(
+            code,
+            format!("`{}` needs `{location}`, which is {why}", self.path().display()),
+            fix,
+        ))
     }
 }

@@ -7,7 +7,10 @@ use hexlift_tensor::{DType, ImageForm, ImageForms, PixelNormalization, TensorTyp
 use crate::htp::limits::CHANNEL_BLOCK;
 
 fn feed(form: &ImageForm, g: &mut Graph, name: &str, ty: &TensorType) -> Result<Value> {
-    let shape: Vec<_> = inverse(&form.order_in_model()).into_iter().map(|axis| ty.shape[axis]).collect();
+    let shape: Vec<_> = inverse(&form.order_in_model())
+        .into_iter()
+        .map(|axis| ty.shape[axis])
+        .collect();
     let dtype = if form.levels.is_some() { DType::Uint8 } else { ty.dtype };
     let mut x = g.add_input(name, TensorType::new(dtype, shape))?;
     if let Some(normalization) = &form.levels {
@@ -36,7 +39,10 @@ fn normalize(g: &mut Graph, image: Value, normalization: &PixelNormalization, dt
 
 /// One pixel's channels leave the NPU's blocks nearly empty, which in 16-bit fixed point costs ten times as much.
 fn pixels_taken_together(width: usize) -> usize {
-    [CHANNEL_BLOCK, 16, 8, 4].into_iter().find(|&pixels| width.is_multiple_of(pixels)).unwrap_or(width)
+    [CHANNEL_BLOCK, 16, 8, 4]
+        .into_iter()
+        .find(|&pixels| width.is_multiple_of(pixels))
+        .unwrap_or(width)
 }
 
 fn misfit(form: &ImageForm, ty: &TensorType) -> Option<&'static str> {
@@ -46,7 +52,11 @@ fn misfit(form: &ImageForm, ty: &TensorType) -> Option<&'static str> {
     let channels = ty.shape[if form.model_channels_last { 3 } else { 1 }];
     let PixelNormalization { scale, offset, .. } = form.levels.as_ref()?;
     let fits = [scale, offset].iter().all(|list| [1, channels].contains(&list.len()));
-    if fits { None } else { Some("has another number of channels than the mean and the deviation") }
+    if fits {
+        None
+    } else {
+        Some("has another number of channels than the mean and the deviation")
+    }
 }
 
 /// Changes a model's inputs to these forms, and converts them in the graph.
@@ -61,7 +71,10 @@ pub fn with_image_inputs(model: Imported, forms: &ImageForms) -> hexlift_diag::R
             None => Some("is not an input of the model"),
         };
         if let Some(why) = why {
-            let all: Vec<_> = inputs.iter().map(|port| format!("`{}` ({})", port.name, port.ty)).collect();
+            let all: Vec<_> = inputs
+                .iter()
+                .map(|port| format!("`{}` ({})", port.name, port.ty))
+                .collect();
             let fix = format!("The inputs are {}.", all.join(", "));
             return Err(Error::bad_input(Code::Usage, format!("`{name}` {why}"), fix));
         }
@@ -73,5 +86,8 @@ pub fn with_image_inputs(model: Imported, forms: &ImageForms) -> hexlift_diag::R
         };
         value.expect("it has the size that it had")
     };
-    Ok(Imported { graph: model.graph.rebuild_from(add_input, |_, value| value), ..model })
+    Ok(Imported {
+        graph: model.graph.rebuild_from(add_input, |_, value| value),
+        ..model
+    })
 }

@@ -26,15 +26,30 @@ pub use self::{
 /// The passes, in the order in which they run. A comment says what fixes a pass's place.
 pub const PASSES: &[Pass] = &[
     // Formulas are recognized first, while they still read as the exporter wrote them.
-    Pass { name: "simplify", phase: Phase::Canonicalize, mode: Mode::Fixpoint(&[ALGEBRA, FUSIONS]) },
+    Pass {
+        name: "simplify",
+        phase: Phase::Canonicalize,
+        mode: Mode::Fixpoint(&[ALGEBRA, FUSIONS]),
+    },
     // It reads angles and hashes as sums of products, before a factor is folded into a layer.
     Pass {
         name: "exact-arithmetic",
         phase: Phase::Canonicalize,
-        mode: Mode::Once(&[LOOK_UP_ANGLE, Rule::optional(LOOK_UP_TIMESTEP, precise::look_up_timestep), REDUCE_HASH]),
+        mode: Mode::Once(&[
+            LOOK_UP_ANGLE,
+            Rule::optional(LOOK_UP_TIMESTEP, precise::look_up_timestep),
+            REDUCE_HASH,
+        ]),
     },
     // It needs Softmax whole, and each mask still apart from any bias.
-    Pass { name: "masks", phase: Phase::Canonicalize, mode: Mode::Stateful { rules: mask::RULES, run: mask::run } },
+    Pass {
+        name: "masks",
+        phase: Phase::Canonicalize,
+        mode: Mode::Stateful {
+            rules: mask::RULES,
+            run: mask::run,
+        },
+    },
     // The layout rules would pull the reshapes and the transpose of a shuffle apart.
     Pass {
         name: "shuffles",
@@ -45,7 +60,11 @@ pub const PASSES: &[Pass] = &[
         ]),
     },
     // A scale or a bias meets its layer only once the transposes between them are gone.
-    Pass { name: "layout", phase: Phase::Optimize, mode: Mode::Fixpoint(&[ALGEBRA, LAYOUT, FOLDS]) },
+    Pass {
+        name: "layout",
+        phase: Phase::Optimize,
+        mode: Mode::Fixpoint(&[ALGEBRA, LAYOUT, FOLDS]),
+    },
     // These need the layers that folding made, and open the way for more of it.
     Pass {
         name: "slices",
@@ -88,7 +107,11 @@ pub const PASSES: &[Pass] = &[
         ]),
     },
     // The pass before it adds paddings and signs.
-    Pass { name: "decompose-again", phase: Phase::Legalize, mode: Mode::Fixpoint(&[DECOMPOSITIONS]) },
+    Pass {
+        name: "decompose-again",
+        phase: Phase::Legalize,
+        mode: Mode::Fixpoint(&[DECOMPOSITIONS]),
+    },
     // It needs Softmax on the last axis, and what it emits needs `values`.
     Pass {
         name: "exact-forms",
@@ -118,7 +141,11 @@ pub const PASSES: &[Pass] = &[
         ]),
     },
     // The decompositions added transposes and reshapes.
-    Pass { name: "layout-again", phase: Phase::Optimize, mode: Mode::Fixpoint(&[LAYOUT]) },
+    Pass {
+        name: "layout-again",
+        phase: Phase::Optimize,
+        mode: Mode::Fixpoint(&[LAYOUT]),
+    },
     // It multiplies the nodes of an attention, so it follows every rule that works on those.
     Pass {
         name: "heads",
@@ -137,7 +164,11 @@ pub const PASSES: &[Pass] = &[
         ]),
     },
     // Every pass before it may raise a rank.
-    Pass { name: "ranks", phase: Phase::Legalize, mode: Mode::Fixpoint(&[RANKS, &[SINK_RESHAPE]]) },
+    Pass {
+        name: "ranks",
+        phase: Phase::Legalize,
+        mode: Mode::Fixpoint(&[RANKS, &[SINK_RESHAPE]]),
+    },
     // These look at reshapes, so they come after the last rule that moves one.
     Pass {
         name: "shapes",
@@ -217,7 +248,10 @@ const WINDOWS: &[Rule] = &[
     erratum::windows::PADDED_MAX_POOL.rule(),
     erratum::windows::COLUMN_POOL.rule(),
     Rule::required("stride-afterwards", window::stride_afterwards),
-    Rule::required("decompose-dilated-conv-transpose", window::decompose_dilated_conv_transpose),
+    Rule::required(
+        "decompose-dilated-conv-transpose",
+        window::decompose_dilated_conv_transpose,
+    ),
     erratum::windows::OUTPUT_PADDING.rule(),
 ];
 
@@ -285,7 +319,10 @@ pub(crate) fn run(rewriter: &mut Rewriter) -> Vec<Dump> {
     for pass in PASSES {
         pass.run(rewriter);
         if rewriter.context.options.dump_after.contains(pass.name) {
-            dumps.push(Dump { pass: pass.name, text: rewriter.graph().to_string() });
+            dumps.push(Dump {
+                pass: pass.name,
+                text: rewriter.graph().to_string(),
+            });
         }
     }
     dumps

@@ -26,7 +26,14 @@ pub(crate) struct Bits {
 }
 
 impl Precision {
-    const ALL: [Self; 6] = [Self::W4A8, Self::W4A16, Self::W8A8, Self::W8A16, Self::W16A16, Self::Fp16];
+    const ALL: [Self; 6] = [
+        Self::W4A8,
+        Self::W4A16,
+        Self::W8A8,
+        Self::W8A16,
+        Self::W16A16,
+        Self::Fp16,
+    ];
 
     /// The widths, unless it is fp16.
     pub(crate) fn bits(self) -> Option<Bits> {
@@ -44,7 +51,10 @@ impl Precision {
     /// The coarsest precision that has at least these widths.
     pub(crate) fn with_bits(weights: u8, activations: u8) -> Self {
         let suffices = |bits: Bits| bits.weights >= weights && bits.activations >= activations;
-        Self::ALL.into_iter().find(|precision| precision.bits().is_some_and(suffices)).unwrap_or(Self::W16A16)
+        Self::ALL
+            .into_iter()
+            .find(|precision| precision.bits().is_some_and(suffices))
+            .unwrap_or(Self::W16A16)
     }
 }
 
@@ -58,7 +68,9 @@ impl FromStr for Precision {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let found = Self::ALL.into_iter().find(|precision| precision.to_string().eq_ignore_ascii_case(text.trim()));
+        let found = Self::ALL
+            .into_iter()
+            .find(|precision| precision.to_string().eq_ignore_ascii_case(text.trim()));
         found.ok_or_else(|| "write one of fp16, w8a8, w8a16, w4a16, w4a8 and w16a16".to_owned())
     }
 }

@@ -103,18 +103,33 @@ impl Observed<'_> {
     /// The position of a value among the debug outputs, and the NPU's tensor for it.
     fn get(&self, value: Value) -> Option<(usize, Tensor)> {
         let place = *self.places.get(&value)?;
-        Some((place, self.actual[place].reshape(&self.g.shape(value)).cast(self.g.dtype(value))))
+        Some((
+            place,
+            self.actual[place]
+                .reshape(&self.g.shape(value))
+                .cast(self.g.dtype(value)),
+        ))
     }
 
     /// The range beyond which a value's users see no difference.
     fn needed(&self, value: Value) -> Range {
-        self.needed.get(&value).copied().filter(|range| range.low < range.high).unwrap_or(Range::ALL)
+        self.needed
+            .get(&value)
+            .copied()
+            .filter(|range| range.low < range.high)
+            .unwrap_or(Range::ALL)
     }
 
     fn compare(&self, noise: &mut Noise, value: Value, actual: &Tensor, expected: &Tensor) {
         let needed = self.needed(value);
         let clamp = |x: &f32| if x.is_nan() { *x } else { needed.clamp(*x) };
-        noise.add_pairs(actual.floats().iter().map(clamp).zip(expected.floats().iter().map(clamp)));
+        noise.add_pairs(
+            actual
+                .floats()
+                .iter()
+                .map(clamp)
+                .zip(expected.floats().iter().map(clamp)),
+        );
     }
 }
 
@@ -178,7 +193,12 @@ impl Probe {
         let users = g.live().into_iter().collect();
         let mut inside_layers = HashSet::new();
         let mut outputs = Vec::new();
-        for (value, count) in g.live().into_iter().rev().filter(|(value, _)| !g.labels(*value).is_empty()) {
+        for (value, count) in g
+            .live()
+            .into_iter()
+            .rev()
+            .filter(|(value, _)| !g.labels(*value).is_empty())
+        {
             if count > 0 && !inside_layers.contains(&value) {
                 outputs.push(DebugOutput::new(g, value));
             }
@@ -195,7 +215,10 @@ impl Probe {
 
     /// The model's names of the tensors that are compared.
     pub fn names(&self) -> Vec<String> {
-        self.outputs.iter().map(|output| self.program.graph().labels(output.value)[0].name.clone()).collect()
+        self.outputs
+            .iter()
+            .map(|output| self.program.graph().labels(output.value)[0].name.clone())
+            .collect()
     }
 
     /// The plan, whose outputs are the model's and then one for each of the first `count` names.
@@ -209,13 +232,19 @@ impl Probe {
         let program = self.program.clone();
         let g = program.graph();
         // Where the model's own values are not finite, nothing is known of what their users need.
-        let observations =
-            Observations::run(g, inputs, &Detail::default()).map(|run| run.observations).unwrap_or_default();
+        let observations = Observations::run(g, inputs, &Detail::default())
+            .map(|run| run.observations)
+            .unwrap_or_default();
         let observed = Observed {
             g,
             inputs,
             actual,
-            places: self.outputs.iter().enumerate().map(|(place, output)| (output.value, place)).collect(),
+            places: self
+                .outputs
+                .iter()
+                .enumerate()
+                .map(|(place, output)| (output.value, place))
+                .collect(),
             needed: ranges::needed(g, &ranges::reachable(g, &[], &observations).ranges, &observations),
         };
         self.compare_with_model(&observed, expected)?;
@@ -258,7 +287,9 @@ impl Probe {
                 overflowed.insert(value);
             }
 
-            let Some((place, actual)) = observed.get(value) else { return Ok(exact) };
+            let Some((place, actual)) = observed.get(value) else {
+                return Ok(exact);
+            };
             let output = &mut self.outputs[place];
             output.values = output.values.union(range());
             output.overflows |= overflowed.contains(&value);
@@ -282,7 +313,9 @@ impl Probe {
             let mut simulation = Simulation::new(observed.g, self.program.scheme(), seed);
             observed.g.run_with(observed.inputs, |value, operands| {
                 let result = simulation.step(value, operands)?;
-                let Some((place, actual)) = observed.get(value) else { return Ok(result) };
+                let Some((place, actual)) = observed.get(value) else {
+                    return Ok(result);
+                };
                 let deviation = &mut self.outputs[place].deviation;
                 if seed.is_some() {
                     deviation.add_simulation(&simulation.with_last_bit(value, result), &without_errors[&value]);
@@ -333,9 +366,15 @@ impl Probe {
         const REWRITES_AGREE_DB: f64 = 30.0;
         let g = self.program.graph();
         // After a fake-quantization the CPU's tensor may be another model's, or differ by whole LSBs.
-        if g.live().iter().any(|(value, _)| matches!(g.op(*value), Some(Op::FakeQuant(_)))) {
+        if g.live()
+            .iter()
+            .any(|(value, _)| matches!(g.op(*value), Some(Op::FakeQuant(_))))
+        {
             return None;
         }
-        self.outputs.iter().find(|output| output.optimized.db() < REWRITES_AGREE_DB).map(|output| output.value)
+        self.outputs
+            .iter()
+            .find(|output| output.optimized.db() < REWRITES_AGREE_DB)
+            .map(|output| output.value)
     }
 }

@@ -66,7 +66,10 @@ impl Optimized {
     ///
     /// If the graph was optimized for fixed point, and so lacks the workarounds that fp16 needs.
     pub fn in_fp16(self) -> Program {
-        assert!(!matches!(self.options.numerics, Numerics::FixedPoint { .. }), "it was optimized for fixed point");
+        assert!(
+            !matches!(self.options.numerics, Numerics::FixedPoint { .. }),
+            "it was optimized for fixed point"
+        );
         Program::new(self, Scheme::default())
     }
 
@@ -95,7 +98,11 @@ impl Optimized {
 
     /// Fails with the refusals, if there are any.
     pub fn check_whole(&self) -> Result<()> {
-        if self.refusals.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::Refused, self.refusals.clone())) }
+        if self.refusals.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::new(ErrorKind::Refused, self.refusals.clone()))
+        }
     }
 
     /// How often each rule was applied, by name.
@@ -120,7 +127,11 @@ impl Optimized {
 
     /// The functions that are left to the NPU's approximation.
     pub fn approximations(&self) -> BTreeSet<ExactForm> {
-        self.graph.live().into_iter().filter_map(|(value, _)| ExactForm::replacing(self.graph.op(value)?)).collect()
+        self.graph
+            .live()
+            .into_iter()
+            .filter_map(|(value, _)| ExactForm::replacing(self.graph.op(value)?))
+            .collect()
     }
 }
 
@@ -133,7 +144,10 @@ pub struct Program {
 
 impl Program {
     pub(crate) fn new(optimized: Optimized, scheme: Scheme) -> Self {
-        Self { optimized, scheme: Arc::new(scheme) }
+        Self {
+            optimized,
+            scheme: Arc::new(scheme),
+        }
     }
 
     /// The stage before this one.
@@ -170,7 +184,13 @@ impl Program {
     /// The plan with some more values as outputs.
     pub(crate) fn lower_with_debug_outputs(&self, values: &[Value]) -> Plan {
         let options = &self.optimized.options;
-        let plan = lower::lower(self.graph(), &self.scheme, options, values, self.optimized.refusals.clone());
+        let plan = lower::lower(
+            self.graph(),
+            &self.scheme,
+            options,
+            values,
+            self.optimized.refusals.clone(),
+        );
         errata::work_around(plan, options)
     }
 
@@ -208,7 +228,10 @@ impl Program {
     /// The precision of each layer that has weights.
     pub fn layer_precisions(&self) -> BTreeSet<Precision> {
         let g = self.graph();
-        let layers = g.live().into_iter().filter(|(value, _)| g.op(*value).is_some_and(Op::has_weights));
+        let layers = g
+            .live()
+            .into_iter()
+            .filter(|(value, _)| g.op(*value).is_some_and(Op::has_weights));
         layers.map(|(layer, _)| self.scheme.precision(g, layer)).collect()
     }
 

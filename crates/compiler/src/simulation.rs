@@ -29,9 +29,14 @@ impl Program {
         let scheme = self.scheme();
         self.check_inputs(inputs).ok()?;
         let mut run = Simulation::new(graph, scheme, seed);
-        let outputs = graph.run_with(inputs, |value, operands| run.step(value, operands)).ok()?;
+        let outputs = graph
+            .run_with(inputs, |value, operands| run.step(value, operands))
+            .ok()?;
         let values = graph.outputs().iter().map(|(_, value)| *value);
-        let outputs = values.zip(outputs).map(|(value, output)| run.with_last_bit(value, output)).collect();
+        let outputs = values
+            .zip(outputs)
+            .map(|(value, output)| run.with_last_bit(value, output))
+            .collect();
         (!run.has_overflowed).then_some(outputs)
     }
 }
@@ -45,7 +50,12 @@ struct Tolerance {
 
 impl<'a> Simulation<'a> {
     pub fn new(graph: &'a Graph, scheme: &'a Scheme, seed: Option<u64>) -> Self {
-        Self { graph, scheme, errors: seed, has_overflowed: false }
+        Self {
+            graph,
+            scheme,
+            errors: seed,
+            has_overflowed: false,
+        }
     }
 
     /// One step of [`Graph::run_with`].
@@ -65,7 +75,11 @@ impl<'a> Simulation<'a> {
         }
         let encoding = self.scheme.encodings.get(&value).copied();
         if encoding.is_none() && op.is_some() {
-            let limit = if result.dtype().is_float() { FP16_MAX as f32 } else { i32::MAX as f32 };
+            let limit = if result.dtype().is_float() {
+                FP16_MAX as f32
+            } else {
+                i32::MAX as f32
+            };
             self.has_overflowed |= result.floats().iter().any(|x| x.is_finite() && x.abs() > limit);
         }
         if !result.dtype().is_float() {
@@ -78,7 +92,11 @@ impl<'a> Simulation<'a> {
 
     /// Adds errors to all elements of a float tensor, so that no result has to be bit-exact.
     pub fn with_last_bit(&mut self, value: Value, tensor: Tensor) -> Tensor {
-        if tensor.dtype().is_float() { self.with_errors(value, tensor, |_| true) } else { tensor }
+        if tensor.dtype().is_float() {
+            self.with_errors(value, tensor, |_| true)
+        } else {
+            tensor
+        }
     }
 
     /// Part of each error is shared by a channel, as that of a scale or a bias is, and does not average out.
@@ -103,7 +121,11 @@ impl<'a> Simulation<'a> {
             }
             let moved = if keeps_sign { x + error } else { x - error };
             // An error that rounded to infinity would explain any deviation.
-            if x.abs() <= FP16_MAX as f32 { moved.clamp(-FP16_MAX as f32, FP16_MAX as f32) } else { moved }
+            if x.abs() <= FP16_MAX as f32 {
+                moved.clamp(-FP16_MAX as f32, FP16_MAX as f32)
+            } else {
+                moved
+            }
         });
         Tensor::from_vec(tensor.shape(), moved.collect()).cast(tensor.dtype())
     }
@@ -128,7 +150,10 @@ fn fixed_point_tolerance(op: Option<&Op>, encoding: Encoding) -> Tolerance {
         (_, false) => 4.0,
         (_, true) => 16.0,
     };
-    Tolerance { absolute: lsbs * encoding.scale, relative: 0.5_f32.powi(11) }
+    Tolerance {
+        absolute: lsbs * encoding.scale,
+        relative: 0.5_f32.powi(11),
+    }
 }
 
 /// The error of a sum is relative to its terms, for which the size of the whole tensor stands in.
@@ -145,7 +170,10 @@ fn fp16_tolerance(op: Option<&Op>, values: &[f32]) -> Tolerance {
         }
         _ => 0.0,
     };
-    Tolerance { absolute: relative * typical + SUBNORMAL_STEP, relative }
+    Tolerance {
+        absolute: relative * typical + SUBNORMAL_STEP,
+        relative,
+    }
 }
 
 /// The next number between -1 and 1, by SplitMix64. A verdict must be the same on every machine.

@@ -72,7 +72,9 @@ const LINTS: &[Lint] = &[
         fix: || "Quantize the model, where the bound is free, or train it with ReLU.".into(),
         only_in_fp16: true,
         applies: |g, value| {
-            let Op::Unary(Unary::Clip(low, high)) = g.op(value)? else { return None };
+            let Op::Unary(Unary::Clip(low, high)) = g.op(value)? else {
+                return None;
+            };
             let follows_conv = matches!(g.op(g.operands(value)[0])?, Op::Conv(_));
             Some(follows_conv && low.0 == 0.0 && high.0.is_finite())
         },
@@ -82,7 +84,10 @@ const LINTS: &[Lint] = &[
         fix: || "Widths that are multiples of 32 give more channels in the same time.".into(),
         only_in_fp16: false,
         applies: |g, value| {
-            let outputs = *g.op(value).filter(|op| op.has_weights()).and(g.ty(value).shape.last())?;
+            let outputs = *g
+                .op(value)
+                .filter(|op| op.has_weights())
+                .and(g.ty(value).shape.last())?;
             Some(4 * outputs <= 3 * outputs.next_multiple_of(CHANNEL_BLOCK) && g.ty(value).elements() >= LARGE)
         },
     },
@@ -91,7 +96,9 @@ const LINTS: &[Lint] = &[
         fix: || Hint::TuneGroups.into(),
         only_in_fp16: false,
         applies: |g, value| {
-            let Op::Conv(Conv { groups: 2.., .. }) = g.op(value)? else { return None };
+            let Op::Conv(Conv { groups: 2.., .. }) = g.op(value)? else {
+                return None;
+            };
             Some((2..CHANNEL_BLOCK).contains(g.shape(g.operands(value)[1]).iter().nth_back(1)?))
         },
     },
@@ -125,12 +132,22 @@ impl Optimized {
         let g = self.graph();
         let mut by_node = HashMap::<&str, Work>::new();
         for (value, _) in g.live() {
-            let Some(op) = g.op(value).filter(|op| !matches!(op, Op::Reshape(_))) else { continue };
+            let Some(op) = g.op(value).filter(|op| !matches!(op, Op::Reshape(_))) else {
+                continue;
+            };
             let origin = g.origin(value);
-            let new = || Work { node: origin.name.clone(), op_type: origin.op_type.clone(), ..Work::default() };
+            let new = || Work {
+                node: origin.name.clone(),
+                op_type: origin.op_type.clone(),
+                ..Work::default()
+            };
             let work = by_node.entry(&origin.name).or_insert_with(new);
             work.operations += g.operations(value).unwrap_or(0);
-            work.weights += if op.has_weights() { g.ty(g.operands(value)[1]).elements() as u64 } else { 0 };
+            work.weights += if op.has_weights() {
+                g.ty(g.operands(value)[1]).elements() as u64
+            } else {
+                0
+            };
         }
         let mut all: Vec<Work> = by_node.into_values().collect();
         all.sort_by(|a, b| (b.operations, &a.node).cmp(&(a.operations, &b.node)));
@@ -155,7 +172,11 @@ impl Optimized {
                 }
             }
             if !nodes.is_empty() {
-                all.push(Advice { found: lint.found, fix: (lint.fix)(), nodes });
+                all.push(Advice {
+                    found: lint.found,
+                    fix: (lint.fix)(),
+                    nodes,
+                });
             }
         }
         all

@@ -30,12 +30,17 @@ pub struct Output {
 
 /// `text` as one word of a shell script. A NUL character, which no argument can hold, is dropped.
 pub fn quote(text: &str) -> String {
-    shlex::try_quote(&text.replace('\0', "")).map(Cow::into_owned).expect("it has no NUL")
+    shlex::try_quote(&text.replace('\0', ""))
+        .map(Cow::into_owned)
+        .expect("it has no NUL")
 }
 
 /// The lines of a shell script that set these variables.
 pub fn assignments(variables: &[(&str, &str)]) -> String {
-    variables.iter().map(|(name, value)| format!("{name}={}\n", quote(value))).collect()
+    variables
+        .iter()
+        .map(|(name, value)| format!("{name}={}\n", quote(value)))
+        .collect()
 }
 
 impl Device {
@@ -58,7 +63,9 @@ impl Device {
 
     /// The device behind any transport.
     pub fn new(transport: impl Transport + 'static) -> Self {
-        Self { transport: Box::new(transport) }
+        Self {
+            transport: Box::new(transport),
+        }
     }
 
     /// Its name, as in `adb:SERIAL`.
@@ -88,20 +95,38 @@ impl Device {
     ) -> Result<Output> {
         // adb exits with 0 when the link dies, and ssh with a status that a script can have too. Login scripts may print.
         let script = format!("printf {BEGIN}; (\n{script}\n); printf '{END}%03d' $?");
-        let mut finished =
-            process::run_streaming(&mut self.transport.shell(&script), input, idle_timeout, progress, on_output)?;
+        let mut finished = process::run_streaming(
+            &mut self.transport.shell(&script),
+            input,
+            idle_timeout,
+            progress,
+            on_output,
+        )?;
         if let Some((stdout, status)) = between_marks(&finished.stdout) {
             finished.stdout.truncate(stdout.end);
             finished.stdout.drain(..stdout.start);
-            return Ok(Output { status, stdout: finished.stdout, stderr: finished.stderr });
+            return Ok(Output {
+                status,
+                stdout: finished.stdout,
+                stderr: finished.stderr,
+            });
         }
         let (code, message) = if finished.timed_out {
-            (Code::DeviceTimeout, format!("{} gave no answer for {} s", self.name(), idle_timeout.as_secs()))
+            (
+                Code::DeviceTimeout,
+                format!("{} gave no answer for {} s", self.name(), idle_timeout.as_secs()),
+            )
         } else {
-            (Code::DeviceLinkLost, format!("the link to {} was lost in the middle of a command", self.name()))
+            (
+                Code::DeviceLinkLost,
+                format!("the link to {} was lost in the middle of a command", self.name()),
+            )
         };
         let fix = "Check the cable or the network, and whether the device restarted. It is safe to repeat the command.";
-        Err(Error::new(ErrorKind::BadInput, [Finding::error(code, message, fix).with_evidence(finished.last_lines())]))
+        Err(Error::new(
+            ErrorKind::BadInput,
+            [Finding::error(code, message, fix).with_evidence(finished.last_lines())],
+        ))
     }
 
     /// The output of a script that must succeed. `what` is what it does, as in "read the file".
@@ -118,15 +143,24 @@ impl Device {
             _ => (Code::FileAccess, "Check the path and its permissions on the device."),
         };
         let finding = Finding::error(code, format!("cannot {what} on {}", self.name()), fix);
-        Err(Error::new(ErrorKind::BadInput, [finding.with_evidence(process::last_lines(&output.stderr))]))
+        Err(Error::new(
+            ErrorKind::BadInput,
+            [finding.with_evidence(process::last_lines(&output.stderr))],
+        ))
     }
 }
 
 /// Where the script's own output lies, and its exit status.
 fn between_marks(stdout: &[u8]) -> Option<(std::ops::Range<usize>, i32)> {
-    let start = stdout.windows(BEGIN.len()).position(|window| window == BEGIN.as_bytes())? + BEGIN.len();
+    let start = stdout
+        .windows(BEGIN.len())
+        .position(|window| window == BEGIN.as_bytes())?
+        + BEGIN.len();
     let (rest, status) = stdout.split_last_chunk::<3>()?;
-    Some((start..rest.strip_suffix(END.as_bytes())?.len(), str::from_utf8(status).ok()?.parse().ok()?))
+    Some((
+        start..rest.strip_suffix(END.as_bytes())?.len(),
+        str::from_utf8(status).ok()?.parse().ok()?,
+    ))
 }
 
 #[cfg(test)]
@@ -160,15 +194,26 @@ mod tests {
             IDLE_TIMEOUT,
             &|_| {},
         );
-        assert_eq!(output.map(|output| (output.status, output.stdout)), Ok((255, [text.as_bytes(), &bytes].concat())));
+        assert_eq!(
+            output.map(|output| (output.status, output.stdout)),
+            Ok((255, [text.as_bytes(), &bytes].concat()))
+        );
     }
 
     #[test]
     fn a_shell_that_ends_early_or_never_is_not_a_success() {
         let code = |script, idle_timeout| {
-            Device::new(Local).execute(script, &[], idle_timeout, &|_| {}).unwrap_err().findings.remove(0).code
+            Device::new(Local)
+                .execute(script, &[], idle_timeout, &|_| {})
+                .unwrap_err()
+                .findings
+                .remove(0)
+                .code
         };
         assert_eq!(code("kill $$", IDLE_TIMEOUT), Code::DeviceLinkLost);
-        assert_eq!(code("while kill -0 $$; do sleep 0.1; done", Duration::from_millis(50)), Code::DeviceTimeout);
+        assert_eq!(
+            code("while kill -0 $$; do sleep 0.1; done", Duration::from_millis(50)),
+            Code::DeviceTimeout
+        );
     }
 }

@@ -12,9 +12,16 @@ impl Device {
         let mut hashes = Vec::new();
         for batch in paths.chunks(PATHS_PER_COMMAND) {
             let words: Vec<_> = batch.iter().map(|path| quote(path)).collect();
-            let script = format!(r#"for f in {}; do [ -f "$f" ] && sha256sum < "$f" || echo; done"#, words.join(" "));
+            let script = format!(
+                r#"for f in {}; do [ -f "$f" ] && sha256sum < "$f" || echo; done"#,
+                words.join(" ")
+            );
             let output = self.output_of("hash files", &script)?;
-            hashes.extend(String::from_utf8_lossy(&output).lines().map(|line| line.get(..64).map(str::to_owned)));
+            hashes.extend(
+                String::from_utf8_lossy(&output)
+                    .lines()
+                    .map(|line| line.get(..64).map(str::to_owned)),
+            );
         }
         Ok(hashes)
     }
@@ -30,7 +37,11 @@ chmod {} "$part" && mv -f "$part" "$f""#,
             quote(path),
             if executable { "755" } else { "644" },
         );
-        self.succeeded(&format!("write `{path}`"), self.execute(&script, bytes, IDLE_TIMEOUT, progress)?).map(drop)
+        self.succeeded(
+            &format!("write `{path}`"),
+            self.execute(&script, bytes, IDLE_TIMEOUT, progress)?,
+        )
+        .map(drop)
     }
 
     /// The contents of a file.
@@ -41,7 +52,10 @@ chmod {} "$part" && mv -f "$part" "$f""#,
     /// The paths of Qualcomm's libraries in a folder and below it.
     pub fn libraries_in(&self, folder: &str) -> Result<Vec<String>> {
         let find = r#"find "$(pwd)/" -maxdepth 4 \( -name 'libQnn*.so' -o -name libGenie.so \) | sort"#;
-        let output = self.output_of(&format!("list `{folder}`"), &format!("cd -- {} && {find}", quote(folder)))?;
+        let output = self.output_of(
+            &format!("list `{folder}`"),
+            &format!("cd -- {} && {find}", quote(folder)),
+        )?;
         Ok(String::from_utf8_lossy(&output).lines().map(str::to_owned).collect())
     }
 }

@@ -75,7 +75,8 @@ impl Device {
 impl DeviceInfo {
     fn parse(text: &str) -> Self {
         let all = |key: &'static str| {
-            text.lines().filter_map(move |line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim().to_owned()))
+            text.lines()
+                .filter_map(move |line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim().to_owned()))
         };
         let one = |key| all(key).next();
         let device_files = |key, accessible| all(key).map(move |path| DeviceFile { path, accessible });
@@ -83,13 +84,21 @@ impl DeviceInfo {
         let soc_name = one("soc_name").filter(|name| !name.is_empty());
         Self {
             // QNN itself goes by the number. The name of a board's family, which covers unlike chips, is never used.
-            soc: soc_id.and_then(Soc::from_soc_id).or_else(|| Soc::find(soc_name.as_ref()?).ok()),
+            soc: soc_id
+                .and_then(Soc::from_soc_id)
+                .or_else(|| Soc::find(soc_name.as_ref()?).ok()),
             soc_id,
             soc_name,
-            os: if one("android").is_some() { Os::Android } else { Os::Linux },
+            os: if one("android").is_some() {
+                Os::Android
+            } else {
+                Os::Linux
+            },
             release: one("android").or_else(|| one("linux")).unwrap_or_default(),
             machine: one("machine").unwrap_or_default(),
-            device_files: device_files("open_node", true).chain(device_files("closed_node", false)).collect(),
+            device_files: device_files("open_node", true)
+                .chain(device_files("closed_node", false))
+                .collect(),
             cpu_libraries: all("cpu_library").collect(),
             dsp_libraries: all("dsp_library").collect(),
             home: one("home").unwrap_or_default(),

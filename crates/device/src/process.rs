@@ -27,7 +27,12 @@ impl Finished {
 }
 
 pub(crate) fn last_lines(log: &str) -> Vec<String> {
-    let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect();
+    let lines: Vec<_> = log
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .map(str::to_owned)
+        .collect();
     lines[lines.len().saturating_sub(5)..].to_vec()
 }
 
@@ -50,7 +55,10 @@ pub(crate) fn run_streaming(
     on_output: &mut (dyn FnMut(&[u8]) + Send),
 ) -> Result<Finished> {
     const PIECE: usize = 1 << 16;
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| cannot_start(command, &error))?;
     let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -78,7 +86,9 @@ pub(crate) fn run_streaming(
         });
         let log = scope.spawn(move || {
             let mut bytes = Vec::new();
-            stderr.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+            stderr
+                .read_to_end(&mut bytes)
+                .map(|_| String::from_utf8_lossy(&bytes).into_owned())
         });
 
         let mut passed = 0;
@@ -98,6 +108,11 @@ pub(crate) fn run_streaming(
         }
         let stdout = output.join().expect("reading does not panic")?;
         let stderr = log.join().expect("reading does not panic")?;
-        Ok(Finished { succeeded: child.wait()?.success(), timed_out, stdout, stderr })
+        Ok(Finished {
+            succeeded: child.wait()?.success(),
+            timed_out,
+            stdout,
+            stderr,
+        })
     })
 }

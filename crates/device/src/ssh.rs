@@ -22,8 +22,10 @@ impl Ssh {
         /// Long enough to type a password.
         const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
         // A socket's path has at most 107 bytes, which a user's TMPDIR may not leave.
-        let ssh =
-            Self { host: host.to_owned(), control: tempfile::Builder::new().prefix("hexlift-").tempdir_in("/tmp")? };
+        let ssh = Self {
+            host: host.to_owned(),
+            control: tempfile::Builder::new().prefix("hexlift-").tempdir_in("/tmp")?,
+        };
         let login = process::run(&mut ssh.shell("true"), &[], IDLE_TIMEOUT, &|_| {})?;
         let (code, what, fix) = match &login.stderr {
             _ if login.succeeded => return Ok(ssh),
@@ -57,7 +59,11 @@ impl Ssh {
         ];
         let mut command = Command::new("ssh");
         command.args(SETTINGS.into_iter().flat_map(|setting| ["-o", setting]));
-        command.arg("-S").arg(self.control.path().join("socket")).args(flags).args(["--", &self.host]);
+        command
+            .arg("-S")
+            .arg(self.control.path().join("socket"))
+            .args(flags)
+            .args(["--", &self.host]);
         command
     }
 }

@@ -44,7 +44,10 @@ pub struct Error {
 impl Error {
     /// An error made of findings that are already built.
     pub fn new(kind: ErrorKind, findings: impl IntoIterator<Item = Finding>) -> Self {
-        Self { kind, findings: findings.into_iter().collect() }
+        Self {
+            kind,
+            findings: findings.into_iter().collect(),
+        }
     }
 
     /// An error of kind [`ErrorKind::Refused`] with one finding.
@@ -65,7 +68,10 @@ impl Error {
     /// The same error with a location before each message. See [`Finding::at`].
     #[must_use]
     pub fn at(self, location: impl fmt::Display) -> Self {
-        Self::new(self.kind, self.findings.into_iter().map(|finding| finding.at(&location)))
+        Self::new(
+            self.kind,
+            self.findings.into_iter().map(|finding| finding.at(&location)),
+        )
     }
 
     /// A fault in hexlift itself.

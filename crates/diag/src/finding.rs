@@ -75,7 +75,10 @@ impl Finding {
 
     /// Blames a node of the model.
     pub fn with_node(self, node: &str) -> Self {
-        Self { node: Some(node.to_owned()), ..self }
+        Self {
+            node: Some(node.to_owned()),
+            ..self
+        }
     }
 
     /// Says where it happened, such as in which model or for which chip, before the message.
@@ -93,6 +96,9 @@ impl Finding {
 
     /// Attaches log lines, or the facts that were compared.
     pub fn with_evidence(self, evidence: impl Into<Vec<String>>) -> Self {
-        Self { evidence: evidence.into(), ..self }
+        Self {
+            evidence: evidence.into(),
+            ..self
+        }
     }
 }

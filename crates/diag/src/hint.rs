@@ -47,7 +47,10 @@ impl fmt::Display for Hint {
         let sentence = match self {
             Self::OrRunOnCpu(remedy) => return write!(f, "{remedy}, or leave it to the CPU with --allow-cpu."),
             Self::SetDimensions(assignments) => {
-                let flags: Vec<_> = assignments.iter().map(|text| format!("--dim {}", quoted(text))).collect();
+                let flags: Vec<_> = assignments
+                    .iter()
+                    .map(|text| format!("--dim {}", quoted(text)))
+                    .collect();
                 return write!(f, "Add {}, with the size you will use.", flags.join(" "));
             }
             Self::SetShape(assignment) => {
@@ -94,7 +97,10 @@ impl From<Hint> for String {
 /// A `NAME=SIZES` assignment that can be pasted into a shell. Only the name comes from the model.
 fn quoted(assignment: &str) -> String {
     let (name, sizes) = assignment.rsplit_once('=').unwrap_or((assignment, ""));
-    let name = shlex::Quoter::new().allow_nul(true).quote(name).expect("only NUL can be refused");
+    let name = shlex::Quoter::new()
+        .allow_nul(true)
+        .quote(name)
+        .expect("only NUL can be refused");
     format!("{name}={sizes}")
 }
 
@@ -106,6 +112,9 @@ mod tests {
     fn a_name_from_the_model_stays_one_word_in_a_shell() {
         let hint = Hint::SetDimensions(vec!["batch=1".to_owned(), "it's $(x) = y=N".to_owned()]).to_string();
         let flags = hint.strip_prefix("Add ").unwrap().split_once(", with").unwrap().0;
-        assert_eq!(shlex::split(flags).unwrap(), ["--dim", "batch=1", "--dim", "it's $(x) = y=N"]);
+        assert_eq!(
+            shlex::split(flags).unwrap(),
+            ["--dim", "batch=1", "--dim", "it's $(x) = y=N"]
+        );
     }
 }

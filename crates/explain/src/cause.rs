@@ -30,8 +30,14 @@ struct Table {
 }
 
 static CAUSES: LazyLock<Vec<Cause>> = LazyLock::new(|| {
-    let files = [include_str!("../data/causes.toml"), include_str!("../data/own_causes.toml")];
-    files.into_iter().flat_map(|text| toml::from_str::<Table>(text).expect("the causes are valid").cause).collect()
+    let files = [
+        include_str!("../data/causes.toml"),
+        include_str!("../data/own_causes.toml"),
+    ];
+    files
+        .into_iter()
+        .flat_map(|text| toml::from_str::<Table>(text).expect("the causes are valid").cause)
+        .collect()
 });
 
 impl Cause {
@@ -42,7 +48,10 @@ impl Cause {
 
     /// The cause that has this code.
     pub fn of(code: Code) -> &'static Self {
-        Self::all().iter().find(|cause| cause.code == code).expect("a test holds every code to a cause")
+        Self::all()
+            .iter()
+            .find(|cause| cause.code == code)
+            .expect("a test holds every code to a cause")
     }
 
     /// An error with the usual fix for `code`.

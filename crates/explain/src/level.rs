@@ -42,8 +42,12 @@ static ERROR_WORDS: LazyLock<Regex> = LazyLock::new(|| {
         r"terminat\w+ (?:called|with|due)|panicked|\bcannot\b|\bcould not\b|\bunable to\b|not found|Permission denied"
     ))
 });
-static SYSTEM_LOG: LazyLock<Regex> =
-    LazyLock::new(|| compile(concat!(r"\w\[\d+\]: | kernel: |^\[\s*\d+\.\d+\] |", logcat!("[EFAWIDV]"))));
+static SYSTEM_LOG: LazyLock<Regex> = LazyLock::new(|| {
+    compile(concat!(
+        r"\w\[\d+\]: | kernel: |^\[\s*\d+\.\d+\] |",
+        logcat!("[EFAWIDV]")
+    ))
+});
 static FASTRPC: LazyLock<Regex> =
     LazyLock::new(|| compile(r"adsprpc|fastrpc_\w+\.c|apps_std|mod_table|listener_android"));
 const NAMES: &str = r"qnn|qairt|snpe|\bhtp|executorch|onnxruntime|genie|litert|tflite|<[EWIV]>";
@@ -62,6 +66,12 @@ pub(crate) fn is_others(line: &[u8]) -> bool {
 
 /// Where a line shows that it reports an error, if it does.
 pub(crate) fn error_sign(line: &[u8]) -> Option<Range<usize>> {
-    let by_words = || if MILD_LEVEL.is_match(line) { None } else { ERROR_WORDS.find(line) };
+    let by_words = || {
+        if MILD_LEVEL.is_match(line) {
+            None
+        } else {
+            ERROR_WORDS.find(line)
+        }
+    };
     Some(ERROR_LEVEL.find(line).or_else(by_words)?.range())
 }

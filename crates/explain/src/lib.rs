@@ -40,7 +40,10 @@ pub fn explain_log(log: impl Read) -> Result<Explanation> {
     let mut scan = Scan::default();
     lines::for_each(log, |number, line| scan.add(number, line))?;
     if scan.is_empty {
-        return Err(Error::new(ErrorKind::BadInput, [Cause::error(Code::LogEmpty, "the log is empty")]));
+        return Err(Error::new(
+            ErrorKind::BadInput,
+            [Cause::error(Code::LogEmpty, "the log is empty")],
+        ));
     }
     Ok(verdict::reach(&scan))
 }

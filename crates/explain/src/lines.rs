@@ -26,10 +26,17 @@ pub(crate) struct Line {
 impl Line {
     /// Of a long line, only the part around `focus` is kept.
     pub fn new(number: u64, bytes: &[u8], focus: Range<usize>) -> Self {
-        let end = bytes.len().min(QUOTED_BYTES.max(focus.end.min(focus.start + QUOTED_BYTES / 2) + QUOTED_BYTES / 4));
+        let end = bytes
+            .len()
+            .min(QUOTED_BYTES.max(focus.end.min(focus.start + QUOTED_BYTES / 2) + QUOTED_BYTES / 4));
         let start = end.saturating_sub(QUOTED_BYTES);
         let dots = |is_cut| if is_cut { "..." } else { "" };
-        let text = format!("{}{}{}", dots(start > 0), printable(&bytes[start..end]), dots(end < bytes.len()));
+        let text = format!(
+            "{}{}{}",
+            dots(start > 0),
+            printable(&bytes[start..end]),
+            dots(end < bytes.len())
+        );
         Self { number, text }
     }
 
@@ -40,12 +47,18 @@ impl Line {
 
 /// Text with nothing in it that could drive a terminal.
 pub(crate) fn printable(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).replace(char::is_control, " ").trim().to_owned()
+    String::from_utf8_lossy(bytes)
+        .replace(char::is_control, " ")
+        .trim()
+        .to_owned()
 }
 
 /// Calls `take` with each line and its number.
 pub(crate) fn for_each(log: impl Read, mut take: impl FnMut(u64, &[u8])) -> Result<()> {
-    let mut decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log);
+    let mut decoded = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(log);
     let mut head = Vec::new();
     (&mut decoded).take(PIECE as u64).read_to_end(&mut head)?;
     refuse_binary(&head)?;
@@ -82,10 +95,16 @@ fn plain(line: &[u8]) -> Cow<'_, [u8]> {
 
 /// Nothing would match in a binary file, and it would pass for a healthy log.
 fn refuse_binary(head: &[u8]) -> Result<()> {
-    let is_packed = [&b"\x1f\x8b"[..], b"PK\x03\x04"].iter().any(|magic| head.starts_with(magic));
+    let is_packed = [&b"\x1f\x8b"[..], b"PK\x03\x04"]
+        .iter()
+        .any(|magic| head.starts_with(magic));
     if is_packed || 4 * memchr::memchr_iter(0, head).count() > head.len().max(16) {
         let message = "the log is not text: it is binary, compressed, or UTF-16 without a byte order mark";
-        return Err(Error::bad_input(Code::InputUnreadable, message, "Unpack it, or save it as UTF-8."));
+        return Err(Error::bad_input(
+            Code::InputUnreadable,
+            message,
+            "Unpack it, or save it as UTF-8.",
+        ));
     }
     Ok(())
 }

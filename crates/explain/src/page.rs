@@ -22,21 +22,33 @@ pub fn troubleshooting_page() -> String {
         page += &format!("\n## {}\n", stage[0].stage);
         page.extend(stage.iter().map(|cause| section(cause)));
     }
-    let harmless = SIGNATURES.iter().filter(|signature| signature.weight == Weight::Harmless);
+    let harmless = SIGNATURES
+        .iter()
+        .filter(|signature| signature.weight == Weight::Harmless);
     page += &table(
         "Harmless lines",
         ["Line", "Why", "Source"],
         harmless.map(|signature| {
             let without_optional_parts = signature.message.split(['[', ']']).step_by(2).collect();
-            [format!("`{}`", signature.example), without_optional_parts, link(&signature.source)]
+            [
+                format!("`{}`", signature.example),
+                without_optional_parts,
+                link(&signature.source),
+            ]
         }),
     );
     let codes = status::TABLE.code.iter().map(|code| {
         let causes: Vec<_> = code.causes.iter().map(|cause| format!("[{cause}](#{cause})")).collect();
-        [status::format_number(code.number), code.meaning.clone(), causes.join(", ")]
+        [
+            status::format_number(code.number),
+            code.meaning.clone(),
+            causes.join(", "),
+        ]
     });
     page += &table("Status codes", ["Code", "Officially", "In public reports"], codes);
-    let own = own.iter().map(|cause| [format!("`{}`", cause.code), cause.meaning.clone(), cause.fix.clone()]);
+    let own = own
+        .iter()
+        .map(|cause| [format!("`{}`", cause.code), cause.meaning.clone(), cause.fix.clone()]);
     page + &table("hexlift's own findings", ["Code", "Means", "Fix"], own)
 }
 
@@ -45,11 +57,18 @@ fn section(cause: &Cause) -> String {
         .iter()
         .filter(|signature| signature.weight != Weight::Detail && signature.causes.first() == Some(&cause.code));
     let examples: String = signatures.map(|signature| format!("{}\n", signature.example)).collect();
-    let block = if examples.is_empty() { String::new() } else { format!("```\n{examples}```\n\n") };
+    let block = if examples.is_empty() {
+        String::new()
+    } else {
+        format!("```\n{examples}```\n\n")
+    };
     let sources: Vec<_> = cause.sources.iter().map(|source| link(source)).collect();
     let Cause { code, meaning, fix, .. } = cause;
     let fix = fix.replace('<', "&lt;");
-    format!("\n### {code}\n\n{block}Cause: {meaning}.\n\nFix: {fix}\n\nReports: {}\n", sources.join(", "))
+    format!(
+        "\n### {code}\n\n{block}Cause: {meaning}.\n\nFix: {fix}\n\nReports: {}\n",
+        sources.join(", ")
+    )
 }
 
 fn table(title: &str, head: [&str; 3], rows: impl Iterator<Item = [String; 3]>) -> String {

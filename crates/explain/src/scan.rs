@@ -62,7 +62,11 @@ impl Scan {
         let (harmless, significant): (Vec<_>, Vec<_>) =
             signature::matching(line).partition(|signature| signature.weight == Weight::Harmless);
         let Some(first_harmless) = harmless.first() else {
-            self.add_error(number, line, significant.iter().any(|signature| signature.weight <= Weight::Likely));
+            self.add_error(
+                number,
+                line,
+                significant.iter().any(|signature| signature.weight <= Weight::Likely),
+            );
             for signature in significant {
                 self.add_hit(signature, number, line);
             }
@@ -101,10 +105,15 @@ impl Scan {
         if self.hits.iter().any(|hit| std::ptr::eq(hit.signature, signature)) {
             return;
         }
-        let Some(groups) = signature.regex().captures(line) else { return };
+        let Some(groups) = signature.regex().captures(line) else {
+            return;
+        };
         let text = |name| groups.name(name).map(|group| printable(group.as_bytes()));
         let size = |name| text(name)?.parse::<u64>().ok();
-        if size("part").zip(size("whole")).is_some_and(|(part, whole)| part <= whole / 2) {
+        if size("part")
+            .zip(size("whole"))
+            .is_some_and(|(part, whole)| part <= whole / 2)
+        {
             return;
         }
         self.hits.push(Hit {
@@ -124,7 +133,10 @@ impl Scan {
             Weight::Detail | Weight::Harmless => None,
             weight => Some(weight),
         };
-        self.hits.iter().filter(|hit| rank(hit).is_some()).min_by_key(|hit| rank(hit))
+        self.hits
+            .iter()
+            .filter(|hit| rank(hit).is_some())
+            .min_by_key(|hit| rank(hit))
     }
 }
 

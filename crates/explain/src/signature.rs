@@ -49,13 +49,18 @@ struct Table {
 }
 
 pub(crate) static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(|| {
-    toml::from_str::<Table>(include_str!("../data/signatures.toml")).expect("signatures.toml is valid").signature
+    toml::from_str::<Table>(include_str!("../data/signatures.toml"))
+        .expect("signatures.toml is valid")
+        .signature
 });
 
 /// One automaton for all patterns reads each line once, however many there are.
 static ALL: LazyLock<RegexSet> = LazyLock::new(|| {
     let patterns = SIGNATURES.iter().map(|signature| loose(&signature.pattern));
-    RegexSetBuilder::new(patterns).dfa_size_limit(16 << 20).build().expect("the patterns are valid")
+    RegexSetBuilder::new(patterns)
+        .dfa_size_limit(16 << 20)
+        .build()
+        .expect("the patterns are valid")
 });
 
 fn loose(pattern: &str) -> String {
@@ -69,7 +74,11 @@ pub(crate) fn compile(pattern: &str) -> Regex {
 
 /// The signatures that a line has, in the table's order.
 pub(crate) fn matching(line: &[u8]) -> impl Iterator<Item = &'static Signature> + use<> {
-    ALL.is_match(line).then(|| ALL.matches(line)).into_iter().flatten().map(|index| &SIGNATURES[index])
+    ALL.is_match(line)
+        .then(|| ALL.matches(line))
+        .into_iter()
+        .flatten()
+        .map(|index| &SIGNATURES[index])
 }
 
 impl Signature {
@@ -91,5 +100,8 @@ impl Signature {
 }
 
 pub(crate) fn group_names(message: &str) -> impl Iterator<Item = &str> {
-    message.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
+    message
+        .split("${")
+        .skip(1)
+        .filter_map(|rest| Some(rest.split_once('}')?.0))
 }

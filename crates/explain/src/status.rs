@@ -46,7 +46,10 @@ fn parse(text: &str) -> Option<u32> {
     };
     match text.strip_prefix("0X") {
         Some(digits) => u32::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok().or_else(|| Some(TABLE.code.iter().find(is_named)?.number)),
+        None => text
+            .parse()
+            .ok()
+            .or_else(|| Some(TABLE.code.iter().find(is_named)?.number)),
     }
 }
 
@@ -56,13 +59,24 @@ fn find(number: u32) -> Option<&'static StatusCode> {
 
 /// FastRPC's codes are only ever printed in hexadecimal.
 pub(crate) fn format_number(number: u32) -> String {
-    if number > u16::MAX.into() { format!("{number:#x}") } else { format!("{number} ({number:#x})") }
+    if number > u16::MAX.into() {
+        format!("{number:#x}")
+    } else {
+        format!("{number} ({number:#x})")
+    }
 }
 
 fn describe(number: u32) -> Option<String> {
-    let component = TABLE.component.iter().find(|component| (component.from..=component.to).contains(&number))?;
+    let component = TABLE
+        .component
+        .iter()
+        .find(|component| (component.from..=component.to).contains(&number))?;
     Some(match find(number) {
-        Some(StatusCode { name: Some(name), meaning, .. }) => format!("{} is {name}: {meaning}", format_number(number)),
+        Some(StatusCode {
+            name: Some(name),
+            meaning,
+            ..
+        }) => format!("{} is {name}: {meaning}", format_number(number)),
         Some(StatusCode { meaning, .. }) => format!("{}: {meaning}", format_number(number)),
         None => format!(
             "{} is a code of the {} API, and hexlift knows no more of it",
@@ -109,5 +123,9 @@ pub fn explain_code(text: &str) -> Option<Explanation> {
             findings
         }
     };
-    Some(Explanation { verdict: Verdict::Code, lines: 0, findings })
+    Some(Explanation {
+        verdict: Verdict::Code,
+        lines: 0,
+        findings,
+    })
 }

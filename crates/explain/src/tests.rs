@@ -33,12 +33,21 @@ fn each_example_gives_its_own_entry() {
         let found = match signature.weight {
             Weight::Detail => scan.hits.iter().find(|hit| hit.signature.weight == Weight::Detail),
             Weight::Harmless | Weight::Suspect => {
-                assert_eq!(explain(&signature.example).verdict, Verdict::Healthy, "{}", signature.example);
+                assert_eq!(
+                    explain(&signature.example).verdict,
+                    Verdict::Healthy,
+                    "{}",
+                    signature.example
+                );
                 scan.hits.first()
             }
             _ => scan.strongest(),
         };
-        assert!(found.is_some_and(|hit| std::ptr::eq(hit.signature, signature)), "{}", signature.example);
+        assert!(
+            found.is_some_and(|hit| std::ptr::eq(hit.signature, signature)),
+            "{}",
+            signature.example
+        );
     }
 }
 
@@ -46,8 +55,17 @@ fn each_example_gives_its_own_entry() {
 fn the_data_refers_only_to_what_exists() {
     for signature in SIGNATURES.iter() {
         let groups: Vec<_> = signature.regex().capture_names().flatten().collect();
-        assert!(group_names(&signature.message).all(|name| groups.contains(&name)), "{}", signature.message);
-        assert_eq!(signature.causes.is_empty(), signature.weight == Weight::Harmless, "{}", signature.example);
+        assert!(
+            group_names(&signature.message).all(|name| groups.contains(&name)),
+            "{}",
+            signature.message
+        );
+        assert_eq!(
+            signature.causes.is_empty(),
+            signature.weight == Weight::Harmless,
+            "{}",
+            signature.example
+        );
         assert!(!signature.source.is_empty());
     }
     let named = SIGNATURES
@@ -60,9 +78,17 @@ fn the_data_refers_only_to_what_exists() {
         assert!(seen.insert(&cause.code), "{} is listed twice", cause.code);
         assert_eq!(cause.sources.is_empty(), cause.stage == "hexlift", "{}", cause.code);
         let shows_in_logs = !cause.sources.is_empty() && !cause.code.as_str().starts_with("wrong-output");
-        assert!(!shows_in_logs || named.contains(&cause.code), "{} has no signature", cause.code);
+        assert!(
+            !shows_in_logs || named.contains(&cause.code),
+            "{} has no signature",
+            cause.code
+        );
     }
-    assert_eq!(Code::ALL.iter().find(|code| !seen.contains(code)), None, "a code has no cause");
+    assert_eq!(
+        Code::ALL.iter().find(|code| !seen.contains(code)),
+        None,
+        "a code has no cause"
+    );
 }
 
 #[test]
@@ -76,13 +102,20 @@ fn the_first_specific_line_wins_over_earlier_and_later_codes() {
     else {
         panic!("there should be a cause and its code")
     };
-    assert_eq!(cause.message, "an operator needs HTP V73 or later, and the target has V68 (node `mm_4`)");
+    assert_eq!(
+        cause.message,
+        "an operator needs HTP V73 or later, and the target has V68 (node `mm_4`)"
+    );
 }
 
 #[test]
 fn however_a_log_was_saved_the_verdict_is_the_same() {
-    let each_line =
-        |before: &str, after: &str| TWO_BUILDS.lines().map(|line| format!("{before}{line}{after}")).collect();
+    let each_line = |before: &str, after: &str| {
+        TWO_BUILDS
+            .lines()
+            .map(|line| format!("{before}{line}{after}"))
+            .collect()
+    };
     let texts: [String; 11] = [
         each_line("", "\r\n"),
         each_line("", "\r"),
@@ -96,7 +129,10 @@ fn however_a_log_was_saved_the_verdict_is_the_same() {
         TWO_BUILDS.to_lowercase(),
         format!("{}{TWO_BUILDS}", "x".repeat((16 << 10) - 50)).replace('\n', " "),
     ];
-    let utf16 = format!("\u{feff}{TWO_BUILDS}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = format!("\u{feff}{TWO_BUILDS}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let stray = [b"\x80\xfe\0 ", TWO_BUILDS.as_bytes()].concat();
     for log in texts.map(String::into_bytes).into_iter().chain([utf16, stray]) {
         let findings = explain(&log).findings;
@@ -108,7 +144,12 @@ fn however_a_log_was_saved_the_verdict_is_the_same() {
 #[test]
 fn lines_that_end_in_a_carriage_return_keep_their_consequences() {
     let later = |log: &str| {
-        explain(log).findings.into_iter().find(|finding| finding.code == Code::Consequence).unwrap().evidence
+        explain(log)
+            .findings
+            .into_iter()
+            .find(|finding| finding.code == Code::Consequence)
+            .unwrap()
+            .evidence
     };
     assert_eq!(later(&TWO_BUILDS.replace('\n', "\r")).len(), later(TWO_BUILDS).len());
 }
@@ -128,10 +169,22 @@ fn what_is_not_a_log_is_not_called_healthy() {
 #[test]
 fn an_unknown_failure_is_quoted_and_its_codes_are_decoded() {
     let findings = explain("<I> QnnMem_register started\n<E> The widget is sideways, err 8003\x07\x1b]0;x\n").findings;
-    assert_eq!(findings[0].evidence, ["line 2: <E> The widget is sideways, err 8003  ]0;x"]);
+    assert_eq!(
+        findings[0].evidence,
+        ["line 2: <E> The widget is sideways, err 8003  ]0;x"]
+    );
     assert!(findings[1].evidence[0].starts_with("8003 (0x1f43) is a code of the memory API"));
-    for log in ["Segmentation fault", "KeyError: 'x'", "E 00:00:01.5 executorch:a.cpp:1] No", "E/QnnDsp( 41): No"] {
-        assert_eq!(codes(format!("<W> Initializing HtpProvider\n{log}")), [Code::UnknownFailure], "{log}");
+    for log in [
+        "Segmentation fault",
+        "KeyError: 'x'",
+        "E 00:00:01.5 executorch:a.cpp:1] No",
+        "E/QnnDsp( 41): No",
+    ] {
+        assert_eq!(
+            codes(format!("<W> Initializing HtpProvider\n{log}")),
+            [Code::UnknownFailure],
+            "{log}"
+        );
     }
 }
 
@@ -148,17 +201,34 @@ INFO: Replacing 3 out of 90 node(s) with delegate (TfLiteXNNPackDelegate)
 
 #[test]
 fn a_line_without_end_is_read_in_pieces() {
-    let log = std::io::repeat(b'a').take(4 << 20).chain(&b" No Snapdragon SOC detected"[..]);
+    let log = std::io::repeat(b'a')
+        .take(4 << 20)
+        .chain(&b" No Snapdragon SOC detected"[..]);
     let cause = explain_log(log).unwrap().findings.remove(0);
-    assert!(cause.evidence[0].len() < 500 && cause.evidence[0].ends_with("SOC detected"), "{cause:?}");
+    assert!(
+        cause.evidence[0].len() < 500 && cause.evidence[0].ends_with("SOC detected"),
+        "{cause:?}"
+    );
 }
 
 #[test]
 fn a_code_is_explained_in_any_spelling() {
-    for text in
-        ["30010", " 0X753A", "qnn_system_context_error_malformed_binary", "MALFORMED_BINARY", "Context_Unreadable"]
-    {
-        assert_eq!(explain_code(text).unwrap().findings[0].code, Code::ContextUnreadable, "{text}");
+    for text in [
+        "30010",
+        " 0X753A",
+        "qnn_system_context_error_malformed_binary",
+        "MALFORMED_BINARY",
+        "Context_Unreadable",
+    ] {
+        assert_eq!(
+            explain_code(text).unwrap().findings[0].code,
+            Code::ContextUnreadable,
+            "{text}"
+        );
     }
-    assert!(["7", "binary", "run.log"].iter().all(|text| explain_code(text).is_none()));
+    assert!(
+        ["7", "binary", "run.log"]
+            .iter()
+            .all(|text| explain_code(text).is_none())
+    );
 }

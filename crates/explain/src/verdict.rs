@@ -42,7 +42,11 @@ pub enum Verdict {
 
 pub(crate) fn reach(scan: &Scan) -> Explanation {
     // In a log that never names QNN, nothing shows that an error is somebody else's.
-    let errors = if scan.errors.count > 0 || scan.is_about_qnn { &scan.errors } else { &scan.others_errors };
+    let errors = if scan.errors.count > 0 || scan.is_about_qnn {
+        &scan.errors
+    } else {
+        &scan.others_errors
+    };
     let (verdict, mut findings) = match scan.strongest() {
         Some(hit)
             if hit.signature.weight == Weight::Fallback
@@ -56,11 +60,20 @@ pub(crate) fn reach(scan: &Scan) -> Explanation {
         None => (Verdict::Healthy, vec![healthy(scan)]),
     };
     if verdict != Verdict::Healthy {
-        let quoted = findings.iter().flat_map(|finding| &finding.evidence).map(String::as_str);
-        findings.extend(status::decode(quoted.chain(errors.first.iter().map(|line| line.text.as_str()))));
+        let quoted = findings
+            .iter()
+            .flat_map(|finding| &finding.evidence)
+            .map(String::as_str);
+        findings.extend(status::decode(
+            quoted.chain(errors.first.iter().map(|line| line.text.as_str())),
+        ));
     }
     findings.extend(harmless(scan, verdict));
-    Explanation { verdict, lines: scan.lines, findings }
+    Explanation {
+        verdict,
+        lines: scan.lines,
+        findings,
+    }
 }
 
 fn quotes<'a>(lines: impl IntoIterator<Item = &'a Line>, limit: usize) -> Vec<String> {
@@ -74,24 +87,38 @@ fn explain(scan: &Scan, decisive: &Hit) -> Vec<Finding> {
     let mut shown: Vec<&Line> = support.iter().take(6).map(|hit| &hit.line).collect();
     if decisive.signature.weight != Weight::Cause {
         // The reason for a step's failure is often an earlier line that has no signature.
-        shown.extend(scan.errors.first.iter().take(2).filter(|line| line.number < decisive.line.number));
+        shown.extend(
+            scan.errors
+                .first
+                .iter()
+                .take(2)
+                .filter(|line| line.number < decisive.line.number),
+        );
     }
     shown.sort();
     shown.dedup();
 
-    let mut cause = decisive.finding().with_evidence(quotes(shown.iter().copied(), usize::MAX));
+    let mut cause = decisive
+        .finding()
+        .with_evidence(quotes(shown.iter().copied(), usize::MAX));
     cause.node = support.iter().find_map(|hit| hit.node.clone());
     if let Some(node) = &cause.node {
         cause.message += &format!(" (node `{node}`)");
     }
-    let details = support.iter().filter(|hit| hit.signature.weight == Weight::Detail && !hit.message.is_empty());
+    let details = support
+        .iter()
+        .filter(|hit| hit.signature.weight == Weight::Detail && !hit.message.is_empty());
     cause.message.extend(details.map(|hit| format!("; {}", hit.message)));
     if !candidates.is_empty() && decisive.signature.weight == Weight::Vague {
         cause.message += &format!(". Most likely {}", Cause::of(code).meaning);
     }
 
     let mut findings = vec![cause];
-    findings.extend(candidates.iter().map(|&code| Cause::warning(code, format!("or: {}", Cause::of(code).meaning))));
+    findings.extend(
+        candidates
+            .iter()
+            .map(|&code| Cause::warning(code, format!("or: {}", Cause::of(code).meaning))),
+    );
     let named = |hit: &&Hit| hit.signature.weight == Weight::Cause && hit.line != decisive.line;
     for hit in scan.hits.iter().filter(named) {
         if findings.iter().all(|finding| finding.code != hit.signature.causes[0]) {
@@ -103,8 +130,10 @@ fn explain(scan: &Scan, decisive: &Hit) -> Vec<Finding> {
     }
     let (unshown, repeated): (Vec<_>, Vec<_>) = decisive.later.first.iter().partition(|line| !shown.contains(line));
     if !unshown.is_empty() {
-        let message =
-            format!("the later errors follow from that ({} in all)", decisive.later.count - repeated.len() as u64);
+        let message = format!(
+            "the later errors follow from that ({} in all)",
+            decisive.later.count - repeated.len() as u64
+        );
         findings.push(Cause::note(Code::Consequence, message).with_evidence(quotes(unshown, 5)));
     }
     findings
@@ -119,13 +148,19 @@ fn undecided(decisive: &Hit) -> Finding {
 }
 
 fn other_cause(hit: &Hit) -> Finding {
-    let mut finding = hit.finding().with_severity(Severity::Warning).with_evidence([hit.line.quote()]);
+    let mut finding = hit
+        .finding()
+        .with_severity(Severity::Warning)
+        .with_evidence([hit.line.quote()]);
     finding.message.insert_str(0, "also: ");
     finding
 }
 
 fn unknown(errors: &Errors) -> Finding {
-    let message = format!("hexlift does not know this failure. Its first error is on line {}", errors.first[0].number);
+    let message = format!(
+        "hexlift does not know this failure. Its first error is on line {}",
+        errors.first[0].number
+    );
     Cause::error(Code::UnknownFailure, message).with_evidence(quotes(&errors.first, 6))
 }
 
@@ -143,7 +178,11 @@ fn harmless(scan: &Scan, verdict: Verdict) -> Option<Finding> {
         Weight::Suspect => verdict == Verdict::Healthy,
         weight => weight == Weight::Harmless,
     };
-    let lines = scan.hits.iter().filter(is_harmless).map(|hit| format!("{}  ({})", hit.line.quote(), hit.message));
+    let lines = scan
+        .hits
+        .iter()
+        .filter(is_harmless)
+        .map(|hit| format!("{}  ({})", hit.line.quote(), hit.message));
     let lines: Vec<_> = lines.collect();
     if lines.is_empty() {
         return None;

@@ -53,8 +53,12 @@ impl CpuModel for Interpreted {
             let inputs: Vec<Tensor> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
             let mut results = Vec::new();
             for ((port, tensor), label) in model.outputs().into_iter().zip(model.run(&inputs)?).zip(&labels) {
-                results
-                    .push((port.name, label.as_ref().map_or_else(|| tensor.clone(), |label| label.view_of(&tensor))));
+                results.push((
+                    port.name,
+                    label
+                        .as_ref()
+                        .map_or_else(|| tensor.clone(), |label| label.view_of(&tensor)),
+                ));
             }
             Ok(results)
         }))
@@ -74,7 +78,11 @@ mod tests {
 
     impl Frontend for Minimal {
         fn inputs(&self) -> Vec<DeclaredInput> {
-            vec![DeclaredInput { name: "x".to_owned(), has_fixed_shape: true, symbols: Vec::new() }]
+            vec![DeclaredInput {
+                name: "x".to_owned(),
+                has_fixed_shape: true,
+                symbols: Vec::new(),
+            }]
         }
 
         fn outputs(&self) -> Vec<String> {
@@ -106,10 +114,21 @@ mod tests {
 
     #[test]
     fn the_default_reference_gives_outputs_and_inner_tensors() {
-        let imported = Minimal.import(&InputShapes::default(), &NamedEncodings::default()).unwrap();
-        let mut run = Minimal.cpu_model(&imported).load(&NoRuntime, &["transposed".to_owned()]).unwrap();
+        let imported = Minimal
+            .import(&InputShapes::default(), &NamedEncodings::default())
+            .unwrap();
+        let mut run = Minimal
+            .cpu_model(&imported)
+            .load(&NoRuntime, &["transposed".to_owned()])
+            .unwrap();
         let named = |name: &str, elements: [f32; 4]| (name.to_owned(), Tensor::from_f32(&[2, 2], elements));
         let results = run(&[named("x", [1.0, 2.0, 3.0, 4.0])]).unwrap();
-        assert_eq!(results, [named("y", [2.0, 5.0, 5.0, 8.0]), named("transposed", [1.0, 3.0, 2.0, 4.0])]);
+        assert_eq!(
+            results,
+            [
+                named("y", [2.0, 5.0, 5.0, 8.0]),
+                named("transposed", [1.0, 3.0, 2.0, 4.0])
+            ]
+        );
     }
 }

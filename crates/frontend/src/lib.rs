@@ -27,5 +27,8 @@ const READERS: &[Reader] = &[onnx_file::read];
 
 /// Parses a model of any format that hexlift reads. Its weights are not read until they are used.
 pub fn open(path: &Path) -> Result<Box<dyn Frontend>> {
-    READERS.iter().find_map(|read| read(path).transpose()).expect("the last reader takes any file")
+    READERS
+        .iter()
+        .find_map(|read| read(path).transpose())
+        .expect("the last reader takes any file")
 }

@@ -18,7 +18,10 @@ struct OnnxFile {
 }
 
 pub(crate) fn read(path: &Path) -> Result<Option<Box<dyn Frontend>>> {
-    Ok(Some(Box::new(OnnxFile { path: path.to_owned(), model: Model::load(path)? })))
+    Ok(Some(Box::new(OnnxFile {
+        path: path.to_owned(),
+        model: Model::load(path)?,
+    })))
 }
 
 impl Frontend for OnnxFile {
@@ -35,7 +38,12 @@ impl Frontend for OnnxFile {
     }
 
     fn outputs(&self) -> Vec<String> {
-        self.model.graph.outputs.iter().map(|output| output.name.clone()).collect()
+        self.model
+            .graph
+            .outputs
+            .iter()
+            .map(|output| output.name.clone())
+            .collect()
     }
 
     fn import(&self, shapes: &InputShapes, encodings: &NamedEncodings) -> Result<Imported> {

@@ -22,7 +22,11 @@ pub struct NamedEncodings {
 impl NamedEncodings {
     /// The error for an entry that does not fit its tensor. `why` completes a sentence that begins with the name.
     pub fn misfit(&self, name: &str, why: &str) -> Error {
-        Error::bad_input(Code::EncodingsMismatch, format!("`{}` says that `{name}` {why}", self.file), MISMATCH_FIX)
+        Error::bad_input(
+            Code::EncodingsMismatch,
+            format!("`{}` says that `{name}` {why}", self.file),
+            MISMATCH_FIX,
+        )
     }
 
     /// A warning for names that match no tensor, or an error if they are half of `total`.
@@ -31,14 +35,19 @@ impl NamedEncodings {
         if count == 0 {
             return Ok(None);
         }
-        let message = format!("{count} of the {total} names in `{}` match no float tensor of the model", self.file);
+        let message = format!(
+            "{count} of the {total} names in `{}` match no float tensor of the model",
+            self.file
+        );
         if 2 * count >= total {
             let shown: Vec<_> = unmatched.iter().take(5).map(|name| format!("`{name}`")).collect();
             let message = format!("{message}, such as {}", shown.join(", "));
             return Err(Error::bad_input(Code::EncodingsMismatch, message, MISMATCH_FIX));
         }
         let evidence: Vec<_> = unmatched.iter().map(|&name| name.to_owned()).collect();
-        Ok(Some(Finding::warning(Code::EncodingsMismatch, message, MISMATCH_FIX).with_evidence(evidence)))
+        Ok(Some(
+            Finding::warning(Code::EncodingsMismatch, message, MISMATCH_FIX).with_evidence(evidence),
+        ))
     }
 }
 
@@ -108,10 +117,21 @@ impl EncodingRecord {
             return Err(format!("has the scale {scale}, which is not a positive number"));
         }
         if self.scales.is_empty() || ![1, self.scales.len()].contains(&self.zero_points.len()) {
-            return Err(format!("has {} scales and {} zero points", self.scales.len(), self.zero_points.len()));
+            return Err(format!(
+                "has {} scales and {} zero points",
+                self.scales.len(),
+                self.zero_points.len()
+            ));
         }
-        if self.zero_points.iter().any(|zero_point| !(0..1 << self.bits).contains(zero_point)) {
-            return Err(format!("has an offset or zero point that {} bits cannot hold", self.bits));
+        if self
+            .zero_points
+            .iter()
+            .any(|zero_point| !(0..1 << self.bits).contains(zero_point))
+        {
+            return Err(format!(
+                "has an offset or zero point that {} bits cannot hold",
+                self.bits
+            ));
         }
         if self.block_size == Some(0) {
             return Err("has blocks of size 0".to_owned());
@@ -122,10 +142,15 @@ impl EncodingRecord {
     /// The encoding of an activation. The error completes a sentence that begins with the tensor's name.
     pub fn encoding(&self) -> Result<Encoding, String> {
         let is_uniform = self.scales.iter().all(|scale| *scale == self.scales[0])
-            && self.zero_points.iter().all(|zero_point| *zero_point == self.zero_points[0]);
+            && self
+                .zero_points
+                .iter()
+                .all(|zero_point| *zero_point == self.zero_points[0]);
         if !is_uniform || self.bits > Self::MAX_BITS {
             let found = format!("{} scale(s) and {} bits", self.scales.len(), self.bits);
-            return Err(format!("has {found}, and what is not a constant can have one scale and at most 16 bits"));
+            return Err(format!(
+                "has {found}, and what is not a constant can have one scale and at most 16 bits"
+            ));
         }
         Ok(Encoding::new(self.bits, self.scales[0], self.zero_points[0] as i32))
     }
@@ -133,7 +158,9 @@ impl EncodingRecord {
     /// The parameters of a constant, if the lists fit its shape. `layer` is known if it is a layer's weights.
     pub fn quant_params(&self, shape: &[usize], layer: Option<ChannelAxes>) -> Option<QuantParams> {
         let resolve = |axis: i64| if axis < 0 { axis + shape.len() as i64 } else { axis };
-        let axis = self.axis.map(|axis| usize::try_from(resolve(axis)).unwrap_or(usize::MAX));
+        let axis = self
+            .axis
+            .map(|axis| usize::try_from(resolve(axis)).unwrap_or(usize::MAX));
         let lay_out = |numbers: &[f32]| match self.block_size {
             Some(block_size) if numbers.len() > 1 => per_block(numbers, shape, block_size, axis, layer),
             _ => per_channel(numbers, shape, axis, layer),
@@ -157,7 +184,10 @@ fn per_channel(numbers: &[f32], shape: &[usize], axis: Option<usize>, layer: Opt
     let fitting: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] == numbers.len()).collect();
     let only_fit = if let [axis] = fitting[..] { Some(axis) } else { None };
     // One number needs no axis.
-    let axis = axis.or(layer.map(|layer| layer.outputs)).or(only_fit).unwrap_or(usize::MAX);
+    let axis = axis
+        .or(layer.map(|layer| layer.outputs))
+        .or(only_fit)
+        .unwrap_or(usize::MAX);
     spread(&Tensor::from_vec(&[numbers.len()], numbers.to_vec()), shape, axis, None)
 }
 
@@ -186,7 +216,13 @@ fn per_block(
     if named_axis.is_none() && axis < channels {
         table = table.permute(&[1, 0]);
     }
-    let size = |other: usize| if other == channels || other == axis { blocks[other] } else { 1 };
+    let size = |other: usize| {
+        if other == channels || other == axis {
+            blocks[other]
+        } else {
+            1
+        }
+    };
     let kept: Vec<usize> = (0..shape.len()).map(size).collect();
     spread(&table.reshape(&kept), shape, axis, Some(block_size))
 }

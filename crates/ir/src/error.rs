@@ -18,14 +18,21 @@ pub struct NodeError {
 /// For a graph that is written in code, where no model's node is to blame.
 impl From<NodeError> for Error {
     fn from(error: NodeError) -> Self {
-        Self::new(ErrorKind::Refused, [Finding::error(error.code, error.reason, error.advice)])
+        Self::new(
+            ErrorKind::Refused,
+            [Finding::error(error.code, error.reason, error.advice)],
+        )
     }
 }
 
 impl NodeError {
     /// An error with any code. `reason` follows the name of the node, and `advice` is a whole sentence.
     pub fn new(code: Code, reason: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self { code, reason: reason.into(), advice: advice.into() }
+        Self {
+            code,
+            reason: reason.into(),
+            advice: advice.into(),
+        }
     }
 
     /// The node is valid, but hexlift cannot run it rightly on the NPU.
@@ -40,7 +47,10 @@ impl NodeError {
 
     /// The same error, for the node whose subgraph holds the node `origin`.
     pub fn inside(self, origin: &Origin) -> Self {
-        Self { reason: format!("within it, {origin}: {}", self.reason), ..self }
+        Self {
+            reason: format!("within it, {origin}: {}", self.reason),
+            ..self
+        }
     }
 
     /// The reason alone, without the advice.

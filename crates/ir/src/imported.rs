@@ -27,7 +27,10 @@ pub struct Imported {
 
 impl From<Graph> for Imported {
     fn from(graph: Graph) -> Self {
-        Self { graph, ..Self::default() }
+        Self {
+            graph,
+            ..Self::default()
+        }
     }
 }
 
@@ -67,7 +70,11 @@ impl Imported {
 
     /// Fails with the refusals, if there are any.
     pub fn check_whole(&self) -> Result<()> {
-        if self.refusals.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::Refused, self.refusals.clone())) }
+        if self.refusals.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::new(ErrorKind::Refused, self.refusals.clone()))
+        }
     }
 
     /// See [`Graph::evaluate`].

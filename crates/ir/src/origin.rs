@@ -17,7 +17,10 @@ pub struct Origin {
 impl Origin {
     /// The origin with this name and operator.
     pub fn new(name: &str, op_type: &str) -> Self {
-        Self { name: name.to_owned(), op_type: op_type.to_owned() }
+        Self {
+            name: name.to_owned(),
+            op_type: op_type.to_owned(),
+        }
     }
 
     /// Makes a finding about this node, by naming it before the message.

@@ -46,19 +46,28 @@ impl Graph {
 
     /// `x`, if `value` is `x + number`.
     pub fn as_plus(&self, value: Value, number: f64) -> Option<Value> {
-        self.as_with_scalar(value, Binary::Add).filter(|&(_, found)| close(found, number)).map(|(x, _)| x)
+        self.as_with_scalar(value, Binary::Add)
+            .filter(|&(_, found)| close(found, number))
+            .map(|(x, _)| x)
     }
 
     /// Multiplies out `value`, as far as the results on the way have no other user.
     pub fn as_product(&self, value: Value) -> Product {
         const MAX_STEPS: usize = 8;
-        let mut product = Product { coefficient: 1.0, factors: Vec::new() };
+        let mut product = Product {
+            coefficient: 1.0,
+            factors: Vec::new(),
+        };
         let mut pending = vec![value];
         let mut steps = 0;
         while let Some(part) = pending.pop() {
             steps += 1;
             let can_expand = steps <= MAX_STEPS && (part == value || self.has_one_user(part));
-            let operands = if can_expand { self.as_binary(part, Binary::Mul) } else { None };
+            let operands = if can_expand {
+                self.as_binary(part, Binary::Mul)
+            } else {
+                None
+            };
             match operands {
                 None => product.factors.push(part),
                 Some([a, b]) => match self.as_with_scalar(part, Binary::Mul) {

@@ -58,7 +58,10 @@ pub fn demanded_roles(g: &Graph, is_included: impl Fn(Value) -> bool) -> HashMap
             continue;
         }
         for (operand, role) in demands(g, op, g.operands(value), roles.get(&value).copied()) {
-            roles.entry(operand).and_modify(|known| *known = stricter(*known, role)).or_insert(role);
+            roles
+                .entry(operand)
+                .and_modify(|known| *known = stricter(*known, role))
+                .or_insert(role);
         }
     }
     roles
@@ -69,7 +72,9 @@ fn counts(g: &Graph) -> HashSet<Value> {
     let mut counted = HashSet::new();
     let mut limited = HashSet::new();
     for (value, _) in g.live().into_iter().rev() {
-        let (Some(op), operands) = (g.op(value), g.operands(value)) else { continue };
+        let (Some(op), operands) = (g.op(value), g.operands(value)) else {
+            continue;
+        };
         // Other operators that are imported as casts and remainders may have limits of their own.
         let is_models_own = matches!(g.origin(value).op_type.as_str(), "Cast" | "CastLike" | "Mod");
         let takes_any = match op {
@@ -106,12 +111,16 @@ fn stricter(a: InputRole, b: InputRole) -> InputRole {
 /// What an operator asks of its operands, given what is asked of its result.
 fn demands(g: &Graph, op: &Op, operands: &[Value], asked: Option<InputRole>) -> Vec<(Value, InputRole)> {
     let first = operands[0];
-    let largest_constant = || g.tensor(*operands.get(1)?).map(|tensor| tensor.largest_magnitude() as usize);
+    let largest_constant = || {
+        g.tensor(*operands.get(1)?)
+            .map(|tensor| tensor.largest_magnitude() as usize)
+    };
     let all = |values: &[Value], role: InputRole| values.iter().map(|&value| (value, role)).collect();
     let mut demands = match (op, asked) {
         (Op::Unary(Unary::Log | Unary::Sqrt), _) => vec![(first, InputRole::Positive)],
         (Op::Binary(Binary::Pow), _)
-            if g.uniform(operands[1]).is_none_or(|power| power < 0.0 || power.fract() != 0.0) =>
+            if g.uniform(operands[1])
+                .is_none_or(|power| power < 0.0 || power.fract() != 0.0) =>
         {
             vec![(first, InputRole::Positive)]
         }
@@ -122,18 +131,34 @@ fn demands(g: &Graph, op: &Op, operands: &[Value], asked: Option<InputRole>) -> 
         (Op::Binary(Binary::Add), Some(InputRole::Index { count })) => {
             let count = count.saturating_sub(largest_constant().unwrap_or(0));
             // The branch that resolves negative indices adds the whole count, and asks for nothing.
-            if count > 0 { all(operands, InputRole::Index { count }) } else { Vec::new() }
+            if count > 0 {
+                all(operands, InputRole::Index { count })
+            } else {
+                Vec::new()
+            }
         }
-        (Op::Binary(Binary::Mul), Some(InputRole::Index { count })) => Vec::from_iter(
-            largest_constant().map(|factor| (first, InputRole::Index { count: count.div_ceil(factor.max(1)) })),
-        ),
+        (Op::Binary(Binary::Mul), Some(InputRole::Index { count })) => {
+            Vec::from_iter(largest_constant().map(|factor| {
+                (
+                    first,
+                    InputRole::Index {
+                        count: count.div_ceil(factor.max(1)),
+                    },
+                )
+            }))
+        }
         (Op::Select(_), Some(role)) => all(&operands[1..], role),
         (Op::Concat(_) | Op::Cast(_), Some(role)) => all(operands, role),
         (_, Some(role)) if op.only_moves_data() => vec![(first, role)],
         _ => Vec::new(),
     };
     if let Op::Gather(gather) = op {
-        demands.push((operands[1], InputRole::Index { count: g.ty(first).shape[gather.axis] }));
+        demands.push((
+            operands[1],
+            InputRole::Index {
+                count: g.ty(first).shape[gather.axis],
+            },
+        ));
     }
     demands
 }

@@ -15,10 +15,21 @@ const MAX_RANK: usize = 16;
 pub fn check_size(ty: &TensorType) -> Result<()> {
     if ty.rank() > MAX_RANK {
         let reason = format!("a tensor has {} axes, and the limit is {MAX_RANK}", ty.rank());
-        return Err(NodeError::new(Code::TensorTooLarge, reason, "Merge some axes in the model."));
+        return Err(NodeError::new(
+            Code::TensorTooLarge,
+            reason,
+            "Merge some axes in the model.",
+        ));
     }
-    let bound = ty.shape.iter().fold(1_usize, |product, &size| product.saturating_mul(size.max(1)));
-    if bound > MAX_ELEMENTS { Err(too_large(ty, "a tensor", MAX_ELEMENTS)) } else { Ok(()) }
+    let bound = ty
+        .shape
+        .iter()
+        .fold(1_usize, |product, &size| product.saturating_mul(size.max(1)));
+    if bound > MAX_ELEMENTS {
+        Err(too_large(ty, "a tensor", MAX_ELEMENTS))
+    } else {
+        Ok(())
+    }
 }
 
 /// Refuses a constant that is too large to compute element by element.

@@ -47,7 +47,11 @@ impl Checkpoint {
                 };
                 let (start, end) = info.data_offsets;
                 let bytes = data_start + start..data_start + end;
-                let entry = Entry { file, bytes, ty: TensorType::new(dtype, info.shape.clone()) };
+                let entry = Entry {
+                    file,
+                    bytes,
+                    ty: TensorType::new(dtype, info.shape.clone()),
+                };
                 if entries.insert(name.clone(), entry).is_some() {
                     return Err(mismatch(format!("two shards hold `{name}`")));
                 }
@@ -63,11 +67,21 @@ impl Checkpoint {
     /// Fails unless the checkpoint has exactly these tensors, with these shapes.
     pub fn check(&self, expected: impl Iterator<Item = (String, Vec<usize>)>) -> Result<()> {
         // Old checkpoints carry RoPE's inverse frequencies, which follow from the config.
-        let mut unread: BTreeSet<_> = self.entries.keys().filter(|name| !name.ends_with(".inv_freq")).collect();
+        let mut unread: BTreeSet<_> = self
+            .entries
+            .keys()
+            .filter(|name| !name.ends_with(".inv_freq"))
+            .collect();
         for (name, shape) in expected {
-            let entry = self.entries.get(&name).ok_or_else(|| mismatch(format!("`{name}` is missing")))?;
+            let entry = self
+                .entries
+                .get(&name)
+                .ok_or_else(|| mismatch(format!("`{name}` is missing")))?;
             if entry.ty.shape != shape {
-                return Err(mismatch(format!("`{name}` has the shape {:?}, not {shape:?}", entry.ty.shape)));
+                return Err(mismatch(format!(
+                    "`{name}` has the shape {:?}, not {shape:?}",
+                    entry.ty.shape
+                )));
             }
             unread.remove(&name);
         }
@@ -81,8 +95,9 @@ impl Checkpoint {
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         let Entry { file, bytes, ty } = &self.entries[name];
         let contents = map_file(&self.files[*file])?;
-        let tensor =
-            contents.get(bytes.clone()).and_then(|data| Tensor::from_bytes(ty.clone(), contents.slice_ref(data)));
+        let tensor = contents
+            .get(bytes.clone())
+            .and_then(|data| Tensor::from_bytes(ty.clone(), contents.slice_ref(data)));
         tensor.ok_or_else(|| unreadable(&self.files[*file], "changed during the build", "Run the command again."))
     }
 
@@ -92,7 +107,11 @@ impl Checkpoint {
         if values.iter().fold(true, |all, x| all & x.is_finite()) {
             return Ok(values);
         }
-        Err(Error::bad_input(Code::WeightsUnreadable, format!("`{name}` holds NaN or infinity"), DOWNLOAD_AGAIN))
+        Err(Error::bad_input(
+            Code::WeightsUnreadable,
+            format!("`{name}` holds NaN or infinity"),
+            DOWNLOAD_AGAIN,
+        ))
     }
 
     /// Whether two matrices of one shape hold the same numbers. Only a few rows are in memory at a time.
@@ -119,7 +138,11 @@ impl Checkpoint {
 
 pub(crate) fn mismatch(why: String) -> Error {
     let fix = "Take config.json and every shard from the same release of one model.";
-    Error::bad_input(Code::ModelInvalid, format!("the weights do not match config.json: {why}"), fix)
+    Error::bad_input(
+        Code::ModelInvalid,
+        format!("the weights do not match config.json: {why}"),
+        fix,
+    )
 }
 
 fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -129,13 +152,17 @@ fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     let index = folder.join("model.safetensors.index.json");
     if !index.exists() {
-        let message = format!("`{}` has neither model.safetensors nor model.safetensors.index.json", folder.display());
+        let message = format!(
+            "`{}` has neither model.safetensors nor model.safetensors.index.json",
+            folder.display()
+        );
         let fix = "Download those too. Turn .bin files into safetensors with `save_pretrained` of transformers.";
         return Err(Error::bad_input(Code::WeightsMissing, message, fix));
     }
     let listing = read_json(&index)?;
-    let names =
-        listing.get("weight_map").and_then(|map| map.as_object()?.values().map(|shard| shard.as_str()).collect());
+    let names = listing
+        .get("weight_map")
+        .and_then(|map| map.as_object()?.values().map(|shard| shard.as_str()).collect());
     let names: BTreeSet<&str> = names.ok_or_else(|| unreadable(&index, "has no valid `weight_map`", DOWNLOAD_AGAIN))?;
     let locate = |name: &str| {
         let path = folder.join(name);

@@ -32,8 +32,12 @@ const HARMLESS: [&str; 20] = [
     "use_cache",
 ];
 /// Each `model_type`, with the prefix of its class in `transformers`.
-const FAMILIES: [(&str, &str); 4] =
-    [("llama", "Llama"), ("mistral", "Mistral"), ("qwen2", "Qwen2"), ("qwen3", "Qwen3")];
+const FAMILIES: [(&str, &str); 4] = [
+    ("llama", "Llama"),
+    ("mistral", "Mistral"),
+    ("qwen2", "Qwen2"),
+    ("qwen3", "Qwen3"),
+];
 /// This limit is above any size in a real model, and low enough that products of three do not overflow.
 const MAX_SIZE: usize = 1 << 20;
 
@@ -89,8 +93,15 @@ impl Settings {
     }
 
     pub fn positive(&mut self, key: &str, default: Option<f64>) -> Result<f64> {
-        let number = self.take(key)?.or(default).ok_or_else(|| invalid(format!("`{key}` is missing")))?;
-        if number > 0.0 { Ok(number) } else { Err(invalid(format!("`{key}` cannot be {number}"))) }
+        let number = self
+            .take(key)?
+            .or(default)
+            .ok_or_else(|| invalid(format!("`{key}` is missing")))?;
+        if number > 0.0 {
+            Ok(number)
+        } else {
+            Err(invalid(format!("`{key}` cannot be {number}")))
+        }
     }
 
     fn size(&mut self, key: &str, default: Option<usize>) -> Result<usize> {
@@ -104,9 +115,15 @@ impl Settings {
     /// Refuses a setting that is given with any value but `supported`.
     pub fn expect(&mut self, key: &str, supported: impl Into<Value>) -> Result<()> {
         let supported = supported.into();
-        let Some(given) = self.take::<Value>(key)? else { return Ok(()) };
+        let Some(given) = self.take::<Value>(key)? else {
+            return Ok(());
+        };
         let is_same_number = given.is_number() && given.as_f64() == supported.as_f64();
-        if given == supported || is_same_number { Ok(()) } else { Err(unsupported(key, &given)) }
+        if given == supported || is_same_number {
+            Ok(())
+        } else {
+            Err(unsupported(key, &given))
+        }
     }
 
     /// Refuses any setting that was not read, unless it is harmless or turned off.
@@ -123,7 +140,11 @@ impl Settings {
 }
 
 fn invalid(why: String) -> Error {
-    Error::bad_input(Code::ModelInvalid, format!("in config.json, {why}"), "Use the file as the model was published.")
+    Error::bad_input(
+        Code::ModelInvalid,
+        format!("in config.json, {why}"),
+        "Use the file as the model was published.",
+    )
 }
 
 pub(crate) fn unsupported(key: &str, value: &Value) -> Error {
@@ -134,7 +155,11 @@ pub(crate) fn unsupported(key: &str, value: &Value) -> Error {
 
 pub(crate) fn already_quantized(evidence: &str) -> Error {
     let fix = "Download the model in bf16, fp16 or fp32 safetensors. hexlift quantizes it for the NPU itself.";
-    Error::refused(Code::LlmUnsupported, format!("the model is quantized already: {evidence}"), fix)
+    Error::refused(
+        Code::LlmUnsupported,
+        format!("the model is quantized already: {evidence}"),
+        fix,
+    )
 }
 
 impl Config {
@@ -144,11 +169,15 @@ impl Config {
     }
 
     fn parse(mut settings: Settings) -> Result<Self> {
-        if ["quantization_config", "quantization"].iter().any(|key| settings.0.get(*key).is_some_and(Value::is_object))
+        if ["quantization_config", "quantization"]
+            .iter()
+            .any(|key| settings.0.get(*key).is_some_and(Value::is_object))
         {
             return Err(already_quantized("config.json has quantization settings"));
         }
-        let family: String = settings.take("model_type")?.ok_or_else(|| invalid("`model_type` is missing".into()))?;
+        let family: String = settings
+            .take("model_type")?
+            .ok_or_else(|| invalid("`model_type` is missing".into()))?;
         let Some((_, class)) = FAMILIES.iter().find(|(known, _)| *known == family) else {
             return Err(unsupported("model_type", &family.into()));
         };
@@ -159,7 +188,9 @@ impl Config {
         let kv_heads = settings.size("num_key_value_heads", Some(heads))?;
         let head_size = settings.size("head_dim", Some(if family == "qwen3" { 128 } else { hidden / heads }))?;
         if !heads.is_multiple_of(kv_heads) || !head_size.is_multiple_of(2) {
-            return Err(invalid(format!("{heads} heads of size {head_size} cannot share {kv_heads} heads of keys")));
+            return Err(invalid(format!(
+                "{heads} heads of size {head_size} cannot share {kv_heads} heads of keys"
+            )));
         }
         let layers = settings.size("num_hidden_layers", None)?;
         settings.expect("layer_types", vec!["full_attention"; layers])?;
@@ -207,7 +238,13 @@ fn max_context(settings: &mut Settings, family: &str) -> Result<ContextLimit> {
         settings.take("sliding_window")?
     };
     Ok(match window {
-        Some(tokens) if slides && tokens < trained => ContextLimit { tokens, setting: "sliding_window" },
-        _ => ContextLimit { tokens: trained, setting: "max_position_embeddings" },
+        Some(tokens) if slides && tokens < trained => ContextLimit {
+            tokens,
+            setting: "sliding_window",
+        },
+        _ => ContextLimit {
+            tokens: trained,
+            setting: "max_position_embeddings",
+        },
     })
 }

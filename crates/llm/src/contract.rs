@@ -38,7 +38,10 @@ impl Shape {
     /// lost to the KV cache, so it is at most an eighth of the context.
     pub fn prefill_and_decode(context: usize) -> Vec<Self> {
         // With 64, Qualcomm's compiler has no kernel to slice narrow heads.
-        let tokens = [128, 32, 16, 8].into_iter().find(|tokens| 8 * tokens <= context).unwrap_or(4);
+        let tokens = [128, 32, 16, 8]
+            .into_iter()
+            .find(|tokens| 8 * tokens <= context)
+            .unwrap_or(4);
         vec![Self { tokens, context }, Self { tokens: 1, context }]
     }
 
@@ -46,7 +49,12 @@ impl Shape {
     pub fn graph_name(self, part: usize, parts: usize) -> String {
         let kind = if self.tokens == 1 { "token" } else { "prompt" };
         let digits = parts.to_string().len();
-        format!("{kind}_ar{}_cl{}_{:0digits$}_of_{parts}", self.tokens, self.context, part + 1)
+        format!(
+            "{kind}_ar{}_cl{}_{:0digits$}_of_{parts}",
+            self.tokens,
+            self.context,
+            part + 1
+        )
     }
 
     /// The length of the KV cache that the graph takes.
@@ -58,12 +66,22 @@ impl Shape {
     pub(crate) fn positions(self, config: &Config, cached: usize) -> Tensors {
         let Self { tokens, context } = self;
         let is_visible = |query: usize, key: usize| key < cached || (self.past()..=self.past() + query).contains(&key);
-        let mask = (0..tokens * context).map(|at| if is_visible(at / context, at % context) { 0.0 } else { MASKED });
+        let mask = (0..tokens * context).map(|at| {
+            if is_visible(at / context, at % context) {
+                0.0
+            } else {
+                MASKED
+            }
+        });
 
         let pairs = config.head_size / 2;
         let angle = |at: usize| (cached + at / pairs) as f64 * config.rope.frequency(at % pairs, pairs);
         let rope_table = |function: fn(f64) -> f64| {
-            Tensor::from_reals(DType::Float32, &[1, 1, tokens, pairs], (0..tokens * pairs).map(angle).map(function))
+            Tensor::from_reals(
+                DType::Float32,
+                &[1, 1, tokens, pairs],
+                (0..tokens * pairs).map(angle).map(function),
+            )
         };
         Tensors::from([
             (MASK.to_owned(), Tensor::from_f32(&[1, 1, tokens, context], mask)),
@@ -89,7 +107,11 @@ pub(crate) fn token_axis(name: &str) -> usize {
 }
 
 pub(crate) fn token_tensor(tokens: &[u32]) -> Tensor {
-    Tensor::from_integers(DType::Int32, &[1, tokens.len()], tokens.iter().map(|&token| token.into()))
+    Tensor::from_integers(
+        DType::Int32,
+        &[1, tokens.len()],
+        tokens.iter().map(|&token| token.into()),
+    )
 }
 
 /// `first` followed by `second` along an axis, and then zeros up to `length`.
@@ -100,7 +122,12 @@ pub(crate) fn concat_padded(first: &Tensor, second: Option<&Tensor>, axis: usize
     let row_length: usize = shape[axis..].iter().product();
     let mut values = vec![0.0; rows * row_length];
     let mut offset = 0;
-    for part in [first].into_iter().chain(second).map(Tensor::floats).filter(|part| !part.is_empty()) {
+    for part in [first]
+        .into_iter()
+        .chain(second)
+        .map(Tensor::floats)
+        .filter(|part| !part.is_empty())
+    {
         let width = part.len() / rows;
         for (row, source) in values.chunks_mut(row_length).zip(part.chunks(width)) {
             row[offset..][..width].copy_from_slice(source);
@@ -123,7 +150,10 @@ pub(crate) fn feed(graph: &Graph, state: &Tensor, positions: &Tensors, cache: &T
         if tensor.shape() == shape {
             return Ok(tensor.cast(port.ty.dtype));
         }
-        Err(contract_violation(format!("`{name}` has the shape {shape:?}, where Genie passes {:?}", tensor.shape())))
+        Err(contract_violation(format!(
+            "`{name}` has the shape {shape:?}, where Genie passes {:?}",
+            tensor.shape()
+        )))
     };
     graph.input_ports().into_iter().map(tensor).collect()
 }
@@ -137,5 +167,9 @@ pub(crate) fn sort_outputs(graph: &Graph, outputs: Vec<Tensor>) -> (Tensor, Tens
 
 pub(crate) fn contract_violation(why: String) -> Error {
     let fix = "Export the model with the names and shapes that docs/llm.md lists.";
-    Error::refused(Code::LlmUnsupported, format!("the export does not follow Genie's contract: {why}"), fix)
+    Error::refused(
+        Code::LlmUnsupported,
+        format!("the export does not follow Genie's contract: {why}"),
+        fix,
+    )
 }

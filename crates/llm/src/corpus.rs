@@ -50,7 +50,11 @@ impl Corpus {
         // The user's own text is what the model will meet, so a few conversations suffice to cover the template's tokens.
         let chat_every = if file.is_some() { 8 } else { 2 };
         let next = |at: usize| {
-            let chat = if at.is_multiple_of(chat_every) { chats.next() } else { None };
+            let chat = if at.is_multiple_of(chat_every) {
+                chats.next()
+            } else {
+                None
+            };
             chat.or_else(|| prose.next())
         };
         let mut all: Vec<_> = (0..(tokens / length).max(3) - 1).map_while(next).collect();
@@ -68,7 +72,11 @@ impl Corpus {
             held_out.truncate(1);
             return Ok(held_out);
         };
-        Ok(windows(tokenizer, &read_tokens(tokenizer, file, MAX_EVALUATION_TOKENS)?, Self::window(context)))
+        Ok(windows(
+            tokenizer,
+            &read_tokens(tokenizer, file, MAX_EVALUATION_TOKENS)?,
+            Self::window(context),
+        ))
     }
 }
 
@@ -79,8 +87,16 @@ fn read_tokens(tokenizer: &Tokenizer, file: &Path, max_tokens: usize) -> Result<
     let text = text.trim();
     let mut tokens = tokenizer.encode(&text[..text.floor_char_boundary(max_tokens.saturating_mul(BYTES_PER_TOKEN))])?;
     if tokens.len() < MIN_WINDOW {
-        let message = format!("`{}` has {} tokens, and at least {MIN_WINDOW} are needed", file.display(), tokens.len());
-        return Err(Error::bad_input(Code::CalibrationInvalid, message, "Pass some pages of typical text."));
+        let message = format!(
+            "`{}` has {} tokens, and at least {MIN_WINDOW} are needed",
+            file.display(),
+            tokens.len()
+        );
+        return Err(Error::bad_input(
+            Code::CalibrationInvalid,
+            message,
+            "Pass some pages of typical text.",
+        ));
     }
     tokens.truncate(max_tokens);
     Ok(tokens)
@@ -90,7 +106,9 @@ fn read_tokens(tokenizer: &Tokenizer, file: &Path, max_tokens: usize) -> Result<
 fn windows(tokenizer: &Tokenizer, tokens: &[u32], length: usize) -> Vec<Vec<u32>> {
     let start = tokenizer.start_token();
     let pieces = tokens.chunks_exact(tokens.len().clamp(1, length - start.iter().len()));
-    pieces.map(|piece| start.iter().chain(piece).copied().collect()).collect()
+    pieces
+        .map(|piece| start.iter().chain(piece).copied().collect())
+        .collect()
 }
 
 /// Each window begins as a conversation does, since a model's first token is unlike all others.
@@ -110,7 +128,18 @@ fn chat_windows(tokenizer: &Tokenizer, length: usize) -> Result<Vec<Vec<u32>>> {
     }
     let count = conversations.len();
     let window_from = |first: usize| -> Vec<u32> {
-        conversations.iter().cycle().skip(first).take(count).flatten().copied().take(length).collect()
+        conversations
+            .iter()
+            .cycle()
+            .skip(first)
+            .take(count)
+            .flatten()
+            .copied()
+            .take(length)
+            .collect()
     };
-    Ok((0..count).map(window_from).filter(|window| window.len() == length).collect())
+    Ok((0..count)
+        .map(window_from)
+        .filter(|window| window.len() == length)
+        .collect())
 }

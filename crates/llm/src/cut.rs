@@ -24,7 +24,13 @@ impl Cut {
     pub(crate) fn of(block: usize, weights: u64, bits: u8) -> Self {
         let bytes = weights * u64::from(bits) / 8;
         let unpacked_bytes = weights * u64::from(bits.div_ceil(8));
-        Self { blocks: block..block + 1, weights, bytes, unpacked_bytes, starts_part: false }
+        Self {
+            blocks: block..block + 1,
+            weights,
+            bytes,
+            unpacked_bytes,
+            starts_part: false,
+        }
     }
 
     pub(crate) fn plus(&self, next: &Self) -> Self {
@@ -39,7 +45,11 @@ impl Cut {
 
     /// The fewest parts that `fits` accepts, as even as they can be. The error is a block that does not fit alone.
     pub fn group(blocks: &[Self], fits: impl Fn(&Self) -> bool) -> Result<Vec<Self>, Self> {
-        if let Some(block) = blocks.iter().filter(|block| !fits(block)).max_by_key(|block| block.unpacked_bytes) {
+        if let Some(block) = blocks
+            .iter()
+            .filter(|block| !fits(block))
+            .max_by_key(|block| block.unpacked_bytes)
+        {
             return Err(block.clone());
         }
         let group_greedily = |max_bytes: u64| {
@@ -73,7 +83,10 @@ mod tests {
 
     #[test]
     fn parts_are_few_and_even_and_begin_where_they_must() {
-        let blocks = Vec::from_iter((0..8).map(|at| Cut { starts_part: at == 1, ..Cut::of(at, 100, 8) }));
+        let blocks = Vec::from_iter((0..8).map(|at| Cut {
+            starts_part: at == 1,
+            ..Cut::of(at, 100, 8)
+        }));
         let grouped = |max_bytes| {
             Cut::group(&blocks, |part| part.bytes <= max_bytes)
                 .map(|parts| Vec::from_iter(parts.into_iter().map(|part| part.blocks)))

@@ -18,7 +18,11 @@ pub(crate) fn unreadable(path: &Path, why: &str, fix: &str) -> Error {
 pub(crate) fn download_placeholder(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     let is_text = bytes.iter().take(16).all(|&byte| byte >= b'\t');
     let is_safetensors = bytes.get(8) == Some(&b'{');
-    if is_text && !is_safetensors { hexlift_onnx::other_format(bytes) } else { None }
+    if is_text && !is_safetensors {
+        hexlift_onnx::other_format(bytes)
+    } else {
+        None
+    }
 }
 
 /// Reads a UTF-8 file, dropping a byte order mark and turning CRLF into LF.

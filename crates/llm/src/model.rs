@@ -62,28 +62,51 @@ impl Part {
         trace: Option<Trace>,
     ) -> Result<Self> {
         let last = graphs.len() - 1;
-        let test_call = trace.map(|trace| trace.test_call(config, options.shapes[last], &graphs[last])).transpose()?;
-        Ok(Self { graphs, states, test_call, findings: Vec::new() })
+        let test_call = trace
+            .map(|trace| trace.test_call(config, options.shapes[last], &graphs[last]))
+            .transpose()?;
+        Ok(Self {
+            graphs,
+            states,
+            test_call,
+            findings: Vec::new(),
+        })
     }
 }
 
 impl Model {
     /// Opens and checks a folder. Of the weights, only the names and shapes are read.
     pub fn open(folder: &Path) -> Result<Self> {
-        let is_gguf = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
+        let is_gguf = |path: &Path| {
+            path.extension()
+                .is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
+        };
         let fix = "Pass the model's folder, with config.json, tokenizer.json and the safetensors files.";
-        let entries = fs_err::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let entries = fs_err::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         let files: Vec<PathBuf> = entries.chain([folder.to_owned()]).collect();
-        let has_checkpoint =
-            files.iter().any(|file| file.extension().is_some_and(|extension| extension == "safetensors"));
+        let has_checkpoint = files
+            .iter()
+            .any(|file| file.extension().is_some_and(|extension| extension == "safetensors"));
         if let Some(file) = files.iter().find(|file| is_gguf(file))
             && !has_checkpoint
         {
             return Err(already_quantized(&format!("`{}` is a GGUF file", file.display())));
         }
         if !folder.join("config.json").exists() {
-            let what = if folder.is_dir() { "has no config.json" } else { "is not a folder" };
-            return Err(Error::bad_input(Code::ModelUnreadable, format!("`{}` {what}", folder.display()), fix));
+            let what = if folder.is_dir() {
+                "has no config.json"
+            } else {
+                "is not a folder"
+            };
+            return Err(Error::bad_input(
+                Code::ModelUnreadable,
+                format!("`{}` {what}", folder.display()),
+                fix,
+            ));
         }
         let config = Config::load(folder)?;
         let tokenizer = Tokenizer::load(folder)?;
@@ -91,7 +114,12 @@ impl Model {
             Some(export) => Weights::Export(export),
             None => Weights::Checkpoint(Decoder::new(config.clone(), Checkpoint::open(folder)?)?.into()),
         };
-        Ok(Self { end_tokens: tokenizer.end_tokens(&config)?, config, tokenizer, weights })
+        Ok(Self {
+            end_tokens: tokenizer.end_tokens(&config)?,
+            config,
+            tokenizer,
+            weights,
+        })
     }
 
     /// The files that hold the weights.
@@ -104,7 +132,11 @@ impl Model {
 
     /// The graphs of an export, whose shapes and encodings are fixed. Any other model has to be calibrated.
     pub fn exported_shapes(&self) -> Option<Vec<Shape>> {
-        if let Weights::Export(export) = &self.weights { Some(export.shapes()) } else { None }
+        if let Weights::Export(export) = &self.weights {
+            Some(export.shapes())
+        } else {
+            None
+        }
     }
 
     /// The pieces between which the model can be cut.

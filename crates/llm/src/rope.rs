@@ -42,7 +42,10 @@ impl Rope {
         for key in ["rope_parameters", "rope_scaling"] {
             rope.0.extend(settings.take::<Map<_, _>>(key)?.unwrap_or_default());
         }
-        let theta = rope.positive("rope_theta", Some(settings.positive("rope_theta", Some(Self::USUAL_THETA))?))?;
+        let theta = rope.positive(
+            "rope_theta",
+            Some(settings.positive("rope_theta", Some(Self::USUAL_THETA))?),
+        )?;
         settings.expect("partial_rotary_factor", 1.0)?;
         rope.expect("partial_rotary_factor", 1.0)?;
         let llama3 = match rope.take::<String>("rope_type")?.or(rope.take("type")?).as_deref() {
@@ -62,16 +65,30 @@ impl Rope {
     /// The inverse frequency of one of `pairs` pairs of channels, in radians for each position.
     pub(crate) fn frequency(self, pair: usize, pairs: usize) -> f64 {
         let unscaled = self.theta.powf(-(pair as f64) / pairs as f64);
-        self.llama3.map_or(unscaled, |Llama3 { factor, low, high, original_context }| {
-            let smooth = ((original_context * unscaled / TAU - low) / (high - low)).clamp(0.0, 1.0);
-            unscaled * (smooth + (1.0 - smooth) / factor)
-        })
+        self.llama3.map_or(
+            unscaled,
+            |Llama3 {
+                 factor,
+                 low,
+                 high,
+                 original_context,
+             }| {
+                let smooth = ((original_context * unscaled / TAU - low) / (high - low)).clamp(0.0, 1.0);
+                unscaled * (smooth + (1.0 - smooth) / factor)
+            },
+        )
     }
 
     /// The value of Genie's `positional-encoding` setting.
     pub fn to_genie(self, head_size: usize) -> Value {
         let mut json = json!({"type": "rope", "rope-dim": head_size / 2, "rope-theta": self.theta});
-        if let Some(Llama3 { factor, low, high, original_context }) = self.llama3 {
+        if let Some(Llama3 {
+            factor,
+            low,
+            high,
+            original_context,
+        }) = self.llama3
+        {
             json["rope-scaling"] = json!({
                 "rope-type": "llama3",
                 "factor": factor,

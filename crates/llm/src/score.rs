@@ -46,7 +46,10 @@ impl Score {
             score.quantized_loss += cross_entropy(simulated, next as usize);
             score.snr_db_sum += logit_snr_db(simulated, float);
             if score.tokens <= Self::KEPT_POSITIONS {
-                score.first_logits.push(LogitPair { float: float.to_vec(), simulated: simulated.to_vec() });
+                score.first_logits.push(LogitPair {
+                    float: float.to_vec(),
+                    simulated: simulated.to_vec(),
+                });
             }
         }
         score

@@ -31,7 +31,12 @@ impl HiddenStates {
     pub fn of(corpus: &Corpus) -> Self {
         let calibration = corpus.calibration.iter().map(|window| token_tensor(window)).collect();
         let floats: Vec<_> = corpus.evaluation.iter().map(|window| token_tensor(window)).collect();
-        Self { calibration, simulated: floats.clone(), floats, ..Self::default() }
+        Self {
+            calibration,
+            simulated: floats.clone(),
+            floats,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn add_score(&mut self, score: Score) {
@@ -67,11 +72,20 @@ impl Trace {
             let axis = if is_cache(name) { token_axis(name) } else { 1 };
             (name.to_owned(), tensor.slice(axis, start, 1, count))
         };
-        let past = self.cache.iter().map(|(name, tensor)| slice_tokens(name, tensor, 0, cached)).collect();
+        let past = self
+            .cache
+            .iter()
+            .map(|(name, tensor)| slice_tokens(name, tensor, 0, cached))
+            .collect();
         let state = self.input.slice(1, cached, 1, shape.tokens);
         let inputs = feed(program.graph(), &state, &shape.positions(config, cached), &past)?;
         let expected = |port: Port| {
-            slice_tokens(&port.name, self.cache.get(&port.name).unwrap_or(&self.output), cached, shape.tokens)
+            slice_tokens(
+                &port.name,
+                self.cache.get(&port.name).unwrap_or(&self.output),
+                cached,
+                shape.tokens,
+            )
         };
         Ok(TestCall {
             inputs: program.inputs().into_iter().map(|port| port.name).zip(inputs).collect(),

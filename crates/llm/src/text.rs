@@ -33,7 +33,10 @@ pub struct Turn {
 impl Turn {
     /// A message from its parts.
     pub fn new(role: &str, content: &str) -> Self {
-        Self { role: role.to_owned(), content: content.to_owned() }
+        Self {
+            role: role.to_owned(),
+            content: content.to_owned(),
+        }
     }
 }
 
@@ -49,7 +52,11 @@ pub struct Tokenizer {
 
 fn mismatch(why: String) -> Error {
     let fix = "Take the tokenizer's files, config.json and the weights from the same model.";
-    Error::bad_input(Code::TokenizerMismatch, format!("the tokenizer does not fit the model: {why}"), fix)
+    Error::bad_input(
+        Code::TokenizerMismatch,
+        format!("the tokenizer does not fit the model: {why}"),
+        fix,
+    )
 }
 
 impl Tokenizer {
@@ -58,7 +65,11 @@ impl Tokenizer {
         let path = folder.join(TOKENIZER);
         if !path.exists() {
             let fix = "Download it too, or make it with AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER).";
-            return Err(Error::bad_input(Code::ModelUnreadable, format!("`{}` is missing", path.display()), fix));
+            return Err(Error::bad_input(
+                Code::ModelUnreadable,
+                format!("`{}` is missing", path.display()),
+                fix,
+            ));
         }
         Self::with_tokenizer(&path)
     }
@@ -77,25 +88,40 @@ impl Tokenizer {
         };
         let template = match settings.get("chat_template") {
             _ if folder.join(TEMPLATE).exists() => Some(read_text(&folder.join(TEMPLATE))?),
-            Some(Value::Array(templates)) => {
-                templates.iter().find(|entry| entry["name"] == "default").and_then(|entry| text(&entry["template"]))
-            }
+            Some(Value::Array(templates)) => templates
+                .iter()
+                .find(|entry| entry["name"] == "default")
+                .and_then(|entry| text(&entry["template"])),
             other => other.and_then(text),
         };
         let special = SPECIAL_TOKENS.into_iter().filter_map(token).collect();
-        Ok(Self { folder, tokenizer, tokenizer_text, template, special })
+        Ok(Self {
+            folder,
+            tokenizer,
+            tokenizer_text,
+            template,
+            special,
+        })
     }
 
     /// The size of the vocabulary: one more than the highest token id.
     pub fn size(&self) -> usize {
-        self.tokenizer.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1)
+        self.tokenizer
+            .get_vocab(true)
+            .into_values()
+            .max()
+            .map_or(0, |id| id as usize + 1)
     }
 
     /// Fails unless the tokenizer suits a model with this many logits. Models pad their vocabulary by some hundreds.
     pub fn check_size(&self, logits: usize) -> Result<()> {
         let size = self.size();
         let fits = size <= logits && logits - size <= (logits / 20).max(128);
-        if fits { Ok(()) } else { Err(mismatch(format!("it has {size} tokens, and the model {logits}"))) }
+        if fits {
+            Ok(())
+        } else {
+            Err(mismatch(format!("it has {size} tokens, and the model {logits}")))
+        }
     }
 
     /// The EOS tokens, which end an answer. It fails if the tokenizer is another model's.
@@ -104,11 +130,15 @@ impl Tokenizer {
         let size = self.size();
         let mut ends = Vec::new();
         for file in ["generation_config.json", "config.json"] {
-            let given = read_optional_json(&self.folder.join(file))?.shift_remove("eos_token_id").unwrap_or_default();
+            let given = read_optional_json(&self.folder.join(file))?
+                .shift_remove("eos_token_id")
+                .unwrap_or_default();
             let ids = given.as_array().map_or(std::slice::from_ref(&given), Vec::as_slice);
             for id in ids.iter().filter(|id| !id.is_null()) {
                 let known = id.as_u64().filter(|&id| id < size as u64);
-                ends.push(known.ok_or_else(|| mismatch(format!("{file} ends texts with {id}, which it lacks")))? as u32);
+                ends.push(
+                    known.ok_or_else(|| mismatch(format!("{file} ends texts with {id}, which it lacks")))? as u32,
+                );
             }
         }
         let added = self.tokenizer.get_added_tokens_decoder();
@@ -125,7 +155,11 @@ impl Tokenizer {
         }
         ends.sort_unstable();
         ends.dedup();
-        if ends.is_empty() { Err(mismatch("no file names a token that ends a text".into())) } else { Ok(ends) }
+        if ends.is_empty() {
+            Err(mismatch("no file names a token that ends a text".into()))
+        } else {
+            Ok(ends)
+        }
     }
 
     /// The BOS token, if the tokenizer puts one before a plain text.
@@ -143,31 +177,50 @@ impl Tokenizer {
     /// Tokenizes a text, adding no special tokens.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let encoded = self.tokenizer.encode_fast(text, false);
-        Ok(encoded.map_err(|error| mismatch(format!("it cannot read the text: {error}")))?.get_ids().to_vec())
+        Ok(encoded
+            .map_err(|error| mismatch(format!("it cannot read the text: {error}")))?
+            .get_ids()
+            .to_vec())
     }
 
     /// Turns tokens into text, leaving out special tokens.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
-        self.tokenizer.decode(tokens, true).map_err(|error| mismatch(format!("it cannot write the text: {error}")))
+        self.tokenizer
+            .decode(tokens, true)
+            .map_err(|error| mismatch(format!("it cannot write the text: {error}")))
     }
 
     /// Applies the chat template, if there is one, and tokenizes the result.
     pub fn chat(&self, turns: &[Turn], add_generation_prompt: bool) -> Result<Option<Vec<u32>>> {
         /// Real templates take some hundred instructions for a turn.
         const MAX_FUEL: u64 = 5_000_000;
-        let Some(template) = &self.template else { return Ok(None) };
+        let Some(template) = &self.template else {
+            return Ok(None);
+        };
         let mut jinja = Environment::new();
-        jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().expect("it is valid"));
+        jinja.set_syntax(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .build()
+                .expect("it is valid"),
+        );
         jinja.set_fuel(Some(MAX_FUEL));
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         jinja.add_function("raise_exception", |why: String| {
             Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, why))
         });
         // Finished conversations are calibration data, which has to give the same bytes on any day.
-        let now = if add_generation_prompt { Local::now().naive_local() } else { NaiveDateTime::default() };
+        let now = if add_generation_prompt {
+            Local::now().naive_local()
+        } else {
+            NaiveDateTime::default()
+        };
         jinja.add_function("strftime_now", move |format: String| {
             let mut text = String::new();
-            write!(text, "{}", now.format(&format)).map(|()| text).map_err(minijinja::Error::from)
+            write!(text, "{}", now.format(&format))
+                .map(|()| text)
+                .map_err(minijinja::Error::from)
         });
         let mut variables = json!({"messages": turns, "add_generation_prompt": add_generation_prompt, "tools": null});
         for (name, token) in &self.special {
@@ -176,7 +229,11 @@ impl Tokenizer {
         let rendered = jinja.render_str(&without_generation_tags(template), minijinja::value::Serde(&variables));
         let text = rendered.map_err(|error| {
             let fix = format!("Put a working template in {TEMPLATE}, beside the tokenizer.");
-            Error::bad_input(Code::ChatTemplateInvalid, format!("the chat template fails: {error}"), fix)
+            Error::bad_input(
+                Code::ChatTemplateInvalid,
+                format!("the chat template fails: {error}"),
+                fix,
+            )
         })?;
         self.encode(&text).map(Some)
     }
@@ -185,7 +242,10 @@ impl Tokenizer {
     pub fn files(&self) -> Vec<(&'static str, String)> {
         let special = (TOKENIZER_CONFIG, format!("{:#}\n", Value::Object(self.special.clone())));
         let template = self.template.clone().map(|template| (TEMPLATE, template));
-        [(TOKENIZER, self.tokenizer_text.clone()), special].into_iter().chain(template).collect()
+        [(TOKENIZER, self.tokenizer_text.clone()), special]
+            .into_iter()
+            .chain(template)
+            .collect()
     }
 }
 

@@ -13,7 +13,10 @@ pub enum Unreachable {
 
 /// The file at `location` from the model's folder. A stranger's model must not reach the user's other files.
 pub fn find_beside(model: &Path, location: &str) -> Result<PathBuf, Unreachable> {
-    if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+    if !Path::new(location)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
         return Err(Unreachable::Outside);
     }
     let resolve = |path: &Path| path.canonicalize().map_err(|_| Unreachable::Missing);
@@ -21,5 +24,9 @@ pub fn find_beside(model: &Path, location: &str) -> Result<PathBuf, Unreachable>
     let resolved = resolve(&folder.join(location))?;
     // Hugging Face's cache links a model and its weights into one other folder, so that one counts as well.
     let inside = resolved.starts_with(resolve(&folder)?) || resolved.parent() == resolve(model)?.parent();
-    if inside { Ok(resolved) } else { Err(Unreachable::Outside) }
+    if inside {
+        Ok(resolved)
+    } else {
+        Err(Unreachable::Outside)
+    }
 }

@@ -33,8 +33,15 @@ pub struct GraphBuilder {
 impl GraphBuilder {
     /// An empty graph for this version of the standard operators.
     pub fn new(opset: i64) -> Self {
-        let graph = proto::Graph { name: "main".to_owned(), ..Default::default() };
-        Self { graph, opset, rng: ChaCha8Rng::seed_from_u64(0) }
+        let graph = proto::Graph {
+            name: "main".to_owned(),
+            ..Default::default()
+        };
+        Self {
+            graph,
+            opset,
+            rng: ChaCha8Rng::seed_from_u64(0),
+        }
     }
 
     /// Declares a float32 input.
@@ -51,12 +58,29 @@ impl GraphBuilder {
     /// Describes a value as [`Self::typed_input`] does.
     pub fn value_info(name: &str, dtype: DType, shape: &[impl ToString]) -> proto::ValueInfo {
         let dim = |text: String| match text.parse() {
-            Ok(size) => proto::Dim { size: Some(size), symbol: None },
-            Err(_) => proto::Dim { size: None, symbol: Some(text) },
+            Ok(size) => proto::Dim {
+                size: Some(size),
+                symbol: None,
+            },
+            Err(_) => proto::Dim {
+                size: None,
+                symbol: Some(text),
+            },
         };
-        let shape = proto::Shape { dims: shape.iter().map(|size| dim(size.to_string())).collect() };
-        let tensor = proto::TensorType { data_type: dtype_to_code(dtype), shape: Some(shape) };
-        proto::ValueInfo { name: name.to_owned(), ty: Some(proto::Type { tensor: Some(tensor), ..Default::default() }) }
+        let shape = proto::Shape {
+            dims: shape.iter().map(|size| dim(size.to_string())).collect(),
+        };
+        let tensor = proto::TensorType {
+            data_type: dtype_to_code(dtype),
+            shape: Some(shape),
+        };
+        proto::ValueInfo {
+            name: name.to_owned(),
+            ty: Some(proto::Type {
+                tensor: Some(tensor),
+                ..Default::default()
+            }),
+        }
     }
 
     /// Makes `value` an output under `name`, leaving its type to be inferred.
@@ -68,7 +92,9 @@ impl GraphBuilder {
     /// Adds an initializer.
     pub fn constant(&mut self, tensor: Tensor) -> String {
         let name = format!("c{}", self.graph.initializers.len());
-        self.graph.initializers.push(proto::Tensor::from_elements(&name, &tensor));
+        self.graph
+            .initializers
+            .push(proto::Tensor::from_elements(&name, &tensor));
         name
     }
 
@@ -79,7 +105,11 @@ impl GraphBuilder {
 
     /// Adds a vector of int64, as shapes and axes are given.
     pub fn ints(&mut self, values: &[i64]) -> String {
-        self.constant(Tensor::from_integers(DType::Int64, &[values.len()], values.iter().copied()))
+        self.constant(Tensor::from_integers(
+            DType::Int64,
+            &[values.len()],
+            values.iter().copied(),
+        ))
     }
 
     /// Adds seeded float32 weights between -0.5 and 0.5.
@@ -107,16 +137,28 @@ impl GraphBuilder {
             inputs: inputs.into_iter().map(|name| name.as_ref().to_owned()).collect(),
             ..Default::default()
         };
-        NodeBuilder { graph: &mut self.graph, node }
+        NodeBuilder {
+            graph: &mut self.graph,
+            node,
+        }
     }
 
     /// The model, as if it had been loaded from a file.
     pub fn model(&self) -> Model {
-        let domains: BTreeSet<&str> = self.graph.nodes.iter().map(|node| node.domain.as_str()).chain([""]).collect();
+        let domains: BTreeSet<&str> = self
+            .graph
+            .nodes
+            .iter()
+            .map(|node| node.domain.as_str())
+            .chain([""])
+            .collect();
         let version = |domain: &str| if domain.is_empty() { self.opset } else { 1 };
         let opsets = domains
             .into_iter()
-            .map(|domain| proto::Opset { domain: domain.to_owned(), version: version(domain) })
+            .map(|domain| proto::Opset {
+                domain: domain.to_owned(),
+                version: version(domain),
+            })
             .collect();
         Model::new(self.graph.clone(), opsets, 10)
     }
@@ -149,7 +191,10 @@ impl NodeBuilder<'_> {
 
     /// Sets an attribute.
     pub fn attr(mut self, name: &str, value: impl Into<Attribute>) -> Self {
-        self.node.attributes.push(proto::Attribute { name: name.to_owned(), ..value.into().0 });
+        self.node.attributes.push(proto::Attribute {
+            name: name.to_owned(),
+            ..value.into().0
+        });
         self
     }
 

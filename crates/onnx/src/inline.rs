@@ -52,7 +52,9 @@ pub(crate) fn inline_functions(
 
 fn check_depth(depth: usize) -> Result<(), NotInlined> {
     if depth > MAX_DEPTH {
-        return Err(NotInlined::Invalid(format!("functions that nest over {MAX_DEPTH} deep")));
+        return Err(NotInlined::Invalid(format!(
+            "functions that nest over {MAX_DEPTH} deep"
+        )));
     }
     Ok(())
 }
@@ -74,8 +76,10 @@ impl<'a> Inliner<'a> {
         for graph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
             size = size.saturating_add(self.total_size(&graph.nodes, depth + 1)?);
         }
-        let called: Option<&'a proto::Function> =
-            self.functions.get(&[&*node.domain, &*node.op_type, &*node.overload]).copied();
+        let called: Option<&'a proto::Function> = self
+            .functions
+            .get(&[&*node.domain, &*node.op_type, &*node.overload])
+            .copied();
         if let Some(function) = called {
             let id = id_of(function);
             if !self.sizes.contains_key(&id) {
@@ -105,7 +109,11 @@ impl<'a> Inliner<'a> {
                 return Err(NotInlined::TooLarge(node.label().to_owned()));
             }
             let Some(&function) = self.functions.get(&[&*node.domain, &*node.op_type, &*node.overload]) else {
-                for graph in node.attributes.iter_mut().filter_map(|attribute| attribute.graph.as_mut()) {
+                for graph in node
+                    .attributes
+                    .iter_mut()
+                    .filter_map(|attribute| attribute.graph.as_mut())
+                {
                     graph.nodes = self.expand(std::mem::take(&mut graph.nodes), depth + 1)?;
                 }
                 expanded.push(node);
@@ -131,7 +139,10 @@ impl<'a> Inliner<'a> {
             ));
         }
         self.calls += 1;
-        let inputs = function.inputs.iter().zip(node.inputs.iter().map(String::as_str).chain(std::iter::repeat("")));
+        let inputs = function
+            .inputs
+            .iter()
+            .zip(node.inputs.iter().map(String::as_str).chain(std::iter::repeat("")));
         let mut call = Call {
             node,
             function,
@@ -142,7 +153,12 @@ impl<'a> Inliner<'a> {
         };
         let mut body = function.nodes.clone();
         let mut copies = Vec::new();
-        for (formal, actual) in function.outputs.iter().zip(&node.outputs).filter(|(_, actual)| !actual.is_empty()) {
+        for (formal, actual) in function
+            .outputs
+            .iter()
+            .zip(&node.outputs)
+            .filter(|(_, actual)| !actual.is_empty())
+        {
             // A function may return an argument, or one value twice.
             let source = *call.arguments.entry(formal).or_insert(actual);
             if source != actual {
@@ -181,20 +197,36 @@ impl Call<'_> {
     /// Gives a node of the function the caller's names and attributes.
     fn adopt(&mut self, inner: &mut proto::Node) {
         inner.name = format!("{}{}", self.prefix, inner.label());
-        inner.inputs.iter_mut().chain(&mut inner.outputs).for_each(|name| self.rename(name));
+        inner
+            .inputs
+            .iter_mut()
+            .chain(&mut inner.outputs)
+            .for_each(|name| self.rename(name));
         inner.attributes.retain_mut(|attribute| {
             if let Some(graph) = &mut attribute.graph {
-                let infos = graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_infos);
+                let infos = graph
+                    .inputs
+                    .iter_mut()
+                    .chain(&mut graph.outputs)
+                    .chain(&mut graph.value_infos);
                 let weights = graph.initializers.iter_mut().map(|weight| &mut weight.name);
-                infos.map(|info| &mut info.name).chain(weights).for_each(|name| self.rename(name));
+                infos
+                    .map(|info| &mut info.name)
+                    .chain(weights)
+                    .for_each(|name| self.rename(name));
                 graph.nodes.iter_mut().for_each(|node| self.adopt(node));
             }
             if attribute.refers_to.is_empty() {
                 return true;
             }
             let mut known = self.node.attributes.iter().chain(&self.function.default_attributes);
-            let Some(given) = known.find(|given| given.name == attribute.refers_to) else { return false };
-            *attribute = proto::Attribute { name: attribute.name.clone(), ..given.clone() };
+            let Some(given) = known.find(|given| given.name == attribute.refers_to) else {
+                return false;
+            };
+            *attribute = proto::Attribute {
+                name: attribute.name.clone(),
+                ..given.clone()
+            };
             true
         });
     }
@@ -209,12 +241,22 @@ mod tests {
 
     /// A function that calls the one below it twice.
     fn doubling(level: usize) -> proto::Function {
-        let callee = if level == 0 { "Relu".to_owned() } else { format!("f{}", level - 1) };
+        let callee = if level == 0 {
+            "Relu".to_owned()
+        } else {
+            format!("f{}", level - 1)
+        };
         let mut body = GraphBuilder::new(20);
         let once = body.op(&callee, ["x"]);
         body.node(&callee, [&once]).finish_as(&["y"]);
         let (inputs, outputs) = (vec!["x".to_owned()], vec!["y".to_owned()]);
-        proto::Function { name: format!("f{level}"), inputs, outputs, nodes: body.graph.nodes, ..Default::default() }
+        proto::Function {
+            name: format!("f{level}"),
+            inputs,
+            outputs,
+            nodes: body.graph.nodes,
+            ..Default::default()
+        }
     }
 
     #[test]
@@ -223,11 +265,19 @@ mod tests {
             let mut main = GraphBuilder::new(20);
             main.op(&format!("f{}", levels - 1), ["x"]);
             let (opsets, functions) = (main.model().opsets, (0..levels).map(doubling).collect());
-            let file = proto::Model { ir_version: 10, graph: Some(main.graph), opsets, functions };
+            let file = proto::Model {
+                ir_version: 10,
+                graph: Some(main.graph),
+                opsets,
+                functions,
+            };
             Model::decode(file.encode_to_vec().into(), "model")
         };
         assert_eq!(decode(5).unwrap().graph.nodes.len(), 32);
         let finding = decode(60).unwrap_err().findings.remove(0);
-        assert_eq!((finding.code, finding.node.as_deref()), (Code::WorkTooLarge, Some("f59_0")));
+        assert_eq!(
+            (finding.code, finding.node.as_deref()),
+            (Code::WorkTooLarge, Some("f59_0"))
+        );
     }
 }

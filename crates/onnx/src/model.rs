@@ -39,9 +39,18 @@ pub struct Model {
 
 impl Model {
     pub(crate) fn new(graph: proto::Graph, opsets: Vec<proto::Opset>, ir_version: i64) -> Self {
-        let opset =
-            opsets.iter().find(|opset| matches!(opset.domain.as_str(), "" | "ai.onnx")).map(|opset| opset.version);
-        Self { graph, opset, weight_files: Vec::new(), inlined_values: HashSet::new(), opsets, ir_version }
+        let opset = opsets
+            .iter()
+            .find(|opset| matches!(opset.domain.as_str(), "" | "ai.onnx"))
+            .map(|opset| opset.version);
+        Self {
+            graph,
+            opset,
+            weight_files: Vec::new(),
+            inlined_values: HashSet::new(),
+            opsets,
+            ir_version,
+        }
     }
 
     /// Another graph, of the same operator sets.
@@ -64,8 +73,12 @@ impl Model {
     /// Maps and decodes a model. The weights are not read until they are used.
     pub fn load(path: &Path) -> Result<Self> {
         let mut model = Self::decode(map_file(path)?, &path.display().to_string())?;
-        WeightFiles { model: path, maps: HashMap::new(), paths: &mut model.weight_files }
-            .attach_all(&mut model.graph)?;
+        WeightFiles {
+            model: path,
+            maps: HashMap::new(),
+            paths: &mut model.weight_files,
+        }
+        .attach_all(&mut model.graph)?;
         Ok(model)
     }
 
@@ -77,12 +90,20 @@ impl Model {
             return Err(unreadable(what, fix));
         }
         if bytes.len() > MAX_FILE_BYTES {
-            return Err(unreadable("over ONNX's limit of 2 GiB", "Save it with its weights as external data."));
+            return Err(unreadable(
+                "over ONNX's limit of 2 GiB",
+                "Save it with its weights as external data.",
+            ));
         }
         // Exporters write the IR version, field 1, first.
         let begins_like_onnx = bytes[0] == 0x08;
         match proto::Model::decode(bytes) {
-            Ok(proto::Model { ir_version, graph: Some(mut graph), mut opsets, functions }) if !opsets.is_empty() => {
+            Ok(proto::Model {
+                ir_version,
+                graph: Some(mut graph),
+                mut opsets,
+                functions,
+            }) if !opsets.is_empty() => {
                 let inlined_values = inline_functions(&mut graph, &functions).map_err(|why| match why {
                     NotInlined::Invalid(why) => {
                         unreadable(&format!("a model with {why}"), "Export it again, without functions.")
@@ -94,7 +115,10 @@ impl Model {
                         opsets.push(opset);
                     }
                 }
-                Ok(Self { inlined_values, ..Self::new(graph, opsets, ir_version) })
+                Ok(Self {
+                    inlined_values,
+                    ..Self::new(graph, opsets, ir_version)
+                })
             }
             // prost's error has no public kind, so only its text tells this case apart.
             Err(error) if error.to_string().contains("recursion limit") => Err(unreadable(
@@ -105,7 +129,10 @@ impl Model {
                 "a truncated or damaged ONNX file",
                 "Export or download it again, and compare the sizes.",
             )),
-            _ => Err(unreadable("not an ONNX model", "Pass a .onnx file, such as torch.onnx.export writes.")),
+            _ => Err(unreadable(
+                "not an ONNX model",
+                "Pass a .onnx file, such as torch.onnx.export writes.",
+            )),
         }
     }
 }
@@ -119,7 +146,13 @@ fn too_many_nodes(node: &str) -> Error {
 /// The contents of a model file, with these tensors as further outputs. All else is kept, known to us or not.
 pub fn with_outputs(file: &[u8], names: &[String]) -> Vec<u8> {
     let outputs = names.iter().map(|name| proto::ValueInfo::untyped(name)).collect();
-    let addition = proto::Model { graph: Some(proto::Graph { outputs, ..Default::default() }), ..Default::default() };
+    let addition = proto::Model {
+        graph: Some(proto::Graph {
+            outputs,
+            ..Default::default()
+        }),
+        ..Default::default()
+    };
     // Protobuf merges messages that follow one another.
     [file, &addition.encode_to_vec()].concat()
 }
@@ -133,10 +166,16 @@ struct WeightFiles<'a> {
 
 impl WeightFiles<'_> {
     fn attach_all(&mut self, graph: &mut proto::Graph) -> Result<()> {
-        graph.initializers.iter_mut().try_for_each(|tensor| self.attach(tensor))?;
+        graph
+            .initializers
+            .iter_mut()
+            .try_for_each(|tensor| self.attach(tensor))?;
         for attribute in graph.nodes.iter_mut().flat_map(|node| &mut node.attributes) {
             attribute.tensor.iter_mut().try_for_each(|tensor| self.attach(tensor))?;
-            attribute.graph.iter_mut().try_for_each(|graph| self.attach_all(graph))?;
+            attribute
+                .graph
+                .iter_mut()
+                .try_for_each(|graph| self.attach_all(graph))?;
         }
         Ok(())
     }
@@ -145,8 +184,13 @@ impl WeightFiles<'_> {
         if !tensor.is_external {
             return Ok(());
         }
-        let entry =
-            |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
+        let entry = |key: &str| {
+            tensor
+                .external_data
+                .iter()
+                .find(|entry| entry.key == key)
+                .map(|entry| entry.value.as_str())
+        };
         let location = entry("location").unwrap_or_default();
         if !self.maps.contains_key(location) {
             let path = self.locate(location)?;
@@ -163,8 +207,10 @@ impl WeightFiles<'_> {
             Some(start..start.checked_add(length).filter(|&end| end <= file.len())?)
         };
         let range = range().ok_or_else(|| {
-            let (what, fix) = sniff::other_format(file)
-                .unwrap_or(("truncated, or belongs to another model", "Export or download both files again."));
+            let (what, fix) = sniff::other_format(file).unwrap_or((
+                "truncated, or belongs to another model",
+                "Export or download both files again.",
+            ));
             let message = format!("the weight `{}` is not in `{location}`, which is {what}", tensor.name);
             Error::bad_input(Code::WeightsUnreadable, message, fix)
         })?;
@@ -177,12 +223,22 @@ impl WeightFiles<'_> {
     fn locate(&self, location: &str) -> Result<PathBuf> {
         find_beside(self.model, location).map_err(|why| {
             let (code, why, fix) = match why {
-                Unreachable::Missing => (Code::WeightsMissing, "not beside it", "Copy that file next to the model."),
-                Unreachable::Outside => {
-                    (Code::WeightsOutsideFolder, "outside its folder", "Save the model with its weights beside it.")
-                }
+                Unreachable::Missing => (
+                    Code::WeightsMissing,
+                    "not beside it",
+                    "Copy that file next to the model.",
+                ),
+                Unreachable::Outside => (
+                    Code::WeightsOutsideFolder,
+                    "outside its folder",
+                    "Save the model with its weights beside it.",
+                ),
             };
-            Error::bad_input(code, format!("the model keeps weights in `{location}`, which is {why}"), fix)
+            Error::bad_input(
+                code,
+                format!("the model keeps weights in `{location}`, which is {why}"),
+                fix,
+            )
         })
     }
 }

@@ -24,16 +24,32 @@ impl proto::Graph {
                 pending.extend(self.nodes[at].reads());
             }
         }
-        let mut nodes: Vec<_> =
-            self.nodes.iter().zip(is_kept).filter(|&(_, is_kept)| is_kept).map(|(node, _)| node.clone()).collect();
+        let mut nodes: Vec<_> = self
+            .nodes
+            .iter()
+            .zip(is_kept)
+            .filter(|&(_, is_kept)| is_kept)
+            .map(|(node, _)| node.clone())
+            .collect();
         // A node that is kept for one result may have another that is given.
         for name in nodes.iter_mut().flat_map(|node| &mut node.outputs) {
             if given.contains(name.as_str()) {
                 name.push_str("#again");
             }
         }
-        let initializers =
-            self.initializers.iter().filter(|weight| used.contains(weight.name.as_str())).cloned().collect();
-        Self { name: self.name.clone(), nodes, initializers, inputs, outputs, ..Self::default() }
+        let initializers = self
+            .initializers
+            .iter()
+            .filter(|weight| used.contains(weight.name.as_str()))
+            .cloned()
+            .collect();
+        Self {
+            name: self.name.clone(),
+            nodes,
+            initializers,
+            inputs,
+            outputs,
+            ..Self::default()
+        }
     }
 }

@@ -179,31 +179,51 @@ pub struct ValueInfo {
 impl Graph {
     /// The names of its inputs, weights and nodes' results.
     pub fn defined_names(&self) -> impl Iterator<Item = &str> {
-        let declared =
-            self.inputs.iter().map(|input| &input.name).chain(self.initializers.iter().map(|weight| &weight.name));
-        declared.chain(self.nodes.iter().flat_map(|node| &node.outputs)).map(String::as_str)
+        let declared = self
+            .inputs
+            .iter()
+            .map(|input| &input.name)
+            .chain(self.initializers.iter().map(|weight| &weight.name));
+        declared
+            .chain(self.nodes.iter().flat_map(|node| &node.outputs))
+            .map(String::as_str)
     }
 
     /// The inputs that are not weights.
     pub fn fed_inputs(&self) -> Vec<&ValueInfo> {
         let weights: HashSet<_> = self.initializers.iter().map(|weight| &weight.name).collect();
-        self.inputs.iter().filter(|input| !weights.contains(&input.name)).collect()
+        self.inputs
+            .iter()
+            .filter(|input| !weights.contains(&input.name))
+            .collect()
     }
 }
 
 impl Node {
     /// Its name or, if it has none, that of its first output.
     pub fn label(&self) -> &str {
-        [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).map_or("", String::as_str)
+        [&self.name]
+            .into_iter()
+            .chain(&self.outputs)
+            .find(|name| !name.is_empty())
+            .map_or("", String::as_str)
     }
 
     /// The names that it reads, including those that its subgraphs take from outside themselves.
     pub fn reads(&self) -> Vec<&str> {
-        let mut names: Vec<&str> = self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
+        let mut names: Vec<&str> = self
+            .inputs
+            .iter()
+            .map(String::as_str)
+            .filter(|name| !name.is_empty())
+            .collect();
         for graph in self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
             let own: HashSet<&str> = graph.defined_names().collect();
-            let read =
-                graph.nodes.iter().flat_map(Self::reads).chain(graph.outputs.iter().map(|output| output.name.as_str()));
+            let read = graph
+                .nodes
+                .iter()
+                .flat_map(Self::reads)
+                .chain(graph.outputs.iter().map(|output| output.name.as_str()));
             names.extend(read.filter(|name| !own.contains(name)));
         }
         names
@@ -223,7 +243,8 @@ impl ValueInfo {
 
     /// Whether it declares the size of every dimension.
     pub fn has_fixed_shape(&self) -> bool {
-        self.dims().is_some_and(|dims| dims.iter().all(|dim| dim.fixed().is_some()))
+        self.dims()
+            .is_some_and(|dims| dims.iter().all(|dim| dim.fixed().is_some()))
     }
 }
 

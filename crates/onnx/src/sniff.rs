@@ -10,23 +10,44 @@ pub fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     Some(if bytes.is_empty() {
         ("empty", "Export or download the model again.")
     } else if text.starts_with("version ") && text.contains("git-lfs") {
-        ("a Git LFS pointer, not the model itself", "Run `git lfs pull` in its repository.")
+        (
+            "a Git LFS pointer, not the model itself",
+            "Run `git lfs pull` in its repository.",
+        )
     } else if at(0, b"PK\x03\x04") {
         ("a zip archive, as PyTorch's .pt and .pth files are", EXPORT_TORCH)
     } else if matches!(bytes, [0x80, 2..=5, ..]) {
         ("a Python pickle, as older PyTorch files are", EXPORT_TORCH)
     } else if at(4, b"TFL3") {
-        ("a TensorFlow Lite model", "Convert it to ONNX first, for instance with tf2onnx.")
+        (
+            "a TensorFlow Lite model",
+            "Convert it to ONNX first, for instance with tf2onnx.",
+        )
     } else if at(4, b"ET1") {
-        ("an ExecuTorch program", "Export the PyTorch module that it was made from to ONNX.")
+        (
+            "an ExecuTorch program",
+            "Export the PyTorch module that it was made from to ONNX.",
+        )
     } else if at(4, b"ORTM") {
-        ("in ONNX Runtime's own .ort format", "Use the .onnx file that it was made from.")
+        (
+            "in ONNX Runtime's own .ort format",
+            "Use the .onnx file that it was made from.",
+        )
     } else if at(0, b"GGUF") || at(8, b"{\"") {
-        ("a GGUF or safetensors file, which holds weights but no graph", EXPORT_TORCH)
+        (
+            "a GGUF or safetensors file, which holds weights but no graph",
+            EXPORT_TORCH,
+        )
     } else if at(0, b"\x89HDF") {
-        ("an HDF5 file, as Keras models are", "Convert it to ONNX first, for instance with tf2onnx.")
+        (
+            "an HDF5 file, as Keras models are",
+            "Convert it to ONNX first, for instance with tf2onnx.",
+        )
     } else if at(0, b"\0\0\0\x02\0\0\0") {
-        ("a QNN context binary, which is already compiled", "Use `hexlift inspect` or `hexlift run` on it.")
+        (
+            "a QNN context binary, which is already compiled",
+            "Use `hexlift inspect` or `hexlift run` on it.",
+        )
     } else if text.starts_with("<!doctype") || text.starts_with("<html") {
         ("a web page", "Download the raw file, not the page that shows it.")
     } else {

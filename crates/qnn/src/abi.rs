@@ -94,7 +94,10 @@ impl<T> Copy for Array<T> {}
 
 impl<T> Array<T> {
     pub fn of(items: &[T]) -> Self {
-        Self { count: items.len() as u32, items: if items.is_empty() { ptr::null() } else { items.as_ptr() } }
+        Self {
+            count: items.len() as u32,
+            items: if items.is_empty() { ptr::null() } else { items.as_ptr() },
+        }
     }
 
     /// # Safety
@@ -126,7 +129,14 @@ impl HtpSetting {
 
 /// Calls `call` with `settings` in the form that the creating functions take.
 pub fn with_configs<T>(settings: &[HtpSetting], call: impl FnOnce(Configs) -> T) -> T {
-    let configs: Vec<_> = settings.iter().map(|custom| Config { option: 0, custom, _other_options: [0; 6] }).collect();
+    let configs: Vec<_> = settings
+        .iter()
+        .map(|custom| Config {
+            option: 0,
+            custom,
+            _other_options: [0; 6],
+        })
+        .collect();
     let pointers: Vec<_> = configs.iter().map(ptr::from_ref).chain([ptr::null()]).collect();
     call(pointers.as_ptr())
 }
@@ -310,7 +320,10 @@ pub fn first_provider<Provider>(library: &Path, symbol: &'static str) -> Result<
         let mut providers = ptr::null();
         let mut count = 0;
         Error::check(symbol, list(&mut providers, &mut count))?;
-        slice(providers, count).first().copied().ok_or(Error::Missing("a provider"))
+        slice(providers, count)
+            .first()
+            .copied()
+            .ok_or(Error::Missing("a provider"))
     }
 }
 
@@ -318,14 +331,22 @@ pub fn first_provider<Provider>(library: &Path, symbol: &'static str) -> Result<
 /// `items` must be null, or good for `count` items during `'a`.
 pub unsafe fn slice<'a, T>(items: *const T, count: u32) -> &'a [T] {
     // SAFETY: the caller's promise.
-    if items.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(items, count as usize) } }
+    if items.is_null() {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(items, count as usize) }
+    }
 }
 
 /// # Safety
 /// `text` must be null or a C string.
 pub unsafe fn string(text: *const c_char) -> String {
     // SAFETY: the caller's promise.
-    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned() }
+    if text.is_null() {
+        String::new()
+    } else {
+        unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+    }
 }
 
 /// It is never unloaded, because it leaves threads behind, and so everything it hands out stays valid.

@@ -57,13 +57,25 @@ impl Backend {
             }
             BackendApi::read((&raw const (*provider).table).cast())?
         };
-        let mut backend =
-            Self { api, handle: ptr::null_mut(), device: Cell::new(ptr::null_mut()), logger: ptr::null_mut() };
-        let Self { api, handle, logger, .. } = &mut backend;
+        let mut backend = Self {
+            api,
+            handle: ptr::null_mut(),
+            device: Cell::new(ptr::null_mut()),
+            logger: ptr::null_mut(),
+        };
+        let Self {
+            api, handle, logger, ..
+        } = &mut backend;
         // SAFETY: each call gets handles made by the calls before it, and a place for the new one.
         unsafe {
-            Error::check("creating the logger", (api.log_create)(log::install(sink), level as u32, logger))?;
-            Error::check("creating the backend", (api.backend_create)(*logger, ptr::null(), handle))?;
+            Error::check(
+                "creating the logger",
+                (api.log_create)(log::install(sink), level as u32, logger),
+            )?;
+            Error::check(
+                "creating the backend",
+                (api.backend_create)(*logger, ptr::null(), handle),
+            )?;
         }
         Ok(Rc::new(backend))
     }
@@ -91,7 +103,10 @@ impl Backend {
         let status = abi::with_configs(&settings, |configs| unsafe {
             (self.api.context_create)(self.handle, self.device.get(), configs, &mut handle)
         });
-        Error::check("creating a context", status).map(|()| Context { backend: self.clone(), handle })
+        Error::check("creating a context", status).map(|()| Context {
+            backend: self.clone(),
+            handle,
+        })
     }
 
     /// Loads a context binary, ready to execute.
@@ -112,16 +127,21 @@ impl Backend {
                 no_profile,
             )
         };
-        Error::check("loading the binary", status).map(|()| Context { backend: self.clone(), handle })
+        Error::check("loading the binary", status).map(|()| Context {
+            backend: self.clone(),
+            handle,
+        })
     }
 }
 
 impl Drop for Backend {
     fn drop(&mut self) {
         let api = &self.api;
-        for (free, handle) in
-            [(api.device_free, self.device.get()), (api.backend_free, self.handle), (api.log_free, self.logger)]
-        {
+        for (free, handle) in [
+            (api.device_free, self.device.get()),
+            (api.backend_free, self.handle),
+            (api.log_free, self.logger),
+        ] {
             if !handle.is_null() {
                 // SAFETY: the handle is live, and the contexts that shared it are gone.
                 unsafe { free(handle) };

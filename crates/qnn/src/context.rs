@@ -17,7 +17,9 @@ impl Context {
         let mut size = 0;
         let mut written = 0;
         // SAFETY: the handle is live.
-        Error::check("sizing the binary", unsafe { (api.binary_size)(self.handle, &mut size) })?;
+        Error::check("sizing the binary", unsafe {
+            (api.binary_size)(self.handle, &mut size)
+        })?;
         let mut binary = vec![0; size as usize];
         // SAFETY: the buffer has the size that is passed with it.
         Error::check("saving the binary", unsafe {

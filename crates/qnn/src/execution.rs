@@ -95,14 +95,25 @@ impl Execution {
         let buffer = &mut self.buffers[buffer.0];
         tensor.check_size(buffer)?;
         let mut descriptor = Descriptor::new(tensor, role, None)?;
-        let raw = abi::Tensor { data: buffer.as_mut_ptr().cast(), data_size: buffer.len() as u32, ..descriptor.raw() };
+        let raw = abi::Tensor {
+            data: buffer.as_mut_ptr().cast(),
+            data_size: buffer.len() as u32,
+            ..descriptor.raw()
+        };
         descriptors.push(descriptor);
         Ok(raw)
     }
 
     /// Runs the graphs in the order in which they were bound. It looks nothing up, and allocates nothing.
     pub fn execute(&mut self) -> Result<()> {
-        for BoundGraph { handle, inputs, outputs, context, .. } in &mut self.graphs {
+        for BoundGraph {
+            handle,
+            inputs,
+            outputs,
+            context,
+            ..
+        } in &mut self.graphs
+        {
             let no_profile = ptr::null_mut();
             let no_signal = ptr::null_mut();
             // SAFETY: the context, the descriptors and the buffers live as long as `self`, and `&mut self` rules out

@@ -109,7 +109,10 @@ unsafe extern "C" fn on_tokens(tokens: *const u32, count: u32, _sentence: i32, c
     if count > 0 && !tokens.is_null() {
         // SAFETY: Genie passes that many tokens, and the pointer that `answer` gave it.
         let (tokens, on_token) = unsafe {
-            (slice::from_raw_parts(tokens, count as usize), &mut *closure.cast::<&mut (dyn FnMut(u32) + Send)>())
+            (
+                slice::from_raw_parts(tokens, count as usize),
+                &mut *closure.cast::<&mut (dyn FnMut(u32) + Send)>(),
+            )
         };
         tokens.iter().for_each(|&token| on_token(token));
     }

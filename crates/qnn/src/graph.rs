@@ -21,7 +21,10 @@ pub struct GraphOptions {
 
 impl Default for GraphOptions {
     fn default() -> Self {
-        Self { optimization_level: 3, vtcm_mb: None }
+        Self {
+            optimization_level: 3,
+            vtcm_mb: None,
+        }
     }
 }
 
@@ -81,7 +84,9 @@ impl Context {
     /// Begins a graph.
     pub fn create_graph(&self, name: &str, options: GraphOptions) -> Result<GraphBuilder<'_>> {
         if name.is_empty() {
-            return Err(Error::Argument("a graph without a name could not be retrieved".to_owned()));
+            return Err(Error::Argument(
+                "a graph without a name could not be retrieved".to_owned(),
+            ));
         }
         let name = CString::new(name)?;
         let mut handle = ptr::null_mut();
@@ -90,7 +95,12 @@ impl Context {
             (self.backend.api.graph_create)(self.handle, name.as_ptr(), configs, &mut handle)
         });
         Error::check("creating the graph", status)?;
-        Ok(GraphBuilder { backend: &self.backend, handle, tensors: Vec::new(), has_failed_node: false })
+        Ok(GraphBuilder {
+            backend: &self.backend,
+            handle,
+            tensors: Vec::new(),
+            has_failed_node: false,
+        })
     }
 }
 
@@ -98,12 +108,17 @@ impl GraphBuilder<'_> {
     /// Adds a tensor. A constant needs `data`. The binary lists inputs and outputs in the order of these calls.
     pub fn add_tensor(&mut self, info: &TensorInfo, role: TensorRole, data: Option<Vec<u8>>) -> Result<TensorId> {
         if data.is_some() != (role == TensorRole::Constant) {
-            return Err(Error::Argument(format!("`{}` must have data if and only if it is a constant", info.name)));
+            return Err(Error::Argument(format!(
+                "`{}` must have data if and only if it is a constant",
+                info.name
+            )));
         }
         let mut descriptor = Descriptor::new(info, role, data)?;
         let mut raw = descriptor.raw();
         // SAFETY: the graph is live, and the descriptor outlives the call.
-        Error::check("creating a tensor", unsafe { (self.backend.api.tensor_create)(self.handle, &mut raw) })?;
+        Error::check("creating a tensor", unsafe {
+            (self.backend.api.tensor_create)(self.handle, &mut raw)
+        })?;
         descriptor.set_id(raw.id);
         self.tensors.push(descriptor);
         Ok(TensorId(self.tensors.len() - 1))
@@ -124,11 +139,26 @@ impl GraphBuilder<'_> {
     fn try_add_node(&mut self, node: Node<'_>) -> Result<()> {
         let name = CString::new(node.name)?;
         let op_type = CString::new(node.op_type)?;
-        let names = node.params.iter().map(|&(name, _)| CString::new(name)).collect::<Result<Vec<_>, _>>()?;
-        let params = names.iter().zip(node.params).map(|(name, &(_, value))| self.raw_param(name, value));
+        let names = node
+            .params
+            .iter()
+            .map(|&(name, _)| CString::new(name))
+            .collect::<Result<Vec<_>, _>>()?;
+        let params = names
+            .iter()
+            .zip(node.params)
+            .map(|(name, &(_, value))| self.raw_param(name, value));
         let params = params.collect::<Result<Vec<_>>>()?;
-        let inputs = node.inputs.iter().map(|&id| self.raw_tensor(id)).collect::<Result<Vec<_>>>()?;
-        let outputs = node.outputs.iter().map(|&id| self.raw_tensor(id)).collect::<Result<Vec<_>>>()?;
+        let inputs = node
+            .inputs
+            .iter()
+            .map(|&id| self.raw_tensor(id))
+            .collect::<Result<Vec<_>>>()?;
+        let outputs = node
+            .outputs
+            .iter()
+            .map(|&id| self.raw_tensor(id))
+            .collect::<Result<Vec<_>>>()?;
         let config = abi::OpConfig {
             version: 1,
             name: name.as_ptr(),
@@ -159,8 +189,12 @@ impl GraphBuilder<'_> {
     }
 
     fn raw_param(&mut self, name: &CString, value: Param) -> Result<abi::Param> {
-        let scalar =
-            |DataType(data_type), bits: u32| abi::ParamValue { scalar: abi::Scalar { data_type, bits: bits.into() } };
+        let scalar = |DataType(data_type), bits: u32| abi::ParamValue {
+            scalar: abi::Scalar {
+                data_type,
+                bits: bits.into(),
+            },
+        };
         Ok(abi::Param {
             is_tensor: matches!(value, Param::Tensor(_)).into(),
             name: name.as_ptr(),
@@ -169,7 +203,9 @@ impl GraphBuilder<'_> {
                 Param::Int32(value) => scalar(DataType::INT32, value.cast_unsigned()),
                 Param::Uint32(value) => scalar(DataType::UINT32, value),
                 Param::Float32(value) => scalar(DataType::FLOAT32, value.to_bits()),
-                Param::Tensor(id) => abi::ParamValue { tensor: self.raw_tensor(id)? },
+                Param::Tensor(id) => abi::ParamValue {
+                    tensor: self.raw_tensor(id)?,
+                },
             },
         })
     }
@@ -182,7 +218,9 @@ impl GraphBuilder<'_> {
         }
         let profile = Profile::create(self.backend)?;
         // SAFETY: the handles are live.
-        Error::check("finalize", unsafe { (self.backend.api.finalize)(self.handle, profile.handle, ptr::null_mut()) })?;
+        Error::check("finalize", unsafe {
+            (self.backend.api.finalize)(self.handle, profile.handle, ptr::null_mut())
+        })?;
         profile.estimate()
     }
 }

@@ -35,9 +35,14 @@ impl Backend {
         // SAFETY: the library's pointers are null or valid until `info` is freed, and the numbers are copied before.
         unsafe {
             Error::check("reading the platform", (self.api.platform_info)(self.logger, &mut info))?;
-            let htp = info.as_ref().and_then(|info| info.devices.items().first()?.htp.as_ref());
-            let found =
-                htp.map(|htp| Hardware { soc_model: htp.soc_model, htp_arch: htp.htp_arch, vtcm_mb: htp.vtcm_mb });
+            let htp = info
+                .as_ref()
+                .and_then(|info| info.devices.items().first()?.htp.as_ref());
+            let found = htp.map(|htp| Hardware {
+                soc_model: htp.soc_model,
+                htp_arch: htp.htp_arch,
+                vtcm_mb: htp.vtcm_mb,
+            });
             (self.api.platform_info_free)(self.logger, info);
             found.ok_or(Error::Missing("an NPU"))
         }
@@ -60,10 +65,32 @@ impl Backend {
                 .and_then(|table| Some((table.vote_create?, table.vote_set?, table.vote_free?)));
             let (create, set, free) = functions.ok_or(Error::Missing("power controls"))?;
             Error::check("creating a power vote", create(0, 0, &mut id))?;
-            let vote = Burst { id, free, _backend: self.clone() };
+            let vote = Burst {
+                id,
+                free,
+                _backend: self.clone(),
+            };
             let apply = |words: &[u32]| set(id, [ptr::from_ref(&HtpSetting::new(words)), ptr::null()].as_ptr());
             // Option 1: scaling off, the mode, the wake-up time, sleep left alone, then the bus's and the core's voltages.
-            let clocks = [1, id, SET, 0, PERFORMANCE, SET, WAKE_UP_US, 0, 0, SET, TOP, TOP, TOP, SET, TOP, TOP, TOP];
+            let clocks = [
+                1,
+                id,
+                SET,
+                0,
+                PERFORMANCE,
+                SET,
+                WAKE_UP_US,
+                0,
+                0,
+                SET,
+                TOP,
+                TOP,
+                TOP,
+                SET,
+                TOP,
+                TOP,
+                TOP,
+            ];
             Error::check("setting the clocks", apply(&clocks))?;
             // The latency of a call, and polling for its end, in microseconds. V68 refuses to poll, which does no harm.
             apply(&[2, 100]);

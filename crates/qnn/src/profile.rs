@@ -45,7 +45,12 @@ impl<'a> Profile<'a> {
         let top = event_ids(|ids, count| unsafe { (api.profile_events)(self.handle, ids, count) })?;
         let mut pending: Vec<_> = top.into_iter().map(|id| (id, false)).collect();
         while let Some((id, in_estimate)) = pending.pop() {
-            let mut event = abi::ProfileEvent { kind: 0, unit: 0, value: 0, name: ptr::null() };
+            let mut event = abi::ProfileEvent {
+                kind: 0,
+                unit: 0,
+                value: 0,
+                name: ptr::null(),
+            };
             // SAFETY: the id is one of this profile's events.
             Error::check("reading the profile", unsafe { (api.profile_event)(id, &mut event) })?;
             match event.kind {
@@ -55,9 +60,16 @@ impl<'a> Profile<'a> {
             }
             // SAFETY: as above.
             let children = event_ids(|ids, count| unsafe { (api.profile_sub_events)(id, ids, count) })?;
-            pending.extend(children.into_iter().map(|child| (child, in_estimate || event.kind == ESTIMATE)));
+            pending.extend(
+                children
+                    .into_iter()
+                    .map(|child| (child, in_estimate || event.kind == ESTIMATE)),
+            );
         }
-        Ok(microseconds.map(|microseconds| Estimate { microseconds, uncosted_ops }))
+        Ok(microseconds.map(|microseconds| Estimate {
+            microseconds,
+            uncosted_ops,
+        }))
     }
 }
 

@@ -69,7 +69,9 @@ impl System {
             if (*provider).version[0] != 1 {
                 return Err(Error::Missing("version 1 of the system interface"));
             }
-            Ok(Self { api: SystemApi::read((&raw const (*provider).table).cast())? })
+            Ok(Self {
+                api: SystemApi::read((&raw const (*provider).table).cast())?,
+            })
         }
     }
 
@@ -104,7 +106,12 @@ unsafe fn copy_binary_info(raw: *const u32) -> Result<BinaryInfo> {
                         graph.spill_fill_bytes = Some(htp.spill_fill_bytes);
                     }
                 }
-                Ok(BinaryInfo { build_id: abi::string(raw.build_id), soc_model: 0, htp_arch: None, graphs })
+                Ok(BinaryInfo {
+                    build_id: abi::string(raw.build_id),
+                    soc_model: 0,
+                    htp_arch: None,
+                    graphs,
+                })
             }
             Some(3) => {
                 let raw = &*raw.cast::<abi::BinaryInfo>();
@@ -125,10 +132,19 @@ unsafe fn copy_binary_info(raw: *const u32) -> Result<BinaryInfo> {
 unsafe fn copy_graph_info(raw: &abi::GraphInfo) -> GraphInfo {
     // SAFETY: the caller's promise. The HTP's part is read only as far as its stated size.
     unsafe {
-        let tensors =
-            |array: &Array<abi::Tensor>| array.items().iter().map(|tensor| TensorInfo::from_raw(tensor)).collect();
+        let tensors = |array: &Array<abi::Tensor>| {
+            array
+                .items()
+                .iter()
+                .map(|tensor| TensorInfo::from_raw(tensor))
+                .collect()
+        };
         let has = |bytes: usize| raw.version == 3 && raw.htp_bytes as usize >= bytes;
-        let htp = if has(size_of::<abi::HtpGraphInfo>()) { raw.htp.as_ref() } else { None };
+        let htp = if has(size_of::<abi::HtpGraphInfo>()) {
+            raw.htp.as_ref()
+        } else {
+            None
+        };
         let sizes = has(size_of::<abi::HtpGraphSizes>()).then(|| raw.htp.cast::<abi::HtpGraphSizes>().as_ref());
         GraphInfo {
             name: abi::string(raw.name),

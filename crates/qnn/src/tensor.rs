@@ -64,12 +64,18 @@ impl DataType {
 
     /// The type whose elements are taken as they are, if QNN has one.
     pub fn plain(dtype: DType) -> Option<Self> {
-        TYPES.iter().find(|&&(_, ours)| ours == dtype).map(|&(theirs, _)| theirs)
+        TYPES
+            .iter()
+            .find(|&&(_, ours)| ours == dtype)
+            .map(|&(theirs, _)| theirs)
     }
 
     /// The fixed-point type that is stored as `dtype`, or else the plain one.
     pub fn fixed_point(dtype: DType) -> Option<Self> {
-        TYPES.iter().rfind(|&&(_, ours)| ours == dtype).map(|&(theirs, _)| theirs)
+        TYPES
+            .iter()
+            .rfind(|&&(_, ours)| ours == dtype)
+            .map(|&(theirs, _)| theirs)
     }
 
     /// The type in which its elements are stored, if hexlift knows it.
@@ -89,12 +95,16 @@ impl DataType {
             Some(4) => [DType::Int32, DType::Uint32],
             _ => [DType::Int8, DType::Uint8],
         };
-        self.is_fixed_point().then_some(if self.0 >> 8 == 3 { signed } else { unsigned })
+        self.is_fixed_point()
+            .then_some(if self.0 >> 8 == 3 { signed } else { unsigned })
     }
 
     fn size(self) -> Option<usize> {
         let width = if self == Self::BFLOAT16 { 0x16 } else { self.0 & 0xff };
-        [0x08, 0x16, 0x32, 0x64].iter().position(|&known| known == width).map(|index| 1 << index)
+        [0x08, 0x16, 0x32, 0x64]
+            .iter()
+            .position(|&known| known == width)
+            .map(|index| 1 << index)
     }
 }
 
@@ -128,7 +138,14 @@ pub struct TensorInfo {
 impl TensorInfo {
     /// Describes a tensor that is not quantized.
     pub fn new(name: String, data_type: DataType, shape: Vec<u32>) -> Self {
-        Self { name, data_type, shape, quantization: None, channel_scales: None, id: 0 }
+        Self {
+            name,
+            data_type,
+            shape,
+            quantization: None,
+            channel_scales: None,
+            id: 0,
+        }
     }
 
     /// The size of the tensor's buffer.
@@ -143,7 +160,11 @@ impl TensorInfo {
     pub(crate) fn check_size(&self, buffer: &[u8]) -> Result<()> {
         let needed = self.bytes()?;
         if buffer.len() != needed {
-            return Err(Error::Argument(format!("`{}` needs {needed} bytes, not {}", self.name, buffer.len())));
+            return Err(Error::Argument(format!(
+                "`{}` needs {needed} bytes, not {}",
+                self.name,
+                buffer.len()
+            )));
         }
         Ok(())
     }
@@ -152,8 +173,16 @@ impl TensorInfo {
     /// `raw` must have been filled in by the library.
     pub(crate) unsafe fn from_raw(raw: &abi::Tensor) -> Self {
         let quantization = match raw.quantization {
-            abi::Quantization { encoding: PER_TENSOR, payload: [scale, offset, ..], .. }
-            | abi::Quantization { encoding: PER_TENSOR_WITH_WIDTH, payload: [_, scale, offset, ..], .. } => {
+            abi::Quantization {
+                encoding: PER_TENSOR,
+                payload: [scale, offset, ..],
+                ..
+            }
+            | abi::Quantization {
+                encoding: PER_TENSOR_WITH_WIDTH,
+                payload: [_, scale, offset, ..],
+                ..
+            } => {
                 // QNN's offset is the zero point, negated.
                 let zero_point = offset.cast_signed().saturating_neg();
                 DataType(raw.data_type)
@@ -165,7 +194,14 @@ impl TensorInfo {
         let quantization = quantization.filter(|encoding| encoding.scale != 0.0);
         // SAFETY: the library's pointers are null or valid.
         let (name, shape) = unsafe { (abi::string(raw.name), abi::slice(raw.dims, raw.rank).to_vec()) };
-        Self { name, data_type: DataType(raw.data_type), shape, quantization, channel_scales: None, id: raw.id }
+        Self {
+            name,
+            data_type: DataType(raw.data_type),
+            shape,
+            quantization,
+            channel_scales: None,
+            id: raw.id,
+        }
     }
 }
 
@@ -190,12 +226,22 @@ struct Channels {
 impl Channels {
     fn of(params: &QuantParams, info: &TensorInfo) -> Result<Self> {
         let scales = params.scales.to_f32();
-        let axis = params.channel_axis(info.shape.len()).filter(|&axis| info.shape[axis] as usize == scales.len());
+        let axis = params
+            .channel_axis(info.shape.len())
+            .filter(|&axis| info.shape[axis] as usize == scales.len());
         let (Some(axis), Some(0)) = (axis, params.zero_point()) else {
-            return Err(Error::Argument(format!("`{}` needs one symmetric scale for each channel", info.name)));
+            return Err(Error::Argument(format!(
+                "`{}` needs one symmetric scale for each channel",
+                info.name
+            )));
         };
         let pairs = scales.iter().map(|scale| [scale.to_bits(), 0]).collect();
-        Ok(Self { axis: axis as u32, bits: params.bits, scales, pairs })
+        Ok(Self {
+            axis: axis as u32,
+            bits: params.bits,
+            scales,
+            pairs,
+        })
     }
 }
 
@@ -205,8 +251,18 @@ impl Descriptor {
             Some(data) => info.check_size(data)?,
             None => _ = info.bytes()?,
         }
-        let channels = info.channel_scales.as_ref().map(|params| Channels::of(params, info)).transpose()?;
-        Ok(Self { name: CString::new(info.name.as_str())?, info: info.clone(), channels, role, data })
+        let channels = info
+            .channel_scales
+            .as_ref()
+            .map(|params| Channels::of(params, info))
+            .transpose()?;
+        Ok(Self {
+            name: CString::new(info.name.as_str())?,
+            info: info.clone(),
+            channels,
+            role,
+            data,
+        })
     }
 
     pub fn set_id(&mut self, id: u32) {
@@ -216,21 +272,52 @@ impl Descriptor {
     fn raw_quantization(&self) -> abi::Quantization {
         let halves = |address: usize| [address as u32, (address as u64 >> 32) as u32];
         let (encoding, payload) = match (&self.channels, self.info.quantization) {
-            (Some(Channels { axis, bits: bits @ ..8, scales, .. }), _) => {
+            (
+                Some(Channels {
+                    axis,
+                    bits: bits @ ..8,
+                    scales,
+                    ..
+                }),
+                _,
+            ) => {
                 // The null pointer after the scales means that every offset is zero.
                 let [low, high] = halves(scales.as_ptr().expose_provenance());
-                (PER_CHANNEL_WITH_WIDTH, [u32::from(*bits), *axis, scales.len() as u32, 0, low, high, 0, 0])
+                (
+                    PER_CHANNEL_WITH_WIDTH,
+                    [u32::from(*bits), *axis, scales.len() as u32, 0, low, high, 0, 0],
+                )
             }
             (Some(Channels { axis, pairs, .. }), _) => {
                 let [low, high] = halves(pairs.as_ptr().expose_provenance());
                 (PER_CHANNEL, [*axis, pairs.len() as u32, low, high, 0, 0, 0, 0])
             }
-            (None, Some(encoding)) => {
-                (PER_TENSOR, [encoding.scale.to_bits(), (-encoding.zero_point).cast_unsigned(), 0, 0, 0, 0, 0, 0])
+            (None, Some(encoding)) => (
+                PER_TENSOR,
+                [
+                    encoding.scale.to_bits(),
+                    (-encoding.zero_point).cast_unsigned(),
+                    0,
+                    0,
+                    0,
+                    0,
+                    0,
+                    0,
+                ],
+            ),
+            (None, None) => {
+                return abi::Quantization {
+                    defined: UNDEFINED,
+                    encoding: UNDEFINED,
+                    payload: [0; 8],
+                };
             }
-            (None, None) => return abi::Quantization { defined: UNDEFINED, encoding: UNDEFINED, payload: [0; 8] },
         };
-        abi::Quantization { defined: 1, encoding, payload }
+        abi::Quantization {
+            defined: 1,
+            encoding,
+            payload,
+        }
     }
 
     /// Valid while this descriptor lives and keeps its data.
@@ -247,7 +334,10 @@ impl Descriptor {
             rank: self.info.shape.len() as u32,
             dims: self.info.shape.as_ptr(),
             memory_type: 0,
-            data: self.data.as_mut().map_or(ptr::null_mut(), |data| data.as_mut_ptr().cast()),
+            data: self
+                .data
+                .as_mut()
+                .map_or(ptr::null_mut(), |data| data.as_mut_ptr().cast()),
             data_size: self.data.as_ref().map_or(0, |data| data.len() as u32),
             _version_2: [0; 3],
         }

@@ -14,20 +14,32 @@ pub(crate) fn run(arguments: &Arguments, report: &mut Report) -> Result<()> {
     let binary = read_binary(arguments)?;
     let runtime = Runtime::open(arguments.libs.as_ref(), log_line).map_err(message)?;
     let info = runtime.describe(&binary).map_err(message)?;
-    let graph = info.graphs.iter().find(|graph| arguments.graph.as_ref().is_none_or(|name| *name == graph.name));
+    let graph = info
+        .graphs
+        .iter()
+        .find(|graph| arguments.graph.as_ref().is_none_or(|name| *name == graph.name));
     let graph = graph.ok_or("the binary has no such graph")?;
 
     report.hardware = runtime.hardware();
-    runtime.connect(Some(info.soc_model).filter(|&model| model != 0)).map_err(message)?;
+    runtime
+        .connect(Some(info.soc_model).filter(|&model| model != 0))
+        .map_err(message)?;
     let mut method = runtime.load_graph(&binary, graph).map_err(message)?;
     drop(binary);
     let burst = runtime.burst();
     report.burst = burst.is_some();
 
     let sample_bytes: usize = method.inputs().iter().map(TensorSpec::stored_bytes).sum();
-    let inputs = arguments.inputs.as_ref().map_or_else(|| Ok(vec![0; sample_bytes]), fs_err::read)?;
+    let inputs = arguments
+        .inputs
+        .as_ref()
+        .map_or_else(|| Ok(vec![0; sample_bytes]), fs_err::read)?;
     if inputs.is_empty() || !inputs.len().is_multiple_of(sample_bytes) {
-        return Err(format!("the inputs have {} bytes, and each sample takes {sample_bytes}", inputs.len()).into());
+        return Err(format!(
+            "the inputs have {} bytes, and each sample takes {sample_bytes}",
+            inputs.len()
+        )
+        .into());
     }
     let mut outputs = Vec::new();
     for (index, sample) in inputs.chunks(sample_bytes).enumerate() {
@@ -76,7 +88,9 @@ fn read_binary(arguments: &Arguments) -> io::Result<Vec<u8>> {
     let mut file = fs_err::File::open(&arguments.context)?;
     let mut binary = Vec::new();
     file.seek(SeekFrom::Start(arguments.offset))?;
-    file.take(arguments.length.unwrap_or(u64::MAX)).read_to_end(&mut binary).map(|_| binary)
+    file.take(arguments.length.unwrap_or(u64::MAX))
+        .read_to_end(&mut binary)
+        .map(|_| binary)
 }
 
 fn log_line(level: LogLevel, line: &str) {

@@ -94,7 +94,10 @@ pub fn main() -> u8 {
     let seconds = arguments.timeout;
     thread::spawn(move || {
         thread::sleep(Duration::from_secs(seconds));
-        print(Report { error: Some(format!("it did not end in {seconds} s")), ..Report::default() });
+        print(Report {
+            error: Some(format!("it did not end in {seconds} s")),
+            ..Report::default()
+        });
         process::exit(TIMED_OUT)
     });
     let mut report = Report::default();

@@ -14,7 +14,11 @@ pub(crate) fn note_libraries() -> Vec<String> {
     let mut seen = SEEN.lock().unwrap_or_else(PoisonError::into_inner);
     seen.extend(
         paths
-            .filter(|path| ["/libQnn", "/libGenie", "/libcdsprpc"].iter().any(|name| path.contains(name)))
+            .filter(|path| {
+                ["/libQnn", "/libGenie", "/libcdsprpc"]
+                    .iter()
+                    .any(|name| path.contains(name))
+            })
             .map(str::to_owned),
     );
     seen.iter().cloned().collect()

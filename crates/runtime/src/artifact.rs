@@ -37,7 +37,12 @@ impl Artifact {
                 }
             }
         }
-        Ok(Self { item, binaries, methods, records: records.unwrap_or_default().to_vec() })
+        Ok(Self {
+            item,
+            binaries,
+            methods,
+            records: records.unwrap_or_default().to_vec(),
+        })
     }
 
     /// The file.
@@ -68,14 +73,24 @@ impl Artifact {
         names.dedup();
         let wanted = name.unwrap_or(if let [only] = names[..] { only } else { "forward" });
         let fits_soc = |method: &Method| {
-            let mut contexts = method.partitions.iter().flat_map(|partition| partition.contexts.clone());
+            let mut contexts = method
+                .partitions
+                .iter()
+                .flat_map(|partition| partition.contexts.clone());
             contexts.any(|context| self.is_for(context, soc))
         };
-        let named = self.methods.iter().enumerate().filter(|(_, method)| method.name == wanted);
-        named.min_by_key(|(_, method)| !fits_soc(method)).map(|(index, _)| index).ok_or_else(|| {
-            let message = format!("`{}` holds the graphs [{}]", self.item.path.display(), names.join(", "));
-            Error::bad_input(Code::GraphUnknown, message, "Name one of them with --graph.")
-        })
+        let named = self
+            .methods
+            .iter()
+            .enumerate()
+            .filter(|(_, method)| method.name == wanted);
+        named
+            .min_by_key(|(_, method)| !fits_soc(method))
+            .map(|(index, _)| index)
+            .ok_or_else(|| {
+                let message = format!("`{}` holds the graphs [{}]", self.item.path.display(), names.join(", "));
+                Error::bad_input(Code::GraphUnknown, message, "Name one of them with --graph.")
+            })
     }
 
     pub(crate) fn is_for(&self, context: usize, soc: Option<&Soc>) -> bool {
@@ -87,27 +102,54 @@ fn check_is_compiled(item: &Item) -> Result<()> {
     let (what, fix) = match item.content {
         Content::ContextBinary | Content::Pte { .. } | Content::EpContext => return Ok(()),
         Content::Dlc { .. } if !item.contexts.is_empty() => return Ok(()),
-        Content::Dlc { .. } => ("a DLC with no compiled context", "Compile the ONNX model that it was converted from."),
-        Content::Onnx(_) => ("an ONNX model that is not compiled", "Compile it first, with `hexlift compile`."),
+        Content::Dlc { .. } => (
+            "a DLC with no compiled context",
+            "Compile the ONNX model that it was converted from.",
+        ),
+        Content::Onnx(_) => (
+            "an ONNX model that is not compiled",
+            "Compile it first, with `hexlift compile`.",
+        ),
         Content::Library(_) => ("a library", "Pass a context binary, a .pte or an EPContext model."),
-        Content::GenieBundle(_) => ("a Genie bundle, whose graphs only Genie can chain", "Pass one of its binaries."),
-        _ => ("a folder or an archive", "Pass one file of it, unpacked. `hexlift inspect` lists them."),
+        Content::GenieBundle(_) => (
+            "a Genie bundle, whose graphs only Genie can chain",
+            "Pass one of its binaries.",
+        ),
+        _ => (
+            "a folder or an archive",
+            "Pass one file of it, unpacked. `hexlift inspect` lists them.",
+        ),
     };
-    Err(Error::bad_input(Code::ArtifactNotRunnable, format!("`{}` is {what}", item.path.display()), fix))
+    Err(Error::bad_input(
+        Code::ArtifactNotRunnable,
+        format!("`{}` is {what}", item.path.display()),
+        fix,
+    ))
 }
 
 /// `None` if there are records, and they are not this graph's.
 fn method_of_graph(graph: &GraphInfo, context: usize, records: Option<&[GraphRecord]>) -> Option<Method> {
     let Some(records) = records else {
         let values = |tensors: &[TensorInfo]| {
-            tensors.iter().map(|tensor| Value::named(&tensor.name, &tensor.name, None)).collect()
+            tensors
+                .iter()
+                .map(|tensor| Value::named(&tensor.name, &tensor.name, None))
+                .collect()
         };
-        return Some(Method::of_graph(&graph.name, context, values(&graph.inputs), values(&graph.outputs)));
+        return Some(Method::of_graph(
+            &graph.name,
+            context,
+            values(&graph.inputs),
+            values(&graph.outputs),
+        ));
     };
     let record = records.iter().find(|record| record.name == graph.name)?;
     let value_of = |port: &Port| Value::named(&port.tensor, &port.name, Some(port.ty()));
     let values = |tensors: &[TensorInfo], ports: &[Port]| -> Option<Vec<Value>> {
-        tensors.iter().map(|tensor| ports.iter().find(|port| port.tensor == tensor.name).map(value_of)).collect()
+        tensors
+            .iter()
+            .map(|tensor| ports.iter().find(|port| port.tensor == tensor.name).map(value_of))
+            .collect()
     };
     let inputs = values(&graph.inputs, &record.inputs)?;
     let outputs = values(&graph.outputs, &record.outputs)?;
@@ -118,7 +160,11 @@ fn method_of_graph(graph: &GraphInfo, context: usize, records: Option<&[GraphRec
 }
 
 fn other_manifest(path: &Path, graph: &GraphInfo) -> Error {
-    let message = format!("the manifest of `{}` does not describe its graph `{}`", path.display(), graph.name);
+    let message = format!(
+        "the manifest of `{}` does not describe its graph `{}`",
+        path.display(),
+        graph.name
+    );
     let fix = "Compile again, or delete the manifest: the artifact runs without one.";
     Error::bad_input(Code::ManifestUnreadable, message, fix)
 }

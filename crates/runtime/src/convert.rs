@@ -19,8 +19,9 @@ pub(crate) fn write(spec: &TensorSpec, values: &[f32], buffer: &mut [u8]) -> Res
             }
             for (value, element) in elements {
                 let centred = (value / encoding.scale).round_ties_even() as i64;
-                let quantized =
-                    centred.saturating_add(encoding.zero_point.into()).clamp(*limits.start(), *limits.end());
+                let quantized = centred
+                    .saturating_add(encoding.zero_point.into())
+                    .clamp(*limits.start(), *limits.end());
                 element.copy_from_slice(&quantized.to_le_bytes()[..size]);
             }
         }
@@ -66,11 +67,18 @@ fn check_length(spec: &TensorSpec, length: usize) -> Result<()> {
         return Ok(());
     }
     let message = format!("`{}` is {}, and {length} values were passed for it", spec.name, spec.ty);
-    Err(Error::bad_input(Code::InputMismatch, message, format!("Pass {} values.", spec.ty.elements())))
+    Err(Error::bad_input(
+        Code::InputMismatch,
+        message,
+        format!("Pass {} values.", spec.ty.elements()),
+    ))
 }
 
 fn not_float(spec: &TensorSpec) -> Error {
-    let message = format!("`{}` is {}, which is not converted to or from float32", spec.name, spec.stored);
+    let message = format!(
+        "`{}` is {}, which is not converted to or from float32",
+        spec.name, spec.stored
+    );
     Error::bad_input(Code::InputMismatch, message, "Use the bytes of its buffer.")
 }
 
@@ -84,7 +92,11 @@ mod tests {
 
     fn spec(stored: DType, zero_point: Option<i32>) -> TensorSpec {
         let encoding = zero_point.map(|zero_point| Encoding::of_type(stored, 0.5, zero_point));
-        TensorSpec { stored, encoding, ..TensorSpec::new("x".to_owned(), TensorType::new(DType::Float32, [8])) }
+        TensorSpec {
+            stored,
+            encoding,
+            ..TensorSpec::new("x".to_owned(), TensorType::new(DType::Float32, [8]))
+        }
     }
 
     #[test]
@@ -103,7 +115,12 @@ mod tests {
             assert_eq!(buffer, spec.encode(&Tensor::from_f32(&[8], VALUES)), "{}", spec.stored);
             let mut values = [0.0; 8];
             read(&spec, &buffer, &mut values).unwrap();
-            assert_eq!(values[..], spec.decode(buffer.into()).unwrap().to_f32(), "{}", spec.stored);
+            assert_eq!(
+                values[..],
+                spec.decode(buffer.into()).unwrap().to_f32(),
+                "{}",
+                spec.stored
+            );
         }
     }
 
@@ -112,11 +129,16 @@ mod tests {
         let quantized = spec(DType::Uint8, Some(10));
         let mut with_nan = VALUES;
         with_nan[7] = f32::NAN;
-        for (spec, values) in
-            [(&quantized, &with_nan[..]), (&quantized, &VALUES[1..]), (&spec(DType::Int8, None), &VALUES)]
-        {
+        for (spec, values) in [
+            (&quantized, &with_nan[..]),
+            (&quantized, &VALUES[1..]),
+            (&spec(DType::Int8, None), &VALUES),
+        ] {
             let mut buffer = [0; 8];
-            assert_eq!(write(spec, values, &mut buffer).unwrap_err().code(), Code::InputMismatch);
+            assert_eq!(
+                write(spec, values, &mut buffer).unwrap_err().code(),
+                Code::InputMismatch
+            );
             assert_eq!(buffer, [0; 8]);
         }
     }

@@ -24,6 +24,7 @@
 
 mod artifact;
 mod convert;
+mod error;
 mod loaded;
 mod resolve;
 mod runtime;
@@ -34,8 +35,9 @@ pub use hexlift_qnn::{BinaryInfo, Burst, GraphInfo, Hardware, LogLevel, LogSink}
 
 pub use crate::{
     artifact::Artifact,
+    error::needs_runtime,
     loaded::LoadedMethod,
-    resolve::{Call, ResolvedMethod, needs_runtime, shares_weights},
+    resolve::{Call, ResolvedMethod, shares_weights},
     runtime::Runtime,
     spec::TensorSpec,
     types::{check_type, stored_type},

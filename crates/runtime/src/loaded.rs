@@ -27,7 +27,11 @@ impl LoadedMethod {
         let mut buffers = HashMap::new();
         let mut input_buffers = Vec::new();
         for (&id, input) in method.input_ids.iter().zip(&method.inputs) {
-            input_buffers.push(*buffers.entry(id).or_insert_with(|| execution.add_buffer(input.stored_bytes())));
+            input_buffers.push(
+                *buffers
+                    .entry(id)
+                    .or_insert_with(|| execution.add_buffer(input.stored_bytes())),
+            );
         }
         for (call, context) in method.calls.iter().zip(contexts) {
             let inputs: Vec<_> = call.inputs.iter().map(|value| buffers[value.id.as_str()]).collect();
@@ -39,7 +43,13 @@ impl LoadedMethod {
             }
         }
         let output_buffers = method.output_ids.iter().map(|id| buffers[id]).collect();
-        Ok(Self { execution, inputs: method.inputs, outputs: method.outputs, input_buffers, output_buffers })
+        Ok(Self {
+            execution,
+            inputs: method.inputs,
+            outputs: method.outputs,
+            input_buffers,
+            output_buffers,
+        })
     }
 
     /// Binds one graph, whose inputs and outputs are of their stored types.
@@ -48,9 +58,18 @@ impl LoadedMethod {
         let inputs: Vec<_> = graph.inputs.iter().map(spec).collect::<Result<_>>()?;
         let outputs = graph.outputs.iter().map(spec).collect::<Result<_>>()?;
         let mut execution = Execution::default();
-        let input_buffers: Vec<_> = inputs.iter().map(|input| execution.add_buffer(input.stored_bytes())).collect();
+        let input_buffers: Vec<_> = inputs
+            .iter()
+            .map(|input| execution.add_buffer(input.stored_bytes()))
+            .collect();
         let output_buffers = execution.bind(context, graph, &input_buffers).map_err(execute_failed)?;
-        Ok(Self { execution, inputs, outputs, input_buffers, output_buffers })
+        Ok(Self {
+            execution,
+            inputs,
+            outputs,
+            input_buffers,
+            output_buffers,
+        })
     }
 
     /// What the app passes, in order.
@@ -77,7 +96,11 @@ impl LoadedMethod {
     ///
     /// A graph in fp16 cannot hold a value beyond ±65504, and that is not checked here.
     pub fn write_input(&mut self, position: usize, values: &[f32]) -> Result<()> {
-        convert::write(&self.inputs[position], values, self.execution.buffer_mut(self.input_buffers[position]))
+        convert::write(
+            &self.inputs[position],
+            values,
+            self.execution.buffer_mut(self.input_buffers[position]),
+        )
     }
 
     /// Reads the real values of a float or quantized output.

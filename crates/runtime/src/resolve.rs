@@ -9,8 +9,9 @@ use hexlift_target::Soc;
 
 use crate::{
     artifact::Artifact,
+    error::{inconsistent, needs_runtime},
     spec::TensorSpec,
-    types::{check_type, inconsistent, stored_type},
+    types::{check_type, stored_type},
 };
 
 /// A method whose values have been matched with its graphs' tensors.
@@ -51,7 +52,9 @@ impl Artifact {
     /// The method that [`Self::method_index`] finds, if QNN alone can run it.
     pub fn resolve(&self, name: Option<&str>, soc: Option<&Soc>) -> Result<ResolvedMethod<'_>> {
         let index = self.method_index(name, soc)?;
-        let mut method = self.connect_calls(index, soc).map_err(|error| self.cannot_run(index, error))?;
+        let mut method = self
+            .connect_calls(index, soc)
+            .map_err(|error| self.cannot_run(index, error))?;
         if let Some(record) = self.records().iter().find(|record| record.name == method.name) {
             for input in &mut method.inputs {
                 let recorded = record.inputs.iter().find(|port| port.name == input.name);
@@ -128,7 +131,10 @@ impl Artifact {
         let method = &self.methods[index];
         if method.needs_cpu() {
             let names: Vec<_> = method.cpu_operators.keys().map(String::as_str).collect();
-            return Err(needs_runtime(format!("it leaves operators to the CPU ({})", names.join(", "))));
+            return Err(needs_runtime(format!(
+                "it leaves operators to the CPU ({})",
+                names.join(", ")
+            )));
         }
         let calls = self.calls(index, soc)?;
 
@@ -162,7 +168,11 @@ impl Artifact {
     }
 
     fn calls(&self, index: usize, soc: Option<&Soc>) -> Result<Vec<Call<'_>>> {
-        self.methods[index].partitions.iter().map(|partition| self.call(partition, soc)).collect()
+        self.methods[index]
+            .partitions
+            .iter()
+            .map(|partition| self.call(partition, soc))
+            .collect()
     }
 
     fn call<'a>(&'a self, partition: &'a Partition, soc: Option<&Soc>) -> Result<Call<'a>> {
@@ -170,7 +180,9 @@ impl Artifact {
             return Err(needs_runtime(format!("it has a partition for {}", partition.backend)));
         }
         if partition.contexts.is_empty() {
-            return Err(needs_runtime("it has a partition that is compiled only on the device".to_owned()));
+            return Err(needs_runtime(
+                "it has a partition that is compiled only on the device".to_owned(),
+            ));
         }
         let mut candidates = Vec::new();
         for context in partition.contexts.clone() {
@@ -180,11 +192,19 @@ impl Artifact {
         if partition.contexts.len() > 1 || candidates.len() > 1 {
             candidates.retain(|(_, graph)| graph.name == partition.graph);
         }
-        let Some(&(context, graph)) = candidates.iter().min_by_key(|&&(context, _)| !self.is_for(context, soc)) else {
-            return Err(inconsistent(format!("its context binary has no graph `{}`", partition.graph)));
+        let Some(&(context, graph)) = candidates
+            .iter()
+            .min_by_key(|&&(context, _)| !self.is_for(context, soc))
+        else {
+            return Err(inconsistent(format!(
+                "its context binary has no graph `{}`",
+                partition.graph
+            )));
         };
         let names = |tensors: &'a [TensorInfo]| tensors.iter().map(|tensor| tensor.name.as_str()).collect::<Vec<_>>();
-        let bound = partition.bind(&names(&graph.inputs), &names(&graph.outputs)).map_err(needs_runtime)?;
+        let bound = partition
+            .bind(&names(&graph.inputs), &names(&graph.outputs))
+            .map_err(needs_runtime)?;
         Ok(Call {
             context: &self.item.contexts[context],
             info: &self.binaries[context],
@@ -204,7 +224,11 @@ impl ResolvedMethod<'_> {
         let message =
             "it shares weights between graphs or chips, and Qualcomm's x86 libraries cannot load such a binary";
         let fix = "To check the numbers here, compile the same models without sharing.";
-        Err(cannot_run(self.name, self.path, Error::refused(Code::EmulatorUnsupported, message, fix)))
+        Err(cannot_run(
+            self.name,
+            self.path,
+            Error::refused(Code::EmulatorUnsupported, message, fix),
+        ))
     }
 }
 
@@ -216,19 +240,19 @@ impl Call<'_> {
 
     /// The size in bytes of each of the graph's outputs.
     pub fn output_sizes(&self) -> Result<Vec<usize>> {
-        self.graph.outputs.iter().map(|tensor| stored_type(tensor).map(|ty| ty.elements() * ty.dtype.size())).collect()
+        self.graph
+            .outputs
+            .iter()
+            .map(|tensor| stored_type(tensor).map(|ty| ty.elements() * ty.dtype.size()))
+            .collect()
     }
 }
 
 fn cannot_run(method: &str, path: &Path, mut error: Error) -> Error {
-    error.findings[0].message.insert_str(0, &format!("`{method}` of `{}` cannot be run here: ", path.display()));
+    error.findings[0]
+        .message
+        .insert_str(0, &format!("`{method}` of `{}` cannot be run here: ", path.display()));
     error
-}
-
-/// The error for a method that only the framework which it was made for can run.
-pub fn needs_runtime(message: String) -> Error {
-    let fix = "Run it in the runtime that it was made for, or compile its ONNX model whole with `hexlift compile`.";
-    Error::refused(Code::ArtifactNeedsRuntime, message, fix)
 }
 
 /// Whether graphs that state these sizes of shared weights need a device. The emulator cannot load any that has some.

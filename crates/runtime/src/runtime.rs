@@ -31,12 +31,20 @@ impl Runtime {
         };
         let backend = Backend::load(&libraries.join("libQnnHtp.so"), LogLevel::Warning, log).map_err(not_loadable)?;
         let system = System::open(&libraries.join("libQnnSystem.so")).map_err(not_loadable)?;
-        Ok(Self { backend, system, connected: OnceCell::new() })
+        Ok(Self {
+            backend,
+            system,
+            connected: OnceCell::new(),
+        })
     }
 
     /// The NPU, if there is one.
     pub fn hardware(&self) -> Option<Hardware> {
-        if IS_EMULATED { None } else { self.backend.hardware().ok() }
+        if IS_EMULATED {
+            None
+        } else {
+            self.backend.hardware().ok()
+        }
     }
 
     /// Holds the NPU at its highest clocks until the result is dropped, if it allows that. Load a method first.
@@ -54,9 +62,9 @@ impl Runtime {
             // Qualcomm's reader trusts the sizes in a binary.
             let size = context.blob.len() as u64;
             match context.stated_size() {
-                Some(stated) if stated != size => {
-                    Err(unreadable(format!("the context binary has {size} bytes, and says that it has {stated}")))
-                }
+                Some(stated) if stated != size => Err(unreadable(format!(
+                    "the context binary has {size} bytes, and says that it has {stated}"
+                ))),
                 _ => self.describe(&context.blob),
             }
         };
@@ -107,7 +115,11 @@ impl Runtime {
             Some(connected) => connected,
             None => {
                 self.backend.connect(emulated).map_err(|error| {
-                    let code = if IS_EMULATED { Code::SocUnsupported } else { Code::DspSessionFailed };
+                    let code = if IS_EMULATED {
+                        Code::SocUnsupported
+                    } else {
+                        Code::DspSessionFailed
+                    };
                     Error::refused(code, error.to_string(), "Look for the cause in QNN's log.")
                 })?;
                 self.connected.get_or_init(|| emulated)
@@ -115,7 +127,11 @@ impl Runtime {
         };
         if *connected != emulated {
             let message = "the emulator is set up for another chip than this binary's";
-            return Err(Error::refused(Code::WrongSocTarget, message, "Emulate each chip in a process of its own."));
+            return Err(Error::refused(
+                Code::WrongSocTarget,
+                message,
+                "Emulate each chip in a process of its own.",
+            ));
         }
         Ok(())
     }

@@ -7,8 +7,8 @@ use hexlift_qnn::TensorInfo;
 use hexlift_tensor::{DType, Encoding, Tensor, TensorType};
 
 use crate::{
-    resolve::needs_runtime,
-    types::{inconsistent, stored_type},
+    error::{inconsistent, needs_runtime},
+    types::stored_type,
 };
 
 /// An input or output of a method.
@@ -33,7 +33,15 @@ pub struct TensorSpec {
 impl TensorSpec {
     /// Describes a tensor that is not quantized.
     pub fn new(name: String, ty: TensorType) -> Self {
-        Self { name, aliases: Vec::new(), stored: ty.dtype, ty, encoding: None, range: None, is_dynamic: false }
+        Self {
+            name,
+            aliases: Vec::new(),
+            stored: ty.dtype,
+            ty,
+            encoding: None,
+            range: None,
+            is_dynamic: false,
+        }
     }
 
     /// Describes the value at this position among a method's inputs or outputs, and the tensor that holds it, if any.
@@ -42,25 +50,50 @@ impl TensorSpec {
         let stored = stored.ok_or_else(|| needs_runtime("one of its inputs or outputs is not a tensor".to_owned()))?;
         let mut encoding = value.conversion.or(tensor.and_then(|tensor| tensor.quantization));
         if encoding.is_none() && tensor.is_some_and(|tensor| tensor.data_type.is_fixed_point()) {
-            return Err(needs_runtime("it has a quantized input or output with no single scale".to_owned()));
+            return Err(needs_runtime(
+                "it has a quantized input or output with no single scale".to_owned(),
+            ));
         }
         // Some integers can cross only as fixed point with a scale of one.
         let is_declared_integer = value.ty.as_ref().is_some_and(|ty| ty.dtype.is_integer());
         encoding.take_if(|encoding| is_declared_integer && encoding.scale == 1.0 && encoding.zero_point == 0);
 
         let shape = value.ty.as_ref().unwrap_or(&stored).shape.clone();
-        let ty = TensorType::new(if encoding.is_some() { DType::Float32 } else { stored.dtype }, shape);
+        let ty = TensorType::new(
+            if encoding.is_some() {
+                DType::Float32
+            } else {
+                stored.dtype
+            },
+            shape,
+        );
         if ty.elements() != stored.elements() {
             return Err(inconsistent(format!("it declares {ty} for a tensor of {stored}")));
         }
         let in_binary = tensor.map(|tensor| tensor.name.as_str());
-        let name = value.name.as_deref().or(in_binary).map_or_else(|| format!("arr_{position}"), str::to_owned);
-        let aliases = in_binary.into_iter().chain(in_binary.and_then(argument_name)).map(str::to_owned).collect();
+        let name = value
+            .name
+            .as_deref()
+            .or(in_binary)
+            .map_or_else(|| format!("arr_{position}"), str::to_owned);
+        let aliases = in_binary
+            .into_iter()
+            .chain(in_binary.and_then(argument_name))
+            .map(str::to_owned)
+            .collect();
         let range = match (encoding, stored.dtype.integer_range()) {
             (Some(encoding), Some(limits)) => Some([encoding.real(*limits.start()), encoding.real(*limits.end())]),
             _ => None,
         };
-        Ok(Self { name, aliases, ty, stored: stored.dtype, encoding, range, is_dynamic: false })
+        Ok(Self {
+            name,
+            aliases,
+            ty,
+            stored: stored.dtype,
+            encoding,
+            range,
+            is_dynamic: false,
+        })
     }
 
     /// The size of the buffer that the graph reads or writes.

@@ -4,14 +4,21 @@ use hexlift_diag::{Code, Error, Result};
 use hexlift_qnn::TensorInfo;
 use hexlift_tensor::TensorType;
 
+use crate::error::inconsistent;
+
 /// The type in which a binary holds a tensor.
 pub fn stored_type(tensor: &TensorInfo) -> Result<TensorType> {
     let Some(dtype) = tensor.data_type.dtype() else {
-        let message =
-            format!("`{}` has QNN's type {:#x}, which hexlift does not know", tensor.name, tensor.data_type.0);
+        let message = format!(
+            "`{}` has QNN's type {:#x}, which hexlift does not know",
+            tensor.name, tensor.data_type.0
+        );
         return Err(Error::refused(Code::ContextUnreadable, message, "Upgrade hexlift."));
     };
-    Ok(TensorType::new(dtype, tensor.shape.iter().map(|&size| size as usize).collect::<Vec<_>>()))
+    Ok(TensorType::new(
+        dtype,
+        tensor.shape.iter().map(|&size| size as usize).collect::<Vec<_>>(),
+    ))
 }
 
 /// Fails unless data of the declared type can be handed to QNN for this tensor.
@@ -26,9 +33,8 @@ pub fn check_type(declared: Option<&TensorType>, tensor: &TensorInfo) -> Result<
     if is_same_element && declared.elements() == stored.elements() {
         return Ok(());
     }
-    Err(inconsistent(format!("it passes {declared} for `{}`, which is {stored}", tensor.name)))
-}
-
-pub(crate) fn inconsistent(message: String) -> Error {
-    Error::bad_input(Code::ArtifactInconsistent, message, "Build the artifact again.")
+    Err(inconsistent(format!(
+        "it passes {declared} for `{}`, which is {stored}",
+        tensor.name
+    )))
 }

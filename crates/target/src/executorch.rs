@@ -67,7 +67,11 @@ impl FromStr for ExecuTorch {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut numbers = text.trim().trim_start_matches(['v', 'V']).split('.').map(|part| part.parse().ok());
+        let mut numbers = text
+            .trim()
+            .trim_start_matches(['v', 'V'])
+            .split('.')
+            .map(|part| part.parse().ok());
         match (numbers.next(), numbers.next()) {
             (Some(Some(major)), Some(Some(minor))) => Ok(Self { major, minor }),
             _ => Err(format!("`{text}` is not a release such as 1.2 or 1.4.1")),
@@ -109,7 +113,14 @@ mod tests {
     fn each_release_has_its_layout() {
         let layouts = ["0.4.0", "0.7", " v1.0.1", "1.1", "1.2.0+cpu", "1.10", "2.0"]
             .map(|text| text.parse::<ExecuTorch>().unwrap().layout().to_string());
-        assert_eq!(layouts, ["0.3-0.4", "0.7-1.0", "0.7-1.0", "1.1", "1.2+", "1.2+", "1.2+"]);
-        assert!(["1", "latest", ""].iter().all(|text| text.parse::<ExecuTorch>().is_err()));
+        assert_eq!(
+            layouts,
+            ["0.3-0.4", "0.7-1.0", "0.7-1.0", "1.1", "1.2+", "1.2+", "1.2+"]
+        );
+        assert!(
+            ["1", "latest", ""]
+                .iter()
+                .all(|text| text.parse::<ExecuTorch>().is_err())
+        );
     }
 }

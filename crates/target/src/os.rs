@@ -20,7 +20,10 @@ impl FromStr for Os {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let named = |os: &Self| os.to_string().eq_ignore_ascii_case(text.trim());
-        [Self::Android, Self::Linux].into_iter().find(named).ok_or_else(|| "write android or linux".to_owned())
+        [Self::Android, Self::Linux]
+            .into_iter()
+            .find(named)
+            .ok_or_else(|| "write android or linux".to_owned())
     }
 }
 

@@ -34,7 +34,12 @@ impl Wheel {
     /// The name under which the wheel is published.
     pub fn file_name(&self) -> String {
         let tag = format!("cp{}", self.python.replace('.', ""));
-        format!("{}-{}-{tag}-{tag}-{}.whl", self.package.replace('-', "_"), self.version, self.platform)
+        format!(
+            "{}-{}-{tag}-{tag}-{}.whl",
+            self.package.replace('-', "_"),
+            self.version,
+            self.platform
+        )
     }
 }
 
@@ -70,7 +75,10 @@ impl Release {
 
     /// The release used when the user names none.
     pub fn pinned() -> &'static Self {
-        Self::all().iter().find(|release| release.version == PINS.default).expect("the default is listed")
+        Self::all()
+            .iter()
+            .find(|release| release.version == PINS.default)
+            .expect("the default is listed")
     }
 
     /// The release that `text` names, such as `2.48`.

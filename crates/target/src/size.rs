@@ -18,6 +18,9 @@ mod tests {
     #[test]
     fn the_unit_grows_with_the_size() {
         assert_eq!([0, 1, 118_001, 999_000].map(size), ["0 B", "1 kB", "119 kB", "999 kB"]);
-        assert_eq!([3_440_000, 999_990_000, 3_700_000_000].map(size), ["3.4 MB", "1.0 GB", "3.7 GB"]);
+        assert_eq!(
+            [3_440_000, 999_990_000, 3_700_000_000].map(size),
+            ["3.4 MB", "1.0 GB", "3.7 GB"]
+        );
     }
 }

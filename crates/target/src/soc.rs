@@ -62,7 +62,10 @@ impl Soc {
         let typed = normalize(text);
         let named = |soc: &&Self| soc.spellings().any(|spelling| normalize(spelling) == typed);
         let variant = |soc: &&Self| soc.spellings().any(|spelling| is_variant(&typed, &normalize(spelling)));
-        let found = Self::all().iter().find(named).or_else(|| Self::all().iter().find(variant));
+        let found = Self::all()
+            .iter()
+            .find(named)
+            .or_else(|| Self::all().iter().find(variant));
         found.ok_or_else(|| unknown(text, &typed))
     }
 
@@ -74,7 +77,9 @@ impl Soc {
 fn normalize(text: &str) -> String {
     let lower = text.to_lowercase().replace('+', "plus");
     let letters: String = lower.chars().filter(char::is_ascii_alphanumeric).collect();
-    ["qualcomm", "snapdragon", "dragonwing", "forgalaxy"].iter().fold(letters, |rest, brand| rest.replace(brand, ""))
+    ["qualcomm", "snapdragon", "dragonwing", "forgalaxy"]
+        .iter()
+        .fold(letters, |rest, brand| rest.replace(brand, ""))
 }
 
 /// Suffixes on a part number mark speed bins and modem options (`SM8650-AB`, `SM8750P`); the NPU is the same.
@@ -93,7 +98,10 @@ fn is_variant(typed: &str, known: &str) -> bool {
 fn unknown(text: &str, typed: &str) -> Error {
     let distance = |soc: &&Soc| {
         let to = |known: String| {
-            (strsim::damerau_levenshtein(typed, &known), -(strsim::jaro_winkler(typed, &known) * 1e3) as i32)
+            (
+                strsim::damerau_levenshtein(typed, &known),
+                -(strsim::jaro_winkler(typed, &known) * 1e3) as i32,
+            )
         };
         soc.spellings().map(|spelling| to(normalize(spelling))).min()
     };
@@ -146,7 +154,12 @@ mod tests {
 
     #[test]
     fn an_unknown_chip_suggests_the_nearest() {
-        for (typed, nearest) in [("SM8651", "SM8650"), ("SM86500", "SM8650"), ("8 elit", "SM8750"), ("", "")] {
+        for (typed, nearest) in [
+            ("SM8651", "SM8650"),
+            ("SM86500", "SM8650"),
+            ("8 elit", "SM8750"),
+            ("", ""),
+        ] {
             let error = Soc::find(typed).unwrap_err();
             assert!(error.findings[0].fix.contains(nearest), "{typed}: {error}");
         }

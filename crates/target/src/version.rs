@@ -33,7 +33,12 @@ impl SdkVersion {
 
 /// The first three dotted numbers, or fewer if there are fewer.
 fn numbers(text: &str) -> Option<Vec<u32>> {
-    text.trim().trim_start_matches(['v', 'V']).split('.').take(3).map(|part| part.parse().ok()).collect()
+    text.trim()
+        .trim_start_matches(['v', 'V'])
+        .split('.')
+        .take(3)
+        .map(|part| part.parse().ok())
+        .collect()
 }
 
 impl FromStr for SdkVersion {
@@ -41,7 +46,9 @@ impl FromStr for SdkVersion {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parts = numbers(text).and_then(|parts| parts.try_into().ok());
-        parts.map(Self).ok_or_else(|| format!("`{text}` is not a version like 2.51.0"))
+        parts
+            .map(Self)
+            .ok_or_else(|| format!("`{text}` is not a version like 2.51.0"))
     }
 }
 
@@ -80,15 +87,29 @@ impl BuildId {
     /// The first build id in a file's bytes.
     pub fn find(bytes: &[u8]) -> Option<Self> {
         const TIMESTAMP_DIGITS: usize = 12;
-        [b"v2.", b"v3."].into_iter().flat_map(|prefix| memchr::memmem::find_iter(bytes, prefix)).find_map(|start| {
-            let tail = bytes[start + 1..].iter().take(40).take_while(|b| b.is_ascii_digit() || b"._".contains(b));
-            let text = format!("v{}", tail.map(|&b| char::from(b)).collect::<String>().trim_end_matches(['.', '_']));
-            let timestamp = text.split(['.', '_']).nth(3)?;
-            if timestamp.len() != TIMESTAMP_DIGITS {
-                return None;
-            }
-            Some(Self { version: text.parse().ok()?, text })
-        })
+        [b"v2.", b"v3."]
+            .into_iter()
+            .flat_map(|prefix| memchr::memmem::find_iter(bytes, prefix))
+            .find_map(|start| {
+                let tail = bytes[start + 1..]
+                    .iter()
+                    .take(40)
+                    .take_while(|b| b.is_ascii_digit() || b"._".contains(b));
+                let text = format!(
+                    "v{}",
+                    tail.map(|&b| char::from(b))
+                        .collect::<String>()
+                        .trim_end_matches(['.', '_'])
+                );
+                let timestamp = text.split(['.', '_']).nth(3)?;
+                if timestamp.len() != TIMESTAMP_DIGITS {
+                    return None;
+                }
+                Some(Self {
+                    version: text.parse().ok()?,
+                    text,
+                })
+            })
     }
 }
 

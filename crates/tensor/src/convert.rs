@@ -47,7 +47,13 @@ fn pack<const SIZE: usize>(elements: impl Iterator<Item = [u8; SIZE]>) -> Vec<u8
 }
 
 fn unpack<const SIZE: usize, T>(tensor: &Tensor, read: impl Fn([u8; SIZE]) -> T) -> Vec<T> {
-    tensor.to_bytes().as_chunks().0.iter().map(|&bytes| read(bytes)).collect()
+    tensor
+        .to_bytes()
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| read(bytes))
+        .collect()
 }
 
 fn filled(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Tensor {
@@ -106,7 +112,11 @@ impl Tensor {
     /// Applies `function` to each element, keeping the type.
     pub fn map(&self, function: impl Fn(f64) -> f64) -> Self {
         self.in_memory_order(|tensor| {
-            Self::from_reals(tensor.dtype(), tensor.shape(), tensor.to_f64().into_iter().map(function))
+            Self::from_reals(
+                tensor.dtype(),
+                tensor.shape(),
+                tensor.to_f64().into_iter().map(function),
+            )
         })
     }
 
@@ -117,7 +127,11 @@ impl Tensor {
         // Without their signs, floats order as their bits do, and comparing integers vectorizes.
         self.cast(DType::Float32).in_memory_order(|tensor| {
             let bytes = tensor.to_bytes();
-            let magnitudes = bytes.as_chunks().0.iter().map(|&bytes| i32::from_le_bytes(bytes) & MAGNITUDE_BITS);
+            let magnitudes = bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&bytes| i32::from_le_bytes(bytes) & MAGNITUDE_BITS);
             largest = magnitudes.fold(0, i32::max);
             tensor.clone()
         });
@@ -132,7 +146,10 @@ fn f32_to_f16(bytes: &[u8]) -> Vec<u8> {
     let mut singles = [0.0; BLOCK];
     let mut halves = [f16::ZERO; BLOCK];
     for block in bytes.as_chunks::<4>().0.chunks(BLOCK) {
-        singles.iter_mut().zip(block).for_each(|(single, &bytes)| *single = f32::from_le_bytes(bytes));
+        singles
+            .iter_mut()
+            .zip(block)
+            .for_each(|(single, &bytes)| *single = f32::from_le_bytes(bytes));
         halves[..block.len()].convert_from_f32_slice(&singles[..block.len()]);
         converted.extend(halves[..block.len()].iter().map(|half| half.to_le_bytes()));
     }
@@ -157,6 +174,10 @@ mod tests {
     #[test]
     fn the_largest_magnitude_ignores_signs_and_shows_nan() {
         assert_eq!(Tensor::from_f32(&[3], [1.0, -7.0, 2.0]).largest_magnitude(), 7.0);
-        assert!(Tensor::from_f32(&[2], [f32::NAN, f32::INFINITY]).largest_magnitude().is_nan());
+        assert!(
+            Tensor::from_f32(&[2], [f32::NAN, f32::INFINITY])
+                .largest_magnitude()
+                .is_nan()
+        );
     }
 }

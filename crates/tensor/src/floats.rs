@@ -39,7 +39,12 @@ impl Tensor {
             return Floats(bytes);
         }
         Floats(Bytes::from_owner(Owner(
-            bytes.as_chunks().0.iter().map(|&element| f32::from_le_bytes(element)).collect(),
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&element| f32::from_le_bytes(element))
+                .collect(),
         )))
     }
 
@@ -58,6 +63,9 @@ mod tests {
         let tensor = Tensor::from_vec(&[2], vec![1.5, -2.0]);
         assert_eq!(tensor.floats().as_ptr().cast(), tensor.to_bytes().as_ptr());
         let shifted = Bytes::from([&[0], &tensor.to_bytes()[..]].concat()).slice(1..);
-        assert_eq!(*Tensor::from_bytes(tensor.ty().clone(), shifted).unwrap().floats(), [1.5, -2.0]);
+        assert_eq!(
+            *Tensor::from_bytes(tensor.ty().clone(), shifted).unwrap().floats(),
+            [1.5, -2.0]
+        );
     }
 }

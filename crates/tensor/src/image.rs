@@ -40,7 +40,10 @@ impl ImageForm {
     /// This form for one input of a model, which has its channels first unless only its last axis is that short.
     #[must_use]
     pub fn fitted_to(&self, ty: &TensorType) -> Self {
-        Self { model_channels_last: matches!(ty.shape[..], [_, height, _, 1..=4] if height > 4), ..self.clone() }
+        Self {
+            model_channels_last: matches!(ty.shape[..], [_, height, _, 1..=4] if height > 4),
+            ..self.clone()
+        }
     }
 
     /// The permutation that turns the app's axes into the model's.
@@ -59,7 +62,11 @@ impl ImageForm {
 
     /// The shape in the model, for one that an app passes.
     pub fn shape_in_model(&self, passed: &[usize]) -> Vec<usize> {
-        if passed.len() == 4 { self.order_in_model().map(|axis| passed[axis]).into() } else { passed.to_vec() }
+        if passed.len() == 4 {
+            self.order_in_model().map(|axis| passed[axis]).into()
+        } else {
+            passed.to_vec()
+        }
     }
 
     /// What the model gets, in its element type, for an image in this form.
@@ -76,7 +83,9 @@ impl ImageForm {
             .into_iter()
             .enumerate()
             .map(|(at, pixel)| pixel * for_channel(scale, at) + for_channel(offset, at));
-        Tensor::from_f32(shape, values).cast(dtype).permute(&self.order_in_model())
+        Tensor::from_f32(shape, values)
+            .cast(dtype)
+            .permute(&self.order_in_model())
     }
 }
 
@@ -86,7 +95,10 @@ impl fmt::Display for ImageForm {
         write!(f, "channels {}", if self.channels_last { "last" } else { "first" })?;
         match &self.levels {
             Some(PixelNormalization { scale, offset }) => {
-                write!(f, ", as uint8 pixel values that the graph multiplies by {scale:.4?} and shifts by {offset:.3?}")
+                write!(
+                    f,
+                    ", as uint8 pixel values that the graph multiplies by {scale:.4?} and shifts by {offset:.3?}"
+                )
             }
             None => write!(f, ", as floats"),
         }

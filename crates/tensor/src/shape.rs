@@ -18,7 +18,10 @@ pub struct TensorType {
 impl TensorType {
     /// A type from its parts.
     pub fn new(dtype: DType, shape: impl Into<Vec<usize>>) -> Self {
-        Self { dtype, shape: shape.into() }
+        Self {
+            dtype,
+            shape: shape.into(),
+        }
     }
 
     /// The number of axes.
@@ -33,7 +36,10 @@ impl TensorType {
 
     /// The size in bytes, unless it overflows. An empty axis does not excuse the others: strides multiply them.
     pub fn bytes(&self) -> Option<usize> {
-        let bound = self.shape.iter().try_fold(self.dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)))?;
+        let bound = self
+            .shape
+            .iter()
+            .try_fold(self.dtype.size(), |bytes, &size| bytes.checked_mul(size.max(1)))?;
         isize::try_from(bound).ok().map(|_| self.elements() * self.dtype.size())
     }
 }
@@ -66,14 +72,21 @@ pub fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
 
 /// Splits a long axis in two, if its size has a factor from 16 to 4,096.
 pub fn folded_row(size: usize) -> Option<[usize; 2]> {
-    (16..=4096).rev().find(|&width| size.is_multiple_of(width)).map(|width| [size / width, width])
+    (16..=4096)
+        .rev()
+        .find(|&width| size.is_multiple_of(width))
+        .map(|width| [size / width, width])
 }
 
 /// The shape in which an input or output crosses to the NPU, which takes ranks 1 to 5 and reads whole rows.
 pub fn port_shape(shape: &[usize]) -> Vec<usize> {
     const WIDEST_ROW: usize = 1 << 20;
     let mut shape = shape.to_vec();
-    if let Some(row) = shape.last().filter(|&&size| size > WIDEST_ROW).and_then(|&size| folded_row(size)) {
+    if let Some(row) = shape
+        .last()
+        .filter(|&&size| size > WIDEST_ROW)
+        .and_then(|&size| folded_row(size))
+    {
         shape.splice(shape.len() - 1.., row);
     }
     let (merged, kept) = shape.split_at(shape.len().saturating_sub(4).max(1).min(shape.len()));

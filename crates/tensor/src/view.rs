@@ -29,7 +29,12 @@ impl Tensor {
     /// Wraps row-major bytes, if there are exactly as many as the type needs.
     pub fn from_bytes(ty: TensorType, data: impl Into<Bytes>) -> Option<Self> {
         let data = data.into();
-        (ty.bytes() == Some(data.len())).then(|| Self { strides: dense_strides(&ty.shape), ty, offset: 0, data })
+        (ty.bytes() == Some(data.len())).then(|| Self {
+            strides: dense_strides(&ty.shape),
+            ty,
+            offset: 0,
+            data,
+        })
     }
 
     /// The element type and shape.
@@ -50,7 +55,11 @@ impl Tensor {
     /// Identifies the view without reading its elements.
     pub fn view_key(&self) -> ViewKey {
         let address = self.data.as_ptr() as usize + self.offset * self.dtype().size();
-        ViewKey { ty: self.ty.clone(), strides: self.strides.clone(), address }
+        ViewKey {
+            ty: self.ty.clone(),
+            strides: self.strides.clone(),
+            address,
+        }
     }
 
     /// Reorders the axes: axis `i` of the result is axis `perm[i]` of this tensor.
@@ -74,11 +83,22 @@ impl Tensor {
 
     /// Repeats the tensor to fill `shape`, which it must be broadcastable to.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
-        let fits = self.shape().iter().rev().zip(shape.iter().rev()).all(|(&own, &size)| own == 1 || own == size);
+        let fits = self
+            .shape()
+            .iter()
+            .rev()
+            .zip(shape.iter().rev())
+            .all(|(&own, &size)| own == 1 || own == size);
         assert!(fits, "{} does not broadcast to {shape:?}", self.ty);
         let mut view = self.clone();
-        let kept = self.shape().iter().zip(&self.strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride });
-        view.strides = std::iter::repeat_n(0, shape.len() - self.ty.rank()).chain(kept).collect();
+        let kept = self
+            .shape()
+            .iter()
+            .zip(&self.strides)
+            .map(|(&size, &stride)| if size == 1 { 0 } else { stride });
+        view.strides = std::iter::repeat_n(0, shape.len() - self.ty.rank())
+            .chain(kept)
+            .collect();
         view.ty.shape = shape.to_vec();
         view
     }
@@ -92,7 +112,9 @@ impl Tensor {
     /// The same elements in another shape. Copies only if strides cannot express it.
     pub fn reshape(&self, shape: &[usize]) -> Self {
         let copy = || Self::from_bytes(TensorType::new(self.dtype(), shape), self.to_bytes());
-        self.reshape_in_place(shape).or_else(copy).expect("a reshape keeps the number of elements")
+        self.reshape_in_place(shape)
+            .or_else(copy)
+            .expect("a reshape keeps the number of elements")
     }
 
     /// The same elements in another shape, if that takes no copy.
@@ -102,10 +124,17 @@ impl Tensor {
         for (axis, &size) in shape.iter().enumerate().rev().filter(|&(_, &size)| size != 1) {
             let run = runs.last_mut().filter(|run| size != 0 && run.size % size == 0)?;
             strides[axis] = run.stride;
-            *run = Run { size: run.size / size, stride: run.stride * size as isize };
+            *run = Run {
+                size: run.size / size,
+                stride: run.stride * size as isize,
+            };
             runs.pop_if(|run| run.size == 1);
         }
-        runs.is_empty().then(|| Self { ty: TensorType::new(self.dtype(), shape), strides, ..self.clone() })
+        runs.is_empty().then(|| Self {
+            ty: TensorType::new(self.dtype(), shape),
+            strides,
+            ..self.clone()
+        })
     }
 
     /// The axes, with unit axes dropped and neighbours merged where memory allows.
@@ -113,7 +142,12 @@ impl Tensor {
         let mut runs: Vec<Run> = Vec::new();
         for (&size, &stride) in self.shape().iter().zip(&self.strides).filter(|&(&size, _)| size != 1) {
             match runs.last_mut() {
-                Some(run) if run.stride == stride * size as isize => *run = Run { size: run.size * size, stride },
+                Some(run) if run.stride == stride * size as isize => {
+                    *run = Run {
+                        size: run.size * size,
+                        stride,
+                    }
+                }
                 _ => runs.push(Run { size, stride }),
             }
         }
@@ -187,7 +221,10 @@ struct Run {
 }
 
 fn dense_strides(shape: &[usize]) -> Vec<isize> {
-    row_major_strides(shape).into_iter().map(|stride| stride as isize).collect()
+    row_major_strides(shape)
+        .into_iter()
+        .map(|stride| stride as isize)
+        .collect()
 }
 
 /// Tensors are equal if their types and the bits of their elements are.
@@ -234,9 +271,16 @@ mod tests {
     #[test]
     fn views_share_their_bytes() {
         let tensor = counting(&[4, 6]);
-        let view = tensor.permute(&[1, 0]).reshape(&[2, 3, 1, 4]).slice(3, 3, -2, 2).broadcast(&[2, 2, 3, 5, 2]);
+        let view = tensor
+            .permute(&[1, 0])
+            .reshape(&[2, 3, 1, 4])
+            .slice(3, 3, -2, 2)
+            .broadcast(&[2, 2, 3, 5, 2]);
         assert_eq!(view.data.as_ptr(), tensor.data.as_ptr());
-        assert_eq!(view.without_repeats().to_i64(), [18, 6, 19, 7, 20, 8, 21, 9, 22, 10, 23, 11]);
+        assert_eq!(
+            view.without_repeats().to_i64(),
+            [18, 6, 19, 7, 20, 8, 21, 9, 22, 10, 23, 11]
+        );
     }
 
     proptest! {

@@ -16,22 +16,37 @@ use crate::{args::Cli, commands::Report, progress::Progress};
 
 fn main() -> ExitCode {
     hexlift::serve_if_worker();
-    let (outcome, as_json) =
-        match Cli::with_examples().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
-            Ok(cli) => (run_guarded(&cli), cli.global.json),
-            Err(usage) if usage.use_stderr() && env::args_os().any(|argument| argument == "--json") => {
-                let text = usage.render().to_string();
-                let message = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-                (Err(Error::bad_input(Code::Usage, message, "See `hexlift --help`.")), true)
-            }
-            Err(usage) => usage.exit(),
-        };
+    let (outcome, as_json) = match Cli::with_examples()
+        .try_get_matches()
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
+        Ok(cli) => (run_guarded(&cli), cli.global.json),
+        Err(usage) if usage.use_stderr() && env::args_os().any(|argument| argument == "--json") => {
+            let text = usage.render().to_string();
+            let message = text
+                .trim_start_matches("error: ")
+                .split("\n\n")
+                .next()
+                .unwrap_or_default();
+            (
+                Err(Error::bad_input(Code::Usage, message, "See `hexlift --help`.")),
+                true,
+            )
+        }
+        Err(usage) => usage.exit(),
+    };
     let (report, status) = match outcome {
         Ok(report) => {
             let failed = report.findings.iter().any(Finding::is_error);
             (report, u8::from(failed))
         }
-        Err(Error { kind, findings, .. }) => (Report { findings, ..Report::default() }, kind.exit_status()),
+        Err(Error { kind, findings, .. }) => (
+            Report {
+                findings,
+                ..Report::default()
+            },
+            kind.exit_status(),
+        ),
     };
     match print(report, as_json) {
         // A reader such as `head` may stop early.
@@ -57,7 +72,15 @@ fn run(cli: &Cli) -> Result<Report> {
 }
 
 /// Results go to standard output. Findings go there too in JSON or where they are the result, and else to standard error.
-fn print(Report { text, mut json, findings, findings_are_result }: Report, as_json: bool) -> std::io::Result<()> {
+fn print(
+    Report {
+        text,
+        mut json,
+        findings,
+        findings_are_result,
+    }: Report,
+    as_json: bool,
+) -> std::io::Result<()> {
     if as_json {
         if json.get("findings").is_none() {
             json["findings"] = serde_json::to_value::<&[Finding]>(&findings)?;

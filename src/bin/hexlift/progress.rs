@@ -38,11 +38,19 @@ impl Progress {
     pub fn new(options: &Global) -> Self {
         let (updates, received) = mpsc::channel();
         let painter = Some(thread::spawn(move || paint(&received)));
-        Self { updates, painter, verbose: options.verbose, quiet: options.quiet, json: options.json }
+        Self {
+            updates,
+            painter,
+            verbose: options.verbose,
+            quiet: options.quiet,
+            json: options.json,
+        }
     }
 
     pub fn listener(&self) -> impl Fn(Event<'_>) + use<> {
-        let Self { verbose, quiet, json, .. } = *self;
+        let Self {
+            verbose, quiet, json, ..
+        } = *self;
         let updates = self.updates.clone();
         move |event| {
             let update = match event {
@@ -124,7 +132,10 @@ impl Painter {
         let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
         // `NO_COLOR` and `TERM=dumb` ask for no escape codes, without which a line cannot be drawn again.
         let can_redraw = io::stderr().is_terminal() && AutoStream::choice(&io::stderr()) != ColorChoice::Never;
-        Self { spinner: can_redraw.then(|| ProgressBar::new_spinner().with_style(style)), stage: None }
+        Self {
+            spinner: can_redraw.then(|| ProgressBar::new_spinner().with_style(style)),
+            stage: None,
+        }
     }
 
     fn print(&self, line: &str) {
@@ -140,7 +151,12 @@ impl Painter {
             Some(spinner) => spinner.reset(),
             None => self.print(&name),
         }
-        self.stage = Some(Stage { name, percent: None, began: Instant::now(), reminders: 0 });
+        self.stage = Some(Stage {
+            name,
+            percent: None,
+            began: Instant::now(),
+            reminders: 0,
+        });
     }
 
     fn end_stage(&mut self) {

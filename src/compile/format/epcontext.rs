@@ -38,12 +38,20 @@ impl OutputFormat for EpContext {
         } else {
             return Ok(());
         };
-        Err(Error::bad_input(Code::Usage, message, "Name the output as in -o model_npu.onnx."))
+        Err(Error::bad_input(
+            Code::Usage,
+            message,
+            "Name the output as in -o model_npu.onnx.",
+        ))
     }
 
     /// ONNX Runtime itself serves an output that is an input or an earlier output, and wants no such tensor in the binary.
     fn name_ports(&self, plan: &mut Plan) {
-        let mut first: HashMap<_, _> = plan.inputs.iter().map(|(port, tensor)| (port.name.clone(), *tensor)).collect();
+        let mut first: HashMap<_, _> = plan
+            .inputs
+            .iter()
+            .map(|(port, tensor)| (port.name.clone(), *tensor))
+            .collect();
         for (port, tensor) in &mut plan.outputs {
             let original = *first.entry(port.name.clone()).or_insert(*tensor);
             if original != *tensor {
@@ -56,7 +64,11 @@ impl OutputFormat for EpContext {
 
     fn files(&self, path: &Path, models: &[String]) -> Vec<OutputFile> {
         let file = |(index, name): (usize, &String)| OutputFile {
-            path: if models.len() == 1 { path.to_owned() } else { with_suffix(path, name) },
+            path: if models.len() == 1 {
+                path.to_owned()
+            } else {
+                with_suffix(path, name)
+            },
             models: index..index + 1,
         };
         models.iter().enumerate().map(file).collect()
@@ -83,7 +95,12 @@ impl OutputFormat for EpContext {
                 // Only the first call has the binary.
                 let mut binary = Some(binary);
                 let host = split.host_graph(|partition, inputs, outputs| {
-                    epcontext::node(&contents.graphs[partition].name, [inputs, outputs], binary.take(), build_id)
+                    epcontext::node(
+                        &contents.graphs[partition].name,
+                        [inputs, outputs],
+                        binary.take(),
+                        build_id,
+                    )
                 });
                 host.to_bytes()
             }

@@ -30,10 +30,16 @@ impl OutputFormat for Pte {
     }
 
     fn check(&self, options: &CompileOptions, is_chosen: bool) -> Result<()> {
-        let Some(release) = options.executorch else { return Ok(()) };
+        let Some(release) = options.executorch else {
+            return Ok(());
+        };
         if !is_chosen {
             let fix = "Name the output as in -o model.pte.";
-            return Err(Error::bad_input(Code::Usage, "--executorch applies only to a .pte", fix));
+            return Err(Error::bad_input(
+                Code::Usage,
+                "--executorch applies only to a .pte",
+                fix,
+            ));
         }
         if release < ExecuTorch::OLDEST_WRITTEN {
             let message = format!("hexlift does not write files for ExecuTorch {release}");
@@ -46,7 +52,9 @@ impl OutputFormat for Pte {
     fn warnings(&self, options: &CompileOptions, sdk: &Sdk) -> Vec<Finding> {
         let release = release(options);
         let ours = sdk.version;
-        let Some(usual) = release.usual_sdk().filter(|&usual| usual < ours) else { return Vec::new() };
+        let Some(usual) = release.usual_sdk().filter(|&usual| usual < ours) else {
+            return Vec::new();
+        };
         let message = format!(
             "ExecuTorch {release} usually comes with QAIRT {usual}, which cannot load a context made by {ours}"
         );

@@ -52,7 +52,10 @@ pub(super) trait OutputFormat: Sync {
 
     /// The files for one chip, given the output's path and the models' names. By default one holds them all.
     fn files(&self, path: &Path, models: &[String]) -> Vec<OutputFile> {
-        vec![OutputFile { path: path.to_owned(), models: 0..models.len() }]
+        vec![OutputFile {
+            path: path.to_owned(),
+            models: 0..models.len(),
+        }]
     }
 
     /// Whether a file holds the context binary, if that makes it this large. Otherwise the binary lies beside it.
@@ -88,14 +91,22 @@ pub(super) struct Contents<'a> {
 
 /// The format that a path's extension picks, if the options fit it.
 pub(super) fn choose(path: &Path, options: &CompileOptions) -> Result<&'static dyn OutputFormat> {
-    let is_named =
-        |format: &dyn OutputFormat| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(format.extension()));
+    let is_named = |format: &dyn OutputFormat| {
+        path.extension()
+            .is_some_and(|own| own.eq_ignore_ascii_case(format.extension()))
+    };
     let Some(&chosen) = FORMATS.iter().find(|format| is_named(**format)) else {
-        let mut endings: Vec<_> =
-            FORMATS.iter().map(|format| format!(".{} for {}", format.extension(), format.purpose())).collect();
+        let mut endings: Vec<_> = FORMATS
+            .iter()
+            .map(|format| format!(".{} for {}", format.extension(), format.purpose()))
+            .collect();
         let last = endings.pop().unwrap_or_default();
         let message = format!("the name `{}` does not say which format to write", path.display());
-        return Err(Error::bad_input(Code::Usage, message, format!("End it in {}, or {last}.", endings.join(", "))));
+        return Err(Error::bad_input(
+            Code::Usage,
+            message,
+            format!("End it in {}, or {last}.", endings.join(", ")),
+        ));
     };
     for &format in FORMATS {
         format.check(options, is_named(format))?;

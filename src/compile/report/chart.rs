@@ -26,8 +26,17 @@ struct Point<'a> {
 
 impl<'a> Chart<'a> {
     pub fn of(layers: &'a [LayerCheck]) -> Option<Self> {
-        let bounded = |db: f64| if db.is_nan() { DECIBELS[0] } else { db.clamp(DECIBELS[0], DECIBELS[1]) };
-        let all = layers.iter().flat_map(|layer| [layer.snr_db, layer.own_snr_db, layer.threshold_db]).map(bounded);
+        let bounded = |db: f64| {
+            if db.is_nan() {
+                DECIBELS[0]
+            } else {
+                db.clamp(DECIBELS[0], DECIBELS[1])
+            }
+        };
+        let all = layers
+            .iter()
+            .flat_map(|layer| [layer.snr_db, layer.own_snr_db, layer.threshold_db])
+            .map(bounded);
         let low = (all.clone().reduce(f64::min)? / GRID - 0.25).floor() as i64;
         let high = (all.reduce(f64::max)? / GRID).ceil() as i64;
         let from_top = |db: f64| 100.0 * (high as f64 - db / GRID) / (high - low) as f64;
@@ -38,7 +47,12 @@ impl<'a> Chart<'a> {
             own: from_top(bounded(layer.own_snr_db)),
             limit: from_top(bounded(layer.threshold_db)),
         };
-        let grid = (low..=high).map(|line| (line * GRID as i64, from_top(line as f64 * GRID))).collect();
-        Some(Self { grid, points: layers.iter().enumerate().map(point).collect() })
+        let grid = (low..=high)
+            .map(|line| (line * GRID as i64, from_top(line as f64 * GRID)))
+            .collect();
+        Some(Self {
+            grid,
+            points: layers.iter().enumerate().map(point).collect(),
+        })
     }
 }

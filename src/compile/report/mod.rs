@@ -34,9 +34,19 @@ struct FileSection<'a> {
 
 pub(super) fn page(options: &CompileOptions, finished: &Finished) -> Result<String> {
     let page = Page {
-        title: options.models.iter().map(|model| file_name(model)).collect::<Vec<_>>().join(", "),
+        title: options
+            .models
+            .iter()
+            .map(|model| file_name(model))
+            .collect::<Vec<_>>()
+            .join(", "),
         version: env!("CARGO_PKG_VERSION"),
-        files: finished.compiled.outputs.iter().map(file_section).collect::<Result<_>>()?,
+        files: finished
+            .compiled
+            .outputs
+            .iter()
+            .map(file_section)
+            .collect::<Result<_>>()?,
         graphs: &finished.survey,
         compiled: &finished.compiled,
         choices: finished.recipe.choices.to_string(),
@@ -47,15 +57,26 @@ pub(super) fn page(options: &CompileOptions, finished: &Finished) -> Result<Stri
 fn file_section(file: &CompiledFile) -> Result<FileSection<'_>> {
     let path = file.path.to_string_lossy();
     // A path that begins with a dash would be read as a flag.
-    let artifact = quote(&if path.starts_with('-') { format!("./{path}") } else { path.into_owned() });
-    Ok(FileSection { file, chip: Soc::find(&file.soc)?, artifact })
+    let artifact = quote(&if path.starts_with('-') {
+        format!("./{path}")
+    } else {
+        path.into_owned()
+    });
+    Ok(FileSection {
+        file,
+        chip: Soc::find(&file.soc)?,
+        artifact,
+    })
 }
 
 /// As in `1.8 G`.
 fn amount(count: u64) -> String {
     let units = [(1e9, " G"), (1e6, " M"), (1e3, " k")];
     let unit = units.into_iter().find(|&(unit, _)| count as f64 >= unit);
-    unit.map_or_else(|| count.to_string(), |(unit, letter)| format!("{:.1}{letter}", count as f64 / unit))
+    unit.map_or_else(
+        || count.to_string(),
+        |(unit, letter)| format!("{:.1}{letter}", count as f64 / unit),
+    )
 }
 
 fn render(page: &Page) -> Result<String, minijinja::Error> {

@@ -63,10 +63,20 @@ impl Profile {
         let mut declined = Vec::new();
         for (&(choice, was_taken), nodes) in optimized.decisions() {
             if !was_taken {
-                declined.push(Declined { choice, what: choice.description(), nodes: nodes.clone() });
+                declined.push(Declined {
+                    choice,
+                    what: choice.description(),
+                    nodes: nodes.clone(),
+                });
             }
         }
-        Self { heaviest: work, operations, weights, declined, advice: optimized.advice() }
+        Self {
+            heaviest: work,
+            operations,
+            weights,
+            declined,
+            advice: optimized.advice(),
+        }
     }
 }
 
@@ -74,15 +84,32 @@ impl Profile {
 pub(in crate::compile) fn survey(driver: Driver, candidate: &Candidate) -> Result<Survey> {
     let chip = &candidate.chips[0];
     let samples: Vec<_> = chip.references.iter().map(|reference| &reference.samples).collect();
-    of_graphs(driver, &candidate.outline, &chip.graphs, &samples, candidate.verification.as_ref())
+    of_graphs(
+        driver,
+        &candidate.outline,
+        &chip.graphs,
+        &samples,
+        candidate.verification.as_ref(),
+    )
 }
 
 /// Surveys a build from the cache, which is known to have passed.
 pub(in crate::compile) fn survey_again(driver: Driver, planned: Planned) -> Result<Survey> {
-    let Planned { outline, mut chips, first_worker, .. } = planned;
+    let Planned {
+        outline,
+        mut chips,
+        first_worker,
+        ..
+    } = planned;
     drop(first_worker);
     let chip = chips.swap_remove(0);
-    of_graphs(driver, &outline, &chip.graphs, &Vec::from_iter(chip.samples.iter().flatten()), None)
+    of_graphs(
+        driver,
+        &outline,
+        &chip.graphs,
+        &Vec::from_iter(chip.samples.iter().flatten()),
+        None,
+    )
 }
 
 /// `samples` has those of each model, or none if verification is off.
@@ -101,7 +128,10 @@ fn of_graphs(
         let mut no_chart = "verification was turned off".to_owned();
         if let (Some(references), Some(program)) = (&outline.models[graph.model].references, &graph.program) {
             driver.begin("Measuring the error of each layer, for the report");
-            let in_model = graphs[..index].iter().filter(|earlier| earlier.model == graph.model).count();
+            let in_model = graphs[..index]
+                .iter()
+                .filter(|earlier| earlier.model == graph.model)
+                .count();
             let mut samples = samples[graph.model].for_graph(in_model);
             samples.inputs.truncate(1);
             let build = DebugBuild {
@@ -123,7 +153,13 @@ fn of_graphs(
         let mut noisiest: Vec<_> = layers.iter().filter(|layer| layer.own_snr_db.is_finite()).collect();
         noisiest.sort_by(|a, b| a.own_snr_db.total_cmp(&b.own_snr_db));
         noisiest.truncate(NOISIEST_ROWS);
-        let section = Section { name, chart: Chart::of(&layers), no_chart: &no_chart, noisiest, profile };
+        let section = Section {
+            name,
+            chart: Chart::of(&layers),
+            no_chart: &no_chart,
+            noisiest,
+            profile,
+        };
         sections.push(ciborium::Value::serialized(&section).map_err(|error| Error::internal(error.to_string()))?);
     }
     Ok(Survey(ciborium::Value::Array(sections)))

@@ -30,10 +30,15 @@ impl Change {
 /// The other way of each decision that was met, but for those that the user made. Taking a rewrite comes first: one
 /// that is taken by default has usually been measured.
 pub(super) fn changes(given: &Choices, decisions: &BTreeSet<(Choice, bool)>) -> VecDeque<Change> {
-    let mut undecided: Vec<_> = decisions.iter().filter(|(choice, _)| !given.rewrites.contains_key(choice)).collect();
+    let mut undecided: Vec<_> = decisions
+        .iter()
+        .filter(|(choice, _)| !given.rewrites.contains_key(choice))
+        .collect();
     undecided.sort_by_key(|&&(choice, was_taken)| (was_taken, choice));
-    let mut changes: VecDeque<_> =
-        undecided.into_iter().map(|&(choice, was_taken)| Change::Rewrite(choice, !was_taken)).collect();
+    let mut changes: VecDeque<_> = undecided
+        .into_iter()
+        .map(|&(choice, was_taken)| Change::Rewrite(choice, !was_taken))
+        .collect();
     if given.optimization_level.is_none() {
         changes.push_back(Change::OptimizationLevel(2));
     }

@@ -35,7 +35,10 @@ pub struct TuneOptions {
 
 impl Default for TuneOptions {
     fn default() -> Self {
-        Self { budget: Duration::from_secs(300), device: None }
+        Self {
+            budget: Duration::from_secs(300),
+            device: None,
+        }
     }
 }
 
@@ -84,11 +87,26 @@ pub(super) fn search(
 ) -> Result<Candidate, BuildError> {
     let deadline = Instant::now().checked_add(options.budget);
     let device = options.device.as_ref();
-    let soc = if device.is_some() { driver.destinations[0].soc } else { Soc::find(TIMED_CHIP)? };
+    let soc = if device.is_some() {
+        driver.destinations[0].soc
+    } else {
+        Soc::find(TIMED_CHIP)?
+    };
     let toolchain = driver.toolchain.without_progress()?;
-    let quiet = Driver { toolchain: &toolchain, verifies: true, device, ..driver.for_first_chip() };
+    let quiet = Driver {
+        toolchain: &toolchain,
+        verifies: true,
+        device,
+        ..driver.for_first_chip()
+    };
     let estimator = Estimator::new(driver, &models, recipe, soc)?;
-    let search = Search { driver, quiet, estimator, models: &models, recipe };
+    let search = Search {
+        driver,
+        quiet,
+        estimator,
+        models: &models,
+        recipe,
+    };
     let (mut tuning, mut findings) = search.run(deadline)?;
 
     let mut winner = None;
@@ -97,9 +115,14 @@ pub(super) fn search(
             Ok(candidate) if candidate.passed() => winner = Some(candidate),
             Err(error) if error.kind == ErrorKind::BadInput => return Err(error),
             _ => {
-                let message =
-                    format!("the fastest choices ({}) did not build or verify, so they are not used", tuning.choices);
-                findings.insert(0, Finding::warning(Code::Tuning, message, "To see why, pass them with --choices."));
+                let message = format!(
+                    "the fastest choices ({}) did not build or verify, so they are not used",
+                    tuning.choices
+                );
+                findings.insert(
+                    0,
+                    Finding::warning(Code::Tuning, message, "To see why, pass them with --choices."),
+                );
                 tuning.choices = recipe.choices.clone();
                 tuning.best_us = tuning.baseline_us;
             }

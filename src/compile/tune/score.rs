@@ -47,6 +47,13 @@ mod tests {
         assert_eq!(is_kept(score(990, 0, 1000)), [true, false]);
         assert_eq!(is_kept(score(500, 3, 1000)), [false, true]);
         assert_eq!(is_kept(score(500, 2, 1100)), [false, true]);
-        assert!(Score { is_right: false, ..score(500, 2, 1000) }.why_rejected(base, base, true).is_some());
+        assert!(
+            Score {
+                is_right: false,
+                ..score(500, 2, 1000)
+            }
+            .why_rejected(base, base, true)
+            .is_some()
+        );
     }
 }

@@ -61,20 +61,44 @@ impl Search<'_> {
             traffic_bytes: simulated.traffic_bytes,
             is_right: true,
         };
-        let Simulated { compiler_time, decisions, weight_bytes, .. } = simulated;
-        Ok(Timed { score, compiler_time, decisions, weight_bytes })
+        let Simulated {
+            compiler_time,
+            decisions,
+            weight_bytes,
+            ..
+        } = simulated;
+        Ok(Timed {
+            score,
+            compiler_time,
+            decisions,
+            weight_bytes,
+        })
     }
 
     /// A device also judges the results, which takes true ranges. So here a trial is a whole build.
     fn measure(&self, recipe: &Recipe, deadline: Option<Instant>) -> Result<Timed, BuildError> {
-        let Estimate { decisions, weight_bytes, .. } = self.estimator.plans(recipe)?;
+        let Estimate {
+            decisions,
+            weight_bytes,
+            ..
+        } = self.estimator.plans(recipe)?;
         let candidate = Driver { deadline, ..self.quiet }.candidate(self.models.to_vec(), recipe)?;
         let microseconds = candidate.latency_us.ok_or_else(|| {
             let fix = "Use hexlift's own runner, which `hexlift runner build` makes.";
             Error::refused(Code::Usage, "the runner on the device tells no time", fix)
         })?;
-        let score = Score { microseconds, uncosted_ops: 0, traffic_bytes: 0, is_right: candidate.passed() };
-        Ok(Timed { score, compiler_time: candidate.compiler_time(), decisions, weight_bytes })
+        let score = Score {
+            microseconds,
+            uncosted_ops: 0,
+            traffic_bytes: 0,
+            is_right: candidate.passed(),
+        };
+        Ok(Timed {
+            score,
+            compiler_time: candidate.compiler_time(),
+            decisions,
+            weight_bytes,
+        })
     }
 
     /// Tries some changes to `choices` side by side. The fastest is returned first.
@@ -84,10 +108,19 @@ impl Search<'_> {
         let try_one = |change: Change| {
             let began = Instant::now();
             let outcome = self.time(change.applied_to(choices), deadline);
-            Ok::<_, Error>(TriedChange { change, outcome, elapsed: began.elapsed() })
+            Ok::<_, Error>(TriedChange {
+                change,
+                outcome,
+                elapsed: began.elapsed(),
+            })
         };
         let mut tried = parallel::run(changes, names.len(), try_one)?;
-        tried.sort_by_key(|tried| tried.outcome.as_ref().map_or(u64::MAX, |timed| timed.score.microseconds));
+        tried.sort_by_key(|tried| {
+            tried
+                .outcome
+                .as_ref()
+                .map_or(u64::MAX, |timed| timed.score.microseconds)
+        });
         Ok(tried)
     }
 
@@ -98,7 +131,11 @@ impl Search<'_> {
         let mut choices = self.recipe.choices.clone();
         self.driver.begin(&format!("Tuning: timing {choices}"));
         let baseline = self.time(choices.clone(), None)?;
-        let job_count = if is_measured { 1 } else { parallel::count(baseline.weight_bytes) };
+        let job_count = if is_measured {
+            1
+        } else {
+            parallel::count(baseline.weight_bytes)
+        };
 
         let mut waiting = changes(&choices, &baseline.decisions);
         let mut best = baseline.score;
@@ -107,9 +144,17 @@ impl Search<'_> {
         while !waiting.is_empty() && !is_late() {
             let batch = waiting.drain(..waiting.len().min(job_count)).collect();
             let to_beat = best;
-            for TriedChange { change, outcome, elapsed } in self.try_all(batch, &choices, deadline)? {
+            for TriedChange {
+                change,
+                outcome,
+                elapsed,
+            } in self.try_all(batch, &choices, deadline)?
+            {
                 let rejected = match &outcome {
-                    Ok(timed) => timed.score.why_rejected(to_beat, baseline.score, is_measured).map(str::to_owned),
+                    Ok(timed) => timed
+                        .score
+                        .why_rejected(to_beat, baseline.score, is_measured)
+                        .map(str::to_owned),
                     Err(error) if error.cause().code == Code::CalibrationMissing => {
                         without_ranges.push(change.name());
                         Some(NO_RANGE.to_owned())
@@ -155,10 +200,18 @@ impl Search<'_> {
 
     fn notes(&self, tuning: &Tuning, without_ranges: &[String]) -> Vec<Finding> {
         let mut notes = Vec::new();
-        let chips = self.driver.destinations.iter().map(|destination| destination.soc.part.as_str());
+        let chips = self
+            .driver
+            .destinations
+            .iter()
+            .map(|destination| destination.soc.part.as_str());
         let others: Vec<_> = chips.filter(|part| *part != tuning.soc).collect();
         if !others.is_empty() {
-            let message = format!("the choices were ranked by times on {}, not on {}", tuning.soc, others.join(", "));
+            let message = format!(
+                "the choices were ranked by times on {}, not on {}",
+                tuning.soc,
+                others.join(", ")
+            );
             let fix = "To rank by measured latency, pass --device in place of --soc.";
             notes.push(Finding::note(Code::Tuning, message, fix));
         }
@@ -167,7 +220,11 @@ impl Search<'_> {
             notes.push(Finding::note(Code::Tuning, message, "Raise --tune-budget."));
         }
         for change in without_ranges {
-            notes.push(Finding::note(Code::Tuning, format!("`{change}` was skipped: {NO_RANGE}"), CALIBRATE));
+            notes.push(Finding::note(
+                Code::Tuning,
+                format!("`{change}` was skipped: {NO_RANGE}"),
+                CALIBRATE,
+            ));
         }
         notes
     }

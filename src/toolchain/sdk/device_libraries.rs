@@ -43,13 +43,22 @@ impl Toolchain {
     /// The libraries that go with the SDK in use. For Android, the newest that were added will do; Linux's are installed.
     pub fn device_libraries(&self, os: Os) -> Result<Option<DeviceLibraries>> {
         let version = self.sdk_version()?;
-        if let Some(release) = Release::all().iter().find(|release| os == Os::Linux && release.version == version) {
+        if let Some(release) = Release::all()
+            .iter()
+            .find(|release| os == Os::Linux && release.version == version)
+        {
             return self.install_board_libraries(release, None).map(Some);
         }
-        let added = self.installed_device_libraries()?.into_iter().filter(|libraries| libraries.os == os);
+        let added = self
+            .installed_device_libraries()?
+            .into_iter()
+            .filter(|libraries| libraries.os == os);
         let chosen = added.max_by_key(|libraries| (libraries.version.is_same_series(version), libraries.version));
         if let Some(libraries) = &chosen {
-            self.report(Event::Notice(&format!("Using the {os} libraries of QAIRT {}", libraries.version)));
+            self.report(Event::Notice(&format!(
+                "Using the {os} libraries of QAIRT {}",
+                libraries.version
+            )));
         }
         Ok(chosen)
     }
@@ -60,7 +69,11 @@ impl Toolchain {
         file: Option<&Path>,
     ) -> Result<DeviceLibraries> {
         let path = wheel::install(self, &wheel::board(release), file)?;
-        Ok(DeviceLibraries { version: release.version, os: Os::Linux, path })
+        Ok(DeviceLibraries {
+            version: release.version,
+            os: Os::Linux,
+            path,
+        })
     }
 
     /// Keeps the Android libraries of an AAR or any other archive. `None` if it has none.
@@ -72,15 +85,20 @@ impl Toolchain {
         if !item.findings.is_empty() {
             return Err(Error::new(ErrorKind::BadInput, item.findings));
         }
-        let libraries = item.members.iter().filter_map(|member| match (&member.content, &member.blob) {
-            (Content::Library(library), Some(blob)) => Some((library, blob, member.path.file_name()?.to_str()?)),
-            _ => None,
-        });
+        let libraries = item
+            .members
+            .iter()
+            .filter_map(|member| match (&member.content, &member.blob) {
+                (Content::Library(library), Some(blob)) => Some((library, blob, member.path.file_name()?.to_str()?)),
+                _ => None,
+            });
         let libraries = libraries.filter(|(library, ..)| {
             (library.platform, library.machine) == (Platform::Android, "aarch64") || library.role == Role::Skel
         });
         let backend = libraries.clone().find(|(library, ..)| library.role == Role::Backend);
-        let Some(version) = backend.and_then(|(library, ..)| library.sdk_version) else { return Ok(None) };
+        let Some(version) = backend.and_then(|(library, ..)| library.sdk_version) else {
+            return Ok(None);
+        };
 
         let change = self.store().begin_change()?;
         let mut record = Record::default();
@@ -90,6 +108,10 @@ impl Toolchain {
         }
         let path = self.settings.home.join(device_entry(Os::Android, version));
         change.commit(record, &path)?;
-        Ok(Some(DeviceLibraries { version, os: Os::Android, path }))
+        Ok(Some(DeviceLibraries {
+            version,
+            os: Os::Android,
+            path,
+        }))
     }
 }

@@ -14,7 +14,11 @@ use crate::{event::Event, toolchain::Toolchain};
 
 /// The way round any failure to download.
 pub(super) fn by_hand(wheel: &Wheel) -> String {
-    format!("Or fetch {} (SHA-256 {}) yourself, and run `hexlift sdk add` on it.", wheel.file_name(), wheel.sha256)
+    format!(
+        "Or fetch {} (SHA-256 {}) yourself, and run `hexlift sdk add` on it.",
+        wheel.file_name(),
+        wheel.sha256
+    )
 }
 
 /// Downloads into `scratch`, where pip's temporary files go as well.
@@ -24,11 +28,20 @@ pub(super) fn download(toolchain: &Toolchain, wheel: &Wheel, scratch: &Path) -> 
         let finding = Finding::error(Code::SdkDownloadFailed, message, format!("{fix} {}", by_hand(wheel)));
         Error::new(ErrorKind::BadInput, [finding.with_evidence(evidence)])
     };
-    let no_pip = || failed("pip is not installed", "Install pip (on Debian and Ubuntu: python3-pip).", Vec::new());
+    let no_pip = || {
+        failed(
+            "pip is not installed",
+            "Install pip (on Debian and Ubuntu: python3-pip).",
+            Vec::new(),
+        )
+    };
     let mut pip = find_pip().ok_or_else(no_pip)?;
     let pins = scratch.join("pins.txt");
     let log = scratch.join("pip.log");
-    fs_err::write(&pins, format!("{}=={} --hash=sha256:{}\n", wheel.package, wheel.version, wheel.sha256))?;
+    fs_err::write(
+        &pins,
+        format!("{}=={} --hash=sha256:{}\n", wheel.package, wheel.version, wheel.sha256),
+    )?;
 
     toolchain.report(Event::Stage(&format!(
         "Downloading {} {} ({} MB)",
@@ -36,17 +49,36 @@ pub(super) fn download(toolchain: &Toolchain, wheel: &Wheel, scratch: &Path) -> 
         wheel.version,
         wheel.bytes / 1_000_000
     )));
-    pip.args(["download", "--quiet", "--no-deps", "--no-input", "--only-binary", ":all:", "--require-hashes"])
-        .args(["--platform", &wheel.platform, "--python-version", &wheel.python, "--dest", ".", "--requirement"])
-        .arg(&pins)
-        .current_dir(scratch)
-        .env("TMPDIR", scratch)
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(fs_err::File::create(&log)?.into_file());
+    pip.args([
+        "download",
+        "--quiet",
+        "--no-deps",
+        "--no-input",
+        "--only-binary",
+        ":all:",
+        "--require-hashes",
+    ])
+    .args([
+        "--platform",
+        &wheel.platform,
+        "--python-version",
+        &wheel.python,
+        "--dest",
+        ".",
+        "--requirement",
+    ])
+    .arg(&pins)
+    .current_dir(scratch)
+    .env("TMPDIR", scratch)
+    .stdin(Stdio::null())
+    .stdout(Stdio::null())
+    .stderr(fs_err::File::create(&log)?.into_file());
     let mut pip = pip.spawn()?;
     while pip.try_wait()?.is_none() {
-        toolchain.report(Event::Progress { done: largest_file(scratch).min(wheel.bytes), total: wheel.bytes });
+        toolchain.report(Event::Progress {
+            done: largest_file(scratch).min(wheel.bytes),
+            total: wheel.bytes,
+        });
         thread::sleep(Duration::from_millis(100));
     }
     if pip.wait()?.success() {
@@ -61,8 +93,16 @@ pub(super) fn download(toolchain: &Toolchain, wheel: &Wheel, scratch: &Path) -> 
             "Free some space, or move HEXLIFT_HOME.",
         ));
     }
-    let lines: Vec<String> = log.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect();
-    Err(failed("pip failed", "Check the network and pip's settings.", lines[lines.len().saturating_sub(6)..].to_vec()))
+    let lines: Vec<String> = log
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .map(str::to_owned)
+        .collect();
+    Err(failed(
+        "pip failed",
+        "Check the network and pip's settings.",
+        lines[lines.len().saturating_sub(6)..].to_vec(),
+    ))
 }
 
 /// The active Python may have no pip of its own, as in an environment made by uv.
@@ -72,15 +112,33 @@ fn find_pip() -> Option<Command> {
         command.args(&words[1..]);
         command
     };
-    let works = |words: &&[&str]| command(words).arg("--version").output().is_ok_and(|output| output.status.success());
-    [&["python3", "-m", "pip"][..], &["pip3"]].into_iter().find(works).map(command)
+    let works = |words: &&[&str]| {
+        command(words)
+            .arg("--version")
+            .output()
+            .is_ok_and(|output| output.status.success())
+    };
+    [&["python3", "-m", "pip"][..], &["pip3"]]
+        .into_iter()
+        .find(works)
+        .map(command)
 }
 
 /// pip has no machine-readable progress in most versions, but its download can be seen growing.
 fn largest_file(folder: &Path) -> u64 {
     let size = |entry: fs_err::DirEntry| {
         let metadata = entry.metadata().ok()?;
-        Some(if metadata.is_dir() { largest_file(&entry.path()) } else { metadata.len() })
+        Some(if metadata.is_dir() {
+            largest_file(&entry.path())
+        } else {
+            metadata.len()
+        })
     };
-    fs_err::read_dir(folder).into_iter().flatten().flatten().filter_map(size).max().unwrap_or(0)
+    fs_err::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(size)
+        .max()
+        .unwrap_or(0)
 }

@@ -20,7 +20,11 @@ pub(crate) fn library_folders(root: &Path) -> [PathBuf; 3] {
 pub(super) fn open(root: &Path) -> Result<Sdk> {
     let unusable = |why: String| {
         let fix = format!("Give a version such as 2.51, or a QAIRT folder that holds {IN_QAIRT}.");
-        Error::bad_input(Code::BackendLibNotLoadable, format!("`{}` is not a usable SDK: {why}", root.display()), fix)
+        Error::bad_input(
+            Code::BackendLibNotLoadable,
+            format!("`{}` is not a usable SDK: {why}", root.display()),
+            fix,
+        )
     };
     if !root.is_dir() {
         return Err(unusable("there is no such folder".to_owned()));
@@ -35,7 +39,12 @@ pub(super) fn open(root: &Path) -> Result<Sdk> {
     }
     let BuildId { text, version, .. } =
         BuildId::find(&library).ok_or_else(|| unusable(format!("its {BACKEND} has no build id")))?;
-    Ok(Sdk { version, build_id: text, path, reason: None })
+    Ok(Sdk {
+        version,
+        build_id: text,
+        path,
+        reason: None,
+    })
 }
 
 fn is_x86_64_elf(file: &[u8]) -> bool {

@@ -24,7 +24,9 @@ pub(super) fn check_system() -> Result<()> {
 
 /// Refuses a C library that is too old for the pinned SDKs. A user's own SDK may need less.
 pub(super) fn check_glibc() -> Result<()> {
-    let Some((major, minor)) = glibc_version().filter(|&version| version < NEEDED_GLIBC) else { return Ok(()) };
+    let Some((major, minor)) = glibc_version().filter(|&version| version < NEEDED_GLIBC) else {
+        return Ok(());
+    };
     let message = format!("Qualcomm's compiler and emulator need a newer glibc than this computer's {major}.{minor}");
     Err(Error::refused(CODE, message, FIX))
 }

@@ -87,7 +87,11 @@ impl Sdk {
 
     /// The whole SDK, if this is part of one.
     pub(crate) fn qairt_root(&self) -> Option<&Path> {
-        if self.path.ends_with(folder::IN_QAIRT) { self.path.ancestors().nth(2) } else { None }
+        if self.path.ends_with(folder::IN_QAIRT) {
+            self.path.ancestors().nth(2)
+        } else {
+            None
+        }
     }
 }
 
@@ -126,8 +130,15 @@ impl Toolchain {
             }
             error
         })?;
-        self.report(Event::Notice(&format!("Using QAIRT {} ({reason}) from {}", sdk.version, sdk.path.display())));
-        Ok(self.chosen_sdk.get_or_init(|| Sdk { reason: Some(reason), ..sdk }))
+        self.report(Event::Notice(&format!(
+            "Using QAIRT {} ({reason}) from {}",
+            sdk.version,
+            sdk.path.display()
+        )));
+        Ok(self.chosen_sdk.get_or_init(|| Sdk {
+            reason: Some(reason),
+            ..sdk
+        }))
     }
 
     fn sdk_choice(&self) -> (Choice, SdkReason) {
@@ -137,7 +148,10 @@ impl Toolchain {
                 None => (Choice::Folder(requested.into()), SdkReason::Requested),
             },
             (None, Some(root)) => (Choice::Folder(root), SdkReason::Environment),
-            (None, None) => (Choice::Version(Release::pinned().version.to_string()), SdkReason::Default),
+            (None, None) => (
+                Choice::Version(Release::pinned().version.to_string()),
+                SdkReason::Default,
+            ),
         }
     }
 
@@ -146,7 +160,12 @@ impl Toolchain {
             Choice::Folder(root) => return folder::open(root),
             Choice::Version(version) => version,
         };
-        if let Some(sdk) = self.store().sdks()?.into_iter().rfind(|sdk| sdk.version.matches(version)) {
+        if let Some(sdk) = self
+            .store()
+            .sdks()?
+            .into_iter()
+            .rfind(|sdk| sdk.version.matches(version))
+        {
             return Ok(sdk);
         }
         self.install_release(installable(version)?, None)
@@ -154,8 +173,10 @@ impl Toolchain {
 
     /// Installs a release, or the toolchain's SDK if none is named, and the CPU reference. What is there is kept.
     pub fn install_sdk(&self, version: Option<&str>) -> Result<Sdk> {
-        let sdk = version
-            .map_or_else(|| self.sdk().cloned(), |version| self.find_sdk(&Choice::Version(version.to_owned())))?;
+        let sdk = version.map_or_else(
+            || self.sdk().cloned(),
+            |version| self.find_sdk(&Choice::Version(version.to_owned())),
+        )?;
         self.reference_library()?;
         Ok(sdk)
     }
@@ -171,7 +192,9 @@ impl Toolchain {
                 return self.install_release(release, Some(path)).map(Added::Sdk);
             }
             if release.board_wheel.sha256 == digest.sha256 {
-                return self.install_board_libraries(release, Some(path)).map(Added::DeviceLibraries);
+                return self
+                    .install_board_libraries(release, Some(path))
+                    .map(Added::DeviceLibraries);
             }
         }
         if digest.sha256 == Wheel::onnx_runtime().sha256 {
@@ -180,7 +203,11 @@ impl Toolchain {
         if let Some(libraries) = self.add_android_libraries(path)? {
             return Ok(Added::DeviceLibraries(libraries));
         }
-        let message = format!("`{}` is not one of the pinned wheels: its SHA-256 is {}", path.display(), digest.sha256);
+        let message = format!(
+            "`{}` is not one of the pinned wheels: its SHA-256 is {}",
+            path.display(),
+            digest.sha256
+        );
         let fix = format!(
             "Pass an unpacked QAIRT folder, the qnn-runtime AAR, or a wheel such as {}.",
             Release::pinned().wheel.file_name()
@@ -224,7 +251,10 @@ impl Toolchain {
     /// ONNX Runtime's library. It is installed if it is missing.
     pub fn reference_library(&self) -> Result<PathBuf> {
         let entry = wheel::install(self, &wheel::onnx_runtime(), None)?;
-        Ok(entry.join(format!("onnxruntime/capi/libonnxruntime.so.{}", Wheel::onnx_runtime().version)))
+        Ok(entry.join(format!(
+            "onnxruntime/capi/libonnxruntime.so.{}",
+            Wheel::onnx_runtime().version
+        )))
     }
 
     fn install_release(&self, release: &'static Release, file: Option<&Path>) -> Result<Sdk> {
@@ -235,15 +265,28 @@ impl Toolchain {
     }
 
     fn store(&self) -> Store<'_> {
-        Store { home: &self.settings.home, events: &self.events }
+        Store {
+            home: &self.settings.home,
+            events: &self.events,
+        }
     }
 }
 
 fn installable(version: &str) -> Result<&'static Release> {
     Release::find(version).ok_or_else(|| {
-        let known: Vec<_> = Release::all().iter().map(|release| release.version.to_string()).collect();
-        let fix = format!("Choose one of {}, or give the path of your own QAIRT folder.", known.join(", "));
-        Error::bad_input(Code::SdkUnknown, format!("hexlift cannot install QAIRT `{version}`"), fix)
+        let known: Vec<_> = Release::all()
+            .iter()
+            .map(|release| release.version.to_string())
+            .collect();
+        let fix = format!(
+            "Choose one of {}, or give the path of your own QAIRT folder.",
+            known.join(", ")
+        );
+        Error::bad_input(
+            Code::SdkUnknown,
+            format!("hexlift cannot install QAIRT `{version}`"),
+            fix,
+        )
     })
 }
 

@@ -41,14 +41,19 @@ impl Record {
     /// The record of an entry whose files are all there. A damaged entry counts as absent, and is installed again.
     pub fn read(entry: &Path) -> Result<Option<Self>> {
         let is_there = |(name, digest): (&String, &FileDigest)| {
-            entry.join(name).metadata().is_ok_and(|metadata| metadata.len() == digest.bytes)
+            entry
+                .join(name)
+                .metadata()
+                .is_ok_and(|metadata| metadata.len() == digest.bytes)
         };
         Ok(Self::parse(entry)?.filter(|record| record.files.iter().all(is_there)))
     }
 
     /// What is wrong with an entry, by the hash of every file.
     fn audit(entry: &Path) -> Result<Vec<String>> {
-        let Some(record) = Self::parse(entry)? else { return Ok(vec![format!("{RECORD} is missing or unreadable")]) };
+        let Some(record) = Self::parse(entry)? else {
+            return Ok(vec![format!("{RECORD} is missing or unreadable")]);
+        };
         let fault = |(name, digest): (&String, &FileDigest)| match FileDigest::of_file(&entry.join(name)) {
             Ok(found) => (found != *digest).then(|| format!("{name} has changed")),
             Err(error) => Some(format!("{name}: {}", error.kind())),
@@ -127,15 +132,27 @@ impl Store<'_> {
         let mut entries = Vec::new();
         for subfolder in subfolders {
             let path = |version: SdkVersion| self.home.join(subfolder).join(version.to_string());
-            entries.extend(self.versions(subfolder)?.into_iter().map(|version| (version, path(version))));
+            entries.extend(
+                self.versions(subfolder)?
+                    .into_iter()
+                    .map(|version| (version, path(version))),
+            );
         }
         Ok(entries)
     }
 
     /// Every entry, with what is wrong with it.
     pub fn audit(&self) -> Result<Vec<(PathBuf, Vec<String>)>> {
-        let entries = self.entries(&[SDKS, REFERENCES, device_subfolder(Os::Android), device_subfolder(Os::Linux)])?;
-        entries.into_iter().map(|(_, entry)| Record::audit(&entry).map(|faults| (entry, faults))).collect()
+        let entries = self.entries(&[
+            SDKS,
+            REFERENCES,
+            device_subfolder(Os::Android),
+            device_subfolder(Os::Linux),
+        ])?;
+        entries
+            .into_iter()
+            .map(|(_, entry)| Record::audit(&entry).map(|faults| (entry, faults)))
+            .collect()
     }
 
     fn versions(&self, subfolder: &str) -> Result<Vec<SdkVersion>> {
@@ -143,26 +160,43 @@ impl Store<'_> {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?,
         };
-        let mut versions: Vec<SdkVersion> =
-            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        let mut versions: Vec<SdkVersion> = entries
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .collect();
         versions.sort_unstable();
         Ok(versions)
     }
 
     pub fn sdks(&self) -> Result<Vec<Sdk>> {
         let entries = self.entries(&[SDKS])?.into_iter().map(|(_, entry)| entry);
-        entries.filter_map(|entry| Record::read(&entry).map(|record| record?.into_sdk(&entry)).transpose()).collect()
+        entries
+            .filter_map(|entry| Record::read(&entry).map(|record| record?.into_sdk(&entry)).transpose())
+            .collect()
     }
 
     pub fn add_folder(&self, sdk: Sdk) -> Result<Sdk> {
         let change = self.begin_change()?;
         if let Some(other) = self.sdks()?.into_iter().find(|other| other.version == sdk.version) {
-            let message = format!("QAIRT {} is already known, at `{}`", other.version, other.path.display());
-            let fix = format!("Run `hexlift sdk remove {}` first, or pass the folder to --sdk.", other.version);
-            return if other == sdk { Ok(sdk) } else { Err(Error::bad_input(Code::SdkExists, message, fix)) };
+            let message = format!(
+                "QAIRT {} is already known, at `{}`",
+                other.version,
+                other.path.display()
+            );
+            let fix = format!(
+                "Run `hexlift sdk remove {}` first, or pass the folder to --sdk.",
+                other.version
+            );
+            return if other == sdk {
+                Ok(sdk)
+            } else {
+                Err(Error::bad_input(Code::SdkExists, message, fix))
+            };
         }
-        let record =
-            Record { build_id: Some(sdk.build_id.clone()), folder: Some(sdk.path.clone()), ..Record::default() };
+        let record = Record {
+            build_id: Some(sdk.build_id.clone()),
+            folder: Some(sdk.path.clone()),
+            ..Record::default()
+        };
         change.commit(record, &self.home.join(sdk_entry(sdk.version)))?;
         Ok(sdk)
     }
@@ -179,7 +213,9 @@ impl Store<'_> {
                 "Name one of the versions that `hexlift sdk list` shows.",
             ));
         };
-        entries.iter().try_for_each(|(_, entry)| self.begin_change()?.discard(entry))?;
+        entries
+            .iter()
+            .try_for_each(|(_, entry)| self.begin_change()?.discard(entry))?;
         Ok(version)
     }
 
@@ -189,14 +225,18 @@ impl Store<'_> {
         fs_err::create_dir_all(&staging)?;
         let lock = fs_err::File::create(self.home.join("lock"))?.into_file();
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            self.events.report(Event::Stage("Waiting for another hexlift to finish installing"));
+            self.events
+                .report(Event::Stage("Waiting for another hexlift to finish installing"));
         }
         lock.lock()?;
         // Whatever is here was left by a process that was killed. Its download may still be writing, so this can fail.
         for leftover in fs_err::read_dir(&staging)? {
             let _ = fs_err::remove_dir_all(leftover?.path());
         }
-        let change = Change { scratch: tempfile::tempdir_in(&staging)?, _lock: lock };
+        let change = Change {
+            scratch: tempfile::tempdir_in(&staging)?,
+            _lock: lock,
+        };
         fs_err::create_dir(change.new_entry())?;
         Ok(change)
     }
@@ -215,8 +255,11 @@ impl Change {
     }
 
     pub fn commit(self, record: Record, entry: &Path) -> Result<()> {
-        let json = serde_json::to_vec_pretty(&Record { format_version: FORMAT_VERSION, ..record })
-            .map_err(std::io::Error::from)?;
+        let json = serde_json::to_vec_pretty(&Record {
+            format_version: FORMAT_VERSION,
+            ..record
+        })
+        .map_err(std::io::Error::from)?;
         fs_err::write(self.new_entry().join(RECORD), json)?;
         fs_err::create_dir_all(entry.parent().expect("entries lie in folders"))?;
         self.discard(entry)?;
@@ -246,7 +289,10 @@ mod tests {
         fs_err::write(entry.join(RECORD), FORMAT_1).unwrap();
         fs_err::write(entry.join("lib"), "abc").unwrap();
         let sdk = Record::read(entry).unwrap().unwrap().into_sdk(entry).unwrap();
-        assert_eq!((sdk.version.to_string(), sdk.path), ("2.51.0".to_owned(), entry.join("onnxruntime_qnn")));
+        assert_eq!(
+            (sdk.version.to_string(), sdk.path),
+            ("2.51.0".to_owned(), entry.join("onnxruntime_qnn"))
+        );
 
         fs_err::write(entry.join("lib"), "ab").unwrap();
         assert!(Record::read(entry).unwrap().is_none());

@@ -98,15 +98,25 @@ pub(super) fn install(toolchain: &Toolchain, package: &Package, file: Option<&Pa
     if Record::is_usable(&entry)? {
         return Ok(entry);
     }
-    toolchain.report(Event::Notice(&format!("Installing {title} from {}", package.wheel.file_name())));
+    toolchain.report(Event::Notice(&format!(
+        "Installing {title} from {}",
+        package.wheel.file_name()
+    )));
     let file = file.map_or_else(
         || download::download(toolchain, package.wheel, change.scratch.path()),
         |file| Ok(file.to_owned()),
     )?;
     let found = FileDigest::of_file(&file)?.sha256;
     if found != package.wheel.sha256 {
-        let message = format!("the download of {title} has the SHA-256 {found}, not {}", package.wheel.sha256);
-        return Err(Error::bad_input(Code::SdkDownloadFailed, message, "Check which package index pip is set to use."));
+        let message = format!(
+            "the download of {title} has the SHA-256 {found}, not {}",
+            package.wheel.sha256
+        );
+        return Err(Error::bad_input(
+            Code::SdkDownloadFailed,
+            message,
+            "Check which package index pip is set to use.",
+        ));
     }
     toolchain.report(Event::Stage(&format!("Unpacking {title}")));
     let mut record = unpack(&file, package, &change.new_entry())?;

@@ -13,7 +13,12 @@ use super::{
 };
 
 pub(super) fn build(channel: &mut Channel, backend: &Rc<Backend>, settings: BuildSettings) -> Outcome {
-    let BuildSettings { vtcm_mb, share_weights, optimization_level, time_limit } = settings;
+    let BuildSettings {
+        vtcm_mb,
+        share_weights,
+        optimization_level,
+        time_limit,
+    } = settings;
     if let Some(limit) = time_limit {
         // Finalize cannot be interrupted.
         thread::spawn(move || {
@@ -35,22 +40,35 @@ pub(super) fn build(channel: &mut Channel, backend: &Rc<Backend>, settings: Buil
             continue;
         }
         channel.reach(Stage::Finalize)?;
-        channel.reply(&Reply::Finalized(Figures { estimate: graph.finalize()?, traffic: take_traffic() }))?;
+        channel.reply(&Reply::Finalized(Figures {
+            estimate: graph.finalize()?,
+            traffic: take_traffic(),
+        }))?;
     }
     channel.reach(Stage::SaveBinary)?;
     let binary = context.to_binary()?;
-    channel.reply(&Reply::Built { bytes: binary.len() as u64 })?;
+    channel.reply(&Reply::Built {
+        bytes: binary.len() as u64,
+    })?;
     channel.write_raw(&binary)
 }
 
 /// Constants arrive as they are needed and are dropped after their last reader, so only the library holds them all.
 fn add_nodes(channel: &mut Channel, graph: &mut GraphBuilder, spec: &GraphSpec) -> Outcome<Vec<RefusedNode>> {
     let mut ids = HashMap::new();
-    for (index, tensor) in spec.tensors.iter().enumerate().filter(|(_, tensor)| tensor.role != Role::Constant) {
+    for (index, tensor) in spec
+        .tensors
+        .iter()
+        .enumerate()
+        .filter(|(_, tensor)| tensor.role != Role::Constant)
+    {
         ids.insert(index, add_tensor(graph, tensor, None)?);
     }
-    let readers =
-        spec.nodes.iter().enumerate().flat_map(|(reader, node)| node.inputs.iter().map(move |&input| (input, reader)));
+    let readers = spec
+        .nodes
+        .iter()
+        .enumerate()
+        .flat_map(|(reader, node)| node.inputs.iter().map(move |&input| (input, reader)));
     let last_reader: HashMap<usize, usize> = readers.collect();
 
     let mut refused = Vec::new();
@@ -62,9 +80,16 @@ fn add_nodes(channel: &mut Channel, graph: &mut GraphBuilder, spec: &GraphSpec) 
         }
         take_logged_errors();
         if let Err(error) = add_node(graph, node, &ids) {
-            refused.push(RefusedNode { index, error: error.to_string(), log: take_logged_errors() });
+            refused.push(RefusedNode {
+                index,
+                error: error.to_string(),
+                log: take_logged_errors(),
+            });
         }
-        node.inputs.iter().filter(|input| last_reader[input] == index).for_each(|input| graph.release(ids[input]));
+        node.inputs
+            .iter()
+            .filter(|input| last_reader[input] == index)
+            .for_each(|input| graph.release(ids[input]));
     }
     Ok(refused)
 }

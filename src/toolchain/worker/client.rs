@@ -30,7 +30,11 @@ impl Worker {
     pub fn start(program: &Path, events: Events, job: &Job) -> Result<Self> {
         let mut command = Command::new(program);
         command.arg(protocol::ARGUMENT).arg(std::process::id().to_string());
-        command.env("ORT_DISABLE_TELEMETRY", "1").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .env("ORT_DISABLE_TELEMETRY", "1")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = command.spawn().map_err(|error| {
             let message = format!("cannot start the worker `{}`: {error}", program.display());
             Error::bad_input(
@@ -45,7 +49,13 @@ impl Worker {
         };
         super::system::widen(&requests, &replies);
         let log = Some(thread::spawn(move || collect_log(log, &events)));
-        let mut worker = Self { child, requests, replies, log, stage: Stage::LoadLibrary };
+        let mut worker = Self {
+            child,
+            requests,
+            replies,
+            log,
+            stage: Stage::LoadLibrary,
+        };
         worker.send(job);
         Ok(worker)
     }
@@ -74,8 +84,15 @@ impl Worker {
 
     /// Copies the raw bytes that follow a reply.
     pub fn copy_bytes(&mut self, count: u64, target: &mut impl Write) -> Result<()> {
-        let copied = io::copy(&mut BufReader::with_capacity(1 << 18, (&mut self.replies).take(count)), target)?;
-        if copied == count { Ok(()) } else { Err(self.failure(None).into()) }
+        let copied = io::copy(
+            &mut BufReader::with_capacity(1 << 18, (&mut self.replies).take(count)),
+            target,
+        )?;
+        if copied == count {
+            Ok(())
+        } else {
+            Err(self.failure(None).into())
+        }
     }
 
     fn failure(&mut self, message: Option<String>) -> Failure {
@@ -84,13 +101,21 @@ impl Worker {
             (Some(message), _) => Ending::Reported(message),
             (None, status) => Ending::Died(status.ok()),
         };
-        Failure { stage: self.stage, ending, log: self.log.take().and_then(|log| log.join().ok()).unwrap_or_default() }
+        Failure {
+            stage: self.stage,
+            ending,
+            log: self.log.take().and_then(|log| log.join().ok()).unwrap_or_default(),
+        }
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait(), self.log.take().map(JoinHandle::join));
+        let _ = (
+            self.child.kill(),
+            self.child.wait(),
+            self.log.take().map(JoinHandle::join),
+        );
     }
 }
 

@@ -51,14 +51,20 @@ fn death(stage: Stage, status: Option<ExitStatus>, log: &[String]) -> Finding {
     let activity = stage.activity();
     let no_memory = named_cause(log).filter(|finding| finding.code == Code::HostOom);
     if status.is_some_and(was_killed) || no_memory.is_some() {
-        let how =
-            no_memory.map_or("was killed (SIGKILL), most likely by the out-of-memory killer,", |_| "ran out of memory");
+        let how = no_memory.map_or(
+            "was killed (SIGKILL), most likely by the out-of-memory killer,",
+            |_| "ran out of memory",
+        );
         let fix = "Free memory or add swap: Qualcomm's compiler needs about four times the fp16 weights. `dmesg` shows a kill.";
         return Finding::error(Code::HostOom, format!("the worker {how} while {activity}"), fix);
     }
     let how = status.map_or_else(String::new, |status| format!(" ({status})"));
     let fix = "Try another SDK with --sdk. If that fails too, please report it, with the output of -v.";
-    Finding::error(Code::WorkerCrashed, format!("the worker crashed{how} while {activity}"), fix)
+    Finding::error(
+        Code::WorkerCrashed,
+        format!("the worker crashed{how} while {activity}"),
+        fix,
+    )
 }
 
 /// What an error at each stage means, if the log does not say more.
@@ -71,9 +77,12 @@ fn meaning(stage: Stage) -> (ErrorKind, Code, &'static str, &'static str) {
             "a library cannot be loaded",
             "Install it again with `hexlift sdk remove` and `hexlift sdk install`, or check the folder given to --sdk.",
         ),
-        Stage::SelectChip => {
-            (Refused, Code::SocUnsupported, "this SDK does not know the chip", "Use a newer SDK with --sdk.")
-        }
+        Stage::SelectChip => (
+            Refused,
+            Code::SocUnsupported,
+            "this SDK does not know the chip",
+            "Use a newer SDK with --sdk.",
+        ),
         Stage::AddNodes => (
             Refused,
             Code::OpValidationFailed,
@@ -116,7 +125,12 @@ fn meaning(stage: Stage) -> (ErrorKind, Code, &'static str, &'static str) {
             "Genie cannot load the bundle",
             "Run `hexlift check` on it, or run again with -v for Genie's whole log.",
         ),
-        Stage::Generate => (Refused, Code::GraphExecuteFailed, "Genie failed", "Run again with -v for its whole log."),
+        Stage::Generate => (
+            Refused,
+            Code::GraphExecuteFailed,
+            "Genie failed",
+            "Run again with -v for its whole log.",
+        ),
         Stage::LoadModel => (
             Refused,
             Code::ReferenceFailed,

@@ -27,18 +27,36 @@ pub(super) const ARGUMENT: &str = concat!("__worker-", env!("CARGO_PKG_VERSION")
 pub(crate) enum Job {
     /// Followed by graphs, each `Some` [`GraphSpec`] and then the bytes of each constant, in the order in which the nodes
     /// first read them, and answered by `Refused` or `Finalized`. `None` is answered by `Built` and the binary's bytes.
-    Build { backend: OsString, soc_model: u32, settings: BuildSettings },
+    Build {
+        backend: OsString,
+        soc_model: u32,
+        settings: BuildSettings,
+    },
     /// Followed by any number of binaries, each an [`Extent`] and answered by `Described`.
     Describe { system: OsString },
     /// Followed by any number of samples, each a buffer for each input and answered by `Buffers`.
-    Execute { libraries: OsString, binary: Extent, soc_model: Option<u32>, graph: GraphInfo },
+    Execute {
+        libraries: OsString,
+        binary: Extent,
+        soc_model: Option<u32>,
+        graph: GraphInfo,
+    },
     /// Followed by any number of samples, each a set of named tensors and answered by `Tensors`: the model's outputs,
     /// and the `inner` tensors.
-    Reference { library: OsString, model: OsString, inner: Vec<String> },
+    Reference {
+        library: OsString,
+        model: OsString,
+        inner: Vec<String>,
+    },
     /// Followed by any number of models, each the bytes of a file and answered by `Types`.
     Infer { library: OsString },
     /// Answered by a `Token` for each that Genie generates, and then by `Answered`.
-    Dialog { libraries: OsString, folder: OsString, config: String, query: Query },
+    Dialog {
+        libraries: OsString,
+        folder: OsString,
+        config: String,
+        query: Query,
+    },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -159,8 +177,9 @@ pub(super) fn read_bytes(pipe: &mut impl Read) -> io::Result<Vec<u8>> {
     const MAX_LENGTH: u64 = 1 << 36;
     let mut length = [0; 8];
     pipe.read_exact(&mut length)?;
-    let length =
-        Some(u64::from_le_bytes(length)).filter(|&length| length <= MAX_LENGTH).ok_or(io::ErrorKind::InvalidData)?;
+    let length = Some(u64::from_le_bytes(length))
+        .filter(|&length| length <= MAX_LENGTH)
+        .ok_or(io::ErrorKind::InvalidData)?;
     let mut bytes = vec![0; length as usize];
     pipe.read_exact(&mut bytes).map(|()| bytes)
 }

@@ -24,38 +24,63 @@ pub(super) fn serve(channel: &mut Channel, library: &Path, model: &Path, inner: 
     let mut builder = builder.map_err(|error| error.to_string())?;
     // Without VNNI its products of 8-bit integers saturate. The remedy is one of its optimizations.
     if multiplies_unsigned(&hexlift_onnx::Model::load(model)?.graph) {
-        builder = builder.with_optimization_level(GraphOptimizationLevel::Level2).map_err(|error| error.to_string())?;
-        builder = builder.with_config_entry("session.x64quantprecision", "1").map_err(|error| error.to_string())?;
+        builder = builder
+            .with_optimization_level(GraphOptimizationLevel::Level2)
+            .map_err(|error| error.to_string())?;
+        builder = builder
+            .with_config_entry("session.x64quantprecision", "1")
+            .map_err(|error| error.to_string())?;
     }
     let mut session = if inner.is_empty() {
         builder.commit_from_file(model)?
     } else {
         let folder = std::path::absolute(model)?.with_file_name("");
-        let builder =
-            builder.with_config_entry("session.model_external_initializers_file_folder_path", folder.to_string_lossy());
+        let builder = builder.with_config_entry(
+            "session.model_external_initializers_file_folder_path",
+            folder.to_string_lossy(),
+        );
         let contents = hexlift_onnx::with_outputs(&hexlift_tensor::map_file(model)?, inner);
-        builder.map_err(|error| error.to_string())?.commit_from_memory(&contents)?
+        builder
+            .map_err(|error| error.to_string())?
+            .commit_from_memory(&contents)?
     };
     channel.reach(Stage::RunModel)?;
     loop {
-        let inputs = channel.read::<NamedTensors>()?.into_iter().map(|(name, tensor)| Ok((name, to_ort(&tensor)?)));
+        let inputs = channel
+            .read::<NamedTensors>()?
+            .into_iter()
+            .map(|(name, tensor)| Ok((name, to_ort(&tensor)?)));
         // The inputs are only lent, because an output that is also an input shares its memory.
         let inputs = inputs.collect::<Outcome<Vec<_>>>()?;
-        let outputs =
-            session.run(inputs.iter().map(|(name, value)| (name.as_str(), value.view())).collect::<Vec<_>>())?;
-        let outputs = outputs.iter().map(|(name, value)| Ok((name.to_owned(), from_ort(&value)?)));
+        let outputs = session.run(
+            inputs
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.view()))
+                .collect::<Vec<_>>(),
+        )?;
+        let outputs = outputs
+            .iter()
+            .map(|(name, value)| Ok((name.to_owned(), from_ort(&value)?)));
         channel.reply(&Reply::Tensors(outputs.collect::<Outcome<_>>()?))?;
     }
 }
 
 /// Whether a product of integers takes uint8 activations. With int8 ones the remedy leaves ONNX Runtime without a kernel.
 fn multiplies_unsigned(graph: &proto::Graph) -> bool {
-    let signed =
-        graph.initializers.iter().filter(|constant| constant.data_type == hexlift_onnx::dtype_to_code(DType::Int8));
+    let signed = graph
+        .initializers
+        .iter()
+        .filter(|constant| constant.data_type == hexlift_onnx::dtype_to_code(DType::Int8));
     let signed: HashSet<_> = signed.map(|constant| &constant.name).collect();
-    let mut products =
-        graph.nodes.iter().filter(|node| ["QGemm", "QLinearConv", "QLinearMatMul"].contains(&&*node.op_type));
-    products.any(|node| node.inputs.get(2).is_some_and(|zero_point| !signed.contains(zero_point)))
+    let mut products = graph
+        .nodes
+        .iter()
+        .filter(|node| ["QGemm", "QLinearConv", "QLinearMatMul"].contains(&&*node.op_type));
+    products.any(|node| {
+        node.inputs
+            .get(2)
+            .is_some_and(|zero_point| !signed.contains(zero_point))
+    })
 }
 
 pub(super) fn infer(channel: &mut Channel, library: &Path) -> Outcome {
@@ -68,10 +93,17 @@ pub(super) fn infer(channel: &mut Channel, library: &Path) -> Outcome {
             let inputs = vec![output.name.clone()];
             let outputs = vec![format!("{}#shape", output.name)];
             model.graph.outputs.push(proto::ValueInfo::untyped(&outputs[0]));
-            model.graph.nodes.push(proto::Node { op_type: "Shape".to_owned(), inputs, outputs, ..Default::default() });
+            model.graph.nodes.push(proto::Node {
+                op_type: "Shape".to_owned(),
+                inputs,
+                outputs,
+                ..Default::default()
+            });
         }
         let builder = Session::builder(&environment)?.with_optimization_level(GraphOptimizationLevel::Disable);
-        let session = builder.map_err(|error| error.to_string())?.commit_from_memory(&model.to_bytes());
+        let session = builder
+            .map_err(|error| error.to_string())?
+            .commit_from_memory(&model.to_bytes());
         channel.reply(&Reply::Types(session.ok().map(|session| output_types(&session))))?;
     }
 }
@@ -79,9 +111,18 @@ pub(super) fn infer(channel: &mut Channel, library: &Path) -> Outcome {
 fn output_types(session: &Session) -> Vec<Inferred> {
     let (outputs, shapes) = session.outputs().split_at(session.outputs().len() / 2);
     let inferred = outputs.iter().zip(shapes).filter_map(|(output, shape)| {
-        let sizes: Vec<_> = output.dtype().tensor_shape()?.iter().map(|&size| usize::try_from(size).ok()).collect();
+        let sizes: Vec<_> = output
+            .dtype()
+            .tensor_shape()?
+            .iter()
+            .map(|&size| usize::try_from(size).ok())
+            .collect();
         let has_rank = shape.dtype().tensor_shape()?[..] == [sizes.len() as i64];
-        Some((output.name().to_owned(), our_dtype(output.dtype().tensor_type()?)?, has_rank.then_some(sizes)))
+        Some((
+            output.name().to_owned(),
+            our_dtype(output.dtype().tensor_type()?)?,
+            has_rank.then_some(sizes),
+        ))
     });
     inferred.collect()
 }

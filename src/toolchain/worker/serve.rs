@@ -28,7 +28,10 @@ pub(super) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 pub fn serve_if_worker() {
     let mut arguments = env::args_os();
     // An x86-64 device gets a copy of the worker program under this name.
-    if arguments.next().is_some_and(|program| Path::new(&program).ends_with(hexlift_runner::NAME)) {
+    if arguments
+        .next()
+        .is_some_and(|program| Path::new(&program).ends_with(hexlift_runner::NAME))
+    {
         std::process::exit(hexlift_runner::main().into());
     }
     if arguments.next().is_none_or(|argument| argument != protocol::ARGUMENT) {
@@ -77,7 +80,11 @@ impl Channel {
 
 fn serve(channel: &mut Channel) -> Outcome {
     match channel.read()? {
-        Job::Build { backend, soc_model, settings } => {
+        Job::Build {
+            backend,
+            soc_model,
+            settings,
+        } => {
             // The memory traffic is logged only at this level.
             let backend = Backend::load(backend.as_ref(), LogLevel::Info, log_line)?;
             channel.reach(Stage::SelectChip)?;
@@ -85,14 +92,20 @@ fn serve(channel: &mut Channel) -> Outcome {
             build::build(channel, &backend, settings)
         }
         Job::Describe { system } => describe(channel, &System::open(system.as_ref())?),
-        Job::Execute { libraries, binary, soc_model, graph } => {
-            emulate::serve(channel, libraries.as_ref(), &binary, soc_model, &graph)
-        }
+        Job::Execute {
+            libraries,
+            binary,
+            soc_model,
+            graph,
+        } => emulate::serve(channel, libraries.as_ref(), &binary, soc_model, &graph),
         Job::Reference { library, model, inner } => reference::serve(channel, library.as_ref(), model.as_ref(), &inner),
         Job::Infer { library } => reference::infer(channel, library.as_ref()),
-        Job::Dialog { libraries, folder, config, query } => {
-            dialog::serve(channel, libraries.as_ref(), folder.as_ref(), &config, query)
-        }
+        Job::Dialog {
+            libraries,
+            folder,
+            config,
+            query,
+        } => dialog::serve(channel, libraries.as_ref(), folder.as_ref(), &config, query),
     }
 }
 

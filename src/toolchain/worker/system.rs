@@ -42,14 +42,23 @@ mod linux {
     pub fn limit_to(bytes: u64, seconds: u64) -> io::Result<()> {
         for (resource, most) in [(Resource::Data, bytes), (Resource::Cpu, seconds), (Resource::Core, 0)] {
             let limit = Some(getrlimit(resource).maximum.map_or(most, |maximum| maximum.min(most)));
-            setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+            setrlimit(
+                resource,
+                Rlimit {
+                    current: limit,
+                    maximum: limit,
+                },
+            )?;
         }
         Ok(())
     }
 
     /// Weights go one way and the binary the other. Wider pipes are only faster, so a refusal does not matter.
     pub fn widen(requests: &ChildStdin, replies: &ChildStdout) {
-        let _ = (fcntl_setpipe_size(requests, 1 << 20), fcntl_setpipe_size(replies, 1 << 20));
+        let _ = (
+            fcntl_setpipe_size(requests, 1 << 20),
+            fcntl_setpipe_size(replies, 1 << 20),
+        );
     }
 
     /// A plain exit would run the libraries' destructors under a call that is still going on.

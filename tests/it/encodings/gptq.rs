@@ -12,9 +12,19 @@ fn correlated(first_weight: f32) -> Seeded {
     let mixed = g.op("Conv", [&x, &mixing]);
     let features = g.op("Tanh", [&mixed]);
     let kernel = g.random_between(&[24, 16, 3, 3], -0.1, 0.1);
-    let hidden = g.node("Conv", [&features, &kernel]).attr("strides", [2, 2]).attr("pads", [1, 0, 1, 0]).finish();
+    let hidden = g
+        .node("Conv", [&features, &kernel])
+        .attr("strides", [2, 2])
+        .attr("pads", [1, 0, 1, 0])
+        .finish();
     let rows = g.transpose(&hidden, &[0, 2, 3, 1]);
-    let weight = |at: usize| if at == 0 { first_weight } else { ((at * at) as f32).sin() };
+    let weight = |at: usize| {
+        if at == 0 {
+            first_weight
+        } else {
+            ((at * at) as f32).sin()
+        }
+    };
     let matrix = g.constant(Tensor::from_f32(&[24, 10], (0..240).map(weight)));
     let y = g.op("MatMul", [&rows, &matrix]);
     g.output("y", &y);
@@ -39,7 +49,10 @@ fn it_beats_rounding_to_nearest_and_a_file_repeats_it_for_the_same_weights_only(
 
     let file = gptq.encodings.to_json();
     let again = Build::from_file(&model, &file).run().unwrap();
-    assert_eq!(again.program.simulate(&unseen[0]).unwrap(), gptq.program.simulate(&unseen[0]).unwrap());
+    assert_eq!(
+        again.program.simulate(&unseen[0]).unwrap(),
+        gptq.program.simulate(&unseen[0]).unwrap()
+    );
     assert_eq!(again.encodings.to_json(), file);
     let error = Build::from_file(&import(&correlated(-0.5)), &file).run().err().unwrap();
     assert_eq!(error.code(), Code::EncodingsMismatch);
@@ -48,10 +61,19 @@ fn it_beats_rounding_to_nearest_and_a_file_repeats_it_for_the_same_weights_only(
 #[test]
 fn the_npu_computes_what_was_rounded_and_verify_knows_it() {
     let folder = with_data(&tower());
-    folder.hexlift("compile model.onnx --soc SM8650 --precision w4a16 --rounding GPTQ --calibration data").ok();
-    let verified = folder.hexlift("verify model.bin --against model.onnx --input data --json").ok().json();
+    folder
+        .hexlift("compile model.onnx --soc SM8650 --precision w4a16 --rounding GPTQ --calibration data")
+        .ok();
+    let verified = folder
+        .hexlift("verify model.bin --against model.onnx --input data --json")
+        .ok()
+        .json();
     assert_eq!(verified["verification"]["plan"][0]["passed"], true, "{verified}");
-    folder.hexlift("compile model.onnx --soc SM8650 --encodings model.bin.encodings -o again.bin --no-verify").ok();
+    folder
+        .hexlift("compile model.onnx --soc SM8650 --encodings model.bin.encodings -o again.bin --no-verify")
+        .ok();
     assert_eq!(folder.read("again.bin"), folder.read("model.bin"));
-    folder.hexlift("compile model.onnx --soc SM8650 --rounding gptq --json").fails(2, "usage");
+    folder
+        .hexlift("compile model.onnx --soc SM8650 --rounding gptq --json")
+        .fails(2, "usage");
 }

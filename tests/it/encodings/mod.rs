@@ -40,9 +40,14 @@ fn model(scale: Option<Scale>) -> GraphBuilder {
     };
     let mut g = GraphBuilder::new(21);
     let x = g.input("x", &[1, INPUTS, 2, 2]);
-    let kernel =
-        g.constant(Tensor::from_f32(&[OUTPUTS, INPUTS, 1, 1], (0..64).map(|at| weight(at / INPUTS, at % INPUTS))));
-    let matrix = g.constant(Tensor::from_f32(&[INPUTS, OUTPUTS], (0..64).map(|at| weight(at % OUTPUTS, at / OUTPUTS))));
+    let kernel = g.constant(Tensor::from_f32(
+        &[OUTPUTS, INPUTS, 1, 1],
+        (0..64).map(|at| weight(at / INPUTS, at % INPUTS)),
+    ));
+    let matrix = g.constant(Tensor::from_f32(
+        &[INPUTS, OUTPUTS],
+        (0..64).map(|at| weight(at % OUTPUTS, at / OUTPUTS)),
+    ));
     let bias = g.random(&[OUTPUTS]);
     let sums = g.op("Conv", [&x, &kernel, &bias]);
     g.node("Relu", [&sums]).finish_as(&["a"]);
@@ -53,7 +58,9 @@ fn model(scale: Option<Scale>) -> GraphBuilder {
 }
 
 fn table(scale: Scale) -> Vec<[f64; 2]> {
-    (0..OUTPUTS).map(|output| [scale(output, 0), scale(output, 1)]).collect()
+    (0..OUTPUTS)
+        .map(|output| [scale(output, 0), scale(output, 1)])
+        .collect()
 }
 
 fn transposed(table: &[[f64; 2]]) -> [Vec<f64>; 2] {
@@ -78,7 +85,11 @@ fn version_2(kernel: &Value, matrix: &Value) -> Value {
     let activation =
         |(name, scale, zero)| json!({"name": name, "output_dtype": "uint16", "y_scale": scale, "y_zero_point": zero});
     let bias = json!({"name": "c2", "output_dtype": "int32", "axis": 0, "y_scale": [1e-6, 1e-6, 1e-6, 1e-6]});
-    let all = [&ACTIVATIONS.map(activation)[..], &[with_name(kernel, "c0"), with_name(matrix, "c1"), bias]].concat();
+    let all = [
+        &ACTIVATIONS.map(activation)[..],
+        &[with_name(kernel, "c0"), with_name(matrix, "c1"), bias],
+    ]
+    .concat();
     json!({"version": "2.0.0", "encodings": all, "producer": {"package": "aimet-onnx"}})
 }
 
@@ -102,26 +113,46 @@ fn assert_rounds_as(scale: Scale, files: &[Value], least_db: f64, findings: &[&s
     );
     folder.write_npz("x.npz", &sample);
     folder.write("m.aimet/any.ONNX", model(None).to_bytes());
-    let expected = session().run_on_cpu(&folder.path("model.onnx"), &[named(&sample)]).unwrap().remove(0).remove(0).1;
+    let expected = session()
+        .run_on_cpu(&folder.path("model.onnx"), &[named(&sample)])
+        .unwrap()
+        .remove(0)
+        .remove(0)
+        .1;
     let results = Vec::from_iter(files.iter().map(|file| {
-        folder.write("m.aimet/any.encodings", format!("\u{feff}{file:#}").replace('\n', "\r\n"));
-        let outcome = folder.hexlift("compile m.aimet --soc QCS6490 -o model.bin --no-verify --json").ok();
+        folder.write(
+            "m.aimet/any.encodings",
+            format!("\u{feff}{file:#}").replace('\n', "\r\n"),
+        );
+        let outcome = folder
+            .hexlift("compile m.aimet --soc QCS6490 -o model.bin --no-verify --json")
+            .ok();
         assert_eq!(
             (outcome.codes(), &outcome.json()["outputs"][0]["precision"]),
-            (Vec::from_iter(findings.iter().map(|it| it.to_string())), &"w4a16".into())
+            (
+                Vec::from_iter(findings.iter().map(|it| it.to_string())),
+                &"w4a16".into()
+            )
         );
         folder.run("x.npz").remove(0).remove(0).1
     }));
     let mut noise = Noise::default();
     noise.add(&results[0], &expected);
-    assert!(noise.db() > least_db && results.iter().all(|it| *it == results[0]), "{} {results:?}", noise.db());
+    assert!(
+        noise.db() > least_db && results.iter().all(|it| *it == results[0]),
+        "{} {results:?}",
+        noise.db()
+    );
 }
 
 #[test]
 fn per_tensor_and_per_channel_scales_are_read_from_every_version() {
     let whole = json!({"output_dtype": "int4", "y_scale": 0.05});
-    let files =
-        [version_0(&[0.05]), version_1(&json!({"bw": 4, "scale": [0.05], "offset": [-8]})), version_2(&whole, &whole)];
+    let files = [
+        version_0(&[0.05]),
+        version_1(&json!({"bw": 4, "scale": [0.05], "offset": [-8]})),
+        version_2(&whole, &whole),
+    ];
     assert_rounds_as(|_, _| 0.05, &files, 45.0, &[]);
 
     let scales: Vec<f64> = (0..OUTPUTS).map(|output| 4.0 * base(output)).collect();
@@ -143,13 +174,26 @@ fn lpbq_is_kept_exactly_and_other_blocks_are_rounded_again_with_a_warning() {
         &second(1, json!(bases.chunks(1).collect::<Vec<_>>()), json!(multiples)),
         &second(0, json!([bases]), json!(transposed(&multiples))),
     );
-    assert_rounds_as(|output, block| base(output) * multiple(output, block), &[version_1(&first), second], 45.0, &[]);
+    assert_rounds_as(
+        |output, block| base(output) * multiple(output, block),
+        &[version_1(&first), second],
+        45.0,
+        &[],
+    );
 
     let scale: Scale = |output, block| 0.05 + 0.013 * (output + 3 * block) as f64;
     let first = json!({"bw": 4, "enc_type": "PER_BLOCK", "block_size": BLOCK, "scale": table(scale).as_flattened(), "offset": vec![-8; 8]});
     let second = |axis: i64, scales: Value| json!({"output_dtype": "int4", "axis": axis, "block_size": BLOCK, "y_scale": scales});
-    let second = version_2(&second(1, json!(table(scale))), &second(0, json!(transposed(&table(scale)))));
-    assert_rounds_as(scale, &[version_1(&first), second], 33.0, &["warning encodings-changed"]);
+    let second = version_2(
+        &second(1, json!(table(scale))),
+        &second(0, json!(transposed(&table(scale)))),
+    );
+    assert_rounds_as(
+        scale,
+        &[version_1(&first), second],
+        33.0,
+        &["warning encodings-changed"],
+    );
 }
 
 #[test]
@@ -157,22 +201,37 @@ fn faults_in_a_file_are_named() {
     let folder = with_data(&model(None));
     let compile = |file: &Value, flags: &str| {
         folder.write("e.json", file.to_string());
-        folder.hexlift(&format!("compile model.onnx --encodings e.json --json --no-verify {flags}"))
+        folder.hexlift(&format!(
+            "compile model.onnx --encodings e.json --json --no-verify {flags}"
+        ))
     };
     let changed = |pointer: &str, value: Value| {
         let mut file = per_channel();
         *file.pointer_mut(pointer).unwrap() = value;
         file
     };
-    let refusal =
-        |file: &Value, code: &str| compile(file, "--soc SM8650").fails(2, code)["message"].as_str().unwrap().to_owned();
+    let refusal = |file: &Value, code: &str| {
+        compile(file, "--soc SM8650").fails(2, code)["message"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
     for scale in [0.0, -0.5] {
-        let message = refusal(&changed("/activation_encodings/1/scale/0", scale.into()), "encodings-unreadable");
-        assert_eq!(message, format!("`e.json` says that `a` has the scale {scale}, which is not a positive number"));
+        let message = refusal(
+            &changed("/activation_encodings/1/scale/0", scale.into()),
+            "encodings-unreadable",
+        );
+        assert_eq!(
+            message,
+            format!("`e.json` says that `a` has the scale {scale}, which is not a positive number")
+        );
     }
     assert!(
-        refusal(&changed("/activation_encodings/0/offset/0", 5.into()), "encodings-unreadable")
-            .contains("`x` has an offset")
+        refusal(
+            &changed("/activation_encodings/0/offset/0", 5.into()),
+            "encodings-unreadable"
+        )
+        .contains("`x` has an offset")
     );
     assert!(refusal(&changed("/version", "3.0.0".into()), "encodings-unreadable").contains("version 3.0.0"));
     assert!(refusal(&json!([1]), "encodings-unreadable").contains("no encodings"));
@@ -185,19 +244,31 @@ fn faults_in_a_file_are_named() {
     assert!(refusal(&misspelt.unwrap(), "encodings-unreadable").contains("`param_encoding`"));
 
     let as_float = changed("/param_encodings/0/dtype", "FLOAT".into());
-    assert_eq!(compile(&as_float, "--soc SM8650").ok().codes(), ["warning encodings-changed"]);
+    assert_eq!(
+        compile(&as_float, "--soc SM8650").ok().codes(),
+        ["warning encodings-changed"]
+    );
     compile(&per_channel(), "--soc SM8650 --calibration data --target-snr 30").fails(2, "usage");
 
     // With one name wrong, `a` has no encoding.
     let typo = changed("/activation_encodings/1/name", "b".into());
     let outcome = compile(&typo, "--soc SM8650").ok();
-    assert_eq!(outcome.codes(), ["warning encodings-mismatch", "note calibration-missing"]);
     assert_eq!(
-        (&outcome.json()["findings"][0]["evidence"], &outcome.json()["findings"][1]["evidence"]),
+        outcome.codes(),
+        ["warning encodings-mismatch", "note calibration-missing"]
+    );
+    assert_eq!(
+        (
+            &outcome.json()["findings"][0]["evidence"],
+            &outcome.json()["findings"][1]["evidence"]
+        ),
         (&json!(["b"]), &json!(["a"]))
     );
     compile(&typo, "--soc QCS6490").fails(1, "calibration-missing");
-    assert_eq!(compile(&typo, "--soc QCS6490 --calibration data").ok().codes(), ["warning encodings-mismatch"]);
+    assert_eq!(
+        compile(&typo, "--soc QCS6490 --calibration data").ok().codes(),
+        ["warning encodings-mismatch"]
+    );
 }
 
 #[test]
@@ -214,7 +285,10 @@ fn a_constant_that_cannot_keep_a_scale_for_each_channel_is_reported() {
         json!({"version": "2.0.0", "encodings": [activation("x"), activation("y"), factors]}).to_string(),
     );
     assert_eq!(
-        folder.hexlift("compile model.onnx --soc QCS6490 --encodings e.json --json").ok().codes(),
+        folder
+            .hexlift("compile model.onnx --soc QCS6490 --encodings e.json --json")
+            .ok()
+            .codes(),
         ["warning encodings-changed"]
     );
 }
@@ -226,22 +300,35 @@ fn a_bad_encoding_in_a_folder_is_traced_to_its_layer() {
     file["activation_encodings"][1]["scale"][0] = 4e-6.into();
     folder.write("m.aimet/m.onnx", model(None).to_bytes());
     folder.write("m.aimet/m.encodings", file.to_string());
-    folder.hexlift("compile m.aimet --soc SM8650 --json").fails(1, "verification-failed");
-    let finding = folder.hexlift("verify m.failed.bin --against m.aimet --layers --json").fails(1, "layer-drift");
-    assert!(finding["node"] == "Conv_0" && finding["message"].as_str().unwrap().contains("`a`"), "{finding}");
+    folder
+        .hexlift("compile m.aimet --soc SM8650 --json")
+        .fails(1, "verification-failed");
+    let finding = folder
+        .hexlift("verify m.failed.bin --against m.aimet --layers --json")
+        .fails(1, "layer-drift");
+    assert!(
+        finding["node"] == "Conv_0" && finding["message"].as_str().unwrap().contains("`a`"),
+        "{finding}"
+    );
 }
 
 #[test]
 fn the_channels_of_a_square_weight_are_found_through_a_transpose() {
     let mut g = GraphBuilder::new(21);
-    let (x, stored) = (g.input("x", &[4, 2]), g.constant(Tensor::from_f32(&[2, 2], [1.0, -1.0, 0.01, 0.005])));
+    let (x, stored) = (
+        g.input("x", &[4, 2]),
+        g.constant(Tensor::from_f32(&[2, 2], [1.0, -1.0, 0.01, 0.005])),
+    );
     let weights = g.op("Transpose", [&stored]);
     let y = g.op("MatMul", [&x, &weights]);
     g.output("y", &y);
     let entry = json!({"name": stored, "bw": 8, "dtype": "INT", "enc_type": "PER_CHANNEL", "is_sym": true,
         "scale": [0.01, 0.0001], "offset": [-128, -128]});
     let folder = with_data(&g);
-    folder.write("e.json", json!({"version": "1.0.0", "param_encodings": [entry]}).to_string());
+    folder.write(
+        "e.json",
+        json!({"version": "1.0.0", "param_encodings": [entry]}).to_string(),
+    );
     let flags = "--soc SM8650 --encodings e.json --precision w8a16 --calibration data --min-snr 50";
     folder.hexlift(&format!("compile model.onnx {flags}")).ok();
 }

@@ -23,24 +23,47 @@ impl<'a> Build<'a> {
     pub fn calibrated(model: &'a Imported, precision: Precision, samples: &'a [Vec<Tensor>]) -> Self {
         let mut settings = QuantizeSettings::default();
         settings.precision = Some(precision);
-        Self { model, settings, file: Encodings::default(), choices: ForcedChoices::new(), samples }
+        Self {
+            model,
+            settings,
+            file: Encodings::default(),
+            choices: ForcedChoices::new(),
+            samples,
+        }
     }
 
     pub fn from_file(model: &'a Imported, text: &str) -> Self {
         let file = Encodings::parse(text.as_bytes(), "saved").unwrap();
-        Self { model, settings: QuantizeSettings::default(), file, choices: ForcedChoices::new(), samples: &[] }
+        Self {
+            model,
+            settings: QuantizeSettings::default(),
+            file,
+            choices: ForcedChoices::new(),
+            samples: &[],
+        }
     }
 
     fn choosing(self, choice: Choice, is_forced: bool) -> Self {
-        Self { choices: [(choice, is_forced)].into(), ..self }
+        Self {
+            choices: [(choice, is_forced)].into(),
+            ..self
+        }
     }
 
     pub fn run(self) -> hexlift::Result<Quantized> {
         let setup = QuantizeSetup::new(self.model, &self.settings, self.file, !self.samples.is_empty())?;
-        let options = setup.pass_options(PassOptions { choices: self.choices, ..PassOptions::default() });
+        let options = setup.pass_options(PassOptions {
+            choices: self.choices,
+            ..PassOptions::default()
+        });
         let mut quantizer = Quantizer::new(optimize(self.model, &options), &setup)?;
         if !self.samples.is_empty() {
-            let load = |index: usize| Ok(Sample { name: index.to_string(), inputs: self.samples[index].clone() });
+            let load = |index: usize| {
+                Ok(Sample {
+                    name: index.to_string(),
+                    inputs: self.samples[index].clone(),
+                })
+            };
             quantizer.calibrate(self.samples.len(), load)?;
         }
         quantizer.quantize(Soc::find("SM8650")?)
@@ -48,14 +71,19 @@ impl<'a> Build<'a> {
 }
 
 pub fn samples(g: &mut Seeded, count: usize) -> Vec<Vec<Tensor>> {
-    (0..count).map(|_| g.sample().into_iter().map(|(_, tensor)| tensor).collect()).collect()
+    (0..count)
+        .map(|_| g.sample().into_iter().map(|(_, tensor)| tensor).collect())
+        .collect()
 }
 
 /// The signal-to-noise ratio of the first output against the float model.
 pub fn snr_db(model: &Imported, quantized: &Quantized, samples: &[Vec<Tensor>]) -> f64 {
     let mut noise = Noise::default();
     for inputs in samples {
-        noise.add(&quantized.program.simulate(inputs).unwrap()[0], &model.run(inputs).unwrap()[0]);
+        noise.add(
+            &quantized.program.simulate(inputs).unwrap()[0],
+            &model.run(inputs).unwrap()[0],
+        );
     }
     noise.db()
 }
@@ -75,7 +103,12 @@ fn dilated(gain: f32) -> Seeded {
     let x = g.live(&[1, 32, 16, 16]);
     let weight = |at: usize| gain * ((at * at) as f32).sin() * 0.56_f32.powi((at % 9) as i32);
     let kernel = g.constant(Tensor::from_f32(&[8, 32, 3, 3], (0..8 * 32 * 9).map(weight)));
-    let y = g.node("Conv", [&x, &kernel]).named("conv").attr("dilations", [6, 6]).attr("pads", [6; 4]).finish();
+    let y = g
+        .node("Conv", [&x, &kernel])
+        .named("conv")
+        .attr("dilations", [6, 6])
+        .attr("pads", [6; 4])
+        .finish();
     g.output("y", &y);
     g
 }
@@ -111,7 +144,10 @@ fn the_files_of_every_version_give_each_tensor_and_layer_what_they_hold() {
 fn a_tensor_that_the_passes_made_is_found_by_its_fingerprint_and_not_by_its_name_or_place() {
     let mut g = dilated(1.0);
     let (model, samples) = (import(&g), samples(&mut g, 2));
-    let first = Build::calibrated(&model, Precision::W8A8, &samples).choosing(SPLIT, true).run().unwrap();
+    let first = Build::calibrated(&model, Precision::W8A8, &samples)
+        .choosing(SPLIT, true)
+        .run()
+        .unwrap();
     let mut file = json(&first);
     for list in ["tensors", "weights"] {
         let entries = file["lock"][list].as_array_mut().unwrap();
@@ -122,7 +158,10 @@ fn a_tensor_that_the_passes_made_is_found_by_its_fingerprint_and_not_by_its_name
         }
     }
     let again = Build::from_file(&model, &file.to_string()).run().unwrap();
-    assert_eq!((plan(&again), again.encodings.to_json()), (plan(&first), first.encodings.to_json()));
+    assert_eq!(
+        (plan(&again), again.encodings.to_json()),
+        (plan(&first), first.encodings.to_json())
+    );
 }
 
 #[test]
@@ -130,18 +169,37 @@ fn with_other_rewrites_the_models_tensors_keep_their_ranges_and_new_ones_need_da
     let mut g = dilated(1.0);
     let (model, all) = (import(&g), samples(&mut g, 4));
     let (seen, other) = all.split_at(2);
-    let whole = Build::calibrated(&model, Precision::W8A8, seen).choosing(SPLIT, false).run().unwrap();
+    let whole = Build::calibrated(&model, Precision::W8A8, seen)
+        .choosing(SPLIT, false)
+        .run()
+        .unwrap();
     let file = whole.encodings.to_json();
 
-    let error = Build::from_file(&model, &file).choosing(SPLIT, true).run().err().unwrap();
-    assert_eq!((error.code(), error.findings[0].node.as_deref()), (Code::CalibrationMissing, Some("conv")));
+    let error = Build::from_file(&model, &file)
+        .choosing(SPLIT, true)
+        .run()
+        .err()
+        .unwrap();
+    assert_eq!(
+        (error.code(), error.findings[0].node.as_deref()),
+        (Code::CalibrationMissing, Some("conv"))
+    );
 
-    let split = Build { samples: other, ..Build::from_file(&model, &file) }.choosing(SPLIT, true).run().unwrap();
+    let split = Build {
+        samples: other,
+        ..Build::from_file(&model, &file)
+    }
+    .choosing(SPLIT, true)
+    .run()
+    .unwrap();
     assert_eq!(json(&split)["tensors"], json(&whole)["tensors"]);
     assert!(snr_db(&model, &split, seen) > 27.0);
 
     // The way back needs no range that the file lacks, and takes no tap's scales for the whole kernel's.
-    let back = Build::from_file(&model, &split.encodings.to_json()).choosing(SPLIT, false).run().unwrap();
+    let back = Build::from_file(&model, &split.encodings.to_json())
+        .choosing(SPLIT, false)
+        .run()
+        .unwrap();
     assert_eq!((plan(&back), back.findings), (plan(&whole), Vec::new()));
 }
 
@@ -150,11 +208,17 @@ fn the_recorded_choices_stand_whatever_the_heuristics_now_say() {
     let mut g = dilated(1.0);
     let (model, samples) = (import(&g), samples(&mut g, 2));
     for is_taken in [false, true] {
-        let first = Build::calibrated(&model, Precision::W8A8, &samples).choosing(SPLIT, is_taken).run().unwrap();
+        let first = Build::calibrated(&model, Precision::W8A8, &samples)
+            .choosing(SPLIT, is_taken)
+            .run()
+            .unwrap();
         // It now reads as if a heuristic had decided, and one of the two ways is not today's.
         let mut file = json(&first);
         file["choices"] = serde_json::json!({});
-        assert_eq!(plan(&Build::from_file(&model, &file.to_string()).run().unwrap()), plan(&first));
+        assert_eq!(
+            plan(&Build::from_file(&model, &file.to_string()).run().unwrap()),
+            plan(&first)
+        );
     }
 }
 
@@ -162,7 +226,10 @@ fn the_recorded_choices_stand_whatever_the_heuristics_now_say() {
 fn a_model_that_was_trained_further_takes_the_ranges_by_name() {
     let mut g = dilated(1.0);
     let samples = samples(&mut g, 2);
-    let first = Build::calibrated(&import(&g), Precision::W8A8, &samples).choosing(SPLIT, true).run().unwrap();
+    let first = Build::calibrated(&import(&g), Precision::W8A8, &samples)
+        .choosing(SPLIT, true)
+        .run()
+        .unwrap();
     let model = import(&dilated(0.9));
     let again = Build::from_file(&model, &first.encodings.to_json()).run().unwrap();
     assert_eq!(again.findings, []);

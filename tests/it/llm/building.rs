@@ -23,7 +23,11 @@ fn a_killed_build_resumes_to_the_same_bytes() {
     let folder = with_model("llama3");
     folder.hexlift(&format!("{BUILD} whole")).ok();
     let (child, worker) = halfway(&folder);
-    assert!(build(&folder, "").fails(2, "usage")["message"].to_string().contains("in use by another build"));
+    assert!(
+        build(&folder, "").fails(2, "usage")["message"]
+            .to_string()
+            .contains("in use by another build")
+    );
     kill_process(Pid::from_child(&child), Signal::KILL).unwrap();
     // Stopped before it asked to die with its parent, the worker would stay for ever. Otherwise it is gone already.
     let _ = kill_process(worker, Signal::CONT);
@@ -39,8 +43,17 @@ fn a_killed_build_resumes_to_the_same_bytes() {
 fn a_killed_worker_is_named_and_no_part_of_other_inputs_is_reused() {
     let folder = with_model("llama3");
     let changes: [&dyn Fn(); 3] = [
-        &|| drop(edit(&folder, "model/config.json", |config| config["rms_norm_eps"] = 0.001.into())),
-        &|| folder.write("model/model.safetensors", with_last_weight_changed(folder.read("model/model.safetensors"))),
+        &|| {
+            drop(edit(&folder, "model/config.json", |config| {
+                config["rms_norm_eps"] = 0.001.into()
+            }))
+        },
+        &|| {
+            folder.write(
+                "model/model.safetensors",
+                with_last_weight_changed(folder.read("model/model.safetensors")),
+            )
+        },
         &|| folder.write("bundle.partial/bundle/part_1_of_2.bin", "damaged"),
     ];
     for change in changes {
@@ -63,7 +76,10 @@ fn little_memory_makes_more_parts_and_too_little_is_refused() {
     let folder = with_model("qwen2");
     let roomy = build(&folder, "--no-verify").ok().json()["forecast"].take();
     let limit = roomy["memory_bytes"].as_f64().unwrap() / 1e6 - 0.001;
-    let tight = build(&folder, &format!("--no-verify --max-memory {limit}MB")).ok().json()["forecast"].take();
+    let tight = build(&folder, &format!("--no-verify --max-memory {limit}MB"))
+        .ok()
+        .json()["forecast"]
+        .take();
     assert!(tight["parts"].as_u64() > roomy["parts"].as_u64() && tight["memory_bytes"].as_f64() <= Some(limit * 1e6));
     build(&folder, "--max-memory 10MB").fails(1, "host-oom");
 }
@@ -87,14 +103,22 @@ fn a_build_that_fails_or_is_killed_leaves_the_earlier_bundle() {
     let folder = with_model("llama2");
     let fail = || build(&folder, "--precision w4a16 --no-share --min-snr 50");
     fail().fails(1, "verification-failed");
-    let missing = folder.hexlift("check bundle --soc SM8650 --json").fails(2, "file-not-found");
-    assert!(missing["message"].to_string().contains("its build failed verification"), "{missing}");
+    let missing = folder
+        .hexlift("check bundle --soc SM8650 --json")
+        .fails(2, "file-not-found");
+    assert!(
+        missing["message"].to_string().contains("its build failed verification"),
+        "{missing}"
+    );
     build(&folder, "--no-verify").ok();
     assert_eq!(folder.list("."), ["bundle", "model"]);
     let good = contents(&folder, "bundle");
 
     let failed = fail().json();
-    assert_eq!((&failed["path"], &failed["manifest"]["verified"]), (&"[folder]/bundle.failed".into(), &false.into()));
+    assert_eq!(
+        (&failed["path"], &failed["manifest"]["verified"]),
+        (&"[folder]/bundle.failed".into(), &false.into())
+    );
     assert_eq!(folder.list("."), ["bundle", "bundle.failed", "model"]);
     let mut archive = zip::ZipWriter::new(fs_err::File::create(folder.path("app.zip")).unwrap());
     for (bytes, name) in contents(&folder, "bundle.failed") {
@@ -104,9 +128,13 @@ fn a_build_that_fails_or_is_killed_leaves_the_earlier_bundle() {
     }
     archive.finish().unwrap();
     for artifact in ["bundle.failed", "bundle.failed/genie_config.json", "app.zip"] {
-        folder.hexlift(&format!("check {artifact} --soc SM8650 --json")).fails(1, "artifact-failed-verification");
+        folder
+            .hexlift(&format!("check {artifact} --soc SM8650 --json"))
+            .fails(1, "artifact-failed-verification");
     }
-    let chat = folder.hexlift("llm chat bundle.failed --prompt Hi --max-tokens 1 --json").ok();
+    let chat = folder
+        .hexlift("llm chat bundle.failed --prompt Hi --max-tokens 1 --json")
+        .ok();
     assert_eq!(chat.codes()[0], "warning artifact-failed-verification");
 
     let (child, worker) = halfway(&folder);
@@ -125,7 +153,10 @@ fn twelve_parts_run_in_order_in_a_genie_that_sorts_names_as_text() {
     assert_eq!(built["forecast"]["parts"], 12);
     assert_above(&built["verification"]["genie"]["simulation_snr_db"], 25.0);
     let inspection = folder.hexlift("inspect bundle --json").ok().json();
-    assert_eq!(inspection["contexts"][1]["graphs"][0]["name"], "prompt_ar8_cl64_02_of_12");
+    assert_eq!(
+        inspection["contexts"][1]["graphs"][0]["name"],
+        "prompt_ar8_cl64_02_of_12"
+    );
     assert_eq!(inspection["findings"], serde_json::json!([]));
 }
 
@@ -138,7 +169,10 @@ fn no_part_of_another_build_of_hexlift_is_reused() {
     // It has the same version, and other bytes. A child makes it, for a file that any thread has open cannot be run.
     let script = r#"cp "$0" rebuilt && echo >> rebuilt && exec ./rebuilt "$@""#;
     let mut rebuilt = folder.program("sh");
-    rebuilt.args(["-c", script, PROGRAM]).args(BUILD.split(' ')).arg("bundle");
+    rebuilt
+        .args(["-c", script, PROGRAM])
+        .args(BUILD.split(' '))
+        .arg("bundle");
     assert_eq!(folder.execute(&mut rebuilt).ok().json()["resumed_parts"], 0);
 }
 
@@ -150,10 +184,15 @@ fn every_size_of_prompt_graph_compiles_from_linked_shards() {
     std::os::unix::fs::symlink("../blob", folder.path(&format!("model/{shard}"))).unwrap();
     for context in [33, 128, 512, 1024] {
         let flags = format!("--context {context} --calibration-tokens 99 --no-verify --json");
-        let model = folder.hexlift(&format!("llm build model --soc SM8550 -o bundle {flags}")).ok().json()["manifest"]
-            ["model"]
+        let model = folder
+            .hexlift(&format!("llm build model --soc SM8550 -o bundle {flags}"))
+            .ok()
+            .json()["manifest"]["model"]
             .take();
-        assert_eq!((&model["sources"][0]["file"], &model["calibration_tokens"]), (&shard.into(), &99.into()));
+        assert_eq!(
+            (&model["sources"][0]["file"], &model["calibration_tokens"]),
+            (&shard.into(), &99.into())
+        );
     }
 }
 
@@ -164,7 +203,12 @@ fn files_as_users_save_them_give_the_same_binaries() {
     let parts = || build(&folder, "--no-verify --calibration text.txt").ok().json()["manifest"]["parts"].take();
     folder.write("text.txt", &text);
     let clean = parts();
-    for file in ["text.txt", "model/config.json", "model/tokenizer.json", "model/tokenizer_config.json"] {
+    for file in [
+        "text.txt",
+        "model/config.json",
+        "model/tokenizer.json",
+        "model/tokenizer_config.json",
+    ] {
         let text = String::from_utf8(folder.read(file)).unwrap();
         folder.write(file, format!("\u{feff}\r\n{}\r\n\r\n", text.replace('\n', "\r\n")));
     }
@@ -178,7 +222,9 @@ fn files_as_users_save_them_give_the_same_binaries() {
 fn nothing_of_the_users_is_replaced() {
     let folder = with_model("mistral");
     build(&folder, "--no-verify").ok();
-    edit(&folder, "bundle/genie_config.json", |config| config["dialog"]["sampler"]["temp"] = 0.7.into());
+    edit(&folder, "bundle/genie_config.json", |config| {
+        config["dialog"]["sampler"]["temp"] = 0.7.into()
+    });
     folder.write("other.partial/notes.txt", "mine");
     folder.write("third.failed/notes.txt", "mine");
     let all_files = || ["bundle", "model", "other.partial", "third.failed"].map(|name| contents(&folder, name));

@@ -20,15 +20,27 @@ fn chat_applies_the_template_and_answers_as_transformers_does() {
     let folder = with_model("qwen3");
     let expected = in_transformers("qwen3");
     build(&folder, "--no-verify").ok();
-    folder.hexlift("llm chat bundle --prompt Hello --json").fails(1, "artifact-not-runnable");
+    folder
+        .hexlift("llm chat bundle --prompt Hello --json")
+        .fails(1, "artifact-not-runnable");
     build(&folder, "--no-verify --no-share").ok();
     let chat = "llm chat bundle --max-tokens 2";
     let answer = folder.hexlift(&format!("{chat} --prompt Hello --json")).ok().json()["answers"][0].take();
-    assert_eq!((&answer["tokens"], &answer["prompt_tokens"]), (&expected["answer"], &expected["prompt_tokens"]));
+    assert_eq!(
+        (&answer["tokens"], &answer["prompt_tokens"]),
+        (&expected["answer"], &expected["prompt_tokens"])
+    );
     let streamed = folder.hexlift(&format!("{chat} --prompt Hello")).ok().stdout;
-    assert_eq!(streamed.chars().count(), answer["text"].as_str().unwrap().chars().count() + 1);
+    assert_eq!(
+        streamed.chars().count(),
+        answer["text"].as_str().unwrap().chars().count() + 1
+    );
 
-    let mut child = folder.command(&format!("{chat} --json")).stdin(Stdio::piped()).spawn().unwrap();
+    let mut child = folder
+        .command(&format!("{chat} --json"))
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
     child.stdin.take().unwrap().write_all(b"Hello\r\n\r\nAnd?\r\n").unwrap();
     let answers = folder.finish(child).ok().json()["answers"].take();
     assert!(
@@ -36,20 +48,33 @@ fn chat_applies_the_template_and_answers_as_transformers_does() {
         "{answers}"
     );
     for length in [52, 64] {
-        folder.hexlift(&format!("{chat} --json --prompt {}", "x".repeat(length))).fails(2, "usage");
+        folder
+            .hexlift(&format!("{chat} --json --prompt {}", "x".repeat(length)))
+            .fails(2, "usage");
     }
 
     // Other tools name files as they lie on a device, and mark templates for training.
-    edit(&folder, CONFIG, |config| config["dialog"]["tokenizer"]["path"] = "/data/local/tmp/x/tokenizer.json".into());
+    edit(&folder, CONFIG, |config| {
+        config["dialog"]["tokenizer"]["path"] = "/data/local/tmp/x/tokenizer.json".into()
+    });
     let template = String::from_utf8(folder.read("bundle/chat_template.jinja")).unwrap();
     let marked = format!("{{%- generation %}}{template}{{% endgeneration %}}{{{{ strftime_now('%Y')[:0] }}}}");
     folder.write("bundle/chat_template.jinja", marked);
-    assert_eq!(folder.hexlift(&format!("{chat} --prompt Hello --json")).ok().json()["answers"][0], answer);
+    assert_eq!(
+        folder.hexlift(&format!("{chat} --prompt Hello --json")).ok().json()["answers"][0],
+        answer
+    );
 
     // The context may fill up.
-    let long = folder.hexlift(&format!("llm chat bundle --json --prompt {}", "x".repeat(45))).ok().json();
+    let long = folder
+        .hexlift(&format!("llm chat bundle --json --prompt {}", "x".repeat(45)))
+        .ok()
+        .json();
     let (count, room) = (long["answers"][0]["tokens"].as_array().unwrap().len(), 64 - 53);
-    assert!(count <= room && long["answers"][0]["is_complete"] == (count < room), "{long}");
+    assert!(
+        count <= room && long["answers"][0]["is_complete"] == (count < room),
+        "{long}"
+    );
 }
 
 /// The findings of `inspect`, which `check` must have too.
@@ -57,7 +82,10 @@ fn chat_applies_the_template_and_answers_as_transformers_does() {
 fn misfits(folder: &Folder) -> Vec<String> {
     let [inspected, checked] =
         ["inspect bundle --json", "check bundle --soc SM8650 --json"].map(|command| folder.hexlift(command));
-    assert!(inspected.codes().iter().all(|code| checked.codes().contains(code)), "{inspected}{checked}");
+    assert!(
+        inspected.codes().iter().all(|code| checked.codes().contains(code)),
+        "{inspected}{checked}"
+    );
     assert_eq!(inspected.status, checked.status);
     inspected.codes()
 }
@@ -68,9 +96,21 @@ fn wrong_settings_are_found_in_our_bundles_and_in_foreign_ones() {
     build(&folder, "--no-verify").ok();
     let (error, warning) = ("error genie-config-invalid", "warning genie-config-invalid");
     let cases = [
-        ("engine/model/binary/ctx-bins", json!(["part_2_of_2.bin"]), ["error artifact-incomplete"; 2]),
-        ("engine/model/positional-encoding/rope-theta", json!(500_000), [error; 2]),
-        ("engine/model/positional-encoding/rope-scaling/factor", json!(32), [error, warning]),
+        (
+            "engine/model/binary/ctx-bins",
+            json!(["part_2_of_2.bin"]),
+            ["error artifact-incomplete"; 2],
+        ),
+        (
+            "engine/model/positional-encoding/rope-theta",
+            json!(500_000),
+            [error; 2],
+        ),
+        (
+            "engine/model/positional-encoding/rope-scaling/factor",
+            json!(32),
+            [error, warning],
+        ),
         ("context/eos-token", json!(264), [error; 2]),
         ("engine/model/positional-encoding/rope-dim", json!(32), [error; 2]),
         ("engine/backend/QnnHtp/kv-dim", json!(64), [warning; 2]),
@@ -100,7 +140,10 @@ fn the_older_form_of_the_positions_is_read_with_its_defaults() {
     let folder = with_model("llama2");
     build(&folder, "--no-verify").ok();
     edit(&folder, CONFIG, |config| {
-        config["dialog"]["engine"]["model"].as_object_mut().unwrap().remove("positional-encoding");
+        config["dialog"]["engine"]["model"]
+            .as_object_mut()
+            .unwrap()
+            .remove("positional-encoding");
         config["dialog"]["engine"]["backend"]["QnnHtp"]["pos-id-dim"] = 16.into();
     });
     assert_eq!(misfits(&folder), [""; 0]);
@@ -113,14 +156,20 @@ fn a_changed_binary_stops_check_and_chat() {
     let mut part = folder.read("bundle/part_2_of_2.bin");
     *part.iter_mut().nth_back(5000).unwrap() ^= 1;
     folder.write("bundle/part_2_of_2.bin", part);
-    folder.hexlift("check bundle --soc SM8650 --json").fails(1, "artifact-damaged");
-    folder.hexlift("llm chat bundle --prompt Hi --json").fails(1, "artifact-damaged");
+    folder
+        .hexlift("check bundle --soc SM8650 --json")
+        .fails(1, "artifact-damaged");
+    folder
+        .hexlift("llm chat bundle --prompt Hi --json")
+        .fails(1, "artifact-damaged");
 }
 
 #[test]
 fn logits_of_the_last_token_alone_are_found() {
     let mut g = GraphBuilder::new(20);
-    g.graph.inputs.push(GraphBuilder::value_info("input_ids", DType::Int32, &[1, 8]));
+    g.graph
+        .inputs
+        .push(GraphBuilder::value_info("input_ids", DType::Int32, &[1, 8]));
     let (table, axes) = (g.random(&[256, 256]), g.ints(&[1]));
     let rows = g.op("Gather", [&table, "input_ids"]);
     let last = g.op("ReduceMax", [&rows, &axes]);
@@ -128,9 +177,18 @@ fn logits_of_the_last_token_alone_are_found() {
     let folder = Folder::new();
     folder.write("prompt_ar8_cl64_1_of_1.onnx", g.to_bytes());
     folder.write(CONFIG, genie_config(&["part.bin"]));
-    folder.hexlift("compile prompt_ar8_cl64_1_of_1.onnx --soc SM8650 --no-verify -o bundle/part.bin").ok();
-    let finding = folder.hexlift("inspect bundle --json").fails(1, "artifact-inconsistent");
-    assert!(finding["message"].to_string().contains("takes 8 tokens and gives logits for 1"), "{finding}");
+    folder
+        .hexlift("compile prompt_ar8_cl64_1_of_1.onnx --soc SM8650 --no-verify -o bundle/part.bin")
+        .ok();
+    let finding = folder
+        .hexlift("inspect bundle --json")
+        .fails(1, "artifact-inconsistent");
+    assert!(
+        finding["message"]
+            .to_string()
+            .contains("takes 8 tokens and gives logits for 1"),
+        "{finding}"
+    );
 }
 
 /// Compiles a chain of graphs with these names, as another tool might. Returns what `check` says of their order.
@@ -146,13 +204,26 @@ fn order_findings(names: &[String], sdk: &str) -> Vec<String> {
             g.op("Relu", [&before])
         };
         let is_last = index + 1 == names.len();
-        g.output(&if is_last { "logits".to_owned() } else { format!("hidden_{}", index + 1) }, &hidden);
+        g.output(
+            &if is_last {
+                "logits".to_owned()
+            } else {
+                format!("hidden_{}", index + 1)
+            },
+            &hidden,
+        );
         folder.write(&format!("{name}.onnx"), g.to_bytes());
     }
     folder.write(CONFIG, genie_config(&["parts.bin"]));
     let models = names.join(".onnx ") + ".onnx";
-    folder.hexlift(&format!("compile {models} --soc SM8650 --sdk {sdk} --no-verify -o bundle/parts.bin")).ok();
-    let mut codes = folder.hexlift(&format!("check bundle --soc SM8650 --sdk {sdk} --json")).codes();
+    folder
+        .hexlift(&format!(
+            "compile {models} --soc SM8650 --sdk {sdk} --no-verify -o bundle/parts.bin"
+        ))
+        .ok();
+    let mut codes = folder
+        .hexlift(&format!("check bundle --soc SM8650 --sdk {sdk} --json"))
+        .codes();
     codes.retain(|code| code.ends_with("artifact-inconsistent"));
     codes
 }

@@ -20,10 +20,21 @@ fn check(family: &str) {
         corpus: &corpus,
     };
     let through = |states, cut| model.make_part(cut, &options, states, &|_| {}).unwrap().states;
-    let score = model.blocks(8).iter().fold(HiddenStates::of(&corpus), through).score.unwrap();
+    let score = model
+        .blocks(8)
+        .iter()
+        .fold(HiddenStates::of(&corpus), through)
+        .score
+        .unwrap();
     let expected: Vec<f32> = serde_json::from_value(recorded["logits_at_15"].clone()).unwrap();
     let LogitPair { float, simulated } = &score.first_logits[15];
-    assert!(float.iter().zip(&expected).all(|(ours, theirs)| (ours - theirs).abs() < 0.001), "{float:?}");
+    assert!(
+        float
+            .iter()
+            .zip(&expected)
+            .all(|(ours, theirs)| (ours - theirs).abs() < 0.001),
+        "{float:?}"
+    );
     assert_above(&logit_snr_db(simulated, &expected).into(), 20.0);
 
     let genie = build(&folder, "").ok().json()["verification"]["genie"].take();

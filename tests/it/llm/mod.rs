@@ -25,7 +25,11 @@ fn edit(folder: &Folder, file: &str, change: impl FnOnce(&mut Value)) -> Vec<u8>
 }
 
 fn contents(folder: &Folder, bundle: &str) -> Vec<(Vec<u8>, String)> {
-    folder.list(bundle).into_iter().map(|name| (folder.read(&format!("{bundle}/{name}")), name)).collect()
+    folder
+        .list(bundle)
+        .into_iter()
+        .map(|name| (folder.read(&format!("{bundle}/{name}")), name))
+        .collect()
 }
 
 #[track_caller]

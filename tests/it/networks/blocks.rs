@@ -14,7 +14,11 @@ pub fn generate(seed: u64) -> Network {
         trunk.push(next);
     }
     for index in 0..net.g.pick(&[1, 1, 2, 3]) {
-        let from = if index == 0 { trunk.len() - 1 } else { net.g.size(1..=trunk.len() - 1) };
+        let from = if index == 0 {
+            trunk.len() - 1
+        } else {
+            net.g.size(1..=trunk.len() - 1)
+        };
         let head = net.head(&trunk[from]);
         net.g.output(&format!("y{index}"), &head);
     }
@@ -37,14 +41,22 @@ impl Network {
         let channels = self.channel_count(MOST_ELEMENTS / batch / sides.iter().product::<usize>());
         if sides.len() == 1 && self.one_in(3) {
             let size = self.g.pick(&[2, 16, 17, 50, 100, 256]);
-            let (table, rows) =
-                (self.g.random_between(&[size, channels], -2.0, 2.0), self.rows(size, batch * sides[0]));
+            let (table, rows) = (
+                self.g.random_between(&[size, channels], -2.0, 2.0),
+                self.rows(size, batch * sides[0]),
+            );
             let ids = self.live_indices(&[batch, sides[0]], &rows);
-            let embedded = Flow { name: self.g.op("Gather", [&table, &ids]), shape: vec![batch, sides[0], channels] };
+            let embedded = Flow {
+                name: self.g.op("Gather", [&table, &ids]),
+                shape: vec![batch, sides[0], channels],
+            };
             return self.transpose(&embedded, &[0, 2, 1]);
         }
         let shape = [vec![batch, channels], sides].concat();
-        Flow { name: self.g.live(&shape), shape }
+        Flow {
+            name: self.g.live(&shape),
+            shape,
+        }
     }
 
     fn block(&mut self, trunk: &[Flow]) -> Flow {
@@ -74,7 +86,11 @@ impl Network {
 
     fn residual(&mut self, x: &Flow) -> Flow {
         let width = self.channel_count(x.most_channels());
-        let inner = if self.g.coin() { self.layer(x, width, true) } else { x.clone() };
+        let inner = if self.g.coin() {
+            self.layer(x, width, true)
+        } else {
+            x.clone()
+        };
         let branch = self.layer(&inner, x.channels(), true);
         let sum = x.renamed(self.g.either("Add", &x.name, &branch.name));
         if self.g.coin() { self.activation(&sum) } else { sum }
@@ -97,10 +113,21 @@ impl Network {
 
     /// As in YOLOv8 and ShuffleNet.
     fn split_and_rejoin(&mut self, x: &Flow) -> Flow {
-        let middle = if self.g.coin() { x.channels() / 2 } else { self.g.size(1..=x.channels() - 1) };
-        let mut parts = vec![self.slice(x, 1, 0, middle, 1), self.slice(x, 1, middle, x.channels(), 1)];
+        let middle = if self.g.coin() {
+            x.channels() / 2
+        } else {
+            self.g.size(1..=x.channels() - 1)
+        };
+        let mut parts = vec![
+            self.slice(x, 1, 0, middle, 1),
+            self.slice(x, 1, middle, x.channels(), 1),
+        ];
         let last = parts[1].clone();
-        let computed = if self.g.coin() { self.residual(&last) } else { self.layer(&last, last.channels(), true) };
+        let computed = if self.g.coin() {
+            self.residual(&last)
+        } else {
+            self.layer(&last, last.channels(), true)
+        };
         parts.truncate(self.g.size(1..=2));
         parts.push(computed);
         self.concat(&parts, 1)
@@ -109,7 +136,12 @@ impl Network {
     /// As in YOLOv5's Focus and Swin's patch merging.
     fn interleaved_slices(&mut self, x: &Flow) -> Flow {
         let mut parts = Vec::new();
-        for phase in self.g.permutation(1 << x.sides().len()).into_iter().take(self.g.pick(&[2, 4])) {
+        for phase in self
+            .g
+            .permutation(1 << x.sides().len())
+            .into_iter()
+            .take(self.g.pick(&[2, 4]))
+        {
             let mut part = x.clone();
             for (axis, side) in x.sides().iter().enumerate() {
                 part = self.slice(&part, axis + 2, phase >> axis & 1, side / 2 * 2, 2);
@@ -129,30 +161,51 @@ impl Network {
     }
 
     fn global_pool(&mut self, x: &Flow) -> Flow {
-        let op = self.g.pick(&["GlobalAveragePool", "GlobalAveragePool", "GlobalMaxPool"]);
-        Flow { name: self.g.op(op, [&x.name]), shape: [&x.shape[..2], &vec![1; x.sides().len()]].concat() }
+        let op = self
+            .g
+            .pick(&["GlobalAveragePool", "GlobalAveragePool", "GlobalMaxPool"]);
+        Flow {
+            name: self.g.op(op, [&x.name]),
+            shape: [&x.shape[..2], &vec![1; x.sides().len()]].concat(),
+        }
     }
 
     fn upsample(&mut self, x: &Flow) -> Flow {
         let axes = x.sides().len();
-        let factor = if x.elements() << (2 * axes) <= MOST_ELEMENTS { self.g.pick(&[2, 2, 3, 4]) } else { 2 };
+        let factor = if x.elements() << (2 * axes) <= MOST_ELEMENTS {
+            self.g.pick(&[2, 2, 3, 4])
+        } else {
+            2
+        };
         let name = match self.g.size(0..=3) {
             0 => {
-                let (size, outputs) =
-                    (self.g.pick(&[factor, factor + 1, 2 * factor]), self.channel_count(x.channels()));
-                let weights =
-                    self.weights(&[vec![x.channels(), outputs], vec![size; axes]].concat(), x.channels() << axes);
+                let (size, outputs) = (
+                    self.g.pick(&[factor, factor + 1, 2 * factor]),
+                    self.channel_count(x.channels()),
+                );
+                let weights = self.weights(
+                    &[vec![x.channels(), outputs], vec![size; axes]].concat(),
+                    x.channels() << axes,
+                );
                 let (pad, extra) = ((size - factor).div_ceil(2), (size - factor) % 2);
-                let conv =
-                    self.g.node("ConvTranspose", [&x.name, &weights]).attr("strides", signed(&vec![factor; axes]));
+                let conv = self
+                    .g
+                    .node("ConvTranspose", [&x.name, &weights])
+                    .attr("strides", signed(&vec![factor; axes]));
                 conv.attr("pads", signed(&vec![pad; 2 * axes]))
                     .attr("output_padding", signed(&vec![extra; axes]))
                     .finish()
             }
             1 if axes == 2 => {
-                let (blocks, mode) =
-                    (self.layer(x, factor * factor * x.channels().min(3), true), self.g.pick(&["DCR", "CRD"]));
-                self.g.node("DepthToSpace", [&blocks.name]).attr("blocksize", factor as i64).attr("mode", mode).finish()
+                let (blocks, mode) = (
+                    self.layer(x, factor * factor * x.channels().min(3), true),
+                    self.g.pick(&["DCR", "CRD"]),
+                );
+                self.g
+                    .node("DepthToSpace", [&blocks.name])
+                    .attr("blocksize", factor as i64)
+                    .attr("mode", mode)
+                    .finish()
             }
             _ => return self.resize(x, &Vec::from_iter(x.sides().iter().map(|side| side * factor))),
         };
@@ -162,7 +215,11 @@ impl Network {
     /// As in a U-Net or a feature pyramid.
     fn skip(&mut self, x: &Flow, earlier: &Flow) -> Flow {
         let width = x.channels().min(earlier.most_channels());
-        let mut x = if width < x.channels() { self.layer(x, width, true) } else { x.clone() };
+        let mut x = if width < x.channels() {
+            self.layer(x, width, true)
+        } else {
+            x.clone()
+        };
         if x.sides() != earlier.sides() {
             x = self.resize(&x, earlier.sides());
         }
@@ -181,8 +238,10 @@ impl Network {
         let tokens = self.transpose(&flat, &[0, 2, 1]);
         let mut normed = tokens.clone();
         if width >= 8 {
-            let (gain, op) =
-                (self.g.random_between(&[width], 0.5, 1.5), self.g.pick(&["LayerNormalization", "RMSNormalization"]));
+            let (gain, op) = (
+                self.g.random_between(&[width], 0.5, 1.5),
+                self.g.pick(&["LayerNormalization", "RMSNormalization"]),
+            );
             normed.name = self.g.node(op, [&tokens.name, &gain]).attr("epsilon", 0.01).finish();
         }
         let heads = self.g.pick(&[1, 2, 4]);
@@ -217,11 +276,20 @@ impl Network {
     fn lookup(&mut self, x: &Flow) -> Flow {
         let axis = self.g.size(1..=x.shape.len() - 1);
         let mut shape = x.shape.clone();
-        shape[axis] =
-            self.g.pick(&[1, 2, 5, 16, 32, 50, 64, 100]).min((MOST_ELEMENTS * shape[axis] / x.elements()).max(1));
+        shape[axis] = self
+            .g
+            .pick(&[1, 2, 5, 16, 32, 50, 64, 100])
+            .min((MOST_ELEMENTS * shape[axis] / x.elements()).max(1));
         let rows = self.rows(x.shape[axis], shape[axis]);
         let indices = self.indices(&[rows.len()], &rows);
-        Flow { name: self.g.node("Gather", [&x.name, &indices]).attr("axis", axis as i64).finish(), shape }
+        Flow {
+            name: self
+                .g
+                .node("Gather", [&x.name, &indices])
+                .attr("axis", axis as i64)
+                .finish(),
+            shape,
+        }
     }
 
     /// Writes the first or the last positions of an axis, as the update of a cache does.
@@ -234,7 +302,10 @@ impl Network {
         x.renamed(match self.g.size(0..=2) {
             0 if axis + 1 < shape.len() => {
                 let starts = self.indices(&shape[..1], &vec![start; shape[0]]);
-                self.g.node("TensorScatter", [&x.name, &update, &starts]).attr("axis", axis as i64).finish()
+                self.g
+                    .node("TensorScatter", [&x.name, &update, &starts])
+                    .attr("axis", axis as i64)
+                    .finish()
             }
             1 if axis == 1 => {
                 let places = (0..shape[0]).flat_map(|sample| positions.iter().flat_map(move |&at| [sample, at]));
@@ -244,9 +315,14 @@ impl Network {
             _ => {
                 let run: usize = shape[axis + 1..].iter().product();
                 let places = (0..shape.iter().product()).map(|at: usize| positions[at / run % shape[axis]]);
-                let (indices, reduction) =
-                    (self.indices(&shape, &Vec::from_iter(places)), self.g.pick(&["none", "add"]));
-                let scatter = self.g.node("ScatterElements", [&x.name, &indices, &update]).attr("axis", axis as i64);
+                let (indices, reduction) = (
+                    self.indices(&shape, &Vec::from_iter(places)),
+                    self.g.pick(&["none", "add"]),
+                );
+                let scatter = self
+                    .g
+                    .node("ScatterElements", [&x.name, &indices, &update])
+                    .attr("axis", axis as i64);
                 scatter.attr("reduction", reduction).finish()
             }
         })
@@ -270,8 +346,14 @@ impl Network {
             2 if size > 1 => self.slice(x, axis, cut / 2, cut / 2 + size.div_ceil(2), 1),
             _ => {
                 let (width, narrowest) = (self.g.size(1..=3), x.sides().iter().min().unwrap());
-                let mode = self.g.pick(&["constant", "edge", if *narrowest > width { "reflect" } else { "constant" }]);
-                let pads = self.g.ints(&signed(&[vec![0, 0], vec![width; x.sides().len()]].concat().repeat(2)));
+                let mode = self.g.pick(&[
+                    "constant",
+                    "edge",
+                    if *narrowest > width { "reflect" } else { "constant" },
+                ]);
+                let pads = self
+                    .g
+                    .ints(&signed(&[vec![0, 0], vec![width; x.sides().len()]].concat().repeat(2)));
                 let name = self.g.node("Pad", [&x.name, &pads]).attr("mode", mode).finish();
                 self.flow(name)
             }
@@ -282,11 +364,21 @@ impl Network {
         let (batch, pixels) = (x.shape[0], x.sides().iter().product());
         match self.g.size(0..=7) {
             0 | 1 => {
-                let pooled = if x.elements() / batch > 4096 || self.g.coin() { self.global_pool(x) } else { x.clone() };
-                let (flat, classes) =
-                    (self.reshape(&pooled, &[batch, pooled.elements() / batch]), self.g.pick(&[2, 10, 33, 100]));
+                let pooled = if x.elements() / batch > 4096 || self.g.coin() {
+                    self.global_pool(x)
+                } else {
+                    x.clone()
+                };
+                let (flat, classes) = (
+                    self.reshape(&pooled, &[batch, pooled.elements() / batch]),
+                    self.g.pick(&[2, 10, 33, 100]),
+                );
                 let logits = self.linear(&flat, classes);
-                if self.one_in(3) { self.g.op("Softmax", [&logits.name]) } else { logits.name }
+                if self.one_in(3) {
+                    self.g.op("Softmax", [&logits.name])
+                } else {
+                    logits.name
+                }
             }
             2 if x.most_channels() >= 8 => {
                 let [boxes, scores] = [4, self.g.pick(&[1, 3, 8])].map(|count| {

@@ -53,23 +53,44 @@ fn assert_networks_are_right(precision: Precision, chips: &[&str]) {
     let (seeds, mut failures, mut too_noisy) = (seeds(0..25), Vec::new(), Vec::new());
     for seed in seeds.clone() {
         let mut network = blocks::generate(seed);
-        let mut case = Case { sample: network.sample(), model: network.g.model() };
+        let mut case = Case {
+            sample: network.sample(),
+            model: network.g.model(),
+        };
         let soc = chips[seed as usize % chips.len()];
-        let Some(finding) = failure(&case, soc, precision) else { continue };
+        let Some(finding) = failure(&case, soc, precision) else {
+            continue;
+        };
         let is_noise = finding.code == Code::VerificationFailed;
         if !is_noise && failures.len() < MOST_SHRUNK {
-            case = shrink(case, |case| failure(case, soc, precision).is_some_and(|it| it.code == finding.code));
+            case = shrink(case, |case| {
+                failure(case, soc, precision).is_some_and(|it| it.code == finding.code)
+            });
         }
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("networks/{precision}-{soc}-{seed}"));
         fs_err::create_dir_all(&folder).unwrap();
         fs_err::write(folder.join("model.onnx"), case.model.to_bytes()).unwrap();
         hexlift::write_npz(&folder.join("sample.npz"), &[case.sample]).unwrap();
-        let operators: Vec<_> = case.model.graph.nodes.iter().map(|node| node.op_type.as_str()).collect();
+        let operators: Vec<_> = case
+            .model
+            .graph
+            .nodes
+            .iter()
+            .map(|node| node.op_type.as_str())
+            .collect();
         let report = format!("{}: {} {operators:?}", folder.display(), finding.message);
-        if is_noise { too_noisy.push(report) } else { failures.push(report) }
+        if is_noise {
+            too_noisy.push(report)
+        } else {
+            failures.push(report)
+        }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    assert!(too_noisy.len() as f64 <= MOST_TOO_NOISY * seeds.count() as f64, "{}", too_noisy.join("\n"));
+    assert!(
+        too_noisy.len() as f64 <= MOST_TOO_NOISY * seeds.count() as f64,
+        "{}",
+        too_noisy.join("\n")
+    );
 }
 
 #[test]

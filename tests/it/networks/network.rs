@@ -34,7 +34,10 @@ impl Flow {
     }
 
     pub fn renamed(&self, name: String) -> Self {
-        Self { name, shape: self.shape.clone() }
+        Self {
+            name,
+            shape: self.shape.clone(),
+        }
     }
 }
 
@@ -46,19 +49,28 @@ pub struct Network {
 
 impl Network {
     pub fn new(seed: u64) -> Self {
-        Self { g: Seeded::with_opset(seed, 24), indices: Vec::new() }
+        Self {
+            g: Seeded::with_opset(seed, 24),
+            indices: Vec::new(),
+        }
     }
 
     pub fn sample(&mut self) -> NamedTensors {
         let mut sample = self.g.sample();
         for (name, values) in &self.indices {
-            sample.iter_mut().filter(|(own, _)| own == name).for_each(|(_, own)| *own = values.clone());
+            sample
+                .iter_mut()
+                .filter(|(own, _)| own == name)
+                .for_each(|(_, own)| *own = values.clone());
         }
         sample
     }
 
     pub fn flow(&self, name: String) -> Flow {
-        Flow { shape: self.g.shape_of(&name), name }
+        Flow {
+            shape: self.g.shape_of(&name),
+            name,
+        }
     }
 
     pub fn one_in(&mut self, count: usize) -> bool {
@@ -68,14 +80,17 @@ impl Network {
     /// An input, or at times a constant, with these indices.
     pub fn indices(&mut self, shape: &[usize], values: &[usize]) -> String {
         if self.one_in(3) {
-            return self.g.constant(Tensor::from_integers(DType::Int64, shape, signed(values)));
+            return self
+                .g
+                .constant(Tensor::from_integers(DType::Int64, shape, signed(values)));
         }
         self.live_indices(shape, values)
     }
 
     pub fn live_indices(&mut self, shape: &[usize], values: &[usize]) -> String {
         let name = self.g.live_as(DType::Int64, shape);
-        self.indices.push((name.clone(), Tensor::from_integers(DType::Int64, shape, signed(values))));
+        self.indices
+            .push((name.clone(), Tensor::from_integers(DType::Int64, shape, signed(values))));
         name
     }
 
@@ -89,7 +104,11 @@ impl Network {
     }
 
     pub fn channel_count(&mut self, most: usize) -> usize {
-        self.g.pick(&[1, 2, 3, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 24, 31, 32, 32, 33, 48, 63, 64, 65, 96, 128]).min(most)
+        self.g
+            .pick(&[
+                1, 2, 3, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 24, 31, 32, 32, 33, 48, 63, 64, 65, 96, 128,
+            ])
+            .min(most)
     }
 
     /// Weights that keep the size of what they multiply.
@@ -100,7 +119,8 @@ impl Network {
 
     /// A constant with a value for each channel.
     pub fn per_channel(&mut self, x: &Flow, low: f32, high: f32) -> String {
-        self.g.random_between(&[vec![x.channels()], vec![1; x.sides().len()]].concat(), low, high)
+        self.g
+            .random_between(&[vec![x.channels()], vec![1; x.sides().len()]].concat(), low, high)
     }
 
     pub fn activation(&mut self, x: &Flow) -> Flow {
@@ -109,12 +129,23 @@ impl Network {
             0..=3 => g.op("Relu", [name]),
             4..=6 => {
                 // The steeper one is CLIP's QuickGelu.
-                let argument = if g.size(1..=5) == 1 { g.with("Mul", name, 1.702) } else { name.clone() };
+                let argument = if g.size(1..=5) == 1 {
+                    g.with("Mul", name, 1.702)
+                } else {
+                    name.clone()
+                };
                 let gate = g.op("Sigmoid", [&argument]);
                 g.either("Mul", name, &gate)
             }
             7 | 8 => {
-                let bounds = g.pick(&[[0.0, 6.0], [0.0, 6.0], [0.0, 1.0], [-1.0, 1.0], [0.2, 1.5], [-1.5, -0.1]]);
+                let bounds = g.pick(&[
+                    [0.0, 6.0],
+                    [0.0, 6.0],
+                    [0.0, 1.0],
+                    [-1.0, 1.0],
+                    [0.2, 1.5],
+                    [-1.5, -0.1],
+                ]);
                 let [low, high] = bounds.map(|bound| g.scalar(bound));
                 g.op("Clip", [name, &low, &high])
             }
@@ -127,8 +158,17 @@ impl Network {
                 self.g.op("PRelu", [name, &slopes])
             }
             _ => {
-                let op =
-                    g.pick(&["HardSwish", "Gelu", "Gelu", "Tanh", "Sigmoid", "HardSigmoid", "Elu", "Mish", "Softplus"]);
+                let op = g.pick(&[
+                    "HardSwish",
+                    "Gelu",
+                    "Gelu",
+                    "Tanh",
+                    "Sigmoid",
+                    "HardSigmoid",
+                    "Elu",
+                    "Mish",
+                    "Softplus",
+                ]);
                 g.op(op, [name])
             }
         };
@@ -158,12 +198,23 @@ impl Network {
         while work * kernel.iter().product::<usize>() > MOST_MULTIPLICATIONS && kernel.iter().any(|&it| it > 1) {
             kernel.iter_mut().for_each(|size| *size = size.div_ceil(2));
         }
-        let dilations: &[usize] = if axes == 1 { &[2, 3, 4, 5, 8, 12, 16, 27] } else { &[2, 2, 3, 4, 6, 12] };
+        let dilations: &[usize] = if axes == 1 {
+            &[2, 3, 4, 5, 8, 12, 16, 27]
+        } else {
+            &[2, 2, 3, 4, 6, 12]
+        };
         let dilation = if self.one_in(4) { self.g.pick(dilations) } else { 1 };
         // The taps of an even kernel could all fall beside a small image.
-        let misses = kernel.iter().zip(x.sides()).any(|(size, side)| size % 2 == 0 && dilation > *side);
+        let misses = kernel
+            .iter()
+            .zip(x.sides())
+            .any(|(size, side)| size % 2 == 0 && dilation > *side);
         let dilation = if misses { 1 } else { dilation };
-        let stride = if keeps_size || self.g.coin() { 1 } else { self.g.pick(&[2, 2, 2, 3, 4]) };
+        let stride = if keeps_size || self.g.coin() {
+            1
+        } else {
+            self.g.pick(&[2, 2, 2, 3, 4])
+        };
         let (style, mut before, mut after) = (self.g.size(0..=5), Vec::new(), Vec::new());
         for (size, side) in kernel.iter().zip(x.sides()) {
             let overhang = (size - 1) * dilation;
@@ -176,16 +227,27 @@ impl Network {
             after.push(last);
         }
         let terms = x.channels() / groups
-            * kernel.iter().zip(x.sides()).map(|(size, side)| side.div_ceil(dilation).min(*size)).product::<usize>();
-        let mut operands =
-            vec![x.name.clone(), self.weights(&[vec![outputs, x.channels() / groups], kernel].concat(), terms)];
+            * kernel
+                .iter()
+                .zip(x.sides())
+                .map(|(size, side)| side.div_ceil(dilation).min(*size))
+                .product::<usize>();
+        let mut operands = vec![
+            x.name.clone(),
+            self.weights(&[vec![outputs, x.channels() / groups], kernel].concat(), terms),
+        ];
         if self.g.coin() {
             operands.push(self.g.random(&[outputs]));
         }
-        let conv =
-            self.g.node("Conv", operands).attr("group", groups as i64).attr("pads", signed(&[before, after].concat()));
-        let name =
-            conv.attr("strides", signed(&vec![stride; axes])).attr("dilations", signed(&vec![dilation; axes])).finish();
+        let conv = self
+            .g
+            .node("Conv", operands)
+            .attr("group", groups as i64)
+            .attr("pads", signed(&[before, after].concat()));
+        let name = conv
+            .attr("strides", signed(&vec![stride; axes]))
+            .attr("dilations", signed(&vec![dilation; axes]))
+            .finish();
         self.flow(name)
     }
 
@@ -204,9 +266,15 @@ impl Network {
         let operands = [&x.name, &gain, &bias];
         // With a tiny epsilon, a channel that barely varies would make its rounding all that is normalized.
         x.renamed(match self.g.size(0..=3) {
-            0 if pixels >= 16 => self.g.node("InstanceNormalization", operands).attr("epsilon", 0.01).finish(),
+            0 if pixels >= 16 => self
+                .g
+                .node("InstanceNormalization", operands)
+                .attr("epsilon", 0.01)
+                .finish(),
             1 if pixels >= 16 => {
-                let groups = self.g.pick(&Vec::from_iter((1..=channels).filter(|&it| channels.is_multiple_of(it))));
+                let groups = self.g.pick(&Vec::from_iter(
+                    (1..=channels).filter(|&it| channels.is_multiple_of(it)),
+                ));
                 self.g
                     .node("GroupNormalization", operands)
                     .attr("num_groups", groups as i64)
@@ -215,21 +283,31 @@ impl Network {
             }
             _ => {
                 let (mean, variance) = (self.g.random(&[channels]), self.g.random_between(&[channels], 0.5, 2.0));
-                self.g.op("BatchNormalization", [&x.name, &gain, &bias, &mean, &variance])
+                self.g
+                    .op("BatchNormalization", [&x.name, &gain, &bias, &mean, &variance])
             }
         })
     }
 
     pub fn pool(&mut self, x: &Flow, keeps_size: bool) -> Flow {
         let (axes, op) = (x.sides().len(), self.g.pick(&["MaxPool", "AveragePool"]));
-        let mut size = self.g.pick(if axes == 3 { &[2, 3, 3] } else { &[2, 2, 3, 3, 3, 4, 5, 7, 9, 13] });
+        let mut size = self.g.pick(if axes == 3 {
+            &[2, 3, 3]
+        } else {
+            &[2, 2, 3, 3, 3, 4, 5, 7, 9, 13]
+        });
         let is_padded = keeps_size || self.g.coin() || x.sides().iter().any(|&side| side < size);
         size |= usize::from(keeps_size);
         let stride = if keeps_size { 1 } else { self.g.pick(&[1, 2, 2, size]) };
         let (rounds_up, counts_padding) = (!is_padded && self.one_in(4), self.g.coin());
-        let mut pool = self.g.node(op, [&x.name]).attr("kernel_shape", signed(&vec![size; axes]));
+        let mut pool = self
+            .g
+            .node(op, [&x.name])
+            .attr("kernel_shape", signed(&vec![size; axes]));
         pool = pool.attr("pads", signed(&vec![if is_padded { size / 2 } else { 0 }; 2 * axes]));
-        pool = pool.attr("strides", signed(&vec![stride; axes])).attr("ceil_mode", i64::from(rounds_up));
+        pool = pool
+            .attr("strides", signed(&vec![stride; axes]))
+            .attr("ceil_mode", i64::from(rounds_up));
         if op == "AveragePool" {
             pool = pool.attr("count_include_pad", i64::from(counts_padding && !rounds_up));
         }
@@ -239,20 +317,35 @@ impl Network {
 
     pub fn resize(&mut self, x: &Flow, sides: &[usize]) -> Flow {
         let shape = [&x.shape[..2], sides].concat();
-        let modes = [("nearest", "asymmetric"), ("linear", "half_pixel"), ("linear", "align_corners")];
+        let modes = [
+            ("nearest", "asymmetric"),
+            ("linear", "half_pixel"),
+            ("linear", "align_corners"),
+        ];
         let ((mode, coordinates), sizes) = (self.g.pick(&modes), self.g.ints(&signed(&shape)));
         // At other ratios, float32 decides which pixel is nearest.
         let is_whole = sides.iter().zip(x.sides()).all(|(to, from)| to.is_multiple_of(*from));
         let mode = if is_whole { mode } else { "linear" };
-        let resize = self.g.node("Resize", [&x.name, "", "", &sizes]).attr("mode", mode).attr("nearest_mode", "floor");
-        Flow { name: resize.attr("coordinate_transformation_mode", coordinates).finish(), shape }
+        let resize = self
+            .g
+            .node("Resize", [&x.name, "", "", &sizes])
+            .attr("mode", mode)
+            .attr("nearest_mode", "floor");
+        Flow {
+            name: resize.attr("coordinate_transformation_mode", coordinates).finish(),
+            shape,
+        }
     }
 
     pub fn concat(&mut self, parts: &[Flow], axis: usize) -> Flow {
         let mut shape = parts[0].shape.clone();
         shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();
         Flow {
-            name: self.g.node("Concat", parts.iter().map(|part| &part.name)).attr("axis", axis as i64).finish(),
+            name: self
+                .g
+                .node("Concat", parts.iter().map(|part| &part.name))
+                .attr("axis", axis as i64)
+                .finish(),
             shape,
         }
     }
@@ -261,15 +354,24 @@ impl Network {
         let mut shape = x.shape.clone();
         shape[axis] = (end - start).div_ceil(step);
         let lists = [start, end, axis, step].map(|it| [it as i64]);
-        Flow { name: self.g.with_lists("Slice", &x.name, &lists.each_ref().map(|it| &it[..])), shape }
+        Flow {
+            name: self.g.with_lists("Slice", &x.name, &lists.each_ref().map(|it| &it[..])),
+            shape,
+        }
     }
 
     pub fn reshape(&mut self, x: &Flow, shape: &[usize]) -> Flow {
-        Flow { name: self.g.reshape(&x.name, shape), shape: shape.to_vec() }
+        Flow {
+            name: self.g.reshape(&x.name, shape),
+            shape: shape.to_vec(),
+        }
     }
 
     pub fn transpose(&mut self, x: &Flow, perm: &[usize]) -> Flow {
-        Flow { name: self.g.transpose(&x.name, perm), shape: perm.iter().map(|&axis| x.shape[axis]).collect() }
+        Flow {
+            name: self.g.transpose(&x.name, perm),
+            shape: perm.iter().map(|&axis| x.shape[axis]).collect(),
+        }
     }
 
     /// A fully connected layer along the last axis.
@@ -277,6 +379,9 @@ impl Network {
         let (&inputs, leading) = x.shape.split_last().unwrap();
         let (weights, bias) = (self.weights(&[inputs, outputs], inputs), self.g.random(&[outputs]));
         let product = self.g.op("MatMul", [&x.name, &weights]);
-        Flow { name: self.g.either("Add", &product, &bias), shape: [leading, &[outputs]].concat() }
+        Flow {
+            name: self.g.either("Add", &product, &bias),
+            shape: [leading, &[outputs]].concat(),
+        }
     }
 }

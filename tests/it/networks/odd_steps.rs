@@ -16,7 +16,11 @@ pub fn step(g: &mut Seeded, x: &str) -> String {
         0 | 1 => {
             let (small, op) = (g.broadcastable(&shape), g.pick(&["Add", "Sub", "Mul", "Max", "Min"]));
             let small = &small[g.size(0..=rank)..];
-            let other = if g.coin() { g.live(small) } else { g.random_between(small, 0.5, 1.5) };
+            let other = if g.coin() {
+                g.live(small)
+            } else {
+                g.random_between(small, 0.5, 1.5)
+            };
             g.either(op, x, &other)
         }
         2 | 3 => {
@@ -43,7 +47,11 @@ pub fn step(g: &mut Seeded, x: &str) -> String {
         7 if is_small => {
             let mut pads = vec![0; 2 * rank];
             (pads[axis], pads[rank + axis]) = (g.size(0..=2), g.size(0..=2));
-            let (mode, pads, fill) = (g.pick(&["constant", "edge"]), g.ints(&signed(&pads)), g.pick(&[0.0, 0.5]));
+            let (mode, pads, fill) = (
+                g.pick(&["constant", "edge"]),
+                g.ints(&signed(&pads)),
+                g.pick(&[0.0, 0.5]),
+            );
             let fill = g.scalar(fill);
             g.node("Pad", [x, &pads, &fill]).attr("mode", mode).finish()
         }
@@ -57,7 +65,11 @@ pub fn step(g: &mut Seeded, x: &str) -> String {
         }
         9 => {
             let columns = g.size(1..=9);
-            let other = if g.coin() { g.random(&[last, columns]) } else { g.live(&[last, columns]) };
+            let other = if g.coin() {
+                g.random(&[last, columns])
+            } else {
+                g.live(&[last, columns])
+            };
             let product = g.op("MatMul", [x, &other]);
             g.with("Div", &product, (last as f32).sqrt())
         }
@@ -67,13 +79,19 @@ pub fn step(g: &mut Seeded, x: &str) -> String {
             let (outputs, stride) = (groups * g.size(1..=3), g.size(1..=2));
             let pads: Vec<_> = (0..2 * spatial).map(|_| g.size(0..=kernel - 1)).collect();
             let weights = g.random(&[vec![outputs, shape[1] / groups], vec![kernel; spatial]].concat());
-            let conv = g.node("Conv", [x, &weights]).attr("group", groups as i64).attr("pads", signed(&pads));
+            let conv = g
+                .node("Conv", [x, &weights])
+                .attr("group", groups as i64)
+                .attr("pads", signed(&pads));
             conv.attr("strides", signed(&vec![stride; spatial])).finish()
         }
         13 if is_image => {
             let (op, kernel, stride) = (g.pick(&["MaxPool", "AveragePool"]), g.size(2..=3), g.size(1..=2));
             let pads: Vec<_> = (0..2 * spatial).map(|_| g.size(0..=1)).collect();
-            let pool = g.node(op, [x]).attr("kernel_shape", signed(&vec![kernel; spatial])).attr("pads", signed(&pads));
+            let pool = g
+                .node(op, [x])
+                .attr("kernel_shape", signed(&vec![kernel; spatial]))
+                .attr("pads", signed(&pads));
             pool.attr("strides", signed(&vec![stride; spatial])).finish()
         }
         14 if is_image && is_small => {
@@ -120,14 +138,22 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
     };
     Some(match g.size(0..=11) {
         0 => {
-            let (along, flags) =
-                (g.constant(Tensor::scalar(DType::Int64, axis as f64)), [g.coin(), g.coin()].map(i64::from));
-            let sums = g.node("CumSum", [x, &along]).attr("exclusive", flags[0]).attr("reverse", flags[1]).finish();
+            let (along, flags) = (
+                g.constant(Tensor::scalar(DType::Int64, axis as f64)),
+                [g.coin(), g.coin()].map(i64::from),
+            );
+            let sums = g
+                .node("CumSum", [x, &along])
+                .attr("exclusive", flags[0])
+                .attr("reverse", flags[1])
+                .finish();
             g.with("Div", &sums, size as f32)
         }
         1 => {
             let indices = positions(g, shape);
-            g.node("GatherElements", [x, &indices]).attr("axis", axis as i64).finish()
+            g.node("GatherElements", [x, &indices])
+                .attr("axis", axis as i64)
+                .finish()
         }
         2 if is_small => {
             let (indices, updates, reduction) = (positions(g, shape), g.live(shape), g.pick(&["add", "max", "min"]));
@@ -140,10 +166,16 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
             // Without the noise a row can be constant, and its rounding would be all that is normalized.
             let (noise, gain) = (g.live(shape), g.random_between(&shape[axis..], 0.5, 1.5));
             let noisy = g.op("Add", [x, &noise]);
-            g.node("LayerNormalization", [&noisy, &gain]).attr("axis", axis as i64).attr("epsilon", 0.5).finish()
+            g.node("LayerNormalization", [&noisy, &gain])
+                .attr("axis", axis as i64)
+                .attr("epsilon", 0.5)
+                .finish()
         }
         4 if rank >= 2 => {
-            let (width, equation) = (g.size(1..=6), g.pick(&["...ij,kj->...ki", "...ij,kj->...ik", "...ij,kj->...k"]));
+            let (width, equation) = (
+                g.size(1..=6),
+                g.pick(&["...ij,kj->...ki", "...ij,kj->...ik", "...ij,kj->...k"]),
+            );
             let other = g.live(&[width, last]);
             let product = g.node("Einsum", [x, &other]).attr("equation", equation).finish();
             g.with("Div", &product, (last as f32).sqrt())
@@ -153,7 +185,9 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
             // Beside the diagonal of a single row or column there may be nothing left.
             let offset = if shape[rank - 2..].contains(&1) { 0.0 } else { offset };
             let offset = g.constant(Tensor::scalar(DType::Int64, offset));
-            g.node("Trilu", [x, &offset]).attr("upper", i64::from(is_upper)).finish()
+            g.node("Trilu", [x, &offset])
+                .attr("upper", i64::from(is_upper))
+                .finish()
         }
         6 if rank == 3 && shape[0] <= 9 => {
             let ((op, gates), hidden) = (g.pick(&[("LSTM", 4), ("GRU", 3), ("RNN", 1)]), g.size(1..=6));
@@ -167,11 +201,15 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
         7 if matches!(rank, 3..=5) && is_small => {
             let (kernel, stride, outputs) = (g.size(1..=3), g.size(1..=2), g.size(1..=3));
             let weights = g.random(&[vec![shape[1], outputs], vec![kernel; rank - 2]].concat());
-            g.node("ConvTranspose", [x, &weights]).attr("strides", signed(&vec![stride; rank - 2])).finish()
+            g.node("ConvTranspose", [x, &weights])
+                .attr("strides", signed(&vec![stride; rank - 2]))
+                .finish()
         }
         8 if rank == 4 => {
-            let (places, padding) =
-                ([shape[0], g.size(1..=4), g.size(1..=4), 2], g.pick(&["zeros", "border", "reflection"]));
+            let (places, padding) = (
+                [shape[0], g.size(1..=4), g.size(1..=4), 2],
+                g.pick(&["zeros", "border", "reflection"]),
+            );
             let grid = g.random_between(&places, -1.2, 1.2);
             g.node("GridSample", [x, &grid]).attr("padding_mode", padding).finish()
         }
@@ -183,7 +221,9 @@ fn rarer_step(g: &mut Seeded, x: &str, shape: &[usize], axis: usize) -> Option<S
             let count = g.size(1..=size.min(9)) as i64;
             let count = g.ints(&[count]);
             let values = format!("top_{x}");
-            g.node("TopK", [x, &count]).attr("axis", axis as i64).finish_as(&[&values, &format!("places_{x}")]);
+            g.node("TopK", [x, &count])
+                .attr("axis", axis as i64)
+                .finish_as(&[&values, &format!("places_{x}")]);
             values
         }
         11 => {

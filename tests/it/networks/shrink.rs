@@ -24,7 +24,9 @@ impl Case {
                 needed.extend(node.inputs.iter().cloned());
             }
         }
-        graph.nodes.retain(|node| node.outputs.iter().any(|output| needed.contains(output)));
+        graph
+            .nodes
+            .retain(|node| node.outputs.iter().any(|output| needed.contains(output)));
         graph.initializers.retain(|constant| needed.contains(&constant.name));
         graph.inputs.retain(|input| needed.contains(&input.name));
         self.sample.retain(|(name, _)| needed.contains(name));
@@ -47,7 +49,10 @@ impl Case {
     fn starting_at(&self, name: &str) -> Option<Self> {
         let (value, mut case) = (self.value_of(name)?, self.clone());
         case.model.graph.nodes.retain(|node| node.outputs[0] != name);
-        case.model.graph.inputs.push(GraphBuilder::value_info(name, value.dtype(), value.shape()));
+        case.model
+            .graph
+            .inputs
+            .push(GraphBuilder::value_info(name, value.dtype(), value.shape()));
         case.sample.push((name.to_owned(), value));
         Some(case.pruned())
     }
@@ -55,22 +60,39 @@ impl Case {
     /// Without the node that computes this tensor, if that keeps its operand's type.
     fn bypassing(&self, name: &str) -> Option<Self> {
         let mut case = self.clone();
-        let source = case.model.graph.nodes.iter().find(|node| node.outputs[0] == name)?.inputs[0].clone();
+        let source = case
+            .model
+            .graph
+            .nodes
+            .iter()
+            .find(|node| node.outputs[0] == name)?
+            .inputs[0]
+            .clone();
         let reads = case.model.graph.nodes.iter_mut().flat_map(|node| &mut node.inputs);
-        reads.filter(|input| *input == name).for_each(|input| input.clone_from(&source));
+        reads
+            .filter(|input| *input == name)
+            .for_each(|input| input.clone_from(&source));
         (self.value_of(&source)?.ty() == self.value_of(name)?.ty()).then(|| case.pruned())
     }
 
     fn inner_tensors(&self) -> Vec<String> {
         let graph = &self.model.graph;
         let names = graph.nodes.iter().map(|node| node.outputs[0].clone());
-        names.filter(|name| graph.outputs.iter().all(|output| output.name != *name)).collect()
+        names
+            .filter(|name| graph.outputs.iter().all(|output| output.name != *name))
+            .collect()
     }
 }
 
 /// The first tensor that fails by itself becomes the output. Then as many nodes as can be become inputs or go.
 pub fn shrink(mut case: Case, fails: impl Fn(&Case) -> bool) -> Case {
-    let outputs: Vec<_> = case.model.graph.outputs.iter().map(|output| output.name.clone()).collect();
+    let outputs: Vec<_> = case
+        .model
+        .graph
+        .outputs
+        .iter()
+        .map(|output| output.name.clone())
+        .collect();
     let alone = outputs.iter().map(|name| case.with_outputs(std::slice::from_ref(name)));
     case = alone.filter(|_| outputs.len() > 1).find(&fails).unwrap_or(case.clone());
     let mut earlier = case.inner_tensors().into_iter().map(|name| case.with_outputs(&[name]));

@@ -25,7 +25,10 @@ pub fn assert_rewrites_keep_result(g: &Seeded, sample: &NamedTensors) {
 #[track_caller]
 fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &ForcedChoices) {
     let folder = Folder::with_model(g);
-    let expected = session().run_on_cpu(&folder.path("model.onnx"), std::slice::from_ref(sample)).unwrap().remove(0);
+    let expected = session()
+        .run_on_cpu(&folder.path("model.onnx"), std::slice::from_ref(sample))
+        .unwrap()
+        .remove(0);
     let inputs: Vec<_> = sample.iter().map(|(_, tensor)| tensor.clone()).collect();
     let imported = import(g);
     let rewritten = optimized_with(g, choices);
@@ -39,7 +42,11 @@ fn assert_choices_keep_result(g: &Seeded, sample: &NamedTensors, choices: &Force
             assert_eq!(actual.ty(), expected.ty(), "{stage}: {name}");
             // Erf is decomposed to within 0.0004.
             let limit = 5e-4 * f64::from(expected.largest_magnitude()).max(1.0);
-            let close = actual.to_f64().into_iter().zip(expected.to_f64()).all(|(a, b)| (a - b).abs() <= limit);
+            let close = actual
+                .to_f64()
+                .into_iter()
+                .zip(expected.to_f64())
+                .all(|(a, b)| (a - b).abs() <= limit);
             assert!(close, "{stage}: {name}\n{:?}\n{:?}", actual.to_f32(), expected.to_f32());
         }
     }
@@ -100,8 +107,12 @@ fn check(generate: fn(&mut Seeded) -> String, choices: &ForcedChoices) {
 
 /// The part of a plan that one output depends on.
 fn plan_behind(mut plan: Plan, output: &str) -> Plan {
-    let mut needed: HashSet<usize> =
-        plan.outputs.iter().filter(|(port, _)| port.name == output).map(|&(_, tensor)| tensor).collect();
+    let mut needed: HashSet<usize> = plan
+        .outputs
+        .iter()
+        .filter(|(port, _)| port.name == output)
+        .map(|&(_, tensor)| tensor)
+        .collect();
     for node in plan.nodes.iter().rev() {
         if needed.contains(&node.outputs[0]) {
             needed.extend(&node.inputs);
@@ -160,12 +171,18 @@ fn the_kernels_for_wide_convolutions_are_right() {
         let dilations = [g.size(1..=3), g.size(1..=3)];
         let pads = [0; 4].map(|_| g.size(0..=3));
         // The last cases have more taps in the padding than on the image.
-        let (dilations, pads) = if case < 9 { (dilations, pads) } else { ([case - 3; 2], [case - 3; 4]) };
+        let (dilations, pads) = if case < 9 {
+            (dilations, pads)
+        } else {
+            ([case - 3; 2], [case - 3; 4])
+        };
         let shape = [g.size(1..=2), 64, g.size(7..=9), g.size(7..=9)];
         let x = g.live(&shape);
         let weights = g.random(&[65, 64, 3, 3]);
         let bias = g.random(&[65]);
-        let conv = g.node("Conv", [&x, &weights, &bias]).attr("dilations", signed(&dilations));
+        let conv = g
+            .node("Conv", [&x, &weights, &bias])
+            .attr("dilations", signed(&dilations));
         let y = conv.attr("pads", signed(&pads)).finish();
         g.output(&format!("y{case}"), &y);
     }

@@ -24,7 +24,9 @@ fn attribute<'a>(node: &'a proto::Node, name: &str) -> Option<&'a proto::Attribu
 }
 
 fn bytes_of<'a>(node: &'a proto::Node, name: &str) -> &'a [u8] {
-    attribute(node, name).and_then(|attribute| attribute.string.as_deref()).unwrap_or_default()
+    attribute(node, name)
+        .and_then(|attribute| attribute.string.as_deref())
+        .unwrap_or_default()
 }
 
 /// Both flags are set unless they are given as 0.
@@ -36,7 +38,10 @@ pub(crate) fn read(entry: Entry, blob: &Blob, model: &Model) -> Result<Item> {
     let graph = &model.graph;
     let mut item = Item::new(blob, Content::EpContext);
     let values = Values::of(graph);
-    let mut method = Method { name: graph.name.clone(), ..Method::default() };
+    let mut method = Method {
+        name: graph.name.clone(),
+        ..Method::default()
+    };
     let mut files = HashMap::<&[u8], Range<usize>>::new();
     // These partitions have their graph in another node's binary.
     let mut borrowers = Vec::new();
@@ -77,7 +82,12 @@ pub(crate) fn read(entry: Entry, blob: &Blob, model: &Model) -> Result<Item> {
         let [inputs, outputs] = [&node.inputs, &node.outputs].map(|ids| ids.iter().map(inner).collect());
         let backend = if is_qnn { QNN.to_owned() } else { source.into_owned() };
         let arguments = Arguments::Named { inputs, outputs };
-        method.partitions.push(Partition { backend, graph: node.name.clone(), contexts, arguments });
+        method.partitions.push(Partition {
+            backend,
+            graph: node.name.clone(),
+            contexts,
+            arguments,
+        });
     }
     if !borrowers.is_empty() && item.contexts.is_empty() {
         return Err(blob.damaged(WHAT, "none of its nodes has the context binary"));
@@ -86,7 +96,11 @@ pub(crate) fn read(entry: Entry, blob: &Blob, model: &Model) -> Result<Item> {
         method.partitions[index].contexts = 0..item.contexts.len();
     }
 
-    method.inputs = graph.fed_inputs().into_iter().map(|input| values.outer(&input.name)).collect();
+    method.inputs = graph
+        .fed_inputs()
+        .into_iter()
+        .map(|input| values.outer(&input.name))
+        .collect();
     method.outputs = graph.outputs.iter().map(|output| values.outer(&output.name)).collect();
     item.methods.push(method);
     Ok(item)
@@ -113,8 +127,14 @@ impl<'a> Values<'a> {
     fn of(graph: &'a proto::Graph) -> Self {
         let declared = graph.value_infos.iter().chain(&graph.inputs).chain(&graph.outputs);
         let mut values = Self {
-            types: declared.filter_map(|info| Some((info.name.as_str(), info.tensor_type()?))).collect(),
-            constants: graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect(),
+            types: declared
+                .filter_map(|info| Some((info.name.as_str(), info.tensor_type()?)))
+                .collect(),
+            constants: graph
+                .initializers
+                .iter()
+                .map(|tensor| (tensor.name.as_str(), tensor))
+                .collect(),
             conversions: HashMap::new(),
             float_names: HashMap::new(),
         };
@@ -145,26 +165,43 @@ impl<'a> Values<'a> {
             }
             None => Encoding::of_type(self.ty(quantized).map_or(DType::Uint8, |ty| ty.dtype), scale, 0),
         };
-        Some(Conversion { float, quantized, encoding })
+        Some(Conversion {
+            float,
+            quantized,
+            encoding,
+        })
     }
 
     fn ty(&self, name: &str) -> Option<TensorType> {
         let declared = self.types.get(name)?;
-        let shape = declared.shape.as_ref()?.dims.iter().map(proto::Dim::fixed).collect::<Option<Vec<_>>>()?;
+        let shape = declared
+            .shape
+            .as_ref()?
+            .dims
+            .iter()
+            .map(proto::Dim::fixed)
+            .collect::<Option<Vec<_>>>()?;
         Some(TensorType::new(dtype_from_code(declared.data_type).ok()?, shape)).filter(|ty| ty.bytes().is_some())
     }
 
     /// A value as a partition sees it. The binary may know it by the name of the float value that it is converted from or to.
     fn inner(&self, id: &str, renamed: Option<&str>) -> Value {
-        Value::named(id, renamed.or(self.float_names.get(id).copied()).unwrap_or(id), self.ty(id))
+        Value::named(
+            id,
+            renamed.or(self.float_names.get(id).copied()).unwrap_or(id),
+            self.ty(id),
+        )
     }
 
     /// A value as the app sees it.
     fn outer(&self, name: &str) -> Value {
         match self.conversions.get(name) {
-            Some(&Conversion { quantized, encoding, .. }) => {
-                Value { conversion: Some(encoding), ..Value::named(quantized, name, self.ty(name)) }
-            }
+            Some(&Conversion {
+                quantized, encoding, ..
+            }) => Value {
+                conversion: Some(encoding),
+                ..Value::named(quantized, name, self.ty(name))
+            },
             None => Value::named(name, name, self.ty(name)),
         }
     }

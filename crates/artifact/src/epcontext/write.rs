@@ -31,11 +31,18 @@ pub fn write(graph: &GraphRecord, binary: Binary, build_id: &str) -> Vec<u8> {
     model.graph.outputs.extend(graph.outputs.iter().map(describe));
     // An output that repeats an input or an earlier output is not in the binary.
     let mut named: HashSet<_> = graph.inputs.iter().map(|port| &port.name).collect();
-    let computed: Vec<_> =
-        graph.outputs.iter().filter(|port| named.insert(&port.name)).map(|port| port.name.as_str()).collect();
+    let computed: Vec<_> = graph
+        .outputs
+        .iter()
+        .filter(|port| named.insert(&port.name))
+        .map(|port| port.name.as_str())
+        .collect();
 
     let inputs: Vec<_> = graph.inputs.iter().map(|port| port.name.as_str()).collect();
-    model.graph.nodes.push(node(&graph.name, [&inputs, &computed], Some(binary), build_id));
+    model
+        .graph
+        .nodes
+        .push(node(&graph.name, [&inputs, &computed], Some(binary), build_id));
     model.to_bytes()
 }
 

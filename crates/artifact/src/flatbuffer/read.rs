@@ -32,22 +32,36 @@ impl<'a> Buffer<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         // An LLM with thousands of operators takes a few million.
         const MAX_FUEL: usize = 20_000_000;
-        Self { bytes, fuel: Cell::new(MAX_FUEL.min(100_000 + 16 * bytes.len())) }
+        Self {
+            bytes,
+            fuel: Cell::new(MAX_FUEL.min(100_000 + 16 * bytes.len())),
+        }
     }
 
     pub fn root(&self) -> Result<Table<'_, 'a>> {
-        Ok(Table { buffer: self, position: self.follow(0)? })
+        Ok(Table {
+            buffer: self,
+            position: self.follow(0)?,
+        })
     }
 
     fn spend(&self, fuel: usize) -> Result<()> {
-        let left = self.fuel.get().checked_sub(fuel).ok_or(Malformed("it repeats itself without bound"))?;
+        let left = self
+            .fuel
+            .get()
+            .checked_sub(fuel)
+            .ok_or(Malformed("it repeats itself without bound"))?;
         self.fuel.set(left);
         Ok(())
     }
 
     fn at<const SIZE: usize>(&self, position: usize) -> Result<[u8; SIZE]> {
         self.spend(1)?;
-        self.bytes.get(position..).and_then(<[u8]>::first_chunk).copied().ok_or(OUTSIDE)
+        self.bytes
+            .get(position..)
+            .and_then(<[u8]>::first_chunk)
+            .copied()
+            .ok_or(OUTSIDE)
     }
 
     fn follow(&self, position: usize) -> Result<usize> {
@@ -59,19 +73,25 @@ impl<'bytes> Table<'_, 'bytes> {
     fn field(self, slot: u16) -> Result<Option<usize>> {
         let back = i32::from_le_bytes(self.buffer.at(self.position)?);
         let vtable = self.position.checked_add_signed(-(back as isize)).ok_or(OUTSIDE)?;
-        let entry =
-            |index: usize| self.buffer.at(vtable + 2 * index).map(|bytes| usize::from(u16::from_le_bytes(bytes)));
+        let entry = |index: usize| {
+            self.buffer
+                .at(vtable + 2 * index)
+                .map(|bytes| usize::from(u16::from_le_bytes(bytes)))
+        };
         // A vtable begins with its own size and the table's.
         let index = usize::from(slot) + 2;
         if 2 * index >= entry(0)? {
             return Ok(None);
         }
-        Ok(Some(entry(index)?).filter(|&offset| offset != 0).map(|offset| self.position + offset))
+        Ok(Some(entry(index)?)
+            .filter(|&offset| offset != 0)
+            .map(|offset| self.position + offset))
     }
 
     /// An absent number is zero.
     fn scalar<const SIZE: usize>(self, slot: u16) -> Result<[u8; SIZE]> {
-        self.field(slot)?.map_or(Ok([0; SIZE]), |position| self.buffer.at(position))
+        self.field(slot)?
+            .map_or(Ok([0; SIZE]), |position| self.buffer.at(position))
     }
 
     pub fn u8(self, slot: u16) -> Result<u8> {
@@ -87,20 +107,36 @@ impl<'bytes> Table<'_, 'bytes> {
     }
 
     pub fn optional_table(self, slot: u16) -> Result<Option<Self>> {
-        self.field(slot)?.map(|field| Ok(Self { position: self.buffer.follow(field)?, ..self })).transpose()
+        self.field(slot)?
+            .map(|field| {
+                Ok(Self {
+                    position: self.buffer.follow(field)?,
+                    ..self
+                })
+            })
+            .transpose()
     }
 
     pub fn table(self, slot: u16) -> Result<Self> {
-        self.optional_table(slot)?.ok_or(Malformed("a table that it needs is missing"))
+        self.optional_table(slot)?
+            .ok_or(Malformed("a table that it needs is missing"))
     }
 
     /// Where a vector's elements begin, and their bytes. An absent vector is empty.
     fn vector(self, slot: u16, element_size: usize) -> Result<(usize, &'bytes [u8])> {
-        let Some(field) = self.field(slot)? else { return Ok((0, &[])) };
+        let Some(field) = self.field(slot)? else {
+            return Ok((0, &[]));
+        };
         let position = self.buffer.follow(field)?;
         let count = u32::from_le_bytes(self.buffer.at(position)?) as usize;
         let start = position + 4;
-        Ok((start, self.buffer.bytes.get(start..start + count * element_size).ok_or(OUTSIDE)?))
+        Ok((
+            start,
+            self.buffer
+                .bytes
+                .get(start..start + count * element_size)
+                .ok_or(OUTSIDE)?,
+        ))
     }
 
     pub fn bytes(self, slot: u16) -> Result<&'bytes [u8]> {
@@ -122,7 +158,14 @@ impl<'bytes> Table<'_, 'bytes> {
     pub fn tables(self, slot: u16) -> Result<Vec<Self>> {
         let (start, bytes) = self.vector(slot, 4)?;
         let fields = (start..start + bytes.len()).step_by(4);
-        fields.map(|field| Ok(Self { position: self.buffer.follow(field)?, ..self })).collect()
+        fields
+            .map(|field| {
+                Ok(Self {
+                    position: self.buffer.follow(field)?,
+                    ..self
+                })
+            })
+            .collect()
     }
 }
 
@@ -134,8 +177,14 @@ mod tests {
     #[test]
     fn what_is_written_reads_back_and_absent_fields_are_empty() {
         let inner = vec![(1, Field::U64(7))];
-        let bytes =
-            finish(&[(0, Field::Text("é".into())), (2, Field::Tables(vec![inner])), (3, Field::U32s(vec![5]))], None);
+        let bytes = finish(
+            &[
+                (0, Field::Text("é".into())),
+                (2, Field::Tables(vec![inner])),
+                (3, Field::U32s(vec![5])),
+            ],
+            None,
+        );
         let buffer = Buffer::new(&bytes);
         let root = buffer.root().unwrap();
         assert_eq!((root.text(0), root.u32s(3)), (Ok("é".to_owned()), Ok(vec![5])));
@@ -147,7 +196,9 @@ mod tests {
     fn reading_the_same_data_over_and_over_is_cut_short() {
         let bytes = finish(&[(0, Field::U32s(vec![0; 1000]))], None);
         let buffer = Buffer::new(&bytes);
-        let reads = std::iter::repeat_with(|| buffer.root()?.u32s(0)).take_while(Result::is_ok).count();
+        let reads = std::iter::repeat_with(|| buffer.root()?.u32s(0))
+            .take_while(Result::is_ok)
+            .count();
         assert!((16..100).contains(&reads), "{reads}");
     }
 }

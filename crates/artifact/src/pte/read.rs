@@ -17,7 +17,10 @@ const WHAT: &str = "an ExecuTorch program";
 
 pub(crate) fn read(blob: &Blob) -> Result<Item> {
     if blob[4..8] != *b"ET12" {
-        let message = format!("`{}` is an ExecuTorch program of a format other than ET12", blob.path().display());
+        let message = format!(
+            "`{}` is an ExecuTorch program of a format other than ET12",
+            blob.path().display()
+        );
         return Err(Error::bad_input(
             Code::ArtifactUnreadable,
             message,
@@ -36,12 +39,19 @@ pub(crate) fn read(blob: &Blob) -> Result<Item> {
             seen: HashMap::new(),
             layout: None,
         };
-        let methods = root.tables(program::METHODS)?.into_iter().map(|method| reader.method(method));
+        let methods = root
+            .tables(program::METHODS)?
+            .into_iter()
+            .map(|method| reader.method(method));
         let methods = methods.collect::<Result<Vec<_>, _>>()?;
         if methods.is_empty() {
             return Err(Malformed("it has no method").into());
         }
-        Ok(Item { methods, contexts: reader.contexts, ..Item::new(blob, Content::Pte { layout: reader.layout }) })
+        Ok(Item {
+            methods,
+            contexts: reader.contexts,
+            ..Item::new(blob, Content::Pte { layout: reader.layout })
+        })
     };
     read().map_err(|problem| match problem {
         Problem::Damaged(why) => blob.damaged(WHAT, why),
@@ -71,10 +81,17 @@ struct Header {
 impl Header {
     fn read(file: &[u8]) -> Result<Self, Problem> {
         if file.get(8..12) != Some(HEADER_MAGIC) {
-            return Ok(Self { program_bytes: file.len(), segment_base: 0, segment_bytes: None });
+            return Ok(Self {
+                program_bytes: file.len(),
+                segment_base: 0,
+                segment_bytes: None,
+            });
         }
         let number = |offset: usize| {
-            let bytes = file.get(offset..).and_then(<[u8]>::first_chunk).ok_or(Malformed("it ends inside its header"));
+            let bytes = file
+                .get(offset..)
+                .and_then(<[u8]>::first_chunk)
+                .ok_or(Malformed("it ends inside its header"));
             bytes.map(|&bytes| u64::from_le_bytes(bytes))
         };
         let header_bytes = number(8)? >> 32;
@@ -99,7 +116,11 @@ impl Header {
             let start = self.segment_base.saturating_add(table.u64(segment::OFFSET)?);
             Ok(start..start.saturating_add(table.u64(segment::SIZE)?))
         };
-        let segments = root.tables(program::SEGMENTS)?.into_iter().map(range).collect::<Result<Vec<_>, Malformed>>()?;
+        let segments = root
+            .tables(program::SEGMENTS)?
+            .into_iter()
+            .map(range)
+            .collect::<Result<Vec<_>, Malformed>>()?;
         let end = segments.iter().map(|range| range.end).max().unwrap_or(0);
         let size = file.len() as u64;
         if end > size || (self.segment_base > 0 && size > end.max(self.segment_base).next_multiple_of(PADDING)) {
@@ -124,7 +145,10 @@ struct Reader<'a> {
 }
 
 fn element<T: Clone>(items: &[T], index: u32) -> Result<T, Malformed> {
-    items.get(index as usize).cloned().ok_or(Malformed("an index points outside its list"))
+    items
+        .get(index as usize)
+        .cloned()
+        .ok_or(Malformed("an index points outside its list"))
 }
 
 impl Reader<'_> {
@@ -133,7 +157,10 @@ impl Reader<'_> {
         let operators = table.tables(method::OPERATORS)?;
         let delegates = table.tables(method::DELEGATES)?;
         let values_of = |list: Table, slot| -> Result<Vec<Value>, Malformed> {
-            list.u32s(slot)?.into_iter().map(|index| value(element(&values, index)?, index)).collect()
+            list.u32s(slot)?
+                .into_iter()
+                .map(|index| value(element(&values, index)?, index))
+                .collect()
         };
         let mut method = Method {
             name: table.text(method::NAME)?,
@@ -148,7 +175,9 @@ impl Reader<'_> {
                     DELEGATE_CALL => {
                         let delegate = element(&delegates, call.u32(call::CALLEE)?)?;
                         let graph = table.text(method::NAME)?;
-                        method.partitions.push(self.partition(delegate, graph, values_of(call, call::ARGUMENTS)?)?);
+                        method
+                            .partitions
+                            .push(self.partition(delegate, graph, values_of(call, call::ARGUMENTS)?)?);
                         continue;
                     }
                     KERNEL_CALL => element(&operators, call.u32(call::CALLEE)?).and_then(operator_name)?,
@@ -164,8 +193,16 @@ impl Reader<'_> {
     fn partition(&mut self, delegate: Table, graph: String, values: Vec<Value>) -> Result<Partition, Problem> {
         let backend = delegate.text(delegate::ID)?;
         if backend != BACKEND_ID {
-            let arguments = Arguments::Listed { values, foreign_names: true };
-            return Ok(Partition { backend, graph, contexts: 0..0, arguments });
+            let arguments = Arguments::Listed {
+                values,
+                foreign_names: true,
+            };
+            return Ok(Partition {
+                backend,
+                graph,
+                contexts: 0..0,
+                arguments,
+            });
         }
         let payload = self.payload(delegate.table(delegate::PAYLOAD)?)?;
         let (body, wrapping) = payload::unwrap(&payload)?;
@@ -191,29 +228,50 @@ impl Reader<'_> {
             }));
             self.seen.insert(payload.extent().clone(), start..self.contexts.len());
         }
-        let arguments = Arguments::Listed { values, foreign_names: spec.has_foreign_binary };
-        Ok(Partition { backend: QNN.to_owned(), graph, contexts: self.seen[payload.extent()].clone(), arguments })
+        let arguments = Arguments::Listed {
+            values,
+            foreign_names: spec.has_foreign_binary,
+        };
+        Ok(Partition {
+            backend: QNN.to_owned(),
+            graph,
+            contexts: self.seen[payload.extent()].clone(),
+            arguments,
+        })
     }
 
     fn payload(&self, reference: Table) -> Result<Blob, Malformed> {
         let index = reference.u32(reference::INDEX)?;
         if reference.u8(reference::LOCATION)? != IN_SEGMENT {
-            return Ok(self.blob.narrow(element(&self.inline_payloads, index)?.bytes(inline_payload::BYTES)?));
+            return Ok(self
+                .blob
+                .narrow(element(&self.inline_payloads, index)?.bytes(inline_payload::BYTES)?));
         }
         let Range { start, end } = element(&self.segments, index)?;
-        self.blob.slice(start, end - start).ok_or(Malformed("a segment lies outside it"))
+        self.blob
+            .slice(start, end - start)
+            .ok_or(Malformed("a segment lies outside it"))
     }
 }
 
 fn operator_name(operator: Table) -> Result<String, Malformed> {
     let name = operator.text(operator::NAME)?;
     let overload = operator.text(operator::OVERLOAD)?;
-    Ok(if overload.is_empty() { name } else { format!("{name}.{overload}") })
+    Ok(if overload.is_empty() {
+        name
+    } else {
+        format!("{name}.{overload}")
+    })
 }
 
 /// Two tensors with one name are views of the same memory.
 fn value(table: Table, index: u32) -> Result<Value, Malformed> {
-    let mut value = Value { id: format!("\0{index}"), name: None, ty: None, conversion: None };
+    let mut value = Value {
+        id: format!("\0{index}"),
+        name: None,
+        ty: None,
+        conversion: None,
+    };
     if table.u8(variant::TAG)? == TENSOR_VALUE {
         let tensor = table.table(variant::VALUE)?;
         let code = tensor.u8(tensor::DTYPE)?;
@@ -224,7 +282,10 @@ fn value(table: Table, index: u32) -> Result<Value, Malformed> {
         if value.ty.as_ref().is_some_and(|ty| ty.bytes().is_none()) {
             return Err(Malformed("a tensor is larger than any memory"));
         }
-        let name = tensor.optional_table(tensor::EXTRA)?.map(|extra| extra.text(extra::NAME)).transpose()?;
+        let name = tensor
+            .optional_table(tensor::EXTRA)?
+            .map(|extra| extra.text(extra::NAME))
+            .transpose()?;
         value.name = name.filter(|name| !name.is_empty());
         value.id = value.name.clone().unwrap_or(value.id);
     }

@@ -50,10 +50,21 @@ pub(super) fn read(bytes: &[u8], wrapping: Wrapping) -> Result<Spec, Malformed> 
         _ => PteLayout::V1_2,
     };
     let flag = |slot: u16| root.u8(slot + u16::from(is_old)).map(|flag| flag != 0);
-    let htp = root.optional_table(BACKEND)?.map(|backend| backend.optional_table(HTP_SETTINGS)).transpose()?.flatten();
+    let htp = root
+        .optional_table(BACKEND)?
+        .map(|backend| backend.optional_table(HTP_SETTINGS))
+        .transpose()?
+        .flatten();
     Ok(Spec {
-        soc_model: root.optional_table(CHIP)?.map(|chip| chip.u32(0)).transpose()?.filter(|&model| model != 0),
-        is_fp16: htp.map(|htp| htp.u32(PRECISION)).transpose()?.map(|precision| precision == 1),
+        soc_model: root
+            .optional_table(CHIP)?
+            .map(|chip| chip.u32(0))
+            .transpose()?
+            .filter(|&model| model != 0),
+        is_fp16: htp
+            .map(|htp| htp.u32(PRECISION))
+            .transpose()?
+            .map(|precision| precision == 1),
         compiles_on_device: flag(COMPILE_ON_DEVICE)?,
         has_foreign_binary: flag(FOREIGN_BINARY)?,
         layout,

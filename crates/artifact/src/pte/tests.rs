@@ -20,17 +20,39 @@ const SM8550: u32 = 43;
 
 /// The settings up to 1.0, with the names of the graphs before the library's path.
 fn old_spec(names: Field) -> Vec<u8> {
-    finish(&[(0, Table(vec![(0, U32(SM8550))])), (2, names), (3, Text(String::new())), (4, U32(2))], None)
+    finish(
+        &[
+            (0, Table(vec![(0, U32(SM8550))])),
+            (2, names),
+            (3, Text(String::new())),
+            (4, U32(2)),
+        ],
+        None,
+    )
 }
 
 fn short_header(binary: &[u8]) -> Vec<u8> {
-    [&0x5678_ABCD_u32.to_le_bytes()[..], &[7; 8], &(binary.len() as u64).to_le_bytes(), binary].concat()
+    [
+        &0x5678_ABCD_u32.to_le_bytes()[..],
+        &[7; 8],
+        &(binary.len() as u64).to_le_bytes(),
+        binary,
+    ]
+    .concat()
 }
 
 /// `forward` calls QNN, a CPU operator and another backend. Without `segment`, the payload is inline.
 fn program(payload: &[u8], spec: &[u8], segment: Option<(u64, u64)>) -> Vec<u8> {
-    let value = tagged(TENSOR_VALUE, vec![(tensor::DTYPE, U8(6)), (tensor::SIZES, U32s(vec![1, 4]))]);
-    let call = |tag, callee| tagged(tag, vec![(call::CALLEE, U32(callee)), (call::ARGUMENTS, U32s(vec![0, 1]))]);
+    let value = tagged(
+        TENSOR_VALUE,
+        vec![(tensor::DTYPE, U8(6)), (tensor::SIZES, U32s(vec![1, 4]))],
+    );
+    let call = |tag, callee| {
+        tagged(
+            tag,
+            vec![(call::CALLEE, U32(callee)), (call::ARGUMENTS, U32s(vec![0, 1]))],
+        )
+    };
     let calls = vec![call(DELEGATE_CALL, 0), call(KERNEL_CALL, 0), call(DELEGATE_CALL, 1)];
     let qnn = qnn_delegate(vec![(reference::LOCATION, U8(segment.is_some().into()))], spec);
     let method = vec![
@@ -41,9 +63,15 @@ fn program(payload: &[u8], spec: &[u8], segment: Option<(u64, u64)>) -> Vec<u8> 
         (method::CHAINS, Tables(vec![vec![(chain::INSTRUCTIONS, Tables(calls))]])),
         (
             method::OPERATORS,
-            Tables(vec![vec![(operator::NAME, Text("aten::sin".into())), (operator::OVERLOAD, Text("out".into()))]]),
+            Tables(vec![vec![
+                (operator::NAME, Text("aten::sin".into())),
+                (operator::OVERLOAD, Text("out".into())),
+            ]]),
         ),
-        (method::DELEGATES, Tables(vec![qnn, vec![(delegate::ID, Text("XnnpackBackend".into()))]])),
+        (
+            method::DELEGATES,
+            Tables(vec![qnn, vec![(delegate::ID, Text("XnnpackBackend".into()))]]),
+        ),
     ];
     let methods = (program::METHODS, Tables(vec![method]));
     let Some((offset, size)) = segment else {
@@ -51,7 +79,11 @@ fn program(payload: &[u8], spec: &[u8], segment: Option<(u64, u64)>) -> Vec<u8> 
         return finish(&[methods, (program::INLINE_PAYLOADS, inline)], Some("ET12"));
     };
     let segments = Tables(vec![vec![(segment::OFFSET, U64(offset)), (segment::SIZE, U64(size))]]);
-    [&with_header(&[methods, (program::SEGMENTS, segments)], payload.len() as u64), payload].concat()
+    [
+        &with_header(&[methods, (program::SEGMENTS, segments)], payload.len() as u64),
+        payload,
+    ]
+    .concat()
 }
 
 fn read(bytes: &[u8]) -> Result<Item> {

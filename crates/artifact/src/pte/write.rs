@@ -58,13 +58,25 @@ pub fn write(file: &mut impl Write, program: Program) -> io::Result<()> {
     let payload_header = payload::header(program.binary, program.layout);
     let payload_bytes = (payload_header.len() + program.binary.len()) as u64;
     let names = program.graphs.iter().map(|graph| graph.name.clone()).collect();
-    let spec = spec::write(program.soc, names, program.shares_weights, program.uses_fp16, program.layout);
+    let spec = spec::write(
+        program.soc,
+        names,
+        program.shares_weights,
+        program.uses_fp16,
+        program.layout,
+    );
     let segments = [0, payload_bytes].map(|size| vec![(segment::OFFSET, U64(0)), (segment::SIZE, U64(size))]);
     let root = [
-        (program::METHODS, Tables(program.graphs.iter().map(|graph| method(graph, &spec)).collect())),
+        (
+            program::METHODS,
+            Tables(program.graphs.iter().map(|graph| method(graph, &spec)).collect()),
+        ),
         (program::SEGMENTS, Tables(segments.into())),
         // The runtime wants a segment for constants even though there are none.
-        (program::CONSTANTS, Table(vec![(constants::SEGMENT, U32(0)), (constants::OFFSETS, U64s(vec![0]))])),
+        (
+            program::CONSTANTS,
+            Table(vec![(constants::SEGMENT, U32(0)), (constants::OFFSETS, U64s(vec![0]))]),
+        ),
     ];
     file.write_all(&with_header(&root, payload_bytes))?;
     file.write_all(&payload_header)?;
@@ -77,9 +89,14 @@ pub(super) fn with_header(root: &[(u16, Field)], segment_bytes: u64) -> Vec<u8> 
     let size = bytes.len() + HEADER_BYTES as usize;
     let base = size.next_multiple_of(SEGMENT_ALIGNMENT);
     let sizes = [size as u64, base as u64, segment_bytes].map(u64::to_le_bytes);
-    bytes.splice(8..8, [HEADER_MAGIC, &HEADER_BYTES.to_le_bytes(), sizes.as_flattened()].concat());
+    bytes.splice(
+        8..8,
+        [HEADER_MAGIC, &HEADER_BYTES.to_le_bytes(), sizes.as_flattened()].concat(),
+    );
     // Every other offset is relative, and does not span the header.
-    let root = bytes.first_chunk_mut().expect("a FlatBuffer begins with its root's offset");
+    let root = bytes
+        .first_chunk_mut()
+        .expect("a FlatBuffer begins with its root's offset");
     *root = (u32::from_le_bytes(*root) + HEADER_BYTES).to_le_bytes();
     bytes.resize(base, 0);
     bytes
@@ -108,7 +125,10 @@ fn method(graph: &GraphRecord, spec: &[u8]) -> Fields {
         (chain::OUTPUTS, U32s(Vec::new())),
         (chain::INSTRUCTIONS, Tables(vec![tagged(DELEGATE_CALL, call)])),
     ];
-    let payload = vec![(reference::LOCATION, U8(IN_SEGMENT)), (reference::INDEX, U32(PAYLOAD_SEGMENT))];
+    let payload = vec![
+        (reference::LOCATION, U8(IN_SEGMENT)),
+        (reference::INDEX, U32(PAYLOAD_SEGMENT)),
+    ];
     vec![
         (method::NAME, Text(graph.name.clone())),
         (method::VALUES, Tables(values)),
@@ -123,7 +143,10 @@ fn method(graph: &GraphRecord, spec: &[u8]) -> Fields {
 }
 
 pub(super) fn qnn_delegate(payload: Fields, spec: &[u8]) -> Fields {
-    let setting = vec![(setting::KEY, Text(SPEC_KEY.into())), (setting::VALUE, Bytes(spec.to_vec()))];
+    let setting = vec![
+        (setting::KEY, Text(SPEC_KEY.into())),
+        (setting::VALUE, Bytes(spec.to_vec())),
+    ];
     vec![
         (delegate::ID, Text(BACKEND_ID.into())),
         (delegate::PAYLOAD, Table(payload)),
@@ -136,7 +159,10 @@ pub(super) fn tagged(tag: u8, fields: Fields) -> Fields {
 }
 
 fn value(port: &Port, shape: &[usize], offset: u64) -> Fields {
-    let (dtype, _) = *DTYPES.iter().find(|(_, dtype)| *dtype == port.dtype).expect("ExecuTorch has every type");
+    let (dtype, _) = *DTYPES
+        .iter()
+        .find(|(_, dtype)| *dtype == port.dtype)
+        .expect("ExecuTorch has every type");
     let allocation = vec![
         (allocation::ARENA, U32(1)),
         (allocation::OFFSET_LOW, U32(offset as u32)),

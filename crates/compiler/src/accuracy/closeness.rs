@@ -47,7 +47,13 @@ struct Moments {
 }
 
 impl Moments {
-    const EMPTY: Self = Self { count: 0, sum: 0.0, squares: 0.0, low: f64::INFINITY, high: f64::NEG_INFINITY };
+    const EMPTY: Self = Self {
+        count: 0,
+        sum: 0.0,
+        squares: 0.0,
+        low: f64::INFINITY,
+        high: f64::NEG_INFINITY,
+    };
 
     fn add(&mut self, x: f64) {
         self.count += 1;
@@ -61,9 +67,15 @@ impl Moments {
         let magnitude = self.high.max(-self.low);
         let span = self.high - self.low;
         if keeps_level || self.count < FEWEST_FOR_A_MEAN || span <= FLOAT_RESOLUTION * magnitude {
-            return Signal { energy: self.squares, scale: magnitude };
+            return Signal {
+                energy: self.squares,
+                scale: magnitude,
+            };
         }
-        Signal { energy: (self.squares - self.sum.powi(2) / self.count as f64).max(0.0), scale: magnitude.min(span) }
+        Signal {
+            energy: (self.squares - self.sum.powi(2) / self.count as f64).max(0.0),
+            scale: magnitude.min(span),
+        }
     }
 }
 
@@ -122,16 +134,32 @@ impl Group {
 impl Closeness {
     /// Each pair is a sample's actual and expected tensor, of equal size.
     pub fn measure(parts: &Parts, pairs: &[(Tensor, Tensor)]) -> Self {
-        let mut whole = Self { noise: Noise::default(), noisiest_part: None, relative_error: 0.0, furthest_part: None };
-        let empty = Sums { values: Moments::EMPTY, less_offsets: Moments::EMPTY, noise: 0.0, largest_difference: 0.0 };
+        let mut whole = Self {
+            noise: Noise::default(),
+            noisiest_part: None,
+            relative_error: 0.0,
+            furthest_part: None,
+        };
+        let empty = Sums {
+            values: Moments::EMPTY,
+            less_offsets: Moments::EMPTY,
+            noise: 0.0,
+            largest_difference: 0.0,
+        };
         let mut sums = vec![empty; parts.count()];
         let labels = parts.labels();
         let offsets = parts.offsets();
         for (actual, expected) in pairs {
             let mut actual = actual.to_f32();
             let mut expected = expected.to_f32();
-            let is_masked = if parts.holds_mask() { clear_masked(&mut actual, &mut expected) } else { Vec::new() };
-            whole.noise.add_pairs(actual.iter().copied().zip(expected.iter().copied()));
+            let is_masked = if parts.holds_mask() {
+                clear_masked(&mut actual, &mut expected)
+            } else {
+                Vec::new()
+            };
+            whole
+                .noise
+                .add_pairs(actual.iter().copied().zip(expected.iter().copied()));
             whole.relative_error = whole.relative_error.max(relative_error(&actual, &expected));
             // A size that depends on the data has no known parts.
             let is_traced = expected.len() == labels.len();
@@ -152,7 +180,10 @@ impl Closeness {
 
         let total: usize = sums.iter().map(|part| part.values.count).sum();
         for group in groups(parts, &sums) {
-            let summary = PartSummary { share: group.count as f64 / total as f64, values: group.values };
+            let summary = PartSummary {
+                share: group.count as f64 / total as f64,
+                values: group.values,
+            };
             let summary = (group.count < total).then_some(summary);
             let noise = Noise::new(group.signal.energy, group.noise);
             if noise.db() < whole.noise.db() {
@@ -170,7 +201,9 @@ impl Closeness {
 /// A part that is all but zero, as a dead channel is, has no scale of its own, and counts only in the whole.
 fn groups(parts: &Parts, sums: &[Sums]) -> Vec<Group> {
     let seen = sums.iter().enumerate().filter(|(_, part)| part.values.count > 0);
-    let mut each: Vec<Group> = seen.map(|(part, sums)| Group::of(sums, parts.is_bounded(part))).collect();
+    let mut each: Vec<Group> = seen
+        .map(|(part, sums)| Group::of(sums, parts.is_bounded(part)))
+        .collect();
     each.sort_by(|a, b| b.amplitude().total_cmp(&a.amplitude()));
     let loudest = each.first().map_or(0.0, Group::amplitude);
     each.retain(|part| part.amplitude() > FLOAT_RESOLUTION * loudest);

@@ -44,7 +44,12 @@ impl Deviation {
     /// No distances yet, for a tensor with these parts.
     pub fn new(parts: &Parts) -> Self {
         let none = vec![Distances::default(); parts.count()];
-        Self { labels: parts.labels(), found: none.clone(), explained: none, noise: Noise::default() }
+        Self {
+            labels: parts.labels(),
+            found: none.clone(),
+            explained: none,
+            noise: Noise::default(),
+        }
     }
 
     /// Adds the NPU's result for a sample. A kernel that skips a rounding and comes closer to the float result is not
@@ -57,14 +62,23 @@ impl Deviation {
         for (at, &part) in self.labels.iter().enumerate() {
             if simulated[at].is_finite() && !float[at].is_nan() {
                 let nearest = actual[at].clamp(simulated[at].min(float[at]), simulated[at].max(float[at]));
-                self.found[part].add(if actual[at] == nearest { 0.0 } else { (actual[at] - nearest).abs() });
+                self.found[part].add(if actual[at] == nearest {
+                    0.0
+                } else {
+                    (actual[at] - nearest).abs()
+                });
             }
         }
     }
 
     /// Adds a simulation of a sample with errors.
     pub fn add_simulation(&mut self, with_errors: &Tensor, simulated: &Tensor) {
-        for ((moved, simulated), &part) in with_errors.to_f64().into_iter().zip(simulated.to_f64()).zip(&self.labels) {
+        for ((moved, simulated), &part) in with_errors
+            .to_f64()
+            .into_iter()
+            .zip(simulated.to_f64())
+            .zip(&self.labels)
+        {
             if simulated.is_finite() {
                 self.explained[part].add((moved - simulated).abs());
             }
@@ -74,7 +88,11 @@ impl Deviation {
     /// The NPU's distance as a multiple of what errors explain: typically or at most, in the part where it is largest.
     pub fn ratio(&self) -> f64 {
         let multiple = |found: f64, explained: f64| {
-            if found == 0.0 || explained.is_infinite() { 0.0 } else { found / explained }
+            if found == 0.0 || explained.is_infinite() {
+                0.0
+            } else {
+                found / explained
+            }
         };
         let of_part = |(found, explained): (&Distances, &Distances)| {
             multiple(found.typical(), explained.typical()).max(multiple(found.largest, explained.largest))

@@ -30,7 +30,9 @@ pub(super) fn masked_values(g: &Graph) -> HashSet<Value> {
         let makes_mask = match op {
             Op::Select(_) | Op::Concat(_) => operands.iter().any(is_fill),
             Op::Binary(Binary::Mul) => {
-                let is_large = g.uniform(operands[1]).is_some_and(|factor| -factor.abs() <= HIGHEST_MASK.into());
+                let is_large = g
+                    .uniform(operands[1])
+                    .is_some_and(|factor| -factor.abs() <= HIGHEST_MASK.into());
                 is_flag(&operands[0]) && is_large
             }
             _ => false,
@@ -40,7 +42,11 @@ pub(super) fn masked_values(g: &Graph) -> HashSet<Value> {
             masked.insert(value);
         }
         let is_simple = op.is_elementwise() || op.only_selects();
-        if is_simple && operands.iter().all(|operand| is_flag(operand) || g.uniform(*operand).is_some()) {
+        if is_simple
+            && operands
+                .iter()
+                .all(|operand| is_flag(operand) || g.uniform(*operand).is_some())
+        {
             flags.insert(value);
         }
     }
@@ -49,7 +55,10 @@ pub(super) fn masked_values(g: &Graph) -> HashSet<Value> {
 
 fn passes_mask(op: &Op) -> bool {
     match op {
-        Op::Binary(binary) => matches!(binary, Binary::Add | Binary::Sub | Binary::Mul | Binary::Max | Binary::Min),
+        Op::Binary(binary) => matches!(
+            binary,
+            Binary::Add | Binary::Sub | Binary::Mul | Binary::Max | Binary::Min
+        ),
         Op::Softmax(softmax) => softmax.log,
         Op::Cast(_) | Op::Concat(_) | Op::Pad(_) | Op::FakeQuant(_) | Op::Select(_) | Op::Unary(Unary::Clip(..)) => {
             true
@@ -60,9 +69,17 @@ fn passes_mask(op: &Op) -> bool {
 
 /// A causal mask holds only zeros and one very negative number.
 fn is_constant_mask(g: &Graph, value: Value) -> bool {
-    let Some(constant) = g.tensor(value).filter(|tensor| tensor.dtype().is_float()) else { return false };
+    let Some(constant) = g.tensor(value).filter(|tensor| tensor.dtype().is_float()) else {
+        return false;
+    };
     let Range { low, high } = Range::of_tensor(constant);
-    low <= HIGHEST_MASK && high == 0.0 && constant.without_repeats().floats().iter().all(|&x| x == low || x == 0.0)
+    low <= HIGHEST_MASK
+        && high == 0.0
+        && constant
+            .without_repeats()
+            .floats()
+            .iter()
+            .all(|&x| x == low || x == 0.0)
 }
 
 /// Sets to zero the elements that are masked on both sides, since a mask's size would hide any error in the rest.
@@ -72,7 +89,11 @@ pub(super) fn clear_masked(actual: &mut [f32], expected: &mut [f32]) -> Vec<bool
     const GAP: f32 = 8.0;
     /// The NPU's form of a mask is no lower than about this.
     const LOWEST_HELD: f32 = -50_000.0;
-    let largest_other = expected.iter().filter(|&&x| x > HIGHEST_MASK).map(|x| x.abs()).reduce(f32::max);
+    let largest_other = expected
+        .iter()
+        .filter(|&&x| x > HIGHEST_MASK)
+        .map(|x| x.abs())
+        .reduce(f32::max);
     let stands_apart = largest_other.is_some_and(|largest| GAP * largest <= -HIGHEST_MASK);
     let clear = |(actual, expected): (&mut f32, &mut f32)| {
         let is_kept = match *expected {

@@ -22,11 +22,17 @@ impl Noise {
     /// Of the part of a float output that has the lowest ratio, given each sample's outputs.
     pub fn of_worst_output(parts: &[Parts], actual: &[Vec<Tensor>], expected: &[Vec<Tensor>]) -> Self {
         let of_output = |index: usize| {
-            let pairs = actual.iter().zip(expected).map(|(a, b)| (a[index].clone(), b[index].clone()));
+            let pairs = actual
+                .iter()
+                .zip(expected)
+                .map(|(a, b)| (a[index].clone(), b[index].clone()));
             Closeness::measure(&parts[index], &Vec::from_iter(pairs)).noise
         };
         let floats = (0..expected[0].len()).filter(|&index| expected[0][index].dtype().is_float());
-        floats.map(of_output).min_by(|a, b| a.db().total_cmp(&b.db())).unwrap_or_default()
+        floats
+            .map(of_output)
+            .min_by(|a, b| a.db().total_cmp(&b.db()))
+            .unwrap_or_default()
     }
 
     /// Adds a pair of tensors. An infinity or a NaN is no difference only where both have it.
@@ -36,7 +42,11 @@ impl Noise {
 
     pub(crate) fn add_pairs(&mut self, pairs: impl Iterator<Item = (f32, f32)>) {
         for (actual, expected) in pairs {
-            self.signal += if expected.is_finite() { f64::from(expected).powi(2) } else { 0.0 };
+            self.signal += if expected.is_finite() {
+                f64::from(expected).powi(2)
+            } else {
+                0.0
+            };
             if actual != expected && !(actual.is_nan() && expected.is_nan()) {
                 let square = (f64::from(actual) - f64::from(expected)).powi(2);
                 self.noise += if square.is_nan() { f64::INFINITY } else { square };
@@ -55,6 +65,10 @@ impl Noise {
 
     /// The root of the mean square of the noise, as a fraction of that of the signal.
     pub fn fraction(self) -> f64 {
-        if self.noise == 0.0 { 0.0 } else { (self.noise / self.signal).sqrt() }
+        if self.noise == 0.0 {
+            0.0
+        } else {
+            (self.noise / self.signal).sqrt()
+        }
     }
 }

@@ -40,7 +40,12 @@ fn zeros(shape: &[usize]) -> Tensor {
 impl Parts {
     /// One part, of which nothing is known.
     pub fn whole(shape: &[usize]) -> Self {
-        Self { labels: zeros(shape), offsets: zeros(shape), is_bounded: vec![false], holds_mask: false }
+        Self {
+            labels: zeros(shape),
+            offsets: zeros(shape),
+            is_bounded: vec![false],
+            holds_mask: false,
+        }
     }
 
     /// The number of elements.
@@ -70,7 +75,10 @@ impl Parts {
     }
 
     fn without_offsets(self) -> Self {
-        Self { offsets: zeros(self.labels.shape()), ..self }
+        Self {
+            offsets: zeros(self.labels.shape()),
+            ..self
+        }
     }
 
     /// Broadcast to `shape`, and split wherever `other` has another label.
@@ -89,7 +97,12 @@ impl Parts {
             })
         };
         let labels = Tensor::from_f32(&distinct, own.iter().zip(other.iter()).map(label)).broadcast(shape);
-        Self { labels, offsets: self.offsets.broadcast(shape), is_bounded, holds_mask: false }
+        Self {
+            labels,
+            offsets: self.offsets.broadcast(shape),
+            is_bounded,
+            holds_mask: false,
+        }
     }
 }
 
@@ -112,10 +125,15 @@ pub(crate) fn trace_parts(g: &Graph) -> HashMap<Value, Parts> {
     let live = g.live();
     let mut depths: HashMap<Value, usize> = g.outputs().iter().map(|(_, output)| (*output, 0)).collect();
     for (value, _) in live.iter().rev() {
-        let Some(depth) = depths.get(value).copied() else { continue };
+        let Some(depth) = depths.get(value).copied() else {
+            continue;
+        };
         if depth < DEEPEST && g.op(*value).is_some_and(Op::keeps_elements_apart) {
             for operand in g.operands(*value) {
-                depths.entry(*operand).and_modify(|known| *known = (depth + 1).min(*known)).or_insert(depth + 1);
+                depths
+                    .entry(*operand)
+                    .and_modify(|known| *known = (depth + 1).min(*known))
+                    .or_insert(depth + 1);
             }
         }
     }
@@ -130,7 +148,10 @@ pub(crate) fn trace_parts(g: &Graph) -> HashMap<Value, Parts> {
 }
 
 fn parts_of(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Parts {
-    traced.get(&value).cloned().unwrap_or_else(|| Parts::whole(&g.shape(value)))
+    traced
+        .get(&value)
+        .cloned()
+        .unwrap_or_else(|| Parts::whole(&g.shape(value)))
 }
 
 /// `None` is one part.
@@ -142,15 +163,23 @@ fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Part
     let floats = TensorType::new(DType::Float32, shape.clone());
     Some(match op {
         Op::Cast(_) | Op::FakeQuant(_) => operand(0),
-        Op::Softmax(softmax) => Parts { is_bounded: vec![!softmax.log], ..Parts::whole(&shape) },
-        Op::Unary(Unary::Atan | Unary::Cos | Unary::Erf | Unary::Sigmoid | Unary::Sin | Unary::Tanh) => {
-            Parts { is_bounded: vec![true; operand(0).count()], ..operand(0).without_offsets() }
-        }
+        Op::Softmax(softmax) => Parts {
+            is_bounded: vec![!softmax.log],
+            ..Parts::whole(&shape)
+        },
+        Op::Unary(Unary::Atan | Unary::Cos | Unary::Erf | Unary::Sigmoid | Unary::Sin | Unary::Tanh) => Parts {
+            is_bounded: vec![true; operand(0).count()],
+            ..operand(0).without_offsets()
+        },
         Op::Unary(Unary::Clip(..)) => operand(0),
         Op::Unary(_) => operand(0).without_offsets(),
         Op::Binary(binary) => trace_binary(g, *binary, [operands[0], operands[1]], [operand(0), operand(1)], &shape)?,
         Op::Select(_) => {
-            let (live, other) = if g.tensor(operands[1]).is_some() { (2, 1) } else { (1, 2) };
+            let (live, other) = if g.tensor(operands[1]).is_some() {
+                (2, 1)
+            } else {
+                (1, 2)
+            };
             let both = operand(live).refined(&operand(other).labels, &shape).without_offsets();
             match g.tensor(operands[0]) {
                 Some(condition) => both.refined(&condition.cast(DType::Float32), &shape),
@@ -158,12 +187,20 @@ fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Part
             }
         }
         Op::Concat(_) => {
-            let mut joined = Parts { is_bounded: Vec::new(), ..Parts::whole(&shape) };
+            let mut joined = Parts {
+                is_bounded: Vec::new(),
+                ..Parts::whole(&shape)
+            };
             let mut labels = Vec::new();
             let mut offsets = Vec::new();
             for part in (0..operands.len()).map(operand) {
                 let first = joined.count() as f64;
-                labels.push(part.labels.without_repeats().map(|label| first + label).broadcast(part.labels.shape()));
+                labels.push(
+                    part.labels
+                        .without_repeats()
+                        .map(|label| first + label)
+                        .broadcast(part.labels.shape()),
+                );
                 offsets.push(part.offsets);
                 joined.is_bounded.extend(part.is_bounded);
             }
@@ -176,7 +213,11 @@ fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Part
             let mut parts = operand(0);
             let padded = |tensor: &Tensor, fill: f32| {
                 let is_filled = matches!(pad.mode, PadMode::Constant(_));
-                let mode = if is_filled { PadMode::Constant(Real(fill)) } else { pad.mode };
+                let mode = if is_filled {
+                    PadMode::Constant(Real(fill))
+                } else {
+                    pad.mode
+                };
                 Op::from(Pad { mode, ..pad.clone() }).evaluate(&[tensor], &floats).ok()
             };
             parts.labels = padded(&parts.labels, parts.count() as f32)?;
@@ -186,7 +227,11 @@ fn trace(g: &Graph, traced: &HashMap<Value, Parts>, value: Value) -> Option<Part
         }
         _ if op.only_moves_data() => {
             let parts = operand(0);
-            Parts { labels: moved(g, value, &parts.labels)?, offsets: moved(g, value, &parts.offsets)?, ..parts }
+            Parts {
+                labels: moved(g, value, &parts.labels)?,
+                offsets: moved(g, value, &parts.offsets)?,
+                ..parts
+            }
         }
         Op::Conv(_) | Op::ConvTranspose(_) | Op::Linear(_) | Op::MatMul(_) => trace_layer(g, value)?,
         _ => return None,
@@ -212,7 +257,8 @@ fn moved(g: &Graph, value: Value, data: &Tensor) -> Option<Tensor> {
             None => return None,
         });
     }
-    op.evaluate(&Vec::from_iter(&operands), &TensorType::new(DType::Float32, shape)).ok()
+    op.evaluate(&Vec::from_iter(&operands), &TensorType::new(DType::Float32, shape))
+        .ok()
 }
 
 fn trace_binary(g: &Graph, op: Binary, operands: [Value; 2], parts: [Parts; 2], shape: &[usize]) -> Option<Parts> {
@@ -221,13 +267,24 @@ fn trace_binary(g: &Graph, op: Binary, operands: [Value; 2], parts: [Parts; 2], 
     let offsets = |a: &Tensor, b: &Tensor| Op::from(op).evaluate(&[a, b], &floats).ok();
     let [first, second] = parts;
     Some(match (op, left, right) {
-        (Binary::Mul | Binary::Div, None, Some(factors)) => {
-            Parts { offsets: offsets(&first.offsets, &factors)?, ..first.refined(&by_magnitude(&factors), shape) }
-        }
+        (Binary::Mul | Binary::Div, None, Some(factors)) => Parts {
+            offsets: offsets(&first.offsets, &factors)?,
+            ..first.refined(&by_magnitude(&factors), shape)
+        },
         (Binary::Add | Binary::Sub, left, right) => {
-            let offsets = offsets(left.as_ref().unwrap_or(&first.offsets), right.as_ref().unwrap_or(&second.offsets))?;
-            let (live, other) = if left.is_some() { (second, first) } else { (first, second) };
-            Parts { offsets, ..live.refined(&other.labels, shape) }
+            let offsets = offsets(
+                left.as_ref().unwrap_or(&first.offsets),
+                right.as_ref().unwrap_or(&second.offsets),
+            )?;
+            let (live, other) = if left.is_some() {
+                (second, first)
+            } else {
+                (first, second)
+            };
+            Parts {
+                offsets,
+                ..live.refined(&other.labels, shape)
+            }
         }
         _ => first.refined(&second.labels, shape).without_offsets(),
     })
@@ -244,7 +301,10 @@ fn trace_layer(g: &Graph, layer: Value) -> Option<Parts> {
     }
     let mut squares = vec![0.0; channels];
     for row in weights.floats().chunks(channels) {
-        squares.iter_mut().zip(row).for_each(|(sum, weight)| *sum += weight * weight);
+        squares
+            .iter_mut()
+            .zip(row)
+            .for_each(|(sum, weight)| *sum += weight * weight);
     }
     let norms = Tensor::from_f32(&[channels], squares.into_iter().map(f32::sqrt));
     let mut parts = Parts::whole(&shape).refined(&by_magnitude(&norms).broadcast(&shape), &shape);
@@ -262,7 +322,10 @@ fn by_magnitude(factors: &Tensor) -> Tensor {
     let is_written = sizes.chunk_by(|a, b| a == b).count() <= FEW_VALUES;
     // A few of the smallest learned factors are dead channels, which nobody reads.
     let fewest_below = if is_written { 1 } else { sizes.len() / 2 };
-    let gaps = sizes.windows(2).zip(1..).filter(|(pair, below)| pair[1] > GAP * pair[0] && *below >= fewest_below);
+    let gaps = sizes
+        .windows(2)
+        .zip(1..)
+        .filter(|(pair, below)| pair[1] > GAP * pair[0] && *below >= fewest_below);
     let starts: Vec<f32> = gaps.map(|(pair, _)| pair[1]).collect();
     let label = |factor: f64| starts.partition_point(|&start| f64::from(start) <= factor.abs()) as f64;
     distinct.map(label).broadcast(factors.shape())

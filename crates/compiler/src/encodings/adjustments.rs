@@ -27,10 +27,19 @@ impl Adjustments {
     pub fn between(nearest: &QuantizedTensor, adjusted: &QuantizedTensor) -> Self {
         let adjusted = adjusted.values().to_bytes();
         let nearest = nearest.values().to_bytes();
-        let offsets: Vec<u8> = adjusted.iter().zip(&nearest).map(|(to, from)| to.wrapping_sub(*from)).collect();
+        let offsets: Vec<u8> = adjusted
+            .iter()
+            .zip(&nearest)
+            .map(|(to, from)| to.wrapping_sub(*from))
+            .collect();
         let mut deflated = Vec::new();
-        DeflateEncoder::new(&offsets[..], Compression::default()).read_to_end(&mut deflated).expect("it is in memory");
-        Self { offsets: BASE64_STANDARD.encode(deflated), checksum: Fingerprint::of_bytes(&adjusted) }
+        DeflateEncoder::new(&offsets[..], Compression::default())
+            .read_to_end(&mut deflated)
+            .expect("it is in memory");
+        Self {
+            offsets: BASE64_STANDARD.encode(deflated),
+            checksum: Fingerprint::of_bytes(&adjusted),
+        }
     }
 
     /// The adjusted weights, unless these adjustments are damaged or were made for others.
@@ -39,10 +48,16 @@ impl Adjustments {
         let from = nearest.values().to_bytes();
         let mut values = vec![0_u8; from.len()];
         DeflateDecoder::new(&deflated[..]).read_exact(&mut values).ok()?;
-        values.iter_mut().zip(&from).for_each(|(value, from)| *value = value.wrapping_add(*from));
+        values
+            .iter_mut()
+            .zip(&from)
+            .for_each(|(value, from)| *value = value.wrapping_add(*from));
         if Fingerprint::of_bytes(&values) != self.checksum {
             return None;
         }
-        Some(QuantizedTensor::new(Tensor::from_bytes(nearest.values().ty().clone(), values)?, nearest.params().clone()))
+        Some(QuantizedTensor::new(
+            Tensor::from_bytes(nearest.values().ty().clone(), values)?,
+            nearest.params().clone(),
+        ))
     }
 }

@@ -15,7 +15,11 @@ pub(super) fn read(file: &Value) -> Result<Vec<Entry>> {
         ["0", ..] => |item| version_0(item.as_array().map_or(std::slice::from_ref(item), Vec::as_slice)),
         ["1", "0", ..] => version_1,
         ["2", "0", ..] => version_2,
-        _ => return Err(format!("has version {version}, and hexlift reads 0.6.1, 1.0.0 and 2.0.0")),
+        _ => {
+            return Err(format!(
+                "has version {version}, and hexlift reads 0.6.1, 1.0.0 and 2.0.0"
+            ));
+        }
     };
     let is_stray = |(key, items): &(&String, &Value)| {
         let has_entries = match items {
@@ -26,7 +30,10 @@ pub(super) fn read(file: &Value) -> Result<Vec<Entry>> {
         has_entries && key.to_lowercase().contains("encoding") && !SECTIONS.contains(&key.as_str())
     };
     if let Some((key, _)) = file.as_object().into_iter().flatten().find(is_stray) {
-        return Err(format!("has entries under `{key}`, which is none of {}", SECTIONS.join(", ")));
+        return Err(format!(
+            "has entries under `{key}`, which is none of {}",
+            SECTIONS.join(", ")
+        ));
     }
     let mut entries = Vec::new();
     for section in SECTIONS {
@@ -39,7 +46,10 @@ pub(super) fn read(file: &Value) -> Result<Vec<Entry>> {
         for (name, item) in items {
             let name = name.ok_or_else(|| format!("has an entry with no name under `{section}`"))?;
             let encoding = read_one(item).map_err(|why| format!("says that `{name}` {why}"))?;
-            entries.push(Entry { name: name.to_owned(), encoding });
+            entries.push(Entry {
+                name: name.to_owned(),
+                encoding,
+            });
         }
     }
     Ok(entries)
@@ -55,12 +65,20 @@ fn numbers(item: &Value, key: &str) -> Result<Vec<f64>> {
     }
     let mut found = Vec::new();
     let is_valid = item[key].is_null() || collect(&item[key], &mut found).is_some();
-    if is_valid { Ok(found) } else { Err(format!("has a `{key}` that is not made of numbers")) }
+    if is_valid {
+        Ok(found)
+    } else {
+        Err(format!("has a `{key}` that is not made of numbers"))
+    }
 }
 
 fn integers(item: &Value, key: &str) -> Result<Vec<i64>> {
     let whole = |number: f64| (number.fract() == 0.0).then_some(number as i64);
-    numbers(item, key)?.into_iter().map(whole).collect::<Option<_>>().ok_or_else(|| format!("has a fractional `{key}`"))
+    numbers(item, key)?
+        .into_iter()
+        .map(whole)
+        .collect::<Option<_>>()
+        .ok_or_else(|| format!("has a fractional `{key}`"))
 }
 
 fn integer<T: TryFrom<i64>>(item: &Value, key: &str) -> Result<Option<T>> {
@@ -79,7 +97,9 @@ fn scales(item: &Value, key: &str) -> Result<Vec<f32>> {
 }
 
 fn is_float(item: &Value, key: &str) -> bool {
-    item[key].as_str().is_some_and(|name| name.to_lowercase().contains("float"))
+    item[key]
+        .as_str()
+        .is_some_and(|name| name.to_lowercase().contains("float"))
 }
 
 /// A list with an object for each channel. Files written by people often give only `min` and `max`.
@@ -88,15 +108,20 @@ fn version_0(channels: &[Value]) -> Result<Option<EncodingRecord>> {
     if is_float(first, "dtype") {
         return Ok(None);
     }
-    let mut record =
-        EncodingRecord { bits: required(integer(first, "bitwidth")?, "bitwidth")?, ..EncodingRecord::default() };
+    let mut record = EncodingRecord {
+        bits: required(integer(first, "bitwidth")?, "bitwidth")?,
+        ..EncodingRecord::default()
+    };
     for channel in channels {
         let (scale, offset) = match (&channel["scale"], channel["min"].as_f64(), channel["max"].as_f64()) {
             (Value::Null, Some(low), Some(high)) if low <= high => {
                 let scale = (high.max(0.0) - low.min(0.0)) / (f64::from(record.bits).exp2() - 1.0);
                 (scale as f32, (low.min(0.0) / scale).round() as i64)
             }
-            _ => (scales(channel, "scale")?[0], required(integer(channel, "offset")?, "offset")?),
+            _ => (
+                scales(channel, "scale")?[0],
+                required(integer(channel, "offset")?, "offset")?,
+            ),
         };
         record.scales.push(scale);
         record.zero_points.push(offset.saturating_neg());
@@ -117,14 +142,21 @@ fn version_1(item: &Value) -> Result<Option<EncodingRecord>> {
         zero_points: integers(item, "offset")?.into_iter().map(i64::saturating_neg).collect(),
         ..EncodingRecord::default()
     };
-    match item["enc_type"].as_str().unwrap_or("PER_CHANNEL").to_uppercase().as_str() {
+    match item["enc_type"]
+        .as_str()
+        .unwrap_or("PER_CHANNEL")
+        .to_uppercase()
+        .as_str()
+    {
         "PER_TENSOR" | "PER_CHANNEL" => return Ok(Some(record)),
         "PER_BLOCK" => {}
         "LPBQ" => {
             let multiples = scales(item, "per_block_int_scale")?;
             let blocks = (multiples.len() / record.scales.len()).max(1);
-            record.bits =
-                required(integer(item, "compressed_bw")?.filter(|bits| (1..=16).contains(bits)), "compressed_bw")?;
+            record.bits = required(
+                integer(item, "compressed_bw")?.filter(|bits| (1..=16).contains(bits)),
+                "compressed_bw",
+            )?;
             record.zero_points = vec![1 << (record.bits - 1)];
             record = with_multiples(record, &multiples, |index| index / blocks)?;
         }
@@ -139,10 +171,18 @@ fn version_2(item: &Value) -> Result<Option<EncodingRecord>> {
     if ["float16", "bfloat16", "float32", "float"].contains(&dtype.as_str()) {
         return Ok(None);
     }
-    let bits = dtype.trim_start_matches('u').strip_prefix("int").and_then(|bits| bits.parse().ok());
-    let bits: u8 =
-        bits.filter(|bits| (1..=32).contains(bits)).ok_or(format!("has the type {dtype}, which the NPU lacks"))?;
-    let lowest = if dtype.starts_with('u') { 0 } else { -(1_i64 << (bits - 1)) };
+    let bits = dtype
+        .trim_start_matches('u')
+        .strip_prefix("int")
+        .and_then(|bits| bits.parse().ok());
+    let bits: u8 = bits
+        .filter(|bits| (1..=32).contains(bits))
+        .ok_or(format!("has the type {dtype}, which the NPU lacks"))?;
+    let lowest = if dtype.starts_with('u') {
+        0
+    } else {
+        -(1_i64 << (bits - 1))
+    };
     let mut zero_points = integers(item, "y_zero_point")?;
     if zero_points.is_empty() {
         zero_points.push(0);
@@ -151,7 +191,10 @@ fn version_2(item: &Value) -> Result<Option<EncodingRecord>> {
     let record = EncodingRecord {
         bits,
         scales: scales(item, if is_lpbq { "per_channel_float_scale" } else { "y_scale" })?,
-        zero_points: zero_points.into_iter().map(|point| point.saturating_sub(lowest)).collect(),
+        zero_points: zero_points
+            .into_iter()
+            .map(|point| point.saturating_sub(lowest))
+            .collect(),
         axis: integer(item, "axis")?,
         block_size: integer(item, "block_size")?.filter(|&size| size > 0),
         ..EncodingRecord::default()
@@ -162,9 +205,14 @@ fn version_2(item: &Value) -> Result<Option<EncodingRecord>> {
     // Both are nested like the weights, where the channels come either first or last.
     let multiples = scales(item, "per_block_int_scale")?;
     let channels = record.scales.len();
-    let comes_first = item["per_channel_float_scale"].as_array().is_some_and(|outer| outer.len() == channels);
+    let comes_first = item["per_channel_float_scale"]
+        .as_array()
+        .is_some_and(|outer| outer.len() == channels);
     let blocks = (multiples.len() / channels).max(1);
-    with_multiples(record, &multiples, |index| if comes_first { index / blocks } else { index % channels }).map(Some)
+    with_multiples(record, &multiples, |index| {
+        if comes_first { index / blocks } else { index % channels }
+    })
+    .map(Some)
 }
 
 /// Turns scales for channels into those of their blocks.
@@ -174,8 +222,20 @@ fn with_multiples(
     channel_of: impl Fn(usize) -> usize,
 ) -> Result<EncodingRecord> {
     if !multiples.len().is_multiple_of(record.scales.len()) {
-        return Err(format!("has {} block scales for {} channels", multiples.len(), record.scales.len()));
+        return Err(format!(
+            "has {} block scales for {} channels",
+            multiples.len(),
+            record.scales.len()
+        ));
     }
-    let scales = multiples.iter().enumerate().map(|(index, times)| record.scales[channel_of(index)] * times).collect();
-    Ok(EncodingRecord { scales, base_scales: record.scales.clone(), ..record })
+    let scales = multiples
+        .iter()
+        .enumerate()
+        .map(|(index, times)| record.scales[channel_of(index)] * times)
+        .collect();
+    Ok(EncodingRecord {
+        scales,
+        base_scales: record.scales.clone(),
+        ..record
+    })
 }

@@ -95,14 +95,19 @@ impl Encodings {
         let text = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
         let mut json: Value =
             serde_json::from_slice(text).map_err(|error| unreadable(format!("is not JSON in UTF-8: {error}")))?;
-        let version = json.as_object_mut().and_then(|fields| fields.remove(Self::VERSION_KEY)?.as_u64());
+        let version = json
+            .as_object_mut()
+            .and_then(|fields| fields.remove(Self::VERSION_KEY)?.as_u64());
         let mut encodings = match version {
             None => {
                 let given = aimet::read(&json).map_err(unreadable)?;
                 if given.is_empty() {
                     return Err(unreadable("holds no encodings".to_owned()));
                 }
-                Self { given, ..Self::default() }
+                Self {
+                    given,
+                    ..Self::default()
+                }
             }
             Some(newer) if newer > Self::FORMAT_VERSION.into() => {
                 let message = format!("`{name}` has format {newer}, from a newer hexlift");
@@ -134,7 +139,10 @@ impl Encodings {
 
     /// The entries that a front end is to apply.
     pub fn imported(&self) -> NamedEncodings {
-        NamedEncodings { file: self.file.clone(), entries: self.given.clone() }
+        NamedEncodings {
+            file: self.file.clone(),
+            entries: self.given.clone(),
+        }
     }
 
     /// The forms of the image inputs in the build that it repeats, if it repeats one.
@@ -145,19 +153,33 @@ impl Encodings {
     /// Records the forms of the image inputs, for the file that this build will save.
     #[must_use]
     pub fn with_images(self, images: &ImageForms) -> Self {
-        Self { images: images.clone(), ..self }
+        Self {
+            images: images.clone(),
+            ..self
+        }
     }
 
     /// The bits that one of the model's tensors is given.
     pub fn bits_of(&self, name: &str) -> Option<u8> {
-        Some(self.given.iter().find(|entry| entry.name == name)?.encoding.as_ref()?.bits)
+        Some(
+            self.given
+                .iter()
+                .find(|entry| entry.name == name)?
+                .encoding
+                .as_ref()?
+                .bits,
+        )
     }
 
     /// The imported encodings of some of the model's tensors.
     #[must_use]
     pub fn restricted_to(&self, keeps: impl Fn(&str) -> bool) -> Self {
         let given = self.given.iter().filter(|entry| keeps(&entry.name)).cloned().collect();
-        Self { given, file: self.file.clone(), ..Self::default() }
+        Self {
+            given,
+            file: self.file.clone(),
+            ..Self::default()
+        }
     }
 
     /// The text of a file in hexlift's format, with a line for each tensor.
@@ -199,16 +221,25 @@ fn check_entries<'a>(
 }
 
 fn list(entries: &[impl Serialize], depth: usize) -> String {
-    let lines = entries.iter().map(|entry| serde_json::to_string(entry).expect("it has only plain fields"));
+    let lines = entries
+        .iter()
+        .map(|entry| serde_json::to_string(entry).expect("it has only plain fields"));
     format!("[{}]", indented(lines, depth))
 }
 
 fn object(fields: &[(&str, String)], depth: usize) -> String {
-    format!("{{{}}}", indented(fields.iter().map(|(key, value)| format!("\"{key}\": {value}")), depth))
+    format!(
+        "{{{}}}",
+        indented(fields.iter().map(|(key, value)| format!("\"{key}\": {value}")), depth)
+    )
 }
 
 fn indented(lines: impl Iterator<Item = String>, depth: usize) -> String {
     let indent = "  ".repeat(depth);
     let lines: Vec<_> = lines.map(|line| format!("\n{indent}  {line}")).collect();
-    if lines.is_empty() { String::new() } else { format!("{}\n{indent}", lines.join(",")) }
+    if lines.is_empty() {
+        String::new()
+    } else {
+        format!("{}\n{indent}", lines.join(","))
+    }
 }

@@ -129,7 +129,11 @@ impl Hasher {
             }
             Op::Unary(Unary::Clip(low, high)) => self.reals([low.0, high.0]),
             Op::Unary(function) => {
-                let finite = |x: f64| Some(function.compute(x) as f32).filter(|y| y.is_finite()).unwrap_or(0.0);
+                let finite = |x: f64| {
+                    Some(function.compute(x) as f32)
+                        .filter(|y| y.is_finite())
+                        .unwrap_or(0.0)
+                };
                 self.reals([-2.7, 0.3, 1.6].map(finite));
             }
             Op::Conv(conv) => self.window(&conv.window),

@@ -33,21 +33,50 @@ struct Version1 {
 }
 
 pub(super) fn from_version_1(json: serde_json::Value) -> serde_json::Result<Encodings> {
-    let Version1 { precision, choices, images, float_joins, equalized, quantized_io, given, chosen } =
-        serde_json::from_value(json)?;
+    let Version1 {
+        precision,
+        choices,
+        images,
+        float_joins,
+        equalized,
+        quantized_io,
+        given,
+        chosen,
+    } = serde_json::from_value(json)?;
     let mut tensors = Vec::new();
-    let mut lock = Lock { choices: DEFAULT_CHOICES.map(|choice| (choice, None)).into(), ..Lock::default() };
+    let mut lock = Lock {
+        choices: DEFAULT_CHOICES.map(|choice| (choice, None)).into(),
+        ..Lock::default()
+    };
     for Entry { name, encoding } in chosen {
-        let entry = Saved { prefers_fp16: float_joins.contains(&name), name, encoding, ..Saved::default() };
+        let entry = Saved {
+            prefers_fp16: float_joins.contains(&name),
+            name,
+            encoding,
+            ..Saved::default()
+        };
         if let Some(layer) = entry.name.strip_suffix("#weights") {
-            lock.weights.push(Saved { name: layer.to_owned(), ..entry });
+            lock.weights.push(Saved {
+                name: layer.to_owned(),
+                ..entry
+            });
         } else if equalized || entry.name.contains('#') {
             lock.tensors.push(entry);
         } else {
             tensors.push(entry);
         }
     }
-    Ok(Encodings { precision, choices, images, equalized, quantized_io, given, tensors, lock, file: String::new() })
+    Ok(Encodings {
+        precision,
+        choices,
+        images,
+        equalized,
+        quantized_io,
+        given,
+        tensors,
+        lock,
+        file: String::new(),
+    })
 }
 
 #[cfg(test)]

@@ -42,7 +42,10 @@ pub(super) fn is_branch(g: &Graph, value: Value) -> bool {
 fn computes(g: &Graph, branch: Branch) -> bool {
     let condition = g.operands(branch.select)[0];
     let result = g.selected_from(branch.result(g));
-    let is_compared = g.operands(g.selected_from(condition)).iter().any(|&side| g.selected_from(side) == result);
+    let is_compared = g
+        .operands(g.selected_from(condition))
+        .iter()
+        .any(|&side| g.selected_from(side) == result);
     g.dtype(result).is_float() && g.op(result).is_some() && !is_compared
 }
 
@@ -57,7 +60,10 @@ impl Branches {
                 open.extend(sides.into_iter().filter(|&branch| computes(g, branch)));
             }
         }
-        Self { values: context.values.clone(), open }
+        Self {
+            values: context.values.clone(),
+            open,
+        }
     }
 
     pub fn untaken(&self) -> Vec<Hazard> {
@@ -76,7 +82,11 @@ impl Branches {
         }
         let selects: HashSet<Value> = self.open.iter().map(|branch| branch.select).collect();
         let enclosing = self.enclosing(g, &selects);
-        let conditions = self.compute(g, inputs, enclosing.iter().map(|&select| g.operands(select)[0]).collect());
+        let conditions = self.compute(
+            g,
+            inputs,
+            enclosing.iter().map(|&select| g.operands(select)[0]).collect(),
+        );
 
         // A branch counts only if its result reaches an output, which it does not from inside one that is not taken.
         let mut reached: HashSet<Value> = g.outputs().iter().map(|(_, output)| *output).collect();
@@ -122,11 +132,17 @@ impl Branches {
         let mut users: HashMap<Value, usize> = wanted.into_iter().map(|value| (value, 1)).collect();
         for value in self.values.iter().rev() {
             if users.contains_key(value) {
-                g.operands(*value).iter().for_each(|&operand| *users.entry(operand).or_default() += 1);
+                g.operands(*value)
+                    .iter()
+                    .for_each(|&operand| *users.entry(operand).or_default() += 1);
             }
         }
-        let mut tensors: HashMap<Value, Tensor> =
-            g.inputs().iter().map(|(_, input)| *input).zip(inputs.to_vec()).collect();
+        let mut tensors: HashMap<Value, Tensor> = g
+            .inputs()
+            .iter()
+            .map(|(_, input)| *input)
+            .zip(inputs.to_vec())
+            .collect();
         for &value in &self.values {
             let tensor = match g.source(value) {
                 _ if !users.contains_key(&value) => None,

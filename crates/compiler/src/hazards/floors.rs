@@ -30,7 +30,11 @@ struct Smallness {
 impl Smallness {
     /// Below this, its values have lost digits.
     fn resolution(self) -> f64 {
-        if self.is_root { FP16_SMALLEST_NORMAL.sqrt() } else { FP16_SMALLEST_NORMAL }
+        if self.is_root {
+            FP16_SMALLEST_NORMAL.sqrt()
+        } else {
+            FP16_SMALLEST_NORMAL
+        }
     }
 }
 
@@ -68,9 +72,9 @@ fn reason_against(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: 
     }
     let resolution = small.resolution();
     match small.floor {
-        Some(floor) if is_log || !small.is_steady => {
-            Some(format!("its {what} has a floor of {floor:.0e}, and fp16 loses what lies below {resolution:.0e}"))
-        }
+        Some(floor) if is_log || !small.is_steady => Some(format!(
+            "its {what} has a floor of {floor:.0e}, and fp16 loses what lies below {resolution:.0e}"
+        )),
         None if is_log && (small.is_square || small.is_root) => Some(format!(
             "its {what} is made of squares and has no floor, and fp16 loses what lies below {resolution:.0e}"
         )),
@@ -83,13 +87,23 @@ fn is_guarded_length(g: &Graph, radicand: Value) -> bool {
     let (Some(Op::Binary(Binary::Add)), &[total, epsilon]) = (g.op(radicand), g.operands(radicand)) else {
         return false;
     };
-    g.uniform(epsilon).is_some_and(|epsilon| epsilon >= SMALLEST_GUARDED_EPSILON) && is_sum_of_squares(g, total)
+    g.uniform(epsilon)
+        .is_some_and(|epsilon| epsilon >= SMALLEST_GUARDED_EPSILON)
+        && is_sum_of_squares(g, total)
 }
 
 fn is_sum_of_squares(g: &Graph, value: Value) -> bool {
-    let unreshaped = |x: Value| if matches!(g.op(x), Some(Op::Reshape(_))) { g.operands(x)[0] } else { x };
+    let unreshaped = |x: Value| {
+        if matches!(g.op(x), Some(Op::Reshape(_))) {
+            g.operands(x)[0]
+        } else {
+            x
+        }
+    };
     let total = unreshaped(value);
-    let (Some(Op::Reduce(reduce)), &[terms]) = (g.op(total), g.operands(total)) else { return false };
+    let (Some(Op::Reduce(reduce)), &[terms]) = (g.op(total), g.operands(total)) else {
+        return false;
+    };
     let (Some(Op::Binary(Binary::Mul)), &[a, b]) = (g.op(unreshaped(terms)), g.operands(unreshaped(terms))) else {
         return false;
     };
@@ -104,14 +118,21 @@ fn smallness(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: &Rang
     // A constant that is added or chosen lifts a value, unless it is zero or too small to count.
     let lifted = |small: Smallness, lift: f64| match lift {
         0.0 => small,
-        _ if lift < small.resolution() => Smallness { floor: Some(lift), ..small },
-        _ => Smallness { is_steady: small.is_steady, ..Smallness::default() },
+        _ if lift < small.resolution() => Smallness {
+            floor: Some(lift),
+            ..small
+        },
+        _ => Smallness {
+            is_steady: small.is_steady,
+            ..Smallness::default()
+        },
     };
     let lift_of = |index: usize| ranges.get(operands[index]).magnitude();
     match op {
-        Op::Cast(_) if g.dtype(operands[0]).is_integer() => {
-            Smallness { fades: ranges.get(node).magnitude() > 1.0, ..Smallness::default() }
-        }
+        Op::Cast(_) if g.dtype(operands[0]).is_integer() => Smallness {
+            fades: ranges.get(node).magnitude() > 1.0,
+            ..Smallness::default()
+        },
         Op::Unary(Unary::Clip(low, _)) => lifted(first, low.0.max(0.0).into()),
         Op::Binary(Binary::Add | Binary::Max) if is_constant(1) => lifted(first, lift_of(1)),
         Op::Select(_) if is_constant(1) => lifted(operand(2), lift_of(1)),
@@ -124,7 +145,11 @@ fn smallness(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: &Rang
             if first.fades && second.fades {
                 both
             } else {
-                Smallness { is_steady: first.is_steady || second.is_steady, floor: both.floor, ..Smallness::default() }
+                Smallness {
+                    is_steady: first.is_steady || second.is_steady,
+                    floor: both.floor,
+                    ..Smallness::default()
+                }
             }
         }
         Op::Binary(Binary::Div | Binary::Min | Binary::Mul | Binary::PRelu) | Op::MatMul(_) if is_constant(1) => first,
@@ -132,19 +157,30 @@ fn smallness(g: &Graph, node: Value, op: &Op, known: &[Smallness], ranges: &Rang
             let second = operand(1);
             let both = either(first, second);
             let is_steady = both.is_steady || (!both.fades && matches!(op, Op::MatMul(_)));
-            Smallness { is_square: both.is_square || (first.fades && second.fades), is_steady, ..both }
+            Smallness {
+                is_square: both.is_square || (first.fades && second.fades),
+                is_steady,
+                ..both
+            }
         }
-        Op::Binary(Binary::Pow) if ranges.get(operands[1]).low > 0.0 => {
-            Smallness { is_square: first.is_square || (first.fades && lift_of(1) > 1.0), ..first }
-        }
-        Op::Unary(Unary::Sqrt) if is_guarded_length(g, operands[0]) => {
-            Smallness { is_steady: true, ..Smallness::default() }
-        }
+        Op::Binary(Binary::Pow) if ranges.get(operands[1]).low > 0.0 => Smallness {
+            is_square: first.is_square || (first.fades && lift_of(1) > 1.0),
+            ..first
+        },
+        Op::Unary(Unary::Sqrt) if is_guarded_length(g, operands[0]) => Smallness {
+            is_steady: true,
+            ..Smallness::default()
+        },
         // The workaround for a norm keeps its squares in range.
-        Op::Unary(Unary::Sqrt) => {
-            Smallness { is_square: false, is_root: first.is_square && !is_sum_of_squares(g, operands[0]), ..first }
-        }
-        Op::CumSum(_) | Op::Pool(_) | Op::Reduce(_) => Smallness { is_steady: !first.fades, ..first },
+        Op::Unary(Unary::Sqrt) => Smallness {
+            is_square: false,
+            is_root: first.is_square && !is_sum_of_squares(g, operands[0]),
+            ..first
+        },
+        Op::CumSum(_) | Op::Pool(_) | Op::Reduce(_) => Smallness {
+            is_steady: !first.fades,
+            ..first
+        },
         Op::Conv(_) | Op::ConvTranspose(_) if is_constant(2) => lifted(first, lift_of(2)),
         Op::Unary(Unary::Abs | Unary::Elu(_) | Unary::Gelu | Unary::GeluTanh | Unary::Neg | Unary::Tanh) => first,
         Op::Cast(_) | Op::Pad(_) | Op::Resize(_) => first,

@@ -44,8 +44,13 @@ fn find_cast_integers(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
     // For each such float, the largest magnitude on the way to it.
     let mut peaks: HashMap<Value, f64> = HashMap::new();
     for &node in &context.values {
-        let (Some(op), operands) = (g.op(node), g.operands(node)) else { continue };
-        let inherited = operands.iter().filter_map(|operand| peaks.get(operand).copied()).reduce(f64::max);
+        let (Some(op), operands) = (g.op(node), g.operands(node)) else {
+            continue;
+        };
+        let inherited = operands
+            .iter()
+            .filter_map(|operand| peaks.get(operand).copied())
+            .reduce(f64::max);
         if let Some(peak) = inherited.filter(|&peak| peak > LARGEST_EXACT && needs_every_digit(op)) {
             let reason = format!("it needs every digit of integers up to {peak:.0}, and fp16 rounds those above 2048");
             found.push(Hazard { node, reason });
@@ -66,7 +71,10 @@ fn find_cast_integers(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
         } else if begins {
             let reason =
                 "it makes floats of integers that nothing limits to fp16, which is exact to 2048 and ends at 65504";
-            found.push(Hazard { node, reason: reason.to_owned() });
+            found.push(Hazard {
+                node,
+                reason: reason.to_owned(),
+            });
         } else if !context.is_added_to_scores(node) {
             let reason = format!("it makes floats of up to {magnitude:.1e} from integers, and fp16 ends at 65504");
             found.push(Hazard { node, reason });
@@ -80,7 +88,10 @@ fn needs_every_digit(op: &Op) -> bool {
     match op {
         Op::Binary(binary) => matches!(binary, Binary::Equal | Binary::Mod | Binary::NotEqual | Binary::Rem),
         Op::Cast(cast) => cast.0.is_integer(),
-        Op::Unary(unary) => matches!(unary, Unary::Ceil | Unary::Cos | Unary::Floor | Unary::Round | Unary::Sin),
+        Op::Unary(unary) => matches!(
+            unary,
+            Unary::Ceil | Unary::Cos | Unary::Floor | Unary::Round | Unary::Sin
+        ),
         _ => false,
     }
 }
@@ -95,8 +106,12 @@ fn find_float_inputs(context: &Context, ranges: &Ranges) -> Vec<Hazard> {
         if context.is_data_input(node) && g.dtype(node) == DType::Float32 {
             inputs.insert(node, node);
         }
-        let (Some(op), operands) = (g.op(node), g.operands(node)) else { continue };
-        let Some(&input) = inputs.get(&operands[0]) else { continue };
+        let (Some(op), operands) = (g.op(node), g.operands(node)) else {
+            continue;
+        };
+        let Some(&input) = inputs.get(&operands[0]) else {
+            continue;
+        };
         let is_models_own = matches!(g.origin(node).op_type.as_str(), "Cast" | "CastLike" | "Mod");
         let is_large = match op {
             Op::Cast(cast) => cast.0.is_integer() && ranges.get(node).magnitude() > LARGEST_EXACT,

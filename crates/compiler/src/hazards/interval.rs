@@ -109,7 +109,11 @@ impl Interval {
     }
 
     fn at_corners(self, op: Binary, other: Self) -> Self {
-        Self::of(self.turning_points().into_iter().flat_map(|a| [other.low, other.high].map(|b| op.on_floats(a, b))))
+        Self::of(
+            self.turning_points()
+                .into_iter()
+                .flat_map(|a| [other.low, other.high].map(|b| op.on_floats(a, b))),
+        )
     }
 }
 
@@ -127,14 +131,18 @@ mod tests {
         let interval =
             |range: &std::ops::RangeInclusive<i64>| Interval::new(*range.start() as f64, *range.end() as f64);
         let scalar = |number: i64| Tensor::from_integers(DType::Int64, &[], [number]);
-        for op in [Add, BitAnd, BitOr, BitXor, Div, Max, Min, Mod, Mul, Pow, PRelu, Rem, ShiftLeft, ShiftRight, Sub] {
+        for op in [
+            Add, BitAnd, BitOr, BitXor, Div, Max, Min, Mod, Mul, Pow, PRelu, Rem, ShiftLeft, ShiftRight, Sub,
+        ] {
             let needs_positive = matches!(op, Pow | ShiftLeft | ShiftRight);
             for left in &ranges {
                 for right in ranges.iter().filter(|range| !needs_positive || *range.start() >= 0) {
                     let bounds = interval(left).binary(op, interval(right), true).truncated();
                     for (a, b) in left.clone().flat_map(|a| right.clone().map(move |b| (a, b))) {
                         let result = op.evaluate(&[&scalar(a), &scalar(b)], &TensorType::new(DType::Int64, []));
-                        let holds = result.ok().is_none_or(|result| bounds.contains(Interval::of_tensor(&result)));
+                        let holds = result
+                            .ok()
+                            .is_none_or(|result| bounds.contains(Interval::of_tensor(&result)));
                         assert!(holds, "{a} {op:?} {b} is outside {bounds:?}");
                     }
                 }

@@ -68,9 +68,14 @@ impl Hazards {
         let mut found = integers::find_float_timesteps(&mut graph, &values);
 
         // An index that a branch guards may be anything where the branch is not taken.
-        let roles =
-            demanded_roles(&graph, |value| !(branches::is_branch(&graph, value) && graph.dtype(value).is_integer()));
-        let context = Context { g: &graph, values, roles };
+        let roles = demanded_roles(&graph, |value| {
+            !(branches::is_branch(&graph, value) && graph.dtype(value).is_integer())
+        });
+        let context = Context {
+            g: &graph,
+            values,
+            roles,
+        };
         let ranges = Ranges::of(&context, &mut found);
         found.extend(integers::find(&context, &ranges));
         found.extend(offsets::find(&context));

@@ -44,20 +44,39 @@ pub(super) fn find(context: &Context) -> Vec<Hazard> {
     for &value in &context.values {
         if context.is_data_input(value) && g.dtype(value) == DType::Float32 {
             let is_image = is_image(&g.ty(value).shape);
-            linear.insert(value, Linear { is_image, has_passed_layer: false, mean: None });
+            linear.insert(
+                value,
+                Linear {
+                    is_image,
+                    has_passed_layer: false,
+                    mean: None,
+                },
+            );
         }
-        let (Some(op), operands) = (g.op(value), g.operands(value)) else { continue };
-        let Some(source) = operands.iter().find_map(|operand| linear.get(operand)) else { continue };
+        let (Some(op), operands) = (g.op(value), g.operands(value)) else {
+            continue;
+        };
+        let Some(source) = operands.iter().find_map(|operand| linear.get(operand)) else {
+            continue;
+        };
         if let Some(result) = through_constant_step(g, value, op, source) {
             linear.insert(value, result);
             continue;
         }
-        found.extend(operands.iter().filter_map(|&operand| hazard_in(context, operand, linear.get(&operand)?)));
+        found.extend(
+            operands
+                .iter()
+                .filter_map(|&operand| hazard_in(context, operand, linear.get(&operand)?)),
+        );
         if let Some(result) = through_other_step(g, value, op, source) {
             linear.insert(value, result);
         }
     }
-    found.extend(g.outputs().iter().filter_map(|(_, output)| hazard_in(context, *output, linear.get(output)?)));
+    found.extend(
+        g.outputs()
+            .iter()
+            .filter_map(|(_, output)| hazard_in(context, *output, linear.get(output)?)),
+    );
     found
 }
 
@@ -77,28 +96,42 @@ fn hazard_in(context: &Context, value: Value, linear: &Linear) -> Option<Hazard>
     }
     let reason =
         format!("it takes a mean off an input that comes to {size:.0} once scaled, and fp16 keeps three digits");
-    Some(Hazard { node: mean.node, reason })
+    Some(Hazard {
+        node: mean.node,
+        reason,
+    })
 }
 
 /// The operators of which a scaler is made: moves, and sums and products with constants.
 fn through_constant_step(g: &Graph, value: Value, op: &Op, source: &Linear) -> Option<Linear> {
     let operands = g.operands(value);
     let constant = |index: usize| {
-        g.tensor(operands[index]).map(|tensor| tensor.without_repeats().cast(DType::Float32).map(f64::abs))
+        g.tensor(operands[index])
+            .map(|tensor| tensor.without_repeats().cast(DType::Float32).map(f64::abs))
     };
     let mut mean = source.mean.clone();
     match op {
         Op::Binary(Binary::Add | Binary::Sub) => {
             // What lies beyond fp16 is a mask, or else is refused as a constant.
-            let mut sizes = constant(1).or_else(|| constant(0))?.map(|size| if size > FP16_MAX { 0.0 } else { size });
+            let mut sizes = constant(1)
+                .or_else(|| constant(0))?
+                .map(|size| if size > FP16_MAX { 0.0 } else { size });
             let largest = sizes.largest_magnitude();
             let mut node = value;
             if let Some(earlier) = mean {
-                node = if earlier.sizes.largest_magnitude() > largest { earlier.node } else { value };
+                node = if earlier.sizes.largest_magnitude() > largest {
+                    earlier.node
+                } else {
+                    value
+                };
                 sizes = combine(Binary::Add, &earlier.sizes, &sizes)?;
             }
             let is_pixel_mean = source.is_image && f64::from(sizes.largest_magnitude()) <= HIGHEST_PIXEL;
-            mean = Some(Mean { node, sizes, is_pixel_mean });
+            mean = Some(Mean {
+                node,
+                sizes,
+                is_pixel_mean,
+            });
         }
         Op::Binary(op @ (Binary::Div | Binary::Mul)) => {
             let factors = constant(1)?;
@@ -130,7 +163,10 @@ fn through_other_step(g: &Graph, value: Value, op: &Op, source: &Linear) -> Opti
         Op::Unary(Unary::Clip(..)) if !source.has_passed_layer => Some(Linear { mean: None, ..*source }),
         Op::Conv(_) | Op::MatMul(_) if !source.is_image && !source.has_passed_layer => {
             let weights = g.tensor(operands[1])?;
-            let bias = operands.get(2).and_then(|&bias| g.tensor(bias)).map_or(0.0, Tensor::largest_magnitude);
+            let bias = operands
+                .get(2)
+                .and_then(|&bias| g.tensor(bias))
+                .map_or(0.0, Tensor::largest_magnitude);
             let mut node = value;
             let mut size = bias;
             if let Some(mean) = &source.mean {
@@ -140,8 +176,16 @@ fn through_other_step(g: &Graph, value: Value, op: &Op, source: &Linear) -> Opti
                     size = magnified;
                 }
             }
-            let mean = Mean { node, sizes: everywhere(g, value, size), is_pixel_mean: false };
-            Some(Linear { is_image: false, has_passed_layer: true, mean: Some(mean) })
+            let mean = Mean {
+                node,
+                sizes: everywhere(g, value, size),
+                is_pixel_mean: false,
+            };
+            Some(Linear {
+                is_image: false,
+                has_passed_layer: true,
+                mean: Some(mean),
+            })
         }
         _ => None,
     }
@@ -154,5 +198,9 @@ fn everywhere(g: &Graph, value: Value, size: f32) -> Tensor {
 fn combine(op: Binary, a: &Tensor, b: &Tensor) -> Option<Tensor> {
     let ty = op.infer(&[a.ty(), b.ty()]).ok()?;
     // Zero times a mask's infinity is no mean.
-    Some(op.evaluate(&[a, b], &ty).ok()?.map(|size| if size.is_nan() { 0.0 } else { size }))
+    Some(
+        op.evaluate(&[a, b], &ty)
+            .ok()?
+            .map(|size| if size.is_nan() { 0.0 } else { size }),
+    )
 }

@@ -58,7 +58,9 @@ impl Ranges {
     fn overflow(&self, g: &Graph, value: Value, range: Interval) -> Option<f64> {
         let operands = g.operands(value);
         // A constant beyond int32 has a refusal of its own.
-        if operands.iter().any(|&operand| g.dtype(operand).is_integer() && !Interval::INT32.contains(self.get(operand)))
+        if operands
+            .iter()
+            .any(|&operand| g.dtype(operand).is_integer() && !Interval::INT32.contains(self.get(operand)))
         {
             return None;
         }
@@ -73,8 +75,11 @@ impl Ranges {
         let operands = g.operands(value);
         let is_integer = g.dtype(value).is_integer();
         let first = self.get(operands[0]);
-        let union =
-            |values: &[Value]| values.iter().fold(self.get(values[0]), |all, &value| all.union(self.get(value)));
+        let union = |values: &[Value]| {
+            values
+                .iter()
+                .fold(self.get(values[0]), |all, &value| all.union(self.get(value)))
+        };
         match op {
             Op::ArgMinMax(extreme) => Interval::new(0.0, (g.ty(operands[0]).shape[extreme.axis] - 1) as f64),
             Op::Binary(Binary::Mul) if operands[0] == operands[1] => Interval::new(0.0, first.magnitude().powi(2)),
@@ -87,7 +92,9 @@ impl Ranges {
             Op::CumSum(sum) => first.union(first.times(g.ty(value).shape[sum.axis] as f64)),
             Op::MatMul(_) if is_integer => {
                 let depth = g.ty(operands[0]).shape[g.rank(value) - 1];
-                first.binary(Binary::Mul, self.get(operands[1]), true).times(depth as f64)
+                first
+                    .binary(Binary::Mul, self.get(operands[1]), true)
+                    .times(depth as f64)
             }
             Op::Pad(pad) => match pad.mode {
                 PadMode::Constant(fill) => first.union(Interval::of([fill.0.into()])),

@@ -31,22 +31,34 @@ impl Call {
 
     /// Lays out the constant operands after the first as QNN wants them. `arrange` gets each with its position.
     pub fn arranging_weights(self, arrange: impl Fn(usize, &Tensor) -> Tensor + 'static) -> Self {
-        Self { arrange: Some(Box::new(arrange)), ..self }
+        Self {
+            arrange: Some(Box::new(arrange)),
+            ..self
+        }
     }
 
     /// For an operator whose weights, once arranged, have the output channels first and not last.
     pub fn with_channels_first(self) -> Self {
-        Self { has_channels_first: true, ..self }
+        Self {
+            has_channels_first: true,
+            ..self
+        }
     }
 
     /// For an operator that gives its result another shape than the node has.
     pub fn giving_shape(self, shape: Vec<usize>) -> Self {
-        Self { result_shape: Some(shape), ..self }
+        Self {
+            result_shape: Some(shape),
+            ..self
+        }
     }
 
     /// For an operator with a second result, of integers, that nothing reads.
     pub fn also_giving_positions(self) -> Self {
-        Self { gives_positions: true, ..self }
+        Self {
+            gives_positions: true,
+            ..self
+        }
     }
 
     pub(super) fn arranged(&self, position: usize, constant: &Tensor) -> Tensor {
@@ -59,7 +71,8 @@ impl Call {
     /// Adds the stride and the padding of a window.
     pub fn sliding(self, window: &Window) -> Self {
         let pads: Vec<_> = window.0.iter().map(|axis| [axis.before, axis.after]).collect();
-        self.uints("stride", window.0.iter().map(|axis| axis.stride)).uint_rows("pad_amount", &pads)
+        self.uints("stride", window.0.iter().map(|axis| axis.stride))
+            .uint_rows("pad_amount", &pads)
     }
 
     pub fn flag(self, name: &str, value: bool) -> Self {
@@ -80,17 +93,26 @@ impl Call {
 
     pub fn uints(self, name: &str, values: impl IntoIterator<Item = usize>) -> Self {
         let values: Vec<i64> = values.into_iter().map(|value| value as i64).collect();
-        self.param(name, Param::Tensor(Tensor::from_integers(DType::Uint32, &[values.len()], values)))
+        self.param(
+            name,
+            Param::Tensor(Tensor::from_integers(DType::Uint32, &[values.len()], values)),
+        )
     }
 
     pub fn uint_rows<const N: usize>(self, name: &str, rows: &[[usize; N]]) -> Self {
         let values = rows.as_flattened().iter().map(|&value| value as i64);
-        self.param(name, Param::Tensor(Tensor::from_integers(DType::Uint32, &[rows.len(), N], values)))
+        self.param(
+            name,
+            Param::Tensor(Tensor::from_integers(DType::Uint32, &[rows.len(), N], values)),
+        )
     }
 
     pub fn int_rows<const N: usize>(self, name: &str, rows: &[[isize; N]]) -> Self {
         let values = rows.as_flattened().iter().map(|&value| value as i64);
-        self.param(name, Param::Tensor(Tensor::from_integers(DType::Int32, &[rows.len(), N], values)))
+        self.param(
+            name,
+            Param::Tensor(Tensor::from_integers(DType::Int32, &[rows.len(), N], values)),
+        )
     }
 
     fn param(mut self, name: &str, value: Param) -> Self {

@@ -98,17 +98,30 @@ impl fmt::Display for Param {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let operand = |&index: &usize| match &self.tensors[index] {
-            PlanTensor { ty, data: Some(data), .. } if ty.elements() == 1 => format!("{:?}", data.to_f32()[0]),
+            PlanTensor {
+                ty, data: Some(data), ..
+            } if ty.elements() == 1 => format!("{:?}", data.to_f32()[0]),
             PlanTensor { ty, data: Some(_), .. } => ty.to_string(),
             PlanTensor { name, .. } => name.clone(),
         };
         let definition = |&index: &usize| match &self.tensors[index] {
-            PlanTensor { name, ty, quantization: Some(params), .. } => {
-                format!("{name}: ({ty} - {}) * {:?}", params.zero_points.to_i64()[0], params.scales.to_f32()[0])
+            PlanTensor {
+                name,
+                ty,
+                quantization: Some(params),
+                ..
+            } => {
+                format!(
+                    "{name}: ({ty} - {}) * {:?}",
+                    params.zero_points.to_i64()[0],
+                    params.scales.to_f32()[0]
+                )
             }
             PlanTensor { name, ty, .. } => format!("{name}: {ty}"),
         };
-        self.inputs.iter().try_for_each(|(_, index)| writeln!(f, "{}", definition(index)))?;
+        self.inputs
+            .iter()
+            .try_for_each(|(_, index)| writeln!(f, "{}", definition(index)))?;
         for node in &self.nodes {
             let params = node.params.iter().map(|(name, value)| format!("{name}={value}"));
             let arguments: Vec<_> = node.inputs.iter().map(operand).chain(params).collect();

@@ -19,7 +19,10 @@ impl Target {
     /// Whether the passes make the same graph for both, so that one optimized graph and its calibration serve both.
     pub fn optimizes_like(&self, other: &Self) -> bool {
         // Rules depend on the target only through the errata that it has.
-        PASSES.iter().flat_map(Pass::stateless_rules).all(|rule| rule.is_for(self) == rule.is_for(other))
+        PASSES
+            .iter()
+            .flat_map(Pass::stateless_rules)
+            .all(|rule| rule.is_for(self) == rule.is_for(other))
     }
 }
 
@@ -34,10 +37,16 @@ impl PassOptions {
         let mut rules = rewrite_names();
         rules.extend(errata().map(|erratum| erratum.name));
         if let Some(name) = self.disabled.iter().find(|name| !rules.contains(&name.as_str())) {
-            let nearest =
-                rules.iter().min_by_key(|rule| strsim::damerau_levenshtein(name, rule)).expect("there are rules");
+            let nearest = rules
+                .iter()
+                .min_by_key(|rule| strsim::damerau_levenshtein(name, rule))
+                .expect("there are rules");
             let fix = format!("The nearest name is `{nearest}`. docs/passes.md and docs/errata.md list them all.");
-            return Err(Error::bad_input(Code::Usage, format!("`{name}` is not a rule or an erratum"), fix));
+            return Err(Error::bad_input(
+                Code::Usage,
+                format!("`{name}` is not a rule or an erratum"),
+                fix,
+            ));
         }
         Ok(())
     }

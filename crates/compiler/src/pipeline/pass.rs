@@ -43,9 +43,15 @@ pub(super) enum Mode {
     /// Each group runs once in turn, until none matches.
     Fixpoint(&'static [&'static [Rule]]),
     /// `rules` run to a fixpoint and then `cleanup` does, for as long as `rules` match.
-    FixpointWithCleanup { rules: &'static [Rule], cleanup: &'static [&'static [Rule]] },
+    FixpointWithCleanup {
+        rules: &'static [Rule],
+        cleanup: &'static [&'static [Rule]],
+    },
     /// The pass runs once, and its rules share an analysis.
-    Stateful { rules: &'static [&'static str], run: fn(&mut Rewriter) },
+    Stateful {
+        rules: &'static [&'static str],
+        run: fn(&mut Rewriter),
+    },
 }
 
 impl Pass {

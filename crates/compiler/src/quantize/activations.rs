@@ -59,7 +59,11 @@ impl Quantizer {
         let calibrated = Calibrated {
             needed: ranges::needed(g, &reachable.ranges, &self.observations),
             reachable,
-            outputs: g.outputs().iter().filter_map(|(_, output)| self.groups.representative(*output)).collect(),
+            outputs: g
+                .outputs()
+                .iter()
+                .filter_map(|(_, output)| self.groups.representative(*output))
+                .collect(),
         };
         let mut result = Activations::default();
         let mut of_groups = HashMap::<Value, Encoding>::new();
@@ -76,7 +80,9 @@ impl Quantizer {
             let encoding = if let Some(Op::FakeQuant(imported)) = g.op(value) {
                 imported.0
             } else {
-                let Some(bits) = self.width(value, overrides) else { continue };
+                let Some(bits) = self.width(value, overrides) else {
+                    continue;
+                };
                 if let Some(encoding) = self.known_encoding(value, bits, &of_groups, &calibrated) {
                     encoding
                 } else {
@@ -130,7 +136,11 @@ impl Quantizer {
             return bits;
         }
         let bits = self.activation_bits(representative)?;
-        Some(if self.joins.widened.contains(&representative) { 16 } else { bits })
+        Some(if self.joins.widened.contains(&representative) {
+            16
+        } else {
+            bits
+        })
     }
 
     /// A preset encoding, or else one that the operator implies, or else a calibrated one.
@@ -144,7 +154,8 @@ impl Quantizer {
         if let Some(Some(preset)) = self.presets.activations.get(&value) {
             return Some(preset.with_bits(bits));
         }
-        self.implied_encoding(value, bits, of_groups).or_else(|| self.calibrated_encoding(value, bits, calibrated))
+        self.implied_encoding(value, bits, of_groups)
+            .or_else(|| self.calibrated_encoding(value, bits, calibrated))
     }
 
     /// An encoding that follows from the operator, or from its operands' encodings.
@@ -182,7 +193,11 @@ impl Quantizer {
     fn calibrated_encoding(&self, value: Value, bits: u8, calibrated: &Calibrated) -> Option<Encoding> {
         /// At 16 bits there is room to keep a mask this much further from scores that were not seen.
         const MASK_MARGIN: f32 = 16.0;
-        let Calibrated { reachable, needed, outputs } = calibrated;
+        let Calibrated {
+            reachable,
+            needed,
+            outputs,
+        } = calibrated;
         let whole = *reachable.ranges.get(&value)?;
         let extremes = whole.within(*needed.get(&value).unwrap_or(&Range::ALL));
         if reachable.flags.contains(&value)
@@ -205,7 +220,11 @@ impl Quantizer {
                     Some(Op::Unary(function)) => limits(*function),
                     _ => Range::ALL,
                 };
-                let headroom = if self.joins.widened.contains(&value) { JOIN_HEADROOM } else { HEADROOM };
+                let headroom = if self.joins.widened.contains(&value) {
+                    JOIN_HEADROOM
+                } else {
+                    HEADROOM
+                };
                 extremes.union(extremes.times(headroom)).within(possible)
             }
             // The largest outputs are the ones that an app acts on.
@@ -222,7 +241,10 @@ impl Quantizer {
         if let Some(required) = g.op(value).and_then(|op| required_encoding(op, bits)) {
             return required;
         }
-        let operand = g.operands(value).iter().find_map(|&operand| self.of_group(operand, of_groups));
+        let operand = g
+            .operands(value)
+            .iter()
+            .find_map(|&operand| self.of_group(operand, of_groups));
         let magnitude = operand.map_or(1.0, |encoding| encoding.range().magnitude());
         Encoding::covering(Range::new(-magnitude, 1.25 * magnitude), bits)
     }
@@ -255,5 +277,9 @@ fn exact_encoding(g: &Graph, value: Value, extremes: Range, bits: u8) -> Option<
     let has_room = bits > 8 && (extremes.high - extremes.low) * HEADROOM <= f32::from(u16::MAX);
     let extremes = extremes.times(if has_room { HEADROOM } else { 1.0 });
     let scale = Encoding::covering(extremes, bits).scale.log2().ceil().exp2();
-    Some(Encoding::new(bits, scale, (-extremes.low.min(0.0) / scale).round() as i32))
+    Some(Encoding::new(
+        bits,
+        scale,
+        (-extremes.low.min(0.0) / scale).round() as i32,
+    ))
 }

@@ -75,7 +75,11 @@ impl Quantizer {
         let chip = self.chip(soc);
         // A graph that was optimized for fixed point alone lacks the workarounds that fp16 needs.
         let can_use_fp16 = chip.has_fp16 && self.setup.numerics == Numerics::Mixed;
-        let missing = if can_use_fp16 { MissingRange::Fp16 } else { MissingRange::Bounds };
+        let missing = if can_use_fp16 {
+            MissingRange::Fp16
+        } else {
+            MissingRange::Bounds
+        };
         let assignment = self.assign(overrides, chip, missing)?;
 
         let mut findings = self.warnings.clone();
@@ -94,10 +98,16 @@ impl Quantizer {
         let activations = self.activations(overrides, chip, missing)?;
         let encodings = activations.encodings;
         let live = self.graph().live();
-        let kernels: Vec<_> =
-            live.par_iter().map(|&(value, _)| self.kernel(value, &encodings, overrides, chip)).collect();
+        let kernels: Vec<_> = live
+            .par_iter()
+            .map(|&(value, _)| self.kernel(value, &encodings, overrides, chip))
+            .collect();
 
-        let mut scheme = Scheme { encodings, kernels: HashMap::new(), quantized_io: self.setup.settings.quantized_io };
+        let mut scheme = Scheme {
+            encodings,
+            kernels: HashMap::new(),
+            quantized_io: self.setup.settings.quantized_io,
+        };
         let mut layers = HashMap::new();
         for ((value, _), kernel) in live.into_iter().zip(kernels) {
             let Some((kernel, layer)) = kernel? else { continue };
@@ -123,16 +133,23 @@ impl Quantizer {
         chip: Chip,
     ) -> Result<Option<(Kernel, Option<Layer>)>> {
         let g = self.graph();
-        let (Some(op), Some(bits)) = (g.op(value), kernels::width(g, encodings, value, chip)) else { return Ok(None) };
+        let (Some(op), Some(bits)) = (g.op(value), kernels::width(g, encodings, value, chip)) else {
+            return Ok(None);
+        };
         let mut kernel = kernels::kernel(g, encodings, value, bits, chip);
         if let Some(table) = self.presets.constants.get(&g.operands(value)[0]) {
             kernel.operands[0] = Operand::Constant(table.clone());
         }
-        let Operand::Activation(input) = kernel.operands[0] else { return Ok(Some((kernel, None))) };
+        let Operand::Activation(input) = kernel.operands[0] else {
+            return Ok(Some((kernel, None)));
+        };
         if !op.has_weights() {
             return Ok(Some((kernel, None)));
         }
-        let io = LayerIo { input, output: kernel.result.unwrap_or(input) };
+        let io = LayerIo {
+            input,
+            output: kernel.result.unwrap_or(input),
+        };
         let layer = self.layer(value, io, overrides.weights.get(&value).copied(), chip)?;
         if let Some(layer) = &layer {
             kernel.operands[1] = Operand::Constant(layer.weights.clone());
@@ -147,7 +164,10 @@ impl Quantizer {
         let activations = || self.groups.activations().map(|(_, value)| value);
         let layers = activations().filter(|&value| g.op(value).is_some_and(Op::has_weights));
         let mut all: BTreeSet<_> = layers.map(|layer| scheme.precision(g, layer)).collect();
-        let covered: HashSet<u8> = all.iter().filter_map(|precision| Some(precision.bits()?.activations)).collect();
+        let covered: HashSet<u8> = all
+            .iter()
+            .filter_map(|precision| Some(precision.bits()?.activations))
+            .collect();
         for value in activations() {
             match scheme.encodings.get(&value) {
                 Some(encoding) if covered.contains(&encoding.bits) => continue,
@@ -166,7 +186,11 @@ impl Quantizer {
         if without_range.is_empty() {
             return None;
         }
-        let how = if are_fp16 { "are held in fp16" } else { "have 16 bits over the widest range that they can reach" };
+        let how = if are_fp16 {
+            "are held in fp16"
+        } else {
+            "have 16 bits over the widest range that they can reach"
+        };
         let message = format!("{} tensor(s) have no encoding, and {how}", without_range.len());
         let shown = &without_range[..without_range.len().min(SHOWN)];
         let names = self.groups.representatives().filter(|(_, value)| shown.contains(value));
@@ -188,7 +212,9 @@ fn warning_on_requantized(g: &Graph, assignment: &Assignment) -> Option<Finding>
     };
     let mut nodes = Vec::new();
     for (value, _) in g.live() {
-        let Some(kernel) = assignment.scheme.kernels.get(&value) else { continue };
+        let Some(kernel) = assignment.scheme.kernels.get(&value) else {
+            continue;
+        };
         let is_requantized = match assignment.layers.get(&value) {
             Some(layer) => layer.source == WeightSource::Requantized,
             None => g.operands(value).iter().zip(&kernel.operands).any(loses_params),

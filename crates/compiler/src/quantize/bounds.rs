@@ -10,15 +10,20 @@ use hexlift_tensor::{DType, Range};
 pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option<Range>) -> Option<Range> {
     let op = g.op(value)?;
     let operands = g.operands(value);
-    let operand = |index: usize| g.tensor(operands[index]).map(Range::of_tensor).or_else(|| range_of(operands[index]));
+    let operand = |index: usize| {
+        g.tensor(operands[index])
+            .map(Range::of_tensor)
+            .or_else(|| range_of(operands[index]))
+    };
     let union =
         |from: usize| (from..operands.len()).try_fold(Range::EMPTY, |all, index| Some(all.union(operand(index)?)));
     let shrinkage = (g.ty(operands[0]).elements() / g.ty(value).elements()) as f32;
     let range = match op {
         Op::Cast(_) if g.dtype(operands[0]) == DType::Bool => Range::new(0.0, 1.0),
-        Op::Cast(_) if g.dtype(operands[0]).size() <= 2 && g.dtype(operands[0]).is_integer() => {
-            g.dtype(operands[0]).integer_range().map(|range| Range::new(*range.start() as f32, *range.end() as f32))?
-        }
+        Op::Cast(_) if g.dtype(operands[0]).size() <= 2 && g.dtype(operands[0]).is_integer() => g
+            .dtype(operands[0])
+            .integer_range()
+            .map(|range| Range::new(*range.start() as f32, *range.end() as f32))?,
         Op::FakeQuant(fake_quant) => operand(0).unwrap_or(Range::ALL).within(fake_quant.0.range()),
         Op::Unary(unary) => of_function(*unary, operand(0))?,
         Op::Binary(Binary::Mul) if operands[0] == operands[1] => Range::new(0.0, operand(0)?.magnitude().powi(2)),

@@ -53,7 +53,10 @@ impl Quantizer {
         // Samples are added up in order, so that the result does not depend on the number of cores.
         let mut observations = Observations::default();
         for first in (0..count).step_by(batch_size()) {
-            let batch: Vec<_> = (first..count.min(first + batch_size())).into_par_iter().map(observe).collect();
+            let batch: Vec<_> = (first..count.min(first + batch_size()))
+                .into_par_iter()
+                .map(observe)
+                .collect();
             let mut layer_inputs = Vec::new();
             for run in batch {
                 let run = run?;
@@ -87,14 +90,26 @@ impl Quantizer {
                 && g.quant_params(g.operands(*layer)[1]).is_none()
                 && !self.presets.weights.contains_key(layer)
         };
-        self.groups.activations().map(|(_, value)| value).filter(is_unrounded).collect()
+        self.groups
+            .activations()
+            .map(|(_, value)| value)
+            .filter(is_unrounded)
+            .collect()
     }
 
     fn detail(&self, sums: &HessianSums) -> Detail {
         let g = self.graph();
-        let mut detail = Detail { watched: sums.sources().collect(), ..Detail::default() };
+        let mut detail = Detail {
+            watched: sums.sources().collect(),
+            ..Detail::default()
+        };
         for (_, value) in self.groups.representatives() {
-            let bits = self.overrides.activations.get(&value).copied().unwrap_or(self.activation_bits(value));
+            let bits = self
+                .overrides
+                .activations
+                .get(&value)
+                .copied()
+                .unwrap_or(self.activation_bits(value));
             let wants_histogram = match self.setup.settings.ranges {
                 RangeMethod::MinMax => false,
                 RangeMethod::Auto => bits == Some(8),
@@ -106,21 +121,31 @@ impl Quantizer {
         }
         // Quantized outputs have one encoding, whatever they join.
         if !self.setup.settings.quantized_io {
-            let outputs: Vec<_> =
-                g.outputs().iter().filter_map(|(_, output)| self.groups.representative(*output)).collect();
+            let outputs: Vec<_> = g
+                .outputs()
+                .iter()
+                .filter_map(|(_, output)| self.groups.representative(*output))
+                .collect();
             detail.parts = trace_parts(g);
-            detail.parts.retain(|value, parts| parts.count() > 1 || outputs.contains(value));
+            detail
+                .parts
+                .retain(|value, parts| parts.count() > 1 || outputs.contains(value));
         }
         detail
     }
 
     fn check_inputs_vary(&self) -> Result<()> {
         for ((name, input), role) in self.graph().inputs().iter().zip(&self.setup.roles) {
-            let Some(representative) = self.groups.representative(*input) else { continue };
+            let Some(representative) = self.groups.representative(*input) else {
+                continue;
+            };
             let is_mask = matches!(role, InputRole::AdditiveMask | InputRole::KeepMask);
             let has_encoding =
                 self.is_imported(representative) || self.presets.activations.contains_key(&representative);
-            let is_blank = self.observations.get(*input).is_some_and(|statistics| statistics.range.magnitude() == 0.0);
+            let is_blank = self
+                .observations
+                .get(*input)
+                .is_some_and(|statistics| statistics.range.magnitude() == 0.0);
             if is_blank && !is_mask && !has_encoding {
                 let message =
                     format!("input `{name}` is zero throughout the calibration data, so its range is unknown");

@@ -34,8 +34,15 @@ fn chain_before(g: &Graph, second: Value, users: &HashMap<Value, u32>) -> Option
 
 /// Views `weights[taps.., inputs per group, outputs]` as `[taps, inputs per group, groups, outputs per group]`.
 fn by_group(weights: &Tensor, channels: usize) -> Tensor {
-    let &[ref taps @ .., depth, outputs] = weights.shape() else { unreachable!("weights have two axes") };
-    weights.reshape(&[taps.iter().product(), depth, channels / depth, outputs * depth / channels])
+    let &[ref taps @ .., depth, outputs] = weights.shape() else {
+        unreachable!("weights have two axes")
+    };
+    weights.reshape(&[
+        taps.iter().product(),
+        depth,
+        channels / depth,
+        outputs * depth / channels,
+    ])
 }
 
 /// For each channel between two layers, the factor by which it should shrink.
@@ -45,8 +52,19 @@ fn factors(first: &Tensor, second: &Tensor) -> Vec<f32> {
     let made = channel_ranges(first);
     let inputs_last = by_group(second, made.len()).permute(&[0, 3, 2, 1]);
     let read = channel_ranges(&inputs_last.reshape(&[second.ty().elements() / made.len(), made.len()]));
-    let ratios = made.iter().zip(read).map(|(made, read)| (made.magnitude() / read.magnitude()).sqrt());
-    ratios.map(|ratio| if ratio.is_normal() { ratio.clamp(MOST.recip(), MOST) } else { 1.0 }).collect()
+    let ratios = made
+        .iter()
+        .zip(read)
+        .map(|(made, read)| (made.magnitude() / read.magnitude()).sqrt());
+    ratios
+        .map(|ratio| {
+            if ratio.is_normal() {
+                ratio.clamp(MOST.recip(), MOST)
+            } else {
+                1.0
+            }
+        })
+        .collect()
 }
 
 pub(super) fn equalize(graph: &Graph) -> Graph {
@@ -55,16 +73,28 @@ pub(super) fn equalize(graph: &Graph) -> Graph {
     let users = live.iter().copied().collect();
     let mut constants: HashMap<Value, [Tensor; 2]> = HashMap::new();
     let times = |x: &Tensor, factors: &Tensor| {
-        let products =
-            x.floats().iter().zip(factors.broadcast(x.shape()).floats().iter()).map(|(x, factor)| x * factor).collect();
+        let products = x
+            .floats()
+            .iter()
+            .zip(factors.broadcast(x.shape()).floats().iter())
+            .map(|(x, factor)| x * factor)
+            .collect();
         Tensor::from_vec(x.shape(), products).cast(x.dtype())
     };
     for &(second, _) in &live {
-        let Some(chain) = chain_before(&graph, second, &users) else { continue };
+        let Some(chain) = chain_before(&graph, second, &users) else {
+            continue;
+        };
         let first = chain[chain.len() - 1];
         let [[made, bias], [read, second_bias]] = [first, second].map(|layer| {
-            let own =
-                || [1, 2].map(|index| graph.tensor(graph.operands(layer)[index]).expect("it is a constant").clone());
+            let own = || {
+                [1, 2].map(|index| {
+                    graph
+                        .tensor(graph.operands(layer)[index])
+                        .expect("it is a constant")
+                        .clone()
+                })
+            };
             constants.remove(&layer).unwrap_or_else(own)
         });
         let factors = factors(&made, &read);
@@ -72,7 +102,9 @@ pub(super) fn equalize(graph: &Graph) -> Graph {
         let grouped = by_group(&read, factors.len());
         let shrink = Tensor::from_f32(&[count], factors.iter().map(|factor| factor.recip()));
         let grow = Tensor::from_vec(&[count], factors);
-        let per_input = grow.reshape(&[1, grouped.shape()[2], grouped.shape()[1], 1]).permute(&[0, 2, 1, 3]);
+        let per_input = grow
+            .reshape(&[1, grouped.shape()[2], grouped.shape()[1], 1])
+            .permute(&[0, 2, 1, 3]);
         constants.insert(first, [times(&made, &shrink), times(&bias, &shrink)]);
         constants.insert(second, [times(&grouped, &per_input).reshape(read.shape()), second_bias]);
         for value in chain {

@@ -33,9 +33,15 @@ impl Hessian {
         let size = inputs.div_ceil(inputs.div_ceil(BLOCK));
         let block = |start: usize| {
             let inputs = start..inputs.min(start + size);
-            HessianBlock { sums: Array2::zeros((inputs.len(), inputs.len())), inputs }
+            HessianBlock {
+                sums: Array2::zeros((inputs.len(), inputs.len())),
+                inputs,
+            }
         };
-        Self { blocks: (0..inputs).step_by(size).map(block).collect(), rows: 0 }
+        Self {
+            blocks: (0..inputs).step_by(size).map(block).collect(),
+            rows: 0,
+        }
     }
 
     pub fn add(&mut self, mut rows: Array2<f32>) {
@@ -68,7 +74,10 @@ impl HessianBlock {
         };
         let mut lower = cholesky(Array2::from_shape_fn((inputs.len(), inputs.len()), entry), damping);
         lower /= &lower.diag().to_owned();
-        Factor { order: order.iter().map(|input| inputs.start + input).collect(), lower }
+        Factor {
+            order: order.iter().map(|input| inputs.start + input).collect(),
+            lower,
+        }
     }
 }
 
@@ -80,7 +89,9 @@ fn limit_row_norms(rows: &mut Array2<f32>) {
     // After a ReLU most rows can be zero.
     if median > 0.0 {
         let limit = LONGEST * median;
-        *rows *= &norms.mapv(|norm| if norm > limit { limit / norm } else { 1.0 }).insert_axis(Axis(1));
+        *rows *= &norms
+            .mapv(|norm| if norm > limit { limit / norm } else { 1.0 })
+            .insert_axis(Axis(1));
     }
 }
 
@@ -92,7 +103,13 @@ fn cholesky(mut a: Array2<f32>, least: f32) -> Array2<f32> {
         let width = PANEL.min(a.nrows() - start);
         let (done, right) = a.slice_axis_mut(Axis(0), (start..).into()).split_at(Axis(1), start);
         let mut panel = right.split_at(Axis(1), width).0;
-        general_mat_mul(-1.0, &done, &done.slice_axis(Axis(0), (..width).into()).t(), 1.0, &mut panel);
+        general_mat_mul(
+            -1.0,
+            &done,
+            &done.slice_axis(Axis(0), (..width).into()).t(),
+            1.0,
+            &mut panel,
+        );
         let mut columns = panel.t().as_standard_layout().into_owned();
         for at in 0..width {
             let (reached, mut rest) = columns.view_mut().split_at(Axis(0), at + 1);
@@ -133,19 +150,28 @@ impl Factors {
                 let mut exact = Vec::with_capacity(order.len() * columns.len());
                 for input in order {
                     let row = &floats[input * outputs..][columns.clone()];
-                    exact.extend(row.iter().zip(&scales[columns.clone()]).map(|(weight, scale)| weight / scale));
+                    exact.extend(
+                        row.iter()
+                            .zip(&scales[columns.clone()])
+                            .map(|(weight, scale)| weight / scale),
+                    );
                 }
                 let mut errors = matrix(&exact, columns.len()).to_owned();
                 let mut rounded = errors.clone();
                 round_rows(lower.view(), rounded.view_mut(), errors.view_mut(), signed_limits(bits));
                 for (&input, row) in order.iter().zip(rounded.rows()) {
-                    strip.row_mut(input).zip_mut_with(&row, |value, &x| *value = x as i8 as u8);
+                    strip
+                        .row_mut(input)
+                        .zip_mut_with(&row, |value, &x| *value = x as i8 as u8);
                 }
             }
         });
         let bytes = values.into_raw_vec_and_offset().0;
         let values = Tensor::from_bytes(TensorType::new(DType::Int8, weights.shape()), bytes);
-        QuantizedTensor::new(values.expect("each weight has a value"), QuantParams::symmetric(bits, scales.to_vec()))
+        QuantizedTensor::new(
+            values.expect("each weight has a value"),
+            QuantParams::symmetric(bits, scales.to_vec()),
+        )
     }
 }
 
@@ -179,7 +205,9 @@ mod tests {
     use super::{super::weights::channel_scales, *};
 
     fn noise(rows: usize, columns: usize, seed: f32) -> Array2<f32> {
-        Array2::from_shape_fn((rows, columns), |(i, j)| (((i * columns + j) as f32 + seed).sin() * 437.585).fract())
+        Array2::from_shape_fn((rows, columns), |(i, j)| {
+            (((i * columns + j) as f32 + seed).sin() * 437.585).fract()
+        })
     }
 
     fn tensor(matrix: &Array2<f32>) -> Tensor {
@@ -195,7 +223,10 @@ mod tests {
         hessian.add(samples(0.3));
         let scales = channel_scales(&tensor(&weights), 4);
         let error = |quantized: QuantizedTensor| {
-            samples(0.4).dot(&(&matrix(&quantized.dequantized().floats(), 300) - &weights)).pow2().sum()
+            samples(0.4)
+                .dot(&(&matrix(&quantized.dequantized().floats(), 300) - &weights))
+                .pow2()
+                .sum()
         };
         let nearest = error(QuantizedTensor::symmetric(&tensor(&weights), 4, scales.clone()));
         assert!(error(hessian.factor().round(&tensor(&weights), 4, &scales)) < nearest / 4.0);
@@ -208,6 +239,9 @@ mod tests {
         hessian.add(Array2::zeros((3, 40)));
         let scales = channel_scales(&weights, 8);
         let rounded = hessian.factor().round(&weights, 8, &scales);
-        assert_eq!(rounded.values(), QuantizedTensor::symmetric(&weights, 8, scales).values());
+        assert_eq!(
+            rounded.values(),
+            QuantizedTensor::symmetric(&weights, 8, scales).values()
+        );
     }
 }

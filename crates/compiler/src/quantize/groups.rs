@@ -68,10 +68,14 @@ impl Groups {
                 }
             } else {
                 sources.insert(value, value);
-                operands.iter().for_each(|operand| add_user(sources[operand], Users::One(value)));
+                operands
+                    .iter()
+                    .for_each(|operand| add_user(sources[operand], Users::One(value)));
             }
         }
-        g.outputs().iter().for_each(|(_, output)| add_user(sources[output], Users::Other));
+        g.outputs()
+            .iter()
+            .for_each(|(_, output)| add_user(sources[output], Users::Other));
 
         // Backwards: a result that is only clipped or copied is quantized once, in the encoding of what is made of it.
         let mut of_sources = HashMap::<Value, Value>::new();
@@ -82,8 +86,14 @@ impl Groups {
             };
             of_sources.insert(value, representative);
         }
-        let representatives = activations.iter().map(|value| (*value, of_sources[&sources[value]])).collect();
-        Self { representatives, names: names(g, &activations) }
+        let representatives = activations
+            .iter()
+            .map(|value| (*value, of_sources[&sources[value]]))
+            .collect();
+        Self {
+            representatives,
+            names: names(g, &activations),
+        }
     }
 
     pub fn representative(&self, value: Value) -> Option<Value> {
@@ -92,11 +102,14 @@ impl Groups {
 
     /// Each activation under its first name, in order.
     pub fn activations(&self) -> impl Iterator<Item = (&str, Value)> {
-        self.names.chunk_by(|a, b| a.1 == b.1).map(|names| (names[0].0.as_str(), names[0].1))
+        self.names
+            .chunk_by(|a, b| a.1 == b.1)
+            .map(|names| (names[0].0.as_str(), names[0].1))
     }
 
     pub fn representatives(&self) -> impl Iterator<Item = (&str, Value)> {
-        self.activations().filter(|(_, value)| self.representatives[value] == *value)
+        self.activations()
+            .filter(|(_, value)| self.representatives[value] == *value)
     }
 }
 

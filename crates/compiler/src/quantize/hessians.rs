@@ -40,10 +40,16 @@ impl LayerInput {
             Op::Linear(_) => None,
             Op::Conv(conv) if conv.groups > 1 => return None,
             Op::Conv(conv) if conv.window.0.iter().all(|axis| *axis == WindowAxis::POINT) => None,
-            Op::Conv(conv) => Some(Patches { window: conv.window.clone(), output_shape: g.shape(layer) }),
+            Op::Conv(conv) => Some(Patches {
+                window: conv.window.clone(),
+                output_shape: g.shape(layer),
+            }),
             _ => return None,
         };
-        Some(Self { source: g.operands(layer)[0], patches })
+        Some(Self {
+            source: g.operands(layer)[0],
+            patches,
+        })
     }
 
     /// Evenly spread rows of the matrix that the weights multiply (im2col).
@@ -83,14 +89,22 @@ pub(super) struct HessianSums {
 
 impl HessianSums {
     pub fn new(g: &Graph, layers: &[Value]) -> Self {
-        let mut all = Self { sums: Vec::new(), layers: HashMap::new() };
+        let mut all = Self {
+            sums: Vec::new(),
+            layers: HashMap::new(),
+        };
         let mut places = HashMap::new();
         for &layer in layers {
-            let Some(input) = LayerInput::of(g, layer) else { continue };
+            let Some(input) = LayerInput::of(g, layer) else {
+                continue;
+            };
             let place = *places.entry(input.clone()).or_insert(all.sums.len());
             if place == all.sums.len() {
                 let weights = g.ty(g.operands(layer)[1]);
-                all.sums.push((input, Hessian::new(weights.elements() / weights.shape[weights.rank() - 1])));
+                all.sums.push((
+                    input,
+                    Hessian::new(weights.elements() / weights.shape[weights.rank() - 1]),
+                ));
             }
             all.layers.insert(layer, place);
         }
@@ -115,7 +129,11 @@ impl HessianSums {
 
     pub fn factor(self) -> Hessians {
         let factors = self.sums.into_par_iter().map(|(_, hessian)| hessian.factor()).collect();
-        Hessians { factors, layers: self.layers, rounded: Mutex::default() }
+        Hessians {
+            factors,
+            layers: self.layers,
+            rounded: Mutex::default(),
+        }
     }
 }
 

@@ -43,21 +43,35 @@ impl Histogram {
             bins.extend(block.iter().map(bin));
             bins.resize(block.len().next_multiple_of(TABLES), 0);
             for run in bins.as_chunks::<TABLES>().0 {
-                tables[..TABLES].iter_mut().zip(run).for_each(|(table, &bin)| table[bin as usize % (2 * BINS)] += 1);
+                tables[..TABLES]
+                    .iter_mut()
+                    .zip(run)
+                    .for_each(|(table, &bin)| table[bin as usize % (2 * BINS)] += 1);
             }
         }
-        Self(Box::new(std::array::from_fn(|bin| tables.iter().map(|table| u64::from(table[bin])).sum())))
+        Self(Box::new(std::array::from_fn(|bin| {
+            tables.iter().map(|table| u64::from(table[bin])).sum()
+        })))
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0.iter()).for_each(|(count, more)| *count += more);
+        self.0
+            .iter_mut()
+            .zip(other.0.iter())
+            .for_each(|(count, more)| *count += more);
     }
 
     /// Zeros are left out, because every encoding has them exactly.
     fn side(&self, start: usize, limit: f32) -> Side {
         let edge = |bin: usize| f64::from(f32::from_bits((FIRST + bin as u32) << SHIFT).min(limit));
         let filled = (1..BINS).filter(|bin| self.0[start + bin] > 0);
-        filled.map(|bin| Bin { from: edge(bin), to: edge(bin + 1), count: self.0[start + bin] as f64 }).collect()
+        filled
+            .map(|bin| Bin {
+                from: edge(bin),
+                to: edge(bin + 1),
+                count: self.0[start + bin] as f64,
+            })
+            .collect()
     }
 
     /// A part of `extremes`, within which the numbers are taken to lie.
@@ -108,10 +122,14 @@ fn least_error(sides: &[Side; 2], limits: [f64; 2], bits: u8) -> [f64; 2] {
     let rounding = |width: f64| count * (width / f64::from(bits).exp2()).powi(2) / 12.0;
     let lows = candidates(0);
     let highs = candidates(1);
-    let pairs = lows
-        .iter()
-        .flat_map(|low| highs.iter().map(|high| ([low.0, high.0], low.1 + high.1 + rounding(low.0 + high.0))));
-    pairs.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(limits, |(ends, _)| ends)
+    let pairs = lows.iter().flat_map(|low| {
+        highs
+            .iter()
+            .map(|high| ([low.0, high.0], low.1 + high.1 + rounding(low.0 + high.0)))
+    });
+    pairs
+        .min_by(|a, b| a.1.total_cmp(&b.1))
+        .map_or(limits, |(ends, _)| ends)
 }
 
 #[cfg(test)]
@@ -121,7 +139,10 @@ mod tests {
     #[test]
     fn each_method_treats_a_thin_tail_in_its_own_way() {
         // A million values between -1 and 1, and one at 4.
-        let numbers: Vec<f32> = (0..1_000_000).map(|i| i as f32 / 500_000.0 - 1.0).chain([4.0]).collect();
+        let numbers: Vec<f32> = (0..1_000_000)
+            .map(|i| i as f32 / 500_000.0 - 1.0)
+            .chain([4.0])
+            .collect();
         let range = |method, bits| Histogram::of(&numbers).range(Range::of(&numbers), method, bits);
         assert_eq!(range(RangeMethod::MinMax, 8), Range::new(-1.0, 4.0));
         let Range { low, high } = range(RangeMethod::Percentile(90.0), 8);

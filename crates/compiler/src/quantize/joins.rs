@@ -27,7 +27,9 @@ impl Quantizer {
             return joins;
         }
         for (value, parts) in part_ranges(&self.observations, g) {
-            let Some(representative) = self.groups.representative(value) else { continue };
+            let Some(representative) = self.groups.representative(value) else {
+                continue;
+            };
             if self.presets.activations.contains_key(&representative) {
                 continue;
             }
@@ -43,8 +45,9 @@ impl Quantizer {
             joins.widened.insert(representative);
             // fp16 has 1,024 values or more up to any magnitude, which helps a small part but not one on an offset.
             let quantized_values = narrowest / Encoding::covering(whole, 16).scale;
-            let fp16_values =
-                varying().map(|part| 1024.0 * (part.high - part.low) / part.magnitude()).fold(f32::MAX, f32::min);
+            let fp16_values = varying()
+                .map(|part| 1024.0 * (part.high - part.low) / part.magnitude())
+                .fold(f32::MAX, f32::min);
             let fits = f64::from(4.0 * whole.magnitude()) <= FP16_MAX;
             if quantized_values < FEWEST_VALUES
                 && 4.0 * fp16_values > quantized_values
@@ -60,7 +63,11 @@ impl Quantizer {
 
 fn part_ranges<'a>(observations: &'a Observations, g: &Graph) -> HashMap<Value, &'a [Range]> {
     let observed = |(value, _)| Some((value, &observations.get(value)?.part_ranges[..]));
-    g.live().into_iter().filter_map(observed).filter(|(_, ranges)| !ranges.is_empty()).collect()
+    g.live()
+        .into_iter()
+        .filter_map(observed)
+        .filter(|(_, ranges)| !ranges.is_empty())
+        .collect()
 }
 
 /// The graph was optimized for fixed point, so it lacks the workarounds that other operators need in fp16.

@@ -33,7 +33,13 @@ pub(super) fn width(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Valu
             widest = widest.max(Some(bits));
         }
     }
-    widest.map(|bits| if matches!(op, Op::CumSum(_)) && chip.has_narrow_running_sum { 16 } else { bits })
+    widest.map(|bits| {
+        if matches!(op, Op::CumSum(_)) && chip.has_narrow_running_sum {
+            16
+        } else {
+            bits
+        }
+    })
 }
 
 /// The weights and the bias of a layer are left for the caller.
@@ -41,7 +47,10 @@ pub(super) fn kernel(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Val
     let op = g.op(value).expect("it has a width");
     let operands = g.operands(value);
     let at_width = |tensor: &Value| encodings.get(tensor).map(|encoding| encoding.with_bits(bits));
-    let range_of = |tensor: Value| g.tensor(tensor).map_or_else(|| encodings[&tensor].range(), Range::of_tensor);
+    let range_of = |tensor: Value| {
+        g.tensor(tensor)
+            .map_or_else(|| encodings[&tensor].range(), Range::of_tensor)
+    };
     let result = at_width(&value).map(|encoding| match op {
         Op::Unary(Unary::Log) if bits > 8 && chip.has_log_range => {
             let x = encodings[&operands[0]].with_bits(bits);
@@ -54,8 +63,14 @@ pub(super) fn kernel(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Val
             return Operand::Plain;
         }
         let own = |bits: u8| {
-            let known = encodings.get(&source).copied().or_else(|| g.quant_params(source)?.encoding());
-            known.map_or_else(|| Encoding::covering(range_of(source), bits), |encoding| encoding.with_bits(bits))
+            let known = encodings
+                .get(&source)
+                .copied()
+                .or_else(|| g.quant_params(source)?.encoding());
+            known.map_or_else(
+                || Encoding::covering(range_of(source), bits),
+                |encoding| encoding.with_bits(bits),
+            )
         };
         let encoding = match (op, result) {
             (Op::MatMul(_), _) if index == 1 => {
@@ -88,7 +103,10 @@ pub(super) fn kernel(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Val
             Operand::Constant(Arc::new(QuantizedTensor::per_tensor(&constant, encoding)))
         })
     };
-    Kernel { operands: operands.iter().enumerate().map(operand).collect(), result }
+    Kernel {
+        operands: operands.iter().enumerate().map(operand).collect(),
+        result,
+    }
 }
 
 fn own_bits(encodings: &HashMap<Value, Encoding>, value: Value) -> u8 {
@@ -97,8 +115,10 @@ fn own_bits(encodings: &HashMap<Value, Encoding>, value: Value) -> u8 {
 
 /// A constant, fake-quantized with the parameters that came with the model, if any.
 pub(super) fn imported_constant(g: &Graph, value: Value) -> Option<Tensor> {
-    g.tensor(value)
-        .map(|constant| g.quant_params(value).map_or_else(|| constant.clone(), |params| params.fake_quant(constant)))
+    g.tensor(value).map(|constant| {
+        g.quant_params(value)
+            .map_or_else(|| constant.clone(), |params| params.fake_quant(constant))
+    })
 }
 
 fn is_batch_or_channels(axis: usize, rank: usize) -> bool {
@@ -109,7 +129,11 @@ fn is_batch_or_channels(axis: usize, rank: usize) -> bool {
 fn fill_encoding(fill: Range, result: Encoding) -> Encoding {
     let own = Encoding::covering(fill, result.bits);
     // Three divides 2ⁿ - 1, so the fill stays exact.
-    if own == result { Encoding::covering(own.range().times(3.0), result.bits) } else { own }
+    if own == result {
+        Encoding::covering(own.range().times(3.0), result.bits)
+    } else {
+        own
+    }
 }
 
 /// In 16 bits the second factor of a product has to be symmetric.
@@ -124,7 +148,9 @@ fn second_factor(encoding: Encoding) -> Encoding {
 fn norm_bias(g: &Graph, bias: Value) -> Operand {
     let bias = imported_constant(g, bias).expect("it is a constant");
     let scale = Encoding::symmetric(Range::of_tensor(&bias), 16).scale;
-    Operand::Constant(Arc::new(QuantizedTensor::bias(&bias, vec![scale]).expect("its own scale fits it")))
+    Operand::Constant(Arc::new(
+        QuantizedTensor::bias(&bias, vec![scale]).expect("its own scale fits it"),
+    ))
 }
 
 /// A sum is only as exact as the scale of its widest term. So a mask is cut off where the sum saturates in any case,

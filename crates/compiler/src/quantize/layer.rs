@@ -48,7 +48,11 @@ struct Weights {
 
 impl Weights {
     fn new(values: impl Into<Arc<QuantizedTensor>>, source: WeightSource) -> Self {
-        Self { values: values.into(), source, bias_correction: Vec::new() }
+        Self {
+            values: values.into(),
+            source,
+            bias_correction: Vec::new(),
+        }
     }
 }
 
@@ -66,8 +70,12 @@ impl Quantizer {
     /// `None` if its weights are not constant, which lowering refuses. `bits` overrides the width of the weights.
     pub(super) fn layer(&self, layer: Value, io: LayerIo, bits: Option<u8>, chip: Chip) -> Result<Option<Layer>> {
         let g = self.graph();
-        let &[_, weights, bias] = g.operands(layer) else { return Ok(None) };
-        let (Some(floats), Some(bias)) = (g.tensor(weights), imported_constant(g, bias)) else { return Ok(None) };
+        let &[_, weights, bias] = g.operands(layer) else {
+            return Ok(None);
+        };
+        let (Some(floats), Some(bias)) = (g.tensor(weights), imported_constant(g, bias)) else {
+            return Ok(None);
+        };
         let mut bias = bias.to_f32();
         let constraints = Constraints {
             io,
@@ -86,7 +94,10 @@ impl Quantizer {
                 _ => {
                     let floats = params.fake_quant(floats).packed();
                     let scales = constraints.scales(&floats, &bias, 8);
-                    Weights::new(QuantizedTensor::symmetric(&floats, 8, scales), WeightSource::Requantized)
+                    Weights::new(
+                        QuantizedTensor::symmetric(&floats, 8, scales),
+                        WeightSource::Requantized,
+                    )
                 }
             }
         } else if let Some(saved) = self.saved_weights(layer, floats, bits, constraints)? {
@@ -95,16 +106,35 @@ impl Quantizer {
             self.round_weights(layer, &floats.packed(), &bias, bits, constraints)
         };
 
-        bias.iter_mut().zip(&weights.bias_correction).for_each(|(bias, correction)| *bias += correction);
-        let bias_scales = weights.values.scales().iter().map(|scale| scale * io.input.scale).collect();
+        bias.iter_mut()
+            .zip(&weights.bias_correction)
+            .for_each(|(bias, correction)| *bias += correction);
+        let bias_scales = weights
+            .values
+            .scales()
+            .iter()
+            .map(|scale| scale * io.input.scale)
+            .collect();
         let Some(bias) = QuantizedTensor::bias(&Tensor::from_vec(&[bias.len()], bias), bias_scales) else {
             let message = "its bias does not fit 32 bits with the scales that were given for its input and its weights";
-            let finding =
-                Finding::error(Code::EncodingsMismatch, message, "Give the weights a larger scale, or no encoding.");
+            let finding = Finding::error(
+                Code::EncodingsMismatch,
+                message,
+                "Give the weights a larger scale, or no encoding.",
+            );
             return Err(Error::new(ErrorKind::Refused, [g.origin(layer).blame(finding)]));
         };
-        let Weights { values, source, bias_correction } = weights;
-        Ok(Some(Layer { weights: values, bias: Arc::new(bias), source, bias_correction }))
+        let Weights {
+            values,
+            source,
+            bias_correction,
+        } = weights;
+        Ok(Some(Layer {
+            weights: values,
+            bias: Arc::new(bias),
+            source,
+            bias_correction,
+        }))
     }
 
     /// The weights as a file has them, if it does and they suit the chip.
@@ -115,7 +145,9 @@ impl Quantizer {
         bits: Option<u8>,
         constraints: Constraints,
     ) -> Result<Option<Weights>> {
-        let Some(entry) = self.presets.weights.get(&layer) else { return Ok(None) };
+        let Some(entry) = self.presets.weights.get(&layer) else {
+            return Ok(None);
+        };
         let record = entry.encoding.as_ref().expect("it was checked");
         let has_width = bits.is_none_or(|bits| bits == record.bits) && record.bits <= constraints.most_bits;
         if !has_width || !constraints.accept(&record.scales, record.bits) {
@@ -128,12 +160,18 @@ impl Quantizer {
                 let Some(adjusted) = adjustments.apply(&nearest) else {
                     let message = format!("`{}` holds GPTQ's rounding of other weights", self.setup.file.file);
                     let finding = Finding::error(Code::EncodingsMismatch, message, Hint::CalibrateAgain);
-                    return Err(Error::new(ErrorKind::BadInput, [self.graph().origin(layer).blame(finding)]));
+                    return Err(Error::new(
+                        ErrorKind::BadInput,
+                        [self.graph().origin(layer).blame(finding)],
+                    ));
                 };
                 Weights::new(adjusted, WeightSource::Adjusted)
             }
         };
-        Ok(Some(Weights { bias_correction: record.bias_correction.clone(), ..weights }))
+        Ok(Some(Weights {
+            bias_correction: record.bias_correction.clone(),
+            ..weights
+        }))
     }
 
     fn round_weights(
@@ -181,7 +219,9 @@ impl Constraints {
             scales = vec![scales.into_iter().fold(0.0, f32::max)];
         }
         if self.chip.has_coarse_requantization && self.io.input.bits > 8 {
-            scales.iter_mut().for_each(|scale| *scale = self.exactly_rescalable(*scale));
+            scales
+                .iter_mut()
+                .for_each(|scale| *scale = self.exactly_rescalable(*scale));
         }
         scales
     }
@@ -196,7 +236,11 @@ impl Constraints {
     fn least_rescalable(self, weight_bits: u8) -> f32 {
         let LayerIo { input, output } = self.io;
         let exponent = if weight_bits > 8 { -31.0_f32 } else { -23.0 };
-        if input.bits > 8 && self.chip.has_dead_channel { exponent.exp2() * output.scale / input.scale } else { 0.0 }
+        if input.bits > 8 && self.chip.has_dead_channel {
+            exponent.exp2() * output.scale / input.scale
+        } else {
+            0.0
+        }
     }
 
     /// The next scale of the weights at which the requantization factor has 11 significant bits. The NPU rounds that

@@ -13,7 +13,11 @@ use crate::accuracy::{HIGHEST_MASK, Parts};
 pub(super) fn with_moderate_mask(range: Range) -> Range {
     const ONLY_A_MASK: f32 = -1e9;
     const MODERATE: f32 = -131_072.0;
-    if range.low <= ONLY_A_MASK { range.within(Range::new(MODERATE, f32::MAX)) } else { range }
+    if range.low <= ONLY_A_MASK {
+        range.within(Range::new(MODERATE, f32::MAX))
+    } else {
+        range
+    }
 }
 
 #[derive(Clone)]
@@ -53,7 +57,10 @@ pub(crate) struct Observations {
 impl Observations {
     /// Runs one sample.
     pub fn run(g: &Graph, inputs: &[Tensor], detail: &Detail) -> Result<Run> {
-        let mut observations = Self { samples: 1, statistics: vec![None; g.size()] };
+        let mut observations = Self {
+            samples: 1,
+            statistics: vec![None; g.size()],
+        };
         let mut watched = HashMap::new();
         let outputs = g.run_with(inputs, |value, operands| {
             let result = g.compute(value, &operands)?;
@@ -64,7 +71,11 @@ impl Observations {
             }
             Ok(result)
         })?;
-        Ok(Run { observations, watched, outputs })
+        Ok(Run {
+            observations,
+            watched,
+            outputs,
+        })
     }
 
     fn measure(
@@ -86,7 +97,10 @@ impl Observations {
         if matches!(g.op(value), Some(Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_)))
             && let Some(source) = self.get(g.operands(value)[0])
         {
-            return Ok(Statistics { range: source.range, ..own });
+            return Ok(Statistics {
+                range: source.range,
+                ..own
+            });
         }
         let numbers = result.floats();
         check_finite(g, value, &numbers)?;
@@ -112,12 +126,26 @@ impl Observations {
             return;
         }
         self.samples += other.samples;
-        for (own, more) in self.statistics.iter_mut().flatten().zip(other.statistics.iter().flatten()) {
+        for (own, more) in self
+            .statistics
+            .iter_mut()
+            .flatten()
+            .zip(other.statistics.iter().flatten())
+        {
             own.range = own.range.union(more.range);
-            own.part_ranges.iter_mut().zip(&more.part_ranges).for_each(|(own, more)| *own = own.union(*more));
+            own.part_ranges
+                .iter_mut()
+                .zip(&more.part_ranges)
+                .for_each(|(own, more)| *own = own.union(*more));
             own.lowest_peak = own.lowest_peak.min(more.lowest_peak);
-            own.histogram.iter_mut().zip(&more.histogram).for_each(|(own, more)| own.add(more));
-            own.channel_sums.iter_mut().zip(&more.channel_sums).for_each(|(sum, more)| *sum += more);
+            own.histogram
+                .iter_mut()
+                .zip(&more.histogram)
+                .for_each(|(own, more)| own.add(more));
+            own.channel_sums
+                .iter_mut()
+                .zip(&more.channel_sums)
+                .for_each(|(sum, more)| *sum += more);
         }
     }
 
@@ -127,7 +155,13 @@ impl Observations {
 
     /// The mean of each input channel of a layer.
     pub fn input_means(&self, layer: Value) -> Option<Vec<f32>> {
-        Some(self.get(layer)?.channel_sums.iter().map(|sum| (sum / self.samples as f64) as f32).collect())
+        Some(
+            self.get(layer)?
+                .channel_sums
+                .iter()
+                .map(|sum| (sum / self.samples as f64) as f32)
+                .collect(),
+        )
     }
 }
 
@@ -136,7 +170,11 @@ fn check_finite(g: &Graph, value: Value, numbers: &[f32]) -> Result<()> {
     if !numbers.iter().fold(false, |found, x| found | is_bad(x)) {
         return Ok(());
     }
-    let what = if numbers.iter().any(|x| x.is_nan()) { "NaN" } else { "infinity" };
+    let what = if numbers.iter().any(|x| x.is_nan()) {
+        "NaN"
+    } else {
+        "infinity"
+    };
     let fix = "Remove that sample, or prepare it as the model expects. No range can hold such a value.";
     let finding = Finding::error(Code::CalibrationInvalid, format!("it holds {what}"), fix);
     Err(Error::new(ErrorKind::BadInput, [g.origin(value).blame(finding)]))
@@ -160,6 +198,10 @@ fn lowest_peak(scores: &[f32], width: usize) -> f32 {
 
 fn channel_means(values: &[f32], width: usize) -> Vec<f64> {
     let mut sums = vec![0.0; width];
-    values.chunks(width).for_each(|pixel| sums.iter_mut().zip(pixel).for_each(|(sum, x)| *sum += x));
-    sums.into_iter().map(|sum: f32| f64::from(sum) * width as f64 / values.len() as f64).collect()
+    values
+        .chunks(width)
+        .for_each(|pixel| sums.iter_mut().zip(pixel).for_each(|(sum, x)| *sum += x));
+    sums.into_iter()
+        .map(|sum: f32| f64::from(sum) * width as f64 / values.len() as f64)
+        .collect()
 }

@@ -19,7 +19,9 @@ impl Quantizer {
                     let fix = "Change it in the encodings file, or quantize the float model.";
                     return Err(Error::bad_input(Code::Usage, message, fix));
                 }
-                overrides.activations.insert(representative, bits.map(|bits| bits.activations));
+                overrides
+                    .activations
+                    .insert(representative, bits.map(|bits| bits.activations));
                 let Some(bits) = bits else { continue };
                 overrides.weights.insert(value, bits.weights);
                 // A layer computes in the most bits that it reads or writes, so with fewer its input has to follow.

@@ -120,11 +120,17 @@ impl Quantizer {
     }
 
     pub(super) fn target(&self, soc: &'static Soc) -> Target {
-        Target { soc: Some(soc), ..self.optimized.options().target }
+        Target {
+            soc: Some(soc),
+            ..self.optimized.options().target
+        }
     }
 
     pub(super) fn chip(&self, soc: &'static Soc) -> Chip {
-        let options = PassOptions { target: self.target(soc), ..self.optimized.options().clone() };
+        let options = PassOptions {
+            target: self.target(soc),
+            ..self.optimized.options().clone()
+        };
         Chip {
             has_fp16: soc.fp16,
             most_weight_bits: if soc.htp_arch < 73 { 8 } else { 16 },

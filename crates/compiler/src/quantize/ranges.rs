@@ -27,9 +27,17 @@ const WEAKEST_MASK: f32 = -30.0;
 
 /// What calibration saw, widened to what a mask can be, whether or not a sample had padding.
 pub(crate) fn reachable(g: &Graph, roles: &[InputRole], observations: &Observations) -> Reachable {
-    let roles: HashMap<Value, InputRole> =
-        g.inputs().iter().map(|(_, input)| *input).zip(roles.iter().copied()).collect();
-    let mut all = Reachable { ranges: HashMap::new(), flags: HashSet::new(), masked: HashSet::new() };
+    let roles: HashMap<Value, InputRole> = g
+        .inputs()
+        .iter()
+        .map(|(_, input)| *input)
+        .zip(roles.iter().copied())
+        .collect();
+    let mut all = Reachable {
+        ranges: HashMap::new(),
+        flags: HashSet::new(),
+        masked: HashSet::new(),
+    };
     for (value, _) in g.live() {
         if let Some(statistics) = observations.get(value) {
             all.add(g, value, roles.get(&value).copied(), statistics.range);
@@ -87,11 +95,20 @@ pub(crate) fn needed(g: &Graph, ranges: &HashMap<Value, Range>, observations: &O
     let mut needs: HashMap<Value, Range> = g.outputs().iter().map(|(_, output)| (*output, Range::ALL)).collect();
     let from = |low: f32| Range::new(low, f32::INFINITY);
     for (value, _) in g.live().into_iter().rev() {
-        let (Some(op), Some(&asked), operands) = (g.op(value), needs.get(&value), g.operands(value)) else { continue };
-        for (index, &operand) in operands.iter().enumerate().filter(|(_, operand)| g.tensor(**operand).is_none()) {
+        let (Some(op), Some(&asked), operands) = (g.op(value), needs.get(&value), g.operands(value)) else {
+            continue;
+        };
+        for (index, &operand) in operands
+            .iter()
+            .enumerate()
+            .filter(|(_, operand)| g.tensor(**operand).is_none())
+        {
             let other = || operands[1 - index];
             let of_other = || {
-                g.tensor(other()).map(Range::of_tensor).or_else(|| ranges.get(&other()).copied()).unwrap_or(Range::ALL)
+                g.tensor(other())
+                    .map(Range::of_tensor)
+                    .or_else(|| ranges.get(&other()).copied())
+                    .unwrap_or(Range::ALL)
             };
             let need = match op {
                 Op::Softmax(softmax) if !softmax.log => {
@@ -122,7 +139,10 @@ pub(crate) fn needed(g: &Graph, ranges: &HashMap<Value, Range>, observations: &O
                 _ if op.only_selects() => asked,
                 _ => Range::ALL,
             };
-            needs.entry(operand).and_modify(|known| *known = known.union(need)).or_insert(need);
+            needs
+                .entry(operand)
+                .and_modify(|known| *known = known.union(need))
+                .or_insert(need);
         }
     }
     needs

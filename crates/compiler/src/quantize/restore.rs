@@ -30,7 +30,11 @@ impl Quantizer {
         let fingerprints = is_same_model.then(|| Fingerprints::of(self.graph()));
 
         let mut activations = self.bind_activations(&file, fingerprints.as_ref());
-        let in_fp16 = activations.bound.iter().filter(|(_, entry)| entry.prefers_fp16).map(|(value, _)| *value);
+        let in_fp16 = activations
+            .bound
+            .iter()
+            .filter(|(_, entry)| entry.prefers_fp16)
+            .map(|(value, _)| *value);
         self.joins.in_fp16 = in_fp16.collect();
         if !self.joins.in_fp16.is_empty() {
             self.groups = Groups::of(self.graph(), &self.joins.in_fp16);
@@ -58,7 +62,8 @@ impl Quantizer {
         let unknown = self.setup.unknown_names.iter().map(String::as_str);
         let unmatched: Vec<&str> = unknown.chain(activations.unmatched).chain(weights.unmatched).collect();
         let total = file.activations().count() + file.lock.weights.len();
-        self.warnings.extend(file.imported().report_unmatched(&unmatched, total)?);
+        self.warnings
+            .extend(file.imported().report_unmatched(&unmatched, total)?);
         Ok(())
     }
 
@@ -68,7 +73,10 @@ impl Quantizer {
         let mut floats = Vec::new();
         let mut ignored = Vec::new();
         for entry in file.given.iter().filter(|entry| entry.encoding.is_none()) {
-            match named.get(entry.name.as_str()).and_then(|&value| self.groups.representative(value)) {
+            match named
+                .get(entry.name.as_str())
+                .and_then(|&value| self.groups.representative(value))
+            {
                 Some(representative) if !self.is_imported(representative) => floats.push((representative, None)),
                 _ => ignored.push(entry.name.clone()),
             }
@@ -81,13 +89,18 @@ impl Quantizer {
                 file.file
             );
             let fix = "To keep a layer in fp16, give its result a float encoding.";
-            self.warnings.push(Finding::warning(Code::EncodingsChanged, message, fix).with_evidence(ignored));
+            self.warnings
+                .push(Finding::warning(Code::EncodingsChanged, message, fix).with_evidence(ignored));
         }
     }
 
     /// The activations that the model names.
     fn values_by_name(&self) -> HashMap<&str, Value> {
-        let named = self.groups.names.iter().filter(|(_, value)| !self.graph().labels(*value).is_empty());
+        let named = self
+            .groups
+            .names
+            .iter()
+            .filter(|(_, value)| !self.graph().labels(*value).is_empty());
         named.map(|(name, value)| (name.as_str(), *value)).collect()
     }
 
@@ -100,8 +113,13 @@ impl Quantizer {
 
         let mut bound = locked.bound;
         for entry in &file.tensors {
-            let Some(&value) = named.get(entry.name.as_str()) else { continue };
-            if g.labels(value).iter().any(|label| label.name == entry.name && !label.is_rescaled()) {
+            let Some(&value) = named.get(entry.name.as_str()) else {
+                continue;
+            };
+            if g.labels(value)
+                .iter()
+                .any(|label| label.name == entry.name && !label.is_rescaled())
+            {
                 bound.push((value, entry));
             }
         }
@@ -115,14 +133,19 @@ impl Quantizer {
                 by_group.entry(representative).or_insert(entry);
             }
         }
-        Bindings { bound: by_group.into_iter().collect(), ..locked }
+        Bindings {
+            bound: by_group.into_iter().collect(),
+            ..locked
+        }
     }
 
     fn bind_weights<'a>(&self, file: &'a Encodings, fingerprints: Option<&Fingerprints>) -> Bindings<'a> {
         let g = self.graph();
         let is_layer = |value: &Value| g.op(*value).is_some_and(Op::has_weights);
         let layers = self.groups.activations().map(|(_, value)| value).filter(is_layer);
-        let candidates: Vec<Value> = layers.filter(|&layer| g.quant_params(g.operands(layer)[1]).is_none()).collect();
+        let candidates: Vec<Value> = layers
+            .filter(|&layer| g.quant_params(g.operands(layer)[1]).is_none())
+            .collect();
         let mut bindings = self.bind_lock(&file.lock.weights, &candidates, fingerprints);
         // With other passes, the name of a layer's result can be that of a sum of several layers.
         bindings.bound.retain(|(value, _)| is_layer(value));
@@ -170,7 +193,9 @@ impl Quantizer {
                 Some(values) if values.len() == entries.len() => {
                     bindings.bound.extend(values.iter().copied().zip(entries))
                 }
-                _ => bindings.unmatched.extend(entries.iter().map(|entry| entry.name.as_str())),
+                _ => bindings
+                    .unmatched
+                    .extend(entries.iter().map(|entry| entry.name.as_str())),
             }
         }
         bindings
@@ -196,7 +221,11 @@ impl Quantizer {
     fn warn_of_stale_weights(&mut self, file: &Encodings, stale: &[&Saved]) {
         let default_bits = self.setup.default_bits.map_or(8, |bits| bits.weights);
         let is_lost = |entry: &&&Saved| {
-            entry.adjustments.is_some() || entry.encoding.as_ref().is_some_and(|record| record.bits != default_bits)
+            entry.adjustments.is_some()
+                || entry
+                    .encoding
+                    .as_ref()
+                    .is_some_and(|record| record.bits != default_bits)
         };
         let mut names: Vec<String> = stale.iter().filter(is_lost).map(|entry| entry.name.clone()).collect();
         if names.is_empty() {
@@ -252,5 +281,8 @@ fn covers_group(g: &Graph, member: Value, representative: Value) -> bool {
 /// Whether some channel would now be given a larger scale than the one that was saved for it.
 fn outgrows(weights: &Tensor, saved: &EncodingRecord) -> bool {
     let scales = channel_scales(&weights.packed(), saved.bits);
-    scales.iter().zip(saved.scales.iter().cycle()).any(|(now, then)| *now > 1.02 * then)
+    scales
+        .iter()
+        .zip(saved.scales.iter().cycle())
+        .any(|(now, then)| *now > 1.02 * then)
 }

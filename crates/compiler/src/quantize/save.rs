@@ -28,7 +28,11 @@ impl Quantizer {
             if self.is_imported(value) || without_range.contains(&value) {
                 continue;
             }
-            let encoding = assignment.scheme.encodings.get(&value).or(assignment.unless_fp16.get(&value));
+            let encoding = assignment
+                .scheme
+                .encodings
+                .get(&value)
+                .or(assignment.unless_fp16.get(&value));
             let entry = Saved {
                 name: g.model_name(value).unwrap_or(name).to_owned(),
                 encoding: encoding.map(|&encoding| encoding.into()),
@@ -38,12 +42,17 @@ impl Quantizer {
             if g.model_name(value).is_some() {
                 tensors.push(entry);
             } else {
-                lock.tensors.push(Saved { fingerprint: Some(fingerprints.get(value).clone()), ..entry });
+                lock.tensors.push(Saved {
+                    fingerprint: Some(fingerprints.get(value).clone()),
+                    ..entry
+                });
             }
         }
 
         for (name, value) in self.groups.activations() {
-            let Some(layer) = assignment.layers.get(&value) else { continue };
+            let Some(layer) = assignment.layers.get(&value) else {
+                continue;
+            };
             let adjustments = match layer.source {
                 WeightSource::Imported | WeightSource::Requantized => continue,
                 WeightSource::Nearest => None,

@@ -49,7 +49,13 @@ impl Quantizer {
     /// samples, in simulation. If that cannot be done, everything is promoted.
     pub fn quantize_to_target(&self, soc: &'static Soc, samples: &[Vec<Tensor>], target_db: f64) -> Result<Quantized> {
         let expected = run_all(self.graph(), &Scheme::default(), samples)?;
-        let search = Search { quantizer: self, chip: self.chip(soc), samples, expected, target_db };
+        let search = Search {
+            quantizer: self,
+            chip: self.chip(soc),
+            samples,
+            expected,
+            target_db,
+        };
         let promotions = search.run()?;
 
         let mut quantized = self.quantize_with(&search.overrides(&promotions), soc)?;
@@ -127,7 +133,10 @@ impl Search<'_> {
     }
 
     fn scheme(&self, promotions: &[Promotion]) -> Result<Scheme> {
-        Ok(self.quantizer.assign(&self.overrides(promotions), self.chip, MissingRange::Bounds)?.scheme)
+        Ok(self
+            .quantizer
+            .assign(&self.overrides(promotions), self.chip, MissingRange::Bounds)?
+            .scheme)
     }
 
     fn meets_target(&self, promotions: &[Promotion]) -> Result<bool> {
@@ -151,9 +160,14 @@ impl Search<'_> {
             }
         }
         for (_, layer) in groups.activations() {
-            let is_narrow = scheme.weights(g, layer).is_some_and(|weights| weights.bits() < most_weight_bits);
+            let is_narrow = scheme
+                .weights(g, layer)
+                .is_some_and(|weights| weights.bits() < most_weight_bits);
             if is_narrow && g.quant_params(g.operands(layer)[1]).is_none() && !overrides.weights.contains_key(&layer) {
-                candidates.push(Promotion::Weights { layer, bits: most_weight_bits });
+                candidates.push(Promotion::Weights {
+                    layer,
+                    bits: most_weight_bits,
+                });
             }
         }
         candidates

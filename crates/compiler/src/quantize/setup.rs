@@ -42,17 +42,26 @@ impl QuantizeSetup {
         for encoding in model.activation_encodings() {
             *imported_widths.entry(encoding.bits).or_default() += 1;
         }
-        let usual_width = imported_widths.iter().max_by_key(|(_, count)| **count).map(|(&bits, _)| bits);
+        let usual_width = imported_widths
+            .iter()
+            .max_by_key(|(_, count)| **count)
+            .map(|(&bits, _)| bits);
         let has_imported = usual_width.is_some();
 
         if let (Some(saved), Some(asked)) = (file.precision, settings.precision)
             && saved != asked
         {
-            let message = format!("`{}` was made for {saved}, which the precision {asked} contradicts", file.file);
+            let message = format!(
+                "`{}` was made for {saved}, which the precision {asked} contradicts",
+                file.file
+            );
             return Err(Error::bad_input(Code::Usage, message, Hint::OmitPrecision));
         }
         let precision = file.precision.or(settings.precision);
-        let usual_bits = usual_width.map(|activations| Bits { weights: 8, activations });
+        let usual_bits = usual_width.map(|activations| Bits {
+            weights: 8,
+            activations,
+        });
         let default_bits = precision.and_then(Precision::bits).or(usual_bits);
 
         let mut warnings = model.warnings.clone();
@@ -62,17 +71,29 @@ impl QuantizeSetup {
             let message = format!(
                 "the given encodings have {imported} bits and are kept, so the precision applies only to tensors that have none"
             );
-            warnings.push(Finding::warning(Code::Usage, message, "To choose the precision, quantize the float model."));
+            warnings.push(Finding::warning(
+                Code::Usage,
+                message,
+                "To choose the precision, quantize the float model.",
+            ));
         }
         let layer_precisions = || settings.layers.iter().map(|(_, precision)| *precision);
         let is_asked = default_bits.is_some() || layer_precisions().any(|precision| precision != Precision::Fp16);
         if !has_data && is_asked && !has_imported && !file.repeats_a_build() {
             let message = "quantizing needs to know the range of each tensor, and there is no data to measure them on";
-            return Err(Error::bad_input(Code::CalibrationMissing, message, Hint::SupplyCalibration));
+            return Err(Error::bad_input(
+                Code::CalibrationMissing,
+                message,
+                Hint::SupplyCalibration,
+            ));
         }
         if !has_data && settings.rounding == Rounding::Gptq {
             let message = "GPTQ needs the inputs of each layer, and there is no data to measure them on";
-            return Err(Error::bad_input(Code::CalibrationMissing, message, Hint::CalibrateTheRest));
+            return Err(Error::bad_input(
+                Code::CalibrationMissing,
+                message,
+                Hint::CalibrateTheRest,
+            ));
         }
 
         // With imported encodings it is not known yet whether some tensor will be left to fp16.
@@ -86,7 +107,11 @@ impl QuantizeSetup {
         };
         let settings = QuantizeSettings {
             precision,
-            equalize: if file.repeats_a_build() { file.equalized } else { settings.equalize && has_data },
+            equalize: if file.repeats_a_build() {
+                file.equalized
+            } else {
+                settings.equalize && has_data
+            },
             quantized_io: settings.quantized_io || file.quantized_io,
             ..settings.clone()
         };
@@ -135,7 +160,10 @@ impl QuantizeSetup {
     /// [estimated](crate::Quantizer::estimate) without calibrating again.
     #[must_use]
     pub fn reusing(&self, encodings: Arc<Encodings>) -> Self {
-        Self { file: encodings, ..self.clone() }
+        Self {
+            file: encodings,
+            ..self.clone()
+        }
     }
 
     /// The parts of each output.
@@ -149,5 +177,9 @@ fn unknown_names(model: &Imported, file: &Encodings) -> Vec<String> {
     let g = &model.graph;
     let labels = g.live().into_iter().flat_map(|(value, _)| g.labels(value));
     let known: HashSet<&str> = labels.map(|label| label.name.as_str()).collect();
-    file.tensors.iter().filter(|entry| !known.contains(entry.name.as_str())).map(|entry| entry.name.clone()).collect()
+    file.tensors
+        .iter()
+        .filter(|entry| !known.contains(entry.name.as_str()))
+        .map(|entry| entry.name.clone())
+        .collect()
 }

@@ -16,9 +16,14 @@ pub(super) fn exactly_as_imported(weights: &Tensor, params: &QuantParams, most_b
     // Offsets and blocks become wider symmetric values on the channels' scales.
     let mut used = Range::EMPTY;
     for (range, scale) in channel_ranges(&rounded).iter().zip(scales.iter().cycle()) {
-        used = used.union(Range::new(round_to_even(range.low / scale), round_to_even(range.high / scale)));
+        used = used.union(Range::new(
+            round_to_even(range.low / scale),
+            round_to_even(range.high / scale),
+        ));
     }
-    let bits = [8, 16].into_iter().find(|&bits| bits <= most_bits && signed_limits(bits).contains(used))?;
+    let bits = [8, 16]
+        .into_iter()
+        .find(|&bits| bits <= most_bits && signed_limits(bits).contains(used))?;
     Some(QuantizedTensor::symmetric(&rounded, bits, scales))
 }
 
@@ -37,10 +42,18 @@ pub(super) fn channel_ranges(weights: &Tensor) -> Vec<Range> {
     let mut lows = vec![0.0_f32; channel_count(weights)];
     let mut highs = lows.clone();
     for row in weights.floats().chunks(lows.len()) {
-        lows.iter_mut().zip(row).for_each(|(low, &x)| *low = if x < *low { x } else { *low });
-        highs.iter_mut().zip(row).for_each(|(high, &x)| *high = if x > *high { x } else { *high });
+        lows.iter_mut()
+            .zip(row)
+            .for_each(|(low, &x)| *low = if x < *low { x } else { *low });
+        highs
+            .iter_mut()
+            .zip(row)
+            .for_each(|(high, &x)| *high = if x > *high { x } else { *high });
     }
-    lows.into_iter().zip(highs).map(|(low, high)| Range::new(low, high)).collect()
+    lows.into_iter()
+        .zip(highs)
+        .map(|(low, high)| Range::new(low, high))
+        .collect()
 }
 
 /// A symmetric scale for each channel.
@@ -51,7 +64,11 @@ pub(super) fn channel_scales(weights: &Tensor, bits: u8) -> Vec<f32> {
     let scale =
         |range: Range| Encoding::symmetric(if range.magnitude().is_normal() { range } else { whole }, bits).scale;
     let widest: Vec<f32> = ranges.into_iter().map(scale).collect();
-    if bits < 8 { clipped_scales(weights, &widest, bits) } else { widest }
+    if bits < 8 {
+        clipped_scales(weights, &widest, bits)
+    } else {
+        widest
+    }
 }
 
 /// With few bits it pays to clip the largest weights. Searches each channel for the least squared error.

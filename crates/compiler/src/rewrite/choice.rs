@@ -88,7 +88,9 @@ pub(crate) fn record_choices(decisions: &Decisions) -> RecordedChoices {
     for (&(choice, is_taken), nodes) in decisions {
         if is_taken {
             // One node can become several operators, and its name cannot tell those apart.
-            let is_ambiguous = decisions.get(&(choice, false)).is_some_and(|declined| !declined.is_disjoint(nodes));
+            let is_ambiguous = decisions
+                .get(&(choice, false))
+                .is_some_and(|declined| !declined.is_disjoint(nodes));
             recorded.insert(choice, if is_ambiguous { None } else { Some(nodes.clone()) });
         }
     }

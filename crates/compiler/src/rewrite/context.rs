@@ -22,14 +22,20 @@ impl Context<'_> {
             Some(&forced) => forced,
             None => self.recorded_decision(choice, node).unwrap_or(pays),
         };
-        self.decisions.borrow_mut().entry((choice, is_taken)).or_default().insert(node.clone());
+        self.decisions
+            .borrow_mut()
+            .entry((choice, is_taken))
+            .or_default()
+            .insert(node.clone());
         is_taken
     }
 
     /// What the build that is being repeated decided at a node, unless that is left to the heuristic.
     fn recorded_decision(&self, choice: Choice, node: &str) -> Option<bool> {
         let recorded = self.options.recorded.as_ref()?;
-        let Some(taken_at) = recorded.get(&choice) else { return Some(false) };
+        let Some(taken_at) = recorded.get(&choice) else {
+            return Some(false);
+        };
         taken_at.as_ref().map(|nodes| nodes.contains(node))
     }
 

@@ -40,7 +40,9 @@ impl FromStr for ExactForm {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let found = Self::ALL.into_iter().find(|form| form.to_string().eq_ignore_ascii_case(text.trim()));
+        let found = Self::ALL
+            .into_iter()
+            .find(|form| form.to_string().eq_ignore_ascii_case(text.trim()));
         found.ok_or_else(|| format!("`{}` is not sigmoid, gelu or softmax", text.trim()))
     }
 }

@@ -17,7 +17,9 @@ pub(crate) fn unreshaped(g: &Graph, value: Value) -> Option<Value> {
 }
 
 pub(crate) fn as_transpose(g: &Graph, value: Value) -> Option<(Value, Vec<usize>)> {
-    let Op::Transpose(Transpose(perm)) = g.op(value)? else { return None };
+    let Op::Transpose(Transpose(perm)) = g.op(value)? else {
+        return None;
+    };
     Some((g.operands(value)[0], perm.clone()))
 }
 

@@ -89,7 +89,10 @@ impl<'a> Rewriter<'a> {
         Self {
             graph: Cow::Borrowed(graph),
             has_exact_users: false,
-            context: Context { options, decisions: Default::default() },
+            context: Context {
+                options,
+                decisions: Default::default(),
+            },
             journal: Journal::default(),
         }
     }
@@ -168,13 +171,20 @@ impl<'a> Rewriter<'a> {
     }
 
     fn enabled(&self, rules: &[Rule]) -> Vec<Rule> {
-        rules.iter().filter(|rule| rule.is_enabled(self.context.options)).copied().collect()
+        rules
+            .iter()
+            .filter(|rule| rule.is_enabled(self.context.options))
+            .copied()
+            .collect()
     }
 
     /// Tries the rules on the graph as it stands, which costs a fraction of a rebuild. What they add stays dead.
     fn any_matches(&mut self, rules: &[Rule]) -> bool {
         // A rebuild makes its own decisions, so these count only if there is none.
-        let trial = Context { options: self.context.options, decisions: Default::default() };
+        let trial = Context {
+            options: self.context.options,
+            decisions: Default::default(),
+        };
         let g = self.graph.to_mut();
         for (value, _) in g.live() {
             if g.op(value).is_none() {
@@ -192,7 +202,12 @@ impl<'a> Rewriter<'a> {
             }
         }
         for (decision, nodes) in trial.decisions.into_inner() {
-            self.context.decisions.get_mut().entry(decision).or_default().extend(nodes);
+            self.context
+                .decisions
+                .get_mut()
+                .entry(decision)
+                .or_default()
+                .extend(nodes);
         }
         false
     }
@@ -201,7 +216,10 @@ impl<'a> Rewriter<'a> {
     fn fail_remaining_matches(&mut self, rules: &[Rule]) {
         let rules = self.enabled(rules);
         // Nothing is applied here, so no choice is taken.
-        let trial = Context { options: self.context.options, decisions: Default::default() };
+        let trial = Context {
+            options: self.context.options,
+            decisions: Default::default(),
+        };
         self.rebuild(|g, _, journal, value| {
             for rule in &rules {
                 if (rule.apply)(g, &trial, value).is_ok_and(|replacement| replacement != value) {

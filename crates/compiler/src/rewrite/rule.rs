@@ -62,11 +62,21 @@ pub(crate) struct Rule {
 
 impl Rule {
     pub const fn optional(name: &'static str, apply: RuleFn) -> Self {
-        Self { name, need: Need::Optional, affects: None, apply }
+        Self {
+            name,
+            need: Need::Optional,
+            affects: None,
+            apply,
+        }
     }
 
     pub const fn required(name: &'static str, apply: RuleFn) -> Self {
-        Self { name, need: Need::Required, affects: None, apply }
+        Self {
+            name,
+            need: Need::Required,
+            affects: None,
+            apply,
+        }
     }
 
     pub fn is_for(&self, target: &Target) -> bool {

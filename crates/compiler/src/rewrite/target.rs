@@ -29,12 +29,20 @@ pub struct Affected {
 
 impl Affected {
     pub(crate) const fn seen(seen_with: SdkVersion, seen_on: &'static [u32]) -> Self {
-        Self { seen_with, seen_on, fixed_in: None, absent_on: &[] }
+        Self {
+            seen_with,
+            seen_on,
+            fixed_in: None,
+            absent_on: &[],
+        }
     }
 
     /// Whether a target needs the workaround.
     pub fn includes(&self, target: &Target) -> bool {
-        let is_fixed = self.fixed_in.zip(target.sdk).is_some_and(|(fixed_in, sdk)| sdk >= fixed_in);
+        let is_fixed = self
+            .fixed_in
+            .zip(target.sdk)
+            .is_some_and(|(fixed_in, sdk)| sdk >= fixed_in);
         let is_absent = target.soc.is_some_and(|soc| self.absent_on.contains(&soc.htp_arch));
         !is_fixed && !is_absent
     }
@@ -47,9 +55,16 @@ mod tests {
     #[test]
     fn only_a_target_that_is_known_to_be_free_goes_without_the_workaround() {
         let [older, seen, fixed, newer] = [47, 51, 52, 53].map(|minor| SdkVersion::new(2, minor, 0));
-        let affected = Affected { fixed_in: Some(fixed), absent_on: &[75], ..Affected::seen(seen, &[68]) };
+        let affected = Affected {
+            fixed_in: Some(fixed),
+            absent_on: &[75],
+            ..Affected::seen(seen, &[68])
+        };
         let includes = |part: Option<&str>, sdk| {
-            affected.includes(&Target { soc: part.map(|part| Soc::find(part).unwrap()), sdk })
+            affected.includes(&Target {
+                soc: part.map(|part| Soc::find(part).unwrap()),
+                sdk,
+            })
         };
         assert!(includes(None, None) && includes(Some("QCS6490"), Some(seen)) && includes(Some("SM8750"), Some(older)));
         assert!(!includes(Some("SM8650"), None) && !includes(None, Some(fixed)) && !includes(None, Some(newer)));

@@ -13,7 +13,10 @@ pub fn residual() -> Seeded {
     let padded = g.with_lists("Pad", &x, &[&[0, 0, 1, 1, 0, 0, 1, 1]]);
     let features = g.op("Conv", [&padded, &kernel]);
     let statistic = g.random_between(&[8], 0.5, 1.0);
-    let normalized = g.op("BatchNormalization", [&features, &statistic, &statistic, &statistic, &statistic]);
+    let normalized = g.op(
+        "BatchNormalization",
+        [&features, &statistic, &statistic, &statistic, &statistic],
+    );
     let sum = g.op("Add", [&normalized, &x]);
     let active = g.op("Relu", [&sum]);
     let pooled = g.op("GlobalAveragePool", [&active]);
@@ -73,7 +76,11 @@ pub fn dilated_conv() -> Seeded {
     let mut g = Seeded::new(0);
     let x = g.live(&[1, 256, 8, 16]);
     let kernel = g.random(&[4, 256, 3, 3]);
-    let y = g.node("Conv", [&x, &kernel]).attr("dilations", [12, 12]).attr("pads", [12; 4]).finish();
+    let y = g
+        .node("Conv", [&x, &kernel])
+        .attr("dilations", [12, 12])
+        .attr("pads", [12; 4])
+        .finish();
     g.output("y", &y);
     g
 }

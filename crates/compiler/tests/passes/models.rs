@@ -41,7 +41,13 @@ pub fn optimized(model: &GraphBuilder) -> Optimized {
 }
 
 pub fn optimized_with(model: &GraphBuilder, choices: &ForcedChoices) -> Optimized {
-    optimize(&import(model), &PassOptions { choices: choices.clone(), ..PassOptions::default() })
+    optimize(
+        &import(model),
+        &PassOptions {
+            choices: choices.clone(),
+            ..PassOptions::default()
+        },
+    )
 }
 
 pub fn import(model: &GraphBuilder) -> Imported {
@@ -54,7 +60,11 @@ pub fn signed(sizes: &[usize]) -> Vec<i64> {
 
 /// The seeds to try, unless `HEXLIFT_SEEDS` names others, as in `0..500`.
 pub fn seeds(usual: Range<u64>) -> Range<u64> {
-    let asked = |text: String| text.split_once("..").map(|(a, b)| a.parse().unwrap()..b.parse().unwrap()).unwrap();
+    let asked = |text: String| {
+        text.split_once("..")
+            .map(|(a, b)| a.parse().unwrap()..b.parse().unwrap())
+            .unwrap()
+    };
     std::env::var("HEXLIFT_SEEDS").map_or(usual, asked)
 }
 
@@ -70,7 +80,10 @@ impl Seeded {
     }
 
     pub fn with_opset(seed: u64, opset: i64) -> Self {
-        Self { graph: GraphBuilder::new(opset), rng: ChaCha8Rng::seed_from_u64(seed) }
+        Self {
+            graph: GraphBuilder::new(opset),
+            rng: ChaCha8Rng::seed_from_u64(seed),
+        }
     }
 
     pub fn size(&mut self, range: RangeInclusive<usize>) -> usize {
@@ -123,7 +136,11 @@ impl Seeded {
     /// `x op number`.
     pub fn with(&mut self, op: &str, x: &str, number: f32) -> String {
         let number = self.scalar(number);
-        if matches!(op, "Add" | "Mul") { self.either(op, x, &number) } else { self.op(op, [x, &number]) }
+        if matches!(op, "Add" | "Mul") {
+            self.either(op, x, &number)
+        } else {
+            self.op(op, [x, &number])
+        }
     }
 
     /// An operator whose further inputs are lists of integers.
@@ -141,13 +158,18 @@ impl Seeded {
     }
 
     pub fn cast(&mut self, x: &str, dtype: DType) -> String {
-        self.node("Cast", [x]).attr("to", i64::from(hexlift_onnx::dtype_to_code(dtype))).finish()
+        self.node("Cast", [x])
+            .attr("to", i64::from(hexlift_onnx::dtype_to_code(dtype)))
+            .finish()
     }
 
     /// The shape of a value, by hexlift's own inference.
     pub fn shape_of(&self, value: &str) -> Vec<usize> {
         let mut model = self.model();
-        model.graph.outputs = vec![hexlift_onnx::proto::ValueInfo { name: value.to_owned(), ty: None }];
+        model.graph.outputs = vec![hexlift_onnx::proto::ValueInfo {
+            name: value.to_owned(),
+            ty: None,
+        }];
         let program = try_import(&model).unwrap();
         assert_eq!(program.refusals, []);
         program.outputs().remove(0).ty.shape

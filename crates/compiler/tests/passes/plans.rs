@@ -18,9 +18,22 @@ fn quantized_plan(mut model: Seeded, precision: Precision, soc: &'static Soc) ->
     let mut settings = QuantizeSettings::default();
     settings.precision = Some(precision);
     let setup = QuantizeSetup::new(&imported, &settings, Default::default(), true).unwrap();
-    let options = PassOptions { target: Target { soc: Some(soc), sdk: None }, ..PassOptions::default() };
+    let options = PassOptions {
+        target: Target {
+            soc: Some(soc),
+            sdk: None,
+        },
+        ..PassOptions::default()
+    };
     let mut quantizer = Quantizer::new(optimize(&imported, &setup.pass_options(options)), &setup).unwrap();
-    quantizer.calibrate(1, |_| Ok(Sample { name: "sample".to_owned(), inputs: sample.clone() })).unwrap();
+    quantizer
+        .calibrate(1, |_| {
+            Ok(Sample {
+                name: "sample".to_owned(),
+                inputs: sample.clone(),
+            })
+        })
+        .unwrap();
     quantizer.quantize(soc).unwrap().program.lower()
 }
 
@@ -43,7 +56,10 @@ fn assert_plans(name: &str, block: fn() -> Seeded) {
         for precision in [Precision::W8A8, Precision::W8A16] {
             let plan = quantized_plan(block(), precision, soc);
             assert_eq!(plan.refusals, []);
-            assert_snapshot!(format!("{name}_{precision}_v{}", soc.htp_arch), with_short_scales(&plan));
+            assert_snapshot!(
+                format!("{name}_{precision}_v{}", soc.htp_arch),
+                with_short_scales(&plan)
+            );
         }
     }
 }

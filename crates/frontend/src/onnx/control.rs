@@ -40,11 +40,15 @@ impl<'a> Importer<'a> {
         }
         let hidden = Vec::from_iter(body.defined_names().map(|name| (name, self.bindings.remove(name))));
         let origin = self.graph.current_origin.clone();
-        self.bindings.extend(body.inputs.iter().map(|input| input.name.as_str()).zip(arguments));
+        self.bindings
+            .extend(body.inputs.iter().map(|input| input.name.as_str()).zip(arguments));
         self.depth += 1;
-        let outputs = self
-            .subgraph(body)
-            .map(|()| body.outputs.iter().map(|output| self.bindings[&*output.name].clone()).collect());
+        let outputs = self.subgraph(body).map(|()| {
+            body.outputs
+                .iter()
+                .map(|output| self.bindings[&*output.name].clone())
+                .collect()
+        });
         self.depth -= 1;
         self.graph.current_origin = origin;
         for (name, outer) in hidden.into_iter().rev() {
@@ -74,19 +78,28 @@ fn branch<'a>(importer: &mut Importer<'a>, node: &Node<'a>, _: Vec<Binding>) -> 
     }
     // Both branches run, though the condition may be what keeps the indices of one in range.
     let outer_mode = std::mem::replace(&mut importer.index_mode, IndexMode::Clamped);
-    let branches = importer.call(then, Vec::new()).and_then(|then| Ok((then, importer.call(otherwise, Vec::new())?)));
+    let branches = importer
+        .call(then, Vec::new())
+        .and_then(|then| Ok((then, importer.call(otherwise, Vec::new())?)));
     importer.index_mode = outer_mode;
     let (then, otherwise) = branches?;
     let g = &mut importer.graph;
     let merge = |(then, otherwise): (Value, Value)| {
         if g.ty(then) != g.ty(otherwise) {
-            let reason =
-                format!("its condition depends on the data, and it gives {} or {}", g.ty(then), g.ty(otherwise));
+            let reason = format!(
+                "its condition depends on the data, and it gives {} or {}",
+                g.ty(then),
+                g.ty(otherwise)
+            );
             return Err(NodeError::new(Code::DynamicShape, reason, "Give both branches the same shapes.").into());
         }
         Ok(Binding::Value(g.select(condition, then, otherwise)?))
     };
-    tensors(&then)?.into_iter().zip(tensors(&otherwise)?).map(merge).collect()
+    tensors(&then)?
+        .into_iter()
+        .zip(tensors(&otherwise)?)
+        .map(merge)
+        .collect()
 }
 
 /// Takes the next states from the front of a body's outputs, and adds the rest to `collected`.
@@ -118,21 +131,36 @@ fn has_fixed_condition(body: &proto::Graph) -> bool {
         }
     }
     let is_condition = |index: usize| index == 1;
-    body.inputs.iter().enumerate().all(|(index, input)| is_condition(index) || !sources.contains(input.name.as_str()))
+    body.inputs
+        .iter()
+        .enumerate()
+        .all(|(index, input)| is_condition(index) || !sources.contains(input.name.as_str()))
 }
 
 fn unroll_loop<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Binding>) -> Result<Vec<Binding>, Halt> {
     let body = node.subgraph("body")?;
     let most = node.optional_number(&importer.graph, 0)?;
-    let first_condition = node.optional(1).map_or_else(|| importer.graph.filled(DType::Bool, &[], 1.0), Ok)?;
+    let first_condition = node
+        .optional(1)
+        .map_or_else(|| importer.graph.filled(DType::Bool, &[], 1.0), Ok)?;
     let mut states = [&[Binding::Value(first_condition)], inputs.get(2..).unwrap_or_default()].concat();
-    let step_shape =
-        body.inputs.first().and_then(|input| input.fixed_type()).map(|ty| vec![1; ty.rank()]).unwrap_or_default();
+    let step_shape = body
+        .inputs
+        .first()
+        .and_then(|input| input.fixed_type())
+        .map(|ty| vec![1; ty.rank()])
+        .unwrap_or_default();
     let mut collected = Vec::new();
     let is_counted = has_fixed_condition(body);
     for step in (0..).take_while(|&step| most.is_none_or(|most| (step as f64) < most)) {
         let reason = "the number of its steps depends on the data";
-        let unknown = || NodeError::new(Code::DynamicShape, reason, "Export one step of it, and loop in the app.");
+        let unknown = || {
+            NodeError::new(
+                Code::DynamicShape,
+                reason,
+                "Export one step of it, and loop in the app.",
+            )
+        };
         if importer.graph.uniform(states[0].value()?).ok_or_else(unknown)? == 0.0 {
             break;
         }
@@ -145,10 +173,16 @@ fn unroll_loop<'a>(importer: &mut Importer<'a>, node: &Node<'a>, inputs: Vec<Bin
         let before = importer.graph.workload.totals;
         let count = states.len();
         let number = Binding::Value(importer.graph.indices(&step_shape, [step]));
-        states = advance(importer.call_body(body, [vec![number], states].concat(), all_steps)?, count, &mut collected)?;
+        states = advance(
+            importer.call_body(body, [vec![number], states].concat(), all_steps)?,
+            count,
+            &mut collected,
+        )?;
         importer.graph.workload.end_step(before, step, sure_steps - step - 1)?;
     }
-    let stacked = collected.iter().map(|steps| Ok(Binding::Value(importer.graph.stack(steps, 0)?)));
+    let stacked = collected
+        .iter()
+        .map(|steps| Ok(Binding::Value(importer.graph.stack(steps, 0)?)));
     states.into_iter().skip(1).map(Ok).chain(stacked).collect()
 }
 
@@ -165,7 +199,10 @@ impl ScanAxis {
             let entries = node.ints(&format!("scan_{side}_{list}"))?.unwrap_or_default();
             Ok::<_, NodeError>(entries.get(index).copied().unwrap_or(0))
         };
-        Ok(Self { axis: resolve_axis(entry("axes")?, rank)?, is_reversed: entry("directions")? != 0 })
+        Ok(Self {
+            axis: resolve_axis(entry("axes")?, rank)?,
+            is_reversed: entry("directions")? != 0,
+        })
     }
 }
 
@@ -197,7 +234,11 @@ fn scan<'a>(importer: &mut Importer<'a>, node: &Node<'a>, mut states: Vec<Bindin
             let position = if along.is_reversed { steps - 1 - step } else { step };
             states.push(Binding::Value(importer.graph.at(*x, along.axis, position)?));
         }
-        states = advance(importer.call_body(body, states, all_steps)?, state_count, &mut collected)?;
+        states = advance(
+            importer.call_body(body, states, all_steps)?,
+            state_count,
+            &mut collected,
+        )?;
         importer.graph.workload.end_step(before, step, steps - step - 1)?;
     }
     for (index, mut steps) in collected.into_iter().enumerate() {

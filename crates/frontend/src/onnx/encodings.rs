@@ -22,10 +22,17 @@ pub(super) struct ImportedEncodings<'a> {
 
 impl<'a> ImportedEncodings<'a> {
     pub fn new(encodings: &'a NamedEncodings, graph: &'a proto::Graph) -> Self {
-        let named = || encodings.entries.iter().map(|entry| (entry.name.as_str(), &entry.encoding));
+        let named = || {
+            encodings
+                .entries
+                .iter()
+                .map(|entry| (entry.name.as_str(), &entry.encoding))
+        };
         let mut imported = Self {
             file: Some(encodings),
-            entries: named().filter_map(|(name, record)| Some((name, record.as_ref()?))).collect(),
+            entries: named()
+                .filter_map(|(name, record)| Some((name, record.as_ref()?)))
+                .collect(),
             unmatched: named().map(|(name, _)| name).collect(),
             layers: HashMap::new(),
             moves: HashMap::new(),
@@ -37,14 +44,26 @@ impl<'a> ImportedEncodings<'a> {
     }
 
     fn match_names(&mut self, graph: &'a proto::Graph) {
-        let defined =
-            graph.inputs.iter().map(|input| &input.name).chain(graph.initializers.iter().map(|weight| &weight.name));
+        let defined = graph
+            .inputs
+            .iter()
+            .map(|input| &input.name)
+            .chain(graph.initializers.iter().map(|weight| &weight.name));
         for name in defined.chain(graph.nodes.iter().flat_map(|node| &node.outputs)) {
             self.unmatched.remove(name.as_str());
         }
-        self.layers.extend(graph.nodes.iter().filter_map(|node| Some((node.inputs.get(1)?.as_str(), node))));
-        let moves = graph.nodes.iter().filter(|node| ["Identity", "Transpose"].contains(&&*node.op_type));
-        self.moves.extend(moves.filter_map(|node| Some((node.inputs.first()?.as_str(), node))));
+        self.layers.extend(
+            graph
+                .nodes
+                .iter()
+                .filter_map(|node| Some((node.inputs.get(1)?.as_str(), node))),
+        );
+        let moves = graph
+            .nodes
+            .iter()
+            .filter(|node| ["Identity", "Transpose"].contains(&&*node.op_type));
+        self.moves
+            .extend(moves.filter_map(|node| Some((node.inputs.first()?.as_str(), node))));
         let attributes = graph.nodes.iter().flat_map(|node| &node.attributes);
         for subgraph in attributes.filter_map(|attribute| attribute.graph.as_deref()) {
             self.match_names(subgraph);
@@ -57,7 +76,9 @@ impl<'a> ImportedEncodings<'a> {
 
     /// The value that the name stands for once it is encoded.
     pub fn apply(&mut self, g: &mut Graph, name: &'a str, value: Value) -> Result<Value> {
-        let Some((record, file)) = self.entries.get(name).zip(self.file) else { return Ok(value) };
+        let Some((record, file)) = self.entries.get(name).zip(self.file) else {
+            return Ok(value);
+        };
         let misfit = |why: String| file.misfit(name, &why);
         if !g.dtype(value).is_float() {
             self.unmatched.insert(name);
@@ -65,12 +86,17 @@ impl<'a> ImportedEncodings<'a> {
         }
         let Some(tensor) = g.tensor(value).cloned() else {
             let encoding = record.encoding().map_err(misfit)?;
-            return g.fake_quant(value, encoding).map_err(|refusal| super::fatal(refusal, &g.current_origin));
+            return g
+                .fake_quant(value, encoding)
+                .map_err(|refusal| super::fatal(refusal, &g.current_origin));
         };
         let Some(params) = record.quant_params(tensor.shape(), self.layer_axes(name, g.rank(value))) else {
             return Err(misfit(why_scales_misfit(record, tensor.shape())));
         };
-        Ok(g.constant_with_params(tensor, Some(params).filter(|params| params.bits <= EncodingRecord::MAX_BITS)))
+        Ok(g.constant_with_params(
+            tensor,
+            Some(params).filter(|params| params.bits <= EncodingRecord::MAX_BITS),
+        ))
     }
 
     /// The axes of the output and the input channels, if this is a layer's weights.
@@ -81,7 +107,14 @@ impl<'a> ImportedEncodings<'a> {
         let mover = self.moves.get(name)?;
         let axes = self.direct_axes(mover.outputs.first()?, rank)?;
         let swaps = mover.op_type == "Transpose" && mover.attributes.iter().all(|attribute| attribute.ints != [0, 1]);
-        Some(if swaps { ChannelAxes { outputs: axes.inputs, inputs: axes.outputs } } else { axes })
+        Some(if swaps {
+            ChannelAxes {
+                outputs: axes.inputs,
+                inputs: axes.outputs,
+            }
+        } else {
+            axes
+        })
     }
 
     /// The same axes, if a layer reads the tensor itself.
@@ -96,7 +129,10 @@ impl<'a> ImportedEncodings<'a> {
             "Conv" => Some(ChannelAxes { outputs: 0, inputs: 1 }),
             "Gemm" if node.attributes.iter().any(transposes) => Some(ChannelAxes { outputs: 0, inputs: 1 }),
             "ConvTranspose" => Some(ChannelAxes { outputs: 1, inputs: 0 }),
-            "Gemm" | "MatMul" => Some(ChannelAxes { outputs: rank - 1, inputs: rank - 2 }),
+            "Gemm" | "MatMul" => Some(ChannelAxes {
+                outputs: rank - 1,
+                inputs: rank - 2,
+            }),
             _ => None,
         }
     }

@@ -28,14 +28,18 @@ pub(super) fn misplaced<'a>(
     boundaries: &Boundaries,
 ) -> Vec<(String, String)> {
     let on_npu = || nodes.iter().filter(|placed| placed.is_on_npu());
-    let worthwhile: HashSet<_> =
-        on_npu().filter(|placed| !is_among(TRIVIAL, placed.node)).map(|placed| placed.partition).collect();
+    let worthwhile: HashSet<_> = on_npu()
+        .filter(|placed| !is_among(TRIVIAL, placed.node))
+        .map(|placed| placed.partition)
+        .collect();
     let tested = tested_for_nan(placer, nodes);
     let rescaling = rescaling_sums(nodes);
 
     let mut misplaced = Vec::new();
     for PlacedNode { node, partition, .. } in on_npu() {
-        let Some(boundary) = boundaries.get(partition) else { continue };
+        let Some(boundary) = boundaries.get(partition) else {
+            continue;
+        };
         let cannot_leave = |name: &String| boundary.outputs.contains(name.as_str()) && placer.typed(name).is_none();
         let reason = if node.outputs.iter().any(cannot_leave) {
             "its result would have to leave the NPU, and is not a plain tensor"
@@ -55,14 +59,26 @@ pub(super) fn misplaced<'a>(
 
 /// The nodes on a path from an input or a partial function to an IsNaN or IsInf on the CPU.
 fn tested_for_nan<'a>(placer: &Placer<'a>, nodes: &[PlacedNode<'a>]) -> HashSet<&'a str> {
-    let carriers =
-        || nodes.iter().filter(|placed| placed.placement != Placement::Constant && !is_among(LAYERS, placed.node));
-    let may_be_float =
-        |name: &&str| placer.typed(name).and_then(|info| info.fixed_type()).is_none_or(|ty| ty.dtype.is_float());
+    let carriers = || {
+        nodes
+            .iter()
+            .filter(|placed| placed.placement != Placement::Constant && !is_among(LAYERS, placed.node))
+    };
+    let may_be_float = |name: &&str| {
+        placer
+            .typed(name)
+            .and_then(|info| info.fixed_type())
+            .is_none_or(|ty| ty.dtype.is_float())
+    };
     let float_operands = |node: &'a proto::Node| node.reads().into_iter().filter(may_be_float);
 
-    let mut may_be_nan: HashSet<&str> =
-        placer.model.graph.fed_inputs().into_iter().map(|input| input.name.as_str()).collect();
+    let mut may_be_nan: HashSet<&str> = placer
+        .model
+        .graph
+        .fed_inputs()
+        .into_iter()
+        .map(|input| input.name.as_str())
+        .collect();
     for placed in carriers() {
         let node = placed.node;
         if !placed.is_on_npu() || is_among(PARTIAL, node) || float_operands(node).any(|name| may_be_nan.contains(name))

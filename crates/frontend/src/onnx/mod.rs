@@ -47,20 +47,32 @@ pub fn import(model: &Model, shapes: &InputShapes, encodings: &NamedEncodings) -
 /// the refusals, and no error.
 pub fn import_hybrid(model: &Model, shapes: &InputShapes) -> hexlift_diag::Result<Imported> {
     let encodings = NamedEncodings::default();
-    let importer = Importer { is_hybrid: true, ..Importer::with_inputs(model, shapes, &encodings)? };
+    let importer = Importer {
+        is_hybrid: true,
+        ..Importer::with_inputs(model, shapes, &encodings)?
+    };
     importer.finish(model, &encodings)
 }
 
 /// The nodes of the main graph whose operators hexlift lacks. Unlike an import, it needs no shapes and no weights.
 pub fn unsupported_nodes(model: &Model) -> Vec<Finding> {
-    let refusal =
-        |node: &proto::Node| Some(operators::find(node).err()?.about(&Origin::new(node.label(), &node.op_type)));
+    let refusal = |node: &proto::Node| {
+        Some(
+            operators::find(node)
+                .err()?
+                .about(&Origin::new(node.label(), &node.op_type)),
+        )
+    };
     model.graph.nodes.iter().filter_map(refusal).collect()
 }
 
 fn malformed(reason: impl std::fmt::Display) -> Error {
     let fix = "Export the model again, and check it with onnx.checker.check_model.";
-    Error::bad_input(Code::ModelInvalid, format!("the model is not valid ONNX: {reason}"), fix)
+    Error::bad_input(
+        Code::ModelInvalid,
+        format!("the model is not valid ONNX: {reason}"),
+        fix,
+    )
 }
 
 /// A refusal that ends the import.
@@ -176,7 +188,9 @@ impl<'a> Importer<'a> {
             let g = &mut importer.graph;
             let origin = Arc::new(Origin::new(name, "input"));
             g.current_origin = origin.clone();
-            let input = g.add_input(name, ty.clone()).map_err(|refusal| fatal(refusal, &origin))?;
+            let input = g
+                .add_input(name, ty.clone())
+                .map_err(|refusal| fatal(refusal, &origin))?;
             g.workload.add_port(&ty).map_err(|refusal| fatal(refusal, &origin))?;
             importer.bind(name, Binding::Value(input))?;
         }
@@ -193,14 +207,22 @@ impl<'a> Importer<'a> {
             self.output(&output.name)?;
         }
         if self.unchecked > 0 {
-            let message = format!("{} more node(s) depend on these, and could not be checked", self.unchecked);
+            let message = format!(
+                "{} more node(s) depend on these, and could not be checked",
+                self.unchecked
+            );
             let fix = "Run onnx.shape_inference.infer_shapes on the model first to have them checked as well.";
             self.refusals.push(Finding::note(Code::NodesUnchecked, message, fix));
         }
         let warnings =
             Vec::from_iter(encodings.report_unmatched(&self.encodings.unmatched(), encodings.entries.len())?);
         self.graph.workload = Workload::default();
-        Ok(Imported { graph: self.graph, refusals: self.refusals, warnings, weights: self.weights })
+        Ok(Imported {
+            graph: self.graph,
+            refusals: self.refusals,
+            warnings,
+            weights: self.weights,
+        })
     }
 
     /// Binds the names of a graph's weights and of the results that its outputs need.
@@ -213,15 +235,24 @@ impl<'a> Importer<'a> {
     fn weights(&mut self, graph: &'a proto::Graph) -> hexlift_diag::Result<()> {
         if !graph.sparse_initializers.is_empty() {
             let message = "the model has sparse weights, which hexlift does not read";
-            return Err(Error::refused(Code::OpUnsupported, message, "Save the model with dense weights."));
+            return Err(Error::refused(
+                Code::OpUnsupported,
+                message,
+                "Save the model with dense weights.",
+            ));
         }
         for weight in &graph.initializers {
             let holder = four_bit_holder(weight.data_type);
-            let bound = if holder.is_some() { Binding::FourBit } else { Binding::Value };
+            let bound = if holder.is_some() {
+                Binding::FourBit
+            } else {
+                Binding::Value
+            };
             let binding = match holder.map_or_else(|| dtype_from_code(weight.data_type), Ok) {
                 Ok(_) => {
-                    let tensor =
-                        weight.decode_elements().map_err(|why| malformed(format!("`{}` {why}", weight.name)))?;
+                    let tensor = weight
+                        .decode_elements()
+                        .map_err(|why| malformed(format!("`{}` {why}", weight.name)))?;
                     if self.depth == 0 {
                         self.weights.push(tensor.clone());
                     }
@@ -295,7 +326,13 @@ impl<'a> Importer<'a> {
 
     fn decompose(&mut self, proto: &'a proto::Node) -> Result<Vec<Binding>, Halt> {
         let import = operators::find(proto)?;
-        let bound = |name: &String| if name.is_empty() { None } else { self.bindings.get(name.as_str()) };
+        let bound = |name: &String| {
+            if name.is_empty() {
+                None
+            } else {
+                self.bindings.get(name.as_str())
+            }
+        };
         let mut inputs = Vec::new();
         let mut has_four_bits = false;
         let mut list = Vec::new();
@@ -325,7 +362,11 @@ impl<'a> Importer<'a> {
             Import::OnSequence(import) => vec![import(g, &node, list)?],
             Import::Control(import) => {
                 let absent = || Binding::Unsupported("one of its inputs is missing".to_owned());
-                let inputs = proto.inputs.iter().map(|name| bound(name).cloned().unwrap_or_else(absent)).collect();
+                let inputs = proto
+                    .inputs
+                    .iter()
+                    .map(|name| bound(name).cloned().unwrap_or_else(absent))
+                    .collect();
                 // The reader gets all inputs as bindings, so they count as read.
                 for index in 0..proto.inputs.len() {
                     node.optional(index);
@@ -357,7 +398,12 @@ impl<'a> Importer<'a> {
             let ty = self.declared.get(name.as_str())?.fixed_type()?;
             self.graph.add_input(name, ty).ok()
         };
-        proto.outputs.iter().map(placeholder).map(|value| value.map_or(Binding::Lost, Binding::Value)).collect()
+        proto
+            .outputs
+            .iter()
+            .map(placeholder)
+            .map(|value| value.map_or(Binding::Lost, Binding::Value))
+            .collect()
     }
 
     fn output(&mut self, name: &str) -> hexlift_diag::Result<()> {

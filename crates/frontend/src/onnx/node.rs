@@ -26,7 +26,10 @@ struct Input {
 
 impl Input {
     fn new(value: Option<Value>) -> Self {
-        Self { value, is_read: Cell::new(false) }
+        Self {
+            value,
+            is_read: Cell::new(false),
+        }
     }
 }
 
@@ -45,7 +48,11 @@ impl<'a> Node<'a> {
     /// The same attributes with other inputs, for an operator that is defined in terms of another.
     pub fn with_inputs(&self, inputs: impl IntoIterator<Item = Value>) -> Self {
         let inputs = inputs.into_iter().map(|value| Input::new(Some(value))).collect();
-        Self { inputs, attributes_read: self.attributes_read.clone(), ..*self }
+        Self {
+            inputs,
+            attributes_read: self.attributes_read.clone(),
+            ..*self
+        }
     }
 
     pub fn input_count(&self) -> usize {
@@ -71,7 +78,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn input(&self, index: usize) -> Result<Value> {
-        self.optional(index).ok_or_else(|| NodeError::invalid(format!("its input {index} is missing")))
+        self.optional(index)
+            .ok_or_else(|| NodeError::invalid(format!("its input {index} is missing")))
     }
 
     /// All the inputs, of which there is at least one.
@@ -81,9 +89,14 @@ impl<'a> Node<'a> {
 
     /// An optional input that must be known at compile time.
     pub fn optional_constant(&self, g: &Graph, index: usize) -> Result<Option<Tensor>> {
-        let Some(value) = self.optional(index) else { return Ok(None) };
+        let Some(value) = self.optional(index) else {
+            return Ok(None);
+        };
         let Some(tensor) = g.tensor(value) else {
-            let reason = format!("its input `{}` depends on the data, and must be constant", self.proto.inputs[index]);
+            let reason = format!(
+                "its input `{}` depends on the data, and must be constant",
+                self.proto.inputs[index]
+            );
             let advice = "Make it a constant in the model: shapes cannot depend on the data.";
             return Err(NodeError::new(Code::DynamicShape, reason, advice));
         };
@@ -100,7 +113,9 @@ impl<'a> Node<'a> {
     /// A constant input that holds a short list, such as a shape.
     pub fn optional_list(&self, g: &Graph, index: usize) -> Result<Option<Vec<i64>>> {
         const MAX_LENGTH: usize = 1 << 16;
-        let Some(tensor) = self.optional_constant(g, index)? else { return Ok(None) };
+        let Some(tensor) = self.optional_constant(g, index)? else {
+            return Ok(None);
+        };
         let is_list = tensor.dtype().is_integer() && tensor.ty().elements() <= MAX_LENGTH;
         ensure!(is_list, "its input {index} is {}, not a list of integers", tensor.ty());
         Ok(Some(tensor.to_i64()))
@@ -113,13 +128,23 @@ impl<'a> Node<'a> {
 
     /// A list that was an attribute until opset `since`, and has been an input from then on.
     pub fn moved_list(&self, g: &Graph, name: &str, index: usize, since: i64) -> Result<Option<Vec<i64>>> {
-        if self.opset < since { self.ints(name) } else { self.optional_list(g, index) }
+        if self.opset < since {
+            self.ints(name)
+        } else {
+            self.optional_list(g, index)
+        }
     }
 
     /// A constant input of one element.
     pub fn optional_number(&self, g: &Graph, index: usize) -> Result<Option<f64>> {
-        let Some(tensor) = self.optional_constant(g, index)? else { return Ok(None) };
-        ensure!(tensor.ty().elements() == 1, "its input {index} is {}, not one number", tensor.ty());
+        let Some(tensor) = self.optional_constant(g, index)? else {
+            return Ok(None);
+        };
+        ensure!(
+            tensor.ty().elements() == 1,
+            "its input {index} is {}, not one number",
+            tensor.ty()
+        );
         Ok(Some(tensor.to_f64()[0]))
     }
 
@@ -134,7 +159,12 @@ impl<'a> Node<'a> {
     }
 
     fn attribute(&self, name: &str, kind: i32) -> Result<Option<&'a proto::Attribute>> {
-        let Some(index) = self.proto.attributes.iter().position(|attribute| attribute.name == name) else {
+        let Some(index) = self
+            .proto
+            .attributes
+            .iter()
+            .position(|attribute| attribute.name == name)
+        else {
             return Ok(None);
         };
         self.attributes_read[index].set(true);
@@ -144,7 +174,9 @@ impl<'a> Node<'a> {
     }
 
     pub fn int(&self, name: &str) -> Result<Option<i64>> {
-        Ok(self.attribute(name, attribute_kind::INT)?.map(|attribute| attribute.int.unwrap_or(0)))
+        Ok(self
+            .attribute(name, attribute_kind::INT)?
+            .map(|attribute| attribute.int.unwrap_or(0)))
     }
 
     pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
@@ -168,9 +200,17 @@ impl<'a> Node<'a> {
 
     /// Refuses an attribute that is there and not 0.
     pub fn unset(&self, name: &str) -> Result<()> {
-        let refusal =
-            || NodeError::unsupported(format!("hexlift does not implement `{name}`"), "Export the model without it.");
-        if self.flag(name, false)? { Err(refusal()) } else { Ok(()) }
+        let refusal = || {
+            NodeError::unsupported(
+                format!("hexlift does not implement `{name}`"),
+                "Export the model without it.",
+            )
+        };
+        if self.flag(name, false)? {
+            Err(refusal())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
@@ -186,16 +226,22 @@ impl<'a> Node<'a> {
     }
 
     pub fn strings(&self, name: &str) -> Result<Option<Vec<String>>> {
-        let list = self.attribute(name, attribute_kind::STRINGS)?.map(|attribute| attribute.strings.iter());
+        let list = self
+            .attribute(name, attribute_kind::STRINGS)?
+            .map(|attribute| attribute.strings.iter());
         Ok(list.map(|list| list.map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect()))
     }
 
     pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {
-        Ok(self.attribute(name, attribute_kind::INTS)?.map(|attribute| attribute.ints.clone()))
+        Ok(self
+            .attribute(name, attribute_kind::INTS)?
+            .map(|attribute| attribute.ints.clone()))
     }
 
     pub fn optional_float(&self, name: &str) -> Result<Option<f32>> {
-        Ok(self.attribute(name, attribute_kind::FLOAT)?.map(|attribute| attribute.float.unwrap_or(0.0)))
+        Ok(self
+            .attribute(name, attribute_kind::FLOAT)?
+            .map(|attribute| attribute.float.unwrap_or(0.0)))
     }
 
     pub fn float(&self, name: &str, default: f32) -> Result<f32> {
@@ -203,30 +249,48 @@ impl<'a> Node<'a> {
     }
 
     pub fn floats(&self, name: &str) -> Result<Option<Vec<f32>>> {
-        Ok(self.attribute(name, attribute_kind::FLOATS)?.map(|attribute| attribute.floats.clone()))
+        Ok(self
+            .attribute(name, attribute_kind::FLOATS)?
+            .map(|attribute| attribute.floats.clone()))
     }
 
     /// A string attribute, as the meaning that `options` gives it. The first option is the default.
     pub fn choice<T: Copy>(&self, name: &str, options: &[(&str, T)]) -> Result<T> {
-        let Some(text) = self.string(name)? else { return Ok(options[0].1) };
-        options.iter().find(|(option, _)| *option == text).map(|&(_, meaning)| meaning).ok_or_else(|| {
-            let known = options.iter().map(|&(option, _)| option).collect::<Vec<_>>().join(", ");
-            NodeError::unsupported(
-                format!("{name}={text} is not supported (only {known})"),
-                "Export the model with one of those.",
-            )
-        })
+        let Some(text) = self.string(name)? else {
+            return Ok(options[0].1);
+        };
+        options
+            .iter()
+            .find(|(option, _)| *option == text)
+            .map(|&(_, meaning)| meaning)
+            .ok_or_else(|| {
+                let known = options.iter().map(|&(option, _)| option).collect::<Vec<_>>().join(", ");
+                NodeError::unsupported(
+                    format!("{name}={text} is not supported (only {known})"),
+                    "Export the model with one of those.",
+                )
+            })
     }
 
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
-        let tensor = self.attribute(name, attribute_kind::TENSOR)?.and_then(|attribute| attribute.tensor.as_ref());
+        let tensor = self
+            .attribute(name, attribute_kind::TENSOR)?
+            .and_then(|attribute| attribute.tensor.as_ref());
         tensor
-            .map(|tensor| tensor.decode_elements().map_err(|why| NodeError::invalid(format!("its `{name}` {why}"))))
+            .map(|tensor| {
+                tensor
+                    .decode_elements()
+                    .map_err(|why| NodeError::invalid(format!("its `{name}` {why}")))
+            })
             .transpose()
     }
 
     pub fn subgraph(&self, name: &str) -> Result<&'a proto::Graph> {
-        required(name, self.attribute(name, attribute_kind::GRAPH)?.and_then(|attribute| attribute.graph.as_deref()))
+        required(
+            name,
+            self.attribute(name, attribute_kind::GRAPH)?
+                .and_then(|attribute| attribute.graph.as_deref()),
+        )
     }
 
     /// The `axis` attribute, for a tensor of this rank.
@@ -259,7 +323,10 @@ impl<'a> Node<'a> {
             return Ok(());
         }
         let reason = format!("hexlift does not implement {}", unread.join(" or "));
-        Err(NodeError::unsupported(reason, "Export the model without it, or with an older opset."))
+        Err(NodeError::unsupported(
+            reason,
+            "Export the model without it, or with an older opset.",
+        ))
     }
 }
 
@@ -269,19 +336,31 @@ pub(super) fn required<T>(name: &str, attribute: Option<T>) -> Result<T> {
 
 /// An axis that may count from the end.
 pub(super) fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
-    ensure!((-(rank as i64)..rank as i64).contains(&axis), "a tensor of rank {rank} has no axis {axis}");
+    ensure!(
+        (-(rank as i64)..rank as i64).contains(&axis),
+        "a tensor of rank {rank} has no axis {axis}"
+    );
     Ok(axis.rem_euclid(rank as i64) as usize)
 }
 
 pub(super) fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
-    let resolved = axes.iter().map(|&axis| resolve_axis(axis, rank)).collect::<Result<Vec<_>>>()?;
-    ensure!((1..resolved.len()).all(|i| !resolved[..i].contains(&resolved[i])), "the axes {axes:?} repeat");
+    let resolved = axes
+        .iter()
+        .map(|&axis| resolve_axis(axis, rank))
+        .collect::<Result<Vec<_>>>()?;
+    ensure!(
+        (1..resolved.len()).all(|i| !resolved[..i].contains(&resolved[i])),
+        "the axes {axes:?} repeat"
+    );
     Ok(resolved)
 }
 
 /// A size or count of at least `least`. The upper bound keeps products of two from overflowing.
 pub(super) fn size(what: &str, value: i64, least: usize) -> Result<usize> {
-    ensure!((least as i64..=i32::MAX.into()).contains(&value), "{value} is not a valid {what}");
+    ensure!(
+        (least as i64..=i32::MAX.into()).contains(&value),
+        "{value} is not a valid {what}"
+    );
     Ok(value as usize)
 }
 

@@ -28,7 +28,11 @@ pub(super) fn needed_nodes(
         }
         Ok(indices)
     };
-    let needs = graph.nodes.iter().map(|node| producers_of(node.reads())).collect::<Result<Vec<_>, _>>()?;
+    let needs = graph
+        .nodes
+        .iter()
+        .map(|node| producers_of(node.reads()))
+        .collect::<Result<Vec<_>, _>>()?;
     let sorted =
         sort(&needs).map_err(|index| format!("it has a cycle through node `{}`", graph.nodes[index].label()))?;
 
@@ -43,7 +47,11 @@ pub(super) fn needed_nodes(
             }
         }
     }
-    Ok(sorted.into_iter().filter(|&index| is_needed[index]).map(|index| &graph.nodes[index]).collect())
+    Ok(sorted
+        .into_iter()
+        .filter(|&index| is_needed[index])
+        .map(|index| &graph.nodes[index])
+        .collect())
 }
 
 /// A depth-first topological sort, without recursion because graphs can be very deep. The error is a node on a cycle.

@@ -56,9 +56,17 @@ impl<'a> Placer<'a> {
         let mut nodes: Vec<PlacedNode> = Vec::new();
         let mut producers: HashMap<&str, usize> = HashMap::new();
         for node in needed.map_err(super::malformed)? {
-            let mut placed = PlacedNode { node, placement: self.place(node, infer)?, partition: 0 };
+            let mut placed = PlacedNode {
+                node,
+                placement: self.place(node, infer)?,
+                partition: 0,
+            };
             if placed.placement != Placement::Constant {
-                for producer in node.reads().into_iter().filter_map(|name| Some(&nodes[*producers.get(name)?])) {
+                for producer in node
+                    .reads()
+                    .into_iter()
+                    .filter_map(|name| Some(&nodes[*producers.get(name)?]))
+                {
                     let leaves_npu = producer.is_on_npu() && !placed.is_on_npu();
                     placed.partition = placed.partition.max(producer.partition + usize::from(leaves_npu));
                 }
@@ -81,15 +89,24 @@ impl<'a> Placer<'a> {
             (None, Ok(results)) if !is_whole(&results) => "hexlift does not compute all its outputs".to_owned(),
             (None, Ok(results)) => {
                 let is_constant = results.iter().all(|result| self.is_constant(result));
-                node.outputs.iter().zip(results).try_for_each(|(name, result)| self.importer.bind(name, result))?;
-                return Ok(if is_constant { Placement::Constant } else { Placement::Npu });
+                node.outputs
+                    .iter()
+                    .zip(results)
+                    .try_for_each(|(name, result)| self.importer.bind(name, result))?;
+                return Ok(if is_constant {
+                    Placement::Constant
+                } else {
+                    Placement::Npu
+                });
             }
         };
         let types = self.alone(node).map(|model| infer(&model)).transpose()?.flatten();
         for name in node.outputs.iter().filter(|name| !name.is_empty()) {
             // Only the file can tell the type of an operator that ONNX Runtime does not have.
             let declared = || self.importer.declared.get(name.as_str()).copied();
-            let info = types.as_ref().map_or_else(declared, |types| types.iter().find(|info| info.name == *name));
+            let info = types
+                .as_ref()
+                .map_or_else(declared, |types| types.iter().find(|info| info.name == *name));
             let ty = info.and_then(proto::ValueInfo::fixed_type);
             if let Some(ty) = &ty {
                 // The CPU would have to hold it too.
@@ -115,12 +132,16 @@ impl<'a> Placer<'a> {
 
     /// The type of a tensor whose shape is fixed.
     pub fn typed(&self, name: &str) -> Option<proto::ValueInfo> {
-        let &Binding::Value(value) = self.importer.bindings.get(name)? else { return None };
+        let &Binding::Value(value) = self.importer.bindings.get(name)? else {
+            return None;
+        };
         Some(proto::ValueInfo::fixed(name, self.importer.graph.ty(value)))
     }
 
     pub fn as_weight(&self, name: &str) -> Option<proto::Tensor> {
-        let &Binding::Value(value) = self.importer.bindings.get(name)? else { return None };
+        let &Binding::Value(value) = self.importer.bindings.get(name)? else {
+            return None;
+        };
         Some(proto::Tensor::from_elements(name, self.importer.graph.tensor(value)?))
     }
 
@@ -128,7 +149,11 @@ impl<'a> Placer<'a> {
     fn alone(&self, node: &proto::Node) -> Option<Model> {
         /// Shapes, axes and counts are no longer than this.
         const LONGEST_LIST: usize = 1024;
-        let mut graph = proto::Graph { name: "node".to_owned(), nodes: vec![node.clone()], ..Default::default() };
+        let mut graph = proto::Graph {
+            name: "node".to_owned(),
+            nodes: vec![node.clone()],
+            ..Default::default()
+        };
         for name in node.reads().into_iter().collect::<HashSet<_>>() {
             let info = self.typed(name).or_else(|| self.inferred.get(name).cloned())?;
             let is_short = info.fixed_type().is_some_and(|ty| ty.elements() <= LONGEST_LIST);
@@ -139,7 +164,9 @@ impl<'a> Placer<'a> {
             }
         }
         let results = node.outputs.iter().filter(|name| !name.is_empty());
-        graph.outputs.extend(results.map(|name| proto::ValueInfo::untyped(name)));
+        graph
+            .outputs
+            .extend(results.map(|name| proto::ValueInfo::untyped(name)));
         Some(self.model.with_graph(graph))
     }
 }

@@ -5,8 +5,14 @@ use std::collections::{HashMap, HashSet};
 use hexlift_ir::Origin;
 use hexlift_onnx::{Model, proto};
 
-const OPERATORS: [&str; 6] =
-    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"];
+const OPERATORS: [&str; 6] = [
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+];
 
 /// A node that draws random numbers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +35,10 @@ fn search(graph: &proto::Graph, found: &mut Vec<RandomNode>) {
     for node in needed_nodes(graph) {
         if matches!(node.domain.as_str(), "" | "ai.onnx") && OPERATORS.contains(&node.op_type.as_str()) {
             let is_seeded = node.attributes.iter().any(|attribute| attribute.name == "seed");
-            found.push(RandomNode { origin: Origin::new(node.label(), &node.op_type), is_seeded });
+            found.push(RandomNode {
+                origin: Origin::new(node.label(), &node.op_type),
+                is_seeded,
+            });
         }
         for subgraph in node.attributes.iter().filter_map(|attribute| attribute.graph.as_ref()) {
             search(subgraph, found);
@@ -49,5 +58,8 @@ fn needed_nodes(graph: &proto::Graph) -> Vec<&proto::Node> {
             pending.extend(graph.nodes[index].reads());
         }
     }
-    (0..graph.nodes.len()).filter(|index| needed.contains(index)).map(|index| &graph.nodes[index]).collect()
+    (0..graph.nodes.len())
+        .filter(|index| needed.contains(index))
+        .map(|index| &graph.nodes[index])
+        .collect()
 }

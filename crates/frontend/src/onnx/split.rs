@@ -51,7 +51,12 @@ impl Split {
         let mut forced = forced.clone();
         loop {
             let importer = Importer::with_inputs(model, shapes, &encodings)?;
-            let mut placer = Placer { importer, model, forced: &forced, inferred: HashMap::new() };
+            let mut placer = Placer {
+                importer,
+                model,
+                forced: &forced,
+                inferred: HashMap::new(),
+            };
             let nodes = placer.place_all(infer)?;
             let boundaries = boundaries(model, &nodes);
             let misplaced = misplaced(&placer, &nodes, &boundaries);
@@ -76,7 +81,12 @@ impl Split {
     pub fn tensors(&self, partition: usize) -> HashSet<&str> {
         let graph = &self.partitions[partition].graph;
         let results = graph.nodes.iter().flat_map(|node| &node.outputs).map(String::as_str);
-        graph.nodes.iter().flat_map(|node| node.reads()).chain(results).collect()
+        graph
+            .nodes
+            .iter()
+            .flat_map(|node| node.reads())
+            .chain(results)
+            .collect()
     }
 
     /// The NPU's nodes of this name, or else those that read or write a tensor of this name.
@@ -95,12 +105,21 @@ impl Split {
     pub fn cpu_reads(&self, tensor: &str) -> bool {
         let graph = &self.host.graph;
         graph.outputs.iter().any(|output| output.name == tensor)
-            || graph.nodes.iter().any(|node| node.op_type != CALL && node.reads().contains(&tensor))
+            || graph
+                .nodes
+                .iter()
+                .any(|node| node.op_type != CALL && node.reads().contains(&tensor))
     }
 
     /// Gives an input the type in which the partitions take it.
     pub fn set_input_type(&mut self, port: &Port) {
-        for input in self.host.graph.inputs.iter_mut().filter(|input| input.name == port.name) {
+        for input in self
+            .host
+            .graph
+            .inputs
+            .iter_mut()
+            .filter(|input| input.name == port.name)
+        {
             *input = proto::ValueInfo::fixed(&port.name, &port.ty);
         }
     }
@@ -108,12 +127,21 @@ impl Split {
     /// The host graph, with each partition's place taken by the node that `call` makes of its index, inputs and outputs.
     pub fn host_graph(&self, mut call: impl FnMut(usize, &[&str], &[&str]) -> proto::Node) -> Model {
         let mut model = self.host.clone();
-        for (index, node) in model.graph.nodes.iter_mut().filter(|node| node.op_type == CALL).enumerate() {
+        for (index, node) in model
+            .graph
+            .nodes
+            .iter_mut()
+            .filter(|node| node.op_type == CALL)
+            .enumerate()
+        {
             let inputs: Vec<_> = node.inputs.iter().map(String::as_str).collect();
             let outputs: Vec<_> = node.outputs.iter().map(String::as_str).collect();
             *node = call(index, &inputs, &outputs);
             if model.opsets.iter().all(|opset| opset.domain != node.domain) {
-                model.opsets.push(proto::Opset { domain: node.domain.clone(), version: 1 });
+                model.opsets.push(proto::Opset {
+                    domain: node.domain.clone(),
+                    version: 1,
+                });
             }
         }
         // Before version 4, weights had to be listed as inputs too.
@@ -140,7 +168,13 @@ pub(super) type Boundaries<'a> = BTreeMap<usize, Boundary<'a>>;
 fn boundaries<'a>(model: &'a Model, nodes: &[PlacedNode<'a>]) -> Boundaries<'a> {
     // Here a partition index of `None` is the host graph. Constants have no producer.
     let mut producers: HashMap<&str, Option<usize>> = HashMap::new();
-    producers.extend(model.graph.fed_inputs().into_iter().map(|input| (input.name.as_str(), None)));
+    producers.extend(
+        model
+            .graph
+            .fed_inputs()
+            .into_iter()
+            .map(|input| (input.name.as_str(), None)),
+    );
     let mut uses = Vec::new();
     for placed in nodes.iter().filter(|placed| placed.placement != Placement::Constant) {
         let partition = placed.is_on_npu().then_some(placed.partition);
@@ -170,15 +204,20 @@ fn boundaries<'a>(model: &'a Model, nodes: &[PlacedNode<'a>]) -> Boundaries<'a> 
 /// The model's weights and the nodes that compute constants from them, which any part may need.
 fn constants(placer: &Placer, nodes: &[PlacedNode]) -> proto::Graph {
     let whole = &placer.model.graph;
-    let mut graph =
-        proto::Graph { name: whole.name.clone(), initializers: whole.initializers.clone(), ..Default::default() };
+    let mut graph = proto::Graph {
+        name: whole.name.clone(),
+        initializers: whole.initializers.clone(),
+        ..Default::default()
+    };
     let mut known: HashSet<&str> = whole.initializers.iter().map(|weight| weight.name.as_str()).collect();
     for PlacedNode { node, .. } in nodes.iter().filter(|placed| placed.placement == Placement::Constant) {
         // Nodes keep what weights would not, such as their encodings. A tensor's shape can only be a weight.
         if node.reads().iter().all(|name| known.contains(name)) {
             graph.nodes.push((*node).clone());
         } else {
-            graph.initializers.extend(node.outputs.iter().filter_map(|name| placer.as_weight(name)));
+            graph
+                .initializers
+                .extend(node.outputs.iter().filter_map(|name| placer.as_weight(name)));
         }
         known.extend(node.outputs.iter().map(String::as_str));
     }
@@ -194,14 +233,23 @@ fn assemble(placer: &Placer, nodes: &[PlacedNode], boundaries: &Boundaries) -> S
     // The host graph's nodes, each with the index of the partition that it is or that it runs before.
     let mut schedule = Vec::new();
     let mut cpu_nodes = Vec::new();
-    for PlacedNode { node, placement, partition } in nodes {
+    for PlacedNode {
+        node,
+        placement,
+        partition,
+    } in nodes
+    {
         match placement {
             Placement::Constant => {}
             Placement::Npu => on_npu.nodes.push((*node).clone()),
             Placement::Cpu { reason } => {
                 schedule.push((*partition, (*node).clone()));
                 let name = node.label().to_owned();
-                cpu_nodes.push(CpuNode { name, op_type: node.op_type.clone(), reason: reason.clone() });
+                cpu_nodes.push(CpuNode {
+                    name,
+                    op_type: node.op_type.clone(),
+                    reason: reason.clone(),
+                });
             }
         }
     }
@@ -210,7 +258,12 @@ fn assemble(placer: &Placer, nodes: &[PlacedNode], boundaries: &Boundaries) -> S
     let mut value_infos = Vec::new();
     for (&partition, Boundary { inputs, outputs }) in boundaries {
         let mut graph = on_npu.part(inputs.iter().map(typed).collect(), outputs.iter().map(typed).collect());
-        let read: HashSet<String> = graph.nodes.iter().flat_map(|node| node.reads()).map(str::to_owned).collect();
+        let read: HashSet<String> = graph
+            .nodes
+            .iter()
+            .flat_map(|node| node.reads())
+            .map(str::to_owned)
+            .collect();
         graph.inputs.retain(|input| read.contains(&input.name));
         let call = proto::Node {
             op_type: CALL.to_owned(),
@@ -225,17 +278,37 @@ fn assemble(placer: &Placer, nodes: &[PlacedNode], boundaries: &Boundaries) -> S
 
     schedule.sort_by_key(|&(partition, _)| partition);
     on_cpu.nodes.extend(schedule.into_iter().map(|(_, node)| node));
-    let inputs = model.graph.fed_inputs().into_iter().map(|input| typed(&input.name.as_str())).collect();
+    let inputs = model
+        .graph
+        .fed_inputs()
+        .into_iter()
+        .map(|input| typed(&input.name.as_str()))
+        .collect();
     let output = |declared: &proto::ValueInfo| {
         let inferred = || placer.inferred.get(declared.name.as_str()).cloned();
-        placer.typed(&declared.name).or_else(inferred).unwrap_or_else(|| declared.clone())
+        placer
+            .typed(&declared.name)
+            .or_else(inferred)
+            .unwrap_or_else(|| declared.clone())
     };
     let mut host = on_cpu.part(inputs, model.graph.outputs.iter().map(output).collect());
-    let mut listed: HashSet<String> = host.inputs.iter().chain(&host.outputs).map(|port| port.name.clone()).collect();
-    host.value_infos = value_infos.into_iter().filter(|info| listed.insert(info.name.clone())).collect();
+    let mut listed: HashSet<String> = host
+        .inputs
+        .iter()
+        .chain(&host.outputs)
+        .map(|port| port.name.clone())
+        .collect();
+    host.value_infos = value_infos
+        .into_iter()
+        .filter(|info| listed.insert(info.name.clone()))
+        .collect();
     // What was computed only for its shape is gone now.
     let kept: HashSet<&str> = host.nodes.iter().map(proto::Node::label).collect();
     cpu_nodes.retain(|node| kept.contains(node.name.as_str()));
     partitions.retain(|partition| kept.contains(partition.graph.outputs[0].name.as_str()));
-    Split { host: model.with_graph(host), partitions, cpu_nodes }
+    Split {
+        host: model.with_graph(host),
+        partitions,
+        cpu_nodes,
+    }
 }

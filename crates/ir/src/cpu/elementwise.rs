@@ -51,7 +51,13 @@ pub(super) fn softmax(op: Softmax, x: &Tensor) -> Option<Vec<f32>> {
     let mut values = x.floats().to_vec();
     for row in values.chunks_mut(width) {
         let largest = Range::of(row).high;
-        row.iter_mut().for_each(|x| *x = if *x - largest < VANISHES { 0.0 } else { (*x - largest).exp() });
+        row.iter_mut().for_each(|x| {
+            *x = if *x - largest < VANISHES {
+                0.0
+            } else {
+                (*x - largest).exp()
+            }
+        });
         let inverse_sum = row.iter().sum::<f32>().recip();
         row.iter_mut().for_each(|x| *x *= inverse_sum);
     }
@@ -65,7 +71,9 @@ fn gelu(x: &Tensor) -> Vec<f32> {
     const LAST: usize = (2.0 * LIMIT * POINTS_PER_UNIT) as usize;
     static CDF: LazyLock<Vec<f32>> = LazyLock::new(|| {
         let points = (0..LAST + 2).map(|step| f64::from(step as f32 / POINTS_PER_UNIT - LIMIT));
-        points.map(|x| (0.5 + 0.5 * libm::erf(x * FRAC_1_SQRT_2)) as f32).collect()
+        points
+            .map(|x| (0.5 + 0.5 * libm::erf(x * FRAC_1_SQRT_2)) as f32)
+            .collect()
     });
     let cdf = &CDF[..LAST + 2];
     let gate = |x: f32| {
@@ -87,7 +95,9 @@ pub(super) fn normalize(op: Normalize, operands: &[Tensor]) -> Option<Vec<f32>> 
     for row in values.chunks_mut(width) {
         let mean = |term: &dyn Fn(f64) -> f64| row.iter().map(|&x| term(x.into())).sum::<f64>() / width as f64;
         let centre = if op.norm == Norm::Layer { mean(&|x| x) } else { 0.0 };
-        let factor = (mean(&|x| (x - centre).powi(2)) + f64::from(op.epsilon.0)).sqrt().recip() as f32;
+        let factor = (mean(&|x| (x - centre).powi(2)) + f64::from(op.epsilon.0))
+            .sqrt()
+            .recip() as f32;
         for (x, (scale, bias)) in row.iter_mut().zip(scale.iter().zip(bias.iter())) {
             *x = (*x - centre as f32) * factor * scale + bias;
         }

@@ -24,7 +24,8 @@ fn group_of<S: RawData>(matrix: ArrayBase<S, Ix2>, group: usize, groups: usize) 
 }
 
 fn filled_with(bias: &Tensor, shape: &[usize]) -> Vec<f32> {
-    bias.floats().repeat(shape.iter().product::<usize>() / bias.ty().elements())
+    bias.floats()
+        .repeat(shape.iter().product::<usize>() / bias.ty().elements())
 }
 
 fn channels(shape: &[usize]) -> usize {
@@ -43,14 +44,27 @@ pub(super) fn linear(operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
 
 pub(super) fn matmul(operands: &[Tensor], shape: &[usize]) -> Vec<f32> {
     let batch = shape.len() - 2;
-    let [a, b] =
-        [0, 1].map(|i| operands[i].broadcast(&[&shape[..batch], &operands[i].shape()[batch..]].concat()).floats());
+    let [a, b] = [0, 1].map(|i| {
+        operands[i]
+            .broadcast(&[&shape[..batch], &operands[i].shape()[batch..]].concat())
+            .floats()
+    });
     let rows = shape[batch];
     let inner = channels(operands[0].shape());
     let columns = channels(shape);
     let mut sums = vec![0.0; shape.iter().product()];
-    for ((a, b), sums) in a.chunks(rows * inner).zip(b.chunks(inner * columns)).zip(sums.chunks_mut(rows * columns)) {
-        general_mat_mul(1.0, &matrix(a, inner), &matrix(b, columns), 0.0, &mut matrix_mut(sums, columns));
+    for ((a, b), sums) in a
+        .chunks(rows * inner)
+        .zip(b.chunks(inner * columns))
+        .zip(sums.chunks_mut(rows * columns))
+    {
+        general_mat_mul(
+            1.0,
+            &matrix(a, inner),
+            &matrix(b, columns),
+            0.0,
+            &mut matrix_mut(sums, columns),
+        );
     }
     sums
 }
@@ -65,7 +79,9 @@ fn pixels(window: &Window, places: &[usize], image: &[usize]) -> Vec<Option<u32>
             for place in 0..count {
                 let along =
                     |start: Option<u32>, tap| Some(start? * size as u32 + axis.position(place, tap, size)? as u32);
-                outer.iter().for_each(|&start| longer.extend((0..axis.kernel).map(|tap| along(start, tap))));
+                outer
+                    .iter()
+                    .for_each(|&start| longer.extend((0..axis.kernel).map(|tap| along(start, tap))));
             }
         }
         (table, taps) = (longer, taps * axis.kernel);
@@ -91,10 +107,14 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32
     let pixel = |index: u32| &image[index as usize * inputs..][..inputs];
     if conv.groups == inputs && inputs == outputs {
         for (sums, seen) in sums.chunks_mut(outputs).zip(table.chunks(taps)) {
-            for (weights, x) in
-                weights.chunks(outputs).zip(seen).filter_map(|(weights, at)| Some((weights, pixel((*at)?))))
+            for (weights, x) in weights
+                .chunks(outputs)
+                .zip(seen)
+                .filter_map(|(weights, at)| Some((weights, pixel((*at)?))))
             {
-                sums.iter_mut().zip(x.iter().zip(weights)).for_each(|(sum, (x, weight))| *sum += x * weight);
+                sums.iter_mut()
+                    .zip(x.iter().zip(weights))
+                    .for_each(|(sum, (x, weight))| *sum += x * weight);
             }
         }
         return sums;
@@ -110,7 +130,9 @@ pub(super) fn conv(conv: &Conv, operands: &[Tensor], shape: &[usize]) -> Vec<f32
                 seen().flatten().for_each(|&at| windows.extend_from_slice(pixel(at)));
                 let terms = matrix(&windows, inputs).dot(&matrix(weights, outputs));
                 let reached = sums.chunks_mut(outputs).zip(seen()).filter(|(_, at)| at.is_some());
-                reached.zip(terms.rows()).for_each(|((sums, _), terms)| aview_mut1(sums).add_assign(&terms));
+                reached
+                    .zip(terms.rows())
+                    .for_each(|((sums, _), terms)| aview_mut1(sums).add_assign(&terms));
             }
             return sums;
         }
@@ -150,12 +172,23 @@ pub(super) fn conv_transpose(conv: &ConvTranspose, operands: &[Tensor], shape: &
         for group in 0..conv.groups {
             let [x, weights] =
                 [matrix(&image, inputs), matrix(weights, outputs)].map(|all| group_of(all, group, conv.groups));
-            general_mat_mul(1.0, &x, &weights, 0.0, &mut group_of(matrix_mut(&mut terms, outputs), group, conv.groups));
+            general_mat_mul(
+                1.0,
+                &x,
+                &weights,
+                0.0,
+                &mut group_of(matrix_mut(&mut terms, outputs), group, conv.groups),
+            );
         }
-        for (terms, at) in
-            terms.chunks(outputs).zip(table.chunks(taps)).filter_map(|(terms, at)| Some((terms, at[tap]?)))
+        for (terms, at) in terms
+            .chunks(outputs)
+            .zip(table.chunks(taps))
+            .filter_map(|(terms, at)| Some((terms, at[tap]?)))
         {
-            sums[at as usize * outputs..].iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+            sums[at as usize * outputs..]
+                .iter_mut()
+                .zip(terms)
+                .for_each(|(sum, term)| *sum += term);
         }
     }
     sums
@@ -165,8 +198,18 @@ pub(super) fn pool(pool: &Pool, x: &Tensor, shape: &[usize]) -> Vec<f32> {
     let image = x.floats();
     let width = channels(shape);
     let taps = pool.window.kernel().iter().product();
-    let mut results = vec![if pool.kind == Pooling::Max { f32::NEG_INFINITY } else { 0.0 }; shape.iter().product()];
-    for (results, seen) in results.chunks_mut(width).zip(pixels(&pool.window, shape, x.shape()).chunks(taps)) {
+    let mut results = vec![
+        if pool.kind == Pooling::Max {
+            f32::NEG_INFINITY
+        } else {
+            0.0
+        };
+        shape.iter().product()
+    ];
+    for (results, seen) in results
+        .chunks_mut(width)
+        .zip(pixels(&pool.window, shape, x.shape()).chunks(taps))
+    {
         for &at in seen.iter().flatten() {
             let pairs = results.iter_mut().zip(&image[at as usize * width..]);
             match pool.kind {

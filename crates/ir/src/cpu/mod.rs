@@ -45,7 +45,9 @@ impl Graph {
         let mut tensors = vec![None; self.size()];
         let mut inputs = inputs.iter();
         let read = |tensors: &mut Vec<Option<(Tensor, u32)>>, value: &Value| {
-            let (tensor, users) = tensors[value.index()].take().expect("it was computed, and has a user left");
+            let (tensor, users) = tensors[value.index()]
+                .take()
+                .expect("it was computed, and has a user left");
             tensors[value.index()] = (users > 1).then(|| (tensor.clone(), users - 1));
             tensor
         };
@@ -53,18 +55,25 @@ impl Graph {
             let tensor = match self.source(value) {
                 Source::Input => step(value, Vec::from_iter(inputs.next().cloned()))?,
                 Source::Constant(tensor) => tensor.clone(),
-                Source::Op(_, operands) => {
-                    step(value, operands.iter().map(|operand| read(&mut tensors, operand)).collect())?
-                }
+                Source::Op(_, operands) => step(
+                    value,
+                    operands.iter().map(|operand| read(&mut tensors, operand)).collect(),
+                )?,
             };
             tensors[value.index()] = Some((tensor, users));
         }
-        Ok(self.outputs().iter().map(|(_, value)| read(&mut tensors, value)).collect())
+        Ok(self
+            .outputs()
+            .iter()
+            .map(|(_, value)| read(&mut tensors, value))
+            .collect())
     }
 
     /// One step of [`Self::run_with`], as the graph has it.
     pub fn compute(&self, value: Value, operands: &[Tensor]) -> Result<Tensor> {
-        let (Some(op), ty) = (self.op(value), self.ty(value)) else { return Ok(operands[0].clone()) };
+        let (Some(op), ty) = (self.op(value), self.ty(value)) else {
+            return Ok(operands[0].clone());
+        };
         let fast = match op {
             _ if !ty.dtype.is_float() => None,
             Op::Binary(binary) => elementwise::binary(*binary, operands, &ty.shape),
@@ -87,7 +96,10 @@ impl Graph {
 
     /// Lays out the weights for the kernels once, which each run would otherwise do.
     pub fn pack_weights(&mut self) {
-        let layers = self.live().into_iter().filter(|&(value, _)| self.op(value).is_some_and(Op::has_weights));
+        let layers = self
+            .live()
+            .into_iter()
+            .filter(|&(value, _)| self.op(value).is_some_and(Op::has_weights));
         let mut weights: Vec<Value> = layers.map(|(layer, _)| self.operands(layer)[1]).collect();
         weights.sort_unstable();
         weights.dedup();
@@ -102,7 +114,10 @@ impl Graph {
 
     /// The multiplications of one run.
     pub fn multiplications(&self) -> u64 {
-        self.live().into_iter().filter_map(|(value, _)| self.operations(value)).sum()
+        self.live()
+            .into_iter()
+            .filter_map(|(value, _)| self.operations(value))
+            .sum()
     }
 
     /// The multiplications of an operator, where one that has none counts one for each element.

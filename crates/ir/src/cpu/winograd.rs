@@ -7,7 +7,12 @@ use super::layers::{matrix, matrix_mut};
 use crate::ops::Window;
 
 /// For each of the four products along one axis, the factors of the pixels, of the taps, and in the results.
-const PIXELS: [[f32; 4]; 4] = [[1., 0., -1., 0.], [0., 1., 1., 0.], [0., -1., 1., 0.], [0., 1., 0., -1.]];
+const PIXELS: [[f32; 4]; 4] = [
+    [1., 0., -1., 0.],
+    [0., 1., 1., 0.],
+    [0., -1., 1., 0.],
+    [0., 1., 0., -1.],
+];
 const TAPS: [[f32; 3]; 4] = [[1., 0., 0.], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0., 0., 1.]];
 const RESULTS: [[f32; 2]; 4] = [[1., 0.], [1., 1.], [1., -1.], [0., -1.]];
 
@@ -20,12 +25,20 @@ pub(super) fn takes(window: &Window) -> bool {
 
 /// The row, column and factor of each term of one of the 16 products.
 fn terms<const N: usize>(factors: &[[f32; N]; 4], product: usize) -> Vec<(usize, usize, f32)> {
-    let term = |at| (at / N, at % N, factors[product / 4][at / N] * factors[product % 4][at % N]);
+    let term = |at| {
+        (
+            at / N,
+            at % N,
+            factors[product / 4][at / N] * factors[product % 4][at % N],
+        )
+    };
     (0..N * N).map(term).filter(|&(.., factor)| factor != 0.0).collect()
 }
 
 fn add_times(sums: &mut [f32], factor: f32, values: &[f32]) {
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
+    sums.iter_mut()
+        .zip(values)
+        .for_each(|(sum, value)| *sum += factor * value);
 }
 
 /// Adds the convolution of a channels-last image of shape `from` to `sums`, of shape `to`.
@@ -63,7 +76,10 @@ pub(super) fn add_conv(
             let written = terms(&RESULTS, product);
             for (pixel, &[batch, top, left]) in pixels.chunks_mut(inputs).zip(tiles) {
                 for &(row, column, factor) in &read {
-                    if let Some((y, x)) = down.position(top, row, from[1]).zip(across.position(left, column, from[2])) {
+                    if let Some((y, x)) = down
+                        .position(top, row, from[1])
+                        .zip(across.position(left, column, from[2]))
+                    {
                         add_times(pixel, factor, &image[((batch * from[1] + y) * from[2] + x) * inputs..]);
                     }
                 }
@@ -76,7 +92,11 @@ pub(super) fn add_conv(
                     let y = top + row * down.dilation;
                     let x = left + column * across.dilation;
                     if y < to[1] && x < to[2] {
-                        add_times(&mut sums[((batch * to[1] + y) * to[2] + x) * outputs..], factor, products);
+                        add_times(
+                            &mut sums[((batch * to[1] + y) * to[2] + x) * outputs..],
+                            factor,
+                            products,
+                        );
                     }
                 }
             }

@@ -32,7 +32,11 @@ impl Graph {
 
     /// A constant of 64-bit integers.
     pub fn indices(&mut self, shape: &[usize], positions: impl IntoIterator<Item = usize>) -> Value {
-        self.constant(Tensor::from_integers(DType::Int64, shape, positions.into_iter().map(|position| position as i64)))
+        self.constant(Tensor::from_integers(
+            DType::Int64,
+            shape,
+            positions.into_iter().map(|position| position as i64),
+        ))
     }
 
     /// Applies a function to each element.
@@ -64,7 +68,11 @@ impl Graph {
 
     /// `x * factor`. A factor of 1 adds no node.
     pub fn scale(&mut self, x: Value, factor: f64) -> Result<Value> {
-        if factor == 1.0 { Ok(x) } else { self.with_scalar(Binary::Mul, x, factor) }
+        if factor == 1.0 {
+            Ok(x)
+        } else {
+            self.with_scalar(Binary::Mul, x, factor)
+        }
     }
 
     /// `then` where the condition holds and `otherwise` elsewhere, with broadcasting.
@@ -94,7 +102,11 @@ impl Graph {
 
     /// Drops these axes, which must have size 1.
     pub fn squeeze(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
-        let kept = self.shape(x).into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        let kept = self
+            .shape(x)
+            .into_iter()
+            .enumerate()
+            .filter(|(axis, _)| !axes.contains(axis));
         self.reshape(x, &kept.map(|(_, size)| size).collect::<Vec<_>>())
     }
 
@@ -104,7 +116,10 @@ impl Graph {
             return Ok(x);
         }
         let shape = self.shape(x);
-        ensure!(shape.len() <= rank, "the shape {shape:?} does not broadcast to rank {rank}");
+        ensure!(
+            shape.len() <= rank,
+            "the shape {shape:?} does not broadcast to rank {rank}"
+        );
         self.reshape(x, &[vec![1; rank - shape.len()], shape].concat())
     }
 
@@ -128,7 +143,11 @@ impl Graph {
     pub fn broadcast(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
         let x = self.unsqueeze_to(x, shape.len())?;
         let current = self.shape(x);
-        let grown = shape.iter().copied().enumerate().filter(|&(axis, size)| current[axis] != size);
+        let grown = shape
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(|&(axis, size)| current[axis] != size);
         self.apply(Broadcast(grown.collect()), &[x])
     }
 
@@ -170,23 +189,47 @@ impl Graph {
         shape[axis] = self.ty(x).shape[axis];
         let ones = self.filled(self.dtype(x), &shape, 1.0)?;
         let zeros = self.filled(self.dtype(x), &shape, 0.0)?;
-        self.apply(Normalize { norm, axis, epsilon: Real(epsilon) }, &[x, ones, zeros])
+        self.apply(
+            Normalize {
+                norm,
+                axis,
+                epsilon: Real(epsilon),
+            },
+            &[x, ones, zeros],
+        )
     }
 
     /// `len` consecutive positions of one axis.
     pub fn narrow(&mut self, x: Value, axis: usize, start: usize, len: usize) -> Result<Value> {
-        self.apply(Slice { spans: vec![Span { axis, start, step: 1, len }] }, &[x])
+        self.apply(
+            Slice {
+                spans: vec![Span {
+                    axis,
+                    start,
+                    step: 1,
+                    len,
+                }],
+            },
+            &[x],
+        )
     }
 
     /// Joins along an axis. Empty parts are left out.
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
-        let filled: Vec<Value> = parts.iter().copied().filter(|&part| self.ty(part).elements() > 0).collect();
+        let filled: Vec<Value> = parts
+            .iter()
+            .copied()
+            .filter(|&part| self.ty(part).elements() > 0)
+            .collect();
         self.apply(Concat { axis }, if filled.is_empty() { parts } else { &filled })
     }
 
     /// Pads the axes that the margins name.
     pub fn pad(&mut self, x: Value, margins: impl IntoIterator<Item = Margin>, mode: PadMode) -> Result<Value> {
-        let margins = margins.into_iter().filter(|margin| margin.before + margin.after > 0).collect();
+        let margins = margins
+            .into_iter()
+            .filter(|margin| margin.before + margin.after > 0)
+            .collect();
         self.apply(Pad { margins, mode }, &[x])
     }
 
@@ -211,6 +254,12 @@ impl Graph {
 
     /// Combines the elements along these axes, which stay with size 1.
     pub fn reduce(&mut self, kind: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
-        self.apply(Reduce { kind, axes: axes.to_vec() }, &[x])
+        self.apply(
+            Reduce {
+                kind,
+                axes: axes.to_vec(),
+            },
+            &[x],
+        )
     }
 }

@@ -41,11 +41,19 @@ impl Definition {
             Source::Constant(tensor) => HASHER.hash_one(tensor.view_key()),
             Source::Op(op, operands) => hash_op(op, operands),
         };
-        Arc::new(Self { source, hash, uniform: OnceLock::new() })
+        Arc::new(Self {
+            source,
+            hash,
+            uniform: OnceLock::new(),
+        })
     }
 
     pub fn constant(&self) -> Option<&Tensor> {
-        if let Source::Constant(tensor) = &self.source { Some(tensor) } else { None }
+        if let Source::Constant(tensor) = &self.source {
+            Some(tensor)
+        } else {
+            None
+        }
     }
 
     /// Whether one node can stand for both definitions.
@@ -87,7 +95,9 @@ fn only_number(tensor: &Tensor) -> Option<f64> {
     let distinct = tensor.without_repeats();
     // Nearly every weight differs within its first row, which spares reading the rest.
     let outer_axes = 0..distinct.ty().rank().saturating_sub(1);
-    let first_row = outer_axes.fold(distinct.clone(), |row, axis| row.slice(axis, 0, 1, 1)).to_f64();
+    let first_row = outer_axes
+        .fold(distinct.clone(), |row, axis| row.slice(axis, 0, 1, 1))
+        .to_f64();
     let first = first_row[0];
     let all_equal = |numbers: &[f64]| numbers.iter().all(|&number| number == first);
     (all_equal(&first_row) && all_equal(&distinct.to_f64())).then_some(first)

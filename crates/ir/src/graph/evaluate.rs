@@ -12,8 +12,12 @@ impl Graph {
     /// right, not fast.
     pub fn evaluate(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.check_inputs(inputs)?;
-        let mut tensors: HashMap<Value, Tensor> =
-            self.inputs.iter().map(|(_, value)| *value).zip(inputs.to_vec()).collect();
+        let mut tensors: HashMap<Value, Tensor> = self
+            .inputs
+            .iter()
+            .map(|(_, value)| *value)
+            .zip(inputs.to_vec())
+            .collect();
         for (value, _) in self.live() {
             let tensor = match self.source(value) {
                 Source::Input => continue,

@@ -23,7 +23,11 @@ impl Graph {
 
     /// `x + number`. A number of 0 adds no node.
     pub fn plus(&mut self, x: Value, number: f64) -> Result<Value> {
-        if number == 0.0 { Ok(x) } else { self.with_scalar(Binary::Add, x, number) }
+        if number == 0.0 {
+            Ok(x)
+        } else {
+            self.with_scalar(Binary::Add, x, number)
+        }
     }
 
     /// `x * slope + offset`.
@@ -39,7 +43,9 @@ impl Graph {
 
     /// `terms[0] op terms[1] op ...`, of at least one term.
     pub fn combine(&mut self, op: Binary, terms: &[Value]) -> Result<Value> {
-        terms[1..].iter().try_fold(terms[0], |result, &next| self.binary(op, result, next))
+        terms[1..]
+            .iter()
+            .try_fold(terms[0], |result, &next| self.binary(op, result, next))
     }
 
     /// Holds floats or integers between two bounds.
@@ -63,7 +69,12 @@ impl Graph {
 
     /// The matrix product of the last two axes. The others broadcast.
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
-        ensure!(self.rank(a).max(self.rank(b)) >= 2, "{} cannot be multiplied by {}", self.ty(a), self.ty(b));
+        ensure!(
+            self.rank(a).max(self.rank(b)) >= 2,
+            "{} cannot be multiplied by {}",
+            self.ty(a),
+            self.ty(b)
+        );
         let operands = self.same_rank([a, b])?;
         self.apply(MatMul, &operands)
     }
@@ -114,14 +125,27 @@ impl Graph {
     /// Joins along a new axis.
     pub fn stack(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         ensure!(!parts.is_empty(), "it has nothing to join");
-        let parts = parts.iter().map(|&part| self.unsqueeze(part, axis)).collect::<Result<Vec<_>>>()?;
+        let parts = parts
+            .iter()
+            .map(|&part| self.unsqueeze(part, axis))
+            .collect::<Result<Vec<_>>>()?;
         self.concat(&parts, axis)
     }
 
     /// Reverses the order of one axis.
     pub fn reverse(&mut self, x: Value, axis: usize) -> Result<Value> {
         let len = self.ty(x).shape[axis];
-        self.apply(Slice { spans: vec![Span { axis, start: len.saturating_sub(1), step: -1, len }] }, &[x])
+        self.apply(
+            Slice {
+                spans: vec![Span {
+                    axis,
+                    start: len.saturating_sub(1),
+                    step: -1,
+                    len,
+                }],
+            },
+            &[x],
+        )
     }
 
     /// Repeats each position of an axis in place.
@@ -149,7 +173,10 @@ impl Graph {
     /// A parallel prefix scan: combines each element with all those before it, at distances that double.
     pub fn scan(&mut self, op: Binary, mut x: Value, axis: usize) -> Result<Value> {
         let size = self.ty(x).shape[axis];
-        for distance in (0..usize::BITS).map(|step| 1 << step).take_while(|&distance| distance < size) {
+        for distance in (0..usize::BITS)
+            .map(|step| 1 << step)
+            .take_while(|&distance| distance < size)
+        {
             let done = self.narrow(x, axis, 0, distance)?;
             let rest = self.narrow(x, axis, distance, size - distance)?;
             let earlier = self.narrow(x, axis, 0, size - distance)?;
@@ -171,7 +198,10 @@ impl Graph {
         let picked = self.shape(indices);
         let fits = |other: usize| other == axis || picked[other] <= shape[other];
         let all_fit = shape.len() == picked.len() && (0..shape.len()).all(fits);
-        ensure!(all_fit, "indices of shape {picked:?} do not fit data of shape {shape:?}");
+        ensure!(
+            all_fit,
+            "indices of shape {picked:?} do not fit data of shape {shape:?}"
+        );
         check_size(&TensorType::new(DType::Int64, shape))?;
         let strides = hexlift_tensor::row_major_strides(shape);
         let mut line_starts = self.indices(&[], [0]);

@@ -33,18 +33,28 @@ impl Label {
 
     /// The model's tensor, given the contents of the labelled value.
     pub fn view_of(&self, contents: &Tensor) -> Tensor {
-        self.view.iter().rev().fold(contents.clone(), |x, ViewStep { op, factors }| {
-            let operands: Vec<_> = [&x].into_iter().chain(factors).collect();
-            let ty = op.infer(&operands.iter().map(|operand| operand.ty()).collect::<Vec<_>>());
-            ty.and_then(|ty| op.evaluate(&operands, &ty)).expect("it was a valid node")
-        })
+        self.view
+            .iter()
+            .rev()
+            .fold(contents.clone(), |x, ViewStep { op, factors }| {
+                let operands: Vec<_> = [&x].into_iter().chain(factors).collect();
+                let ty = op.infer(&operands.iter().map(|operand| operand.ty()).collect::<Vec<_>>());
+                ty.and_then(|ty| op.evaluate(&operands, &ty))
+                    .expect("it was a valid node")
+            })
     }
 }
 
 impl Graph {
     /// Notes that `value` is the tensor with this name in the model. Only floats that are not constant keep a label.
     pub fn label(&mut self, value: Value, name: &str) {
-        self.attach(value, Arc::new(Label { name: name.to_owned(), view: Vec::new() }));
+        self.attach(
+            value,
+            Arc::new(Label {
+                name: name.to_owned(),
+                view: Vec::new(),
+            }),
+        );
     }
 
     /// The model's tensors that can be read off `value`.
@@ -54,12 +64,18 @@ impl Graph {
 
     /// The model's name for a tensor with the same elements as `value`, in any order.
     pub fn model_name(&self, value: Value) -> Option<&str> {
-        self.labels(value).iter().find(|label| !label.is_rescaled()).map(|label| label.name.as_str())
+        self.labels(value)
+            .iter()
+            .find(|label| !label.is_rescaled())
+            .map(|label| label.name.as_str())
     }
 
     pub(super) fn attach(&mut self, mut value: Value, mut label: Arc<Label>) {
         while let Some(op @ (Op::Reshape(_) | Op::Transpose(_))) = self.op(value) {
-            Arc::make_mut(&mut label).view.push(ViewStep { op: op.clone(), factors: None });
+            Arc::make_mut(&mut label).view.push(ViewStep {
+                op: op.clone(),
+                factors: None,
+            });
             value = self.operands(value)[0];
         }
         if self.tensor(value).is_none() && self.dtype(value).is_float() {
@@ -70,7 +86,10 @@ impl Graph {
     /// Notes that a value now has to be multiplied by `factors` to be what its names say.
     pub fn rescale_labels(&mut self, value: Value, factors: &Tensor) {
         for label in &mut self.nodes[value.index()].labels {
-            Arc::make_mut(label).view.push(ViewStep { op: Binary::Mul.into(), factors: Some(factors.clone()) });
+            Arc::make_mut(label).view.push(ViewStep {
+                op: Binary::Mul.into(),
+                factors: Some(factors.clone()),
+            });
         }
     }
 }

@@ -76,7 +76,8 @@ impl Graph {
     pub fn constant(&mut self, tensor: Tensor) -> Value {
         let ty = tensor.ty().clone();
         let definition = Definition::new(Source::Constant(tensor));
-        self.find(&definition).unwrap_or_else(|| self.push_shared(definition, Arc::new(ty)))
+        self.find(&definition)
+            .unwrap_or_else(|| self.push_shared(definition, Arc::new(ty)))
     }
 
     /// A float constant whose elements are kept elsewhere, and which is equal to no other. The graph must not be
@@ -109,12 +110,20 @@ impl Graph {
         }
         let operand = |&value: &Value| {
             let node = &self.nodes[value.index()];
-            Operand { value, ty: &node.ty, constant: node.definition.constant() }
+            Operand {
+                value,
+                ty: &node.ty,
+                constant: node.definition.constant(),
+            }
         };
         self.workload.add_operator(&op, inputs.iter().map(operand), &ty)?;
         // Most operators keep the type of their first operand, and can share it.
         let first_type = &self.nodes[inputs[0].index()].ty;
-        let ty = if **first_type == ty { first_type.clone() } else { Arc::new(ty) };
+        let ty = if **first_type == ty {
+            first_type.clone()
+        } else {
+            Arc::new(ty)
+        };
         Ok(self.push_shared(Definition::new(Source::Op(op, inputs.to_vec())), ty))
     }
 
@@ -128,8 +137,10 @@ impl Graph {
 
     /// Computes an operator whose operands are all constants.
     fn fold(&mut self, op: &Op, inputs: &[Value], ty: &TensorType) -> Result<Value> {
-        let constants: Vec<_> =
-            inputs.iter().filter_map(|input| self.nodes[input.index()].definition.constant()).collect();
+        let constants: Vec<_> = inputs
+            .iter()
+            .filter_map(|input| self.nodes[input.index()].definition.constant())
+            .collect();
         self.workload.add_folding(op, &constants, ty)?;
         if !op.only_moves_data() {
             check_computed_size(ty)?;
@@ -137,10 +148,16 @@ impl Graph {
         }
         // Quantization parameters have the shape of their constant, and move with its elements.
         let moved = |part: &Tensor| {
-            op.evaluate(&[&[part], &constants[1..]].concat(), &TensorType::new(part.dtype(), ty.shape.clone()))
+            op.evaluate(
+                &[&[part], &constants[1..]].concat(),
+                &TensorType::new(part.dtype(), ty.shape.clone()),
+            )
         };
         let folded = op.evaluate(&constants, ty)?;
-        let params = self.quant_params(inputs[0]).map(|params| params.try_map(moved)).transpose()?;
+        let params = self
+            .quant_params(inputs[0])
+            .map(|params| params.try_map(moved))
+            .transpose()?;
         Ok(self.constant_with_params(folded, params))
     }
 
@@ -173,7 +190,14 @@ impl Graph {
 
     fn push(&mut self, definition: Arc<Definition>, ty: Arc<TensorType>) -> Value {
         let origin = self.current_origin.clone();
-        self.nodes.push(Node { definition, ty, origin, users: 0, labels: SmallVec::new(), params: None });
+        self.nodes.push(Node {
+            definition,
+            ty,
+            origin,
+            users: 0,
+            labels: SmallVec::new(),
+            params: None,
+        });
         Value(self.nodes.len() as u32 - 1)
     }
 
@@ -217,12 +241,20 @@ impl Graph {
 
     /// The operator that computes `value`, unless it is an input or a constant.
     pub fn op(&self, value: Value) -> Option<&Op> {
-        if let Source::Op(op, _) = self.source(value) { Some(op) } else { None }
+        if let Source::Op(op, _) = self.source(value) {
+            Some(op)
+        } else {
+            None
+        }
     }
 
     /// The values that the operator of `value` reads. An input or a constant has none.
     pub fn operands(&self, value: Value) -> &[Value] {
-        if let Source::Op(_, operands) = self.source(value) { operands } else { &[] }
+        if let Source::Op(_, operands) = self.source(value) {
+            operands
+        } else {
+            &[]
+        }
     }
 
     /// The contents of `value`, if it is a constant.

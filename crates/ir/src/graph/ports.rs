@@ -29,7 +29,9 @@ impl Graph {
     /// The model's inputs, in order.
     pub fn input_ports(&self) -> Vec<Port> {
         // The placeholders for the results of refused nodes come after them.
-        let count = self.inputs.partition_point(|(_, value)| self.origin(*value).op_type == "input");
+        let count = self
+            .inputs
+            .partition_point(|(_, value)| self.origin(*value).op_type == "input");
         self.ports(&self.inputs[..count])
     }
 
@@ -40,14 +42,28 @@ impl Graph {
 
     /// Refuses tensors that do not have the types of the graph's inputs.
     pub fn check_inputs(&self, inputs: &[Tensor]) -> hexlift_diag::Result<()> {
-        if inputs.iter().map(Tensor::ty).eq(self.inputs.iter().map(|(_, value)| self.ty(*value))) {
+        if inputs
+            .iter()
+            .map(Tensor::ty)
+            .eq(self.inputs.iter().map(|(_, value)| self.ty(*value)))
+        {
             return Ok(());
         }
         let message = "the inputs do not have the model's types and shapes";
-        Err(Error::bad_input(Code::InputMismatch, message, "Pass a tensor for each of the graph's inputs."))
+        Err(Error::bad_input(
+            Code::InputMismatch,
+            message,
+            "Pass a tensor for each of the graph's inputs.",
+        ))
     }
 
     fn ports(&self, values: &[(String, Value)]) -> Vec<Port> {
-        values.iter().map(|(name, value)| Port { name: name.clone(), ty: self.ty(*value).clone() }).collect()
+        values
+            .iter()
+            .map(|(name, value)| Port {
+                name: name.clone(),
+                ty: self.ty(*value).clone(),
+            })
+            .collect()
     }
 }

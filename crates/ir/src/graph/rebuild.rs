@@ -30,7 +30,10 @@ impl Graph {
 
     /// Copies the live part of the graph. `replace` sees each copied value, and returns it or an equal one.
     pub fn rebuild(&self, replace: impl FnMut(&mut Self, Value) -> Value) -> Self {
-        self.rebuild_from(|new, name, ty| new.add_input(name, ty.clone()).expect("it was added before"), replace)
+        self.rebuild_from(
+            |new, name, ty| new.add_input(name, ty.clone()).expect("it was added before"),
+            replace,
+        )
     }
 
     /// Like [`Self::rebuild`], where `feed` adds each input, and returns a value of the type that the input had.
@@ -60,7 +63,12 @@ impl Graph {
             operands.extend(self.operands(value).iter().map(|operand| copies[operand.index()]));
             let copy = new.copy(node, &operands).unwrap_or(copies[value.index()]);
             let copy = replace(&mut new, copy);
-            assert_eq!(new.nodes[copy.index()].ty, node.ty, "a rewrite changed the type of {}", node.origin);
+            assert_eq!(
+                new.nodes[copy.index()].ty,
+                node.ty,
+                "a rewrite changed the type of {}",
+                node.origin
+            );
             new.nodes[copy.index()].users += users;
             for label in &node.labels {
                 new.attach(copy, label.clone());
@@ -79,7 +87,10 @@ impl Graph {
             Source::Input => return None,
             Source::Constant(_) => node.definition.clone(),
             Source::Op(op, old_operands) => {
-                if let Some(simpler) = self.simplify(op, operands, &node.ty).expect("the operands kept their types") {
+                if let Some(simpler) = self
+                    .simplify(op, operands, &node.ty)
+                    .expect("the operands kept their types")
+                {
                     return Some(simpler);
                 }
                 if old_operands == operands {
@@ -89,7 +100,9 @@ impl Graph {
                 }
             }
         };
-        let value = self.find(&definition).unwrap_or_else(|| self.push_shared(definition, node.ty.clone()));
+        let value = self
+            .find(&definition)
+            .unwrap_or_else(|| self.push_shared(definition, node.ty.clone()));
         if let Some(params) = &node.params {
             self.nodes[value.index()].params = Some(params.clone());
         }

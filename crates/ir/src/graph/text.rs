@@ -6,8 +6,10 @@ use super::{Graph, Source, Value};
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name =
-            |&value: &Value| self.tensor(value).map_or_else(|| format!("%{}", value.0), |tensor| format!("{tensor:?}"));
+        let name = |&value: &Value| {
+            self.tensor(value)
+                .map_or_else(|| format!("%{}", value.0), |tensor| format!("{tensor:?}"))
+        };
         for (value, _) in self.live() {
             let definition = match self.source(value) {
                 Source::Constant(_) => continue,
@@ -18,6 +20,8 @@ impl fmt::Display for Graph {
             };
             writeln!(f, "{}: {} = {definition}", name(&value), self.ty(value))?;
         }
-        self.outputs.iter().try_for_each(|(output, value)| writeln!(f, "output `{output}` = {}", name(value)))
+        self.outputs
+            .iter()
+            .try_for_each(|(output, value)| writeln!(f, "output `{output}` = {}", name(value)))
     }
 }

@@ -93,7 +93,10 @@ pub fn activate(g: &mut Graph, x: Value, function: Activation) -> Result<Value> 
 }
 
 fn shrink(g: &mut Graph, x: Value, threshold: f64, bias: f64) -> Result<Value> {
-    ensure!(g.dtype(x).is_float() && threshold >= 0.0, "it needs floats, and a threshold that is not negative");
+    ensure!(
+        g.dtype(x).is_float() && threshold >= 0.0,
+        "it needs floats, and a threshold that is not negative"
+    );
     let magnitude = g.unary(Unary::Abs, x)?;
     let passes = g.with_scalar(Binary::Greater, magnitude, threshold)?;
     let sign = g.unary(Unary::Sign, x)?;

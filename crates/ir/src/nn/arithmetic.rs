@@ -28,7 +28,10 @@ pub struct Infinities {
 /// Whether each element is infinite. `x` must be a constant.
 pub fn is_infinite(g: &mut Graph, x: Value, detected: Infinities) -> Result<Value> {
     let Some(x) = g.tensor(x) else {
-        return Err(NodeError::unsupported("the NPU cannot tell an infinity from a large number", MOVE_OUT));
+        return Err(NodeError::unsupported(
+            "the NPU cannot tell an infinity from a large number",
+            MOVE_OUT,
+        ));
     };
     let flags = x.map(|x| (x.is_infinite() && if x < 0.0 { detected.negative } else { detected.positive }).into());
     Ok(g.constant(flags.cast(DType::Bool)))
@@ -58,7 +61,11 @@ pub fn pow(g: &mut Graph, base: Value, exponent: Value) -> Result<Value> {
             "Cast it to float first.",
         ));
     }
-    let common = if dtype.is_integer() && !is_whole { DType::Float64 } else { dtype };
+    let common = if dtype.is_integer() && !is_whole {
+        DType::Float64
+    } else {
+        dtype
+    };
     let base = g.cast(base, common)?;
     let exponent = g.cast(exponent, common)?;
     let power = g.binary(Binary::Pow, base, exponent)?;

@@ -70,7 +70,15 @@ pub fn attention(g: &mut Graph, operands: Qkv, params: &AttentionParams) -> Resu
     let masked_scores = apply_masks(g, capped_scores, params)?;
     let probabilities = softmax_or_zeros(g, masked_scores)?;
     let output = grouped_product(g, probabilities, values)?;
-    Ok(AttentionOutputs { output, keys, values, scores, capped_scores, masked_scores, probabilities })
+    Ok(AttentionOutputs {
+        output,
+        keys,
+        values,
+        scores,
+        capped_scores,
+        masked_scores,
+        probabilities,
+    })
 }
 
 fn apply_masks(g: &mut Graph, scores: Value, params: &AttentionParams) -> Result<Value> {
@@ -79,7 +87,11 @@ fn apply_masks(g: &mut Graph, scores: Value, params: &AttentionParams) -> Result
     let mut bias = None;
     if let Some(mask) = params.mask {
         let mask = g.unsqueeze_to(mask, 4)?;
-        let rest = Margin { axis: 3, before: 0, after: keys.saturating_sub(g.ty(mask).shape[3]) };
+        let rest = Margin {
+            axis: 3,
+            before: 0,
+            after: keys.saturating_sub(g.ty(mask).shape[3]),
+        };
         if g.dtype(mask) == DType::Bool {
             conditions.push(g.pad(mask, [rest], PadMode::ZEROS)?);
         } else {
@@ -87,10 +99,17 @@ fn apply_masks(g: &mut Graph, scores: Value, params: &AttentionParams) -> Result
             bias = Some(g.cast(mask, g.dtype(scores))?);
         }
     }
-    let past_length = params.past_keys.map(|past| g.dims::<4>(past)).transpose()?.map_or(0, |shape| shape[2]);
+    let past_length = params
+        .past_keys
+        .map(|past| g.dims::<4>(past))
+        .transpose()?
+        .map_or(0, |shape| shape[2]);
     let mut first_query = g.indices(&[], [past_length]);
     if let Some(lengths) = params.key_lengths {
-        ensure!(params.past_keys.is_none(), "it has both past keys and the lengths of padded ones");
+        ensure!(
+            params.past_keys.is_none(),
+            "it has both past keys and the lengths of padded ones"
+        );
         let lengths = per_sample(g, lengths)?;
         let positions = g.counting(DType::Int64, keys, 3, 4)?;
         conditions.push(g.binary(Binary::Less, positions, lengths)?);
@@ -100,10 +119,22 @@ fn apply_masks(g: &mut Graph, scores: Value, params: &AttentionParams) -> Result
         conditions.push(compare_distances(g, scores, first_query, Binary::LessOrEqual, 0.0)?);
     }
     if let Some(size) = params.right_window {
-        conditions.push(compare_distances(g, scores, first_query, Binary::LessOrEqual, size.min(keys) as f64)?);
+        conditions.push(compare_distances(
+            g,
+            scores,
+            first_query,
+            Binary::LessOrEqual,
+            size.min(keys) as f64,
+        )?);
     }
     if let Some(size) = params.left_window {
-        conditions.push(compare_distances(g, scores, first_query, Binary::GreaterOrEqual, -(size.min(keys) as f64))?);
+        conditions.push(compare_distances(
+            g,
+            scores,
+            first_query,
+            Binary::GreaterOrEqual,
+            -(size.min(keys) as f64),
+        )?);
     }
     let scores = add_bias(g, scores, bias)?;
     penalize(g, scores, &conditions, f64::NEG_INFINITY)
@@ -238,7 +269,11 @@ fn penalize(g: &mut Graph, scores: Value, conditions: &[Value], penalty: f64) ->
 
 fn add_bias(g: &mut Graph, scores: Value, bias: Option<Value>) -> Result<Value> {
     let sum = g.add_optional(scores, bias)?;
-    ensure!(g.ty(sum) == g.ty(scores), "its mask does not broadcast to the scores {}", g.ty(scores));
+    ensure!(
+        g.ty(sum) == g.ty(scores),
+        "its mask does not broadcast to the scores {}",
+        g.ty(scores)
+    );
     Ok(sum)
 }
 

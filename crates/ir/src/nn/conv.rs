@@ -25,7 +25,17 @@ pub fn conv(g: &mut Graph, x: Value, weights: Value, bias: Option<Value>, params
     let window = params.padding.resolve(&params.window, &spatial_shape(g, x)?)?;
     let perm: Vec<usize> = (2..g.rank(weights)).chain([1, 0]).collect();
     let weights = g.transpose(weights, &perm)?;
-    convolve(g, Conv { window, groups: params.groups }.into(), x, weights, bias)
+    convolve(
+        g,
+        Conv {
+            window,
+            groups: params.groups,
+        }
+        .into(),
+        x,
+        weights,
+        bias,
+    )
 }
 
 /// The geometry of a transposed convolution.
@@ -47,7 +57,11 @@ pub fn conv_transpose(
     bias: Option<Value>,
     params: &ConvTransposeParams,
 ) -> Result<Value> {
-    let ConvParams { mut window, padding, groups } = params.conv.clone();
+    let ConvParams {
+        mut window,
+        padding,
+        groups,
+    } = params.conv.clone();
     let image = spatial_shape(g, x)?;
     let kernel = spatial_shape(g, weights)?;
     let shape = g.shape(weights);

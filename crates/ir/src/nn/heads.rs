@@ -38,7 +38,10 @@ pub fn append_to_cache(g: &mut Graph, cache: Option<Value>, x: Value) -> Result<
 pub(super) fn grouped_product(g: &mut Graph, a: Value, b: Value) -> Result<Value> {
     let [batch, heads, rows, inner] = g.dims(a)?;
     let [_, groups, _, columns] = g.dims(b)?;
-    ensure!(groups > 0 && heads.is_multiple_of(groups), "{heads} heads do not make {groups} groups");
+    ensure!(
+        groups > 0 && heads.is_multiple_of(groups),
+        "{heads} heads do not make {groups} groups"
+    );
     let stacked = g.reshape(a, &[batch, groups, heads / groups * rows, inner])?;
     let product = g.matmul(stacked, b)?;
     g.reshape(product, &[batch, heads, rows, columns])

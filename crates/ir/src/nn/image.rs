@@ -44,7 +44,11 @@ pub enum Padding {
 impl Padding {
     /// Splits a total amount of padding between the two ends.
     pub(super) fn split(self, total: usize, axis: &mut WindowAxis) {
-        axis.before = if self == Self::SameEnd { total / 2 } else { total.div_ceil(2) };
+        axis.before = if self == Self::SameEnd {
+            total / 2
+        } else {
+            total.div_ceil(2)
+        };
         axis.after = total - axis.before;
     }
 
@@ -64,8 +68,15 @@ impl Padding {
 
 /// Refuses a window that cannot slide over an image of these spatial sizes.
 pub(super) fn check_window(window: &Window, image: &[usize]) -> Result<()> {
-    ensure!(window.0.len() == image.len(), "a kernel of {:?} does not fit an image of {image:?}", window.kernel());
+    ensure!(
+        window.0.len() == image.len(),
+        "a kernel of {:?} does not fit an image of {image:?}",
+        window.kernel()
+    );
     let is_valid = |axis: &WindowAxis| axis.kernel > 0 && axis.stride > 0 && axis.dilation > 0;
-    ensure!(window.0.iter().all(is_valid), "its window has a kernel, stride or dilation of 0");
+    ensure!(
+        window.0.iter().all(is_valid),
+        "its window has a kernel, stride or dilation of 0"
+    );
     Ok(())
 }

@@ -25,10 +25,21 @@ pub enum IndexMode {
 
 /// Indices into an axis of this size, with those that count from its end resolved.
 pub(super) fn from_start(g: &mut Graph, indices: Value, size: usize, mode: IndexMode) -> Result<Value> {
-    ensure!(g.dtype(indices).is_integer(), "the indices are {}, not integers", g.dtype(indices));
+    ensure!(
+        g.dtype(indices).is_integer(),
+        "the indices are {}, not integers",
+        g.dtype(indices)
+    );
     let mut indices = g.cast(indices, DType::Int64)?;
-    for index in g.tensor(indices).map(|tensor| tensor.without_repeats().to_i64()).unwrap_or_default() {
-        ensure!((-(size as i64)..size as i64).contains(&index), "the index {index} is outside an axis of size {size}");
+    for index in g
+        .tensor(indices)
+        .map(|tensor| tensor.without_repeats().to_i64())
+        .unwrap_or_default()
+    {
+        ensure!(
+            (-(size as i64)..size as i64).contains(&index),
+            "the index {index} is outside an axis of size {size}"
+        );
     }
     if mode == IndexMode::Clamped {
         indices = g.clamp(indices, -(size as f64), size as f64 - 1.0)?;
@@ -77,7 +88,11 @@ pub(super) fn index_rows(
     let mut listed = g.shape(tuples);
     let indexed_axes = batch_axes + listed.pop().unwrap_or(0);
     let fits = indexed_axes > batch_axes && indexed_axes <= shape.len() && listed.starts_with(&shape[..batch_axes]);
-    ensure!(fits, "indices of shape {:?} do not fit data of shape {shape:?}", g.shape(tuples));
+    ensure!(
+        fits,
+        "indices of shape {:?} do not fit data of shape {shape:?}",
+        g.shape(tuples)
+    );
 
     let batch_shape = [&shape[..batch_axes], &vec![1; listed.len() - batch_axes]].concat();
     let mut positions = g.table(DType::Int64, &batch_shape, |sample| sample as f64)?;
@@ -88,7 +103,10 @@ pub(super) fn index_rows(
         let inner = from_start(g, column, size, mode)?;
         positions = g.add(outer, inner)?;
     }
-    let rows = g.reshape(data, &[&[shape[..indexed_axes].iter().product()], &shape[indexed_axes..]].concat())?;
+    let rows = g.reshape(
+        data,
+        &[&[shape[..indexed_axes].iter().product()], &shape[indexed_axes..]].concat(),
+    )?;
     Ok(IndexedRows { rows, positions })
 }
 
@@ -152,7 +170,9 @@ pub fn compress(g: &mut Graph, mut x: Value, flags: &[bool], axis: Option<usize>
         x = g.reshape(x, &[g.ty(x).elements()])?;
     }
     let axis = axis.unwrap_or(0);
-    let kept: Vec<usize> = (0..flags.len().min(g.ty(x).shape[axis])).filter(|&position| flags[position]).collect();
+    let kept: Vec<usize> = (0..flags.len().min(g.ty(x).shape[axis]))
+        .filter(|&position| flags[position])
+        .collect();
     g.take(x, axis, &kept)
 }
 
@@ -160,7 +180,11 @@ pub fn compress(g: &mut Graph, mut x: Value, flags: &[bool], axis: Option<usize>
 pub fn non_zero(g: &mut Graph, x: Value) -> Result<Value> {
     let Some(x) = g.tensor(x).cloned() else {
         let advice = Hint::OrRunOnCpu("End the model before it");
-        return Err(NodeError::new(Code::DynamicShape, "the size of its result depends on the data", advice));
+        return Err(NodeError::new(
+            Code::DynamicShape,
+            "the size of its result depends on the data",
+            advice,
+        ));
     };
     ensure!(x.ty().rank() > 0, "hexlift does not know it for a scalar");
     g.workload.add_constant(x.ty().elements() * x.ty().rank())?;

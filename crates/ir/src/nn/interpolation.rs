@@ -20,17 +20,32 @@ impl AxisResize {
 
     /// An axis of this size that does not change.
     pub fn kept(size: usize) -> Self {
-        Self { from: size, to: size, scale: 1.0, crop: Self::WHOLE }
+        Self {
+            from: size,
+            to: size,
+            scale: 1.0,
+            crop: Self::WHOLE,
+        }
     }
 
     /// An axis that is resized to a given size.
     pub fn to_size(from: usize, to: usize) -> Self {
-        Self { from, to, scale: to as f32 / from as f32, crop: Self::WHOLE }
+        Self {
+            from,
+            to,
+            scale: to as f32 / from as f32,
+            crop: Self::WHOLE,
+        }
     }
 
     /// An axis that is resized by a factor, with its size rounded down.
     pub fn by_scale(from: usize, scale: f32) -> Self {
-        Self { from, to: (from as f32 * scale) as usize, scale, crop: Self::WHOLE }
+        Self {
+            from,
+            to: (from as f32 * scale) as usize,
+            scale,
+            crop: Self::WHOLE,
+        }
     }
 
     pub(super) fn is_kept(self) -> bool {
@@ -63,7 +78,12 @@ pub enum CoordinateTransform {
 impl CoordinateTransform {
     /// The arithmetic is in `f32`, so that the coordinate is floored as in the CPU runtimes.
     pub(super) fn coordinate(self, position: usize, axis: AxisResize) -> f32 {
-        let AxisResize { from, to, scale, crop: [start, end] } = axis;
+        let AxisResize {
+            from,
+            to,
+            scale,
+            crop: [start, end],
+        } = axis;
         let x = position as f32;
         let last = (from - 1) as f32;
         let half_pixel = (x + 0.5) / scale - 0.5;
@@ -130,7 +150,11 @@ pub struct Filter {
 
 impl From<Interpolation> for Filter {
     fn from(interpolation: Interpolation) -> Self {
-        Self { interpolation, excludes_outside: false, antialias: false }
+        Self {
+            interpolation,
+            excludes_outside: false,
+            antialias: false,
+        }
     }
 }
 
@@ -146,7 +170,11 @@ impl Filter {
     }
 
     fn narrowing(&self, axis: AxisResize) -> f64 {
-        if self.antialias { f64::from(axis.scale).clamp((axis.from as f64).recip(), 1.0) } else { 1.0 }
+        if self.antialias {
+            f64::from(axis.scale).clamp((axis.from as f64).recip(), 1.0)
+        } else {
+            1.0
+        }
     }
 
     pub(super) fn taps(&self, coordinate: f32, axis: AxisResize) -> Taps {
@@ -168,13 +196,22 @@ impl Filter {
                 Some(a) => a * (((d - 5.0) * d + 8.0) * d - 4.0),
             };
             let inside = position.clamp(0, size as i64 - 1);
-            (inside as usize, if self.excludes_outside && inside != position { 0.0 } else { weight })
+            (
+                inside as usize,
+                if self.excludes_outside && inside != position {
+                    0.0
+                } else {
+                    weight
+                },
+            )
         };
         let half_width = (self.width(axis) / 2) as i64;
         let taps: Taps = (1 - half_width..=half_width)
             .map(|offset| tap((coordinate.floor() as i64).saturating_add(offset)))
             .collect();
         let total: f64 = taps.iter().map(|&(_, weight)| weight).sum();
-        taps.into_iter().map(|(position, weight)| (position, if total == 0.0 { 0.0 } else { weight / total })).collect()
+        taps.into_iter()
+            .map(|(position, weight)| (position, if total == 0.0 { 0.0 } else { weight / total }))
+            .collect()
     }
 }

@@ -57,7 +57,11 @@ pub fn gemm(g: &mut Graph, a: Value, b: Value, bias: Option<Value>, params: &Gem
     let Some(bias) = bias else { return Ok(product) };
     let bias = g.scale(bias, params.beta.into())?;
     let sum = g.add(product, bias)?;
-    ensure!(g.ty(sum) == g.ty(product), "its bias does not broadcast to {}", g.ty(product));
+    ensure!(
+        g.ty(sum) == g.ty(product),
+        "its bias does not broadcast to {}",
+        g.ty(product)
+    );
     Ok(sum)
 }
 
@@ -65,7 +69,10 @@ pub fn gemm(g: &mut Graph, a: Value, b: Value, bias: Option<Value>, params: &Gem
 pub fn determinant(g: &mut Graph, x: Value) -> Result<Value> {
     let shape = g.shape(x);
     let [ref batch @ .., rows @ 1..=3, columns] = shape[..] else {
-        return Err(NodeError::unsupported("only matrices up to 3 by 3 are supported", MOVE_OUT));
+        return Err(NodeError::unsupported(
+            "only matrices up to 3 by 3 are supported",
+            MOVE_OUT,
+        ));
     };
     ensure!(rows == columns, "its matrices are not square");
     let elements = g.reshape(x, &[batch.iter().product(), rows * rows])?;
@@ -82,7 +89,13 @@ fn minor(g: &mut Graph, elements: Value, size: usize, columns: &[usize]) -> Resu
             let rest = minor(g, elements, size, &[&columns[..place], &columns[place + 1..]].concat())?;
             term = g.mul(term, rest)?;
         }
-        sum = Some(sum.map_or(Ok(term), |sum| if place % 2 == 0 { g.add(sum, term) } else { g.sub(sum, term) })?);
+        sum = Some(sum.map_or(Ok(term), |sum| {
+            if place % 2 == 0 {
+                g.add(sum, term)
+            } else {
+                g.sub(sum, term)
+            }
+        })?);
     }
     Ok(sum.expect("there is a column"))
 }

@@ -65,7 +65,11 @@ pub fn batch_norm(g: &mut Graph, x: Value, params: &BatchNormParams) -> Result<V
     let scale = g.div(weights, deviation)?;
     let scaled_mean = g.mul(mean, scale)?;
     let bias = g.sub(shift, scaled_mean)?;
-    Affine { scale, bias: Some(bias) }.apply(g, x)
+    Affine {
+        scale,
+        bias: Some(bias),
+    }
+    .apply(g, x)
 }
 
 /// The options of [`layer_norm`].
@@ -92,7 +96,11 @@ pub struct LayerNormOutputs {
 
 /// LayerNorm or RMSNorm over the last axes.
 pub fn layer_norm(g: &mut Graph, x: Value, affine: Affine, params: &LayerNormParams) -> Result<LayerNormOutputs> {
-    let LayerNormParams { norm, first_axis, epsilon } = *params;
+    let LayerNormParams {
+        norm,
+        first_axis,
+        epsilon,
+    } = *params;
     let standard =
         g.with_trailing_axes_merged(x, first_axis, |g, rows| g.normalize(norm, rows, first_axis, epsilon))?;
     let output = affine.apply(g, standard)?;
@@ -102,7 +110,11 @@ pub fn layer_norm(g: &mut Graph, x: Value, affine: Affine, params: &LayerNormPar
     let centred = if norm == Norm::Layer { g.sub(x, mean)? } else { x };
     let deviation = deviation(g, centred, &axes, epsilon.into())?;
     let one = g.scalar(x, 1.0);
-    Ok(LayerNormOutputs { output, mean, inverse_deviation: g.div(one, deviation)? })
+    Ok(LayerNormOutputs {
+        output,
+        mean,
+        inverse_deviation: g.div(one, deviation)?,
+    })
 }
 
 fn deviation(g: &mut Graph, centred: Value, axes: &[usize], epsilon: f64) -> Result<Value> {
@@ -138,7 +150,12 @@ pub struct LocalResponseParams {
 
 /// `x / (bias + alpha * mean(x²)) ^ beta`, with the mean over neighbouring channels.
 pub fn local_response_norm(g: &mut Graph, x: Value, params: &LocalResponseParams) -> Result<Value> {
-    let LocalResponseParams { span, bias, alpha, beta } = *params;
+    let LocalResponseParams {
+        span,
+        bias,
+        alpha,
+        beta,
+    } = *params;
     ensure!(span > 0, "it averages no channels");
     g.with_axis_last(x, 1, |g, x| {
         // The weight is applied before the square, which would overflow fp16 in the networks that have this layer.
@@ -146,7 +163,9 @@ pub fn local_response_norm(g: &mut Graph, x: Value, params: &LocalResponseParams
         let squares = g.mul(small, small)?;
         let channels = g.ty(x).shape[g.rank(x) - 1];
         let is_near = |from: usize, to: usize| from + (span - 1) / 2 >= to && from <= to + span / 2;
-        let band = g.table(g.dtype(x), &[channels, channels], |at| is_near(at / channels, at % channels).into())?;
+        let band = g.table(g.dtype(x), &[channels, channels], |at| {
+            is_near(at / channels, at % channels).into()
+        })?;
         let sums = g.matmul(squares, band)?;
         let base = g.plus(sums, bias.into())?;
         let factor = g.with_scalar(Binary::Pow, base, (-beta).into())?;
@@ -180,14 +199,24 @@ pub fn group_norm(g: &mut Graph, x: Value, params: &GroupNormParams) -> Result<V
     let channels = g.ty(x).shape[1];
     let ones = g.filled(g.dtype(x), &[channels], 1.0)?;
     let zeros = g.filled(g.dtype(x), &[channels], 0.0)?;
-    let count = if params.is_affine_per_group { params.groups } else { channels };
+    let count = if params.is_affine_per_group {
+        params.groups
+    } else {
+        channels
+    };
     let mut per_channel = |vector: Value| {
         let column = g.reshape(vector, &[count, 1])?;
         let repeated = g.broadcast(column, &[count, channels / count.max(1)])?;
         g.reshape(repeated, &[channels])
     };
-    let affine = Affine { scale: per_channel(params.scale)?, bias: Some(per_channel(params.bias)?) };
-    let op = GroupNorm { groups: params.groups, epsilon: Real(params.epsilon) };
+    let affine = Affine {
+        scale: per_channel(params.scale)?,
+        bias: Some(per_channel(params.bias)?),
+    };
+    let op = GroupNorm {
+        groups: params.groups,
+        epsilon: Real(params.epsilon),
+    };
     g.with_axis_last(x, 1, |g, image| {
         let standard = g.apply(op, &[image, ones, zeros])?;
         affine.apply(g, standard)

@@ -40,17 +40,34 @@ pub fn pad(g: &mut Graph, mut x: Value, amounts: &[AxisPadding], filling: Fillin
     for &AxisPadding { axis, before, after } in amounts {
         let [cut_before, cut_after] = [before, after].map(|amount| amount.min(0).unsigned_abs() as usize);
         let kept = g.ty(x).shape[axis].saturating_sub(cut_before).saturating_sub(cut_after);
-        ensure!(kept > 0 || cut_before.max(cut_after) == 0, "it crops the whole of axis {axis}");
+        ensure!(
+            kept > 0 || cut_before.max(cut_after) == 0,
+            "it crops the whole of axis {axis}"
+        );
         x = g.narrow(x, axis, cut_before, kept)?;
-        ensure!(before.max(after) <= i32::MAX.into(), "{} is not a valid pad", before.max(after));
-        margins.push(Margin { axis, before: before.max(0) as usize, after: after.max(0) as usize });
+        ensure!(
+            before.max(after) <= i32::MAX.into(),
+            "{} is not a valid pad",
+            before.max(after)
+        );
+        margins.push(Margin {
+            axis,
+            before: before.max(0) as usize,
+            after: after.max(0) as usize,
+        });
     }
     let is_narrow = |margin: &Margin| margin.before.max(margin.after) < g.ty(x).shape[margin.axis];
     let mode = match filling {
         Filling::Value(value) => {
-            ensure!(g.ty(value).elements() == 1, "its value is {}, not one number", g.ty(value));
+            ensure!(
+                g.ty(value).elements() == 1,
+                "its value is {}, not one number",
+                g.ty(value)
+            );
             let is_exact = |number: &f64| g.dtype(x).is_float() || f64::from(*number as f32) == *number;
-            g.uniform(value).filter(is_exact).map(|number| PadMode::Constant(Real(number as f32)))
+            g.uniform(value)
+                .filter(is_exact)
+                .map(|number| PadMode::Constant(Real(number as f32)))
         }
         Filling::Reflect => margins.iter().all(is_narrow).then_some(PadMode::Reflect),
         Filling::Edge => Some(PadMode::Edge),
@@ -58,7 +75,9 @@ pub fn pad(g: &mut Graph, mut x: Value, amounts: &[AxisPadding], filling: Fillin
     };
     match mode {
         Some(mode) => g.pad(x, margins, mode),
-        None => margins.into_iter().try_fold(x, |x, margin| join_margins(g, x, margin, filling)),
+        None => margins
+            .into_iter()
+            .try_fold(x, |x, margin| join_margins(g, x, margin, filling)),
     }
 }
 
@@ -77,7 +96,9 @@ fn join_margins(g: &mut Graph, x: Value, Margin { axis, before, after }: Margin,
             _ => size.max(1),
         };
         let source = |phase: i64| if phase < size { phase } else { period - phase } as f64;
-        let sources = g.table(DType::Int64, &[len], |at| source((start + at as i64).rem_euclid(period)))?;
+        let sources = g.table(DType::Int64, &[len], |at| {
+            source((start + at as i64).rem_euclid(period))
+        })?;
         ensure!(size > 0 || len == 0, "it has nothing to fill axis {axis} with");
         g.apply(Gather { axis }, &[x, sources])
     };
@@ -87,11 +108,20 @@ fn join_margins(g: &mut Graph, x: Value, Margin { axis, before, after }: Margin,
 
 /// Crops or pads with zeros, evenly at both ends, so that each of `axes` gets its size in `sizes`.
 pub fn center_crop_pad(g: &mut Graph, x: Value, axes: &[usize], sizes: &[usize]) -> Result<Value> {
-    ensure!(axes.len() == sizes.len(), "it has {} sizes for {} axes", sizes.len(), axes.len());
+    ensure!(
+        axes.len() == sizes.len(),
+        "it has {} sizes for {} axes",
+        sizes.len(),
+        axes.len()
+    );
     let mut amounts = Vec::new();
     for (&axis, &size) in axes.iter().zip(sizes) {
         let growth = size as i64 - g.ty(x).shape[axis] as i64;
-        amounts.push(AxisPadding { axis, before: growth / 2, after: growth - growth / 2 });
+        amounts.push(AxisPadding {
+            axis,
+            before: growth / 2,
+            after: growth - growth / 2,
+        });
     }
     let zero = g.scalar(x, 0.0);
     pad(g, x, &amounts, Filling::Value(zero))

@@ -34,8 +34,14 @@ impl PoolParams {
     pub fn effective_window(&self, g: &Graph, x: Value) -> Result<Window> {
         let mut window = self.declared_window(g, x)?;
         for (axis, &size) in window.0.iter_mut().zip(&g.ty(x).shape[2..]) {
-            ensure!(axis.before.max(axis.after) < axis.receptive_field(), "its padding is as wide as its window");
-            let longer = WindowAxis { after: axis.after + axis.stride - 1, ..*axis };
+            ensure!(
+                axis.before.max(axis.after) < axis.receptive_field(),
+                "its padding is as wide as its window"
+            );
+            let longer = WindowAxis {
+                after: axis.after + axis.stride - 1,
+                ..*axis
+            };
             if self.rounds_up
                 && let Some(places) = longer.places(size)
             {
@@ -56,7 +62,10 @@ pub fn global_pool(g: &mut Graph, x: Value, kind: Reduction) -> Result<Value> {
 
 /// The largest element of each window.
 pub fn max_pool(g: &mut Graph, x: Value, params: &PoolParams) -> Result<Value> {
-    let pool = Pool { kind: Pooling::Max, window: params.effective_window(g, x)? };
+    let pool = Pool {
+        kind: Pooling::Max,
+        window: params.effective_window(g, x)?,
+    };
     g.with_axis_last(x, 1, |g, image| g.apply(pool, &[image]))
 }
 
@@ -78,7 +87,10 @@ pub fn max_pool_indices(g: &mut Graph, x: Value, params: &PoolParams, order: Pix
     let places = g.shape(largest);
     let rank = g.rank(x);
     let count = window.kernel().into_iter().fold(1, usize::saturating_mul);
-    ensure!(count <= MAX_TAPS, "hexlift finds indices only in windows of up to {MAX_TAPS} elements");
+    ensure!(
+        count <= MAX_TAPS,
+        "hexlift finds indices only in windows of up to {MAX_TAPS} elements"
+    );
     g.workload.add_constant(count * places[2..].iter().sum::<usize>())?;
     let strides = match order {
         PixelOrder::RowMajor => row_major_strides(&shape[2..]),
@@ -106,7 +118,9 @@ pub fn max_pool_indices(g: &mut Graph, x: Value, params: &PoolParams, order: Pix
         found = g.select(is_largest, position, found)?;
     }
     let pixels: usize = shape[2..].iter().product();
-    let planes = g.table(DType::Int64, &[&shape[..2], &vec![1; rank - 2]].concat(), |plane| (plane * pixels) as f64)?;
+    let planes = g.table(DType::Int64, &[&shape[..2], &vec![1; rank - 2]].concat(), |plane| {
+        (plane * pixels) as f64
+    })?;
     g.add(found, planes)
 }
 
@@ -136,14 +150,24 @@ fn lp_norm(
 pub fn lp_pool(g: &mut Graph, x: Value, params: &PoolParams, p: usize) -> Result<Value> {
     let window = params.effective_window(g, x)?;
     let count = window.kernel().into_iter().fold(1, usize::saturating_mul);
-    lp_norm(g, x, p, count, |g, image| g.apply(Pool { kind: Pooling::Mean, window }, &[image]))
+    lp_norm(g, x, p, count, |g, image| {
+        g.apply(
+            Pool {
+                kind: Pooling::Mean,
+                window,
+            },
+            &[image],
+        )
+    })
 }
 
 /// The `p`-norm of each plane.
 pub fn global_lp_pool(g: &mut Graph, x: Value, p: usize) -> Result<Value> {
     let size = spatial_shape(g, x)?;
     let axes = Vec::from_iter(1..=size.len());
-    lp_norm(g, x, p, size.iter().product(), |g, image| g.reduce(Reduction::Mean, image, &axes))
+    lp_norm(g, x, p, size.iter().product(), |g, image| {
+        g.reduce(Reduction::Mean, image, &axes)
+    })
 }
 
 /// What the sum of a window is divided by.
@@ -162,14 +186,24 @@ pub fn average_pool(g: &mut Graph, x: Value, params: &PoolParams, over: AverageO
     let window = params.effective_window(g, x)?;
     // The core pool divides by the whole window. Where fewer taps count, a constant makes up for it.
     g.with_axis_last(x, 1, |g, image| {
-        let mean = g.apply(Pool { kind: Pooling::Mean, window }, &[image])?;
+        let mean = g.apply(
+            Pool {
+                kind: Pooling::Mean,
+                window,
+            },
+            &[image],
+        )?;
         let places = g.shape(mean)[1..=size.len()].to_vec();
         g.workload.add_constant(places.iter().sum())?;
         let mut factors = Vec::new();
         for (index, &axis) in declared.0.iter().enumerate() {
             let size = size[index];
             let padded = axis.before + size + axis.after;
-            let counted = if over == AverageOver::PaddedImage { 0..padded } else { axis.before..axis.before + size };
+            let counted = if over == AverageOver::PaddedImage {
+                0..padded
+            } else {
+                axis.before..axis.before + size
+            };
             let factor = |place| axis.kernel as f64 / taps_within(axis, place, &counted) as f64;
             factors.push(Vec::from_iter((0..places[index]).map(factor)));
         }
@@ -181,13 +215,21 @@ pub fn average_pool(g: &mut Graph, x: Value, params: &PoolParams, over: AverageO
         for_each_index(&places, |place| {
             corrections.push(place.iter().zip(&factors).map(|(&i, axis)| axis[i]).product())
         });
-        let correction = g.constant(Tensor::from_reals(g.dtype(mean), &[places, vec![1]].concat(), corrections));
+        let correction = g.constant(Tensor::from_reals(
+            g.dtype(mean),
+            &[places, vec![1]].concat(),
+            corrections,
+        ));
         g.mul(mean, correction)
     })
 }
 
 /// How many taps of the window at `place` lie in this range of the padded axis.
 fn taps_within(axis: WindowAxis, place: usize, range: &Range<usize>) -> usize {
-    let taps_before = |end: usize| end.saturating_sub(place * axis.stride).div_ceil(axis.dilation).min(axis.kernel);
+    let taps_before = |end: usize| {
+        end.saturating_sub(place * axis.stride)
+            .div_ceil(axis.dilation)
+            .min(axis.kernel)
+    };
     taps_before(range.end) - taps_before(range.start)
 }

@@ -21,14 +21,21 @@ pub struct QuantizedType {
 
 impl From<DType> for QuantizedType {
     fn from(dtype: DType) -> Self {
-        Self { dtype, bits: 8 * dtype.size() as u8 }
+        Self {
+            dtype,
+            bits: 8 * dtype.size() as u8,
+        }
     }
 }
 
 impl QuantizedType {
     fn qmin(self) -> f64 {
         let is_signed = self.dtype.integer_range().is_some_and(|range| *range.start() < 0);
-        if is_signed { -f64::from(self.bits - 1).exp2() } else { 0.0 }
+        if is_signed {
+            -f64::from(self.bits - 1).exp2()
+        } else {
+            0.0
+        }
     }
 }
 
@@ -50,9 +57,19 @@ pub struct LinearQuantization {
 impl LinearQuantization {
     /// Gives each element of a tensor of this shape its number.
     fn spread(&self, numbers: &Tensor, shape: &[usize]) -> Result<Tensor> {
-        let axis = if numbers.ty().elements() == 1 { Some(0) } else { self.axis };
-        let misfit = || NodeError::invalid(format!("its scale or zero point {} does not fit {shape:?}", numbers.ty()));
-        axis.and_then(|axis| spread(numbers, shape, axis, self.block_size)).ok_or_else(misfit)
+        let axis = if numbers.ty().elements() == 1 {
+            Some(0)
+        } else {
+            self.axis
+        };
+        let misfit = || {
+            NodeError::invalid(format!(
+                "its scale or zero point {} does not fit {shape:?}",
+                numbers.ty()
+            ))
+        };
+        axis.and_then(|axis| spread(numbers, shape, axis, self.block_size))
+            .ok_or_else(misfit)
     }
 
     /// The parameters of a constant.
@@ -61,7 +78,11 @@ impl LinearQuantization {
         Ok(QuantParams {
             signed: false,
             bits: ty.bits,
-            base_scales: self.base_scales.as_ref().map(|scales| self.spread(scales, shape)).transpose()?,
+            base_scales: self
+                .base_scales
+                .as_ref()
+                .map(|scales| self.spread(scales, shape))
+                .transpose()?,
             scales: self.spread(&self.scales, shape)?,
             zero_points: self.spread(&zero_points, shape)?,
         })
@@ -86,7 +107,11 @@ impl LinearQuantization {
 
 /// The integers that stand for the floats `x`.
 pub fn quantize(g: &mut Graph, x: Value, quantization: &LinearQuantization, ty: QuantizedType) -> Result<Value> {
-    ensure!(ty.dtype.is_integer() && ty.bits <= 16, "it cannot quantize to {}", ty.dtype);
+    ensure!(
+        ty.dtype.is_integer() && ty.bits <= 16,
+        "it cannot quantize to {}",
+        ty.dtype
+    );
     if let Some(constant) = &g.tensor(x).cloned() {
         g.workload.add_constant(constant.ty().elements())?;
         let params = quantization.quant_params(constant.shape(), ty)?;
@@ -105,7 +130,10 @@ pub fn quantize(g: &mut Graph, x: Value, quantization: &LinearQuantization, ty: 
 
 /// The floats, in the type of the scales, that the integers `x` of this many bits stand for.
 pub fn dequantize(g: &mut Graph, x: Value, quantization: &LinearQuantization, bits: u8) -> Result<Value> {
-    let ty = QuantizedType { dtype: g.dtype(x), bits };
+    let ty = QuantizedType {
+        dtype: g.dtype(x),
+        bits,
+    };
     let float = quantization.scales.dtype();
     ensure!(ty.dtype.is_integer(), "it cannot dequantize {}", ty.dtype);
     if let Some(quantized) = g.tensor(x).cloned() {
@@ -151,7 +179,11 @@ fn dequantize_constant(
     for (real, (scale, zero_point)) in reals.iter_mut().zip(scales.iter().zip(zero_points.iter())) {
         *real = (*real - zero_point) * scale;
     }
-    let params = if ty.bits <= 16 { Some(quantization.quant_params(shape, ty)?) } else { None };
+    let params = if ty.bits <= 16 {
+        Some(quantization.quant_params(shape, ty)?)
+    } else {
+        None
+    };
     Ok(g.constant_with_params(Tensor::from_vec(shape, reals).cast(quantization.scales.dtype()), params))
 }
 
@@ -177,7 +209,13 @@ pub struct PackedWeights {
 impl PackedWeights {
     /// The weights as `[inputs, outputs]` floats of this type.
     pub fn dequantize(&self, dtype: DType) -> Result<Tensor> {
-        let Self { inputs, outputs, bits, block_size, .. } = *self;
+        let Self {
+            inputs,
+            outputs,
+            bits,
+            block_size,
+            ..
+        } = *self;
         let is_valid = matches!(bits, 2 | 4 | 8) && block_size > 0 && block_size.is_multiple_of(8);
         ensure!(is_valid, "it has blocks of {block_size} elements of {bits} bits");
         ensure!(inputs > 0, "its weights are empty");
@@ -192,7 +230,8 @@ impl PackedWeights {
             Some(packed) => {
                 let bytes = packed.to_bytes();
                 let rows = bytes.chunks_exact((blocks * bits).div_ceil(8));
-                rows.flat_map(|row| (0..blocks).map(|block| unpack(row, block))).collect()
+                rows.flat_map(|row| (0..blocks).map(|block| unpack(row, block)))
+                    .collect()
             }
         };
         let row_bytes = blocks * block_size * bits / 8;

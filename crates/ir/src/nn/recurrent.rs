@@ -141,10 +141,20 @@ pub fn recurrent(g: &mut Graph, inputs: &RecurrentInputs, params: &RecurrentPara
     ensure!(fits, "its weights do not fit the input {} and its hidden size", g.ty(x));
     g.workload.check_steps(steps)?;
     let defaults = params.cell.default_activations();
-    let activations = params.activations.clone().unwrap_or_else(|| defaults.repeat(directions));
-    ensure!(activations.len() >= defaults.len() * directions, "it has only {} activations", activations.len());
+    let activations = params
+        .activations
+        .clone()
+        .unwrap_or_else(|| defaults.repeat(directions));
+    ensure!(
+        activations.len() >= defaults.len() * directions,
+        "it has only {} activations",
+        activations.len()
+    );
     let is_lstm = matches!(params.cell, Cell::Lstm { .. });
-    ensure!(is_lstm || inputs.initial_cell.is_none(), "only an LSTM has a cell state");
+    ensure!(
+        is_lstm || inputs.initial_cell.is_none(),
+        "only an LSTM has a cell state"
+    );
     let rows = g.reshape(x, &[steps * batch, features])?;
 
     let mut sequences = Vec::new();
@@ -161,7 +171,14 @@ pub fn recurrent(g: &mut Graph, inputs: &RecurrentInputs, params: &RecurrentPara
         let bias = g.narrow(biases, 0, width, width)?;
         let projected = g.matmul(rows, input_weights)?;
         let projected = g.add(projected, input_bias)?;
-        let layer = Layer { params, index, hidden, weights, bias, activations: &activations[index * defaults.len()..] };
+        let layer = Layer {
+            params,
+            index,
+            hidden,
+            weights,
+            bias,
+            activations: &activations[index * defaults.len()..],
+        };
 
         let mut initial = |given: Option<Value>| {
             let own = given.map(|all| g.at(all, direction_axis, index)).transpose()?;
@@ -169,7 +186,10 @@ pub fn recurrent(g: &mut Graph, inputs: &RecurrentInputs, params: &RecurrentPara
             ensure!(g.shape(state) == [batch, hidden], "an initial state is {}", g.ty(state));
             Ok(state)
         };
-        let mut state = State { hidden: initial(inputs.initial_hidden)?, cell: None };
+        let mut state = State {
+            hidden: initial(inputs.initial_hidden)?,
+            cell: None,
+        };
         if is_lstm {
             state.cell = Some(initial(inputs.initial_cell)?);
         }
@@ -189,7 +209,8 @@ pub fn recurrent(g: &mut Graph, inputs: &RecurrentInputs, params: &RecurrentPara
                 state = next;
                 outputs.push(next.hidden);
             }
-            g.workload.end_step(before, done, (directions - index) * steps - done - 1)?;
+            g.workload
+                .end_step(before, done, (directions - index) * steps - done - 1)?;
         }
         if is_reversed {
             outputs.reverse();
@@ -199,7 +220,15 @@ pub fn recurrent(g: &mut Graph, inputs: &RecurrentInputs, params: &RecurrentPara
         {
             let zeros = g.filled(dtype, &[batch, hidden], 0.0)?;
             let has_steps = is_running(g, lengths, 0)?;
-            state = select_state(g, has_steps, state, State { hidden: zeros, cell: Some(zeros) })?;
+            state = select_state(
+                g,
+                has_steps,
+                state,
+                State {
+                    hidden: zeros,
+                    cell: Some(zeros),
+                },
+            )?;
         }
         let outputs = g.concat(&outputs, 0)?;
         let outputs = g.reshape(outputs, &[steps, batch, hidden])?;
@@ -224,8 +253,14 @@ fn is_running(g: &mut Graph, lengths: Value, step: usize) -> Result<Value> {
 
 fn select_state(g: &mut Graph, condition: Value, then: State, otherwise: State) -> Result<State> {
     let hidden = g.select(condition, then.hidden, otherwise.hidden)?;
-    let cell = then.cell.zip(otherwise.cell).map(|(then, otherwise)| g.select(condition, then, otherwise));
-    Ok(State { hidden, cell: cell.transpose()? })
+    let cell = then
+        .cell
+        .zip(otherwise.cell)
+        .map(|(then, otherwise)| g.select(condition, then, otherwise));
+    Ok(State {
+        hidden,
+        cell: cell.transpose()?,
+    })
 }
 
 /// What one direction of a layer uses at every step.
@@ -250,7 +285,10 @@ impl Layer<'_> {
                 self.activate(g, 0, sum)?
             }
             Cell::Gru { resets_after_product } => self.gru_step(g, input, state.hidden, resets_after_product)?,
-            Cell::Lstm { couples_gates, peepholes } => {
+            Cell::Lstm {
+                couples_gates,
+                peepholes,
+            } => {
                 return self.lstm_step(g, input, state, couples_gates, peepholes);
             }
         };
@@ -306,7 +344,11 @@ impl Layer<'_> {
             self.activate(g, 0, sum)
         };
         let input_gate = gate(g, 0, old_cell)?;
-        let forget_gate = if couples_gates { g.affine(input_gate, -1.0, 1.0)? } else { gate(g, 2, old_cell)? };
+        let forget_gate = if couples_gates {
+            g.affine(input_gate, -1.0, 1.0)?
+        } else {
+            gate(g, 2, old_cell)?
+        };
         let candidate = self.gates(g, sums, 3, 1)?;
         let candidate = self.activate(g, 1, candidate)?;
         let kept = g.mul(forget_gate, old_cell)?;
@@ -314,7 +356,10 @@ impl Layer<'_> {
         let cell = g.add(kept, added)?;
         let output_gate = gate(g, 1, cell)?;
         let activated = activate(g, cell, self.activations[2])?;
-        Ok(State { hidden: g.mul(output_gate, activated)?, cell: Some(cell) })
+        Ok(State {
+            hidden: g.mul(output_gate, activated)?,
+            cell: Some(cell),
+        })
     }
 
     /// The columns of `count` gates, from the last axis.

@@ -75,7 +75,10 @@ pub enum TieBreak {
 
 /// The index of the largest or smallest element along an axis, which stays with size 1.
 pub fn arg_min_max(g: &mut Graph, x: Value, axis: usize, extreme: Extreme, tie_break: TieBreak) -> Result<Value> {
-    let op = ArgMinMax { largest: extreme == Extreme::Largest, axis };
+    let op = ArgMinMax {
+        largest: extreme == Extreme::Largest,
+        axis,
+    };
     if tie_break == TieBreak::First {
         return g.apply(op, &[x]);
     }
@@ -98,12 +101,16 @@ pub struct CumulativeParams {
 
 /// The running sums along an axis.
 pub fn cumulative_sum(g: &mut Graph, x: Value, params: CumulativeParams) -> Result<Value> {
-    cumulative(g, x, params, 0.0, |g, terms| g.apply(CumSum { axis: params.axis }, &[terms]))
+    cumulative(g, x, params, 0.0, |g, terms| {
+        g.apply(CumSum { axis: params.axis }, &[terms])
+    })
 }
 
 /// The running products along an axis.
 pub fn cumulative_product(g: &mut Graph, x: Value, params: CumulativeParams) -> Result<Value> {
-    cumulative(g, x, params, 1.0, |g, factors| g.scan(Binary::Mul, factors, params.axis))
+    cumulative(g, x, params, 1.0, |g, factors| {
+        g.scan(Binary::Mul, factors, params.axis)
+    })
 }
 
 fn cumulative(
@@ -113,14 +120,30 @@ fn cumulative(
     neutral: f32,
     scan: impl FnOnce(&mut Graph, Value) -> Result<Value>,
 ) -> Result<Value> {
-    let CumulativeParams { axis, is_reversed, is_exclusive } = params;
+    let CumulativeParams {
+        axis,
+        is_reversed,
+        is_exclusive,
+    } = params;
     let mut terms = if is_reversed { g.reverse(x, axis)? } else { x };
     if is_exclusive {
-        let shifted = g.pad(terms, [Margin { axis, before: 1, after: 0 }], PadMode::Constant(Real(neutral)))?;
+        let shifted = g.pad(
+            terms,
+            [Margin {
+                axis,
+                before: 1,
+                after: 0,
+            }],
+            PadMode::Constant(Real(neutral)),
+        )?;
         terms = g.narrow(shifted, axis, 0, g.ty(x).shape[axis])?;
     }
     let results = scan(g, terms)?;
-    if is_reversed { g.reverse(results, axis) } else { Ok(results) }
+    if is_reversed {
+        g.reverse(results, axis)
+    } else {
+        Ok(results)
+    }
 }
 
 /// The results of [`top_k`].
@@ -154,7 +177,10 @@ pub fn top_k(g: &mut Graph, x: Value, axis: usize, count: usize, extreme: Extrem
         let moved = g.reshape(rows, &shape)?;
         g.swap_axes(moved, axis, last)
     };
-    Ok(TopKOutputs { values: restore(values)?, indices: restore(indices)? })
+    Ok(TopKOutputs {
+        values: restore(values)?,
+        indices: restore(indices)?,
+    })
 }
 
 /// Where each of the sorted values `best` lies in its row. The NPU's own positions put equal values in any order, so

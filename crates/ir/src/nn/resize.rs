@@ -28,7 +28,11 @@ pub struct ResizeParams {
 
 /// Resizes any of the axes of `x`. Integers can only be resized to the nearest pixel.
 pub fn resize(g: &mut Graph, x: Value, params: &ResizeParams) -> Result<Value> {
-    let ResizeParams { axes, transform, filter } = params;
+    let ResizeParams {
+        axes,
+        transform,
+        filter,
+    } = params;
     check_sizes(g.ty(x), axes)?;
     if !g.dtype(x).is_float() && !matches!(filter.interpolation, Interpolation::Nearest(_)) {
         return Err(NodeError::unsupported("it interpolates integers", MOVE_OUT));
@@ -37,10 +41,16 @@ pub fn resize(g: &mut Graph, x: Value, params: &ResizeParams) -> Result<Value> {
         g.workload.add_constant(axis.to * filter.width(axis))?;
     }
     let taps_at = |axis: AxisResize, position: usize| {
-        if axis.is_kept() { vec![(position, 1.0)] } else { filter.taps(transform.coordinate(position, axis), axis) }
+        if axis.is_kept() {
+            vec![(position, 1.0)]
+        } else {
+            filter.taps(transform.coordinate(position, axis), axis)
+        }
     };
-    let taps: Vec<Vec<Taps>> =
-        axes.iter().map(|&axis| (0..axis.to).map(|position| taps_at(axis, position)).collect()).collect();
+    let taps: Vec<Vec<Taps>> = axes
+        .iter()
+        .map(|&axis| (0..axis.to).map(|position| taps_at(axis, position)).collect())
+        .collect();
     let mut y = sample(g, x, axes, &taps)?;
     if let CoordinateTransform::Crop { fill } = *transform {
         for (index, &axis) in axes.iter().enumerate().filter(|(_, axis)| !axis.is_kept()) {
@@ -58,9 +68,15 @@ pub fn resize(g: &mut Graph, x: Value, params: &ResizeParams) -> Result<Value> {
 fn check_sizes(input: &TensorType, axes: &[AxisResize]) -> Result<()> {
     /// The taps are listed for each position of an axis.
     const MAX_AXIS_SIZE: usize = 1 << 22;
-    ensure!(axes.iter().map(|axis| &axis.from).eq(&input.shape), "its axes are not those of {input}");
+    ensure!(
+        axes.iter().map(|axis| &axis.from).eq(&input.shape),
+        "its axes are not those of {input}"
+    );
     for &AxisResize { from, to, .. } in axes {
-        ensure!(from > 0 && (1..=MAX_AXIS_SIZE).contains(&to), "it cannot resize an axis from {from} to {to}");
+        ensure!(
+            from > 0 && (1..=MAX_AXIS_SIZE).contains(&to),
+            "it cannot resize an axis from {from} to {to}"
+        );
     }
     let resized = TensorType::new(input.dtype, axes.iter().map(|axis| axis.to).collect::<Vec<_>>());
     check_size(&resized)?;
@@ -77,11 +93,23 @@ fn sample(g: &mut Graph, x: Value, changes: &[AxisResize], taps: &[Vec<Taps>]) -
         && g.dtype(x).is_float()
     {
         let agrees = |sampling: Sampling, axis: usize| {
-            sampling.taps(changes[axis].from, changes[axis].to).is_some_and(|native| same_taps(&native, &taps[axis]))
+            sampling
+                .taps(changes[axis].from, changes[axis].to)
+                .is_some_and(|native| same_taps(&native, &taps[axis]))
         };
-        if let Some(sampling) = Sampling::ALL.into_iter().find(|&sampling| agrees(sampling, 2) && agrees(sampling, 3)) {
+        if let Some(sampling) = Sampling::ALL
+            .into_iter()
+            .find(|&sampling| agrees(sampling, 2) && agrees(sampling, 3))
+        {
             return g.with_axis_last(x, 1, |g, image| {
-                g.apply(Resize { sampling, height: height.to, width: width.to }, &[image])
+                g.apply(
+                    Resize {
+                        sampling,
+                        height: height.to,
+                        width: width.to,
+                    },
+                    &[image],
+                )
             });
         }
     }
@@ -97,9 +125,11 @@ fn weight_at(taps: &Taps, position: usize) -> f64 {
 fn same_taps(a: &[Taps], b: &[Taps]) -> bool {
     /// Covers the rounding of `f32` coordinates, and is below that of fp16.
     const TOLERANCE: f64 = 2e-4;
-    a.iter()
-        .zip(b)
-        .all(|(a, b)| a.iter().chain(b).all(|&(at, _)| (weight_at(a, at) - weight_at(b, at)).abs() < TOLERANCE))
+    a.iter().zip(b).all(|(a, b)| {
+        a.iter()
+            .chain(b)
+            .all(|&(at, _)| (weight_at(a, at) - weight_at(b, at)).abs() < TOLERANCE)
+    })
 }
 
 fn weighted_gather(g: &mut Graph, x: Value, axis: usize, taps: &[Taps]) -> Result<Value> {

@@ -37,7 +37,12 @@ pub fn rotary_embedding(g: &mut Graph, x: Value, tables: RotaryTables, params: &
             table = embedding(g, table, positions, params.index_mode)?;
         }
         let [.., pairs] = g.dims::<3>(table)?;
-        g.narrow(table, 2, 0, params.rotated_features.map_or(pairs, |features| features / 2))
+        g.narrow(
+            table,
+            2,
+            0,
+            params.rotated_features.map_or(pairs, |features| features / 2),
+        )
     };
     let cos = look_up(tables.cos)?;
     let sin = look_up(tables.sin)?;
@@ -52,14 +57,22 @@ pub fn rotary_embedding(g: &mut Graph, x: Value, tables: RotaryTables, params: &
     let fits = params.rotated_features.is_some() || covered == features;
     ensure!(fits, "its caches are for {covered} features, and a head has {features}");
     let rotated = rotate(g, split, cos, sin, params.is_interleaved)?;
-    if is_merged { merge_heads(g, rotated) } else { Ok(rotated) }
+    if is_merged {
+        merge_heads(g, rotated)
+    } else {
+        Ok(rotated)
+    }
 }
 
 /// Rotates the first features of each head. `cos` and `sin` are `[batch, positions, pairs]`.
 fn rotate(g: &mut Graph, x: Value, cos: Value, sin: Value, is_interleaved: bool) -> Result<Value> {
     let [.., features] = g.dims::<4>(x)?;
     let [.., pairs] = g.dims::<3>(cos)?;
-    ensure!(2 * pairs <= features && g.ty(cos) == g.ty(sin), "its caches do not fit {}", g.ty(x));
+    ensure!(
+        2 * pairs <= features && g.ty(cos) == g.ty(sin),
+        "its caches do not fit {}",
+        g.ty(x)
+    );
     let mut cos = g.unsqueeze(cos, 1)?;
     let mut sin = g.unsqueeze(sin, 1)?;
     let rotated = g.narrow(x, 3, 0, 2 * pairs)?;
@@ -68,7 +81,11 @@ fn rotate(g: &mut Graph, x: Value, cos: Value, sin: Value, is_interleaved: bool)
     let partners = if is_interleaved {
         cos = g.repeat_each(cos, 3, 2)?;
         sin = g.repeat_each(sin, 3, 2)?;
-        let signs = g.table(g.dtype(sin), &[2 * pairs], |feature| if feature % 2 == 0 { -1.0 } else { 1.0 })?;
+        let signs = g.table(
+            g.dtype(sin),
+            &[2 * pairs],
+            |feature| if feature % 2 == 0 { -1.0 } else { 1.0 },
+        )?;
         sin = g.mul(sin, signs)?;
         g.take(rotated, 3, &Vec::from_iter((0..2 * pairs).map(|feature| feature ^ 1)))?
     } else {

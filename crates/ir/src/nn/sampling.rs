@@ -21,7 +21,10 @@ struct Tap {
 
 impl Tap {
     fn nearest(g: &mut Graph, coordinate: Value) -> Result<Vec<Self>> {
-        Ok(vec![Self { position: g.unary(Unary::Round, coordinate)?, weight: g.scalar(coordinate, 1.0) }])
+        Ok(vec![Self {
+            position: g.unary(Unary::Round, coordinate)?,
+            weight: g.scalar(coordinate, 1.0),
+        }])
     }
 
     fn linear(g: &mut Graph, coordinate: Value) -> Result<Vec<Self>> {
@@ -29,8 +32,14 @@ impl Tap {
         let high = g.plus(low, 1.0)?;
         let fraction = g.sub(coordinate, low)?;
         Ok(vec![
-            Self { position: low, weight: g.affine(fraction, -1.0, 1.0)? },
-            Self { position: high, weight: fraction },
+            Self {
+                position: low,
+                weight: g.affine(fraction, -1.0, 1.0)?,
+            },
+            Self {
+                position: high,
+                weight: fraction,
+            },
         ])
     }
 
@@ -42,9 +51,15 @@ impl Tap {
             let square = g.mul(distance, distance)?;
             let slope = g.affine(distance, 1.25, -2.25)?;
             let drop = g.mul(square, slope)?;
-            taps.push(Self { weight: g.plus(drop, 1.0)?, ..near });
+            taps.push(Self {
+                weight: g.plus(drop, 1.0)?,
+                ..near
+            });
             let lobe = g.combine(Binary::Mul, &[near.weight, near.weight, distance])?;
-            taps.push(Self { position: g.plus(near.position, outwards)?, weight: g.scale(lobe, -0.75)? });
+            taps.push(Self {
+                position: g.plus(near.position, outwards)?,
+                weight: g.scale(lobe, -0.75)?,
+            });
         }
         Ok(taps)
     }
@@ -56,7 +71,10 @@ impl Tap {
             g.with_scalar(Binary::LessOrEqual, coordinate, high)?,
         ];
         let is_within = g.combine(Binary::And, &sides)?;
-        Ok(Self { weight: g.keep_where(is_within, self.weight, 0.0)?, ..self })
+        Ok(Self {
+            weight: g.keep_where(is_within, self.weight, 0.0)?,
+            ..self
+        })
     }
 
     fn with_zeros_outside(self, g: &mut Graph, size: usize) -> Result<Self> {
@@ -72,7 +90,10 @@ impl Tap {
         let whole = g.scale(periods, -period)?;
         let rest = g.add(shifted, whole)?;
         let distance = g.unary(Unary::Abs, rest)?;
-        Ok(Self { position: g.plus(distance, low)?, ..self })
+        Ok(Self {
+            position: g.plus(distance, low)?,
+            ..self
+        })
     }
 }
 
@@ -86,13 +107,18 @@ fn weighted_pixels(g: &mut Graph, images: Value, samples: Value, taps: &[Vec<Tap
     ensure!(!shape.contains(&0), "its image is empty");
     if shape[2..].iter().any(|&size| size > MAX_SIZE) && g.tensor(taps[0][0].position).is_none() {
         let reason = format!("fp16 cannot hold the coordinates of an image that is over {MAX_SIZE} pixels long");
-        return Err(NodeError::unsupported(reason, "Use a smaller image, or constant coordinates."));
+        return Err(NodeError::unsupported(
+            reason,
+            "Use a smaller image, or constant coordinates.",
+        ));
     }
     let pixels = g.transpose(images, &Vec::from_iter([0].into_iter().chain(2..rank).chain([1])))?;
     let pixels = g.reshape(pixels, &[g.ty(images).elements() / shape[1], shape[1]])?;
     let mut corners = vec![(g.cast(samples, DType::Int64)?, g.scalar(taps[0][0].weight, 1.0))];
     for (taps, &size) in taps.iter().zip(&shape[2..]) {
-        let pairs = corners.iter().flat_map(|&corner| taps.iter().map(move |&tap| (corner, tap)));
+        let pairs = corners
+            .iter()
+            .flat_map(|&corner| taps.iter().map(move |&tap| (corner, tap)));
         let extend = |((row, weight), tap): ((Value, Value), Tap)| {
             let position = g.clamp(tap.position, 0.0, (size - 1) as f64)?;
             let position = g.cast(position, DType::Int64)?;
@@ -187,7 +213,10 @@ pub fn grid_sample(g: &mut Graph, images: Value, grid: Value, params: &GridSampl
             GridInterpolation::Cubic => Tap::cubic(g, coordinate)?,
         };
         let placed = neighbours.into_iter().map(|tap| {
-            let tap = Tap { position: g.plus(tap.position, shift)?, ..tap };
+            let tap = Tap {
+                position: g.plus(tap.position, shift)?,
+                ..tap
+            };
             match params.padding {
                 GridPadding::Zeros => tap.with_zeros_outside(g, size),
                 GridPadding::Border => Ok(tap),
@@ -206,7 +235,11 @@ pub fn grid_sample(g: &mut Graph, images: Value, grid: Value, params: &GridSampl
 /// The grid for [`grid_sample`] that moves images of these spatial sizes by the matrices `theta[batch, axes, axes + 1]`.
 pub fn affine_grid(g: &mut Graph, theta: Value, image: &[usize], alignment: GridAlignment) -> Result<Value> {
     let [batch, axes, columns] = g.dims(theta)?;
-    ensure!(image.len() == axes && columns == axes + 1, "{} does not fit an image of {image:?}", g.ty(theta));
+    ensure!(
+        image.len() == axes && columns == axes + 1,
+        "{} does not fit an image of {image:?}",
+        g.ty(theta)
+    );
     let dtype = g.dtype(theta);
     let margin = alignment.margin();
     let mut parts = Vec::new();
@@ -262,7 +295,11 @@ pub fn roi_align(
     let [count, corners] = g.dims(regions)?;
     ensure!(corners == 4 && count > 0, "its regions are {}", g.ty(regions));
     ensure!(params.height > 0 && params.width > 0, "it has no bins");
-    let regions = g.affine(regions, params.spatial_scale.into(), if params.is_centred { -0.5 } else { 0.0 })?;
+    let regions = g.affine(
+        regions,
+        params.spatial_scale.into(),
+        if params.is_centred { -0.5 } else { 0.0 },
+    )?;
     let down = RoiAxis::new(g, regions, 1, params.height, height, params)?;
     let across = RoiAxis::new(g, regions, 0, params.width, width, params)?;
     let (op, reduction) = match params.pooling {
@@ -307,7 +344,11 @@ impl RoiAxis {
         let start = corner(column)?;
         let end = corner(column + 2)?;
         let length = g.sub(end, start)?;
-        let length = if params.is_centred { length } else { g.with_scalar(Binary::Max, length, 1.0)? };
+        let length = if params.is_centred {
+            length
+        } else {
+            g.with_scalar(Binary::Max, length, 1.0)?
+        };
         let bin = g.with_scalar(Binary::Div, length, bins as f64)?;
         let taken = match params.samples_per_bin {
             Some(samples) => g.scalar(bin, samples as f64),
@@ -315,7 +356,11 @@ impl RoiAxis {
         };
         let Some(samples) = g.tensor(taken).map(|taken| taken.largest_magnitude().max(1.0) as usize) else {
             let reason = "without a sampling ratio, the number of samples depends on the data";
-            return Err(NodeError::new(Code::DynamicShape, reason, "Export it with a sampling ratio, such as 2."));
+            return Err(NodeError::new(
+                Code::DynamicShape,
+                reason,
+                "Export it with a sampling ratio, such as 2.",
+            ));
         };
         let numbers = g.counting(dtype, samples, 2, 3)?;
         let divisor = g.with_scalar(Binary::Max, taken, 1.0)?;
@@ -340,7 +385,10 @@ impl RoiAxis {
             if params.pooling == RoiPooling::Mean {
                 weight = g.mul(weight, sample_weight)?;
             }
-            taps.push(Tap { position: g.reshape(position, &shape)?, weight: g.reshape(weight, &shape)? });
+            taps.push(Tap {
+                position: g.reshape(position, &shape)?,
+                weight: g.reshape(weight, &shape)?,
+            });
         }
         Ok(Self { taps, samples })
     }
@@ -369,7 +417,13 @@ pub fn deform_conv(
     bias: Option<Value>,
     params: &DeformConvParams,
 ) -> Result<Value> {
-    let DeformConvParams { ref window, groups, offset_groups, offsets, mask } = *params;
+    let DeformConvParams {
+        ref window,
+        groups,
+        offset_groups,
+        offsets,
+        mask,
+    } = *params;
     let dtype = g.dtype(x);
     let [batch, channels, height, width] = g.dims(x)?;
     let [outputs, _, kernel @ ..] = g.dims::<4>(weights)?;
@@ -393,9 +447,13 @@ pub fn deform_conv(
         // The whole part is added after the split, so that the fraction keeps its precision.
         let undisplaced = g.table(dtype, &[tap_count, place_count], |at| undisplaced[at])?;
         let offset = g.at(offsets, 2, index)?;
-        let placed = Tap::linear(g, offset)?
-            .into_iter()
-            .map(|tap| Tap { position: g.add(tap.position, undisplaced)?, ..tap }.with_zeros_outside(g, extent));
+        let placed = Tap::linear(g, offset)?.into_iter().map(|tap| {
+            Tap {
+                position: g.add(tap.position, undisplaced)?,
+                ..tap
+            }
+            .with_zeros_outside(g, extent)
+        });
         taps.push(placed.collect::<Result<_>>()?);
     }
     let split = g.reshape(x, &[images, channels / offset_groups, height, width])?;

@@ -56,12 +56,24 @@ pub struct ScatterParams {
 /// Writes the slices that the index tuples along the last axis of the indices name.
 pub fn scatter_nd(g: &mut Graph, data: Value, params: &ScatterParams) -> Result<Value> {
     let IndexedRows { rows, positions } = index_rows(g, data, params.indices, 0, params.index_mode)?;
-    scatter_flat(g, data, positions, params.updates, g.shape(rows)[1..].iter().product(), params.reduction)
+    scatter_flat(
+        g,
+        data,
+        positions,
+        params.updates,
+        g.shape(rows)[1..].iter().product(),
+        params.reduction,
+    )
 }
 
 /// Writes single elements, at indices along one axis, as PyTorch's `scatter` does.
 pub fn scatter_elements(g: &mut Graph, data: Value, axis: usize, params: &ScatterParams) -> Result<Value> {
-    let ScatterParams { indices, updates, reduction, index_mode } = *params;
+    let ScatterParams {
+        indices,
+        updates,
+        reduction,
+        index_mode,
+    } = *params;
     let shape = g.shape(data);
     let indices = from_start(g, indices, shape[axis], index_mode)?;
     let picked = g.shape(indices);
@@ -97,9 +109,18 @@ pub struct CacheWriteParams {
 
 /// Writes a run of positions into a KV cache of fixed size.
 pub fn write_to_cache(g: &mut Graph, cache: Value, update: Value, params: &CacheWriteParams) -> Result<Value> {
-    let CacheWriteParams { axis, starts, is_circular } = *params;
+    let CacheWriteParams {
+        axis,
+        starts,
+        is_circular,
+    } = *params;
     let shape = g.shape(cache);
-    ensure!(axis > 0 && g.rank(update) == shape.len(), "{} cannot be written into {}", g.ty(update), g.ty(cache));
+    ensure!(
+        axis > 0 && g.rank(update) == shape.len(),
+        "{} cannot be written into {}",
+        g.ty(update),
+        g.ty(cache)
+    );
     let count = g.shape(update)[axis];
     let heads = shape[1..axis].iter().product();
     let width = shape[axis + 1..].iter().product();
@@ -112,7 +133,10 @@ pub fn write_to_cache(g: &mut Graph, cache: Value, update: Value, params: &Cache
     }
     let lines = shape[0] * heads;
     let positions = g.repeat_each(positions, 0, heads)?;
-    ensure!(g.ty(positions).shape[0] == lines, "it does not have one index for each sample");
+    ensure!(
+        g.ty(positions).shape[0] == lines,
+        "it does not have one index for each sample"
+    );
     let rows = g.reshape(cache, &[lines, shape[axis], width])?;
     let update = g.reshape(update, &[lines, count, width])?;
     let result = scatter(g, rows, positions, update, None)?;
@@ -130,7 +154,10 @@ pub fn max_unpool(
 ) -> Result<Value> {
     let mut shape = g.shape(x);
     let kernel = window.kernel();
-    ensure!(shape.len() == kernel.len() + 2 && !shape.contains(&0), "a kernel of {kernel:?} does not fit {shape:?}");
+    ensure!(
+        shape.len() == kernel.len() + 2 && !shape.contains(&0),
+        "a kernel of {kernel:?} does not fit {shape:?}"
+    );
     for (size, axis) in shape[2..].iter_mut().zip(&window.0) {
         *size = ((*size - 1) * axis.stride + axis.kernel).saturating_sub(axis.before + axis.after);
     }
@@ -148,14 +175,19 @@ pub fn col_to_image(g: &mut Graph, x: Value, image: &[usize], window: &Window) -
     let image_shape = [&[1], image, &[1]].concat();
     let taps = kernel.iter().product::<usize>();
     let places = window.output_shape(&image_shape, 1)?;
-    ensure!(places.iter().product::<usize>() == count, "an image of {image:?} does not have {count} blocks");
+    ensure!(
+        places.iter().product::<usize>() == count,
+        "an image of {image:?} does not have {count} blocks"
+    );
     let planes = batch * depth / taps;
     let pixels = image.iter().product();
     let by_plane = g.reshape(x, &[planes, taps * count])?;
     let updates = g.swap_axes(by_plane, 0, 1)?;
     g.workload.add_constant(usize::max(pixels, taps * count))?;
     let mut writers = vec![Vec::new(); pixels];
-    window.for_each_tap(&places, &image_shape, |place, tap, pixel| writers[pixel].push(tap * count + place));
+    window.for_each_tap(&places, &image_shape, |place, tap, pixel| {
+        writers[pixel].push(tap * count + place)
+    });
     let zeros = g.filled(g.dtype(x), &[pixels, planes], 0.0)?;
     let sums = scatter_to_known(g, zeros, &writers, updates, Some(ScatterReduction::Add))?;
     let sums = g.reshape(sums, &[pixels, planes])?;
@@ -173,7 +205,10 @@ fn scatter(
 ) -> Result<Value> {
     let [lines, size, width] = g.dims(data)?;
     let [_, count] = g.dims(positions)?;
-    ensure!(g.shape(updates) == [lines, count, width], "its updates do not fit its indices");
+    ensure!(
+        g.shape(updates) == [lines, count, width],
+        "its updates do not fit its indices"
+    );
     if count == 0 {
         return Ok(data);
     }
@@ -194,7 +229,11 @@ fn scatter(
             scatter_to_known(g, rows, &writers, new_rows, reduction)?
         }
         None => {
-            let compared_width = if matches!(reduction, None | Some(ScatterReduction::Add)) { 1 } else { width };
+            let compared_width = if matches!(reduction, None | Some(ScatterReduction::Add)) {
+                1
+            } else {
+                width
+            };
             let hits = hits(g, positions, size, compared_width)?;
             match reduction {
                 None => replace_where_hit(g, rows, hits, new_rows)?,
@@ -215,7 +254,10 @@ fn scatter_to_known(
 ) -> Result<Value> {
     let [size, width] = g.dims(rows)?;
     let Some((op, reduction)) = reduction.map(ScatterReduction::operators) else {
-        let sources = writers.iter().enumerate().map(|(row, own)| own.last().map_or(row, |update| size + update));
+        let sources = writers
+            .iter()
+            .enumerate()
+            .map(|(row, own)| own.last().map_or(row, |update| size + update));
         let both = g.concat(&[rows, updates], 0)?;
         return g.take(both, 0, &Vec::from_iter(sources));
     };
@@ -229,7 +271,10 @@ fn scatter_to_known(
     let spare = g.ty(neutral).shape[0];
     let both = g.concat(&[updates, neutral], 0)?;
     let sources = g.table(DType::Int64, &[depth, size], |index| {
-        writers[index % size].get(index / size).copied().unwrap_or(count + index % size % spare) as f64
+        writers[index % size]
+            .get(index / size)
+            .copied()
+            .unwrap_or(count + index % size % spare) as f64
     })?;
     let layers = g.apply(Gather { axis: 0 }, &[both, sources])?;
     let joined = g.reduce(reduction, layers, &[0])?;

@@ -19,7 +19,12 @@ pub fn expand(g: &mut Graph, x: Value, shape: &[usize]) -> Result<Value> {
 
 /// Repeats the whole of `x` this many times along each axis.
 pub fn tile(g: &mut Graph, x: Value, repeats: &[usize]) -> Result<Value> {
-    ensure!(repeats.len() == g.rank(x), "it has {} repeats for {}", repeats.len(), g.ty(x));
+    ensure!(
+        repeats.len() == g.rank(x),
+        "it has {} repeats for {}",
+        repeats.len(),
+        g.ty(x)
+    );
     repeats.iter().copied().enumerate().try_fold(x, |x, (axis, count)| {
         let mut shape = g.shape(x);
         let outer = shape[..axis].iter().product();
@@ -63,7 +68,18 @@ pub fn space_to_depth(g: &mut Graph, x: Value, block: usize, order: BlockOrder) 
         BlockOrder::ByPixel => [0, 3, 5, 1, 2, 4],
     };
     let split = [batch, channels, height / block, block, width / block, block];
-    rearrange(g, x, split, perm, [batch, channels.saturating_mul(block * block), height / block, width / block])
+    rearrange(
+        g,
+        x,
+        split,
+        perm,
+        [
+            batch,
+            channels.saturating_mul(block * block),
+            height / block,
+            width / block,
+        ],
+    )
 }
 
 fn image_shape(g: &Graph, x: Value, block: usize) -> Result<[usize; 4]> {
@@ -81,7 +97,11 @@ fn rearrange(g: &mut Graph, x: Value, split: [usize; 6], perm: [usize; 6], merge
 /// Cuts an axis into consecutive parts of these lengths.
 pub fn split(g: &mut Graph, x: Value, axis: usize, lengths: &[usize]) -> Result<Vec<Value>> {
     let total = g.ty(x).shape[axis];
-    ensure!(lengths.iter().sum::<usize>() == total, "{lengths:?} does not split {total} in {}", lengths.len());
+    ensure!(
+        lengths.iter().sum::<usize>() == total,
+        "{lengths:?} does not split {total} in {}",
+        lengths.len()
+    );
     let mut parts = Vec::new();
     let mut start = 0;
     for &length in lengths {
@@ -116,8 +136,16 @@ pub fn slice(g: &mut Graph, x: Value, ranges: &[SliceRange]) -> Result<Value> {
         } else {
             (resolve(start).max(0).min(size - 1), resolve(end).max(-1).min(size - 1))
         };
-        let len = ((end - start) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs()) as usize;
-        let span = Span { axis, start: start.max(0) as usize, step: if len > 1 { step as isize } else { 1 }, len };
+        let len = ((end - start) * step.signum())
+            .max(0)
+            .unsigned_abs()
+            .div_ceil(step.unsigned_abs()) as usize;
+        let span = Span {
+            axis,
+            start: start.max(0) as usize,
+            step: if len > 1 { step as isize } else { 1 },
+            len,
+        };
         if span.len != size as usize || span.step != 1 {
             spans.push(span);
         }
@@ -141,7 +169,11 @@ pub fn triangular(g: &mut Graph, x: Value, kept: Triangle, diagonal: i64) -> Res
     let columns = g.ty(x).shape[g.rank(x) - 1];
     let is_kept = g.table(DType::Bool, &[rows, columns], |at| {
         let offset = (at % columns) as i64 - (at / columns) as i64;
-        f64::from(if kept == Triangle::Upper { offset >= diagonal } else { offset <= diagonal })
+        f64::from(if kept == Triangle::Upper {
+            offset >= diagonal
+        } else {
+            offset <= diagonal
+        })
     })?;
     g.keep_where(is_kept, x, 0.0)
 }

@@ -24,7 +24,11 @@ struct Side {
 /// `[from.count × from.parts, to.count × to.parts]`: turns each input by `turns` of a circle for each step of the
 /// product of the positions, and multiplies it by its `gain`.
 fn basis(g: &mut Graph, dtype: DType, [from, to]: [Side; 2], turns: f64, gain: impl Fn(usize) -> f64) -> Result<Value> {
-    ensure!(matches!(from.parts, 1 | 2), "its last axis has {} parts, not a real and an imaginary one", from.parts);
+    ensure!(
+        matches!(from.parts, 1 | 2),
+        "its last axis has {} parts, not a real and an imaginary one",
+        from.parts
+    );
     let columns = to.count * to.parts;
     g.table(dtype, &[from.count * from.parts, columns], |index| {
         let row = index / columns;
@@ -49,22 +53,48 @@ pub struct DftParams {
 
 /// The discrete Fourier transform. Its cost grows with the square of the length.
 pub fn dft(g: &mut Graph, x: Value, params: &DftParams) -> Result<Value> {
-    let DftParams { axis, length, is_inverse, is_onesided } = *params;
+    let DftParams {
+        axis,
+        length,
+        is_inverse,
+        is_onesided,
+    } = *params;
     let last = g.rank(x).saturating_sub(1);
-    ensure!(axis < last && g.ty(x).elements() > 0, "it cannot transform axis {axis} of {}", g.ty(x));
+    ensure!(
+        axis < last && g.ty(x).elements() > 0,
+        "it cannot transform axis {axis} of {}",
+        g.ty(x)
+    );
     let given = g.ty(x).shape[axis];
     let parts = g.ty(x).shape[last];
     let gives_reals = is_inverse && is_onesided;
     let length = length.unwrap_or(if gives_reals { 2 * (given - 1) } else { given });
     ensure!(length > 0, "its signal is empty");
     let half = length / 2 + 1;
-    let from = Side { count: given.min(if gives_reals { half } else { length }), parts };
-    let to =
-        Side { count: if is_onesided && !is_inverse { half } else { length }, parts: 2 - usize::from(gives_reals) };
+    let from = Side {
+        count: given.min(if gives_reals { half } else { length }),
+        parts,
+    };
+    let to = Side {
+        count: if is_onesided && !is_inverse { half } else { length },
+        parts: 2 - usize::from(gives_reals),
+    };
     // Half a spectrum also stands for its mirror image, which its two ends do not have.
-    let copies = |bin: usize| if gives_reals && bin > 0 && 2 * bin < length { 2.0 } else { 1.0 };
-    let (turns, norm) = if is_inverse { (1.0, (length as f64).recip()) } else { (-1.0, 1.0) };
-    let basis = basis(g, g.dtype(x), [from, to], turns / length as f64, |bin| norm * copies(bin))?;
+    let copies = |bin: usize| {
+        if gives_reals && bin > 0 && 2 * bin < length {
+            2.0
+        } else {
+            1.0
+        }
+    };
+    let (turns, norm) = if is_inverse {
+        (1.0, (length as f64).recip())
+    } else {
+        (-1.0, 1.0)
+    };
+    let basis = basis(g, g.dtype(x), [from, to], turns / length as f64, |bin| {
+        norm * copies(bin)
+    })?;
 
     let x = g.narrow(x, axis, 0, from.count)?;
     let moved = g.swap_axes(x, axis, last - 1)?;
@@ -90,22 +120,48 @@ pub struct StftParams {
 
 /// From `[batch, samples, parts]` to `[batch, frames, bins, 2]`, as a convolution whose kernels are the windowed waves.
 pub fn stft(g: &mut Graph, x: Value, params: &StftParams) -> Result<Value> {
-    let StftParams { hop, window, frame_length, is_onesided } = *params;
+    let StftParams {
+        hop,
+        window,
+        frame_length,
+        is_onesided,
+    } = *params;
     let [batch, samples, parts] = g.dims(x)?;
     let dtype = g.dtype(x);
     ensure!(hop > 0, "its frames do not advance");
-    let kernel = frame_length.or(window.map(|window| g.ty(window).elements())).unwrap_or(samples);
+    let kernel = frame_length
+        .or(window.map(|window| g.ty(window).elements()))
+        .unwrap_or(samples);
     ensure!(kernel > 0, "its window is empty");
-    let to = Side { count: if is_onesided { kernel / 2 + 1 } else { kernel }, parts: 2 };
-    let waves = basis(g, dtype, [Side { count: kernel, parts }, to], -1.0 / kernel as f64, |_| 1.0)?;
+    let to = Side {
+        count: if is_onesided { kernel / 2 + 1 } else { kernel },
+        parts: 2,
+    };
+    let waves = basis(
+        g,
+        dtype,
+        [Side { count: kernel, parts }, to],
+        -1.0 / kernel as f64,
+        |_| 1.0,
+    )?;
     let mut weights = g.reshape(waves, &[kernel, parts, 2 * to.count])?;
     if let Some(window) = window {
         let window = g.along_axis(window, 0, 3)?;
         weights = g.mul(weights, window)?;
     }
-    let axis = WindowAxis { kernel, stride: hop, ..WindowAxis::POINT };
+    let axis = WindowAxis {
+        kernel,
+        stride: hop,
+        ..WindowAxis::POINT
+    };
     let bias = g.filled(dtype, &[2 * to.count], 0.0)?;
-    let frames = g.apply(Conv { window: Window(vec![axis]), groups: 1 }, &[x, weights, bias])?;
+    let frames = g.apply(
+        Conv {
+            window: Window(vec![axis]),
+            groups: 1,
+        },
+        &[x, weights, bias],
+    )?;
     g.reshape(frames, &[batch, g.ty(frames).shape[1], to.count, 2])
 }
 
@@ -157,7 +213,12 @@ pub struct MelParams {
 
 /// `[bins, bands]`: triangles over the bins of a spectrum, whose corners are evenly spaced in mels.
 pub fn mel_weights(g: &mut Graph, params: &MelParams, dtype: DType) -> Result<Value> {
-    let MelParams { bands, dft_length: length, sample_rate: rate, .. } = *params;
+    let MelParams {
+        bands,
+        dft_length: length,
+        sample_rate: rate,
+        ..
+    } = *params;
     let mels = |hertz: f64| (1.0 + hertz / 700.0).log10();
     let low = mels(params.lowest_frequency);
     let high = mels(params.highest_frequency);

@@ -41,19 +41,33 @@ pub fn causal_conv(g: &mut Graph, x: Value, params: &CausalConvParams) -> Result
     let [batch, channels, length] = g.dims(x)?;
     let [_, _, kernel] = g.dims(params.weights)?;
     ensure!(kernel > 0 && params.dilation > 0, "its kernel is empty");
-    let axis = WindowAxis { kernel, dilation: params.dilation, ..WindowAxis::POINT };
+    let axis = WindowAxis {
+        kernel,
+        dilation: params.dilation,
+        ..WindowAxis::POINT
+    };
     let history = axis.receptive_field() - 1;
     let past = g.or_zeros(params.state, g.dtype(x), &[batch, channels, history])?;
-    ensure!(g.shape(past) == [batch, channels, history], "its past state is {}", g.ty(past));
+    ensure!(
+        g.shape(past) == [batch, channels, history],
+        "its past state is {}",
+        g.ty(past)
+    );
     let whole = g.concat(&[past, x], 2)?;
     let weights = g.swap_axes(params.weights, 0, 2)?;
     let bias = g.or_zeros(params.bias, g.dtype(x), &[channels])?;
-    let conv = Conv { window: Window(vec![axis]), groups: channels };
+    let conv = Conv {
+        window: Window(vec![axis]),
+        groups: channels,
+    };
     let mut output = g.with_axis_last(whole, 1, |g, image| g.apply(conv, &[image, weights, bias]))?;
     if let Some(function) = params.activation {
         output = activate(g, output, function)?;
     }
-    Ok(StatefulOutputs { output, state: g.narrow(whole, 2, length, history)? })
+    Ok(StatefulOutputs {
+        output,
+        state: g.narrow(whole, 2, length, history)?,
+    })
 }
 
 /// The options of [`linear_attention`].
@@ -115,5 +129,8 @@ pub fn linear_attention(g: &mut Graph, operands: Qkv, params: &LinearAttentionPa
         g.workload.end_step(before, step, steps - step - 1)?;
     }
     let results = g.concat(&results, 2)?;
-    Ok(StatefulOutputs { output: merge_heads(g, results)?, state: g.cast(state, g.dtype(past))? })
+    Ok(StatefulOutputs {
+        output: merge_heads(g, results)?,
+        state: g.cast(state, g.dtype(past))?,
+    })
 }

@@ -46,10 +46,15 @@ pub fn tan(g: &mut Graph, x: Value) -> Result<Value> {
         }
         _ => None,
     };
-    let is_clipped = bounded(x, Binary::Min).and_then(|raised| bounded(raised, Binary::Max)).is_some();
+    let is_clipped = bounded(x, Binary::Min)
+        .and_then(|raised| bounded(raised, Binary::Max))
+        .is_some();
     if !is_clipped && g.tensor(x).is_none() {
         let advice = Hint::OrRunOnCpu("Clip the angle to within ±1.5 just before it");
-        return Err(NodeError::unsupported("near a pole, 16 bits cannot hold the angle closely enough", advice));
+        return Err(NodeError::unsupported(
+            "near a pole, 16 bits cannot hold the angle closely enough",
+            advice,
+        ));
     }
     // Near a pole the cosine has to be small and exact, so it is the sine of what is left of a right angle.
     let size = g.unary(Unary::Abs, x)?;

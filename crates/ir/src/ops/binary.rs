@@ -70,7 +70,10 @@ impl Binary {
 
     /// Whether it is a bitwise operator or a shift.
     pub fn works_on_bits(self) -> bool {
-        matches!(self, Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight)
+        matches!(
+            self,
+            Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight
+        )
     }
 
     /// Whether it is a comparison, which gives booleans.
@@ -118,9 +121,13 @@ impl Binary {
             Self::Div => a.checked_div(b)?,
             Self::Max => a.max(b),
             Self::Min => a.min(b),
-            Self::Mod => {
-                a.checked_rem(b).map(|rest| if rest != 0 && (rest < 0) != (b < 0) { rest + b } else { rest })?
-            }
+            Self::Mod => a.checked_rem(b).map(|rest| {
+                if rest != 0 && (rest < 0) != (b < 0) {
+                    rest + b
+                } else {
+                    rest
+                }
+            })?,
             Self::Mul => a.wrapping_mul(b),
             Self::Or | Self::BitOr => a | b,
             Self::Pow => u32::try_from(b).map_or_else(|_| (a as f64).powf(b as f64) as i64, |b| a.wrapping_pow(b)),
@@ -155,10 +162,17 @@ impl Operation for Binary {
         ensure_same_dtype(inputs)?;
         let dtype = inputs[0].dtype;
         let is_logic = matches!(self, Self::And | Self::Or);
-        let fits = if self.works_on_bits() { dtype.is_integer() } else { is_logic == (dtype == DType::Bool) };
+        let fits = if self.works_on_bits() {
+            dtype.is_integer()
+        } else {
+            is_logic == (dtype == DType::Bool)
+        };
         ensure!(self.compares() || fits, "it is not defined for {dtype}");
         let shape = broadcast_shapes(&[&inputs[0].shape, &inputs[1].shape])?;
-        Ok(TensorType::new(if self.compares() { DType::Bool } else { dtype }, shape))
+        Ok(TensorType::new(
+            if self.compares() { DType::Bool } else { dtype },
+            shape,
+        ))
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
@@ -168,12 +182,24 @@ impl Operation for Binary {
         let a = a.broadcast(&shape);
         let b = b.broadcast(&shape);
         let result = if a.dtype().is_float() {
-            let values = a.to_f64().into_iter().zip(b.to_f64()).map(|(a, b)| self.on_floats(a, b));
+            let values = a
+                .to_f64()
+                .into_iter()
+                .zip(b.to_f64())
+                .map(|(a, b)| self.on_floats(a, b));
             Tensor::from_reals(output.dtype, &shape, values)
         } else {
-            let values: Option<Vec<_>> =
-                a.to_i64().into_iter().zip(b.to_i64()).map(|(a, b)| self.on_integers(a, b)).collect();
-            Tensor::from_integers(output.dtype, &shape, values.ok_or_else(|| NodeError::invalid("it divides by zero"))?)
+            let values: Option<Vec<_>> = a
+                .to_i64()
+                .into_iter()
+                .zip(b.to_i64())
+                .map(|(a, b)| self.on_integers(a, b))
+                .collect();
+            Tensor::from_integers(
+                output.dtype,
+                &shape,
+                values.ok_or_else(|| NodeError::invalid("it divides by zero"))?,
+            )
         };
         Ok(result.broadcast(&output.shape))
     }
@@ -189,16 +215,26 @@ pub struct Select;
 
 impl Operation for Select {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
-        ensure!(inputs[0].dtype == DType::Bool, "the condition is {}, not bool", inputs[0].dtype);
+        ensure!(
+            inputs[0].dtype == DType::Bool,
+            "the condition is {}, not bool",
+            inputs[0].dtype
+        );
         ensure_same_dtype(&inputs[1..])?;
-        Ok(TensorType::new(inputs[1].dtype, broadcast_shapes(&[&inputs[0].shape, &inputs[1].shape, &inputs[2].shape])?))
+        Ok(TensorType::new(
+            inputs[1].dtype,
+            broadcast_shapes(&[&inputs[0].shape, &inputs[1].shape, &inputs[2].shape])?,
+        ))
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
         let [condition, then, otherwise] = [0, 1, 2].map(|index| inputs[index].broadcast(&output.shape).to_bytes());
         let size = output.dtype.size();
         let pairs = then.chunks(size).zip(otherwise.chunks(size));
-        let bytes = condition.iter().zip(pairs).flat_map(|(&flag, (a, b))| if flag != 0 { a } else { b });
+        let bytes = condition
+            .iter()
+            .zip(pairs)
+            .flat_map(|(&flag, (a, b))| if flag != 0 { a } else { b });
         Ok(Tensor::from_bytes(output.clone(), bytes.copied().collect::<Vec<_>>()).expect("one element for each flag"))
     }
 

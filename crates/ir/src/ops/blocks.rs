@@ -17,7 +17,15 @@ impl Operation for SpaceToDepth {
             x.rank() == 4 && x.shape[1..3].iter().all(|side| side.is_multiple_of(size)),
             "{x} has no blocks of {size}"
         );
-        Ok(TensorType::new(x.dtype, [x.shape[0], x.shape[1] / size, x.shape[2] / size, x.shape[3] * size * size]))
+        Ok(TensorType::new(
+            x.dtype,
+            [
+                x.shape[0],
+                x.shape[1] / size,
+                x.shape[2] / size,
+                x.shape[3] * size * size,
+            ],
+        ))
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
@@ -41,8 +49,19 @@ impl Operation for DepthToSpace {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         let x = inputs[0];
         let size = self.size;
-        ensure!(x.rank() == 4 && x.shape[3].is_multiple_of(size * size), "{x} makes no blocks of {size}");
-        Ok(TensorType::new(x.dtype, [x.shape[0], x.shape[1] * size, x.shape[2] * size, x.shape[3] / (size * size)]))
+        ensure!(
+            x.rank() == 4 && x.shape[3].is_multiple_of(size * size),
+            "{x} makes no blocks of {size}"
+        );
+        Ok(TensorType::new(
+            x.dtype,
+            [
+                x.shape[0],
+                x.shape[1] * size,
+                x.shape[2] * size,
+                x.shape[3] / (size * size),
+            ],
+        ))
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
@@ -52,9 +71,11 @@ impl Operation for DepthToSpace {
         let rows = x.shape()[0] * x.shape()[1];
         let columns = x.shape()[2];
         let blocks = if self.by_channel {
-            x.reshape(&[rows, columns, channels, size, size]).permute(&[0, 3, 1, 4, 2])
+            x.reshape(&[rows, columns, channels, size, size])
+                .permute(&[0, 3, 1, 4, 2])
         } else {
-            x.reshape(&[rows, columns, size, size, channels]).permute(&[0, 2, 1, 3, 4])
+            x.reshape(&[rows, columns, size, size, channels])
+                .permute(&[0, 2, 1, 3, 4])
         };
         Ok(blocks.reshape(&output.shape))
     }

@@ -17,7 +17,10 @@ pub struct Conv {
 impl Conv {
     /// A convolution with a kernel of one, over this many axes.
     pub fn pointwise(axes: usize) -> Self {
-        Self { window: Window(vec![WindowAxis::POINT; axes]), groups: 1 }
+        Self {
+            window: Window(vec![WindowAxis::POINT; axes]),
+            groups: 1,
+        }
     }
 }
 
@@ -35,7 +38,12 @@ pub struct ConvTranspose {
 impl ConvTranspose {
     /// Whether the NPU's own operator gets it right.
     pub fn is_native(&self) -> bool {
-        let is_plain = self.window.0.iter().zip(&self.extra).all(|(axis, &extra)| axis.dilation == 1 && extra == 0);
+        let is_plain = self
+            .window
+            .0
+            .iter()
+            .zip(&self.extra)
+            .all(|(axis, &extra)| axis.dilation == 1 && extra == 0);
         is_plain && self.window.0.len() <= 2
     }
 }
@@ -47,8 +55,15 @@ fn output_channels(inputs: &[&TensorType], window: &Window, groups: usize) -> Re
     let outputs = inputs[1].shape[inputs[1].rank() - 1];
     let divides = groups > 0 && channels.is_multiple_of(groups) && outputs.is_multiple_of(groups);
     let fits = divides && inputs[1].shape == [window.kernel(), vec![channels / groups, outputs]].concat();
-    ensure!(fits && channels > 0, "the weights do not fit {channels} input channels in {groups} group(s)");
-    ensure!(inputs[2].shape == [outputs], "the bias {} does not fit {outputs} output channels", inputs[2]);
+    ensure!(
+        fits && channels > 0,
+        "the weights do not fit {channels} input channels in {groups} group(s)"
+    );
+    ensure!(
+        inputs[2].shape == [outputs],
+        "the bias {} does not fit {outputs} output channels",
+        inputs[2]
+    );
     Ok(outputs)
 }
 
@@ -64,9 +79,18 @@ struct Sums {
 
 impl Sums {
     fn new(inputs: &[&Tensor], groups: usize, output: &TensorType) -> Self {
-        let &[.., group_inputs, outputs] = inputs[1].shape() else { unreachable!("the weights were checked") };
+        let &[.., group_inputs, outputs] = inputs[1].shape() else {
+            unreachable!("the weights were checked")
+        };
         let sums = inputs[2].broadcast(&output.shape).to_f64();
-        Self { image: inputs[0].to_f64(), weights: inputs[1].to_f64(), sums, group_inputs, groups, outputs }
+        Self {
+            image: inputs[0].to_f64(),
+            weights: inputs[1].to_f64(),
+            sums,
+            group_inputs,
+            groups,
+            outputs,
+        }
     }
 
     fn add(&mut self, from_pixel: usize, tap: usize, to_pixel: usize) {
@@ -83,12 +107,18 @@ impl Sums {
 impl Operation for Conv {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         let channels = output_channels(inputs, &self.window, self.groups)?;
-        Ok(TensorType::new(inputs[0].dtype, self.window.output_shape(&inputs[0].shape, channels)?))
+        Ok(TensorType::new(
+            inputs[0].dtype,
+            self.window.output_shape(&inputs[0].shape, channels)?,
+        ))
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
         let mut sums = Sums::new(inputs, self.groups, output);
-        self.window.for_each_tap(&output.shape, inputs[0].shape(), |place, tap, pixel| sums.add(pixel, tap, place));
+        self.window
+            .for_each_tap(&output.shape, inputs[0].shape(), |place, tap, pixel| {
+                sums.add(pixel, tap, place)
+            });
         Ok(Tensor::from_reals(output.dtype, &output.shape, sums.sums))
     }
 }
@@ -99,7 +129,10 @@ impl Operation for ConvTranspose {
         *output.shape.last_mut().expect("an image has channels") = output_channels(inputs, &self.window, self.groups)?;
         for ((size, axis), extra) in output.shape[1..].iter_mut().zip(&self.window.0).zip(&self.extra) {
             let full = size.saturating_sub(1) * axis.stride + axis.receptive_field() + extra;
-            ensure!(*size > 0 && full > axis.before + axis.after, "its padding leaves nothing of the output");
+            ensure!(
+                *size > 0 && full > axis.before + axis.after,
+                "its padding leaves nothing of the output"
+            );
             *size = full - axis.before - axis.after;
         }
         Ok(output)
@@ -107,7 +140,10 @@ impl Operation for ConvTranspose {
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
         let mut sums = Sums::new(inputs, self.groups, output);
-        self.window.for_each_tap(inputs[0].shape(), &output.shape, |place, tap, pixel| sums.add(place, tap, pixel));
+        self.window
+            .for_each_tap(inputs[0].shape(), &output.shape, |place, tap, pixel| {
+                sums.add(place, tap, pixel)
+            });
         Ok(Tensor::from_reals(output.dtype, &output.shape, sums.sums))
     }
 }

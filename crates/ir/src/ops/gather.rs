@@ -16,7 +16,11 @@ impl Operation for Gather {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         let data = inputs[0];
         let indices = inputs[1];
-        ensure!(indices.dtype.is_integer(), "the indices are {}, not integers", indices.dtype);
+        ensure!(
+            indices.dtype.is_integer(),
+            "the indices are {}, not integers",
+            indices.dtype
+        );
         Ok(TensorType::new(
             data.dtype,
             [&data.shape[..self.axis], &indices.shape, &data.shape[self.axis + 1..]].concat(),
@@ -28,7 +32,10 @@ impl Operation for Gather {
         let indices = inputs[1].to_i64();
         let size = shape[self.axis];
         for index in &indices {
-            ensure!((0..size as i64).contains(index), "the index {index} is outside an axis of size {size}");
+            ensure!(
+                (0..size as i64).contains(index),
+                "the index {index} is outside an axis of size {size}"
+            );
         }
         let item = shape[self.axis + 1..].iter().product::<usize>() * output.dtype.size();
         let mut bytes = Vec::new();

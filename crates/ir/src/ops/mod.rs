@@ -135,7 +135,10 @@ impl Op {
 
     /// Whether every element of the result is an element of the first operand.
     pub fn only_moves_data(&self) -> bool {
-        matches!(self, Self::Gather(_) | Self::Broadcast(_) | Self::Reshape(_) | Self::Slice(_) | Self::Transpose(_))
+        matches!(
+            self,
+            Self::Gather(_) | Self::Broadcast(_) | Self::Reshape(_) | Self::Slice(_) | Self::Transpose(_)
+        )
     }
 
     /// Whether every element of the result is an element of the first operand, perhaps chosen by its size.
@@ -156,7 +159,10 @@ impl Op {
 
     /// Whether each element of the result depends only on those at the same place in the operands.
     pub fn is_elementwise(&self) -> bool {
-        matches!(self, Self::Binary(_) | Self::Cast(_) | Self::FakeQuant(_) | Self::Select(_) | Self::Unary(_))
+        matches!(
+            self,
+            Self::Binary(_) | Self::Cast(_) | Self::FakeQuant(_) | Self::Select(_) | Self::Unary(_)
+        )
     }
 
     /// See [`Operation::axes_mut`].
@@ -206,7 +212,11 @@ impl fmt::Debug for Real {
 
 fn ensure_same_dtype(inputs: &[&TensorType]) -> Result<()> {
     for other in inputs {
-        ensure!(other.dtype == inputs[0].dtype, "the operands {} and {other} differ in element type", inputs[0]);
+        ensure!(
+            other.dtype == inputs[0].dtype,
+            "the operands {} and {other} differ in element type",
+            inputs[0]
+        );
     }
     Ok(())
 }
@@ -218,7 +228,10 @@ fn ensure_floats(inputs: &[&TensorType]) -> Result<()> {
 
 /// Replaces each line of `x` along `axis` with what `compute` makes of it.
 fn map_lines(x: &Tensor, axis: usize, output: &TensorType, compute: impl FnMut(&[f64]) -> Vec<f64>) -> Tensor {
-    let perm: Vec<usize> = (0..output.rank()).filter(|&other| other != axis).chain([axis]).collect();
+    let perm: Vec<usize> = (0..output.rank())
+        .filter(|&other| other != axis)
+        .chain([axis])
+        .collect();
     let shape: Vec<usize> = perm.iter().map(|&axis| output.shape[axis]).collect();
     let lines = x.permute(&perm).to_f64();
     Tensor::from_reals(output.dtype, &shape, lines.chunks(x.shape()[axis]).flat_map(compute)).permute(&inverse(&perm))

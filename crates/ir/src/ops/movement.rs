@@ -13,7 +13,12 @@ impl Operation for Reshape {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         let output = TensorType::new(inputs[0].dtype, self.0.clone());
         check_size(&output)?;
-        ensure!(output.elements() == inputs[0].elements(), "{} cannot take the shape {:?}", inputs[0], self.0);
+        ensure!(
+            output.elements() == inputs[0].elements(),
+            "{} cannot take the shape {:?}",
+            inputs[0],
+            self.0
+        );
         Ok(output)
     }
 
@@ -38,7 +43,10 @@ impl Operation for Transpose {
         let x = inputs[0];
         let is_permutation = self.0.len() == x.rank() && (0..x.rank()).all(|axis| self.0.contains(&axis));
         ensure!(is_permutation, "{:?} is not an order of the axes of {x}", self.0);
-        Ok(TensorType::new(x.dtype, self.0.iter().map(|&axis| x.shape[axis]).collect::<Vec<_>>()))
+        Ok(TensorType::new(
+            x.dtype,
+            self.0.iter().map(|&axis| x.shape[axis]).collect::<Vec<_>>(),
+        ))
     }
 
     fn evaluate(&self, inputs: &[&Tensor], _: &TensorType) -> Result<Tensor> {
@@ -79,14 +87,21 @@ impl Operation for Slice {
         for span in &self.spans {
             let positions = 0..inputs[0].shape[span.axis] as isize;
             let inside = positions.contains(&(span.start as isize)) && positions.contains(&span.last());
-            ensure!(span.len == 0 || inside, "it reaches outside axis {} of {}", span.axis, inputs[0]);
+            ensure!(
+                span.len == 0 || inside,
+                "it reaches outside axis {} of {}",
+                span.axis,
+                inputs[0]
+            );
             output.shape[span.axis] = span.len;
         }
         Ok(output)
     }
 
     fn evaluate(&self, inputs: &[&Tensor], _: &TensorType) -> Result<Tensor> {
-        Ok(self.spans.iter().fold(inputs[0].clone(), |x, span| x.slice(span.axis, span.start, span.step, span.len)))
+        Ok(self.spans.iter().fold(inputs[0].clone(), |x, span| {
+            x.slice(span.axis, span.start, span.step, span.len)
+        }))
     }
 
     fn axes_mut(&mut self) -> Option<Vec<&mut usize>> {
@@ -108,7 +123,12 @@ impl Operation for Concat {
         for part in &inputs[1..] {
             let agree = |axis: usize| axis == self.axis || part.shape[axis] == output.shape[axis];
             let fits = part.rank() == output.rank() && (0..part.rank()).all(agree);
-            ensure!(fits, "{} and {part} cannot be joined along axis {}", inputs[0], self.axis);
+            ensure!(
+                fits,
+                "{} and {part} cannot be joined along axis {}",
+                inputs[0],
+                self.axis
+            );
             output.shape[self.axis] += part.shape[self.axis];
         }
         Ok(output)
@@ -140,7 +160,11 @@ impl Operation for Broadcast {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         let mut output = inputs[0].clone();
         for &(axis, size) in &self.0 {
-            ensure!(output.shape[axis] == 1, "axis {axis} of {} does not broadcast to size {size}", inputs[0]);
+            ensure!(
+                output.shape[axis] == 1,
+                "axis {axis} of {} does not broadcast to size {size}",
+                inputs[0]
+            );
             output.shape[axis] = size;
         }
         Ok(output)

@@ -23,7 +23,10 @@ impl Operation for Softmax {
         Ok(map_lines(inputs[0], self.axis, output, |line| {
             let largest = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let log_sum = line.iter().map(|x| (x - largest).exp()).sum::<f64>().ln();
-            line.iter().map(|x| x - largest - log_sum).map(|x| if self.log { x } else { x.exp() }).collect()
+            line.iter()
+                .map(|x| x - largest - log_sum)
+                .map(|x| if self.log { x } else { x.exp() })
+                .collect()
         }))
     }
 
@@ -44,9 +47,16 @@ pub enum Norm {
 impl Norm {
     fn standardize(self, values: &[f64], epsilon: Real) -> Vec<f64> {
         let count = values.len() as f64;
-        let centre = if self == Self::Layer { values.iter().sum::<f64>() / count } else { 0.0 };
+        let centre = if self == Self::Layer {
+            values.iter().sum::<f64>() / count
+        } else {
+            0.0
+        };
         let variance = values.iter().map(|x| (x - centre).powi(2)).sum::<f64>() / count;
-        values.iter().map(|x| (x - centre) / (variance + f64::from(epsilon.0)).sqrt()).collect()
+        values
+            .iter()
+            .map(|x| (x - centre) / (variance + f64::from(epsilon.0)).sqrt())
+            .collect()
     }
 }
 
@@ -78,7 +88,12 @@ impl Operation for Normalize {
         let scale = inputs[1].to_f64();
         let bias = inputs[2].to_f64();
         Ok(map_lines(inputs[0], self.axis, output, |line| {
-            self.norm.standardize(line, self.epsilon).iter().enumerate().map(|(i, x)| x * scale[i] + bias[i]).collect()
+            self.norm
+                .standardize(line, self.epsilon)
+                .iter()
+                .enumerate()
+                .map(|(i, x)| x * scale[i] + bias[i])
+                .collect()
         }))
     }
 
@@ -119,10 +134,15 @@ impl Operation for GroupNorm {
         let batch = output.shape[0];
         let channels = scale.len();
         let pixels = output.elements() / batch / channels;
-        let planes = inputs[0].reshape(&[batch, pixels, channels]).permute(&[0, 2, 1]).to_f64();
+        let planes = inputs[0]
+            .reshape(&[batch, pixels, channels])
+            .permute(&[0, 2, 1])
+            .to_f64();
         let groups = planes.chunks(pixels * channels / self.groups);
         let standard = groups.flat_map(|group| Norm::Layer.standardize(group, self.epsilon));
-        let values = standard.enumerate().map(|(i, x)| x * scale[i / pixels % channels] + bias[i / pixels % channels]);
+        let values = standard
+            .enumerate()
+            .map(|(i, x)| x * scale[i / pixels % channels] + bias[i / pixels % channels]);
         Ok(Tensor::from_reals(output.dtype, &[batch, channels, pixels], values)
             .permute(&[0, 2, 1])
             .reshape(&output.shape))

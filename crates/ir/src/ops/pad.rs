@@ -58,23 +58,26 @@ impl Operation for Pad {
     }
 
     fn evaluate(&self, inputs: &[&Tensor], _: &TensorType) -> Result<Tensor> {
-        self.margins.iter().try_fold(inputs[0].clone(), |x, &Margin { axis, before, after }| {
-            let size = x.shape()[axis];
-            let fill = |number: Real, len: usize| {
-                let mut shape = x.shape().to_vec();
-                shape[axis] = len;
-                Tensor::scalar(x.dtype(), number.0.into()).broadcast(&shape)
-            };
-            let (head, tail) = match self.mode {
-                PadMode::Constant(number) => (fill(number, before), fill(number, after)),
-                PadMode::Reflect => {
-                    (x.slice(axis, before, -1, before), x.slice(axis, size.saturating_sub(2), -1, after))
-                }
-                PadMode::Edge => (x.slice(axis, 0, 0, before), x.slice(axis, size - 1, 0, after)),
-            };
-            let concat = Concat { axis };
-            concat.evaluate(&[&head, &x, &tail], &concat.infer(&[head.ty(), x.ty(), tail.ty()])?)
-        })
+        self.margins
+            .iter()
+            .try_fold(inputs[0].clone(), |x, &Margin { axis, before, after }| {
+                let size = x.shape()[axis];
+                let fill = |number: Real, len: usize| {
+                    let mut shape = x.shape().to_vec();
+                    shape[axis] = len;
+                    Tensor::scalar(x.dtype(), number.0.into()).broadcast(&shape)
+                };
+                let (head, tail) = match self.mode {
+                    PadMode::Constant(number) => (fill(number, before), fill(number, after)),
+                    PadMode::Reflect => (
+                        x.slice(axis, before, -1, before),
+                        x.slice(axis, size.saturating_sub(2), -1, after),
+                    ),
+                    PadMode::Edge => (x.slice(axis, 0, 0, before), x.slice(axis, size - 1, 0, after)),
+                };
+                let concat = Concat { axis };
+                concat.evaluate(&[&head, &x, &tail], &concat.infer(&[head.ty(), x.ty(), tail.ty()])?)
+            })
     }
 
     fn axes_mut(&mut self) -> Option<Vec<&mut usize>> {

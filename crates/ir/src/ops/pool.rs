@@ -26,19 +26,37 @@ pub struct Pool {
 impl Operation for Pool {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         let x = inputs[0];
-        Ok(TensorType::new(x.dtype, self.window.output_shape(&x.shape, x.shape[x.rank() - 1])?))
+        Ok(TensorType::new(
+            x.dtype,
+            self.window.output_shape(&x.shape, x.shape[x.rank() - 1])?,
+        ))
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
         let image = inputs[0].to_f64();
         let channels = output.shape[output.rank() - 1];
         let taps = self.window.kernel().iter().product::<usize>() as f64;
-        let mut results = vec![if self.kind == Pooling::Max { f64::NEG_INFINITY } else { 0.0 }; output.elements()];
-        self.window.for_each_tap(&output.shape, inputs[0].shape(), |place, _, pixel| {
-            for (result, &x) in results[place * channels..][..channels].iter_mut().zip(&image[pixel * channels..]) {
-                *result = if self.kind == Pooling::Max { result.max(x) } else { *result + x / taps };
-            }
-        });
+        let mut results = vec![
+            if self.kind == Pooling::Max {
+                f64::NEG_INFINITY
+            } else {
+                0.0
+            };
+            output.elements()
+        ];
+        self.window
+            .for_each_tap(&output.shape, inputs[0].shape(), |place, _, pixel| {
+                for (result, &x) in results[place * channels..][..channels]
+                    .iter_mut()
+                    .zip(&image[pixel * channels..])
+                {
+                    *result = if self.kind == Pooling::Max {
+                        result.max(x)
+                    } else {
+                        *result + x / taps
+                    };
+                }
+            });
         Ok(Tensor::from_reals(output.dtype, &output.shape, results))
     }
 }

@@ -30,7 +30,11 @@ pub struct Quantize(pub Encoding, pub DType);
 impl Quantize {
     /// The encoding with the zero point in the integer type's own range, which for a signed type is centred on zero.
     pub fn encoding(self) -> Encoding {
-        let lowest = self.1.integer_range().filter(|range| *range.start() < 0).map_or(0, |_| -(1 << (self.0.bits - 1)));
+        let lowest = self
+            .1
+            .integer_range()
+            .filter(|range| *range.start() < 0)
+            .map_or(0, |_| -(1 << (self.0.bits - 1)));
         Encoding::of_type(self.1, self.0.scale, self.0.zero_point + lowest)
     }
 }

@@ -34,7 +34,10 @@ pub struct Reduce {
 
 fn reduced(x: &TensorType, axes: &[usize]) -> Result<TensorType> {
     if axes.iter().any(|&axis| x.shape[axis] == 0) {
-        return Err(NodeError::unsupported(format!("it reduces the empty tensor {x}"), MOVE_OUT));
+        return Err(NodeError::unsupported(
+            format!("it reduces the empty tensor {x}"),
+            MOVE_OUT,
+        ));
     }
     let mut output = x.clone();
     for &axis in axes {
@@ -59,7 +62,11 @@ impl Operation for Reduce {
             Reduction::Sum => group.iter().sum(),
         };
         let group_size = x.ty().elements() / output.elements();
-        Ok(Tensor::from_reals(output.dtype, &output.shape, x.to_f64().chunks(group_size).map(combine)))
+        Ok(Tensor::from_reals(
+            output.dtype,
+            &output.shape,
+            x.to_f64().chunks(group_size).map(combine),
+        ))
     }
 
     fn axes_mut(&mut self) -> Option<Vec<&mut usize>> {
@@ -132,7 +139,9 @@ impl Operation for CumSum {
             *sum += x;
             Some(*sum)
         };
-        Ok(map_lines(inputs[0], self.axis, output, |line| line.iter().scan(0.0, running).collect()))
+        Ok(map_lines(inputs[0], self.axis, output, |line| {
+            line.iter().scan(0.0, running).collect()
+        }))
     }
 
     fn axes_mut(&mut self) -> Option<Vec<&mut usize>> {

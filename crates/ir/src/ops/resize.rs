@@ -11,7 +11,10 @@ pub type Taps = Vec<(usize, f64)>;
 /// Linear interpolation at a coordinate, which is held inside an axis of this size.
 fn linear_taps(coordinate: f64, size: usize) -> Taps {
     let coordinate = coordinate.clamp(0.0, (size - 1) as f64);
-    vec![(coordinate as usize, 1.0 - coordinate.fract()), ((coordinate as usize + 1).min(size - 1), coordinate.fract())]
+    vec![
+        (coordinate as usize, 1.0 - coordinate.fract()),
+        ((coordinate as usize + 1).min(size - 1), coordinate.fract()),
+    ]
 }
 
 /// The ways in which the NPU samples a resized image.
@@ -29,7 +32,12 @@ pub enum Sampling {
 
 impl Sampling {
     /// Every way, in the order of preference.
-    pub const ALL: [Self; 4] = [Self::Nearest, Self::LinearHalfPixel, Self::LinearAlignCorners, Self::LinearAsymmetric];
+    pub const ALL: [Self; 4] = [
+        Self::Nearest,
+        Self::LinearHalfPixel,
+        Self::LinearAlignCorners,
+        Self::LinearAsymmetric,
+    ];
 
     /// The taps of each position, when an axis goes from one size to another.
     pub fn taps(self, from: usize, to: usize) -> Option<Vec<Taps>> {
@@ -37,9 +45,10 @@ impl Sampling {
         let at = |position: usize| match self {
             Self::Nearest => to.is_multiple_of(from).then(|| vec![(position * from / to, 1.0)]),
             Self::LinearHalfPixel => Some(linear_taps((position as f64 + 0.5) * ratio - 0.5, from)),
-            Self::LinearAlignCorners => {
-                Some(linear_taps((position * (from - 1)) as f64 / (to - 1).max(1) as f64, from))
-            }
+            Self::LinearAlignCorners => Some(linear_taps(
+                (position * (from - 1)) as f64 / (to - 1).max(1) as f64,
+                from,
+            )),
             Self::LinearAsymmetric => Some(linear_taps(position as f64 * ratio, from)),
         };
         (0..to).map(at).collect()
@@ -60,17 +69,24 @@ pub struct Resize {
 impl Operation for Resize {
     fn infer(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         ensure_floats(inputs)?;
-        Ok(TensorType::new(inputs[0].dtype, [inputs[0].shape[0], self.height, self.width, inputs[0].shape[3]]))
+        Ok(TensorType::new(
+            inputs[0].dtype,
+            [inputs[0].shape[0], self.height, self.width, inputs[0].shape[3]],
+        ))
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
         Ok([1, 2].into_iter().fold(inputs[0].clone(), |x, axis| {
             let mut resized = x.ty().clone();
             resized.shape[axis] = output.shape[axis];
-            let taps =
-                self.sampling.taps(x.shape()[axis], output.shape[axis]).expect("the builder chose it by its taps");
+            let taps = self
+                .sampling
+                .taps(x.shape()[axis], output.shape[axis])
+                .expect("the builder chose it by its taps");
             map_lines(&x, axis, &resized, |line| {
-                taps.iter().map(|taps| taps.iter().map(|&(position, weight)| line[position] * weight).sum()).collect()
+                taps.iter()
+                    .map(|taps| taps.iter().map(|&(position, weight)| line[position] * weight).sum())
+                    .collect()
             })
         }))
     }

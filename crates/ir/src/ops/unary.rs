@@ -113,7 +113,10 @@ impl Operation for Unary {
             _ => x.dtype.is_float(),
         };
         ensure!(fits, "it is not defined for {}", x.dtype);
-        Ok(TensorType::new(if *self == Self::IsNan { DType::Bool } else { x.dtype }, x.shape.clone()))
+        Ok(TensorType::new(
+            if *self == Self::IsNan { DType::Bool } else { x.dtype },
+            x.shape.clone(),
+        ))
     }
 
     fn evaluate(&self, inputs: &[&Tensor], output: &TensorType) -> Result<Tensor> {
@@ -122,7 +125,11 @@ impl Operation for Unary {
             Self::Neg if output.dtype.is_integer() => i64::wrapping_neg,
             _ => return Ok(inputs[0].map(|x| self.compute(x)).cast(output.dtype)),
         };
-        Ok(Tensor::from_integers(output.dtype, &output.shape, inputs[0].to_i64().into_iter().map(exact)))
+        Ok(Tensor::from_integers(
+            output.dtype,
+            &output.shape,
+            inputs[0].to_i64().into_iter().map(exact),
+        ))
     }
 
     fn axes_mut(&mut self) -> Option<Vec<&mut usize>> {

@@ -21,7 +21,13 @@ pub struct WindowAxis {
 
 impl WindowAxis {
     /// Takes each position by itself.
-    pub const POINT: Self = Self { kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
+    pub const POINT: Self = Self {
+        kernel: 1,
+        stride: 1,
+        dilation: 1,
+        before: 0,
+        after: 0,
+    };
 
     /// The positions from the window's first tap to its last.
     pub fn receptive_field(self) -> usize {
@@ -35,7 +41,9 @@ impl WindowAxis {
 
     /// Where a tap lies when the window is at `place`, unless that is in the padding.
     pub fn position(self, place: usize, tap: usize, size: usize) -> Option<usize> {
-        (place * self.stride + tap * self.dilation).checked_sub(self.before).filter(|&position| position < size)
+        (place * self.stride + tap * self.dilation)
+            .checked_sub(self.before)
+            .filter(|&position| position < size)
     }
 }
 
@@ -51,9 +59,19 @@ impl Window {
 
     /// The shape that results from sliding over a channels-last `shape`.
     pub fn output_shape(&self, shape: &[usize], channels: usize) -> Result<Vec<usize>> {
-        let places: Vec<usize> = self.0.iter().zip(&shape[1..]).map_while(|(axis, &size)| axis.places(size)).collect();
+        let places: Vec<usize> = self
+            .0
+            .iter()
+            .zip(&shape[1..])
+            .map_while(|(axis, &size)| axis.places(size))
+            .collect();
         let fits = places.len() + 2 == shape.len() && !shape.contains(&0);
-        ensure!(fits, "a window of {:?} does not fit an image of {:?}", self.kernel(), spatial(shape));
+        ensure!(
+            fits,
+            "a window of {:?} does not fit an image of {:?}",
+            self.kernel(),
+            spatial(shape)
+        );
         Ok([&shape[..1], &places, &[channels]].concat())
     }
 

@@ -37,7 +37,9 @@ pub(super) fn folded_elements(op: &Op, operands: &[&Tensor], result: &TensorType
         // The others copy a broadcast operand, which took no memory until then.
         _ => {
             let copied = operands.iter().filter(|operand| is_broadcast(operand));
-            copied.map(|operand| operand.ty().elements()).fold(result.elements(), usize::max)
+            copied
+                .map(|operand| operand.ty().elements())
+                .fold(result.elements(), usize::max)
         }
     }
 }
@@ -58,12 +60,17 @@ impl WindowCost {
     /// `places` has a pixel for each position of the window.
     pub fn of(window: &Window, image: &TensorType, places: &TensorType) -> Self {
         let planes = (image.shape[0] * image.shape[image.rank() - 1]) as u64;
-        let mut cost = Self { taps: planes, padded_elements: planes };
+        let mut cost = Self {
+            taps: planes,
+            padded_elements: planes,
+        };
         for (index, axis) in window.0.iter().enumerate() {
             let size = image.shape[index + 1];
             let count = places.shape[index + 1];
             cost.taps = cost.taps.saturating_mul((axis.kernel * count) as u64);
-            cost.padded_elements = cost.padded_elements.saturating_mul((axis.before + size + axis.after) as u64);
+            cost.padded_elements = cost
+                .padded_elements
+                .saturating_mul((axis.before + size + axis.after) as u64);
         }
         cost
     }
@@ -80,12 +87,19 @@ pub(super) struct Expansion {
 
 impl Expansion {
     pub fn of(op: &Op, first_operand: &TensorType, result: &TensorType) -> Self {
-        let plain = Self { operators: 1, passes: 1, index_elements: 0 };
+        let plain = Self {
+            operators: 1,
+            passes: 1,
+            index_elements: 0,
+        };
         match op {
             // Nearly all of these cancel, or cost nothing.
             Op::Reshape(_) | Op::Transpose(_) => Self { passes: 0, ..plain },
             // A running sum becomes a parallel prefix scan, with a pass for each doubling.
-            Op::CumSum(sum) => Self { passes: u64::from(result.shape[sum.axis].ilog2() + 1), ..plain },
+            Op::CumSum(sum) => Self {
+                passes: u64::from(result.shape[sum.axis].ilog2() + 1),
+                ..plain
+            },
             // Such a maximum becomes a gather and a comparison for each tap of each axis.
             Op::Pool(pool) if pool.kind == Pooling::Max && (is_dilated(&pool.window) || !result.dtype.is_float()) => {
                 let mut expansion = plain;
@@ -96,7 +110,10 @@ impl Expansion {
                 }
                 expansion
             }
-            Op::Pool(pool) => Self { operators: pieces(&pool.window, first_operand, result), ..plain },
+            Op::Pool(pool) => Self {
+                operators: pieces(&pool.window, first_operand, result),
+                ..plain
+            },
             Op::Conv(conv) => {
                 // A convolution can become a slice, a product and a sum for each tap, or for each plane of a volume.
                 let terms = if is_dilated(&conv.window) {
@@ -106,7 +123,10 @@ impl Expansion {
                 } else {
                     1
                 };
-                Self { operators: 3 * (terms as u64 - 1) + pieces(&conv.window, first_operand, result), ..plain }
+                Self {
+                    operators: 3 * (terms as u64 - 1) + pieces(&conv.window, first_operand, result),
+                    ..plain
+                }
             }
             _ => plain,
         }

@@ -30,24 +30,76 @@ const NARROW: fn() -> String = || "Use a smaller window or a larger stride, or p
 const PRECOMPUTE: fn() -> String = || "Use smaller shapes, or store the constant in the model as a weight.".into();
 
 /// A 4K image with 64 channels fits.
-const TENSOR: Limit = Limit { most: 600_000_000, unit: "elements", advice: SHRINK };
+const TENSOR: Limit = Limit {
+    most: 600_000_000,
+    unit: "elements",
+    advice: SHRINK,
+};
 /// A 4K image that is enlarged four times fits. Verification holds several copies of an input or output.
-const PORT: Limit = Limit { most: 400_000_000, unit: "elements", advice: SHRINK };
-const ALL_PORTS: Limit = Limit { most: 2_000_000_000, unit: "elements", advice: SHRINK };
-const ACTIVATIONS: Limit = Limit { most: 256_000_000_000, unit: "bytes", advice: SHRINK };
-const MULTIPLICATIONS: Limit = Limit { most: 20_000_000_000_000, unit: "multiply-accumulates", advice: SHRINK };
-const OPERATORS: Limit = Limit { most: MAX_OPERATORS as u64, unit: "operators", advice: SHRINK };
+const PORT: Limit = Limit {
+    most: 400_000_000,
+    unit: "elements",
+    advice: SHRINK,
+};
+const ALL_PORTS: Limit = Limit {
+    most: 2_000_000_000,
+    unit: "elements",
+    advice: SHRINK,
+};
+const ACTIVATIONS: Limit = Limit {
+    most: 256_000_000_000,
+    unit: "bytes",
+    advice: SHRINK,
+};
+const MULTIPLICATIONS: Limit = Limit {
+    most: 20_000_000_000_000,
+    unit: "multiply-accumulates",
+    advice: SHRINK,
+};
+const OPERATORS: Limit = Limit {
+    most: MAX_OPERATORS as u64,
+    unit: "operators",
+    advice: SHRINK,
+};
 /// The time of Qualcomm's compiler grows with the square of the length of a chain of operators.
-const STEPS: Limit = Limit { most: 4096, unit: "steps", advice: SHORTEN };
-const UNROLLED: Limit = Limit { most: 100_000, unit: "nodes", advice: SHORTEN };
+const STEPS: Limit = Limit {
+    most: 4096,
+    unit: "steps",
+    advice: SHORTEN,
+};
+const UNROLLED: Limit = Limit {
+    most: 100_000,
+    unit: "nodes",
+    advice: SHORTEN,
+};
 /// A window of 127 by 127 with a stride of 1 fits, and so does one that covers the whole input.
-const OVERLAP: Limit = Limit { most: 16_384, unit: "taps for each element of its input", advice: NARROW };
+const OVERLAP: Limit = Limit {
+    most: 16_384,
+    unit: "taps for each element of its input",
+    advice: NARROW,
+};
 /// Beyond this the emulator's time and memory for each place of the window grow steeply.
-const POOL_WIDTH: Limit = Limit { most: 8192, unit: "taps along an axis", advice: NARROW };
-const POOL_TAPS: Limit = Limit { most: 10_000_000_000, unit: "taps", advice: NARROW };
+const POOL_WIDTH: Limit = Limit {
+    most: 8192,
+    unit: "taps along an axis",
+    advice: NARROW,
+};
+const POOL_TAPS: Limit = Limit {
+    most: 10_000_000_000,
+    unit: "taps",
+    advice: NARROW,
+};
 /// These two are raised for a model with weights, which are rightly cast, scaled and dequantized.
-const CONSTANT: Limit = Limit { most: 1 << 25, unit: "elements", advice: PRECOMPUTE };
-const ALL_CONSTANTS: Limit = Limit { most: 1 << 27, unit: "elements", advice: PRECOMPUTE };
+const CONSTANT: Limit = Limit {
+    most: 1 << 25,
+    unit: "elements",
+    advice: PRECOMPUTE,
+};
+const ALL_CONSTANTS: Limit = Limit {
+    most: 1 << 27,
+    unit: "elements",
+    advice: PRECOMPUTE,
+};
 
 #[derive(Clone, Copy)]
 struct Limit {
@@ -58,7 +110,10 @@ struct Limit {
 
 impl Limit {
     fn raised_by(self, more: u64) -> Self {
-        Self { most: self.most + more, ..self }
+        Self {
+            most: self.most + more,
+            ..self
+        }
     }
 
     /// `subject` begins a sentence that the amount completes.
@@ -66,14 +121,23 @@ impl Limit {
         if amount <= self.most {
             return Ok(());
         }
-        let reason = format!("{subject} {} {}, and the limit is {}", grouped(amount), self.unit, grouped(self.most));
+        let reason = format!(
+            "{subject} {} {}, and the limit is {}",
+            grouped(amount),
+            self.unit,
+            grouped(self.most)
+        );
         Err(NodeError::new(Code::WorkTooLarge, reason, (self.advice)()))
     }
 }
 
 /// With commas between the thousands.
 fn grouped(number: u64) -> String {
-    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
+    if number < 1000 {
+        number.to_string()
+    } else {
+        format!("{},{:03}", grouped(number / 1000), number % 1000)
+    }
 }
 
 /// What a model has taken so far.
@@ -126,7 +190,11 @@ pub(crate) struct Operand<'a> {
 impl Workload {
     /// For a model whose weights take this many bytes in its files.
     pub fn limited(weight_bytes: u64) -> Self {
-        Self { is_limited: true, weight_bytes, ..Self::default() }
+        Self {
+            is_limited: true,
+            weight_bytes,
+            ..Self::default()
+        }
     }
 
     /// Refuses a graph of this many nodes, before any is looked at.
@@ -196,7 +264,9 @@ impl Workload {
             return Ok(());
         }
         // A byte can hold two weights.
-        CONSTANT.raised_by(2 * self.weight_bytes).check("it needs a computed constant of", elements as u64)
+        CONSTANT
+            .raised_by(2 * self.weight_bytes)
+            .check("it needs a computed constant of", elements as u64)
     }
 
     /// Charges a constant or a table that is about to be computed.
@@ -209,10 +279,17 @@ impl Workload {
     /// Refuses to unroll no steps, or too many. Otherwise returns how many that makes with the loops around them.
     pub fn check_steps(&self, steps: usize) -> Result<u64> {
         if steps == 0 {
-            return Err(NodeError::unsupported("it takes no steps", "Give it a sequence that is not empty."));
+            return Err(NodeError::unsupported(
+                "it takes no steps",
+                "Give it a sequence that is not empty.",
+            ));
         }
         let all = self.enclosing_steps.unwrap_or(1).saturating_mul(steps as u64);
-        let subject = if all > steps as u64 { "with the loops around it, it takes" } else { "it takes" };
+        let subject = if all > steps as u64 {
+            "with the loops around it, it takes"
+        } else {
+            "it takes"
+        };
         STEPS.check(subject, all)?;
         Ok(all)
     }
@@ -243,7 +320,10 @@ impl Workload {
         ACTIVATIONS.check("with it, all activations together take", totals.activation_bytes)?;
         MULTIPLICATIONS.check("with it, one run takes", totals.multiplications)?;
         let constants = ALL_CONSTANTS.raised_by(16 * self.weight_bytes);
-        constants.check("with it, computing constants takes the work of", totals.constant_elements)
+        constants.check(
+            "with it, computing constants takes the work of",
+            totals.constant_elements,
+        )
     }
 }
 
@@ -255,7 +335,10 @@ fn check_window(op: &Op, image: &TensorType, result: &TensorType) -> Result<()> 
         Op::ConvTranspose(conv) => WindowCost::of(&conv.window, result, image),
         _ => return Ok(()),
     };
-    OVERLAP.check("its windows have", cost.taps / image.elements().max(result.elements()) as u64)?;
+    OVERLAP.check(
+        "its windows have",
+        cost.taps / image.elements().max(result.elements()) as u64,
+    )?;
     if let Op::Pool(pool) = op {
         for (axis, &places) in pool.window.0.iter().zip(&result.shape[1..]) {
             if places > 1 && axis.stride < axis.kernel {

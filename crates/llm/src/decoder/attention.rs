@@ -64,9 +64,19 @@ pub(super) fn tensors(config: &Config, layer: usize) -> Vec<(String, Vec<usize>)
     let scope = scope(layer);
     let query_width = config.heads * config.head_size;
     let key_width = config.kv_heads * config.head_size;
-    let mut all = weights::tensors(format!("{scope}.o_proj"), config.hidden, query_width, config.has_output_bias);
+    let mut all = weights::tensors(
+        format!("{scope}.o_proj"),
+        config.hidden,
+        query_width,
+        config.has_output_bias,
+    );
     for (name, width) in [("q", query_width), ("k", key_width), ("v", key_width)] {
-        all.extend(weights::tensors(format!("{scope}.{name}_proj"), width, config.hidden, config.has_qkv_bias));
+        all.extend(weights::tensors(
+            format!("{scope}.{name}_proj"),
+            width,
+            config.hidden,
+            config.has_qkv_bias,
+        ));
     }
     if config.normalizes_heads {
         all.push((format!("{scope}.q_norm.weight"), vec![config.head_size]));
@@ -97,8 +107,14 @@ impl Attention {
         let mut head_norms = None;
         if config.normalizes_heads {
             head_norms = Some(HeadNorms {
-                queries: decoder.checkpoint.floats(&format!("{scope}.q_norm.weight"))?.repeat(config.heads),
-                keys: decoder.checkpoint.floats(&format!("{scope}.k_norm.weight"))?.repeat(config.kv_heads),
+                queries: decoder
+                    .checkpoint
+                    .floats(&format!("{scope}.q_norm.weight"))?
+                    .repeat(config.heads),
+                keys: decoder
+                    .checkpoint
+                    .floats(&format!("{scope}.k_norm.weight"))?
+                    .repeat(config.kv_heads),
             });
         }
 
@@ -111,10 +127,15 @@ impl Attention {
             output.rotate_outputs(&decoder.rotation);
             let statistics = CacheStatistics::of(decoder, transform.samples, &keys, head_norms.as_ref(), &values);
             let encoding = |largest: f32| Encoding::symmetric(Range::new(-HEADROOM * largest, HEADROOM * largest), 8);
-            cache = Some(CacheEncodings { keys: encoding(1.0), values: encoding(statistics.largest_value) });
+            cache = Some(CacheEncodings {
+                keys: encoding(1.0),
+                values: encoding(statistics.largest_value),
+            });
             key_norms = statistics.key_norms;
         }
-        let of_query_heads = key_norms.chunks(size).flat_map(|head| head.repeat(config.heads / config.kv_heads));
+        let of_query_heads = key_norms
+            .chunks(size)
+            .flat_map(|head| head.repeat(config.heads / config.kv_heads));
         let query_factors: Vec<f32> = of_query_heads.map(|norm| norm / (size as f32).sqrt()).collect();
         let key_factors: Vec<f32> = key_norms.iter().map(|norm| norm.recip()).collect();
         if let Some(norms) = &mut head_norms {
@@ -131,7 +152,11 @@ impl Attention {
         keys.store(parameters, &format!("{scope}.k_proj"), kv_bits);
         values.store(parameters, &format!("{scope}.v_proj"), kv_bits);
         output.store(parameters, &format!("{scope}.o_proj"), bits);
-        Ok(Self { layer, head_norms, cache })
+        Ok(Self {
+            layer,
+            head_norms,
+            cache,
+        })
     }
 
     pub fn is_transformed(&self) -> bool {
@@ -148,13 +173,24 @@ impl Attention {
     ) -> Result<Value> {
         let layer = self.layer;
         let scope = scope(layer);
-        let Config { heads, kv_heads, head_size: size, .. } = *config;
+        let Config {
+            heads,
+            kv_heads,
+            head_size: size,
+            ..
+        } = *config;
         let key_encoding = self.cache.map(|cache| cache.keys);
         let value_encoding = self.cache.map(|cache| cache.values);
-        let past_keys =
-            g.input(&format!("past_key_{layer}_in"), floats([kv_heads, 1, size, shape.past()]), InputRole::Data)?;
-        let past_values =
-            g.input(&format!("past_value_{layer}_in"), floats([kv_heads, 1, shape.past(), size]), InputRole::Data)?;
+        let past_keys = g.input(
+            &format!("past_key_{layer}_in"),
+            floats([kv_heads, 1, size, shape.past()]),
+            InputRole::Data,
+        )?;
+        let past_values = g.input(
+            &format!("past_value_{layer}_in"),
+            floats([kv_heads, 1, shape.past(), size]),
+            InputRole::Data,
+        )?;
         g.begin_block(&scope, "attention");
         let past_keys = g.encode(past_keys, key_encoding)?;
         let past_values = g.encode(past_values, value_encoding)?;
@@ -208,7 +244,10 @@ impl Attention {
 }
 
 fn multiply(values: &mut [f32], factors: &[f32]) {
-    values.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
+    values
+        .iter_mut()
+        .zip(factors)
+        .for_each(|(value, factor)| *value *= factor);
 }
 
 fn concat(g: &mut DecoderGraph, parts: &[Value], axis: usize, encoding: Option<Encoding>) -> Result<Value> {
@@ -230,7 +269,11 @@ fn rope(g: &mut Graph, x: Value, half: usize, Positions { cos, sin, .. }: Positi
 impl CacheStatistics {
     fn of(decoder: &Decoder, samples: &[Tensor], keys: &Linear, norms: Option<&HeadNorms>, values: &Linear) -> Self {
         let of_window = |window: &Tensor| Self::of_window(decoder, window, keys, norms, values);
-        let mut all = samples.par_iter().map(of_window).reduce_with(Self::merge).expect("there is a window");
+        let mut all = samples
+            .par_iter()
+            .map(of_window)
+            .reduce_with(Self::merge)
+            .expect("there is a window");
         // A dead pair must not be blown up.
         let least = (all.key_norms.iter().copied().fold(0.0, f32::max) / 256.0).max(1e-12);
         all.key_norms.iter_mut().for_each(|norm| *norm = norm.max(least));
@@ -250,7 +293,8 @@ impl CacheStatistics {
         for key in keys.apply(&tokens).rows() {
             let mut key = key.to_vec();
             if let Some(norms) = norms {
-                key.chunks_mut(size).for_each(|head| normalize(head, decoder.config.epsilon));
+                key.chunks_mut(size)
+                    .for_each(|head| normalize(head, decoder.config.epsilon));
                 multiply(&mut key, &norms.keys);
             }
             for (channel, greatest) in key_norms.iter_mut().enumerate() {
@@ -261,11 +305,17 @@ impl CacheStatistics {
             }
         }
         let largest_value = values.apply(&tokens).fold(0.0_f32, |largest, x| largest.max(x.abs()));
-        Self { key_norms, largest_value }
+        Self {
+            key_norms,
+            largest_value,
+        }
     }
 
     fn merge(mut self, other: Self) -> Self {
-        self.key_norms.iter_mut().zip(other.key_norms).for_each(|(own, other)| *own = own.max(other));
+        self.key_norms
+            .iter_mut()
+            .zip(other.key_norms)
+            .for_each(|(own, other)| *own = own.max(other));
         self.largest_value = self.largest_value.max(other.largest_value);
         self
     }

@@ -31,7 +31,10 @@ impl Decoder {
 
         let table = self.checkpoint.tensor(&format!("{EMBEDDING}.weight"))?;
         let embed = |tokens: &Tensor, is_rotated: bool| {
-            let rows = tokens.to_i64().into_iter().flat_map(|token| table.slice(0, token as usize, 1, 1).to_f32());
+            let rows = tokens
+                .to_i64()
+                .into_iter()
+                .flat_map(|token| table.slice(0, token as usize, 1, 1).to_f32());
             let mut values: Vec<f32> = rows.collect();
             if is_rotated {
                 self.rotation.apply(&mut values);
@@ -41,7 +44,11 @@ impl Decoder {
         let states = HiddenStates {
             calibration: before.calibration.iter().map(|tokens| embed(tokens, true)).collect(),
             floats: before.floats.iter().map(|tokens| embed(tokens, false)).collect(),
-            simulated: before.simulated.iter().map(|tokens| encoding.fake_quant(&embed(tokens, true))).collect(),
+            simulated: before
+                .simulated
+                .iter()
+                .map(|tokens| encoding.fake_quant(&embed(tokens, true)))
+                .collect(),
             encoding: Some(encoding),
             score: None,
         };
@@ -58,7 +65,9 @@ impl Decoder {
         const ROWS: usize = 4096;
         let Config { vocabulary, hidden, .. } = self.config;
         let rotated_rows = |first: usize| -> Result<Tensor> {
-            let mut rows = self.checkpoint.rows(&format!("{EMBEDDING}.weight"), first, ROWS.min(vocabulary - first))?;
+            let mut rows = self
+                .checkpoint
+                .rows(&format!("{EMBEDDING}.weight"), first, ROWS.min(vocabulary - first))?;
             self.rotation.apply(&mut rows);
             Ok(Tensor::from_vec(&[rows.len()], rows))
         };
@@ -69,7 +78,11 @@ impl Decoder {
         let encoding = Encoding::symmetric(Range::new(-largest, largest), 16);
         let mut bytes = Vec::with_capacity(2 * vocabulary * hidden);
         for first in (0..vocabulary).step_by(ROWS) {
-            bytes.extend_from_slice(&QuantizedTensor::per_tensor(&rotated_rows(first)?, encoding).values().to_bytes());
+            bytes.extend_from_slice(
+                &QuantizedTensor::per_tensor(&rotated_rows(first)?, encoding)
+                    .values()
+                    .to_bytes(),
+            );
         }
         let values = Tensor::from_bytes(TensorType::new(DType::Uint16, [vocabulary, hidden]), bytes);
         Ok((values.expect("each weight has a value"), encoding))

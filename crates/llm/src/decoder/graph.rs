@@ -29,7 +29,13 @@ pub(super) struct DecoderGraph<'a> {
 
 impl<'a> DecoderGraph<'a> {
     pub fn new(parameters: &'a Parameters) -> Self {
-        Self { ir: Graph::default(), parameters, roles: Vec::new(), float_layers: Vec::new(), placeholders: Vec::new() }
+        Self {
+            ir: Graph::default(),
+            parameters,
+            roles: Vec::new(),
+            float_layers: Vec::new(),
+            placeholders: Vec::new(),
+        }
     }
 
     /// Attributes the operators that follow to a block. They must be the same ones in every graph that has it.
@@ -99,7 +105,9 @@ impl<'a> DecoderGraph<'a> {
         let program = quantizer.program(soc)?;
 
         for (value, _) in program.graph().live() {
-            let Some(encoding) = program.encoding(value) else { continue };
+            let Some(encoding) = program.encoding(value) else {
+                continue;
+            };
             for label in program.graph().labels(value) {
                 parameters.encodings.insert(label.name.clone(), encoding);
             }
@@ -120,7 +128,11 @@ impl<'a> DecoderGraph<'a> {
         name_activations(&mut self.ir);
         let mut presets = Vec::new();
         for (value, _) in self.ir.live() {
-            let known = self.ir.labels(value).iter().filter_map(|label| self.parameters.encodings.get(&label.name));
+            let known = self
+                .ir
+                .labels(value)
+                .iter()
+                .filter_map(|label| self.parameters.encodings.get(&label.name));
             presets.extend(known.map(|&encoding| (value, encoding)));
         }
 
@@ -151,7 +163,9 @@ impl<'a> DecoderGraph<'a> {
 fn name_activations(g: &mut Graph) {
     let mut counts = HashMap::<String, usize>::new();
     for (value, _) in g.live() {
-        if g.op(value).is_none_or(|op| op.only_moves_data() || matches!(op, Op::FakeQuant(_))) {
+        if g.op(value)
+            .is_none_or(|op| op.only_moves_data() || matches!(op, Op::FakeQuant(_)))
+        {
             continue;
         }
         let block = g.origin(value).name.clone();

@@ -17,13 +17,19 @@ pub(super) struct Head {
 
 impl Head {
     pub fn load(decoder: &Decoder, is_transformed: bool, parameters: &mut Parameters) -> Result<Self> {
-        let Config { vocabulary, ties_embeddings, .. } = decoder.config;
+        let Config {
+            vocabulary,
+            ties_embeddings,
+            ..
+        } = decoder.config;
         let source = if ties_embeddings { EMBEDDING } else { HEAD };
         let mut slices = Vec::new();
         for first in (0..vocabulary).step_by(SLICE) {
             let slice = decoder.linear_rows(source, first, SLICE.min(vocabulary - first))?;
             let name = format!("{HEAD}.from_{first}");
-            decoder.fold_norm(slice, NORM_WEIGHTS, is_transformed)?.store(parameters, &name, BITS);
+            decoder
+                .fold_norm(slice, NORM_WEIGHTS, is_transformed)?
+                .store(parameters, &name, BITS);
             slices.push(name);
         }
         Ok(Self { slices })
@@ -32,7 +38,11 @@ impl Head {
     pub fn build(&self, g: &mut DecoderGraph, config: &Config, x: Value) -> Result<Value> {
         g.begin_block(HEAD, "output layer");
         let normalized = rms_norm(&mut g.ir, x, None, config)?;
-        let slices = self.slices.iter().map(|name| g.layer(name, normalized)).collect::<Result<Vec<_>>>()?;
+        let slices = self
+            .slices
+            .iter()
+            .map(|name| g.layer(name, normalized))
+            .collect::<Result<Vec<_>>>()?;
         Ok(g.ir.concat(&slices, 3)?)
     }
 }

@@ -35,10 +35,25 @@ fn name(layer: usize, projection: &str, branch: &str) -> String {
 }
 
 pub(super) fn tensors(config: &Config, layer: usize) -> Vec<(String, Vec<usize>)> {
-    let Config { hidden, intermediate, has_mlp_bias, .. } = *config;
+    let Config {
+        hidden,
+        intermediate,
+        has_mlp_bias,
+        ..
+    } = *config;
     let mut tensors = weights::tensors(name(layer, "gate", ""), intermediate, hidden, has_mlp_bias);
-    tensors.extend(weights::tensors(name(layer, "up", ""), intermediate, hidden, has_mlp_bias));
-    tensors.extend(weights::tensors(name(layer, "down", ""), hidden, intermediate, has_mlp_bias));
+    tensors.extend(weights::tensors(
+        name(layer, "up", ""),
+        intermediate,
+        hidden,
+        has_mlp_bias,
+    ));
+    tensors.extend(weights::tensors(
+        name(layer, "down", ""),
+        hidden,
+        intermediate,
+        has_mlp_bias,
+    ));
     tensors.push((norm_weights(layer), vec![hidden]));
     tensors
 }
@@ -52,14 +67,18 @@ impl Mlp {
     ) -> Result<Self> {
         let load = |projection| decoder.linear(&name(layer, projection, ""));
         let fold_norm = |linear| decoder.fold_norm(linear, &norm_weights(layer), transform.is_some());
-        let mut main =
-            Projections { gate: fold_norm(load("gate")?)?, up: fold_norm(load("up")?)?, down: load("down")? };
+        let mut main = Projections {
+            gate: fold_norm(load("gate")?)?,
+            up: fold_norm(load("up")?)?,
+            down: load("down")?,
+        };
         let mut branches = vec![""];
         if let Some(transform) = transform {
             main.down.rotate_outputs(&decoder.rotation);
             let channels = outlier_channels(decoder, transform.samples, &main.gate, &main.up);
             if !channels.is_empty() {
-                main.split_off(&channels).store(parameters, layer, OUTLIERS, OUTLIER_BITS);
+                main.split_off(&channels)
+                    .store(parameters, layer, OUTLIERS, OUTLIER_BITS);
                 branches.push(OUTLIERS);
             }
         }
@@ -100,12 +119,18 @@ impl Projections {
             linear.scale_outputs(&keep);
             Linear { weights, bias }
         };
-        let down =
-            Linear { weights: self.down.weights.select(Axis(1), channels), bias: Array1::zeros(self.down.bias.len()) };
+        let down = Linear {
+            weights: self.down.weights.select(Axis(1), channels),
+            bias: Array1::zeros(self.down.bias.len()),
+        };
         for &channel in channels {
             self.down.weights.column_mut(channel).fill(0.0);
         }
-        Self { gate: take_outputs(&mut self.gate), up: take_outputs(&mut self.up), down }
+        Self {
+            gate: take_outputs(&mut self.gate),
+            up: take_outputs(&mut self.up),
+            down,
+        }
     }
 
     fn store(self, parameters: &mut Parameters, layer: usize, branch: &str, bits: u8) {
@@ -120,7 +145,11 @@ fn outlier_channels(decoder: &Decoder, samples: &[Tensor], gate: &Linear, up: &L
     const FIRST_TOKENS: usize = 16;
     const OUTLIER_RATIO: f32 = 16.0;
     const MAX_OUTLIERS: usize = 32;
-    let beginnings = Vec::from_iter(samples.iter().map(|window| decoder.normalized_tokens(window, FIRST_TOKENS)));
+    let beginnings = Vec::from_iter(
+        samples
+            .iter()
+            .map(|window| decoder.normalized_tokens(window, FIRST_TOKENS)),
+    );
     let views = Vec::from_iter(beginnings.iter().map(|tokens| tokens.view()));
     let tokens = concatenate(Axis(0), &views).expect("all have the hidden size");
     let (gates, ups) = rayon::join(|| gate.apply(&tokens), || up.apply(&tokens));

@@ -60,7 +60,9 @@ enum BlockKind {
 impl BlockKind {
     /// Blocks are numbered in this order: the embedding, the attention and the MLP of each layer, and the head.
     fn at(index: usize, config: &Config) -> Self {
-        let Some(after_embedding) = index.checked_sub(1) else { return Self::Embedding };
+        let Some(after_embedding) = index.checked_sub(1) else {
+            return Self::Embedding;
+        };
         let layer = after_embedding / 2;
         if layer == config.layers {
             Self::Head
@@ -102,24 +104,45 @@ impl Decoder {
             (0..config.layers).flat_map(|layer| [attention::tensors(&config, layer), mlp::tensors(&config, layer)]);
         checkpoint.check(expected.into_iter().chain(layers.flatten()))?;
         if config.ties_embeddings && has_head && !checkpoint.are_equal(&table, &head)? {
-            return Err(mismatch(format!("it ties the embeddings, and `{head}` differs from them")));
+            return Err(mismatch(format!(
+                "it ties the embeddings, and `{head}` differs from them"
+            )));
         }
-        Ok(Self { rotation: Rotation::new(config.hidden), config, checkpoint })
+        Ok(Self {
+            rotation: Rotation::new(config.hidden),
+            config,
+            checkpoint,
+        })
     }
 
     /// The embedding, which is a part of its own, the attention and the MLP of each layer, and the head.
     pub fn cuts(&self, bits: u8) -> Vec<Cut> {
-        let Config { layers, hidden, intermediate, heads, kv_heads, head_size, vocabulary, .. } = self.config;
+        let Config {
+            layers,
+            hidden,
+            intermediate,
+            heads,
+            kv_heads,
+            head_size,
+            vocabulary,
+            ..
+        } = self.config;
         let cut = |block, width: usize, bits| Cut::of(block, (width * hidden) as u64, bits);
         let kv_bits = attention::kv_projection_bits(&self.config, bits);
         // The embedding is only looked up, so it counts no weights that multiply.
-        let mut cuts = vec![Cut { weights: 0, ..cut(0, vocabulary, 16) }];
+        let mut cuts = vec![Cut {
+            weights: 0,
+            ..cut(0, vocabulary, 16)
+        }];
         for layer in 0..layers {
             let attention = 2 * layer + 1;
             let query_and_output = cut(attention, 2 * heads * head_size, bits);
             let key_and_value = cut(attention, 2 * kv_heads * head_size, kv_bits);
             let mlp = cut(attention + 1, 3 * intermediate, bits);
-            cuts.push(Cut { starts_part: layer == 0, ..query_and_output.plus(&key_and_value).plus(&mlp) });
+            cuts.push(Cut {
+                starts_part: layer == 0,
+                ..query_and_output.plus(&key_and_value).plus(&mlp)
+            });
         }
         cuts.push(cut(2 * layers + 1, vocabulary, head::BITS));
         cuts
@@ -154,7 +177,11 @@ impl Decoder {
     ) -> Result<DecoderGraph<'a>> {
         let config = &self.config;
         let mut g = DecoderGraph::new(parameters);
-        let input = g.input(&self.result_name(first - 1), floats([1, shape.tokens, config.hidden]), InputRole::Data)?;
+        let input = g.input(
+            &self.result_name(first - 1),
+            floats([1, shape.tokens, config.hidden]),
+            InputRole::Data,
+        )?;
         let mut x = g.ir.unsqueeze(input, 0)?;
         let mut shared_positions = None;
         for (index, block) in (first..).zip(blocks) {
@@ -202,5 +229,12 @@ fn rms_norm(g: &mut Graph, x: Value, weights: Option<&[f32]>, config: &Config) -
     let weights = weights.map_or_else(|| vec![1.0; shape[3]], <[f32]>::to_vec);
     let weights = g.constant(Tensor::from_vec(&shape, weights));
     let zeros = g.filled(DType::Float32, &shape, 0.0)?;
-    g.apply(Normalize { norm: Norm::Rms, axis: 3, epsilon: Real(config.epsilon) }, &[x, weights, zeros])
+    g.apply(
+        Normalize {
+            norm: Norm::Rms,
+            axis: 3,
+            epsilon: Real(config.epsilon),
+        },
+        &[x, weights, zeros],
+    )
 }

@@ -16,7 +16,10 @@ use crate::{
 
 /// A whole window in one call. A cache cannot be empty, so it has one position, which is masked.
 fn whole(window: &Tensor) -> Shape {
-    Shape { tokens: window.shape()[1], context: window.shape()[1] + 1 }
+    Shape {
+        tokens: window.shape()[1],
+        context: window.shape()[1] + 1,
+    }
 }
 
 /// A block whose activations have encodings and whose weights are quantized.
@@ -50,7 +53,11 @@ impl Decoder {
         }
         let mut parameters = Parameters::default();
         let mut blocks = Vec::new();
-        let start = |input: &Tensor| Trace { input: input.clone(), output: input.clone(), cache: Tensors::new() };
+        let start = |input: &Tensor| Trace {
+            input: input.clone(),
+            output: input.clone(),
+            cache: Tensors::new(),
+        };
         let mut trace = states.simulated.first().map(start);
         for index in cut.blocks.clone() {
             let calibrated = self.calibrate(index, options, &mut states)?;
@@ -63,7 +70,10 @@ impl Decoder {
         }
         let mut programs = Vec::new();
         for &shape in options.shapes {
-            programs.push(self.graph(cut.blocks.start, &blocks, &parameters, shape)?.quantize(options.soc)?);
+            programs.push(
+                self.graph(cut.blocks.start, &blocks, &parameters, shape)?
+                    .quantize(options.soc)?,
+            );
         }
         Part::new(&self.config, options, programs, states, trace)
     }
@@ -74,7 +84,14 @@ impl Decoder {
         if let Some(encoding) = states.encoding {
             floats.encodings.insert(self.result_name(index - 1), encoding);
         }
-        let block = self.load(index, Some(Transform { samples: &samples, bits: options.bits }), &mut floats)?;
+        let block = self.load(
+            index,
+            Some(Transform {
+                samples: &samples,
+                bits: options.bits,
+            }),
+            &mut floats,
+        )?;
         let shape = whole(&samples[0]);
         let graph = self.graph(index, slice::from_ref(&block), &floats, shape)?;
 
@@ -82,7 +99,10 @@ impl Decoder {
         let positions = shape.positions(&self.config, 0);
         let load = |window: usize| {
             let inputs = feed(&ports, &samples[window], &positions, &Tensors::new())?;
-            Ok(Sample { name: format!("window {} of the calibration text", window + 1), inputs })
+            Ok(Sample {
+                name: format!("window {} of the calibration text", window + 1),
+                inputs,
+            })
         };
         let mut keep = |outputs| {
             // The logits are large, and nothing reads them.
@@ -92,7 +112,11 @@ impl Decoder {
         };
         let parameters = graph.calibrate(options.soc, samples.len(), &load, &mut keep)?;
         states.encoding = parameters.encodings.get(&self.result_name(index)).copied();
-        Ok(Calibrated { index, block, parameters })
+        Ok(Calibrated {
+            index,
+            block,
+            parameters,
+        })
     }
 
     /// Runs the evaluation text through the block as it was published and as it was quantized.
@@ -103,12 +127,20 @@ impl Decoder {
         states: &mut HiddenStates,
         trace: &mut Trace,
     ) -> Result<()> {
-        let Calibrated { index, block, parameters } = calibrated;
+        let Calibrated {
+            index,
+            block,
+            parameters,
+        } = calibrated;
         let shape = whole(&states.floats[0]);
         let mut published = Parameters::default();
         let published_block = self.load(*index, None, &mut published)?;
-        let reference = self.graph(*index, &[published_block], &published, shape)?.into_float_graph();
-        let program = self.graph(*index, slice::from_ref(block), parameters, shape)?.quantize(options.soc)?;
+        let reference = self
+            .graph(*index, &[published_block], &published, shape)?
+            .into_float_graph();
+        let program = self
+            .graph(*index, slice::from_ref(block), parameters, shape)?
+            .quantize(options.soc)?;
         let positions = shape.positions(&self.config, 0);
 
         let of_window = |window: usize| -> Result<Evaluated> {

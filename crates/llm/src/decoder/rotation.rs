@@ -32,10 +32,24 @@ fn hadamard(size: usize) -> Array2<f32> {
 impl Rotation {
     pub fn new(size: usize) -> Self {
         const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
-        let sign = |at: u64| if at.wrapping_mul(SCRAMBLE).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+        let sign = |at: u64| {
+            if at.wrapping_mul(SCRAMBLE).count_ones().is_multiple_of(2) {
+                1.0
+            } else {
+                -1.0
+            }
+        };
         // A small matrix is quicker whole.
-        let inner = if size <= 128 { size } else { 1 << size.trailing_zeros().min(6) };
-        Self { signs: (0..size as u64).map(sign).collect(), outer: hadamard(size / inner), inner: hadamard(inner) }
+        let inner = if size <= 128 {
+            size
+        } else {
+            1 << size.trailing_zeros().min(6)
+        };
+        Self {
+            signs: (0..size as u64).map(sign).collect(),
+            outer: hadamard(size / inner),
+            inner: hadamard(inner),
+        }
     }
 
     /// Rotates each of the vectors that lie end to end in `values`.
@@ -70,7 +84,11 @@ mod tests {
         for size in [6, 64, 131, 144, 256] {
             let mut basis = Array2::<f32>::eye(size);
             Rotation::new(size).apply(basis.as_slice_mut().unwrap());
-            assert!((basis.dot(&basis.t()) - Array2::<f32>::eye(size)).iter().all(|x| x.abs() < 1e-5));
+            assert!(
+                (basis.dot(&basis.t()) - Array2::<f32>::eye(size))
+                    .iter()
+                    .all(|x| x.abs() < 1e-5)
+            );
             assert!(basis.iter().all(|x| x.abs() <= 1.415 / (size as f32).sqrt()));
         }
     }

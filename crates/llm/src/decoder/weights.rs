@@ -33,10 +33,16 @@ impl Decoder {
     pub(super) fn linear_rows(&self, name: &str, first: usize, count: usize) -> Result<Linear> {
         let values = self.checkpoint.rows(&format!("{name}.weight"), first, count)?;
         let bias = format!("{name}.bias");
-        let bias =
-            if self.checkpoint.contains(&bias) { self.checkpoint.rows(&bias, first, count)? } else { vec![0.0; count] };
+        let bias = if self.checkpoint.contains(&bias) {
+            self.checkpoint.rows(&bias, first, count)?
+        } else {
+            vec![0.0; count]
+        };
         let weights = Array2::from_shape_vec((count, values.len() / count), values).expect("the rows are whole");
-        Ok(Linear { weights, bias: bias.into() })
+        Ok(Linear {
+            weights,
+            bias: bias.into(),
+        })
     }
 
     /// Folds the weights of the norm before a layer into it, and the rotation too if it is transformed.
@@ -63,7 +69,9 @@ impl Decoder {
 
 /// RMSNorm without weights, in place.
 pub(super) fn normalize(values: &mut [f32], epsilon: f32) {
-    let factor = (aview1(values).dot(&aview1(values)) / values.len() as f32 + epsilon).sqrt().recip();
+    let factor = (aview1(values).dot(&aview1(values)) / values.len() as f32 + epsilon)
+        .sqrt()
+        .recip();
     values.iter_mut().for_each(|x| *x *= factor);
 }
 
@@ -91,15 +99,28 @@ impl Linear {
 
     pub fn store(self, parameters: &mut Parameters, name: &str, bits: u8) {
         let (outputs, inputs) = self.weights.dim();
-        let values = into_tensor(self.weights).permute(&[1, 0]).packed().reshape(&[1, 1, inputs, outputs]);
+        let values = into_tensor(self.weights)
+            .permute(&[1, 0])
+            .packed()
+            .reshape(&[1, 1, inputs, outputs]);
         let bias = Tensor::from_vec(&[outputs], self.bias.to_vec());
-        parameters.layers.insert(name.to_owned(), Layer { weights: Weights::Float { values, bits }, bias });
+        parameters.layers.insert(
+            name.to_owned(),
+            Layer {
+                weights: Weights::Float { values, bits },
+                bias,
+            },
+        );
     }
 }
 
 fn into_tensor(matrix: Array2<f32>) -> Tensor {
     let shape = matrix.shape().to_vec();
-    let packed = if matrix.is_standard_layout() { matrix } else { matrix.as_standard_layout().into_owned() };
+    let packed = if matrix.is_standard_layout() {
+        matrix
+    } else {
+        matrix.as_standard_layout().into_owned()
+    };
     Tensor::from_vec(&shape, packed.into_raw_vec_and_offset().0)
 }
 

@@ -48,15 +48,30 @@ impl ExportFile {
         let input = hidden_state_among(model.graph.fed_inputs(), path)?;
         let output = hidden_state_among(model.graph.outputs.iter().collect(), path)?;
         let Some(sequence_length @ 1..) = input.fixed_type().and_then(|ty| ty.shape.get(1).copied()) else {
-            return Err(contract_violation(format!("`{}` has no fixed shape [1, sequence length, ...]", input.name)));
+            return Err(contract_violation(format!(
+                "`{}` has no fixed shape [1, sequence length, ...]",
+                input.name
+            )));
         };
         let path = path.to_owned();
-        Ok(Self { path, encodings_path, model, encodings, input: input.name, output: output.name, sequence_length })
+        Ok(Self {
+            path,
+            encodings_path,
+            model,
+            encodings,
+            input: input.name,
+            output: output.name,
+            sequence_length,
+        })
     }
 
     /// The paths of the model, its encodings and its external weights.
     pub fn paths(&self) -> Vec<PathBuf> {
-        [vec![self.path.clone(), self.encodings_path.clone()], self.model.weight_files.clone()].concat()
+        [
+            vec![self.path.clone(), self.encodings_path.clone()],
+            self.model.weight_files.clone(),
+        ]
+        .concat()
     }
 }
 
@@ -68,7 +83,11 @@ fn find_encodings(model: &Path, candidates: &[PathBuf]) -> Result<PathBuf> {
     }
     beside.first().map(PathBuf::from).ok_or_else(|| {
         let message = format!("it is not clear which encodings belong to `{}`", model.display());
-        Error::bad_input(Code::EncodingsMismatch, message, "Put a .encodings file of the same name beside it.")
+        Error::bad_input(
+            Code::EncodingsMismatch,
+            message,
+            "Put a .encodings file of the same name beside it.",
+        )
     })
 }
 
@@ -78,7 +97,10 @@ fn hidden_state_among(mut ports: Vec<&ValueInfo>, model: &Path) -> Result<ValueI
         return Ok(only.clone());
     }
     let names = Vec::from_iter(ports.iter().map(|port| port.name.as_str()));
-    let why = format!("`{}` has {names:?} where one of tokens, a hidden state or logits belongs", model.display());
+    let why = format!(
+        "`{}` has {names:?} where one of tokens, a hidden state or logits belongs",
+        model.display()
+    );
     Err(contract_violation(why))
 }
 
@@ -87,11 +109,17 @@ impl Chain {
     pub fn all_in(folder: &Path, config: &Config) -> Result<Option<Vec<Self>>> {
         let is_shown =
             |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-        let entries = WalkDir::new(folder).max_depth(2).sort_by_file_name().into_iter().filter_entry(is_shown);
+        let entries = WalkDir::new(folder)
+            .max_depth(2)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_shown);
         let paths = Vec::from_iter(entries.flatten().map(walkdir::DirEntry::into_path));
         let with_extension = |wanted: &str| {
-            let matches =
-                |path: &&PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted));
+            let matches = |path: &&PathBuf| {
+                path.extension()
+                    .is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+            };
             Vec::from_iter(paths.iter().filter(matches).cloned())
         };
         let models = with_extension("onnx");
@@ -106,7 +134,11 @@ impl Chain {
             let file = ExportFile::open(&path, &encodings, &mut loaded)?;
             by_length.entry(file.sequence_length).or_default().push(file);
         }
-        let chains = by_length.into_values().rev().map(|files| Self::new(files, config)).collect::<Result<Vec<_>>>()?;
+        let chains = by_length
+            .into_values()
+            .rev()
+            .map(|files| Self::new(files, config))
+            .collect::<Result<Vec<_>>>()?;
         let first = &chains[0];
         if !chains
             .iter()
@@ -124,14 +156,19 @@ impl Chain {
         let mut wanted = TOKENS.to_owned();
         while wanted != LOGITS {
             let Some(next) = unordered.iter().position(|file| file.input == wanted) else {
-                return Err(contract_violation(format!("no file of sequence length {tokens} reads `{wanted}`")));
+                return Err(contract_violation(format!(
+                    "no file of sequence length {tokens} reads `{wanted}`"
+                )));
             };
             let file = unordered.remove(next);
             wanted.clone_from(&file.output);
             files.push(file);
         }
         if let Some(unused) = unordered.first() {
-            let why = format!("`{}` is not needed on the way from tokens to logits", unused.path.display());
+            let why = format!(
+                "`{}` is not needed on the way from tokens to logits",
+                unused.path.display()
+            );
             return Err(contract_violation(why));
         }
 
@@ -160,7 +197,11 @@ impl Chain {
             TOKENS => TensorType::new(DType::Int32, [1, tokens]),
             _ => TensorType::new(DType::Float32, [1, tokens, config.hidden]),
         };
-        let others = whole.fed_inputs().into_iter().filter(|input| !is_hidden_state(&input.name)).cloned();
+        let others = whole
+            .fed_inputs()
+            .into_iter()
+            .filter(|input| !is_hidden_state(&input.name))
+            .cloned();
         let inputs = Vec::from_iter([ValueInfo::fixed(&first.input, &state)].into_iter().chain(others));
         let mut outputs = vec![ValueInfo::untyped(&last.output)];
         let core = whole.part(inputs.clone(), outputs.clone());
@@ -168,10 +209,17 @@ impl Chain {
         let is_own_cache =
             |output: &&ValueInfo| is_cache(&output.name) && read.contains(&*output.name.replace("_out", "_in"));
         outputs.extend(whole.outputs.iter().filter(is_own_cache).cloned());
-        let graph = whole.part(inputs.into_iter().filter(|input| read.contains(&*input.name)).collect(), outputs);
+        let graph = whole.part(
+            inputs.into_iter().filter(|input| read.contains(&*input.name)).collect(),
+            outputs,
+        );
 
         // Names that belong to no file are left to the first part, which reports them.
-        let known: HashSet<&str> = self.files.iter().flat_map(|file| file.model.graph.defined_names()).collect();
+        let known: HashSet<&str> = self
+            .files
+            .iter()
+            .flat_map(|file| file.model.graph.defined_names())
+            .collect();
         let own: HashSet<&str> = graph.defined_names().collect();
         let encodings =
             encodings.restricted_to(|name| own.contains(name) || (first.cut.starts_part && !known.contains(name)));
@@ -180,7 +228,9 @@ impl Chain {
 }
 
 fn check_inputs(inputs: &[&ValueInfo], config: &Config, shape: Shape) -> Result<()> {
-    let Config { kv_heads, head_size, .. } = *config;
+    let Config {
+        kv_heads, head_size, ..
+    } = *config;
     let Shape { tokens, context } = shape;
     let mut expected = vec![(MASK.to_owned(), [1, 1, tokens, context])];
     expected.extend([COS, SIN].map(|name| (name.to_owned(), [1, 1, tokens, head_size / 2])));
@@ -189,11 +239,19 @@ fn check_inputs(inputs: &[&ValueInfo], config: &Config, shape: Shape) -> Result<
         expected.push((format!("past_value_{layer}_in"), [kv_heads, 1, shape.past(), head_size]));
     }
     for (name, shape) in expected {
-        let found =
-            inputs.iter().find(|input| input.name == name).and_then(|input| input.fixed_type()).map(|ty| ty.shape);
+        let found = inputs
+            .iter()
+            .find(|input| input.name == name)
+            .and_then(|input| input.fixed_type())
+            .map(|ty| ty.shape);
         let heads_second = [shape[1], shape[0], shape[2], shape[3]];
-        if !found.as_ref().is_some_and(|found| *found == shape || *found == heads_second) {
-            return Err(contract_violation(format!("by config.json it needs an input `{name}` of shape {shape:?}")));
+        if !found
+            .as_ref()
+            .is_some_and(|found| *found == shape || *found == heads_second)
+        {
+            return Err(contract_violation(format!(
+                "by config.json it needs an input `{name}` of shape {shape:?}"
+            )));
         }
     }
     Ok(())

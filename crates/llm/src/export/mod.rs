@@ -29,12 +29,22 @@ pub(crate) struct Export {
 impl Export {
     /// Returns `None` unless the folder, or one inside it, has a file of encodings.
     pub fn find(folder: &Path, config: &Config) -> Result<Option<Self>> {
-        let Some(chains) = Chain::all_in(folder, config)? else { return Ok(None) };
-        Ok(Some(Self { segments: segments::of(&chains), chains }))
+        let Some(chains) = Chain::all_in(folder, config)? else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            segments: segments::of(&chains),
+            chains,
+        }))
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        let mut paths = Vec::from_iter(self.chains.iter().flat_map(|chain| &chain.files).flat_map(|file| file.paths()));
+        let mut paths = Vec::from_iter(
+            self.chains
+                .iter()
+                .flat_map(|chain| &chain.files)
+                .flat_map(|file| file.paths()),
+        );
         paths.sort();
         paths.dedup();
         paths
@@ -63,7 +73,11 @@ impl Export {
             let optimized = optimize(&imported, &setup.pass_options(PassOptions::default()));
             let quantized = Quantizer::new(optimized, &setup)?.quantize(options.soc)?;
             if reference.is_none() {
-                reference = Some(onnx::import(&model, &InputShapes::default(), &NamedEncodings::default())?);
+                reference = Some(onnx::import(
+                    &model,
+                    &InputShapes::default(),
+                    &NamedEncodings::default(),
+                )?);
                 findings = quantized.findings;
             }
             graphs.push(quantized.program);
@@ -74,10 +88,13 @@ impl Export {
         let mut states = HiddenStates::default();
         let mut first_trace = None;
         for (window, tokens) in options.corpus.evaluation.iter().enumerate() {
-            let float =
-                run(config, shape, &reference.graph, &before.floats[window], |inputs| reference.run(inputs))?.output;
-            let trace =
-                run(config, shape, graphs[0].graph(), &before.simulated[window], |inputs| graphs[0].simulate(inputs))?;
+            let float = run(config, shape, &reference.graph, &before.floats[window], |inputs| {
+                reference.run(inputs)
+            })?
+            .output;
+            let trace = run(config, shape, graphs[0].graph(), &before.simulated[window], |inputs| {
+                graphs[0].simulate(inputs)
+            })?;
             if last.output == LOGITS {
                 states.add_score(Score::of(tokens, [&float, &trace.output]));
             } else {
@@ -86,7 +103,10 @@ impl Export {
             }
             first_trace.get_or_insert(trace);
         }
-        Ok(Part { findings, ..Part::new(config, options, graphs, states, first_trace)? })
+        Ok(Part {
+            findings,
+            ..Part::new(config, options, graphs, states, first_trace)?
+        })
     }
 }
 
@@ -100,12 +120,19 @@ fn run(
 ) -> Result<Trace> {
     let given = window.shape()[1];
     let per_call = shape.tokens;
-    let length = given.next_multiple_of(per_call).min(shape.context / per_call * per_call);
+    let length = given
+        .next_multiple_of(per_call)
+        .min(shape.context / per_call * per_call);
     let input = concat_padded(&window.slice(1, 0, 1, given.min(length)), None, 1, length).cast(window.dtype());
     let mut output = None;
     let mut cache = Tensors::new();
     for cached in (0..length).step_by(per_call) {
-        let inputs = feed(graph, &input.slice(1, cached, 1, per_call), &shape.positions(config, cached), &cache)?;
+        let inputs = feed(
+            graph,
+            &input.slice(1, cached, 1, per_call),
+            &shape.positions(config, cached),
+            &cache,
+        )?;
         let (state, new) = sort_outputs(graph, call(&inputs)?);
         if !matches!(*state.shape(), [1, found, _] if found == per_call) {
             return Err(contract_violation(format!(
@@ -114,10 +141,20 @@ fn run(
             )));
         }
         let append = |old: Option<&Tensor>, new: &Tensor, axis| {
-            old.map_or_else(|| new.cast(DType::Float32), |old| concat_padded(old, Some(new), axis, cached + per_call))
+            old.map_or_else(
+                || new.cast(DType::Float32),
+                |old| concat_padded(old, Some(new), axis, cached + per_call),
+            )
         };
         output = Some(append(output.as_ref(), &state, 1));
-        cache = new.iter().map(|(name, new)| (name.clone(), append(cache.get(name), new, token_axis(name)))).collect();
+        cache = new
+            .iter()
+            .map(|(name, new)| (name.clone(), append(cache.get(name), new, token_axis(name))))
+            .collect();
     }
-    Ok(Trace { input, output: output.expect("there was a call"), cache })
+    Ok(Trace {
+        input,
+        output: output.expect("there was a call"),
+        cache,
+    })
 }

@@ -41,16 +41,35 @@ pub(super) fn of(chains: &[Chain]) -> Vec<Segment> {
         let mut constants = Vec::new();
         for point in cut_points(file) {
             constants.extend(point.constants);
-            if !other_chains.iter().all(|points| points.iter().any(|other| other.tensor == point.tensor)) {
+            if !other_chains
+                .iter()
+                .all(|points| points.iter().any(|other| other.tensor == point.tensor))
+            {
                 continue;
             }
             let block = segments.len();
-            let mut cut = Cut { starts_part: input == file.input, ..Cut::of(block, 0, 8) };
-            for Constant { elements, bits, is_table } in constants.drain(..) {
+            let mut cut = Cut {
+                starts_part: input == file.input,
+                ..Cut::of(block, 0, 8)
+            };
+            for Constant {
+                elements,
+                bits,
+                is_table,
+            } in constants.drain(..)
+            {
                 let weights = if is_table { 0 } else { elements };
-                cut = cut.plus(&Cut { weights, ..Cut::of(block, elements, bits) });
+                cut = cut.plus(&Cut {
+                    weights,
+                    ..Cut::of(block, elements, bits)
+                });
             }
-            segments.push(Segment { file: index, input, output: point.tensor.clone(), cut });
+            segments.push(Segment {
+                file: index,
+                input,
+                output: point.tensor.clone(),
+                cut,
+            });
             input = point.tensor;
         }
     }
@@ -60,9 +79,15 @@ pub(super) fn of(chains: &[Chain]) -> Vec<Segment> {
 /// The cut points of a file, in order. The last is the file's output.
 fn cut_points(file: &ExportFile) -> Vec<CutPoint> {
     let graph = &file.model.graph;
-    let count = |dims: &[i64]| dims.iter().fold(1_u64, |count, &size| count.saturating_mul(size as u64).min(1 << 40));
-    let sizes: HashMap<&str, u64> =
-        graph.initializers.iter().map(|tensor| (&*tensor.name, count(&tensor.dims))).collect();
+    let count = |dims: &[i64]| {
+        dims.iter()
+            .fold(1_u64, |count, &size| count.saturating_mul(size as u64).min(1 << 40))
+    };
+    let sizes: HashMap<&str, u64> = graph
+        .initializers
+        .iter()
+        .map(|tensor| (&*tensor.name, count(&tensor.dims)))
+        .collect();
     let mut last_use = HashMap::new();
     for (index, node) in graph.nodes.iter().enumerate() {
         last_use.extend(node.reads().into_iter().map(|name| (name, index)));
@@ -77,7 +102,11 @@ fn cut_points(file: &ExportFile) -> Vec<CutPoint> {
         let is_table = node.op_type == "Gather";
         for name in &inputs {
             if let Some(&elements) = sizes.get(name) {
-                constants.push(Constant { elements, bits: file.encodings.bits_of(name).unwrap_or(16), is_table });
+                constants.push(Constant {
+                    elements,
+                    bits: file.encodings.bits_of(name).unwrap_or(16),
+                    is_table,
+                });
             }
         }
         if !inputs.iter().any(|name| needed.contains(name)) {
@@ -91,9 +120,15 @@ fn cut_points(file: &ExportFile) -> Vec<CutPoint> {
             && needed.contains(result.as_str())
             && file.encodings.bits_of(result).is_some()
         {
-            points.push(CutPoint { tensor: result.clone(), constants: mem::take(&mut constants) });
+            points.push(CutPoint {
+                tensor: result.clone(),
+                constants: mem::take(&mut constants),
+            });
         }
     }
-    points.push(CutPoint { tensor: file.output.clone(), constants });
+    points.push(CutPoint {
+        tensor: file.output.clone(),
+        constants,
+    });
     points
 }

@@ -24,13 +24,23 @@ pub struct Encoding {
 impl Encoding {
     /// An encoding of unsigned values.
     pub fn new(bits: u8, scale: f32, zero_point: i32) -> Self {
-        Self { scale, zero_point, bits, signed: false }
+        Self {
+            scale,
+            zero_point,
+            bits,
+            signed: false,
+        }
     }
 
     /// An encoding of values that fill an integer type.
     pub fn of_type(dtype: DType, scale: f32, zero_point: i32) -> Self {
         let signed = dtype.integer_range().is_some_and(|range| *range.start() < 0);
-        Self { scale, zero_point, bits: 8 * dtype.size() as u8, signed }
+        Self {
+            scale,
+            zero_point,
+            bits: 8 * dtype.size() as u8,
+            signed,
+        }
     }
 
     /// The finest asymmetric encoding that covers a range and represents zero exactly.
@@ -96,15 +106,25 @@ impl Encoding {
     /// The same range in another width. Widening is exact, and the NPU has a fast path for it.
     #[must_use]
     pub fn with_bits(self, bits: u8) -> Self {
-        let Some(added) = bits.checked_sub(self.bits) else { return Self::covering(self.range(), bits) };
-        Self { bits, scale: self.scale / (1 << added) as f32, zero_point: self.zero_point << added, ..self }
+        let Some(added) = bits.checked_sub(self.bits) else {
+            return Self::covering(self.range(), bits);
+        };
+        Self {
+            bits,
+            scale: self.scale / (1 << added) as f32,
+            zero_point: self.zero_point << added,
+            ..self
+        }
     }
 
     /// Quantizes and dequantizes again. The width is at most 16 bits.
     pub fn fake_quant(self, tensor: &Tensor) -> Tensor {
         let limits = self.centred_limits();
-        let rounded =
-            tensor.floats().iter().map(|x| round_to_even(limits.clamp(x / self.scale)) * self.scale).collect();
+        let rounded = tensor
+            .floats()
+            .iter()
+            .map(|x| round_to_even(limits.clamp(x / self.scale)) * self.scale)
+            .collect();
         Tensor::from_vec(tensor.shape(), rounded).cast(tensor.dtype())
     }
 
@@ -125,7 +145,10 @@ impl Encoding {
 
     /// The float32 numbers that quantized values stand for.
     pub fn dequantize(self, quantized: &Tensor) -> Tensor {
-        Tensor::from_f32(quantized.shape(), quantized.to_i64().into_iter().map(|value| self.real(value)))
+        Tensor::from_f32(
+            quantized.shape(),
+            quantized.to_i64().into_iter().map(|value| self.real(value)),
+        )
     }
 
     /// Scales are compared by their bits, so that an encoding can be a key.
@@ -171,14 +194,23 @@ mod tests {
 
     #[test]
     fn a_constant_tensor_gets_a_usable_scale() {
-        assert_eq!(Encoding::covering(Range::of(&[0.0; 40]), 8).range(), Range::new(0.0, 1.0));
-        assert_eq!(Encoding::covering(Range::of(&[-255.0; 40]), 8), Encoding::new(8, 1.0, 255));
+        assert_eq!(
+            Encoding::covering(Range::of(&[0.0; 40]), 8).range(),
+            Range::new(0.0, 1.0)
+        );
+        assert_eq!(
+            Encoding::covering(Range::of(&[-255.0; 40]), 8),
+            Encoding::new(8, 1.0, 255)
+        );
     }
 
     #[test]
     fn a_signed_encoding_covers_the_same_range_with_a_lower_zero_point() {
         let signed = Encoding::of_type(DType::Int8, 0.5, 0);
-        assert_eq!((signed.range(), signed.dtype()), (Encoding::new(8, 0.5, 128).range(), DType::Int8));
+        assert_eq!(
+            (signed.range(), signed.dtype()),
+            (Encoding::new(8, 0.5, 128).range(), DType::Int8)
+        );
         assert!(signed.is_symmetric());
     }
 }

@@ -39,18 +39,33 @@ impl QuantParams {
     /// Signed, symmetric parameters with one scale, or with one for each position of the last axis.
     pub fn symmetric(bits: u8, scales: Vec<f32>) -> Self {
         // Fewer than 8 bits exist only per channel, even where there is one channel.
-        let shape = if scales.len() == 1 && bits >= 8 { Vec::new() } else { vec![scales.len()] };
+        let shape = if scales.len() == 1 && bits >= 8 {
+            Vec::new()
+        } else {
+            vec![scales.len()]
+        };
         let zero_points = Tensor::from_f32(&[], [0.0]);
-        Self { bits, signed: true, scales: Tensor::from_vec(&shape, scales), zero_points, base_scales: None }
+        Self {
+            bits,
+            signed: true,
+            scales: Tensor::from_vec(&shape, scales),
+            zero_points,
+            base_scales: None,
+        }
     }
 
     /// Moves per-channel scales from the last axis to the first axis of a tensor of this rank.
     #[must_use]
     pub fn with_channels_first(&self, rank: usize) -> Self {
-        let &[channels] = self.scales.shape() else { return self.clone() };
+        let &[channels] = self.scales.shape() else {
+            return self.clone();
+        };
         let mut shape = vec![1; rank];
         shape[0] = channels;
-        Self { scales: self.scales.reshape(&shape), ..self.clone() }
+        Self {
+            scales: self.scales.reshape(&shape),
+            ..self.clone()
+        }
     }
 
     /// The axis of per-channel scales, in a tensor of this rank.
@@ -70,7 +85,10 @@ impl QuantParams {
     /// The encoding, if all elements have the same. Fewer than 8 bits count as 8.
     pub fn encoding(&self) -> Option<Encoding> {
         let encoding = Encoding::new(self.bits.max(8), uniform(&self.scales)?, self.zero_point()?);
-        Some(Encoding { signed: self.signed, ..encoding })
+        Some(Encoding {
+            signed: self.signed,
+            ..encoding
+        })
     }
 
     /// Scales of which every real value is a whole multiple: one in all, or one for each position of the last axis.
@@ -97,22 +115,36 @@ impl QuantParams {
                 *channels = factors.len().max(*channels);
             }
             let unique = scales.without_repeats().broadcast(&shape).floats();
-            let products = unique.iter().zip(factors.iter().cycle()).map(|(scale, factor)| scale * factor);
+            let products = unique
+                .iter()
+                .zip(factors.iter().cycle())
+                .map(|(scale, factor)| scale * factor);
             Tensor::from_f32(&shape, products).broadcast(scales.shape())
         };
-        Self { scales: times(&self.scales), base_scales: self.base_scales.as_ref().map(times), ..self.clone() }
+        Self {
+            scales: times(&self.scales),
+            base_scales: self.base_scales.as_ref().map(times),
+            ..self.clone()
+        }
     }
 
     /// Quantizes and dequantizes again. The width is at most 16 bits.
     pub fn fake_quant(&self, constant: &Tensor) -> Tensor {
-        let limits = Encoding { signed: self.signed, ..Encoding::new(self.bits, 1.0, 0) }.centred_limits();
+        let limits = Encoding {
+            signed: self.signed,
+            ..Encoding::new(self.bits, 1.0, 0)
+        }
+        .centred_limits();
         let values = constant.floats();
         let scales = self.scales.broadcast(constant.shape()).floats();
         let zero_points = self.zero_points.broadcast(constant.shape()).floats();
-        let rounded = values.iter().zip(scales.iter().zip(zero_points.iter())).map(|(x, (scale, zero_point))| {
-            let centred = Range::new(limits.low - zero_point, limits.high - zero_point);
-            round_to_even(centred.clamp(x / scale)) * scale
-        });
+        let rounded = values
+            .iter()
+            .zip(scales.iter().zip(zero_points.iter()))
+            .map(|(x, (scale, zero_point))| {
+                let centred = Range::new(limits.low - zero_point, limits.high - zero_point);
+                round_to_even(centred.clamp(x / scale)) * scale
+            });
         Tensor::from_vec(constant.shape(), rounded.collect())
     }
 }
@@ -127,7 +159,9 @@ pub fn spread(numbers: &Tensor, shape: &[usize], axis: usize, block_size: Option
     }
     let size = *shape.get(axis)?;
     let Some(block_size) = block_size else {
-        let along: Vec<_> = (0..shape.len()).map(|other| if other == axis { size } else { 1 }).collect();
+        let along: Vec<_> = (0..shape.len())
+            .map(|other| if other == axis { size } else { 1 })
+            .collect();
         return (count == size).then(|| numbers.reshape(&along).broadcast(shape));
     };
     let block_size = block_size.clamp(1, size.max(1));
@@ -138,7 +172,10 @@ pub fn spread(numbers: &Tensor, shape: &[usize], axis: usize, block_size: Option
         return None;
     }
     let with_inner = |inner| [&blocks[..=axis], &[inner], &blocks[axis + 1..]].concat();
-    let repeated = numbers.broadcast(&blocks).reshape(&with_inner(1)).broadcast(&with_inner(block_size));
+    let repeated = numbers
+        .broadcast(&blocks)
+        .reshape(&with_inner(1))
+        .broadcast(&with_inner(block_size));
     blocks[axis] *= block_size;
     Some(repeated.reshape(&blocks).slice(axis, 0, 1, size))
 }
@@ -153,7 +190,9 @@ fn by_channel(numbers: &Tensor) -> Option<Vec<f32>> {
 }
 
 fn uniform(numbers: &Tensor) -> Option<f32> {
-    Some(Range::of_tensor(numbers)).filter(|range| range.low == range.high).map(|range| range.low)
+    Some(Range::of_tensor(numbers))
+        .filter(|range| range.low == range.high)
+        .map(|range| range.low)
 }
 
 #[cfg(test)]
@@ -163,8 +202,10 @@ mod tests {
     #[test]
     fn numbers_spread_over_channels_and_over_blocks_with_a_short_last_one() {
         let spread = |numbers: &[usize], axis, block_size| {
-            let numbers =
-                Tensor::from_f32(numbers, (1..=numbers.iter().product::<usize>()).map(|number| number as f32));
+            let numbers = Tensor::from_f32(
+                numbers,
+                (1..=numbers.iter().product::<usize>()).map(|number| number as f32),
+            );
             spread(&numbers, &[2, 3], axis, block_size).map(|tensor| tensor.to_i64())
         };
         assert_eq!(spread(&[2], 0, None).unwrap(), [1, 1, 1, 2, 2, 2]);

@@ -17,7 +17,11 @@ pub struct QuantizedTensor {
 impl QuantizedTensor {
     /// Takes values that are quantized already.
     pub fn new(values: Tensor, params: QuantParams) -> Self {
-        Self { values, params, dequantized: OnceLock::new() }
+        Self {
+            values,
+            params,
+            dequantized: OnceLock::new(),
+        }
     }
 
     /// Rounds to nearest, with one encoding.
@@ -33,7 +37,10 @@ impl QuantizedTensor {
             let channels = constant.shape().last().copied().unwrap_or(1);
             scales = scales.repeat(channels / scales.len());
         }
-        let unit = Encoding { signed: true, ..Encoding::new(bits, 1.0, 0) };
+        let unit = Encoding {
+            signed: true,
+            ..Encoding::new(bits, 1.0, 0)
+        };
         Self::new(round(constant, &scales, unit), QuantParams::symmetric(bits, scales))
     }
 
@@ -44,7 +51,10 @@ impl QuantizedTensor {
             let value = (f64::from(real) / f64::from(scale)).round() as i64;
             values.push(i64::from(i32::try_from(value).ok()?));
         }
-        Some(Self::new(Tensor::from_integers(DType::Int32, bias.shape(), values), QuantParams::symmetric(32, scales)))
+        Some(Self::new(
+            Tensor::from_integers(DType::Int32, bias.shape(), values),
+            QuantParams::symmetric(32, scales),
+        ))
     }
 
     /// The integers.
@@ -74,7 +84,9 @@ impl QuantizedTensor {
             let zero_point = self.params.zero_point().expect("it has one zero point") as f32;
             let mut reals = self.values.to_f32();
             for row in reals.chunks_mut(scales.len()) {
-                row.iter_mut().zip(&scales).for_each(|(value, scale)| *value = (*value - zero_point) * scale);
+                row.iter_mut()
+                    .zip(&scales)
+                    .for_each(|(value, scale)| *value = (*value - zero_point) * scale);
             }
             Tensor::from_vec(self.values.shape(), reals)
         })
@@ -86,7 +98,11 @@ impl QuantizedTensor {
 fn round(constant: &Tensor, scales: &[f32], format: Encoding) -> Tensor {
     fn map<const SIZE: usize>(reals: &[f32], scales: &[f32], quantize: impl Fn(f32, f32) -> [u8; SIZE]) -> Vec<u8> {
         const ROW: usize = 1024;
-        let scales = if let [scale] = scales { &[*scale; ROW][..] } else { scales };
+        let scales = if let [scale] = scales {
+            &[*scale; ROW][..]
+        } else {
+            scales
+        };
         let mut values = Vec::with_capacity(reals.len());
         for row in reals.chunks(scales.len()) {
             values.extend(row.iter().zip(scales).map(|(&x, &scale)| quantize(x, scale)));
@@ -96,11 +112,16 @@ fn round(constant: &Tensor, scales: &[f32], format: Encoding) -> Tensor {
     // The integer is in the low bits of a float that has no room for a fraction.
     const NO_FRACTION: f32 = 12_582_912.0;
     let limits: Range = format.centred_limits();
-    let quantize =
-        |x: f32, scale: f32| (limits.clamp(x / scale) + NO_FRACTION).to_bits().wrapping_add_signed(format.zero_point);
+    let quantize = |x: f32, scale: f32| {
+        (limits.clamp(x / scale) + NO_FRACTION)
+            .to_bits()
+            .wrapping_add_signed(format.zero_point)
+    };
     let bytes = match format.bits {
         ..=8 => map(&constant.floats(), scales, |x, scale| [quantize(x, scale) as u8]),
-        _ => map(&constant.floats(), scales, |x, scale| (quantize(x, scale) as u16).to_le_bytes()),
+        _ => map(&constant.floats(), scales, |x, scale| {
+            (quantize(x, scale) as u16).to_le_bytes()
+        }),
     };
     Tensor::from_bytes(TensorType::new(format.dtype(), constant.shape()), bytes).expect("each element has a value")
 }

@@ -31,8 +31,16 @@ impl Range {
         let (blocks, rest) = numbers.as_chunks::<LANES>();
         for block in blocks {
             for lane in 0..LANES {
-                lows[lane] = if block[lane] < lows[lane] { block[lane] } else { lows[lane] };
-                highs[lane] = if block[lane] > highs[lane] { block[lane] } else { highs[lane] };
+                lows[lane] = if block[lane] < lows[lane] {
+                    block[lane]
+                } else {
+                    lows[lane]
+                };
+                highs[lane] = if block[lane] > highs[lane] {
+                    block[lane]
+                } else {
+                    highs[lane]
+                };
             }
         }
         let lanes = lows.into_iter().zip(highs).chain(rest.iter().map(|&x| (x, x)));

@@ -102,7 +102,9 @@ impl Remote {
     pub fn options(&self) -> Result<Option<OnDevice>> {
         let mut options = OnDevice::new(self.place.target()?);
         (options.check, options.warmup, options.repeats) = (!self.no_check, self.warmup, self.repeats);
-        options.timeout = self.timeout.map_or(options.timeout, |seconds| Duration::from_secs(seconds.into()));
+        options.timeout = self
+            .timeout
+            .map_or(options.timeout, |seconds| Duration::from_secs(seconds.into()));
         Ok(options.target.device.is_some().then_some(options))
     }
 }

@@ -27,7 +27,10 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "hexlift verify model.bin --against model.onnx --layers",
         ],
     ),
-    ("inspect", &["hexlift inspect model.pte", "hexlift inspect model.onnx --dim batch=1"]),
+    (
+        "inspect",
+        &["hexlift inspect model.pte", "hexlift inspect model.onnx --dim batch=1"],
+    ),
     (
         "check",
         &[
@@ -37,7 +40,10 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     ),
     (
         "deploy",
-        &["hexlift deploy model.bin --device ssh:board", "hexlift deploy model.pte --soc SM8650 --os android --to app"],
+        &[
+            "hexlift deploy model.bin --device ssh:board",
+            "hexlift deploy model.pte --soc SM8650 --os android --to app",
+        ],
     ),
     (
         "llm build",
@@ -46,13 +52,35 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "hexlift llm build Llama-2-7b-chat-hf --soc SM8650 -o llama2 --context 1024 --max-memory 8GB",
         ],
     ),
-    ("llm chat", &["hexlift llm chat llama --device adb --prompt \"Why is the sea salty?\""]),
-    ("explain", &["adb logcat -d | hexlift explain", "hexlift explain run.log", "hexlift explain 30010"]),
+    (
+        "llm chat",
+        &["hexlift llm chat llama --device adb --prompt \"Why is the sea salty?\""],
+    ),
+    (
+        "explain",
+        &[
+            "adb logcat -d | hexlift explain",
+            "hexlift explain run.log",
+            "hexlift explain 30010",
+        ],
+    ),
     ("doctor", &["hexlift doctor", "hexlift doctor --device adb"]),
-    ("selftest", &["hexlift selftest --device adb", "hexlift selftest conv pool --soc SM8750 --junit results.xml"]),
+    (
+        "selftest",
+        &[
+            "hexlift selftest --device adb",
+            "hexlift selftest conv pool --soc SM8750 --junit results.xml",
+        ],
+    ),
     ("runner build", &["hexlift runner build aarch64-linux"]),
     ("sdk install", &["hexlift sdk install", "hexlift sdk install 2.48"]),
-    ("sdk add", &["hexlift sdk add /opt/qairt/2.40.0", "hexlift sdk add qnn-runtime-2.51.0.aar"]),
+    (
+        "sdk add",
+        &[
+            "hexlift sdk add /opt/qairt/2.40.0",
+            "hexlift sdk add qnn-runtime-2.51.0.aar",
+        ],
+    ),
     ("sdk list", &["hexlift sdk list"]),
     ("sdk remove", &["hexlift sdk remove 2.48"]),
     ("cache show", &["hexlift cache show"]),
@@ -70,17 +98,24 @@ const EXAMPLES: &[(&str, &[&str])] = &[
 
 /// Ends the help of a command and of all below it with examples. `path` is the words that lead to it.
 pub fn with_examples(command: Command, path: &[&str]) -> Command {
-    let shown = EXAMPLES.iter().flat_map(|&(name, examples)| match Vec::from_iter(name.split(' ')) {
-        words if words == path => examples,
-        words if words.starts_with(path) => &examples[..1],
-        _ => &[],
-    });
+    let shown = EXAMPLES
+        .iter()
+        .flat_map(|&(name, examples)| match Vec::from_iter(name.split(' ')) {
+            words if words == path => examples,
+            words if words.starts_with(path) => &examples[..1],
+            _ => &[],
+        });
     let lines: String = shown.map(|example| format!("\n  {example}")).collect();
-    let closing = command.get_after_help().map(|text| format!("\n\n{text}")).unwrap_or_default();
-    command.after_help(format!("Examples:{lines}{closing}")).mut_subcommands(|inner| {
-        let name = inner.get_name().to_owned();
-        with_examples(inner, &[path, &[&name]].concat())
-    })
+    let closing = command
+        .get_after_help()
+        .map(|text| format!("\n\n{text}"))
+        .unwrap_or_default();
+    command
+        .after_help(format!("Examples:{lines}{closing}"))
+        .mut_subcommands(|inner| {
+            let name = inner.get_name().to_owned();
+            with_examples(inner, &[path, &[&name]].concat())
+        })
 }
 
 #[cfg(test)]
@@ -93,16 +128,29 @@ mod tests {
     /// Returns the examples of this command and of all below it.
     fn check(command: Command, path: &[&str]) -> Vec<String> {
         let help = command.clone().term_width(0).render_long_help().to_string();
-        let section = help.split_once("Examples:\n").map(|(_, rest)| rest.lines().take_while(|line| !line.is_empty()));
-        let mut examples: Vec<_> = section.into_iter().flatten().map(|line| line.trim().to_owned()).collect();
+        let section = help
+            .split_once("Examples:\n")
+            .map(|(_, rest)| rest.lines().take_while(|line| !line.is_empty()));
+        let mut examples: Vec<_> = section
+            .into_iter()
+            .flatten()
+            .map(|line| line.trim().to_owned())
+            .collect();
         assert!(!examples.is_empty(), "{path:?} needs an entry in EXAMPLES");
         for example in &examples {
             let words = shlex::split(example).unwrap();
-            let words = words.split(|word| word == "|" || word == ">").find(|part| part[0] == "hexlift").unwrap();
-            let matches =
-                Cli::with_examples().try_get_matches_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+            let words = words
+                .split(|word| word == "|" || word == ">")
+                .find(|part| part[0] == "hexlift")
+                .unwrap();
+            let matches = Cli::with_examples()
+                .try_get_matches_from(words)
+                .unwrap_or_else(|error| panic!("{example}: {error}"));
             let used = successors(matches.subcommand(), |(_, inner)| inner.subcommand()).map(|(name, _)| name);
-            assert!(Vec::from_iter(used).starts_with(path), "{example} is no example of {path:?}");
+            assert!(
+                Vec::from_iter(used).starts_with(path),
+                "{example} is no example of {path:?}"
+            );
         }
         for inner in command.get_subcommands() {
             examples.extend(check(inner.clone(), &[path, &[inner.get_name()]].concat()));

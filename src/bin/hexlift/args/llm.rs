@@ -103,7 +103,9 @@ impl Chat {
         let mut options = ChatOptions::new(&self.bundle);
         let mut device = OnDevice::new(self.place.target()?);
         device.check = !self.no_check;
-        device.timeout = self.timeout.map_or(device.timeout, |seconds| Duration::from_secs(seconds.into()));
+        device.timeout = self
+            .timeout
+            .map_or(device.timeout, |seconds| Duration::from_secs(seconds.into()));
         options.device = device.target.device.is_some().then_some(device);
         Ok(options)
     }

@@ -115,7 +115,12 @@ pub struct Compile {
     #[arg(required = true, value_name = "MODEL")]
     pub models: Vec<PathBuf>,
     /// The chips, by part number or name: SM8650, "8 Gen 3". Each gets its own artifact
-    #[arg(long, required_unless_present = "device", value_delimiter = ',', value_name = "SOC[,SOC...]")]
+    #[arg(
+        long,
+        required_unless_present = "device",
+        value_delimiter = ',',
+        value_name = "SOC[,SOC...]"
+    )]
     pub soc: Vec<String>,
     /// Take the chip from a device: adb, adb:SERIAL or ssh:HOST
     #[arg(long, conflicts_with = "soc")]

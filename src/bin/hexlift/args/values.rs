@@ -21,7 +21,10 @@ pub fn parse_dim(text: &str) -> Result<(String, usize), String> {
 /// Takes shapes as people paste them too: `1x3x224x224`, `[1, 3, 224, 224]`, `(8,)`.
 pub fn parse_shape(text: &str) -> Result<(String, Vec<usize>), String> {
     let (name, sizes) = text.rsplit_once('=').ok_or("write it as NAME=SIZE,SIZE,...")?;
-    let sizes = sizes.trim().trim_matches(['[', ']', '(', ')']).split_terminator([',', 'x', 'X']);
+    let sizes = sizes
+        .trim()
+        .trim_matches(['[', ']', '(', ')'])
+        .split_terminator([',', 'x', 'X']);
     Ok((name.trim().to_owned(), sizes.map(parse_size).collect::<Result<_, _>>()?))
 }
 
@@ -72,9 +75,18 @@ pub fn parse_image_input(text: &str) -> Result<(Option<String>, Passed), String>
         None => (None, text),
     };
     let passed = match form.to_lowercase().replace(['-', '_', ' ', ','], "").as_str() {
-        "nhwc" => Passed { channels_last: true, as_uint8: false },
-        "nhwcuint8" | "uint8nhwc" => Passed { channels_last: true, as_uint8: true },
-        "nchwuint8" | "uint8nchw" => Passed { channels_last: false, as_uint8: true },
+        "nhwc" => Passed {
+            channels_last: true,
+            as_uint8: false,
+        },
+        "nhwcuint8" | "uint8nhwc" => Passed {
+            channels_last: true,
+            as_uint8: true,
+        },
+        "nchwuint8" | "uint8nchw" => Passed {
+            channels_last: false,
+            as_uint8: true,
+        },
         _ => return Err("write nhwc, nhwc-uint8 or nchw-uint8, with NAME= before it for one input".to_owned()),
     };
     Ok((name, passed))
@@ -96,8 +108,12 @@ pub fn parse_exact(text: &str) -> Result<Box<[ExactForm]>, String> {
 
 pub fn parse_ranges(text: &str) -> Result<RangeMethod, String> {
     let text = text.to_lowercase().replace(['-', '_', ' ', '%'], "");
-    let percentile =
-        || text.strip_prefix("percentile=")?.parse().ok().filter(|percent| (50.0..=100.0).contains(percent));
+    let percentile = || {
+        text.strip_prefix("percentile=")?
+            .parse()
+            .ok()
+            .filter(|percent| (50.0..=100.0).contains(percent))
+    };
     Ok(match text.as_str() {
         "auto" => RangeMethod::Auto,
         "minmax" => RangeMethod::MinMax,
@@ -112,20 +128,30 @@ pub fn parse_ranges(text: &str) -> Result<RangeMethod, String> {
 pub fn parse_resize(text: &str) -> Result<Resize, String> {
     let text = text.to_lowercase().replace(' ', "");
     if let Some(grey) = text.strip_prefix("letterbox=") {
-        return grey.parse().map(Resize::Letterbox).map_err(|_| "write a grey pixel value from 0 to 255".to_owned());
+        return grey
+            .parse()
+            .map(Resize::Letterbox)
+            .map_err(|_| "write a grey pixel value from 0 to 255".to_owned());
     }
     Ok(match text.as_str() {
         "stretch" => Resize::Stretch,
         "crop" => Resize::Crop,
         "letterbox" => Resize::LETTERBOX,
-        side => Resize::ShorterSide(side.parse().map_err(|_| "write stretch, crop, letterbox or a number of pixels")?),
+        side => Resize::ShorterSide(
+            side.parse()
+                .map_err(|_| "write stretch, crop, letterbox or a number of pixels")?,
+        ),
     })
 }
 
 /// Takes lists as people paste them too: `[0.485, 0.456, 0.406]`.
 pub fn parse_numbers(text: &str) -> Result<Box<[f32]>, String> {
-    let numbers = text.split(['[', ']', '(', ')', ',', ' ']).filter(|word| !word.is_empty());
-    numbers.map(|word| word.parse().map_err(|_| format!("`{word}` is not a number"))).collect()
+    let numbers = text
+        .split(['[', ']', '(', ')', ',', ' '])
+        .filter(|word| !word.is_empty());
+    numbers
+        .map(|word| word.parse().map_err(|_| format!("`{word}` is not a number")))
+        .collect()
 }
 
 #[cfg(test)]
@@ -134,9 +160,15 @@ mod tests {
 
     #[test]
     fn sizes_need_a_unit_in_any_case() {
-        assert_eq!([" 6 GB", "1.5g", "2MiB"].map(parse_bytes), [Ok(6_000_000_000), Ok(1_500_000_000), Ok(2 << 20)]);
+        assert_eq!(
+            [" 6 GB", "1.5g", "2MiB"].map(parse_bytes),
+            [Ok(6_000_000_000), Ok(1_500_000_000), Ok(2 << 20)]
+        );
         assert!(["6", "-1G", "GB", "6 bits"].map(parse_bytes).iter().all(Result::is_err));
-        assert_eq!(["800MB", "800m", "800 mb"].map(parse_bytes), [const { Ok(800_000_000) }; 3]);
+        assert_eq!(
+            ["800MB", "800m", "800 mb"].map(parse_bytes),
+            [const { Ok(800_000_000) }; 3]
+        );
         assert_eq!(["1.5GiB", "1.5 GIB"].map(parse_bytes), [const { Ok(3 << 29) }; 2]);
         assert!(["", "0GB", "1.5"].map(parse_bytes).iter().all(Result::is_err));
     }

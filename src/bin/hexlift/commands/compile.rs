@@ -7,7 +7,12 @@ use crate::{args, render};
 
 pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
     let of_device = args.device.iter().map(|device| session.soc_of_device(device));
-    let socs = args.soc.iter().map(|text| Soc::find(text)).chain(of_device).collect::<Result<Vec<_>>>()?;
+    let socs = args
+        .soc
+        .iter()
+        .map(|text| Soc::find(text))
+        .chain(of_device)
+        .collect::<Result<Vec<_>>>()?;
     let mut options = CompileOptions::new(&args.models[0], socs[0]);
     options.models.clone_from(&args.models);
     options.socs = socs;
@@ -18,7 +23,10 @@ pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
     options.shapes = input_shapes(&args.sizes)?;
     options.exact = args.exact.as_deref().map(<[_]>::to_vec);
     options.allow_cpu = args.allow_cpu;
-    let images = args.image_input.iter().map(|(name, passed)| (name.clone().unwrap_or_default(), *passed));
+    let images = args
+        .image_input
+        .iter()
+        .map(|(name, passed)| (name.clone().unwrap_or_default(), *passed));
     for (name, passed) in by_name("--image-input", &Vec::from_iter(images))? {
         let mut form = ImageForm::default();
         form.channels_last = passed.channels_last;
@@ -35,7 +43,13 @@ pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
     options.encodings.clone_from(&args.quantize.encodings);
     options.target_snr_db = args.quantize.target_snr;
     options.tolerance = args.comparison.tolerance();
-    options.choices = args.tune.choices.as_deref().map(Choices::load).transpose()?.unwrap_or_default();
+    options.choices = args
+        .tune
+        .choices
+        .as_deref()
+        .map(Choices::load)
+        .transpose()?
+        .unwrap_or_default();
     options.tune = args.tune.options(args.device.as_ref());
     options.report.clone_from(&args.report);
     options.dump_after.clone_from(&args.debugging.dump_after);

@@ -41,7 +41,10 @@ fn chat(session: &Session, args: &Chat) -> Result<Report> {
     let mut answers = Vec::new();
     let mut turns = Vec::from_iter(args.system.iter().map(|text| Turn::new("system", text)));
     if args.prompt.is_none() && io::stdin().is_terminal() {
-        writeln!(io::stderr(), "Type a message on each line. Ctrl-D ends the conversation.")?;
+        writeln!(
+            io::stderr(),
+            "Type a message on each line. Ctrl-D ends the conversation."
+        )?;
     }
     for message in messages(args) {
         turns.push(Turn::new("user", &message?));
@@ -51,7 +54,10 @@ fn chat(session: &Session, args: &Chat) -> Result<Report> {
     }
     let mut findings = chat.finish();
     if let Some(answer) = answers.iter().rfind(|answer| !answer.is_complete) {
-        let message = format!("an answer was cut off after {}", render::count(answer.tokens.len(), "token"));
+        let message = format!(
+            "an answer was cut off after {}",
+            render::count(answer.tokens.len(), "token")
+        );
         let fix = "Allow more with --max-tokens, or build the bundle with a longer --context.";
         findings.push(Finding::note(Code::Usage, message, fix));
     }

@@ -32,7 +32,11 @@ pub struct Report {
 
 impl Report {
     fn new(text: String, json: Value) -> Self {
-        Self { text, json, ..Self::default() }
+        Self {
+            text,
+            json,
+            ..Self::default()
+        }
     }
 
     fn with_findings(self, findings: Vec<Finding>) -> Self {
@@ -40,7 +44,11 @@ impl Report {
     }
 
     fn answered_by(self, findings: Vec<Finding>) -> Self {
-        Self { findings, findings_are_result: true, ..self }
+        Self {
+            findings,
+            findings_are_result: true,
+            ..self
+        }
     }
 }
 
@@ -77,7 +85,10 @@ pub fn run(session: &Session, command: &Command) -> Result<Report> {
         Command::Selftest(args) => selftest(session, args),
         Command::Runner(RunnerCommand::Build { system }) => {
             let path = session.build_runner((*system).into())?;
-            Ok(Report::new(format!("The runner is ready at {}\n", path.display()), json!({ "path": to_json(&path)? })))
+            Ok(Report::new(
+                format!("The runner is ready at {}\n", path.display()),
+                json!({ "path": to_json(&path)? }),
+            ))
         }
         Command::Sdk(command) => sdk::run(session, command),
         Command::Cache(command) => cache::run(session, command),
@@ -90,9 +101,11 @@ pub fn run(session: &Session, command: &Command) -> Result<Report> {
 fn by_name<T: Clone + PartialEq>(flag: &str, values: &[(String, T)]) -> Result<BTreeMap<String, T>> {
     let map: BTreeMap<_, _> = values.iter().cloned().collect();
     match values.iter().find(|(name, value)| map[name] != *value) {
-        Some((name, _)) => {
-            Err(Error::bad_input(Code::Usage, format!("{flag} gives `{name}` two values"), "Give it one."))
-        }
+        Some((name, _)) => Err(Error::bad_input(
+            Code::Usage,
+            format!("{flag} gives `{name}` two values"),
+            "Give it one.",
+        )),
         None => Ok(map),
     }
 }
@@ -112,7 +125,12 @@ fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {
     let ran = session.run(&options)?;
 
     let outputs = ran.samples[0].iter();
-    let table = render::table("  ", outputs.clone().map(|(name, tensor)| [name.clone(), tensor.ty().to_string()]));
+    let table = render::table(
+        "  ",
+        outputs
+            .clone()
+            .map(|(name, tensor)| [name.clone(), tensor.ty().to_string()]),
+    );
     let text = format!(
         "Wrote {}: {} run on {}\n{table}{}",
         args.output.display(),
@@ -145,7 +163,10 @@ fn selftest(session: &Session, args: &args::Selftest) -> Result<Report> {
         hexlift_artifact::FileKind::Junit.check_replaceable(path)?;
     }
     let target = args.place.target()?;
-    let soc = target.soc.map_or_else(|| session.soc_of_device(target.device.as_deref().unwrap_or_default()), Ok)?;
+    let soc = target.soc.map_or_else(
+        || session.soc_of_device(target.device.as_deref().unwrap_or_default()),
+        Ok,
+    )?;
     let mut options = SelftestOptions::new(soc);
     options.precision = args.precision;
     options.filters.clone_from(&args.filters);
@@ -182,7 +203,11 @@ fn explain(argument: Option<&Path>) -> Result<Report> {
     if explanation.verdict == Verdict::Code
         && let Some(meaning) = report.findings.pop_if(|finding| finding.code == Code::StatusCode)
     {
-        let lead = if report.findings.is_empty() { "" } else { "In public reports it came from, likeliest first:\n" };
+        let lead = if report.findings.is_empty() {
+            ""
+        } else {
+            "In public reports it came from, likeliest first:\n"
+        };
         report.text = format!("{}\n{}\n{lead}", meaning.message, meaning.fix);
     }
     Ok(report)

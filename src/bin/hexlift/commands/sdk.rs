@@ -24,13 +24,22 @@ pub fn run(session: &Session, command: &SdkCommand) -> Result<Report> {
                     added.version,
                     added.path.display()
                 );
-                Ok(Report::new(text, json!({ "sdk": null, "device_libraries": to_json(&added)? })))
+                Ok(Report::new(
+                    text,
+                    json!({ "sdk": null, "device_libraries": to_json(&added)? }),
+                ))
             }
-            _ => Ok(Report::new("ONNX Runtime is ready\n".to_owned(), json!({ "sdk": null }))),
+            _ => Ok(Report::new(
+                "ONNX Runtime is ready\n".to_owned(),
+                json!({ "sdk": null }),
+            )),
         },
         SdkCommand::Remove { release } => {
             let version = session.remove_sdk(release)?;
-            Ok(Report::new(format!("Removed QAIRT {version}\n"), json!({ "removed": version })))
+            Ok(Report::new(
+                format!("Removed QAIRT {version}\n"),
+                json!({ "removed": version }),
+            ))
         }
         SdkCommand::List => {
             let sdks = session.installed_sdks()?;
@@ -47,12 +56,20 @@ pub fn run(session: &Session, command: &SdkCommand) -> Result<Report> {
                 ]
             });
             let others = available.iter().map(|&version| {
-                let note = if version == Release::pinned().version { "the default" } else { "" };
+                let note = if version == Release::pinned().version {
+                    "the default"
+                } else {
+                    ""
+                };
                 [version.to_string(), "not installed".to_owned(), note.to_owned()]
             });
             let for_devices = session.installed_device_libraries()?;
             let libraries = for_devices.iter().map(|set| {
-                [set.version.to_string(), set.path.display().to_string(), format!("for {} devices", set.os)]
+                [
+                    set.version.to_string(),
+                    set.path.display().to_string(),
+                    format!("for {} devices", set.os),
+                ]
             });
             let json = json!({
                 "sdks": to_json(&sdks)?,
@@ -60,7 +77,10 @@ pub fn run(session: &Session, command: &SdkCommand) -> Result<Report> {
                 "available": available,
                 "default": Release::pinned().version,
             });
-            Ok(Report::new(render::table("", installed.chain(others).chain(libraries)), json))
+            Ok(Report::new(
+                render::table("", installed.chain(others).chain(libraries)),
+                json,
+            ))
         }
     }
 }

@@ -19,21 +19,38 @@ pub fn checked(report: &CheckReport) -> String {
         Some(Severity::Warning) => "No error was found, but not everything is known",
         _ => "Everything fits",
     };
-    let libraries = table("  ", report.libraries.iter().map(|file| [file.path.clone(), file.version()]));
-    format!("{} on {}\n{libraries}{verdict}\n", report.path.display(), target(&report.target))
+    let libraries = table(
+        "  ",
+        report.libraries.iter().map(|file| [file.path.clone(), file.version()]),
+    );
+    format!(
+        "{} on {}\n{libraries}{verdict}\n",
+        report.path.display(),
+        target(&report.target)
+    )
 }
 
 pub fn deployed(deployed: &Deployed) -> String {
     let state = |sent| if sent { "new" } else { "unchanged" }.to_owned();
-    let rows = deployed.files.iter().map(|file| [file.path.clone(), size(file.digest.bytes), state(file.sent)]);
+    let rows = deployed
+        .files
+        .iter()
+        .map(|file| [file.path.clone(), size(file.digest.bytes), state(file.sent)]);
     let sent = count(deployed.files.iter().filter(|file| file.sent).count(), "file");
-    let mut text = format!("Deployed to {} for {}: {sent} sent\n", deployed.folder, target(&deployed.target));
+    let mut text = format!(
+        "Deployed to {} for {}: {sent} sent\n",
+        deployed.folder,
+        target(&deployed.target)
+    );
     text += &table("  ", rows);
     if let Some(command) = &deployed.command {
         text += &format!("To try it on the device:\n  {command}\n");
     }
     if let Some(app) = &deployed.android {
-        text += &format!("For an app, copy {} to app/src/main/, and add\n", app.jni_libs.display());
+        text += &format!(
+            "For an app, copy {} to app/src/main/, and add\n",
+            app.jni_libs.display()
+        );
         let lines = [
             ["to AndroidManifest.xml, in <application>:", app.manifest],
             ["to build.gradle:", app.gradle],
@@ -46,9 +63,15 @@ pub fn deployed(deployed: &Deployed) -> String {
 
 /// Where a model ran: a device, or the emulator.
 pub fn place(run: Option<&DeviceRun>) -> String {
-    let Some(run) = run else { return "the emulator".to_owned() };
+    let Some(run) = run else {
+        return "the emulator".to_owned();
+    };
     let device = run.target.device.clone().unwrap_or_default();
-    if run.target.emulated { format!("the emulator on {device}") } else { device }
+    if run.target.emulated {
+        format!("the emulator on {device}")
+    } else {
+        device
+    }
 }
 
 pub fn device_run(run: Option<&DeviceRun>) -> String {
@@ -67,8 +90,17 @@ pub fn device_run(run: Option<&DeviceRun>) -> String {
         (None, Some(mean)) => format!("{}, the mean that {} reports", milliseconds(mean), run.runner),
         (None, None) => format!("not reported by {}", run.runner),
     };
-    let label = if run.target.emulated { "Time on the emulator, which says nothing of an NPU" } else { "Latency" };
-    format!("{label}: {time}\n") + &run.libraries.iter().map(|path| format!("  loaded {path}\n")).collect::<String>()
+    let label = if run.target.emulated {
+        "Time on the emulator, which says nothing of an NPU"
+    } else {
+        "Latency"
+    };
+    format!("{label}: {time}\n")
+        + &run
+            .libraries
+            .iter()
+            .map(|path| format!("  loaded {path}\n"))
+            .collect::<String>()
 }
 
 pub fn diagnosis(diagnosis: &Diagnosis) -> String {

@@ -41,9 +41,17 @@ pub fn inspection(item: &Inspection) -> String {
             text += &graphs;
             break;
         }
-        let place = if context.path == item.path { String::new() } else { format!(", {}", context.path.display()) };
+        let place = if context.path == item.path {
+            String::new()
+        } else {
+            format!(", {}", context.path.display())
+        };
         text += &format!("  Context {index}{place}, {}\n", size(context.bytes));
-        text.extend((fact_table(context_facts(context).into()) + &graphs).lines().map(|line| format!("  {line}\n")));
+        text.extend(
+            (fact_table(context_facts(context).into()) + &graphs)
+                .lines()
+                .map(|line| format!("  {line}\n")),
+        );
     }
     // An app has a dozen libraries, so they get a line each.
     let libraries = item.members.iter().filter_map(|member| {
@@ -51,7 +59,10 @@ pub fn inspection(item: &Inspection) -> String {
         let holder = format!("{}", item.path.display());
         let path = member.path.display().to_string();
         Some([
-            path.strip_prefix(&holder).unwrap_or(&path).trim_start_matches(['!', '/']).to_owned(),
+            path.strip_prefix(&holder)
+                .unwrap_or(&path)
+                .trim_start_matches(['!', '/'])
+                .to_owned(),
             role,
             build,
             platform,
@@ -59,7 +70,9 @@ pub fn inspection(item: &Inspection) -> String {
     });
     text += &table("  ", libraries);
     let others = item.members.iter().filter(|member| member.library.is_none());
-    text + &others.map(|member| format!("\n{}", inspection(member))).collect::<String>()
+    text + &others
+        .map(|member| format!("\n{}", inspection(member)))
+        .collect::<String>()
 }
 
 /// A label and its text.
@@ -73,17 +86,36 @@ fn own_facts(item: &Inspection) -> Vec<Fact> {
     let mut facts = Vec::from_iter(item.executorch.map(|layout| ("Layout", format!("ExecuTorch {layout}"))));
     facts.extend(item.library.iter().flat_map(library_facts));
     if let Some(dlc) = &item.dlc {
-        facts.push(("Graph", if dlc.has_graph { "one that a device can compile" } else { "only compiled" }.to_owned()));
+        facts.push((
+            "Graph",
+            if dlc.has_graph {
+                "one that a device can compile"
+            } else {
+                "only compiled"
+            }
+            .to_owned(),
+        ));
         facts.extend(dlc.converter_version.clone().map(|version| ("Converter", version)));
     }
     if let Some(genie) = &item.genie {
         facts.push(("Config", genie.config.clone()));
         facts.extend(genie.tokenizer.clone().map(|file| ("Tokenizer", file)));
-        facts.extend(genie.context_size.map(|tokens| ("Context size", format!("{tokens} tokens"))));
-        facts.extend(genie.vocabulary.map(|tokens| ("Vocabulary", format!("{tokens} tokens"))));
+        facts.extend(
+            genie
+                .context_size
+                .map(|tokens| ("Context size", format!("{tokens} tokens"))),
+        );
+        facts.extend(
+            genie
+                .vocabulary
+                .map(|tokens| ("Vocabulary", format!("{tokens} tokens"))),
+        );
     }
     if let Some(manifest) = &item.bundle_manifest {
-        facts.push(("Model", format!("{} in {}", manifest.model.family, manifest.target.precision)));
+        facts.push((
+            "Model",
+            format!("{} in {}", manifest.model.family, manifest.target.precision),
+        ));
     }
     if let Some(model) = &item.model {
         facts.extend(model.opset.map(|opset| ("Opset", opset.to_string())));
@@ -102,7 +134,11 @@ fn own_facts(item: &Inspection) -> Vec<Fact> {
         }
         let mut recorded: Vec<_> = manifest.preprocessing.values().collect();
         recorded.dedup();
-        facts.extend(recorded.into_iter().map(|preprocessing| ("Input", preprocessing.to_string())));
+        facts.extend(
+            recorded
+                .into_iter()
+                .map(|preprocessing| ("Input", preprocessing.to_string())),
+        );
         facts.extend(manifest.verdict.map(|verdict| ("Verdict", verdict.to_string())));
     }
     facts
@@ -119,8 +155,14 @@ fn context_facts(context: &ContextReport) -> [Fact; 2] {
         None if context.soc_model == 0 => "not stated".to_owned(),
         None => format!("QNN's number {}", context.soc_model),
     };
-    let arch = context.htp_arch.map(|arch| format!(", HTP V{arch}")).unwrap_or_default();
-    [("SDK", build(context.sdk_version, context.build_id.as_ref())), ("Chip", chip + &arch)]
+    let arch = context
+        .htp_arch
+        .map(|arch| format!(", HTP V{arch}"))
+        .unwrap_or_default();
+    [
+        ("SDK", build(context.sdk_version, context.build_id.as_ref())),
+        ("Chip", chip + &arch),
+    ]
 }
 
 fn library_facts(library: &Library) -> [Fact; 3] {
@@ -134,7 +176,10 @@ fn library_facts(library: &Library) -> [Fact; 3] {
         Role::Genie => "Genie",
         _ => "other",
     };
-    let arch = library.htp_arch.map(|arch| format!(" for HTP V{arch}")).unwrap_or_default();
+    let arch = library
+        .htp_arch
+        .map(|arch| format!(" for HTP V{arch}"))
+        .unwrap_or_default();
     let platform = match library.platform {
         Platform::Android => format!("Android, {}", library.machine),
         Platform::Linux => format!("Linux, {}", library.machine),
@@ -148,7 +193,11 @@ fn library_facts(library: &Library) -> [Fact; 3] {
 }
 
 fn counted(operators: &BTreeMap<String, usize>) -> String {
-    operators.iter().map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
+    operators
+        .iter()
+        .map(|(name, count)| format!("{name} {count}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn values(indent: &str, inputs: &[ValueReport], outputs: &[ValueReport]) -> String {
@@ -157,8 +206,10 @@ fn values(indent: &str, inputs: &[ValueReport], outputs: &[ValueReport]) -> Stri
             Dimension::Fixed(size) => size.to_string(),
             Dimension::Open(name) => name.clone(),
         };
-        let shape =
-            value.shape.as_ref().map(|dims| format!("[{}]", dims.iter().map(text).collect::<Vec<_>>().join(", ")));
+        let shape = value
+            .shape
+            .as_ref()
+            .map(|dims| format!("[{}]", dims.iter().map(text).collect::<Vec<_>>().join(", ")));
         let dtype = value.dtype.map_or_else(|| "?".to_owned(), |dtype| dtype.to_string());
         [
             role.to_owned(),
@@ -167,7 +218,10 @@ fn values(indent: &str, inputs: &[ValueReport], outputs: &[ValueReport]) -> Stri
         ]
     };
     let inputs = inputs.iter().enumerate().map(|input| row("input", input));
-    table(indent, inputs.chain(outputs.iter().enumerate().map(|output| row("output", output))))
+    table(
+        indent,
+        inputs.chain(outputs.iter().enumerate().map(|output| row("output", output))),
+    )
 }
 
 fn model(model: &ModelReport) -> String {
@@ -178,7 +232,11 @@ fn model(model: &ModelReport) -> String {
         (false, Checked::Operators) => "Going by operator names alone, hexlift would refuse:",
         (false, _) => "hexlift would refuse:",
     };
-    let refusals: String = model.refusals.iter().map(|refusal| format!("    {}\n", refusal.message)).collect();
+    let refusals: String = model
+        .refusals
+        .iter()
+        .map(|refusal| format!("    {}\n", refusal.message))
+        .collect();
     format!("{}  {verdict}\n{refusals}", values("  ", &model.inputs, &model.outputs))
 }
 
@@ -187,9 +245,15 @@ fn method(method: &MethodReport) -> String {
     for partition in &method.partitions {
         *backends.entry(&partition.backend).or_default() += 1;
     }
-    let mut parts: Vec<_> =
-        backends.into_iter().map(|(name, number)| count(number, &format!("{name} partition"))).collect();
-    if method.partitions.iter().any(|partition| partition.backend == "QNN" && partition.contexts.is_empty()) {
+    let mut parts: Vec<_> = backends
+        .into_iter()
+        .map(|(name, number)| count(number, &format!("{name} partition")))
+        .collect();
+    if method
+        .partitions
+        .iter()
+        .any(|partition| partition.backend == "QNN" && partition.contexts.is_empty())
+    {
         parts.push("compiled on the device".to_owned());
     }
     if method.cpu_operators.is_empty() {
@@ -197,22 +261,33 @@ fn method(method: &MethodReport) -> String {
     } else {
         parts.push(format!("on the CPU: {}", counted(&method.cpu_operators)));
     }
-    format!("  Method {}: {}\n{}", method.name, parts.join(", "), values("    ", &method.inputs, &method.outputs))
+    format!(
+        "  Method {}: {}\n{}",
+        method.name,
+        parts.join(", "),
+        values("    ", &method.inputs, &method.outputs)
+    )
 }
 
 fn graph(graph: &GraphReport) -> String {
     let facts = [
         graph.vtcm_bytes.map(|bytes| format!(", {} MB of VTCM", bytes >> 20)),
-        graph.spill_fill_bytes.map(|bytes| format!(", {} of spill-fill", size(bytes))),
+        graph
+            .spill_fill_bytes
+            .map(|bytes| format!(", {} of spill-fill", size(bytes))),
         graph
             .shared_weights_bytes
             .filter(|&bytes| bytes > 0)
             .map(|bytes| format!(", {} of shared weights", size(bytes))),
-        graph.optimization_level.filter(|&level| level > 0).map(|level| format!(", optimization level {level}")),
+        graph
+            .optimization_level
+            .filter(|&level| level > 0)
+            .map(|level| format!(", optimization level {level}")),
     ];
     let row = |role: &str, tensor: &TensorReport| {
-        let encoding =
-            tensor.encoding.map(|encoding| format!("scale {}, zero point {}", encoding.scale, encoding.zero_point));
+        let encoding = tensor
+            .encoding
+            .map(|encoding| format!("scale {}, zero point {}", encoding.scale, encoding.zero_point));
         [
             role.to_owned(),
             tensor.name.clone(),
@@ -225,5 +300,10 @@ fn graph(graph: &GraphReport) -> String {
         .iter()
         .map(|input| row("input", input))
         .chain(graph.outputs.iter().map(|output| row("output", output)));
-    format!("  Graph {}{}\n{}", graph.name, facts.into_iter().flatten().collect::<String>(), table("    ", rows))
+    format!(
+        "  Graph {}{}\n{}",
+        graph.name,
+        facts.into_iter().flatten().collect::<String>(),
+        table("    ", rows)
+    )
 }

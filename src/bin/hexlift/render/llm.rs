@@ -8,7 +8,11 @@ pub fn bundle(built: &BuiltBundle) -> String {
     let manifest = &built.manifest;
     let text = format!(
         "{} {} ({} in {}): {} for {}, with a context of {}, by QAIRT {}\n",
-        if built.passed() { "Wrote" } else { "Kept the failed build as" },
+        if built.passed() {
+            "Wrote"
+        } else {
+            "Kept the failed build as"
+        },
         built.path.display(),
         size(manifest.parts.iter().map(|part| part.digest.bytes).sum()),
         count(manifest.parts.len(), "part"),
@@ -17,21 +21,39 @@ pub fn bundle(built: &BuiltBundle) -> String {
         built.context,
         built.sdk.version
     );
-    text + &built.verification.as_ref().map_or_else(|| "Not verified\n".to_owned(), verification)
+    text + &built
+        .verification
+        .as_ref()
+        .map_or_else(|| "Not verified\n".to_owned(), verification)
 }
 
 fn verification(checks: &LlmVerification) -> String {
-    let SimulationCheck { tokens, same_top, snr_db, perplexity, float_perplexity, .. } = checks.simulation;
+    let SimulationCheck {
+        tokens,
+        same_top,
+        snr_db,
+        perplexity,
+        float_perplexity,
+        ..
+    } = checks.simulation;
     let mut text = format!(
         "{}, with a limit of {} dB against the float model:\n  Simulated on the CPU, {tokens} tokens: {snr_db:.1} dB, the same top token for {same_top}, perplexity {perplexity:.2} against {float_perplexity:.2} ({:+.1}%)\n",
-        if checks.passed { "Verified" } else { "Verification FAILED" },
+        if checks.passed {
+            "Verified"
+        } else {
+            "Verification FAILED"
+        },
         checks.min_snr_db,
         100.0 * (perplexity / float_perplexity - 1.0)
     );
     if let Some(genie) = &checks.genie {
         text += &format!(
             "  Genie on the emulator{}, {} steps after a prompt of {}: {:.1} dB, and {:.1} dB against the simulation\n",
-            if genie.unshared_twin { " with an unshared build" } else { "" },
+            if genie.unshared_twin {
+                " with an unshared build"
+            } else {
+                ""
+            },
             genie.steps,
             genie.prompt_tokens,
             genie.snr_db,

@@ -20,7 +20,15 @@ pub use self::{
 
 /// Names come from other people's files, and must not be able to drive the terminal.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() && c != '\n' { char::REPLACEMENT_CHARACTER } else { c }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() && c != '\n' {
+                char::REPLACEMENT_CHARACTER
+            } else {
+                c
+            }
+        })
+        .collect()
 }
 
 pub fn findings(findings: &[Finding]) -> String {
@@ -34,8 +42,17 @@ pub fn findings(findings: &[Finding]) -> String {
             Severity::Note => ("note", AnsiColor::Cyan),
         };
         let style = colour.on_default().bold();
-        text += &format!("{style}{label}[{}]{style:#}: {}\n", finding.code, printable(&finding.message));
-        text.extend(finding.evidence.iter().map(|line| format!("  {dim}| {}{dim:#}\n", printable(line))));
+        text += &format!(
+            "{style}{label}[{}]{style:#}: {}\n",
+            finding.code,
+            printable(&finding.message)
+        );
+        text.extend(
+            finding
+                .evidence
+                .iter()
+                .map(|line| format!("  {dim}| {}{dim:#}\n", printable(line))),
+        );
         // A run of findings with one fix says it once, at the end.
         if findings.get(index + 1).is_none_or(|next| next.fix != finding.fix) {
             text += &format!("  {bold}fix{bold:#}: {}\n", printable(&finding.fix));
@@ -50,9 +67,14 @@ pub fn table<const COLUMNS: usize>(indent: &str, rows: impl IntoIterator<Item = 
     let widths: [usize; COLUMNS] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let line = |row: &[String; COLUMNS]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect::<String>()
     };
-    rows.iter().map(|row| format!("{indent}{}\n", line(row).trim_end())).collect()
+    rows.iter()
+        .map(|row| format!("{indent}{}\n", line(row).trim_end()))
+        .collect()
 }
 
 pub fn count(number: usize, noun: &str) -> String {
@@ -74,7 +96,11 @@ pub fn compiled(compiled: &Compiled) -> String {
             text += &format!("  It loads {}, which must stay beside it\n", binary.display());
         }
         if !file.raised.is_empty() {
-            text += &format!("  Promoted {} to more bits: {}\n", file.raised.len(), file.raised.join(", "));
+            text += &format!(
+                "  Promoted {} to more bits: {}\n",
+                file.raised.len(),
+                file.raised.join(", ")
+            );
         }
         for path in &file.encodings {
             text += &format!("  --encodings {} repeats this build\n", path.display());
@@ -92,7 +118,16 @@ pub fn compiled(compiled: &Compiled) -> String {
     if !compiled.passed() {
         text += "The build failed, so it has `.failed` in its name and replaces no earlier output\n";
     }
-    if let Some(Tuning { soc, measured, baseline_us, best_us, choices, trials, .. }) = &compiled.tuning {
+    if let Some(Tuning {
+        soc,
+        measured,
+        baseline_us,
+        best_us,
+        choices,
+        trials,
+        ..
+    }) = &compiled.tuning
+    {
         let kind = if *measured { "measured" } else { "simulated" };
         let tried = count(trials.len(), "change");
         text += &format!("Tuned over {tried}, from {baseline_us} to {best_us} µs, {kind} on {soc}: {choices}\n");
@@ -101,24 +136,41 @@ pub fn compiled(compiled: &Compiled) -> String {
         text += &format!("Wrote {}\n", path.display());
     }
     if !compiled.cpu_nodes.is_empty() {
-        let rows = compiled.cpu_nodes.iter().map(|node| [node.name.clone(), node.op_type.clone(), node.reason.clone()]);
+        let rows = compiled
+            .cpu_nodes
+            .iter()
+            .map(|node| [node.name.clone(), node.op_type.clone(), node.reason.clone()]);
         let nodes = count(compiled.cpu_nodes.len(), "node");
         let partitions = count(compiled.outputs[0].graphs.len(), "partition");
         text += &format!("Left to the CPU, around {partitions}: {nodes}\n");
         text += &table("  ", rows);
     }
-    text + &compiled.verification.as_ref().map_or_else(|| "Not verified\n".to_owned(), verification)
+    text + &compiled
+        .verification
+        .as_ref()
+        .map_or_else(|| "Not verified\n".to_owned(), verification)
 }
 
 pub fn selftest(results: &Selftest) -> String {
     let row = |case: &hexlift::CaseReport| {
         if let Some(has_fault) = case.has_fault {
-            let what =
-                if has_fault { "the fault is there, and the workaround avoids it" } else { "the fault is not there" };
+            let what = if has_fault {
+                "the fault is there, and the workaround avoids it"
+            } else {
+                "the fault is not there"
+            };
             return Some([case.name.clone(), "passed".to_owned(), what.to_owned()]);
         }
-        let status = if case.status == CaseStatus::Failed { "FAILED" } else { "not supported" };
-        Some([case.name.clone(), status.to_owned(), case.finding.as_ref()?.message.clone()])
+        let status = if case.status == CaseStatus::Failed {
+            "FAILED"
+        } else {
+            "not supported"
+        };
+        Some([
+            case.name.clone(),
+            status.to_owned(),
+            case.finding.as_ref()?.message.clone(),
+        ])
     };
     let [passed, unsupported, failed] =
         [CaseStatus::Passed, CaseStatus::Unsupported, CaseStatus::Failed].map(|status| results.count(status));
@@ -147,5 +199,10 @@ pub fn socs() -> String {
             soc.aliases.join(", "),
         ]
     });
-    table("", [["Part", "Name", "HTP", "VTCM", "fp16", "Also"].map(String::from)].into_iter().chain(rows))
+    table(
+        "",
+        [["Part", "Name", "HTP", "VTCM", "fp16", "Also"].map(String::from)]
+            .into_iter()
+            .chain(rows),
+    )
 }

@@ -25,14 +25,29 @@ pub fn verification(verification: &Verification) -> String {
             path.push(&output.graph);
         }
         path.push(&output.name);
-        let what = if output.metric == Metric::Mismatches { "of the elements differ" } else { "of the range" };
+        let what = if output.metric == Metric::Mismatches {
+            "of the elements differ"
+        } else {
+            "of the range"
+        };
         let error = match output.snr_db {
             Some(db) if output.metric == Metric::Noise => {
-                format!("{db:.1} dB of signal to noise (limit {})", (-2e3 * output.threshold.log10()).round() / 1e2)
+                format!(
+                    "{db:.1} dB of signal to noise (limit {})",
+                    (-2e3 * output.threshold.log10()).round() / 1e2
+                )
             }
-            _ => format!("{:.2}% {what} (limit {}%)", 100.0 * output.error, (1e8 * output.threshold).round() / 1e6),
+            _ => format!(
+                "{:.2}% {what} (limit {}%)",
+                100.0 * output.error,
+                (1e8 * output.threshold).round() / 1e6
+            ),
         };
-        [path.join(" / "), error, if output.passed { "ok" } else { "FAILED" }.to_owned()]
+        [
+            path.join(" / "),
+            error,
+            if output.passed { "ok" } else { "FAILED" }.to_owned(),
+        ]
     });
     let verdict = if verification.passed { "passed" } else { "failed" };
     let unshared = if verification.unshared_twin {
@@ -51,11 +66,16 @@ pub fn verification(verification: &Verification) -> String {
 }
 
 fn plan(checks: &[PlanCheck]) -> String {
-    let Some(worst) = checks.iter().max_by(|a, b| a.deviation.total_cmp(&b.deviation)) else { return String::new() };
+    let Some(worst) = checks.iter().max_by(|a, b| a.deviation.total_cmp(&b.deviation)) else {
+        return String::new();
+    };
     if worst.passed {
         "The results match hexlift's simulation of the plan\n".to_owned()
     } else {
-        format!("The results DIFFER from hexlift's simulation of the plan, most in `{}`\n", worst.name)
+        format!(
+            "The results DIFFER from hexlift's simulation of the plan, most in `{}`\n",
+            worst.name
+        )
     }
 }
 

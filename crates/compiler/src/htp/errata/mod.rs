@@ -52,11 +52,19 @@ impl Erratum {
         let (Workaround::Graph(apply) | Workaround::Both(apply, _)) = self.workaround else {
             panic!("its workaround is no rule")
         };
-        Rule { affects: Some(self.affects), ..Rule::required(self.name, apply) }
+        Rule {
+            affects: Some(self.affects),
+            ..Rule::required(self.name, apply)
+        }
     }
 }
 
 /// All of them: first those that are worked around in the graph, then by encodings, then in the plan.
 pub fn errata() -> impl Iterator<Item = &'static Erratum> {
-    graph::ERRATA.iter().chain([&encodings::ERRATA]).chain(plan::ERRATA).copied().flatten()
+    graph::ERRATA
+        .iter()
+        .chain([&encodings::ERRATA])
+        .chain(plan::ERRATA)
+        .copied()
+        .flatten()
 }

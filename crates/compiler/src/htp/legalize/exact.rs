@@ -25,7 +25,9 @@ pub(crate) fn exact_gelu(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     /// Beyond this the gate is 0 or 1 in fp16.
     const SATURATED: f32 = 5.0;
     require(cx.options.exact.contains(&ExactForm::Gelu))?;
-    let (Some(&Op::Unary(function)), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::Unary(function)), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     // The coefficients of x, x³ and x⁵. Those for the erf form are a fit, within 0.00003 of Gelu.
     let [linear, cubic, quintic] = match function {
         Unary::Gelu => [0.797_507_884, 0.037_005_646, -0.000_351_516_789],
@@ -34,7 +36,11 @@ pub(crate) fn exact_gelu(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     };
     let clipped = g.unary(Unary::clip(-SATURATED, SATURATED), x)?;
     let square = g.mul(clipped, clipped)?;
-    let growth = if quintic == 0.0 { g.scalar(x, cubic) } else { g.affine(square, quintic, cubic)? };
+    let growth = if quintic == 0.0 {
+        g.scalar(x, cubic)
+    } else {
+        g.affine(square, quintic, cubic)?
+    };
     let slope = g.mul(square, growth).and_then(|terms| g.plus(terms, linear))?;
     let gated = g.mul(clipped, slope).and_then(|half| gate(g, half))?;
     Ok(g.mul(x, gated)?)
@@ -52,8 +58,12 @@ pub(super) fn decomposed_softmax(g: &mut Graph, x: Value, axis: usize) -> Result
     /// The terms of a long row are scaled so that their sum stays below this.
     const LARGEST_SUM: usize = 1 << 13;
     let shrink = g.ty(x).shape[axis].div_ceil(LARGEST_SUM).next_power_of_two() as f64;
-    let powers = g.subtract_max(x, &[axis]).and_then(|(shifted, _)| g.unary(Unary::Exp, shifted))?;
-    let sum = g.scale(powers, shrink.recip()).and_then(|terms| g.reduce(Reduction::Sum, terms, &[axis]))?;
+    let powers = g
+        .subtract_max(x, &[axis])
+        .and_then(|(shifted, _)| g.unary(Unary::Exp, shifted))?;
+    let sum = g
+        .scale(powers, shrink.recip())
+        .and_then(|terms| g.reduce(Reduction::Sum, terms, &[axis]))?;
     let one = g.scalar(x, 1.0);
     let probabilities = g.div(one, sum).and_then(|reciprocal| g.mul(powers, reciprocal))?;
     g.scale(probabilities, shrink.recip())

@@ -12,19 +12,30 @@ use crate::rewrite::{Context, Miss::NoMatch, Outcome, require};
 
 /// Softmax and the norms exist only for the last axis.
 pub(crate) fn work_on_last_axis(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let op = g.op(value).filter(|op| matches!(op, Op::Normalize(_) | Op::Softmax(_))).ok_or(NoMatch)?;
+    let op = g
+        .op(value)
+        .filter(|op| matches!(op, Op::Normalize(_) | Op::Softmax(_)))
+        .ok_or(NoMatch)?;
     let axis = op.axes().ok_or(NoMatch)?[0];
-    let perm: Vec<usize> = (0..g.rank(value)).filter(|&other| other != axis).chain([axis]).collect();
+    let perm: Vec<usize> = (0..g.rank(value))
+        .filter(|&other| other != axis)
+        .chain([axis])
+        .collect();
     let op = op.with_axes_moved(&inverse(&perm)).ok_or(NoMatch)?;
     let operands = g.operands(value).to_vec();
-    let moved = operands.iter().map(|&operand| g.transpose(operand, &perm)).collect::<Result<Vec<_>>>();
+    let moved = operands
+        .iter()
+        .map(|&operand| g.transpose(operand, &perm))
+        .collect::<Result<Vec<_>>>();
     let moved = moved?;
     let result = g.apply(op, &moved)?;
     Ok(g.transpose(result, &inverse(&perm))?)
 }
 
 pub(crate) fn decompose_function(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(&Op::Unary(function)), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::Unary(function)), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     formula(g, function, x)?.ok_or(NoMatch)
 }
 
@@ -51,19 +62,30 @@ fn formula(g: &mut Graph, function: Unary, x: Value) -> Result<Option<Value>> {
 
 /// Quantized integers that the model goes on to use as integers.
 pub(crate) fn decompose_quantize(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(&Op::Quantize(quantize)), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::Quantize(quantize)), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let Encoding { bits, zero_point, .. } = quantize.0;
     let dtype = quantize.1;
     let centred = g.scale(x, f64::from(quantize.0.scale).recip())?;
     let centred = g.fake_quant(centred, Encoding::new(bits, 1.0, zero_point))?;
     let counts = g.with_scalar(Binary::Add, centred, quantize.encoding().zero_point as f64)?;
-    let counts = g.fake_quant(counts, Encoding::new(bits, 1.0, zero_point - quantize.encoding().zero_point))?;
+    let counts = g.fake_quant(
+        counts,
+        Encoding::new(bits, 1.0, zero_point - quantize.encoding().zero_point),
+    )?;
     Ok(g.cast(counts, dtype)?)
 }
 
 /// The NPU has no reduction by product.
 pub(crate) fn decompose_product(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(Op::Reduce(Reduce { kind: Reduction::Prod, axes })), &[x]) = (g.op(value).cloned(), g.operands(value))
+    let (
+        Some(Op::Reduce(Reduce {
+            kind: Reduction::Prod,
+            axes,
+        })),
+        &[x],
+    ) = (g.op(value).cloned(), g.operands(value))
     else {
         return Err(NoMatch);
     };
@@ -88,14 +110,23 @@ pub(crate) fn widen_bool(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         *operand = g.cast(*operand, DType::Float16)?;
     }
     let result = g.apply(op, &operands)?;
-    if has_bool_data { Ok(g.with_scalar(Binary::NotEqual, result, 0.0)?) } else { Ok(result) }
+    if has_bool_data {
+        Ok(g.with_scalar(Binary::NotEqual, result, 0.0)?)
+    } else {
+        Ok(result)
+    }
 }
 
 /// In fixed point the NPU's PRelu has slopes only along the last axis.
 pub(crate) fn decompose_prelu(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     let [x, slopes] = g.as_binary(value, Binary::PRelu).ok_or(NoMatch)?;
     require(g.dtype(value).is_float())?;
-    if cx.may_be_fp16(g, value) || g.ty(slopes).shape.last().is_none_or(|&last| last == g.ty(slopes).elements()) {
+    if cx.may_be_fp16(g, value)
+        || g.ty(slopes)
+            .shape
+            .last()
+            .is_none_or(|&last| last == g.ty(slopes).elements())
+    {
         return Err(NoMatch);
     }
     let positive = g.unary(Unary::RELU, x)?;

@@ -14,7 +14,13 @@ use crate::{
 fn widened(g: &mut Graph, value: Value) -> Outcome<Vec<Value>> {
     let mut operands = g.operands(value).to_vec();
     // A constant that does not fit is left as it is, to be refused.
-    let fits = |tensor: &Tensor| tensor.without_repeats().to_i64().iter().all(|&number| i32::try_from(number).is_ok());
+    let fits = |tensor: &Tensor| {
+        tensor
+            .without_repeats()
+            .to_i64()
+            .iter()
+            .all(|&number| i32::try_from(number).is_ok())
+    };
     for operand in &mut operands {
         require(g.tensor(*operand).is_none_or(fits))?;
         *operand = g.cast(*operand, DType::Int32)?;
@@ -48,22 +54,32 @@ pub(crate) fn wrap_around(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         return Err(NoMatch);
     }
     let operands = widened(g, value)?;
-    let exact = if matches!(op, Op::Cast(_)) { Ok(operands[0]) } else { g.apply(op, &operands) };
+    let exact = if matches!(op, Op::Cast(_)) {
+        Ok(operands[0])
+    } else {
+        g.apply(op, &operands)
+    };
     let exact = exact?;
     Ok(wrapped(g, exact, dtype)?)
 }
 
 /// Rounds down, where a quotient truncates. The divisor is positive.
 fn floor_divide(g: &mut Graph, x: Value, divisor: Value) -> Result<Value> {
-    g.binary(Binary::Mod, x, divisor).and_then(|rest| g.sub(x, rest)).and_then(|multiple| g.div(multiple, divisor))
+    g.binary(Binary::Mod, x, divisor)
+        .and_then(|rest| g.sub(x, rest))
+        .and_then(|multiple| g.div(multiple, divisor))
 }
 
 pub(crate) fn decompose_bitwise(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let Some(&Op::Binary(op)) = g.op(value) else { return Err(NoMatch) };
+    let Some(&Op::Binary(op)) = g.op(value) else {
+        return Err(NoMatch);
+    };
     require(op.works_on_bits())?;
     let dtype = g.dtype(value);
     let is_signed = *dtype.integer_range().ok_or(NoMatch)?.start() < 0;
-    let [a, b] = widened(g, value)?[..] else { return Err(NoMatch) };
+    let [a, b] = widened(g, value)?[..] else {
+        return Err(NoMatch);
+    };
     let bits = (8 * dtype.size()).min(32);
     // The unsigned types of 32 bits and more are stored as int32, so their top bit is clear.
     let is_stored_signed = is_signed || dtype.size() >= 4;
@@ -78,9 +94,14 @@ pub(crate) fn decompose_bitwise(g: &mut Graph, _: &Context, value: Value) -> Out
                 g.constant(amounts.map(|amount| exponent(amount).exp2().floor()).cast(DType::Int32))
             };
             // There are two factors, because 2³¹ does not fit.
-            let factors = [powers(&|amount| amount.min(16.0)), powers(&|amount| (amount - 16.0).clamp(0.0, 16.0))];
+            let factors = [
+                powers(&|amount| amount.min(16.0)),
+                powers(&|amount| (amount - 16.0).clamp(0.0, 16.0)),
+            ];
             match op {
-                Binary::ShiftRight => factors.into_iter().try_fold(a, |x, factor| floor_divide(g, x, factor))?,
+                Binary::ShiftRight => factors
+                    .into_iter()
+                    .try_fold(a, |x, factor| floor_divide(g, x, factor))?,
                 _ if dtype == DType::Int64 => g.combine(Binary::Mul, &[a, factors[0], factors[1]])?,
                 _ => {
                     let amounts = g.constant(amounts);
@@ -113,8 +134,14 @@ fn bits_of(g: &mut Graph, x: Value, bits: usize) -> Result<Value> {
     let below_sign = bits.min(31);
     let powers = g.table(DType::Int32, &[below_sign], |position| (position as f64).exp2())?;
     let low = floor_divide(g, x, powers).and_then(|shifted| g.with_scalar(Binary::Mod, shifted, 2.0))?;
-    let sign = g.with_scalar(Binary::Less, x, 0.0).and_then(|flag| g.cast(flag, DType::Int32))?;
-    if bits > below_sign { g.concat(&[low, sign], g.rank(x) - 1) } else { Ok(low) }
+    let sign = g
+        .with_scalar(Binary::Less, x, 0.0)
+        .and_then(|flag| g.cast(flag, DType::Int32))?;
+    if bits > below_sign {
+        g.concat(&[low, sign], g.rank(x) - 1)
+    } else {
+        Ok(low)
+    }
 }
 
 /// The number whose bit at each of the constant `places` is the flag at that position.
@@ -124,9 +151,16 @@ fn from_bits(g: &mut Graph, flags: Value, places: Value, bits: usize, is_signed:
         1.0 if is_signed => -place.exp2(),
         _ => place.exp2(),
     };
-    let worths = g.constant(g.tensor(places).expect("it is a constant").map(worth).cast(DType::Int32));
+    let worths = g.constant(
+        g.tensor(places)
+            .expect("it is a constant")
+            .map(worth)
+            .cast(DType::Int32),
+    );
     let last = g.rank(flags) - 1;
-    let sum = g.mul(flags, worths).and_then(|terms| g.reduce(Reduction::Sum, terms, &[last]))?;
+    let sum = g
+        .mul(flags, worths)
+        .and_then(|terms| g.reduce(Reduction::Sum, terms, &[last]))?;
     g.squeeze(sum, &[last])
 }
 
@@ -135,7 +169,11 @@ pub(crate) fn decompose_remainder(g: &mut Graph, _: &Context, value: Value) -> O
     let (Some(&Op::Binary(op @ (Binary::Mod | Binary::Rem))), dtype) = (g.op(value), g.dtype(value)) else {
         return Err(NoMatch);
     };
-    let operands = if dtype.is_float() { g.operands(value).to_vec() } else { widened(g, value)? };
+    let operands = if dtype.is_float() {
+        g.operands(value).to_vec()
+    } else {
+        widened(g, value)?
+    };
     let x = operands[0];
     let divisor = operands[1];
     let size = g.unary(Unary::Abs, x)?;
@@ -149,7 +187,9 @@ pub(crate) fn decompose_remainder(g: &mut Graph, _: &Context, value: Value) -> O
         let sign = g.unary(Unary::Sign, x)?;
         g.mul(rest, sign)?
     } else {
-        g.div(x, step).and_then(|quotient| g.mul(quotient, step)).and_then(|multiple| g.sub(x, multiple))?
+        g.div(x, step)
+            .and_then(|quotient| g.mul(quotient, step))
+            .and_then(|multiple| g.sub(x, multiple))?
     };
     if op == Binary::Mod {
         let signed = g.unary(Unary::Sign, divisor).and_then(|sign| g.mul(rest, sign))?;
@@ -166,11 +206,17 @@ pub(crate) fn decompose_integer_power(g: &mut Graph, _: &Context, value: Value) 
     require(g.dtype(value).is_integer())?;
     let exponents = g.tensor(exponent).ok_or(NoMatch)?.to_i64();
     require(exponents.iter().all(|&exponent| exponent >= 0))?;
-    let bits = exponents.iter().map(|exponent| i64::BITS - exponent.leading_zeros()).max().unwrap_or(0);
+    let bits = exponents
+        .iter()
+        .map(|exponent| i64::BITS - exponent.leading_zeros())
+        .max()
+        .unwrap_or(0);
     let mut power = g.scalar(value, 1.0);
     for bit in 0..bits {
         let is_set = g.table(DType::Bool, &g.shape(exponent), |at| (exponents[at] >> bit & 1) as f64)?;
-        power = g.keep_where(is_set, square, 1.0).and_then(|factor| g.mul(power, factor))?;
+        power = g
+            .keep_where(is_set, square, 1.0)
+            .and_then(|factor| g.mul(power, factor))?;
         square = g.mul(square, square)?;
     }
     Ok(g.broadcast(power, &g.shape(value))?)
@@ -179,7 +225,13 @@ pub(crate) fn decompose_integer_power(g: &mut Graph, _: &Context, value: Value) 
 /// The NPU has no mean of integers.
 pub(crate) fn decompose_integer_mean(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     require(g.dtype(value).is_integer())?;
-    let (Some(Op::Reduce(Reduce { kind: Reduction::Mean, axes })), &[x]) = (g.op(value).cloned(), g.operands(value))
+    let (
+        Some(Op::Reduce(Reduce {
+            kind: Reduction::Mean,
+            axes,
+        })),
+        &[x],
+    ) = (g.op(value).cloned(), g.operands(value))
     else {
         return Err(NoMatch);
     };
@@ -190,7 +242,9 @@ pub(crate) fn decompose_integer_mean(g: &mut Graph, _: &Context, value: Value) -
 
 /// The NPU has no matrix product of integers.
 pub(crate) fn decompose_integer_matmul(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(Op::MatMul(_)), &[a, b]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(Op::MatMul(_)), &[a, b]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     require(g.dtype(value).is_integer())?;
     let rank = g.rank(value);
     let rows = g.unsqueeze(a, rank)?;

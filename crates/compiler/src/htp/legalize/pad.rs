@@ -15,10 +15,20 @@ pub(crate) fn pad_axis(g: &mut Graph, x: Value, margin: Margin, mode: PadMode, b
         shape[axis] = len;
         sides.push(match mode {
             PadMode::Constant(fill) => vec![g.filled(g.dtype(x), &shape, fill.0.into())?],
-            PadMode::Reflect if by_lines => {
-                (0..len).map(|back| g.narrow(x, axis, start - back, 1)).collect::<Result<_>>()?
-            }
-            PadMode::Reflect => vec![g.apply(Slice { spans: vec![Span { axis, start, step: -1, len }] }, &[x])?],
+            PadMode::Reflect if by_lines => (0..len)
+                .map(|back| g.narrow(x, axis, start - back, 1))
+                .collect::<Result<_>>()?,
+            PadMode::Reflect => vec![g.apply(
+                Slice {
+                    spans: vec![Span {
+                        axis,
+                        start,
+                        step: -1,
+                        len,
+                    }],
+                },
+                &[x],
+            )?],
             PadMode::Edge => vec![g.narrow(x, axis, edge, 1).and_then(|edge| g.broadcast(edge, &shape))?],
         });
     }

@@ -14,8 +14,11 @@ use crate::{
 
 /// Applies `op` to the operands in other shapes, and gives the result the shape of `value`.
 fn reshaped(g: &mut Graph, value: Value, op: Op, operands: &[Value], shapes: &[Vec<usize>]) -> Result<Value> {
-    let operands =
-        operands.iter().zip(shapes).map(|(&operand, shape)| g.reshape(operand, shape)).collect::<Result<Vec<_>>>()?;
+    let operands = operands
+        .iter()
+        .zip(shapes)
+        .map(|(&operand, shape)| g.reshape(operand, shape))
+        .collect::<Result<Vec<_>>>()?;
     let result = g.apply(op, &operands)?;
     g.reshape(result, &g.shape(value))
 }
@@ -29,7 +32,9 @@ struct Run {
 
 /// Drops unit axes and merges axes that stay together. What is still too high is done in several steps.
 pub(crate) fn simplify_transpose(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(Op::Transpose(Transpose(perm))), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(Op::Transpose(Transpose(perm))), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let shape = g.shape(x);
     if moves_nothing(&shape, perm) {
         return Ok(g.reshape(x, &g.shape(value))?);
@@ -43,14 +48,20 @@ pub(crate) fn simplify_transpose(g: &mut Graph, _: &Context, value: Value) -> Ou
     for &axis in perm.iter().filter(|&&axis| shape[axis] > 1) {
         match runs.last_mut() {
             Some(run) if next == Some(axis) => run.size *= shape[axis],
-            _ => runs.push(Run { first_axis: axis, size: shape[axis] }),
+            _ => runs.push(Run {
+                first_axis: axis,
+                size: shape[axis],
+            }),
         }
         next = (axis + 1..shape.len()).find(|&later| shape[later] > 1);
     }
     let mut in_source = runs.clone();
     in_source.sort_unstable();
     let sizes: Vec<usize> = in_source.iter().map(|run| run.size).collect();
-    let perm: Vec<usize> = runs.iter().filter_map(|run| in_source.iter().position(|other| other == run)).collect();
+    let perm: Vec<usize> = runs
+        .iter()
+        .filter_map(|run| in_source.iter().position(|other| other == run))
+        .collect();
     if perm.len() <= MAX_RANK {
         return Ok(reshaped(g, value, Transpose(perm).into(), &[x], &[sizes])?);
     }
@@ -67,7 +78,12 @@ fn transpose_in_steps(g: &mut Graph, mut x: Value, sizes: &[usize], perm: &[usiz
             let size = |axes: &[usize]| axes.iter().map(|&axis| sizes[axis]).product();
             let blocks = g.reshape(
                 x,
-                &[size(&order[..place]), size(&order[place..from]), sizes[*axis], size(&order[from + 1..])],
+                &[
+                    size(&order[..place]),
+                    size(&order[place..from]),
+                    sizes[*axis],
+                    size(&order[from + 1..]),
+                ],
             )?;
             x = g.transpose(blocks, &[0, 2, 1, 3])?;
             order[place..=from].rotate_right(1);
@@ -83,9 +99,16 @@ pub(crate) fn merge_axes(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let shape = g.shape(value);
     let worked = op.axes().ok_or(NoMatch)?;
     require(shape.len() > PREFERRED_RANK)?;
-    let pattern = |axis: usize| operands.iter().map(|&operand| g.ty(operand).shape[axis] == 1).collect::<Vec<_>>();
+    let pattern = |axis: usize| {
+        operands
+            .iter()
+            .map(|&operand| g.ty(operand).shape[axis] == 1)
+            .collect::<Vec<_>>()
+    };
     let mut groups: Vec<Vec<usize>> = Vec::new();
-    let kept: Vec<usize> = (0..shape.len()).filter(|axis| worked.contains(axis) || shape[*axis] > 1).collect();
+    let kept: Vec<usize> = (0..shape.len())
+        .filter(|axis| worked.contains(axis) || shape[*axis] > 1)
+        .collect();
     for (count, &axis) in kept.iter().enumerate() {
         let is_too_high = groups.len() + kept.len() - count > PREFERRED_RANK;
         match groups.last_mut() {
@@ -100,13 +123,19 @@ pub(crate) fn merge_axes(g: &mut Graph, _: &Context, value: Value) -> Outcome {
             _ => groups.push(vec![axis]),
         }
     }
-    let moved: Vec<usize> =
-        (0..shape.len()).map(|axis| groups.iter().position(|group| group.contains(&axis)).unwrap_or(0)).collect();
+    let moved: Vec<usize> = (0..shape.len())
+        .map(|axis| groups.iter().position(|group| group.contains(&axis)).unwrap_or(0))
+        .collect();
     let merged = |operand: &Value| {
-        groups.iter().map(|group| group.iter().map(|&axis| g.ty(*operand).shape[axis]).product()).collect()
+        groups
+            .iter()
+            .map(|group| group.iter().map(|&axis| g.ty(*operand).shape[axis]).product())
+            .collect()
     };
-    let (op, shapes): (_, Vec<Vec<usize>>) =
-        (op.with_axes_moved(&moved).ok_or(NoMatch)?, operands.iter().map(merged).collect());
+    let (op, shapes): (_, Vec<Vec<usize>>) = (
+        op.with_axes_moved(&moved).ok_or(NoMatch)?,
+        operands.iter().map(merged).collect(),
+    );
     Ok(reshaped(g, value, op, &operands, &shapes)?)
 }
 
@@ -138,7 +167,12 @@ pub(crate) fn merge_batch_axes(g: &mut Graph, _: &Context, value: Value) -> Outc
     let op = g.op(value).ok_or(NoMatch)?.clone();
     let mut operands = g.operands(value).to_vec();
     let shape = g.shape(value);
-    let merged_axes = shape.len().checked_sub(PREFERRED_RANK).filter(|&extra| extra > 0).ok_or(NoMatch)? + 1;
+    let merged_axes = shape
+        .len()
+        .checked_sub(PREFERRED_RANK)
+        .filter(|&extra| extra > 0)
+        .ok_or(NoMatch)?
+        + 1;
     let batched = match op {
         Op::Linear(_) => 1,
         Op::MatMul(MatMul) => 2,
@@ -176,8 +210,18 @@ pub(crate) fn flatten_gather(g: &mut Graph, _: &Context, value: Value) -> Outcom
     if g.rank(indices) > 0 && g.rank(value) <= PREFERRED_RANK && !follows_transpose && !may_scramble {
         return Err(NoMatch);
     }
-    let flat = vec![shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()];
-    Ok(reshaped(g, value, Gather { axis: 1 }.into(), &[data, indices], &[flat, vec![g.ty(indices).elements()]])?)
+    let flat = vec![
+        shape[..axis].iter().product(),
+        shape[axis],
+        shape[axis + 1..].iter().product(),
+    ];
+    Ok(reshaped(
+        g,
+        value,
+        Gather { axis: 1 }.into(),
+        &[data, indices],
+        &[flat, vec![g.ty(indices).elements()]],
+    )?)
 }
 
 /// An operator on sequences becomes one on images that are one row high.

@@ -22,7 +22,11 @@ fn as_shrunk(g: &Graph, value: Value) -> Option<Value> {
 
 /// The layer that a term comes from, if the factor can go into its weights and bias.
 fn as_layer(g: &Graph, term: Value) -> Option<Value> {
-    let layer = if matches!(g.op(term)?, Op::Reshape(_)) { g.operands(term)[0] } else { term };
+    let layer = if matches!(g.op(term)?, Op::Reshape(_)) {
+        g.operands(term)[0]
+    } else {
+        term
+    };
     let is_layer =
         matches!(g.op(layer)?, Op::Linear(_) | Op::Normalize(_)) && g.quant_params(g.operands(layer)[1]).is_none();
     (is_layer && g.has_one_user(layer) && g.has_one_user(term)).then_some(layer)
@@ -37,7 +41,8 @@ fn shrunk(g: &mut Graph, term: Value) -> Result<Value> {
     for constant in &mut operands[1..] {
         *constant = g.scale(*constant, SHRINK.recip())?;
     }
-    g.apply(op, &operands).and_then(|small| g.reshape(small, &g.shape(term)))
+    g.apply(op, &operands)
+        .and_then(|small| g.reshape(small, &g.shape(term)))
 }
 
 pub(crate) fn shrink_residual(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
@@ -45,7 +50,10 @@ pub(crate) fn shrink_residual(g: &mut Graph, cx: &Context, value: Value) -> Outc
     require(cx.may_be_fp16(g, value))?;
     let weights = |term: Value| g.tensor(g.operands(as_layer(g, term)?)[1]);
     let is_large = |term: Value| weights(term).is_some_and(|tensor| tensor.largest_magnitude() >= LARGE_WEIGHT);
-    if !terms.into_iter().any(|term| as_shrunk(g, term).is_some() || is_large(term)) {
+    if !terms
+        .into_iter()
+        .any(|term| as_shrunk(g, term).is_some() || is_large(term))
+    {
         return Err(NoMatch);
     }
     let a = shrunk(g, terms[0])?;
@@ -55,7 +63,9 @@ pub(crate) fn shrink_residual(g: &mut Graph, cx: &Context, value: Value) -> Outc
 }
 
 pub(crate) fn normalize_shrunk(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(&Op::Normalize(norm)), &[x, scale, bias]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::Normalize(norm)), &[x, scale, bias]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let small = as_shrunk(g, x).ok_or(NoMatch)?;
     let epsilon = Real(norm.epsilon.0 / (SHRINK * SHRINK) as f32);
     Ok(g.apply(Normalize { epsilon, ..norm }, &[small, scale, bias])?)

@@ -19,13 +19,17 @@ const WIDEST_ROW: usize = 1 << 17;
 /// The starts and lengths of the fewest equal pieces of at most this length.
 pub(crate) fn pieces(total: usize, most: usize) -> impl Iterator<Item = (usize, usize)> {
     let length = total.div_ceil(total.div_ceil(most));
-    (0..total).step_by(length).map(move |start| (start, length.min(total - start)))
+    (0..total)
+        .step_by(length)
+        .map(move |start| (start, length.min(total - start)))
 }
 
 /// With too many features on either side a layer runs out of on-chip memory, or takes minutes to compile.
 pub(crate) fn split_wide_linear(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     const MOST_FEATURES: usize = 60_000;
-    let (Some(Op::Linear(_)), &[x, weights, bias]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(Op::Linear(_)), &[x, weights, bias]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let [inputs, outputs] = dims(g, weights)?;
     let last = g.rank(x) - 1;
     require(inputs.max(outputs) > MOST_FEATURES)?;
@@ -67,7 +71,9 @@ pub(crate) fn decompose_wide_norm(g: &mut Graph, _: &Context, value: Value) -> O
                 1 => (&[shape[0], pixels, channels], &[1]),
                 width => (&[shape[0], pixels, groups, width], &[1, 3]),
             };
-            let standard = g.reshape(operands[0], grouped).and_then(|x| standardized(g, x, axes, Norm::Layer, epsilon));
+            let standard = g
+                .reshape(operands[0], grouped)
+                .and_then(|x| standardized(g, x, axes, Norm::Layer, epsilon));
             standard.and_then(|standard| g.reshape(standard, &shape))
         }
         _ => return Err(NoMatch),
@@ -80,20 +86,28 @@ pub(crate) fn decompose_wide_norm(g: &mut Graph, _: &Context, value: Value) -> O
 /// Both roots have the form that `rescale_length` keeps from overflowing.
 fn standardized(g: &mut Graph, mut x: Value, axes: &[usize], norm: Norm, epsilon: Real) -> Result<Value> {
     let root = |g: &mut Graph, kind: Reduction, x: Value, axes: &[usize]| {
-        g.mul(x, x).and_then(|squares| g.reduce(kind, squares, axes)).and_then(|sum| g.unary(Unary::Sqrt, sum))
+        g.mul(x, x)
+            .and_then(|squares| g.reduce(kind, squares, axes))
+            .and_then(|sum| g.unary(Unary::Sqrt, sum))
     };
     if norm == Norm::Layer {
         x = g.reduce(Reduction::Mean, x, axes).and_then(|mean| g.sub(x, mean))?;
     }
     let deviation = root(g, Reduction::Mean, x, axes)?;
     let least = g.filled(g.dtype(x), &g.shape(deviation), f64::from(epsilon.0).sqrt())?;
-    let divisor = g.concat(&[deviation, least], axes[0]).and_then(|both| root(g, Reduction::Sum, both, &axes[..1]))?;
+    let divisor = g
+        .concat(&[deviation, least], axes[0])
+        .and_then(|both| root(g, Reduction::Sum, both, &axes[..1]))?;
     g.div(x, divisor)
 }
 
 /// A last axis becomes two, in an operator that does not mind.
 pub(crate) fn fold_wide_row(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let mut op = g.op(value).filter(|op| op.is_elementwise() || matches!(op, Op::Reduce(_))).ok_or(NoMatch)?.clone();
+    let mut op = g
+        .op(value)
+        .filter(|op| op.is_elementwise() || matches!(op, Op::Reduce(_)))
+        .ok_or(NoMatch)?
+        .clone();
     let operands = g.operands(value).to_vec();
     let last = g.rank(value).checked_sub(1).ok_or(NoMatch)?;
     let row = folded_row(
@@ -112,14 +126,21 @@ pub(crate) fn fold_wide_row(g: &mut Graph, _: &Context, value: Value) -> Outcome
         if reduce.axes.contains(&last) {
             reduce.axes.push(last + 1);
         }
-        reduce.axes = reduce.axes.iter().filter_map(|axis| axis.checked_sub(dropped)).collect();
+        reduce.axes = reduce
+            .axes
+            .iter()
+            .filter_map(|axis| axis.checked_sub(dropped))
+            .collect();
     }
     if last - dropped >= PREFERRED_RANK {
         return Err(NoMatch);
     }
     let fold = |&operand: &Value| {
         let shape = g.shape(operand);
-        g.reshape(operand, &[&shape[dropped..last], if shape[last] > 1 { &row } else { &[1, 1] }].concat())
+        g.reshape(
+            operand,
+            &[&shape[dropped..last], if shape[last] > 1 { &row } else { &[1, 1] }].concat(),
+        )
     };
     let folded = operands.iter().map(fold).collect::<Result<Vec<_>>>();
     let folded = folded?;

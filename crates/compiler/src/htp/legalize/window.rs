@@ -15,10 +15,23 @@ pub(crate) fn separate_pool(g: &mut Graph, _: &Context, value: Value) -> Outcome
     require(window.0.len() > 2)?;
     for (axis, sliding) in (1..).zip(&window.0) {
         let mut shape = g.shape(x);
-        let lines = g.reshape(x, &[shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()])?;
+        let lines = g.reshape(
+            x,
+            &[
+                shape[..axis].iter().product(),
+                shape[axis],
+                shape[axis + 1..].iter().product(),
+            ],
+        )?;
         shape[axis] = g.ty(value).shape[axis];
         x = g
-            .apply(Pool { kind, window: Window(vec![*sliding]) }, &[lines])
+            .apply(
+                Pool {
+                    kind,
+                    window: Window(vec![*sliding]),
+                },
+                &[lines],
+            )
             .and_then(|pooled| g.reshape(pooled, &shape))?;
     }
     Ok(x)
@@ -27,7 +40,13 @@ pub(crate) fn separate_pool(g: &mut Graph, _: &Context, value: Value) -> Outcome
 /// The NPU's max pool has no dilation, and takes no integers. A tap in the padding is replaced by one of the same
 /// window.
 pub(crate) fn pool_as_gathers(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(Op::Pool(Pool { kind: Pooling::Max, window })), &[mut x]) = (g.op(value).cloned(), g.operands(value))
+    let (
+        Some(Op::Pool(Pool {
+            kind: Pooling::Max,
+            window,
+        })),
+        &[mut x],
+    ) = (g.op(value).cloned(), g.operands(value))
     else {
         return Err(NoMatch);
     };
@@ -38,9 +57,17 @@ pub(crate) fn pool_as_gathers(g: &mut Graph, _: &Context, value: Value) -> Outco
         let size = g.ty(x).shape[axis];
         let places = g.ty(value).shape[axis];
         let seen = |tap: usize| {
-            let inside = |place| (tap..sliding.kernel).chain(0..tap).find_map(|tap| sliding.position(place, tap, size));
+            let inside = |place| {
+                (tap..sliding.kernel)
+                    .chain(0..tap)
+                    .find_map(|tap| sliding.position(place, tap, size))
+            };
             let positions: Option<Vec<_>> = (0..places).map(inside).collect();
-            g.take(x, axis, &positions.ok_or_else(|| NodeError::unsupported("a window sees only padding", MOVE_OUT))?)
+            g.take(
+                x,
+                axis,
+                &positions.ok_or_else(|| NodeError::unsupported("a window sees only padding", MOVE_OUT))?,
+            )
         };
         let taps = (0..sliding.kernel).map(seen).collect::<Result<Vec<_>>>()?;
         x = g.combine(Binary::Max, &taps)?;
@@ -56,19 +83,38 @@ pub(crate) fn stack_conv(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         return Err(NoMatch);
     };
     let is_plain = groups == 1 && window.0.iter().all(|axis| axis.dilation == 1);
-    let (&depth, rest) =
-        window.0.split_first().filter(|(_, rest)| rest.len() > 1 + usize::from(is_plain)).ok_or(NoMatch)?;
+    let (&depth, rest) = window
+        .0
+        .split_first()
+        .filter(|(_, rest)| rest.len() > 1 + usize::from(is_plain))
+        .ok_or(NoMatch)?;
     let shape = g.shape(x);
     let places = g.ty(value).shape[1];
-    let padded = g.pad(x, [Margin { axis: 1, before: depth.before, after: depth.after }], PadMode::ZEROS)?;
+    let padded = g.pad(
+        x,
+        [Margin {
+            axis: 1,
+            before: depth.before,
+            after: depth.after,
+        }],
+        PadMode::ZEROS,
+    )?;
     let zeros = g.filled(g.dtype(bias), &g.shape(bias), 0.0)?;
     let mut terms = Vec::new();
     for tap in 0..depth.kernel {
-        let seen = Span { axis: 1, start: tap * depth.dilation, step: depth.stride as isize, len: places };
+        let seen = Span {
+            axis: 1,
+            start: tap * depth.dilation,
+            step: depth.stride as isize,
+            len: places,
+        };
         let planes = g.apply(Slice { spans: vec![seen] }, &[padded])?;
         let planes = g.reshape(planes, &[&[shape[0] * places], &shape[2..]].concat())?;
         let own = g.at(weights, 0, tap)?;
-        let conv = Conv { window: Window(rest.to_vec()), groups };
+        let conv = Conv {
+            window: Window(rest.to_vec()),
+            groups,
+        };
         terms.push(g.apply(conv, &[planes, own, if tap == 0 { bias } else { zeros }])?);
     }
     let sum = g.combine(Binary::Add, &terms)?;
@@ -82,7 +128,14 @@ pub(crate) fn dilated_mean_as_conv(g: &mut Graph, _: &Context, value: Value) -> 
 
 /// An average pool as a depthwise convolution, if one of its axes needs that.
 pub(crate) fn mean_as_conv(g: &mut Graph, value: Value, needs_it: fn(&WindowAxis) -> bool) -> Outcome {
-    let (Some(Op::Pool(Pool { kind: Pooling::Mean, window })), &[x]) = (g.op(value), g.operands(value)) else {
+    let (
+        Some(Op::Pool(Pool {
+            kind: Pooling::Mean,
+            window,
+        })),
+        &[x],
+    ) = (g.op(value), g.operands(value))
+    else {
         return Err(NoMatch);
     };
     require(window.0.iter().any(needs_it))?;
@@ -117,7 +170,9 @@ pub(crate) fn stride_afterwards(g: &mut Graph, _: &Context, value: Value) -> Out
 
 /// The NPU's transposed convolution has no dilation.
 pub(crate) fn decompose_dilated_conv_transpose(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let Some(Op::ConvTranspose(conv)) = g.op(value) else { return Err(NoMatch) };
+    let Some(Op::ConvTranspose(conv)) = g.op(value) else {
+        return Err(NoMatch);
+    };
     require(conv.window.0.iter().any(|axis| axis.dilation > 1))?;
     let conv = conv.clone();
     Ok(convolve_spread(g, conv, value)?)
@@ -130,7 +185,12 @@ pub(crate) fn convolve_spread(g: &mut Graph, conv: ConvTranspose, value: Value) 
     for (index, window) in window.0.iter_mut().enumerate() {
         let axis = index + 1;
         x = spread(g, x, axis, window.stride)?;
-        let mirrored = Span { axis: index, start: window.kernel - 1, step: -1, len: window.kernel };
+        let mirrored = Span {
+            axis: index,
+            start: window.kernel - 1,
+            step: -1,
+            len: window.kernel,
+        };
         weights = g.apply(Slice { spans: vec![mirrored] }, &[weights])?;
 
         // Padding wider than the window crops the image instead.
@@ -140,7 +200,12 @@ pub(crate) fn convolve_spread(g: &mut Graph, conv: ConvTranspose, value: Value) 
         let before = overhang.saturating_sub(window.before);
         let kept = g.ty(x).shape[axis].saturating_sub(cropped).min(needed - before);
         x = g.narrow(x, axis, cropped, kept)?;
-        *window = WindowAxis { stride: 1, before, after: needed - before - kept, ..*window };
+        *window = WindowAxis {
+            stride: 1,
+            before,
+            after: needed - before - kept,
+            ..*window
+        };
     }
     g.apply(Conv { window, groups }, &[x, weights, bias])
 }
@@ -148,8 +213,19 @@ pub(crate) fn convolve_spread(g: &mut Graph, conv: ConvTranspose, value: Value) 
 /// Follows each position of an axis with `stride - 1` zeros.
 fn spread(g: &mut Graph, x: Value, axis: usize, stride: usize) -> Result<Value> {
     let mut shape = g.shape(x);
-    let rows = g.reshape(x, &[shape[..=axis].iter().product(), 1, shape[axis + 1..].iter().product()])?;
-    let padded = g.pad(rows, [Margin { axis: 1, before: 0, after: stride - 1 }], PadMode::ZEROS)?;
+    let rows = g.reshape(
+        x,
+        &[shape[..=axis].iter().product(), 1, shape[axis + 1..].iter().product()],
+    )?;
+    let padded = g.pad(
+        rows,
+        [Margin {
+            axis: 1,
+            before: 0,
+            after: stride - 1,
+        }],
+        PadMode::ZEROS,
+    )?;
     shape[axis] *= stride;
     g.reshape(padded, &shape)
 }

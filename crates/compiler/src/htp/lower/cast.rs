@@ -13,7 +13,10 @@ use crate::htp::plan::Role;
 /// How far the integers of a range have to be raised to begin at zero, and the bits that they then take.
 fn as_counts(encoding: Encoding) -> (i32, u32) {
     let Range { low, high } = encoding.range();
-    (-low.round() as i32, u64::BITS - ((high.round() - low.round()) as u64).leading_zeros())
+    (
+        -low.round() as i32,
+        u64::BITS - ((high.round() - low.round()) as u64).leading_zeros(),
+    )
 }
 
 fn too_wide(encoding: Encoding, bits: u32) -> NodeError {

@@ -36,12 +36,19 @@ pub(crate) fn lower(
     debug_outputs: &[Value],
     refusals: Vec<Finding>,
 ) -> Plan {
-    let port_names = graph.inputs().iter().chain(graph.outputs()).map(|(name, _)| name.clone());
+    let port_names = graph
+        .inputs()
+        .iter()
+        .chain(graph.outputs())
+        .map(|(name, _)| name.clone());
     let mut lowering = Lowering {
         graph,
         scheme,
         options,
-        plan: Plan { refusals, ..Plan::default() },
+        plan: Plan {
+            refusals,
+            ..Plan::default()
+        },
         tensors: HashMap::new(),
         constants: HashMap::new(),
         encodings: HashMap::new(),
@@ -51,14 +58,27 @@ pub(crate) fn lower(
         origin: Arc::default(),
     };
     let live = graph.live();
-    let read: HashSet<Value> = live.iter().filter(|&&(_, users)| users > 0).map(|&(value, _)| value).collect();
-    graph.inputs().iter().for_each(|(name, value)| lowering.input(name, *value, read.contains(value)));
+    let read: HashSet<Value> = live
+        .iter()
+        .filter(|&&(_, users)| users > 0)
+        .map(|&(value, _)| value)
+        .collect();
+    graph
+        .inputs()
+        .iter()
+        .for_each(|(name, value)| lowering.input(name, *value, read.contains(value)));
     live.iter().for_each(|&(value, _)| lowering.operator(value));
-    graph.outputs().iter().for_each(|(name, value)| lowering.output(name, *value));
+    graph
+        .outputs()
+        .iter()
+        .for_each(|(name, value)| lowering.output(name, *value));
     debug_outputs.iter().for_each(|&value| lowering.debug_output(value));
     if lowering.plan.refusals.is_empty() && graph.inputs().iter().all(|(_, value)| !read.contains(value)) {
         let reason = "no output depends on the values of an input, and the NPU cannot run such a graph";
-        lowering.refuse(NodeError::unsupported(reason, "Check that the export traced the inputs through the model."));
+        lowering.refuse(NodeError::unsupported(
+            reason,
+            "Check that the export traced the inputs through the model.",
+        ));
     }
     lowering.plan
 }
@@ -84,7 +104,9 @@ struct Lowering<'a> {
 
 impl Lowering<'_> {
     fn operator(&mut self, value: Value) {
-        let Source::Op(op, operands) = self.graph.source(value) else { return };
+        let Source::Op(op, operands) = self.graph.source(value) else {
+            return;
+        };
         self.origin = self.graph.origin(value).clone();
         let ty = self.graph.ty(value);
         let result = self.try_operator(value, op, operands).unwrap_or_else(|refusal| {
@@ -156,19 +178,29 @@ impl Lowering<'_> {
     fn operand(&mut self, value: Value, position: usize, call: &Call) -> Result<usize> {
         let Some(tensor) = self.graph.tensor(value) else {
             if position > 0 && call.arrange.is_some() {
-                return Err(NodeError::unsupported("its weights are computed, and must be constant", MOVE_OUT));
+                return Err(NodeError::unsupported(
+                    "its weights are computed, and must be constant",
+                    MOVE_OUT,
+                ));
             }
             return Ok(self.converted(self.tensors[&value], None));
         };
         let tensor = call.arranged(
             position,
-            &self.graph.quant_params(value).map_or_else(|| tensor.clone(), |params| params.fake_quant(tensor)),
+            &self
+                .graph
+                .quant_params(value)
+                .map_or_else(|| tensor.clone(), |params| params.fake_quant(tensor)),
         );
         if let Some(&index) = self.constants.get(&tensor.view_key()) {
             return Ok(index);
         }
         check_constant(&tensor)?;
-        let index = self.tensor(None, TensorType::new(npu_dtype(tensor.dtype()), tensor.shape()), Role::Constant);
+        let index = self.tensor(
+            None,
+            TensorType::new(npu_dtype(tensor.dtype()), tensor.shape()),
+            Role::Constant,
+        );
         self.constants.insert(tensor.view_key(), index);
         self.plan.tensors[index].data = Some(tensor);
         Ok(index)
@@ -192,15 +224,25 @@ impl Lowering<'_> {
         let extra = ty.rank().saturating_sub(MAX_RANK);
         let leading: usize = ty.shape.drain(..(extra + 1).min(ty.shape.len())).product();
         ty.shape.insert(0, leading);
-        self.plan.tensors.push(PlanTensor { name, ty, role, quantization: None, data: None });
+        self.plan.tensors.push(PlanTensor {
+            name,
+            ty,
+            role,
+            quantization: None,
+            data: None,
+        });
         index
     }
 
     fn node(&mut self, call: Call, inputs: Vec<usize>, output: usize) {
         // The model's name helps whoever profiles the graph; the number makes it unique and easy to find in a log.
         const NAME_TAIL: usize = 40;
-        let plain: Vec<char> =
-            self.origin.name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+        let plain: Vec<char> = self
+            .origin
+            .name
+            .chars()
+            .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+            .collect();
         let tail: String = plain[plain.len().saturating_sub(NAME_TAIL)..].iter().collect();
         let mut outputs = vec![output];
         if call.gives_positions {

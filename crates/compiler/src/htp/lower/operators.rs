@@ -27,9 +27,9 @@ pub(super) fn call_for(op: &Op, inputs: &[&TensorType], output: &TensorType, opt
         return Ok(call);
     }
     Ok(match op {
-        Op::ArgMinMax(arg) => {
-            Call::new(if arg.largest { "Argmax" } else { "Argmin" }).uint("axis", arg.axis).flag("keep_dims", true)
-        }
+        Op::ArgMinMax(arg) => Call::new(if arg.largest { "Argmax" } else { "Argmin" })
+            .uint("axis", arg.axis)
+            .flag("keep_dims", true),
         Op::Binary(function) => binary(*function)?,
         Op::Broadcast(_) => {
             let multiples = output.shape.iter().zip(&inputs[0].shape).map(|(new, old)| new / old);
@@ -39,23 +39,30 @@ pub(super) fn call_for(op: &Op, inputs: &[&TensorType], output: &TensorType, opt
         Op::Concat(concat) => Call::new("Concat").uint("axis", concat.axis),
         Op::Conv(layer) => conv(layer, inputs[0], output)?,
         Op::ConvTranspose(layer) if layer.is_native() => conv_transpose(layer),
-        Op::CumSum(sum) => {
-            Call::new("CumulativeSum").uint("axis", sum.axis).flag("exclusive", false).flag("reverse", false)
-        }
-        Op::DepthToSpace(blocks) => {
-            Call::new("DepthToSpace").uints("block_size", [blocks.size; 2]).uint("mode", blocks.by_channel.into())
-        }
+        Op::CumSum(sum) => Call::new("CumulativeSum")
+            .uint("axis", sum.axis)
+            .flag("exclusive", false)
+            .flag("reverse", false),
+        Op::DepthToSpace(blocks) => Call::new("DepthToSpace")
+            .uints("block_size", [blocks.size; 2])
+            .uint("mode", blocks.by_channel.into()),
         Op::Gather(gather) => Call::new("Gather").int("axis", gather.axis as i32),
         Op::GroupNorm(norm) if inputs[1].elements() == norm.groups => {
             Call::new("InstanceNorm").float("epsilon", norm.epsilon.0)
         }
-        Op::GroupNorm(norm) => Call::new("GroupNorm").uint("group", norm.groups).float("epsilon", norm.epsilon.0),
+        Op::GroupNorm(norm) => Call::new("GroupNorm")
+            .uint("group", norm.groups)
+            .float("epsilon", norm.epsilon.0),
         Op::Linear(_) => linear(output),
         Op::MatMul(_) => Call::new("MatMul"),
-        Op::Normalize(normalize) => Call::new(if normalize.norm == Norm::Layer { "LayerNorm" } else { "RmsNorm" })
-            .float("epsilon", normalize.epsilon.0)
-            .uints("axes", [normalize.axis])
-            .arranging_weights(|_, vector| vector.reshape(&[vector.ty().elements()])),
+        Op::Normalize(normalize) => Call::new(if normalize.norm == Norm::Layer {
+            "LayerNorm"
+        } else {
+            "RmsNorm"
+        })
+        .float("epsilon", normalize.epsilon.0)
+        .uints("axes", [normalize.axis])
+        .arranging_weights(|_, vector| vector.reshape(&[vector.ty().elements()])),
         Op::Pool(pooling) => pool(pooling)?,
         Op::Reduce(reduction) => reduce(reduction)?,
         Op::Reshape(_) if swaps_unit_axis(&inputs[0].shape, &output.shape) && SWAPPING_RESHAPE.applies(options) => {
@@ -105,7 +112,10 @@ fn binary(function: Binary) -> Result<Call> {
         Binary::PRelu => "Prelu",
         Binary::Sub => "ElementWiseSubtract",
         Binary::ShiftLeft | Binary::ShiftRight => {
-            return Err(NodeError::unsupported("it shifts by computed amounts, or into the top bit of 32", MOVE_OUT));
+            return Err(NodeError::unsupported(
+                "it shifts by computed amounts, or into the top bit of 32",
+                MOVE_OUT,
+            ));
         }
         Binary::BitAnd | Binary::BitOr | Binary::BitXor | Binary::Mod | Binary::Rem => {
             return Err(not_legalized(&function));
@@ -117,9 +127,9 @@ fn unary(function: Unary) -> Result<Call> {
     let finite = |bound: Real| bound.0.clamp(-FP16_MAX as f32, FP16_MAX as f32);
     Ok(match function {
         relu if relu == Unary::RELU => Call::new("Relu"),
-        Unary::Clip(low, high) => {
-            Call::new("ReluMinMax").float("min_value", finite(low)).float("max_value", finite(high))
-        }
+        Unary::Clip(low, high) => Call::new("ReluMinMax")
+            .float("min_value", finite(low))
+            .float("max_value", finite(high)),
         Unary::Abs => Call::new("ElementWiseAbs"),
         Unary::Atan => Call::new("ElementWiseAtan"),
         Unary::Ceil => Call::new("ElementWiseCeil"),
@@ -141,7 +151,10 @@ fn unary(function: Unary) -> Result<Call> {
         Unary::Tanh => Call::new("Tanh"),
         Unary::Erf | Unary::Softplus => return Err(not_legalized(&function)),
         Unary::IsNan => {
-            return Err(NodeError::unsupported("the NPU's arithmetic does not produce NaN reliably", MOVE_OUT));
+            return Err(NodeError::unsupported(
+                "the NPU's arithmetic does not produce NaN reliably",
+                MOVE_OUT,
+            ));
         }
     })
 }
@@ -153,21 +166,33 @@ fn conv(Conv { window, groups }: &Conv, input: &TensorType, output: &TensorType)
         2 => Call::new("Conv2d").uint("group", *groups),
         3 => Call::new("Conv3d").uint("group", *groups),
         count => {
-            return Err(NodeError::unsupported(format!("the NPU has no convolution in {count} dimensions"), MOVE_OUT));
+            return Err(NodeError::unsupported(
+                format!("the NPU has no convolution in {count} dimensions"),
+                MOVE_OUT,
+            ));
         }
     };
-    Ok(call.sliding(window).uints("dilation", window.0.iter().map(|axis| axis.dilation)))
+    Ok(call
+        .sliding(window)
+        .uints("dilation", window.0.iter().map(|axis| axis.dilation)))
 }
 
 fn conv_transpose(layer: &ConvTranspose) -> Call {
     let groups = layer.groups;
     // Here QNN wants `[kernel.., inputs, outputs per group]`.
     let regroup = move |_, tensor: &Tensor| {
-        let [kernel @ .., inputs, outputs] = tensor.shape() else { return tensor.clone() };
+        let [kernel @ .., inputs, outputs] = tensor.shape() else {
+            return tensor.clone();
+        };
         let grouped = tensor.reshape(&[kernel.iter().product(), *inputs, groups, outputs / groups]);
-        grouped.permute(&[0, 2, 1, 3]).reshape(&[kernel, &[groups * inputs, outputs / groups]].concat())
+        grouped
+            .permute(&[0, 2, 1, 3])
+            .reshape(&[kernel, &[groups * inputs, outputs / groups]].concat())
     };
-    Call::new("TransposeConv2d").sliding(&layer.window).uint("group", groups).arranging_weights(regroup)
+    Call::new("TransposeConv2d")
+        .sliding(&layer.window)
+        .uint("group", groups)
+        .arranging_weights(regroup)
 }
 
 fn linear(output: &TensorType) -> Call {
@@ -175,7 +200,13 @@ fn linear(output: &TensorType) -> Call {
     Call::new("FullyConnected")
         .with_channels_first()
         .giving_shape(vec![output.elements() / features, features])
-        .arranging_weights(|operand, tensor| if operand == 1 { tensor.permute(&[1, 0]) } else { tensor.clone() })
+        .arranging_weights(|operand, tensor| {
+            if operand == 1 {
+                tensor.permute(&[1, 0])
+            } else {
+                tensor.clone()
+            }
+        })
 }
 
 fn pool(Pool { kind, window }: &Pool) -> Result<Call> {
@@ -186,7 +217,10 @@ fn pool(Pool { kind, window }: &Pool) -> Result<Call> {
         (Pooling::Max, 2) => Call::new("PoolMax2d"),
         (Pooling::Mean, 2) => Call::new("PoolAvg2d"),
         (_, count) => {
-            return Err(NodeError::unsupported(format!("the NPU has no pooling in {count} dimensions"), MOVE_OUT));
+            return Err(NodeError::unsupported(
+                format!("the NPU has no pooling in {count} dimensions"),
+                MOVE_OUT,
+            ));
         }
     };
     Ok(call.sliding(window).uints("filter_size", window.kernel()))
@@ -210,16 +244,20 @@ fn without_workaround(op: &Op, input: &TensorType, options: &PassOptions) -> Opt
     const NEURON_SOFTPLUS: usize = 7;
     let (erratum, call) = match op {
         Op::Softmax(softmax) if softmax.log => (WIDE_LOG_SOFTMAX, Call::new("LogSoftmax").uint("axis", softmax.axis)),
-        Op::Unary(Unary::Softplus) => {
-            (COARSE_SOFTPLUS, Call::new("ElementWiseNeuron").uint("operation", NEURON_SOFTPLUS))
-        }
+        Op::Unary(Unary::Softplus) => (
+            COARSE_SOFTPLUS,
+            Call::new("ElementWiseNeuron").uint("operation", NEURON_SOFTPLUS),
+        ),
         Op::Pad(padding) if input.dtype.is_float() => (NATIVE_PAD, pad(padding, input)?),
         Op::ConvTranspose(layer)
             if !layer.is_native()
                 && layer.window.0.len() == 2
                 && layer.window.0.iter().all(|axis| axis.dilation == 1) =>
         {
-            (OUTPUT_PADDING, conv_transpose(layer).uints("output_padding", layer.extra.iter().copied()))
+            (
+                OUTPUT_PADDING,
+                conv_transpose(layer).uints("output_padding", layer.extra.iter().copied()),
+            )
         }
         _ => return None,
     };
@@ -242,9 +280,16 @@ fn pad(padding: &Pad, input: &TensorType) -> Option<Call> {
 }
 
 fn resize(sampling: Sampling) -> Call {
-    Call::new(if sampling == Sampling::Nearest { "ResizeNearestNeighbor" } else { "ResizeBilinear" })
-        .flag("align_corners", sampling == Sampling::LinearAlignCorners)
-        .flag("half_pixel_centers", matches!(sampling, Sampling::Nearest | Sampling::LinearHalfPixel))
+    Call::new(if sampling == Sampling::Nearest {
+        "ResizeNearestNeighbor"
+    } else {
+        "ResizeBilinear"
+    })
+    .flag("align_corners", sampling == Sampling::LinearAlignCorners)
+    .flag(
+        "half_pixel_centers",
+        matches!(sampling, Sampling::Nearest | Sampling::LinearHalfPixel),
+    )
 }
 
 fn slice(slice: &Slice, input: &TensorType) -> Call {

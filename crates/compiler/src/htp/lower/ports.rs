@@ -19,7 +19,11 @@ impl Lowering<'_> {
         let encoding = self.encoding_of(value);
         let mut tensor = self.port(name, value, Role::Input);
         self.with_unit_scale(tensor, Role::Input);
-        let is_ready = if encoding.is_some() { self.scheme.quantized_io } else { npu_dtype(ty.dtype) == ty.dtype };
+        let is_ready = if encoding.is_some() {
+            self.scheme.quantized_io
+        } else {
+            npu_dtype(ty.dtype) == ty.dtype
+        };
         let is_folded = self.plan.tensors[tensor].ty.shape.last() != ty.shape.last() && ty.rank() > 0;
         if is_read && (!is_ready || is_folded) {
             let port = tensor;
@@ -42,7 +46,11 @@ impl Lowering<'_> {
         let dtype = self.graph.dtype(value);
         let port = self.port(name, value, Role::Output);
         if self.encoding_of(value).is_some() {
-            let call = Call::new(if self.scheme.quantized_io { "Reshape" } else { "Dequantize" });
+            let call = Call::new(if self.scheme.quantized_io {
+                "Reshape"
+            } else {
+                "Dequantize"
+            });
             return self.convert_port(call, self.tensors[&value], port);
         }
         if dtype == DType::Int8 && !self.scheme.encodings.is_empty() {
@@ -72,7 +80,13 @@ impl Lowering<'_> {
         let port = self.internal(ty.dtype, &ty.shape, self.encodings.get(&tensor).copied());
         let output = &mut self.plan.tensors[port];
         output.role = Role::Output;
-        self.plan.outputs.push((Port { name: output.name.clone(), ty: output.ty.clone() }, port));
+        self.plan.outputs.push((
+            Port {
+                name: output.name.clone(),
+                ty: output.ty.clone(),
+            },
+            port,
+        ));
         self.node(Call::new("Reshape"), vec![tensor], port);
     }
 
@@ -86,7 +100,11 @@ impl Lowering<'_> {
         }
         let middle = self.tensor(None, TensorType::new(inner.ty.dtype, port.ty.shape), Role::Internal);
         self.plan.tensors[middle].quantization = inner.quantization;
-        let [first, second] = if is_input { [call, Call::new("Reshape")] } else { [Call::new("Reshape"), call] };
+        let [first, second] = if is_input {
+            [call, Call::new("Reshape")]
+        } else {
+            [Call::new("Reshape"), call]
+        };
         self.node(first, vec![from], middle);
         self.node(second, vec![middle], to);
     }
@@ -108,20 +126,37 @@ impl Lowering<'_> {
 
     fn port(&mut self, name: &str, value: Value, role: Role) -> usize {
         let ty = self.graph.ty(value);
-        let encoding = if self.scheme.quantized_io { self.encoding_of(value) } else { None };
-        let dtype = check_port(&TensorType::new(encoding.map_or(ty.dtype, |_| DType::Float32), ty.shape.clone()), role)
-            .map_or_else(
-                |refusal| {
-                    self.refuse(refusal);
-                    npu_dtype(ty.dtype)
-                },
-                |()| ty.dtype,
-            );
+        let encoding = if self.scheme.quantized_io {
+            self.encoding_of(value)
+        } else {
+            None
+        };
+        let dtype = check_port(
+            &TensorType::new(encoding.map_or(ty.dtype, |_| DType::Float32), ty.shape.clone()),
+            role,
+        )
+        .map_or_else(
+            |refusal| {
+                self.refuse(refusal);
+                npu_dtype(ty.dtype)
+            },
+            |()| ty.dtype,
+        );
         let index = self.tensor(Some(name), TensorType::new(dtype, typed_port_shape(ty)), role);
         self.encode(index, encoding);
         let ty = TensorType::new(encoding.map_or(ty.dtype, |encoding| encoding.dtype()), ty.shape.clone());
-        let ports = if role == Role::Input { &mut self.plan.inputs } else { &mut self.plan.outputs };
-        ports.push((Port { name: name.to_owned(), ty }, index));
+        let ports = if role == Role::Input {
+            &mut self.plan.inputs
+        } else {
+            &mut self.plan.outputs
+        };
+        ports.push((
+            Port {
+                name: name.to_owned(),
+                ty,
+            },
+            index,
+        ));
         index
     }
 }

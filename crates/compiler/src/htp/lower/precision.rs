@@ -28,13 +28,18 @@ fn out_of_fp16_range(number: f32) -> NodeError {
 /// Refuses a constant whose value would change on the NPU by more than rounding.
 pub(super) fn check_constant(tensor: &Tensor) -> Result<()> {
     if tensor.ty().elements() == 0 {
-        return Err(NodeError::unsupported("the NPU has no empty tensors", "Remove the empty tensor from the model."));
+        return Err(NodeError::unsupported(
+            "the NPU has no empty tensors",
+            "Remove the empty tensor from the model.",
+        ));
     }
     let numbers = || tensor.without_repeats().to_f64().into_iter();
     if tensor.dtype().is_float() {
         let fits = |number: f64| number.abs() <= FP16_MAX;
         if !fits(tensor.largest_magnitude().into()) {
-            return Err(out_of_fp16_range(numbers().find(|&number| !fits(number)).unwrap_or(f64::NAN) as f32));
+            return Err(out_of_fp16_range(
+                numbers().find(|&number| !fits(number)).unwrap_or(f64::NAN) as f32,
+            ));
         }
     } else if let Some(number) = numbers().find(|&number| f64::from(number as i32) != number) {
         let reason = format!("its constant {number} does not fit the NPU's 32-bit integers");
@@ -46,9 +51,14 @@ pub(super) fn check_constant(tensor: &Tensor) -> Result<()> {
 /// Refuses the wrapping that no rewrite has decomposed.
 pub(super) fn check_wrapping(op: &Op, inputs: &[&TensorType], output: &TensorType) -> Result<()> {
     if can_wrap(op, inputs[0].dtype, output.dtype) {
-        let reason =
-            format!("its result would wrap around in {}, and the NPU computes integers in 32 bits", output.dtype);
-        return Err(NodeError::unsupported(reason, "Cast to int32 or float first, in the model."));
+        let reason = format!(
+            "its result would wrap around in {}, and the NPU computes integers in 32 bits",
+            output.dtype
+        );
+        return Err(NodeError::unsupported(
+            reason,
+            "Cast to int32 or float first, in the model.",
+        ));
     }
     Ok(())
 }
@@ -56,12 +66,14 @@ pub(super) fn check_wrapping(op: &Op, inputs: &[&TensorType], output: &TensorTyp
 /// Refuses an element type that cannot be an input or output of the graph.
 pub(super) fn check_port(ty: &TensorType, role: Role) -> Result<()> {
     match ty.dtype {
-        DType::Uint16 if role == Role::Input => {
-            Err(NodeError::unsupported("the NPU cannot take uint16", "Export it as int32."))
-        }
-        _ if ty.elements() == 0 => {
-            Err(NodeError::unsupported("the NPU has no empty tensors", "Remove it from the model."))
-        }
+        DType::Uint16 if role == Role::Input => Err(NodeError::unsupported(
+            "the NPU cannot take uint16",
+            "Export it as int32.",
+        )),
+        _ if ty.elements() == 0 => Err(NodeError::unsupported(
+            "the NPU has no empty tensors",
+            "Remove it from the model.",
+        )),
         DType::Int8
         | DType::Int16
         | DType::Uint16

@@ -11,7 +11,8 @@ use crate::rewrite::{Context, Miss::NoMatch, Outcome, require};
 /// Whether fp16 holds each of these numbers with its full precision.
 fn is_normal_fp16(g: &Graph, constant: Value) -> bool {
     let is_normal = |number: f64| number == 0.0 || (FP16_SMALLEST_NORMAL..=FP16_MAX).contains(&number.abs());
-    g.tensor(constant).is_some_and(|tensor| tensor.without_repeats().to_f64().into_iter().all(is_normal))
+    g.tensor(constant)
+        .is_some_and(|tensor| tensor.without_repeats().to_f64().into_iter().all(is_normal))
 }
 
 /// `x + 0`, `x * 1`, `x and true`, a Select that always picks the same, and the like.
@@ -33,8 +34,12 @@ pub(crate) fn drop_neutral_operand(g: &mut Graph, _: &Context, value: Value) -> 
 
 /// A float widened and narrowed again, or a bool that went through a number.
 pub(crate) fn drop_cast_detour(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(Op::Cast(_)), &[middle]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
-    let (Some(Op::Cast(_)), &[x]) = (g.op(middle), g.operands(middle)) else { return Err(NoMatch) };
+    let (Some(Op::Cast(_)), &[middle]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
+    let (Some(Op::Cast(_)), &[x]) = (g.op(middle), g.operands(middle)) else {
+        return Err(NoMatch);
+    };
     let from = g.dtype(x);
     let through = g.dtype(middle);
     let is_exact = from == DType::Bool || (from.is_float() && through.is_float() && through.size() > from.size());
@@ -51,7 +56,9 @@ pub(crate) fn drop_quantized_nan_test(g: &mut Graph, _: &Context, value: Value) 
 
 /// `x - c` becomes `x + (-c)` and `x / c` becomes `x * (1 / c)`, which is faster and can be folded.
 pub(crate) fn invert_constant(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(&Op::Binary(op)), &[x, other]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::Binary(op)), &[x, other]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     // `scores - 1e9 * padding` is a mask too.
     if op == Binary::Sub
         && let Some((flag, factor)) = g.as_with_scalar(other, Binary::Mul)
@@ -60,7 +67,10 @@ pub(crate) fn invert_constant(g: &mut Graph, _: &Context, value: Value) -> Outco
         let negated = g.scale(flag, -factor)?;
         return Ok(g.add(x, negated)?);
     }
-    let constant = g.tensor(other).filter(|tensor| tensor.dtype().is_float()).ok_or(NoMatch)?;
+    let constant = g
+        .tensor(other)
+        .filter(|tensor| tensor.dtype().is_float())
+        .ok_or(NoMatch)?;
     match op {
         Binary::Sub => {
             let negated = g.constant(constant.map(|c| -c));
@@ -109,12 +119,12 @@ pub(crate) fn merge_constants(g: &mut Graph, _: &Context, value: Value) -> Outco
 pub(crate) fn merge_bounds(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let bounds = |value: Value| match (g.op(value)?, g.operands(value)) {
         (Op::Unary(Unary::Clip(low, high)), &[x]) => Some((x, low.0, high.0)),
-        (Op::Binary(Binary::Max), _) => {
-            g.as_with_scalar(value, Binary::Max).map(|(x, low)| (x, low as f32, f32::INFINITY))
-        }
-        (Op::Binary(Binary::Min), _) => {
-            g.as_with_scalar(value, Binary::Min).map(|(x, high)| (x, f32::NEG_INFINITY, high as f32))
-        }
+        (Op::Binary(Binary::Max), _) => g
+            .as_with_scalar(value, Binary::Max)
+            .map(|(x, low)| (x, low as f32, f32::INFINITY)),
+        (Op::Binary(Binary::Min), _) => g
+            .as_with_scalar(value, Binary::Min)
+            .map(|(x, high)| (x, f32::NEG_INFINITY, high as f32)),
         _ => None,
     };
     let (mut x, mut low, mut high) = bounds(value).ok_or(NoMatch)?;
@@ -129,13 +139,20 @@ pub(crate) fn merge_bounds(g: &mut Graph, _: &Context, value: Value) -> Outcome 
 
 /// Constant indices that are evenly spaced.
 pub(crate) fn gather_to_slice(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(&Op::Gather(gather)), &[x, indices]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::Gather(gather)), &[x, indices]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let indices = g.tensor(indices).ok_or(NoMatch)?.to_i64();
     let step = indices.get(1).map_or(1, |second| second - indices[0]);
     if step <= 0 || indices.windows(2).any(|pair| pair[1] - pair[0] != step) {
         return Err(NoMatch);
     }
-    let span = Span { axis: gather.axis, start: indices[0] as usize, step: step as isize, len: indices.len() };
+    let span = Span {
+        axis: gather.axis,
+        start: indices[0] as usize,
+        step: step as isize,
+        len: indices.len(),
+    };
     let sliced = g.apply(Slice { spans: vec![span] }, &[x])?;
     Ok(g.reshape(sliced, &g.shape(value))?)
 }

@@ -34,7 +34,10 @@ type Gate = Option<(Unary, f64)>;
 fn gelu_gate(g: &Graph, x: Value, gate: Value) -> Gate {
     let sigmoid = g.as_plus(gate, 1.0)?;
     if let Some(argument) = g.as_unary(sigmoid, Unary::Erf) {
-        return g.as_product(argument).is(FRAC_1_SQRT_2, &[x]).then_some((Unary::Gelu, 2.0));
+        return g
+            .as_product(argument)
+            .is(FRAC_1_SQRT_2, &[x])
+            .then_some((Unary::Gelu, 2.0));
     }
     let argument = g.as_product(g.as_unary(sigmoid, Unary::Tanh)?);
     let is_cubic = match argument.factors[..] {
@@ -53,12 +56,16 @@ fn hard_swish_gate(g: &Graph, x: Value, gate: Value) -> Gate {
         return (g.as_plus(line, 3.0)? == x).then_some((Unary::HardSwish, 6.0));
     }
     let scaled = g.as_plus(g.as_unary(gate, Unary::clip(0.0, 1.0))?, 0.5)?;
-    g.as_product(scaled).is(1.0 / 6.0, &[x]).then_some((Unary::HardSwish, 1.0))
+    g.as_product(scaled)
+        .is(1.0 / 6.0, &[x])
+        .then_some((Unary::HardSwish, 1.0))
 }
 
 /// The operand and the axes, if `value` is this kind of reduction.
 fn as_reduction(g: &Graph, value: Value, wanted: Reduction) -> Option<(Value, Vec<usize>)> {
-    let Op::Reduce(Reduce { kind, axes }) = g.op(value)? else { return None };
+    let Op::Reduce(Reduce { kind, axes }) = g.op(value)? else {
+        return None;
+    };
     (*kind == wanted).then(|| (g.operands(value)[0], axes.clone()))
 }
 
@@ -76,7 +83,11 @@ pub(crate) fn fuse_norm(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     };
     let quotient = g.as_binary(value, Binary::Div);
     let [d, root] = quotient
-        .or_else(|| either_order(g.as_binary(value, Binary::Mul)?).into_iter().find_map(times_reciprocal))
+        .or_else(|| {
+            either_order(g.as_binary(value, Binary::Mul)?)
+                .into_iter()
+                .find_map(times_reciprocal)
+        })
         .ok_or(NoMatch)?;
     let radicand = g.as_unary(root, Unary::Sqrt).ok_or(NoMatch)?;
     let (variance, epsilon) = g.as_with_scalar(radicand, Binary::Add).ok_or(NoMatch)?;
@@ -107,7 +118,13 @@ pub(crate) fn fuse_softmax(g: &mut Graph, _: &Context, value: Value) -> Outcome 
     let (summed, axes) = as_reduction(g, sum, Reduction::Sum).ok_or(NoMatch)?;
     let x = as_shifted(g, exponents, Reduction::Max, &axes).unwrap_or(exponents);
     require(summed == powers && axes.len() == 1)?;
-    Ok(g.apply(Softmax { axis: axes[0], log: false }, &[x])?)
+    Ok(g.apply(
+        Softmax {
+            axis: axes[0],
+            log: false,
+        },
+        &[x],
+    )?)
 }
 
 /// PyTorch writes a group norm as an instance norm of the image reshaped to `[batch, groups, rest]`.
@@ -115,12 +132,16 @@ pub(crate) fn fuse_group_norm(g: &mut Graph, _: &Context, value: Value) -> Outco
     let operand_if = |value: Value, is_wanted: fn(&Op) -> bool| is_wanted(g.op(value)?).then(|| g.operands(value)[0]);
     let is_reshape = |op: &Op| matches!(op, Op::Reshape(_));
     let is_transpose = |op: &Op| *op == Transpose(vec![0, 2, 1]).into();
-    let norm = operand_if(value, is_reshape).and_then(|moved| operand_if(moved, is_transpose)).ok_or(NoMatch)?;
+    let norm = operand_if(value, is_reshape)
+        .and_then(|moved| operand_if(moved, is_transpose))
+        .ok_or(NoMatch)?;
     let (Some(&Op::GroupNorm(GroupNorm { groups, epsilon })), &[rows, ones, zeros]) = (g.op(norm), g.operands(norm))
     else {
         return Err(NoMatch);
     };
-    let x = operand_if(rows, is_transpose).and_then(|grouped| operand_if(grouped, is_reshape)).ok_or(NoMatch)?;
+    let x = operand_if(rows, is_transpose)
+        .and_then(|grouped| operand_if(grouped, is_reshape))
+        .ok_or(NoMatch)?;
     let shape = g.shape(x);
     let is_plain = g.uniform(ones) == Some(1.0) && g.uniform(zeros) == Some(0.0) && g.ty(ones).elements() == groups;
     if !is_plain || shape != g.shape(value) || shape.len() < 3 || shape[0] != g.ty(rows).shape[0] {
@@ -128,5 +149,7 @@ pub(crate) fn fuse_group_norm(g: &mut Graph, _: &Context, value: Value) -> Outco
     }
     let ones = g.filled(g.dtype(x), &shape[1..2], 1.0)?;
     let zeros = g.filled(g.dtype(x), &shape[1..2], 0.0)?;
-    Ok(g.with_axis_last(x, 1, |g, image| g.apply(GroupNorm { groups, epsilon }, &[image, ones, zeros]))?)
+    Ok(g.with_axis_last(x, 1, |g, image| {
+        g.apply(GroupNorm { groups, epsilon }, &[image, ones, zeros])
+    })?)
 }

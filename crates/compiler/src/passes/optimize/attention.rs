@@ -20,7 +20,9 @@ use crate::rewrite::{
 const SWAP_HEADS: [usize; 4] = [0, 2, 1, 3];
 
 fn as_swapped(g: &Graph, value: Value) -> Option<Value> {
-    as_transpose(g, value).filter(|(_, perm)| *perm == SWAP_HEADS).map(|(x, _)| x)
+    as_transpose(g, value)
+        .filter(|(_, perm)| *perm == SWAP_HEADS)
+        .map(|(x, _)| x)
 }
 
 /// A factor for each row of the scores goes onto the queries, before their heads are split. There a constant one is
@@ -30,13 +32,17 @@ pub(crate) fn scale_queries(g: &mut Graph, cx: &Context, value: Value) -> Outcom
     const SMALLEST: f64 = 1.0 / 64.0;
     require(cx.in_fp16())?;
     let terms = g.as_binary(value, Binary::Mul).ok_or(NoMatch)?;
-    let [scores, factor] =
-        either_order(terms).into_iter().find(|[term, _]| g.op(*term) == Some(&MatMul.into())).ok_or(NoMatch)?;
+    let [scores, factor] = either_order(terms)
+        .into_iter()
+        .find(|[term, _]| g.op(*term) == Some(&MatMul.into()))
+        .ok_or(NoMatch)?;
     let (&[swapped, keys], [factor_batch, 1, factor_rows, 1]) = (g.operands(scores), dims(g, factor)?) else {
         return Err(NoMatch);
     };
     let is_flag = matches!(g.op(factor), Some(Op::Cast(_))) && g.dtype(g.operands(factor)[0]) == DType::Bool;
-    let is_moderate = is_flag || g.uniform(factor).is_some_and(|number| (SMALLEST..=1.0).contains(&number));
+    let is_moderate = is_flag
+        || g.uniform(factor)
+            .is_some_and(|number| (SMALLEST..=1.0).contains(&number));
     let queries = as_swapped(g, swapped).ok_or(NoMatch)?;
     require(is_moderate && g.has_one_user(scores))?;
     let [batch, rows, heads, size] = dims(g, queries)?;
@@ -47,7 +53,9 @@ pub(crate) fn scale_queries(g: &mut Graph, cx: &Context, value: Value) -> Outcom
         factor = g.broadcast(factor, &[factor_batch, 1, heads * size])?;
     }
     let whole = g.reshape(queries, &[batch, rows, heads * size])?;
-    let split = g.mul(whole, factor).and_then(|scaled| g.reshape(scaled, &[batch, rows, heads, size]))?;
+    let split = g
+        .mul(whole, factor)
+        .and_then(|scaled| g.reshape(scaled, &[batch, rows, heads, size]))?;
     let queries = g.transpose(split, &SWAP_HEADS)?;
     Ok(g.apply(MatMul, &[queries, keys])?)
 }
@@ -74,7 +82,16 @@ pub(crate) fn split_heads(g: &mut Graph, cx: &Context, value: Value) -> Outcome 
     let mut slices_nothing = true;
     for head in 0..heads {
         let mut hoist = Hoist::default();
-        parts.push(hoist.part_of(g, mixed, Span { axis: 1, start: head, step: 1, len: 1 })?);
+        parts.push(hoist.part_of(
+            g,
+            mixed,
+            Span {
+                axis: 1,
+                start: head,
+                step: 1,
+                len: 1,
+            },
+        )?);
         slices_nothing &= hoist.runtime_slices == 0;
     }
     let pays = slices_nothing && batch * rows >= LONG_ROWS && g.ty(probabilities).elements() / heads <= MOST_SCORES;

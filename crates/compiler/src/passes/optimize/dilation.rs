@@ -26,8 +26,9 @@ fn is_worth_splitting(window: &Window, channels: usize) -> bool {
     const TILE: usize = 8;
     const SPANNED_ELEMENTS: usize = 200_000;
     const SEQUENCE_CHANNELS: usize = 256;
-    let spanned =
-        window.0.iter().fold(channels, |elements, axis| elements.saturating_mul(axis.receptive_field() + TILE - 1));
+    let spanned = window.0.iter().fold(channels, |elements, axis| {
+        elements.saturating_mul(axis.receptive_field() + TILE - 1)
+    });
     let dilation = window.0.iter().map(|axis| axis.dilation).max().unwrap_or(1);
     match window.0.len() {
         1 => dilation > 1 && channels >= SEQUENCE_CHANNELS,
@@ -53,24 +54,45 @@ pub(crate) fn split_dilated_conv(g: &mut Graph, cx: &Context, value: Value) -> O
     require(cx.choose(g, Choice::SplitDilatedConv, pays))?;
     let mut parts = Vec::new();
     for_each_index(&kernel, |tap| {
-        let per_axis =
-            window.0.iter().enumerate().map(|(i, &axis)| seen_by(axis, tap[i], i + 1, image[i + 1], output[i + 1]));
+        let per_axis = window
+            .0
+            .iter()
+            .enumerate()
+            .map(|(i, &axis)| seen_by(axis, tap[i], i + 1, image[i + 1], output[i + 1]));
         if let Some((spans, margins)) = per_axis.collect() {
-            parts.push(Tap { position: tap.to_vec(), spans, margins });
+            parts.push(Tap {
+                position: tap.to_vec(),
+                spans,
+                margins,
+            });
         }
     });
 
     // The bias has to reach every position. It rides on a tap that does, if there is one.
-    let carrier = parts.iter().position(|tap| tap.margins.iter().all(|margin| margin.before + margin.after == 0));
+    let carrier = parts
+        .iter()
+        .position(|tap| tap.margins.iter().all(|margin| margin.before + margin.after == 0));
     let zeros = g.filled(g.dtype(bias), &g.shape(bias), 0.0)?;
     let pointwise = Conv::pointwise(kernel.len());
     let mut sum = carrier.is_none().then_some(bias);
-    for (index, Tap { position, spans, margins }) in parts.into_iter().enumerate() {
-        let tap_weights =
-            position.iter().enumerate().try_fold(weights, |weights, (axis, &at)| g.narrow(weights, axis, at, 1))?;
+    for (
+        index,
+        Tap {
+            position,
+            spans,
+            margins,
+        },
+    ) in parts.into_iter().enumerate()
+    {
+        let tap_weights = position
+            .iter()
+            .enumerate()
+            .try_fold(weights, |weights, (axis, &at)| g.narrow(weights, axis, at, 1))?;
         let seen = g.apply(Slice { spans }, &[x])?;
-        let part =
-            g.apply(pointwise.clone(), &[seen, tap_weights, if carrier == Some(index) { bias } else { zeros }])?;
+        let part = g.apply(
+            pointwise.clone(),
+            &[seen, tap_weights, if carrier == Some(index) { bias } else { zeros }],
+        )?;
         let placed = g.pad(part, margins, PadMode::ZEROS)?;
         sum = Some(match sum {
             Some(sum) => g.add(sum, placed)?,
@@ -86,7 +108,16 @@ fn seen_by(window: WindowAxis, tap: usize, axis: usize, size: usize, places: usi
     let (first_place, start) = inside.next()?;
     let len = inside.count() + 1;
     Some((
-        Span { axis, start, step: window.stride as isize, len },
-        Margin { axis, before: first_place, after: places - first_place - len },
+        Span {
+            axis,
+            start,
+            step: window.stride as isize,
+            len,
+        },
+        Margin {
+            axis,
+            before: first_place,
+            after: places - first_place - len,
+        },
     ))
 }

@@ -11,7 +11,9 @@ use crate::rewrite::{Context, Miss::NoMatch, Outcome, matched, patterns::as_tran
 
 /// A product with one constant matrix is a fully connected layer.
 pub(crate) fn matmul_to_linear(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(Op::MatMul(_)), &[x, weights]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(Op::MatMul(_)), &[x, weights]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let matrix = g.tensor(weights).ok_or(NoMatch)?.shape()[g.rank(weights) - 2..].to_vec();
     require(g.dtype(x).is_float() && g.ty(weights).elements() == matrix[0] * matrix[1])?;
     let weights = g.reshape(weights, &matrix)?;
@@ -26,7 +28,9 @@ pub(crate) fn fold_scale_and_bias(g: &mut Graph, _: &Context, value: Value) -> O
     else {
         return Err(NoMatch);
     };
-    let (Some(op), &[x, mut weights, bias]) = (g.op(layer).cloned(), g.operands(layer)) else { return Err(NoMatch) };
+    let (Some(op), &[x, mut weights, bias]) = (g.op(layer).cloned(), g.operands(layer)) else {
+        return Err(NoMatch);
+    };
     let channel_axis = match &op {
         Op::Conv(_) | Op::ConvTranspose(_) | Op::GroupNorm(_) | Op::Linear(_) => g.rank(layer) - 1,
         Op::Normalize(normalize) => normalize.axis,
@@ -40,9 +44,14 @@ pub(crate) fn fold_scale_and_bias(g: &mut Graph, _: &Context, value: Value) -> O
     {
         return Err(NoMatch);
     }
-    let constant = if matches!(op, Op::Normalize(_)) { constant } else { g.along_axis(constant, 0, 1)? };
+    let constant = if matches!(op, Op::Normalize(_)) {
+        constant
+    } else {
+        g.along_axis(constant, 0, 1)?
+    };
     let fits_fp16 = |g: &Graph, folded: Value| {
-        g.tensor(folded).is_some_and(|tensor| f64::from(tensor.largest_magnitude()) <= FP16_MAX)
+        g.tensor(folded)
+            .is_some_and(|tensor| f64::from(tensor.largest_magnitude()) <= FP16_MAX)
     };
     let bias = g.binary(function, bias, constant)?;
     require(fits_fp16(g, bias))?;
@@ -95,25 +104,44 @@ pub(crate) fn fold_across_sum(g: &mut Graph, cx: &Context, value: Value) -> Outc
 
 /// Padding that a window can apply by itself.
 pub(crate) fn fold_pad(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let mut op = g.op(value).filter(|op| matches!(op, Op::Conv(_) | Op::Pool(_))).ok_or(NoMatch)?.clone();
+    let mut op = g
+        .op(value)
+        .filter(|op| matches!(op, Op::Conv(_) | Op::Pool(_)))
+        .ok_or(NoMatch)?
+        .clone();
     let mut operands = g.operands(value).to_vec();
     // Padding of the model's own input lies before the transpose to channels-last.
     let (padded, perm) =
         as_transpose(g, operands[0]).unwrap_or_else(|| (operands[0], (0..g.rank(operands[0])).collect()));
-    let Op::Pad(Pad { margins, mode: PadMode::Constant(fill) }) =
-        g.op(padded).ok_or(NoMatch)?.with_axes_moved(&inverse(&perm)).ok_or(NoMatch)?
+    let Op::Pad(Pad {
+        margins,
+        mode: PadMode::Constant(fill),
+    }) = g
+        .op(padded)
+        .ok_or(NoMatch)?
+        .with_axes_moved(&inverse(&perm))
+        .ok_or(NoMatch)?
     else {
         return Err(NoMatch);
     };
     let is_pool = matches!(op, Op::Pool(_));
     let window = match &mut op {
         Op::Conv(conv) if fill.0 == 0.0 => &mut conv.window,
-        Op::Pool(Pool { kind: Pooling::Mean, window }) if fill.0 == 0.0 => window,
-        Op::Pool(Pool { kind: Pooling::Max, window }) if f64::from(fill.0) <= -FP16_MAX => window,
+        Op::Pool(Pool {
+            kind: Pooling::Mean,
+            window,
+        }) if fill.0 == 0.0 => window,
+        Op::Pool(Pool {
+            kind: Pooling::Max,
+            window,
+        }) if f64::from(fill.0) <= -FP16_MAX => window,
         _ => return Err(NoMatch),
     };
     for margin in margins {
-        let axis = window.0.get_mut(margin.axis.checked_sub(1).ok_or(NoMatch)?).ok_or(NoMatch)?;
+        let axis = window
+            .0
+            .get_mut(margin.axis.checked_sub(1).ok_or(NoMatch)?)
+            .ok_or(NoMatch)?;
         axis.before += margin.before;
         axis.after += margin.after;
         if is_pool && axis.before.max(axis.after) >= axis.receptive_field() {

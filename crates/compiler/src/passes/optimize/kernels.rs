@@ -16,7 +16,9 @@ use crate::rewrite::{
 /// The pool is faster only if its stride is its size.
 pub(crate) fn pool_mean(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     const LONGEST_SIDE: usize = 128;
-    let (Some(Op::Reduce(reduce)), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(Op::Reduce(reduce)), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let [batch, height, width, channels] = dims(g, x)?;
     let is_image_mean = reduce.kind == Reduction::Mean && g.shape(value) == [batch, 1, 1, channels];
     if !is_image_mean || !g.dtype(x).is_float() || height.min(width) < 2 || height.max(width) > LONGEST_SIDE {
@@ -24,9 +26,22 @@ pub(crate) fn pool_mean(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     }
     // In 8 bits a pool is the slower of the two, and in 16 they are level.
     require(cx.choose(g, Choice::PoolMean, cx.in_fp16()))?;
-    let window =
-        Window([height, width].map(|size| WindowAxis { kernel: size, stride: size, ..WindowAxis::POINT }).into());
-    Ok(g.apply(Pool { kind: Pooling::Mean, window }, &[x])?)
+    let window = Window(
+        [height, width]
+            .map(|size| WindowAxis {
+                kernel: size,
+                stride: size,
+                ..WindowAxis::POINT
+            })
+            .into(),
+    );
+    Ok(g.apply(
+        Pool {
+            kind: Pooling::Mean,
+            window,
+        },
+        &[x],
+    )?)
 }
 
 /// Groups that are narrower than the NPU's 32 channels are computed one by one.
@@ -45,30 +60,51 @@ pub(crate) fn ungroup_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcome
     require(cx.choose(g, Choice::UngroupConv, false))?;
     let is_own = |at: usize| f64::from(at / outputs == at % outputs / (outputs / groups));
     let own = g.table(g.dtype(x), &[groups, 1, outputs], is_own)?;
-    let spread = g.reshape(weights, &[height * width, 1, each, outputs]).and_then(|grouped| g.mul(grouped, own))?;
+    let spread = g
+        .reshape(weights, &[height * width, 1, each, outputs])
+        .and_then(|grouped| g.mul(grouped, own))?;
     let weights = g.reshape(spread, &[height, width, groups * each, outputs])?;
-    Ok(g.apply(Conv { window: window.clone(), groups: 1 }, &[x, weights, bias])?)
+    Ok(g.apply(
+        Conv {
+            window: window.clone(),
+            groups: 1,
+        },
+        &[x, weights, bias],
+    )?)
 }
 
 /// A segmentation ends in a resize and the transpose to channels-first. This way the small image is transposed.
 pub(crate) fn resize_by_products(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     const LONGEST_SIDE: usize = 256;
     const LEAST_GROWTH: usize = 16;
-    let (resized, _) =
-        as_transpose(g, value).filter(|(x, perm)| *perm == [0, 3, 1, 2] && g.has_one_user(*x)).ok_or(NoMatch)?;
-    let (Some(&Op::Resize(resize)), &[x]) = (g.op(resized), g.operands(resized)) else { return Err(NoMatch) };
+    let (resized, _) = as_transpose(g, value)
+        .filter(|(x, perm)| *perm == [0, 3, 1, 2] && g.has_one_user(*x))
+        .ok_or(NoMatch)?;
+    let (Some(&Op::Resize(resize)), &[x]) = (g.op(resized), g.operands(resized)) else {
+        return Err(NoMatch);
+    };
     let [_, height, width, _] = dims(g, x)?;
     require(height.max(width) <= LONGEST_SIDE)?;
     let grows = resize.height * resize.width >= LEAST_GROWTH * height * width;
     // In fixed point the products are faster too, but add a decibel of noise.
-    require(cx.choose(g, Choice::ResizeByProducts, cx.in_fp16() && grows && !g.passes_an_input(x)))?;
+    require(cx.choose(
+        g,
+        Choice::ResizeByProducts,
+        cx.in_fp16() && grows && !g.passes_an_input(x),
+    ))?;
     let mut stretched = |x: Value, perm: [usize; 4], from: usize, to: usize| -> Outcome {
         let taps = resize.sampling.taps(from, to).ok_or(NoMatch)?;
-        let weight =
-            |at: usize| taps[at % to].iter().filter(|(source, _)| *source == at / to).map(|(_, weight)| weight).sum();
+        let weight = |at: usize| {
+            taps[at % to]
+                .iter()
+                .filter(|(source, _)| *source == at / to)
+                .map(|(_, weight)| weight)
+                .sum()
+        };
         let weights = g.table(g.dtype(x), &[from, to], weight)?;
         let bias = g.filled(g.dtype(x), &[to], 0.0)?;
-        Ok(g.transpose(x, &perm).and_then(|lines| g.apply(Linear, &[lines, weights, bias]))?)
+        Ok(g.transpose(x, &perm)
+            .and_then(|lines| g.apply(Linear, &[lines, weights, bias]))?)
     };
     let columns = stretched(x, [0, 3, 2, 1], height, resize.height)?;
     stretched(columns, [0, 1, 3, 2], width, resize.width)

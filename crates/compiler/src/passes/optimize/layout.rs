@@ -56,7 +56,10 @@ pub(crate) fn sink_transpose(g: &mut Graph, _: &Context, value: Value) -> Outcom
         return Err(NoMatch);
     }
     let op = op.with_axes_moved(&perm).ok_or(NoMatch)?;
-    let moved = operands.iter().map(|&operand| g.transpose(operand, &back)).collect::<Result<Vec<_>>>()?;
+    let moved = operands
+        .iter()
+        .map(|&operand| g.transpose(operand, &back))
+        .collect::<Result<Vec<_>>>()?;
     let result = g.apply(op, &moved)?;
     Ok(g.transpose(result, &perm)?)
 }
@@ -89,13 +92,18 @@ fn matching_runs(from: &[usize], to: &[usize]) -> Vec<(Vec<usize>, Vec<usize>)> 
 
 /// `reshape(transpose(x))` becomes `transpose(reshape(x))`, if the axes that are merged are neighbours in `x` too.
 pub(crate) fn sink_transpose_past_reshape(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(Op::Reshape(_)), &[transposed]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(Op::Reshape(_)), &[transposed]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let (x, perm) = as_transpose(g, transposed).ok_or(NoMatch)?;
     let shape = g.shape(value);
     let source = g.shape(x);
     let mut runs = matching_runs(&g.shape(transposed), &shape);
     let are_neighbours = |a: usize, b: usize| a < b && source[a + 1..b].iter().all(|&size| size == 1);
-    if !runs.iter().all(|(run, _)| run.windows(2).all(|pair| are_neighbours(perm[pair[0]], perm[pair[1]]))) {
+    if !runs
+        .iter()
+        .all(|(run, _)| run.windows(2).all(|pair| are_neighbours(perm[pair[0]], perm[pair[1]])))
+    {
         return Err(NoMatch);
     }
     runs.sort_by_key(|(run, _)| perm[run[0]]);
@@ -114,7 +122,10 @@ pub(crate) fn sink_reshape(g: &mut Graph, _: &Context, value: Value) -> Outcome 
     let before_reshape = |g: &Graph, operand: Value| {
         (matches!(g.op(operand)?, Op::Reshape(_)) && g.ty(operand).shape == shape).then(|| g.operands(operand)[0])
     };
-    let x = operands.iter().find_map(|&operand| before_reshape(g, operand)).ok_or(NoMatch)?;
+    let x = operands
+        .iter()
+        .find_map(|&operand| before_reshape(g, operand))
+        .ok_or(NoMatch)?;
     let source = g.shape(x);
     // Any other shape might suit the NPU's tiles worse than the one that the model chose.
     let follows_layer = matches!(g.op(x), Some(Op::Conv(_) | Op::Linear(_) | Op::MatMul(_)));
@@ -127,7 +138,11 @@ pub(crate) fn sink_reshape(g: &mut Graph, _: &Context, value: Value) -> Outcome 
         Some(tensor) => Some(g.constant(tensor.broadcast(&shape).reshape_in_place(&source)?.without_repeats())),
         None => before_reshape(g, *operand).filter(|&other| g.ty(other).shape == source),
     };
-    let moved = operands.iter().map(in_source_shape).collect::<Option<Vec<_>>>().ok_or(NoMatch)?;
+    let moved = operands
+        .iter()
+        .map(in_source_shape)
+        .collect::<Option<Vec<_>>>()
+        .ok_or(NoMatch)?;
     let result = g.apply(op, &moved)?;
     Ok(g.reshape(result, &shape)?)
 }

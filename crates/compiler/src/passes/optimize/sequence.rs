@@ -31,7 +31,13 @@ impl SequenceConv {
         let [sliding] = window.0[..].try_into().ok()?;
         let length = g.ty(x).shape[1];
         let places = g.ty(value).shape[1];
-        Some(Self { sliding, groups: *groups, operands: [x, weights, bias], length, places })
+        Some(Self {
+            sliding,
+            groups: *groups,
+            operands: [x, weights, bias],
+            length,
+            places,
+        })
     }
 
     fn suits_a_column(&self) -> bool {
@@ -43,7 +49,13 @@ impl SequenceConv {
         let [_, weights, bias] = self.operands;
         let window = Window(window.to_vec());
         let kernel = g.reshape(weights, &[&window.kernel(), &g.shape(weights)[1..]].concat())?;
-        let sums = g.apply(Conv { window, groups: self.groups }, &[image, kernel, bias])?;
+        let sums = g.apply(
+            Conv {
+                window,
+                groups: self.groups,
+            },
+            &[image, kernel, bias],
+        )?;
         g.reshape(sums, &g.shape(value))
     }
 }
@@ -54,15 +66,18 @@ fn best_rows(places: usize) -> Option<usize> {
     const USUAL_OVERLAP: usize = 4;
     const MOST_ROWS: usize = 32;
     let tiles = |rows: &usize| rows.div_ceil(TILE[0]) * (places / rows + USUAL_OVERLAP).div_ceil(TILE[1]);
-    (2..=MOST_ROWS).filter(|&rows| places.is_multiple_of(rows)).min_by_key(tiles)
+    (2..=MOST_ROWS)
+        .filter(|&rows| places.is_multiple_of(rows))
+        .min_by_key(tiles)
 }
 
 /// Cuts the sequence into rows. Each borrows from its neighbours what the window sees beyond its ends.
 pub(crate) fn fold_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     const SHORTEST: usize = 64;
     const SHORTEST_BESIDE_A_COLUMN: usize = 256;
-    let conv =
-        SequenceConv::of(g, value).filter(|conv| conv.length == conv.places * conv.sliding.stride).ok_or(NoMatch)?;
+    let conv = SequenceConv::of(g, value)
+        .filter(|conv| conv.length == conv.places * conv.sliding.stride)
+        .ok_or(NoMatch)?;
     let sliding = conv.sliding;
     let rows = best_rows(conv.places).ok_or(NoMatch)?;
     let [batch, _, channels] = dims(g, conv.operands[0])?;
@@ -75,21 +90,41 @@ pub(crate) fn fold_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outcom
     if before.max(after) > width || follows_strides {
         return Err(NoMatch);
     }
-    let shortest = if conv.suits_a_column() { SHORTEST_BESIDE_A_COLUMN } else { SHORTEST };
+    let shortest = if conv.suits_a_column() {
+        SHORTEST_BESIDE_A_COLUMN
+    } else {
+        SHORTEST
+    };
     let pays = conv.places >= shortest && before + after <= width && cx.can_add_activations();
     require(cx.choose(g, Choice::FoldSequence, pays))?;
     let image = g.reshape(conv.operands[0], &[batch, rows, width, channels])?;
     let mut borrowed = |first_column: usize, columns: usize, first_row: usize| {
         let ends = g.narrow(image, 2, first_column, columns)?;
         let ends = g.narrow(ends, 1, first_row, rows - 1)?;
-        let zeros = Margin { axis: 1, before: 1 - first_row, after: first_row };
+        let zeros = Margin {
+            axis: 1,
+            before: 1 - first_row,
+            after: first_row,
+        };
         g.pad(ends, [zeros], PadMode::ZEROS)
     };
     let parts = [borrowed(width - before, before, 0)?, image, borrowed(0, after, 1)?];
     let widened = g.concat(&parts, 2)?;
     // Where the windows leave gaps, the last columns are not seen.
     let seen = g.narrow(widened, 2, 0, width - sliding.stride + sliding.receptive_field())?;
-    Ok(conv.over(g, seen, [WindowAxis::POINT, WindowAxis { before: 0, after: 0, ..sliding }], value)?)
+    Ok(conv.over(
+        g,
+        seen,
+        [
+            WindowAxis::POINT,
+            WindowAxis {
+                before: 0,
+                after: 0,
+                ..sliding
+            },
+        ],
+        value,
+    )?)
 }
 
 /// A column fills a quarter of each tile, and costs no copy.
@@ -109,7 +144,13 @@ pub(crate) fn stride_both_axes(g: &mut Graph, cx: &Context, value: Value) -> Out
     if conv.sliding.stride != 2 || conv.groups > 1 || !conv.suits_a_column() || conv.places <= LONGEST_COLUMN {
         return Err(NoMatch);
     }
-    let window = [WindowAxis { stride: 2, ..WindowAxis::POINT }, conv.sliding];
+    let window = [
+        WindowAxis {
+            stride: 2,
+            ..WindowAxis::POINT
+        },
+        conv.sliding,
+    ];
     let row = g.unsqueeze(conv.operands[0], 1)?;
     Ok(conv.over(g, row, window, value)?)
 }

@@ -41,7 +41,9 @@ pub(crate) fn fuse_depth_to_space(g: &mut Graph, cx: &Context, value: Value) -> 
 pub(crate) fn shuffle_by_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     const MOST_CHANNELS: usize = 1024;
     let (x, split, perm) = as_shuffle(g, value).ok_or(NoMatch)?;
-    let ([n, channels, h, w], &[_, groups, each, _, _]) = (dims(g, x)?, &split[..]) else { return Err(NoMatch) };
+    let ([n, channels, h, w], &[_, groups, each, _, _]) = (dims(g, x)?, &split[..]) else {
+        return Err(NoMatch);
+    };
     if perm != [0, 2, 1, 3, 4] || split != [n, groups, each, h, w] || g.ty(value) != g.ty(x) || channels > MOST_CHANNELS
     {
         return Err(NoMatch);

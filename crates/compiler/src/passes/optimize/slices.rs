@@ -12,9 +12,18 @@ use crate::{
 
 /// The operand and the span, if `value` shortens one axis.
 fn as_slice(g: &Graph, value: Value) -> Option<(Value, Span)> {
-    let (Op::Slice(Slice { spans }), &[x]) = (g.op(value)?, g.operands(value)) else { return None };
-    let cutting: Vec<_> = spans.iter().filter(|span| span.len < g.ty(x).shape[span.axis] || span.step < 0).collect();
-    if let [&span] = cutting[..] { Some((x, span)) } else { None }
+    let (Op::Slice(Slice { spans }), &[x]) = (g.op(value)?, g.operands(value)) else {
+        return None;
+    };
+    let cutting: Vec<_> = spans
+        .iter()
+        .filter(|span| span.len < g.ty(x).shape[span.axis] || span.step < 0)
+        .collect();
+    if let [&span] = cutting[..] {
+        Some((x, span))
+    } else {
+        None
+    }
 }
 
 /// A packed projection, such as that of queries, keys and values, becomes one for each part.
@@ -40,11 +49,20 @@ fn with_outputs(g: &mut Graph, layer: Value, shape: &[usize], span: Span) -> Out
     };
     require(g.tensor(weights).is_some() && g.tensor(bias).is_some() && g.quant_params(weights).is_none())?;
     let outputs = g.ty(bias).elements();
-    let first = (0..=span.axis).find(|&axis| shape[axis..].iter().product::<usize>() == outputs).ok_or(NoMatch)?;
+    let first = (0..=span.axis)
+        .find(|&axis| shape[axis..].iter().product::<usize>() == outputs)
+        .ok_or(NoMatch)?;
     let mut kept = |constant: Value| {
         let leading = g.shape(constant)[..g.rank(constant) - 1].to_vec();
         let split = g.reshape(constant, &[&leading, &shape[first..]].concat())?;
-        let part = sliced(g, split, Span { axis: leading.len() + span.axis - first, ..span })?;
+        let part = sliced(
+            g,
+            split,
+            Span {
+                axis: leading.len() + span.axis - first,
+                ..span
+            },
+        )?;
         g.reshape(part, &[leading, vec![outputs / shape[span.axis] * span.len]].concat())
     };
     let operands = [x, kept(weights)?, kept(bias)?];
@@ -53,7 +71,9 @@ fn with_outputs(g: &mut Graph, layer: Value, shape: &[usize], span: Span) -> Out
 
 /// A classifier reads one token of the last layer, so most of that layer is computed for that token alone.
 pub(crate) fn hoist_slice(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    let (x, span) = as_slice(g, value).filter(|(x, span)| 2 * span.len <= g.ty(*x).shape[span.axis]).ok_or(NoMatch)?;
+    let (x, span) = as_slice(g, value)
+        .filter(|(x, span)| 2 * span.len <= g.ty(*x).shape[span.axis])
+        .ok_or(NoMatch)?;
     let mut hoist = Hoist::default();
     let part = hoist.part_of(g, x, span)?;
     require(hoist.row_products > 0)?;
@@ -111,7 +131,13 @@ impl Hoist {
             }
             Op::Linear(_) => (1, span),
             Op::MatMul(_) if from_end > 2 => (2, span),
-            Op::Transpose(transpose) => (1, Span { axis: transpose.0[span.axis], ..span }),
+            Op::Transpose(transpose) => (
+                1,
+                Span {
+                    axis: transpose.0[span.axis],
+                    ..span
+                },
+            ),
             _ if !op.axes().ok_or(NoMatch)?.contains(&span.axis) => (operands.len(), span),
             _ => return Err(NoMatch),
         };

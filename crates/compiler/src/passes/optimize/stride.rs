@@ -33,12 +33,37 @@ pub(crate) fn fold_stride(g: &mut Graph, cx: &Context, value: Value) -> Outcome 
     let rows = places + taps - 1;
     let depth = axis.stride * channels;
     let after = (rows * axis.stride).saturating_sub(axis.before + length);
-    let x = g.pad(x, [Margin { axis: 1, before: axis.before, after }], PadMode::ZEROS)?;
+    let x = g.pad(
+        x,
+        [Margin {
+            axis: 1,
+            before: axis.before,
+            after,
+        }],
+        PadMode::ZEROS,
+    )?;
     let x = g.narrow(x, 1, 0, rows * axis.stride)?;
-    let unused_taps = Margin { axis: 0, before: 0, after: taps * axis.stride - axis.kernel };
+    let unused_taps = Margin {
+        axis: 0,
+        before: 0,
+        after: taps * axis.stride - axis.kernel,
+    };
     let weights = g.pad(weights, [unused_taps], PadMode::ZEROS)?;
-    let operands = [g.reshape(x, &[batch, rows, depth])?, g.reshape(weights, &[taps, depth, outputs])?, bias];
-    Ok(g.apply(Conv { window: Window(vec![WindowAxis { kernel: taps, ..WindowAxis::POINT }]), groups: 1 }, &operands)?)
+    let operands = [
+        g.reshape(x, &[batch, rows, depth])?,
+        g.reshape(weights, &[taps, depth, outputs])?,
+        bias,
+    ];
+    Ok(g.apply(
+        Conv {
+            window: Window(vec![WindowAxis {
+                kernel: taps,
+                ..WindowAxis::POINT
+            }]),
+            groups: 1,
+        },
+        &operands,
+    )?)
 }
 
 /// A window that takes strides, as one that slides over blocks of one stride each.
@@ -61,8 +86,20 @@ impl OverBlocks {
         let leading = before * stride - sliding.before;
         let kernel = (leading + sliding.kernel).div_ceil(stride);
         let after = (places + kernel - 1).checked_sub(before + size / stride)?;
-        let unused_taps = Margin { axis, before: leading, after: kernel * stride - leading - sliding.kernel };
-        Some(Self { window: WindowAxis { kernel, before, after, ..WindowAxis::POINT }, unused_taps })
+        let unused_taps = Margin {
+            axis,
+            before: leading,
+            after: kernel * stride - leading - sliding.kernel,
+        };
+        Some(Self {
+            window: WindowAxis {
+                kernel,
+                before,
+                after,
+                ..WindowAxis::POINT
+            },
+            unused_taps,
+        })
     }
 }
 
@@ -72,7 +109,9 @@ fn as_image_conv(g: &Graph, value: Value) -> Option<([WindowAxis; 2], [Value; 3]
     let (Op::Conv(Conv { window, groups: 1 }), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else {
         return None;
     };
-    g.quant_params(weights).is_none().then_some((window.0[..].try_into().ok()?, [x, weights, bias]))
+    g.quant_params(weights)
+        .is_none()
+        .then_some((window.0[..].try_into().ok()?, [x, weights, bias]))
 }
 
 /// Folds the strides of both axes of an image into the channels. Qualcomm's compiler does that by itself only where
@@ -97,7 +136,13 @@ pub(crate) fn space_to_depth(g: &mut Graph, cx: &Context, value: Value) -> Outco
     let weights = g.transpose(weights, &[0, 2, 1, 3])?;
     let weights = g.reshape(weights, &[height, width, stride * stride * channels, outputs])?;
     let blocks = g.apply(SpaceToDepth(stride), &[x])?;
-    Ok(g.apply(Conv { window: Window(vec![down.window, across.window]), groups: 1 }, &[blocks, weights, bias])?)
+    Ok(g.apply(
+        Conv {
+            window: Window(vec![down.window, across.window]),
+            groups: 1,
+        },
+        &[blocks, weights, bias],
+    )?)
 }
 
 /// Folds the stride of the columns alone into the channels, which moves no data.
@@ -113,6 +158,16 @@ pub(crate) fn fold_column_stride(g: &mut Graph, cx: &Context, value: Value) -> O
     require(cx.choose(g, Choice::FoldColumnStride, pays))?;
     let weights = g.pad(weights, [across.unused_taps], PadMode::ZEROS)?;
     let x = g.reshape(x, &[batch, height, width / columns.stride, depth])?;
-    let operands = [x, g.reshape(weights, &[rows.kernel, across.window.kernel, depth, outputs])?, bias];
-    Ok(g.apply(Conv { window: Window(vec![rows, across.window]), groups: 1 }, &operands)?)
+    let operands = [
+        x,
+        g.reshape(weights, &[rows.kernel, across.window.kernel, depth, outputs])?,
+        bias,
+    ];
+    Ok(g.apply(
+        Conv {
+            window: Window(vec![rows, across.window]),
+            groups: 1,
+        },
+        &operands,
+    )?)
 }

@@ -18,8 +18,14 @@ pub(crate) fn fold_upsampling(g: &mut Graph, cx: &Context, value: Value) -> Outc
     else {
         return Err(NoMatch);
     };
-    let (Some(&Op::Resize(Resize { sampling: Sampling::Nearest, height, width })), &[x]) =
-        (g.op(enlarged), g.operands(enlarged))
+    let (
+        Some(&Op::Resize(Resize {
+            sampling: Sampling::Nearest,
+            height,
+            width,
+        })),
+        &[x],
+    ) = (g.op(enlarged), g.operands(enlarged))
     else {
         return Err(NoMatch);
     };
@@ -39,15 +45,20 @@ pub(crate) fn fold_upsampling(g: &mut Graph, cx: &Context, value: Value) -> Outc
     let pays = [down, across] == [3, 3] && height * width >= FEWEST_PIXELS && inputs * outputs <= MOST_PAIRS;
     // In fixed point the summed weights add a decibel of noise.
     require(cx.choose(g, Choice::FoldUpsampling, pays && cx.in_fp16()))?;
-    let transposed = |&WindowAxis { kernel, before, after, .. }: &WindowAxis| WindowAxis {
+    let transposed = |&WindowAxis {
+                          kernel, before, after, ..
+                      }: &WindowAxis| WindowAxis {
         kernel: kernel + 1,
         stride: 2,
         dilation: 1,
         before: kernel - 1 - before,
         after: kernel - 1 - after,
     };
-    let conv =
-        ConvTranspose { window: Window(window.0.iter().map(transposed).collect()), groups: 1, extra: vec![0; 2] };
+    let conv = ConvTranspose {
+        window: Window(window.0.iter().map(transposed).collect()),
+        groups: 1,
+        extra: vec![0; 2],
+    };
     let taps = down * across;
     let new_taps = (down + 1) * (across + 1);
     let covers = |new: usize, old: usize, kernel: usize| (kernel - 1..=kernel).contains(&(new + old));
@@ -58,8 +69,9 @@ pub(crate) fn fold_upsampling(g: &mut Graph, cx: &Context, value: Value) -> Outc
     };
     let merger = g.table(g.dtype(x), &[new_taps, taps], coverage)?;
     let old = g.reshape(weights, &[taps, inputs * outputs])?;
-    let summed =
-        g.apply(MatMul, &[merger, old]).and_then(|sums| g.reshape(sums, &[down + 1, across + 1, inputs, outputs]))?;
+    let summed = g
+        .apply(MatMul, &[merger, old])
+        .and_then(|sums| g.reshape(sums, &[down + 1, across + 1, inputs, outputs]))?;
     Ok(g.apply(conv, &[x, summed, bias])?)
 }
 
@@ -79,5 +91,11 @@ pub(crate) fn order_depth_by_pixel(g: &mut Graph, cx: &Context, value: Value) ->
     let order = Vec::from_iter((0..channels * pixels).map(|at| at % channels * pixels + at / channels));
     let operands = [x, g.take(weights, 3, &order)?, g.take(bias, 0, &order)?];
     let layer = g.on_behalf_of(layer, |g| g.apply(op, &operands))?;
-    Ok(g.apply(DepthToSpace { size, by_channel: false }, &[layer])?)
+    Ok(g.apply(
+        DepthToSpace {
+            size,
+            by_channel: false,
+        },
+        &[layer],
+    )?)
 }

@@ -13,7 +13,10 @@ fn stem(g: &mut Seeded) -> String {
     let x = g.live(&shape);
     let weights = g.random(&[5, channels, kernel[0], kernel[1]]);
     let bias = g.random(&[5]);
-    g.node("Conv", [&x, &weights, &bias]).attr("strides", signed(&[stride; 2])).attr("pads", signed(&pads)).finish()
+    g.node("Conv", [&x, &weights, &bias])
+        .attr("strides", signed(&[stride; 2]))
+        .attr("pads", signed(&pads))
+        .finish()
 }
 
 /// Two convolutions of a sequence that keep its length but for their strides, with a residual sum.
@@ -31,8 +34,13 @@ fn sequence(g: &mut Seeded) -> String {
         let before = g.size(0..=padding);
         let weights = g.random(&[channels, channels / groups, kernel]);
         let bias = g.random(&[channels]);
-        let node = g.node("Conv", [x, &weights, &bias]).attr("group", groups as i64).attr("strides", [stride as i64]);
-        node.attr("dilations", [dilation as i64]).attr("pads", signed(&[before, padding - before])).finish()
+        let node = g
+            .node("Conv", [x, &weights, &bias])
+            .attr("group", groups as i64)
+            .attr("strides", [stride as i64]);
+        node.attr("dilations", [dilation as i64])
+            .attr("pads", signed(&[before, padding - before]))
+            .finish()
     };
     let first = conv(&x, stride);
     let second = conv(&first, 1);

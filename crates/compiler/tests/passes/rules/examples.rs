@@ -11,11 +11,17 @@ fn fp16() -> PassOptions {
 }
 
 fn fixed_point() -> PassOptions {
-    PassOptions { numerics: Numerics::FixedPoint { bits: 16 }, ..PassOptions::default() }
+    PassOptions {
+        numerics: Numerics::FixedPoint { bits: 16 },
+        ..PassOptions::default()
+    }
 }
 
 fn exact(form: ExactForm) -> PassOptions {
-    PassOptions { exact: vec![form], ..PassOptions::default() }
+    PassOptions {
+        exact: vec![form],
+        ..PassOptions::default()
+    }
 }
 
 fn function_of_rows(g: &mut Seeded, function: &str) -> String {

@@ -34,10 +34,16 @@ fn assert_same_results(model: &mut Seeded, imported: &Imported, rewritten: &Opti
     for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
         assert_eq!(actual.ty(), expected.ty(), "y{index}");
         // Erf is decomposed to within 0.0004.
-        let limit =
-            if expected.dtype().is_float() { 5e-4 * f64::from(expected.largest_magnitude()).max(1.0) } else { 0.0 };
+        let limit = if expected.dtype().is_float() {
+            5e-4 * f64::from(expected.largest_magnitude()).max(1.0)
+        } else {
+            0.0
+        };
         for (at, (actual, expected)) in actual.to_f64().into_iter().zip(expected.to_f64()).enumerate() {
-            assert!((actual - expected).abs() <= limit, "y{index}[{at}] is {actual}, not {expected}");
+            assert!(
+                (actual - expected).abs() <= limit,
+                "y{index}[{at}] is {actual}, not {expected}"
+            );
         }
     }
 }
@@ -50,25 +56,40 @@ fn check(rules: &[String], generate: Generator, options: &PassOptions, cases: us
         let rewritten = optimize(&imported, options);
         assert_eq!(rewritten.refusals(), []);
         // Some transposes are moved to and fro until the rounds run out, which costs only time.
-        let skipped =
-            Vec::from_iter(rewritten.skipped_rules().iter().filter(|skipped| skipped.rule != "sink-transpose"));
+        let skipped = Vec::from_iter(
+            rewritten
+                .skipped_rules()
+                .iter()
+                .filter(|skipped| skipped.rule != "sink-transpose"),
+        );
         assert!(skipped.is_empty(), "{skipped:?}");
-        let counts =
-            Vec::from_iter(rules.iter().map(|rule| rewritten.rewrites().get(rule.as_str()).copied().unwrap_or(0)));
+        let counts = Vec::from_iter(
+            rules
+                .iter()
+                .map(|rule| rewritten.rewrites().get(rule.as_str()).copied().unwrap_or(0)),
+        );
         assert!(
             !counts.contains(&0) && counts.iter().sum::<usize>() >= cases / 3,
             "{rules:?} were applied {counts:?} times"
         );
         assert_same_results(&mut model, &imported, &rewritten);
 
-        let without =
-            optimize(&imported, &PassOptions { disabled: rules.iter().cloned().collect(), ..options.clone() });
+        let without = optimize(
+            &imported,
+            &PassOptions {
+                disabled: rules.iter().cloned().collect(),
+                ..options.clone()
+            },
+        );
         assert!(rules.iter().all(|rule| !without.rewrites().contains_key(rule.as_str())));
     }
 }
 
 fn check_choice(choice: Choice, generate: Generator) {
-    let forced = PassOptions { choices: [(choice, true)].into(), ..PassOptions::default() };
+    let forced = PassOptions {
+        choices: [(choice, true)].into(),
+        ..PassOptions::default()
+    };
     check(&[choice.to_string()], generate, &forced, CASES);
     let forbidden = optimized_with(&model_of(generate, 1, CASES), &[(choice, false)].into());
     assert!(!forbidden.rewrites().contains_key(choice.name()) && forbidden.decisions().contains_key(&(choice, false)));
@@ -76,7 +97,10 @@ fn check_choice(choice: Choice, generate: Generator) {
 }
 
 fn rule_names(identifiers: &[&str]) -> Vec<String> {
-    identifiers.iter().map(|identifier| identifier.replace('_', "-")).collect()
+    identifiers
+        .iter()
+        .map(|identifier| identifier.replace('_', "-"))
+        .collect()
 }
 
 macro_rules! properties {

@@ -12,7 +12,11 @@ pub fn rows(g: &mut Seeded) -> (String, Vec<usize>) {
 
 /// An input with this many spatial axes, and its number of channels.
 pub fn image(g: &mut Seeded, axes: usize) -> (String, usize) {
-    let shape = [vec![g.size(1..=2), g.size(2..=6)], (0..axes).map(|_| g.size(5..=9)).collect()].concat();
+    let shape = [
+        vec![g.size(1..=2), g.size(2..=6)],
+        (0..axes).map(|_| g.size(5..=9)).collect(),
+    ]
+    .concat();
     (g.live(&shape), shape[1])
 }
 
@@ -23,7 +27,10 @@ pub fn conv(g: &mut Seeded, x: &str, channels: usize, axes: usize) -> (String, u
     let stride = g.size(1..=2);
     let weights = g.random(&[vec![outputs, channels], vec![kernel; axes]].concat());
     let pads: Vec<_> = (0..2 * axes).map(|_| g.size(0..=kernel / 2)).collect();
-    let node = g.node("Conv", [x, &weights]).attr("strides", signed(&vec![stride; axes])).attr("pads", signed(&pads));
+    let node = g
+        .node("Conv", [x, &weights])
+        .attr("strides", signed(&vec![stride; axes]))
+        .attr("pads", signed(&pads));
     (node.finish(), outputs)
 }
 
@@ -101,7 +108,11 @@ pub fn attention(g: &mut Seeded, on_scores: fn(&mut Seeded, &str, [usize; 2]) ->
 /// Scales the scores, masks them with the lowest float, or both. Some rows are wholly masked.
 pub fn scaled_or_masked(g: &mut Seeded, scores: &str, [batch, length]: [usize; 2]) -> String {
     let kind = g.size(0..=2);
-    let scores = if kind == 0 { scores.to_owned() } else { g.with("Mul", scores, 0.25) };
+    let scores = if kind == 0 {
+        scores.to_owned()
+    } else {
+        g.with("Mul", scores, 0.25)
+    };
     if kind == 1 {
         return scores;
     }

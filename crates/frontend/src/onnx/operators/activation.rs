@@ -10,14 +10,23 @@ use super::{Family, Import::One};
 use crate::onnx::node::Node;
 
 pub(super) const OPERATORS: Family = &[
-    ("Celu", One(|g, n| activate(g, n, Activation::Celu(n.float("alpha", 1.0)?)))),
+    (
+        "Celu",
+        One(|g, n| activate(g, n, Activation::Celu(n.float("alpha", 1.0)?))),
+    ),
     ("Clip", One(clip)),
-    ("Elu", One(|g, n| g.unary(Unary::Elu(Real(n.float("alpha", 1.0)?)), n.input(0)?))),
+    (
+        "Elu",
+        One(|g, n| g.unary(Unary::Elu(Real(n.float("alpha", 1.0)?)), n.input(0)?)),
+    ),
     ("Gelu", One(gelu)),
     ("Hardmax", One(|g, n| along_rows(g, n, nn::hardmax))),
     ("HardSigmoid", One(hard_sigmoid)),
     ("HardSwish", One(|g, n| g.unary(Unary::HardSwish, n.input(0)?))),
-    ("LeakyRelu", One(|g, n| activate(g, n, Activation::LeakyRelu(n.float("alpha", 0.01)?)))),
+    (
+        "LeakyRelu",
+        One(|g, n| activate(g, n, Activation::LeakyRelu(n.float("alpha", 0.01)?))),
+    ),
     ("LogSoftmax", One(|g, n| along_rows(g, n, nn::log_softmax))),
     ("Mish", One(|g, n| activate(g, n, Activation::Mish))),
     ("PRelu", One(|g, n| nn::prelu(g, n.input(0)?, n.input(1)?))),
@@ -31,7 +40,10 @@ pub(super) const OPERATORS: Family = &[
     ("SwiGLU", One(swiglu)),
     ("Swish", One(swish)),
     ("Tanh", One(|g, n| g.unary(Unary::Tanh, n.input(0)?))),
-    ("ThresholdedRelu", One(|g, n| activate(g, n, Activation::ThresholdedRelu(n.float("alpha", 1.0)?)))),
+    (
+        "ThresholdedRelu",
+        One(|g, n| activate(g, n, Activation::ThresholdedRelu(n.float("alpha", 1.0)?))),
+    ),
 ];
 
 fn activate(g: &mut Graph, node: &Node, function: Activation) -> Result<Value> {
@@ -54,19 +66,36 @@ fn gelu(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn hard_sigmoid(g: &mut Graph, node: &Node) -> Result<Value> {
-    activate(g, node, Activation::HardSigmoid { slope: node.float("alpha", 0.2)?, offset: node.float("beta", 0.5)? })
+    activate(
+        g,
+        node,
+        Activation::HardSigmoid {
+            slope: node.float("alpha", 0.2)?,
+            offset: node.float("beta", 0.5)?,
+        },
+    )
 }
 
 fn selu(g: &mut Graph, node: &Node) -> Result<Value> {
     activate(
         g,
         node,
-        Activation::Selu { alpha: node.float("alpha", 1.673_263_2)?, gamma: node.float("gamma", 1.050_701)? },
+        Activation::Selu {
+            alpha: node.float("alpha", 1.673_263_2)?,
+            gamma: node.float("gamma", 1.050_701)?,
+        },
     )
 }
 
 fn shrink(g: &mut Graph, node: &Node) -> Result<Value> {
-    activate(g, node, Activation::Shrink { threshold: node.float("lambd", 0.5)?, bias: node.float("bias", 0.0)? })
+    activate(
+        g,
+        node,
+        Activation::Shrink {
+            threshold: node.float("lambd", 0.5)?,
+            bias: node.float("bias", 0.0)?,
+        },
+    )
 }
 
 fn swish(g: &mut Graph, node: &Node) -> Result<Value> {

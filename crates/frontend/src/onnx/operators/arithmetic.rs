@@ -38,7 +38,20 @@ pub(super) const OPERATORS: Family = &[
     ("Max", One(|g, n| variadic(g, n, Binary::Max))),
     ("Mean", One(|g, n| nn::mean_of(g, &n.all_inputs()?))),
     ("Min", One(|g, n| variadic(g, n, Binary::Min))),
-    ("Mod", One(|g, n| binary(g, n, if n.flag("fmod", false)? { Binary::Rem } else { Binary::Mod }))),
+    (
+        "Mod",
+        One(|g, n| {
+            binary(
+                g,
+                n,
+                if n.flag("fmod", false)? {
+                    Binary::Rem
+                } else {
+                    Binary::Mod
+                },
+            )
+        }),
+    ),
     ("Mul", One(|g, n| binary(g, n, Binary::Mul))),
     ("Neg", One(|g, n| g.unary(Unary::Neg, n.input(0)?))),
     ("Not", One(|g, n| g.unary(Unary::Not, n.input(0)?))),
@@ -65,12 +78,21 @@ fn variadic(g: &mut Graph, node: &Node, op: Binary) -> Result<Value> {
 
 fn shift(g: &mut Graph, node: &Node) -> Result<Value> {
     required("direction", node.string("direction")?)?;
-    binary(g, node, node.choice("direction", &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)])?)
+    binary(
+        g,
+        node,
+        node.choice(
+            "direction",
+            &[("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)],
+        )?,
+    )
 }
 
 fn is_infinite(g: &mut Graph, node: &Node) -> Result<Value> {
-    let detected =
-        nn::Infinities { negative: node.flag("detect_negative", true)?, positive: node.flag("detect_positive", true)? };
+    let detected = nn::Infinities {
+        negative: node.flag("detect_negative", true)?,
+        positive: node.flag("detect_positive", true)?,
+    };
     nn::is_infinite(g, node.input(0)?, detected)
 }
 

@@ -8,12 +8,18 @@ use super::{
 };
 use crate::onnx::node::Node;
 
-pub(super) const OPERATORS: Family = &[("Attention", Many(attention)), ("RotaryEmbedding", One(rotary_embedding))];
+pub(super) const OPERATORS: Family = &[
+    ("Attention", Many(attention)),
+    ("RotaryEmbedding", One(rotary_embedding)),
+];
 
 fn attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     // The NPU chooses the precision inside a Softmax itself.
     node.ignore("softmax_precision");
-    let window = |name: &str| node.int(name).map(|size| size.and_then(|size| usize::try_from(size).ok()));
+    let window = |name: &str| {
+        node.int(name)
+            .map(|size| size.and_then(|size| usize::try_from(size).ok()))
+    };
     let params = nn::AttentionParams {
         scale: node.optional_float("scale")?,
         softcap: node.optional_float("softcap")?.filter(|&cap| cap > 0.0),
@@ -43,13 +49,26 @@ fn attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         values: by_heads(2, "kv_num_heads")?,
     };
     let results = nn::attention(g, operands, &params)?;
-    let output = if is_merged { nn::merge_heads(g, results.output)? } else { results.output };
-    let stages = [results.scores, results.capped_scores, results.masked_scores, results.probabilities];
+    let output = if is_merged {
+        nn::merge_heads(g, results.output)?
+    } else {
+        results.output
+    };
+    let stages = [
+        results.scores,
+        results.capped_scores,
+        results.masked_scores,
+        results.probabilities,
+    ];
     Ok(vec![output, results.keys, results.values, stages[stage]])
 }
 
 fn rotary_embedding(g: &mut Graph, node: &Node) -> Result<Value> {
-    let tables = nn::RotaryTables { cos: node.input(1)?, sin: node.input(2)?, positions: node.optional(3) };
+    let tables = nn::RotaryTables {
+        cos: node.input(1)?,
+        sin: node.input(2)?,
+        positions: node.optional(3),
+    };
     nn::rotary_embedding(g, node.input(0)?, tables, &rotary_params(node)?)
 }
 

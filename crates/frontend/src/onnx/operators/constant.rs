@@ -21,10 +21,18 @@ pub(super) const OPERATORS: Family = &[
 
 fn constant(g: &mut Graph, node: &Node) -> Result<Value> {
     let tensor = (node.tensor("value")?)
-        .or(node.optional_float("value_float")?.map(|value| Tensor::from_f32(&[], [value])))
-        .or(node.floats("value_floats")?.map(|values| Tensor::from_f32(&[values.len()], values)))
-        .or(node.int("value_int")?.map(|value| Tensor::from_integers(DType::Int64, &[], [value])))
-        .or(node.ints("value_ints")?.map(|values| Tensor::from_integers(DType::Int64, &[values.len()], values)));
+        .or(node
+            .optional_float("value_float")?
+            .map(|value| Tensor::from_f32(&[], [value])))
+        .or(node
+            .floats("value_floats")?
+            .map(|values| Tensor::from_f32(&[values.len()], values)))
+        .or(node
+            .int("value_int")?
+            .map(|value| Tensor::from_integers(DType::Int64, &[], [value])))
+        .or(node
+            .ints("value_ints")?
+            .map(|values| Tensor::from_integers(DType::Int64, &[values.len()], values)));
     node.check_all_read()?;
     let tensor = required("value", tensor)?;
     check_size(tensor.ty())?;
@@ -33,30 +41,42 @@ fn constant(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn constant_of_shape(g: &mut Graph, node: &Node) -> Result<Value> {
     let value = node.tensor("value")?.unwrap_or_else(|| Tensor::from_f32(&[], [0.0]));
-    ensure!(value.ty().elements() == 1, "its value is {}, not one number", value.ty());
+    ensure!(
+        value.ty().elements() == 1,
+        "its value is {}, not one number",
+        value.ty()
+    );
     let element = g.constant(value.reshape(&[]));
     g.broadcast(element, &sizes("size", &node.list(g, 0)?, 0)?)
 }
 
 fn dropout(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     if node.optional_number(g, 2)?.is_some_and(|training| training != 0.0) {
-        return Err(NodeError::unsupported("it is in training mode", "Call model.eval() before exporting."));
+        return Err(NodeError::unsupported(
+            "it is in training mode",
+            "Call model.eval() before exporting.",
+        ));
     }
     // Outside training the ratio and the seed have no effect.
     node.optional(1);
     node.ignore("ratio");
     node.ignore("seed");
     let x = node.input(0)?;
-    Ok(vec![x, g.filled(if node.opset < 10 { g.dtype(x) } else { DType::Bool }, &g.shape(x), 1.0)?])
+    Ok(vec![
+        x,
+        g.filled(if node.opset < 10 { g.dtype(x) } else { DType::Bool }, &g.shape(x), 1.0)?,
+    ])
 }
 
 fn eye_like(g: &mut Graph, node: &Node) -> Result<Value> {
     let [rows, columns] = g.dims(node.input(0)?)?;
     let diagonal = node.int("k")?.unwrap_or(0);
     let is_on_diagonal = |index: usize| (index % columns) as i64 - (index / columns) as i64 == diagonal;
-    g.table(node.dtype("dtype")?.unwrap_or(g.dtype(node.input(0)?)), &[rows, columns], |index| {
-        is_on_diagonal(index).into()
-    })
+    g.table(
+        node.dtype("dtype")?.unwrap_or(g.dtype(node.input(0)?)),
+        &[rows, columns],
+        |index| is_on_diagonal(index).into(),
+    )
 }
 
 fn range(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -66,8 +86,13 @@ fn range(g: &mut Graph, node: &Node) -> Result<Value> {
     let limit = node.number(g, 1)?;
     let step = node.number(g, 2)?;
     let length = ((limit - start) / step).ceil();
-    ensure!(length < f64::INFINITY, "it never gets from {start} to {limit} in steps of {step}");
-    g.table(g.dtype(node.input(0)?), &[length as usize], |index| start + index as f64 * step)
+    ensure!(
+        length < f64::INFINITY,
+        "it never gets from {start} to {limit} in steps of {step}"
+    );
+    g.table(g.dtype(node.input(0)?), &[length as usize], |index| {
+        start + index as f64 * step
+    })
 }
 
 fn shape(g: &mut Graph, node: &Node) -> Result<Value> {

@@ -23,12 +23,19 @@ fn conv_transpose(g: &mut Graph, node: &Node) -> Result<Value> {
         Some(_) => Some(per_axis(node, "output_shape", axes, 1)?),
         None => None,
     };
-    let params =
-        nn::ConvTransposeParams { conv, output_padding: per_axis(node, "output_padding", axes, 0)?, output_size };
+    let params = nn::ConvTransposeParams {
+        conv,
+        output_padding: per_axis(node, "output_padding", axes, 0)?,
+        output_size,
+    };
     nn::conv_transpose(g, node.input(0)?, node.input(1)?, node.optional(2), &params)
 }
 
 fn conv_params(g: &Graph, node: &Node) -> Result<nn::ConvParams> {
     let kernel = nn::spatial_shape(g, node.input(1)?)?;
-    Ok(nn::ConvParams { window: window(node, &kernel)?, padding: padding(node)?, groups: node.size("group", 1, 1)? })
+    Ok(nn::ConvParams {
+        window: window(node, &kernel)?,
+        padding: padding(node)?,
+        groups: node.size("group", 1, 1)?,
+    })
 }

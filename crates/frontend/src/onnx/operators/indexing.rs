@@ -29,7 +29,13 @@ fn gather_elements(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn gather_nd(g: &mut Graph, node: &Node) -> Result<Value> {
-    nn::gather_nd(g, node.input(0)?, node.input(1)?, node.size("batch_dims", 0, 0)?, node.index_mode)
+    nn::gather_nd(
+        g,
+        node.input(0)?,
+        node.input(1)?,
+        node.size("batch_dims", 0, 0)?,
+        node.index_mode,
+    )
 }
 
 fn one_hot(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -40,15 +46,30 @@ fn one_hot(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn reverse_sequence(g: &mut Graph, node: &Node) -> Result<Value> {
     let is_time_major = node.flag("batch_axis", true)?;
-    ensure!(node.int("time_axis")?.unwrap_or(0) == i64::from(!is_time_major), "its axes are not 0 and 1");
-    let layout = if is_time_major { SequenceLayout::TimeMajor } else { SequenceLayout::BatchMajor };
+    ensure!(
+        node.int("time_axis")?.unwrap_or(0) == i64::from(!is_time_major),
+        "its axes are not 0 and 1"
+    );
+    let layout = if is_time_major {
+        SequenceLayout::TimeMajor
+    } else {
+        SequenceLayout::BatchMajor
+    };
     nn::reverse_sequence(g, node.input(0)?, node.input(1)?, layout)
 }
 
 /// With a constant condition, the size of the result is known.
 fn compress(g: &mut Graph, node: &Node) -> Result<Value> {
     let x = node.input(0)?;
-    let flags: Vec<bool> = node.constant(g, 1)?.to_i64().into_iter().map(|flag| flag != 0).collect();
-    let axis = node.int("axis")?.map(|axis| resolve_axis(axis, g.rank(x))).transpose()?;
+    let flags: Vec<bool> = node
+        .constant(g, 1)?
+        .to_i64()
+        .into_iter()
+        .map(|flag| flag != 0)
+        .collect();
+    let axis = node
+        .int("axis")?
+        .map(|axis| resolve_axis(axis, g.rank(x)))
+        .transpose()?;
     nn::compress(g, x, &flags, axis)
 }

@@ -7,7 +7,10 @@ use crate::onnx::node::{Node, required};
 
 pub(super) const OPERATORS: Family = &[
     ("Det", One(|g, n| nn::determinant(g, n.input(0)?))),
-    ("Einsum", One(|g, n| nn::einsum(g, &required("equation", n.string("equation")?)?, &n.all_inputs()?))),
+    (
+        "Einsum",
+        One(|g, n| nn::einsum(g, &required("equation", n.string("equation")?)?, &n.all_inputs()?)),
+    ),
     ("Gemm", One(gemm)),
     ("MatMul", One(|g, n| nn::matmul(g, n.input(0)?, n.input(1)?))),
 ];

@@ -28,15 +28,24 @@ fn attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let weights = node.input(1)?;
     let heads = node.count("num_heads")?;
     let [_, total] = g.dims(weights)?;
-    let widths = node.ints("qkv_hidden_sizes")?.map_or(Ok(vec![total / 3; 3]), |widths| sizes("size", &widths, 1))?;
-    ensure!(widths.len() == 3 && widths.iter().sum::<usize>() == total, "{widths:?} does not split {total} columns");
+    let widths = node
+        .ints("qkv_hidden_sizes")?
+        .map_or(Ok(vec![total / 3; 3]), |widths| sizes("size", &widths, 1))?;
+    ensure!(
+        widths.len() == 3 && widths.iter().sum::<usize>() == total,
+        "{widths:?} does not split {total} columns"
+    );
     let mut project = |part: usize| {
         let start = widths[..part].iter().sum();
         let weights = g.narrow(weights, 1, start, widths[part])?;
         let product = g.matmul(x, weights)?;
         biased_heads(g, product, node.optional(2), start, heads)
     };
-    let mut operands = Qkv { queries: project(0)?, keys: project(1)?, values: project(2)? };
+    let mut operands = Qkv {
+        queries: project(0)?,
+        keys: project(1)?,
+        values: project(2)?,
+    };
     let params = attention_params(g, node, operands, node.optional(3))?;
     if let Some(past) = node.optional(4) {
         let past_keys = g.at(past, 0, 0)?;
@@ -57,7 +66,10 @@ fn multi_head_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let mut start = 0;
     // An operand is given by itself, already in heads, or packed with the others as `[batch, positions, heads, part, features]`.
     let mut operand = |part: usize| {
-        let index = (0..=part).rev().find(|&index| node.optional(index).is_some()).unwrap_or(0);
+        let index = (0..=part)
+            .rev()
+            .find(|&index| node.optional(index).is_some())
+            .unwrap_or(0);
         let mut x = node.input(index)?;
         match g.shape(x)[..] {
             [_, _, _, _] => return Ok(x),
@@ -71,7 +83,11 @@ fn multi_head_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         start += width;
         biased_heads(g, x, node.optional(3), start - width, heads)
     };
-    let mut operands = Qkv { queries: operand(0)?, keys: operand(1)?, values: operand(2)? };
+    let mut operands = Qkv {
+        queries: operand(0)?,
+        keys: operand(1)?,
+        values: operand(2)?,
+    };
     let params = attention_params(g, node, operands, node.optional(4))?;
     operands.keys = nn::append_to_cache(g, node.optional(6), operands.keys)?;
     operands.values = nn::append_to_cache(g, node.optional(7), operands.values)?;
@@ -96,11 +112,20 @@ fn attention_params(g: &Graph, node: &Node, new: Qkv, mask: Option<Value>) -> Re
     let is_causal = node.flag("unidirectional", false)?;
     let queries = g.ty(new.queries).shape[2];
     let fits = !is_causal || queries <= 1 || queries == g.ty(new.keys).shape[2];
-    ensure!(fits, "hexlift knows it as unidirectional only with a new key for each query");
+    ensure!(
+        fits,
+        "hexlift knows it as unidirectional only with a new key for each query"
+    );
     Ok(nn::PaddedAttentionParams {
         scale: node.optional_float("scale")?.filter(|&scale| scale != 0.0),
         bias: node.optional(5),
-        padding: mask.map(|mask| if g.rank(mask) >= 2 { KeyPadding::Flags(mask) } else { KeyPadding::Bounds(mask) }),
+        padding: mask.map(|mask| {
+            if g.rank(mask) >= 2 {
+                KeyPadding::Flags(mask)
+            } else {
+                KeyPadding::Bounds(mask)
+            }
+        }),
         penalty: node.float("mask_filter_value", -10_000.0)?,
         is_causal,
     })
@@ -108,14 +133,20 @@ fn attention_params(g: &Graph, node: &Node, new: Qkv, mask: Option<Value>) -> Re
 
 fn rotary(g: &mut Graph, node: &Node) -> Result<Value> {
     node.unset("is_packed_batching")?;
-    ensure!(node.float("scale", 1.0)? == 1.0, "hexlift knows it only with a scale of 1");
+    ensure!(
+        node.float("scale", 1.0)? == 1.0,
+        "hexlift knows it only with a scale of 1"
+    );
     let params = rotary_params(node)?;
     let x = node.input(0)?;
     ensure!(g.rank(x) >= 3, "the input {} has no positions", g.ty(x));
     let cos = node.input(2)?;
     if let Some(features) = params.rotated_features {
         let cache = &g.ty(cos).shape;
-        ensure!(cache.last() == Some(&(features / 2)), "its cache {cache:?} does not fit {features} features");
+        ensure!(
+            cache.last() == Some(&(features / 2)),
+            "its cache {cache:?} does not fit {features} features"
+        );
     }
     let mut positions = g.cast(node.input(1)?, DType::Int64)?;
     // A single position stands for the first of a run.
@@ -123,5 +154,14 @@ fn rotary(g: &mut Graph, node: &Node) -> Result<Value> {
         let run = g.counting(DType::Int64, g.ty(x).shape[g.rank(x) - 2], 1, 2)?;
         positions = g.add(positions, run)?;
     }
-    nn::rotary_embedding(g, x, nn::RotaryTables { cos, sin: node.input(3)?, positions: Some(positions) }, &params)
+    nn::rotary_embedding(
+        g,
+        x,
+        nn::RotaryTables {
+            cos,
+            sin: node.input(3)?,
+            positions: Some(positions),
+        },
+        &params,
+    )
 }

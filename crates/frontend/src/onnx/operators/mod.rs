@@ -74,7 +74,11 @@ const STANDARD: &[Family] = &[
     transcendental::OPERATORS,
 ];
 
-const MICROSOFT: &[Family] = &[microsoft::OPERATORS, microsoft_attention::OPERATORS, quantized::MICROSOFT];
+const MICROSOFT: &[Family] = &[
+    microsoft::OPERATORS,
+    microsoft_attention::OPERATORS,
+    quantized::MICROSOFT,
+];
 
 const DOMAINS: [(&str, &[Family]); 2] = [("", STANDARD), ("com.microsoft", MICROSOFT)];
 
@@ -105,7 +109,12 @@ pub fn supported_operators() -> Vec<Operator> {
 }
 
 fn named(families: &[Family], op_type: &str) -> Option<Import> {
-    families.iter().copied().flatten().find(|(name, _)| *name == op_type).map(|&(_, import)| import)
+    families
+        .iter()
+        .copied()
+        .flatten()
+        .find(|(name, _)| *name == op_type)
+        .map(|&(_, import)| import)
 }
 
 /// Imports a node as the standard operator of this name, which has one output.
@@ -118,7 +127,10 @@ fn import_as(op_type: &str, g: &mut Graph, node: &Node) -> Result<Value> {
 
 pub(super) fn find(node: &proto::Node) -> Result<Import> {
     let domain = if node.domain == "ai.onnx" { "" } else { &node.domain };
-    let families = DOMAINS.into_iter().find(|(known, _)| *known == domain).map_or(&[][..], |(_, families)| families);
+    let families = DOMAINS
+        .into_iter()
+        .find(|(known, _)| *known == domain)
+        .map_or(&[][..], |(_, families)| families);
     named(families, &node.op_type).ok_or_else(|| {
         let advice: String = match node.op_type.as_str() {
             name if name.contains("Quantize") || name.contains("Integer") => Hint::QuantizeTheFloatModel.into(),
@@ -133,7 +145,11 @@ pub(super) fn find(node: &proto::Node) -> Result<Import> {
             }
             _ => MOVE_OUT.into(),
         };
-        let whose = if domain.is_empty() { String::new() } else { format!(" of the domain `{domain}`") };
+        let whose = if domain.is_empty() {
+            String::new()
+        } else {
+            format!(" of the domain `{domain}`")
+        };
         NodeError::unsupported(format!("hexlift does not support this operator{whose}"), advice)
     })
 }

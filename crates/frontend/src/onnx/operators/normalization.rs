@@ -10,7 +10,10 @@ use crate::onnx::node::{Node, resolve_axes};
 
 pub(super) const OPERATORS: Family = &[
     ("BatchNormalization", One(batch_norm)),
-    ("GroupNormalization", One(|g, n| group_norm(g, n, n.count("num_groups")?))),
+    (
+        "GroupNormalization",
+        One(|g, n| group_norm(g, n, n.count("num_groups")?)),
+    ),
     ("InstanceNormalization", One(instance_norm)),
     ("LayerNormalization", Many(|g, n| layer_norm(g, n, Norm::Layer))),
     ("LRN", One(local_response_norm)),
@@ -23,11 +26,17 @@ pub(super) const OPERATORS: Family = &[
 
 fn batch_norm(g: &mut Graph, node: &Node) -> Result<Value> {
     if node.flag("training_mode", false)? || node.output_count() > 1 {
-        return Err(NodeError::unsupported("it is in training mode", "Call model.eval() before exporting."));
+        return Err(NodeError::unsupported(
+            "it is in training mode",
+            "Call model.eval() before exporting.",
+        ));
     }
     // It only updates the statistics in training.
     node.ignore("momentum");
-    ensure!(node.flag("spatial", true)?, "hexlift knows it only with statistics for each channel");
+    ensure!(
+        node.flag("spatial", true)?,
+        "hexlift knows it only with statistics for each channel"
+    );
     let params = nn::BatchNormParams {
         scale: node.input(1)?,
         bias: node.input(2)?,
@@ -42,11 +51,25 @@ fn layer_norm(g: &mut Graph, node: &Node, norm: Norm) -> Result<Vec<Value>> {
     // The NPU chooses the precision of the statistics itself.
     node.ignore("stash_type");
     let x = node.input(0)?;
-    let params =
-        nn::LayerNormParams { norm, first_axis: node.axis(-1, g.rank(x))?, epsilon: node.float("epsilon", 1e-5)? };
-    let affine = nn::Affine { scale: node.input(1)?, bias: if norm == Norm::Layer { node.optional(2) } else { None } };
-    let nn::LayerNormOutputs { output, mean, inverse_deviation } = nn::layer_norm(g, x, affine, &params)?;
-    Ok(if norm == Norm::Layer { vec![output, mean, inverse_deviation] } else { vec![output, inverse_deviation] })
+    let params = nn::LayerNormParams {
+        norm,
+        first_axis: node.axis(-1, g.rank(x))?,
+        epsilon: node.float("epsilon", 1e-5)?,
+    };
+    let affine = nn::Affine {
+        scale: node.input(1)?,
+        bias: if norm == Norm::Layer { node.optional(2) } else { None },
+    };
+    let nn::LayerNormOutputs {
+        output,
+        mean,
+        inverse_deviation,
+    } = nn::layer_norm(g, x, affine, &params)?;
+    Ok(if norm == Norm::Layer {
+        vec![output, mean, inverse_deviation]
+    } else {
+        vec![output, inverse_deviation]
+    })
 }
 
 fn mean_variance_norm(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -89,5 +112,9 @@ fn lp_norm(g: &mut Graph, node: &Node) -> Result<Value> {
     let p = node.int("p")?.unwrap_or(2);
     ensure!(p == 1 || p == 2, "its p is {p}, not 1 or 2");
     let axis = node.axis(-1, g.rank(x))?;
-    if p == 1 { nn::l1_normalize(g, x, axis) } else { nn::l2_normalize(g, x, axis) }
+    if p == 1 {
+        nn::l1_normalize(g, x, axis)
+    } else {
+        nn::l2_normalize(g, x, axis)
+    }
 }

@@ -15,10 +15,22 @@ use crate::onnx::node::{Node, required};
 
 pub(super) const OPERATORS: Family = &[
     ("AveragePool", One(average_pool)),
-    ("GlobalAveragePool", One(|g, n| nn::global_pool(g, n.input(0)?, Reduction::Mean))),
-    ("GlobalLpPool", One(|g, n| nn::global_lp_pool(g, n.input(0)?, n.size("p", 2, 1)?))),
-    ("GlobalMaxPool", One(|g, n| nn::global_pool(g, n.input(0)?, Reduction::Max))),
-    ("LpPool", One(|g, n| nn::lp_pool(g, n.input(0)?, &pool_params(g, n)?, n.size("p", 2, 1)?))),
+    (
+        "GlobalAveragePool",
+        One(|g, n| nn::global_pool(g, n.input(0)?, Reduction::Mean)),
+    ),
+    (
+        "GlobalLpPool",
+        One(|g, n| nn::global_lp_pool(g, n.input(0)?, n.size("p", 2, 1)?)),
+    ),
+    (
+        "GlobalMaxPool",
+        One(|g, n| nn::global_pool(g, n.input(0)?, Reduction::Max)),
+    ),
+    (
+        "LpPool",
+        One(|g, n| nn::lp_pool(g, n.input(0)?, &pool_params(g, n)?, n.size("p", 2, 1)?)),
+    ),
     ("MaxPool", Many(max_pool)),
 ];
 
@@ -35,7 +47,11 @@ fn pool_params(g: &Graph, node: &Node) -> Result<nn::PoolParams> {
 fn max_pool(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let x = node.input(0)?;
     let params = pool_params(g, node)?;
-    let order = if node.flag("storage_order", false)? { PixelOrder::ColumnMajor } else { PixelOrder::RowMajor };
+    let order = if node.flag("storage_order", false)? {
+        PixelOrder::ColumnMajor
+    } else {
+        PixelOrder::RowMajor
+    };
     let mut outputs = vec![nn::max_pool(g, x, &params)?];
     if node.wants_output(1) {
         outputs.push(nn::max_pool_indices(g, x, &params, order)?);
@@ -51,9 +67,17 @@ fn average_pool(g: &mut Graph, node: &Node) -> Result<Value> {
     }
     let declared = params.declared_window(g, x)?;
     let effective = params.effective_window(g, x)?;
-    if declared.0.iter().zip(&effective.0).any(|(declared, axis)| axis.dilation > 1 && axis.after > declared.after) {
+    if declared
+        .0
+        .iter()
+        .zip(&effective.0)
+        .any(|(declared, axis)| axis.dilation > 1 && axis.after > declared.after)
+    {
         let reason = "its last dilated window overhangs the padding, and ONNX and ONNX Runtime count that differently";
-        return Err(NodeError::unsupported(reason, "Export it with ceil_mode=0 or count_include_pad=0."));
+        return Err(NodeError::unsupported(
+            reason,
+            "Export it with ceil_mode=0 or count_include_pad=0.",
+        ));
     }
     nn::average_pool(g, x, &params, AverageOver::PaddedImage)
 }

@@ -22,8 +22,12 @@ use crate::onnx::{
 const QUANTIZE: (&str, Import) = ("QuantizeLinear", Import::Quantized(quantize_linear));
 const DEQUANTIZE: (&str, Import) = ("DequantizeLinear", Import::Quantized(dequantize_linear));
 
-pub(super) const OPERATORS: Family =
-    &[DEQUANTIZE, ("QLinearConv", One(conv)), ("QLinearMatMul", One(matmul)), QUANTIZE];
+pub(super) const OPERATORS: Family = &[
+    DEQUANTIZE,
+    ("QLinearConv", One(conv)),
+    ("QLinearMatMul", One(matmul)),
+    QUANTIZE,
+];
 
 /// What ONNX Runtime's quantizer writes besides.
 pub(super) const MICROSOFT: Family = &[
@@ -31,7 +35,10 @@ pub(super) const MICROSOFT: Family = &[
     ("QGemm", One(gemm)),
     ("QLinearAdd", One(|g, n| in_floats(g, n, "Add", &[0, 3], 6))),
     ("QLinearAveragePool", One(|g, n| pool(g, n, "AveragePool"))),
-    ("QLinearConcat", One(|g, n| in_floats(g, n, "Concat", &Vec::from_iter((2..n.input_count()).step_by(3)), 0))),
+    (
+        "QLinearConcat",
+        One(|g, n| in_floats(g, n, "Concat", &Vec::from_iter((2..n.input_count()).step_by(3)), 0)),
+    ),
     ("QLinearGlobalAveragePool", One(|g, n| pool(g, n, "GlobalAveragePool"))),
     ("QLinearLeakyRelu", One(|g, n| in_floats(g, n, "LeakyRelu", &[0], 3))),
     ("QLinearMul", One(|g, n| in_floats(g, n, "Mul", &[0, 3], 6))),
@@ -44,13 +51,26 @@ pub(super) const MICROSOFT: Family = &[
 /// Reads the scale at `index` and the zero point after it, for the tensor `x`.
 fn quantization(g: &Graph, node: &Node, x: Value, index: usize, axis: i64) -> Result<LinearQuantization> {
     let scales = node.constant(g, index)?;
-    ensure!(scales.dtype().is_float() && scales.ty().elements() > 0, "its scale is {}", scales.ty());
-    if let Some(scale) = scales.floats().iter().find(|scale| !(scale.is_finite() && **scale > 0.0)) {
-        let reason = format!("its scale `{}` holds {scale}, which is not a positive number", node.input_name(index));
+    ensure!(
+        scales.dtype().is_float() && scales.ty().elements() > 0,
+        "its scale is {}",
+        scales.ty()
+    );
+    if let Some(scale) = scales
+        .floats()
+        .iter()
+        .find(|scale| !(scale.is_finite() && **scale > 0.0))
+    {
+        let reason = format!(
+            "its scale `{}` holds {scale}, which is not a positive number",
+            node.input_name(index)
+        );
         let advice = "Quantize the model again. A scale of zero comes from a tensor that was constant in calibration.";
         return Err(NodeError::new(Code::EncodingsUnreadable, reason, advice));
     }
-    let zero_points = node.optional_constant(g, index + 1)?.unwrap_or_else(|| Tensor::scalar(DType::Uint8, 0.0));
+    let zero_points = node
+        .optional_constant(g, index + 1)?
+        .unwrap_or_else(|| Tensor::scalar(DType::Uint8, 0.0));
     ensure!(zero_points.ty().elements() > 0, "its zero point is empty");
     Ok(LinearQuantization {
         scales,
@@ -67,15 +87,26 @@ fn quantization(g: &Graph, node: &Node, x: Value, index: usize, axis: i64) -> Re
 fn linear_quantization(g: &Graph, node: &Node) -> Result<LinearQuantization> {
     let block_size = node.size_unless_zero("block_size")?;
     let axis = node.int("axis")?.unwrap_or(1);
-    Ok(LinearQuantization { block_size, ..quantization(g, node, node.input(0)?, 1, axis)? })
+    Ok(LinearQuantization {
+        block_size,
+        ..quantization(g, node, node.input(0)?, 1, axis)?
+    })
 }
 
 fn quantized_type(dtype: DType, has_four_bits: bool) -> QuantizedType {
-    if has_four_bits { QuantizedType { dtype, bits: 4 } } else { dtype.into() }
+    if has_four_bits {
+        QuantizedType { dtype, bits: 4 }
+    } else {
+        dtype.into()
+    }
 }
 
 fn output_type(node: &Node) -> Result<Option<QuantizedType>> {
-    let Some(code) = node.int("output_dtype")?.filter(|&code| code != 0).map(|code| code as i32) else {
+    let Some(code) = node
+        .int("output_dtype")?
+        .filter(|&code| code != 0)
+        .map(|code| code as i32)
+    else {
         return Ok(None);
     };
     let dtype = four_bit_holder(code).map_or_else(|| dtype_from_code(code), Ok);
@@ -91,7 +122,11 @@ fn quantize_linear(g: &mut Graph, node: &Node, has_four_bits: bool) -> Result<Bi
     let quantization = linear_quantization(g, node)?;
     let ty = output_type(node)?.unwrap_or(quantized_type(quantization.zero_points.dtype(), has_four_bits));
     let quantized = nn::quantize(g, node.input(0)?, &quantization, ty)?;
-    Ok(if ty.bits == 4 { Binding::FourBit(quantized) } else { Binding::Value(quantized) })
+    Ok(if ty.bits == 4 {
+        Binding::FourBit(quantized)
+    } else {
+        Binding::Value(quantized)
+    })
 }
 
 fn dequantize_linear(g: &mut Graph, node: &Node, has_four_bits: bool) -> Result<Binding> {
@@ -121,14 +156,19 @@ fn result(g: &mut Graph, node: &Node, y: Value, index: usize, like: usize) -> Re
 
 /// Imports the standard operator `op_type` on the dequantized `inputs`. Its result's scale is input `output`.
 fn in_floats(g: &mut Graph, node: &Node, op_type: &str, inputs: &[usize], output: usize) -> Result<Value> {
-    let reals = inputs.iter().map(|&index| operand(g, node, index, -1)).collect::<Result<Vec<_>>>()?;
+    let reals = inputs
+        .iter()
+        .map(|&index| operand(g, node, index, -1))
+        .collect::<Result<Vec<_>>>()?;
     let y = import_as(op_type, g, &node.with_inputs(reals))?;
     result(g, node, y, output, inputs[0])
 }
 
 /// An int32 bias, whose scale is that of the two factors together.
 fn bias(g: &mut Graph, node: &Node, index: usize) -> Result<Option<Value>> {
-    let Some(quantized) = node.optional(index) else { return Ok(None) };
+    let Some(quantized) = node.optional(index) else {
+        return Ok(None);
+    };
     let a = node.input(1)?;
     let b = node.input(4)?;
     let scale = g.mul(a, b)?;
@@ -137,7 +177,9 @@ fn bias(g: &mut Graph, node: &Node, index: usize) -> Result<Option<Value>> {
 }
 
 fn conv(g: &mut Graph, node: &Node) -> Result<Value> {
-    let operands = [operand(g, node, 0, 1)?, operand(g, node, 3, 0)?].into_iter().chain(bias(g, node, 8)?);
+    let operands = [operand(g, node, 0, 1)?, operand(g, node, 3, 0)?]
+        .into_iter()
+        .chain(bias(g, node, 8)?);
     let y = import_as("Conv", g, &node.with_inputs(operands))?;
     result(g, node, y, 6, 0)
 }
@@ -154,7 +196,11 @@ fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
     let alpha = node.float("alpha", 1.0)?;
     let bias = bias(g, node, 6)?.map(|bias| g.scale(bias, alpha.into())).transpose()?;
     let y = import_as("Gemm", g, &node.with_inputs(operands.into_iter().chain(bias)))?;
-    if node.optional(7).is_some() { result(g, node, y, 7, 0) } else { Ok(y) }
+    if node.optional(7).is_some() {
+        result(g, node, y, 7, 0)
+    } else {
+        Ok(y)
+    }
 }
 
 fn pool(g: &mut Graph, node: &Node, op_type: &str) -> Result<Value> {

@@ -20,12 +20,20 @@ const ROUNDINGS: [(&str, Rounding); 4] = [
 fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
     // Until opset 11 there was one way: asymmetric, and to the pixel below unless the image shrinks.
     let is_old = node.opset < 11;
-    let transform = if is_old { CoordinateTransform::Asymmetric } else { transform(node)? };
+    let transform = if is_old {
+        CoordinateTransform::Asymmetric
+    } else {
+        transform(node)?
+    };
     let axes = axes(g, node, matches!(transform, CoordinateTransform::Crop { .. }))?;
     let grows = axes.iter().any(|axis| axis.scale > 1.0);
     let shrinks = axes.iter().any(|axis| axis.scale < 1.0);
     let old_rounding = if shrinks { Rounding::Ceil } else { Rounding::Floor };
-    let rounding = if is_old { old_rounding } else { node.choice("nearest_mode", &ROUNDINGS)? };
+    let rounding = if is_old {
+        old_rounding
+    } else {
+        node.choice("nearest_mode", &ROUNDINGS)?
+    };
     let modes = [
         ("nearest", Interpolation::Nearest(rounding)),
         ("linear", Interpolation::Linear),
@@ -37,9 +45,20 @@ fn resize(g: &mut Graph, node: &Node) -> Result<Value> {
         antialias: node.flag("antialias", false)?,
     };
     if is_old && grows && shrinks && matches!(filter.interpolation, Interpolation::Nearest(_)) {
-        return Err(NodeError::unsupported("it both grows and shrinks", "Export the model with opset 11 or later."));
+        return Err(NodeError::unsupported(
+            "it both grows and shrinks",
+            "Export the model with opset 11 or later.",
+        ));
     }
-    nn::resize(g, node.input(0)?, &nn::ResizeParams { axes, transform, filter })
+    nn::resize(
+        g,
+        node.input(0)?,
+        &nn::ResizeParams {
+            axes,
+            transform,
+            filter,
+        },
+    )
 }
 
 fn transform(node: &Node) -> Result<CoordinateTransform> {
@@ -50,7 +69,12 @@ fn transform(node: &Node) -> Result<CoordinateTransform> {
         ("asymmetric", CoordinateTransform::Asymmetric),
         ("tf_half_pixel_for_nn", CoordinateTransform::HalfPixelUnshifted),
         ("half_pixel_symmetric", CoordinateTransform::HalfPixelSymmetric),
-        ("tf_crop_and_resize", CoordinateTransform::Crop { fill: node.float("extrapolation_value", 0.0)? }),
+        (
+            "tf_crop_and_resize",
+            CoordinateTransform::Crop {
+                fill: node.float("extrapolation_value", 0.0)?,
+            },
+        ),
     ];
     node.choice("coordinate_transformation_mode", &transforms)
 }
@@ -73,24 +97,39 @@ fn axes(g: &Graph, node: &Node, crops: bool) -> Result<Vec<AxisResize>> {
     if node.opset >= 11 && node.optional(1).is_some() && crops {
         region = node.constant(g, 1)?.to_f32();
     }
-    ensure!(!crops || region.len() == 2 * listed.len(), "its roi does not fit its axes");
+    ensure!(
+        !crops || region.len() == 2 * listed.len(),
+        "its roi does not fit its axes"
+    );
     let wanted = sizes("size", &node.optional_list(g, 3)?.unwrap_or_default(), 1)?;
-    ensure!(scales.is_some() != (wanted.len() == listed.len()), "it needs either a scale or a size for each axis");
+    ensure!(
+        scales.is_some() != (wanted.len() == listed.len()),
+        "it needs either a scale or a size for each axis"
+    );
 
     type Pick = Option<fn(f32, f32) -> f32>;
-    let policies: [(&str, Pick); 3] =
-        [("stretch", None), ("not_larger", Some(f32::min)), ("not_smaller", Some(f32::max))];
-    let ratios = wanted.iter().zip(&listed).map(|(&to, &axis)| to as f32 / shape[axis] as f32);
-    let common_scale = node.choice("keep_aspect_ratio_policy", &policies)?.and_then(|pick| ratios.reduce(pick));
+    let policies: [(&str, Pick); 3] = [
+        ("stretch", None),
+        ("not_larger", Some(f32::min)),
+        ("not_smaller", Some(f32::max)),
+    ];
+    let ratios = wanted
+        .iter()
+        .zip(&listed)
+        .map(|(&to, &axis)| to as f32 / shape[axis] as f32);
+    let common_scale = node
+        .choice("keep_aspect_ratio_policy", &policies)?
+        .and_then(|pick| ratios.reduce(pick));
 
     let mut axes: Vec<_> = shape.iter().map(|&size| AxisResize::kept(size)).collect();
     for (index, &axis) in listed.iter().enumerate() {
         let from = shape[axis];
         axes[axis] = match (&scales, common_scale) {
             (Some(scales), _) => AxisResize::by_scale(from, scales[index]),
-            (None, Some(scale)) => {
-                AxisResize { to: (from as f32 * scale).round() as usize, ..AxisResize::by_scale(from, scale) }
-            }
+            (None, Some(scale)) => AxisResize {
+                to: (from as f32 * scale).round() as usize,
+                ..AxisResize::by_scale(from, scale)
+            },
             (None, None) => AxisResize::to_size(from, wanted[index]),
         };
         if crops {

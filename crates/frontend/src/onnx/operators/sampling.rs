@@ -16,7 +16,11 @@ pub(super) const OPERATORS: Family = &[
 ];
 
 fn alignment(node: &Node) -> Result<GridAlignment> {
-    Ok(if node.flag("align_corners", false)? { GridAlignment::Centres } else { GridAlignment::Edges })
+    Ok(if node.flag("align_corners", false)? {
+        GridAlignment::Centres
+    } else {
+        GridAlignment::Edges
+    })
 }
 
 fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -27,8 +31,11 @@ fn grid_sample(g: &mut Graph, node: &Node) -> Result<Value> {
         ("cubic", GridInterpolation::Cubic),
         ("bicubic", GridInterpolation::Cubic),
     ];
-    let paddings =
-        [("zeros", GridPadding::Zeros), ("border", GridPadding::Border), ("reflection", GridPadding::Reflection)];
+    let paddings = [
+        ("zeros", GridPadding::Zeros),
+        ("border", GridPadding::Border),
+        ("reflection", GridPadding::Reflection),
+    ];
     let params = nn::GridSampleParams {
         interpolation: node.choice("mode", &modes)?,
         padding: node.choice("padding_mode", &paddings)?,
@@ -41,13 +48,19 @@ fn affine_grid(g: &mut Graph, node: &Node) -> Result<Value> {
     let theta = node.input(0)?;
     let shape = sizes("size", &node.list(g, 1)?, 1)?;
     let [batch, ..] = g.dims::<3>(theta)?;
-    ensure!(shape.len() >= 2 && shape[0] == batch, "{} does not fit {shape:?}", g.ty(theta));
+    ensure!(
+        shape.len() >= 2 && shape[0] == batch,
+        "{} does not fit {shape:?}",
+        g.ty(theta)
+    );
     nn::affine_grid(g, theta, &shape[2..], alignment(node)?)
 }
 
 fn roi_align(g: &mut Graph, node: &Node) -> Result<Value> {
-    let is_half_pixel =
-        node.choice("coordinate_transformation_mode", &[("half_pixel", true), ("output_half_pixel", false)])?;
+    let is_half_pixel = node.choice(
+        "coordinate_transformation_mode",
+        &[("half_pixel", true), ("output_half_pixel", false)],
+    )?;
     let params = nn::RoiAlignParams {
         height: node.size("output_height", 1, 1)?,
         width: node.size("output_width", 1, 1)?,

@@ -13,7 +13,10 @@ pub(super) const OPERATORS: Family = &[
     ("MaxUnpool", One(max_unpool)),
     ("Scatter", One(scatter_elements)),
     ("ScatterElements", One(scatter_elements)),
-    ("ScatterND", One(|g, n| nn::scatter_nd(g, n.input(0)?, &scatter_params(n)?))),
+    (
+        "ScatterND",
+        One(|g, n| nn::scatter_nd(g, n.input(0)?, &scatter_params(n)?)),
+    ),
     ("TensorScatter", One(tensor_scatter)),
 ];
 
@@ -50,8 +53,17 @@ fn tensor_scatter(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn max_unpool(g: &mut Graph, node: &Node) -> Result<Value> {
     let kernel = sizes("size", &required("kernel_shape", node.ints("kernel_shape")?)?, 1)?;
-    let shape = node.optional_list(g, 2)?.map(|shape| sizes("size", &shape, 1)).transpose()?;
-    nn::max_unpool(g, node.input(0)?, node.input(1)?, &window(node, &kernel)?, shape.as_deref())
+    let shape = node
+        .optional_list(g, 2)?
+        .map(|shape| sizes("size", &shape, 1))
+        .transpose()?;
+    nn::max_unpool(
+        g,
+        node.input(0)?,
+        node.input(1)?,
+        &window(node, &kernel)?,
+        shape.as_deref(),
+    )
 }
 
 fn col_to_image(g: &mut Graph, node: &Node) -> Result<Value> {

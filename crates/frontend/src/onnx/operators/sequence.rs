@@ -10,12 +10,24 @@ use crate::onnx::{
 
 pub(super) const OPERATORS: Family = &[
     ("ConcatFromSequence", OnSequence(concat)),
-    ("SequenceAt", OnSequence(|g, n, list| Ok(Binding::Value(list[position(g, n, 1, &list, 0)?])))),
-    ("SequenceConstruct", OnSequence(|_, n, _| n.all_inputs().map(Binding::Sequence))),
-    ("SequenceEmpty", OnSequence(|_, n, _| n.dtype("dtype").map(|_| Binding::Sequence(Vec::new())))),
+    (
+        "SequenceAt",
+        OnSequence(|g, n, list| Ok(Binding::Value(list[position(g, n, 1, &list, 0)?]))),
+    ),
+    (
+        "SequenceConstruct",
+        OnSequence(|_, n, _| n.all_inputs().map(Binding::Sequence)),
+    ),
+    (
+        "SequenceEmpty",
+        OnSequence(|_, n, _| n.dtype("dtype").map(|_| Binding::Sequence(Vec::new()))),
+    ),
     ("SequenceErase", OnSequence(erase)),
     ("SequenceInsert", OnSequence(insert)),
-    ("SequenceLength", OnSequence(|g, _, list| Ok(Binding::Value(g.indices(&[], [list.len()]))))),
+    (
+        "SequenceLength",
+        OnSequence(|g, _, list| Ok(Binding::Value(g.indices(&[], [list.len()])))),
+    ),
     ("SplitToSequence", OnSequence(split)),
 ];
 
@@ -23,8 +35,13 @@ pub(super) const OPERATORS: Family = &[
 fn position(g: &Graph, node: &Node, index: usize, list: &[Value], extra: usize) -> Result<usize> {
     let length = list.len() as i64;
     let places = (list.len() + extra) as i64;
-    let position = node.optional_number(g, index)?.map_or(places - 1, |position| position as i64);
-    ensure!((-length..places).contains(&position), "a sequence of {length} has no position {position}");
+    let position = node
+        .optional_number(g, index)?
+        .map_or(places - 1, |position| position as i64);
+    ensure!(
+        (-length..places).contains(&position),
+        "a sequence of {length} has no position {position}"
+    );
     Ok((if position < 0 { position + length } else { position }) as usize)
 }
 
@@ -41,9 +58,19 @@ fn erase(g: &mut Graph, node: &Node, mut list: Vec<Value>) -> Result<Binding> {
 fn concat(g: &mut Graph, node: &Node, list: Vec<Value>) -> Result<Binding> {
     ensure!(!list.is_empty(), "its sequence is empty");
     let is_new = node.flag("new_axis", false)?;
-    let axis = resolve_axis(required("axis", node.int("axis")?)?, g.rank(list[0]) + usize::from(is_new))?;
-    ensure!(list.iter().all(|&part| g.rank(part) == g.rank(list[0])), "its parts differ in rank");
-    Ok(Binding::Value(if is_new { g.stack(&list, axis)? } else { g.concat(&list, axis)? }))
+    let axis = resolve_axis(
+        required("axis", node.int("axis")?)?,
+        g.rank(list[0]) + usize::from(is_new),
+    )?;
+    ensure!(
+        list.iter().all(|&part| g.rank(part) == g.rank(list[0])),
+        "its parts differ in rank"
+    );
+    Ok(Binding::Value(if is_new {
+        g.stack(&list, axis)?
+    } else {
+        g.concat(&list, axis)?
+    }))
 }
 
 fn split(g: &mut Graph, node: &Node, _: Vec<Value>) -> Result<Binding> {
@@ -57,14 +84,23 @@ fn split(g: &mut Graph, node: &Node, _: Vec<Value>) -> Result<Binding> {
         Some(lengths) if g.rank(node.input(1)?) > 0 => sizes("length", &lengths, 0)?,
         given => {
             let most = size("length", given.map_or(1, |length| length[0]), 1)?;
-            (0..total).step_by(most).map(|start| most.min(total - start)).take(MAX_PARTS).collect()
+            (0..total)
+                .step_by(most)
+                .map(|start| most.min(total - start))
+                .take(MAX_PARTS)
+                .collect()
         }
     };
-    ensure!(lengths.iter().sum::<usize>() == total, "its lengths do not split {total} in at most {MAX_PARTS} parts");
+    ensure!(
+        lengths.iter().sum::<usize>() == total,
+        "its lengths do not split {total} in at most {MAX_PARTS} parts"
+    );
     let parts = if keeps_axis {
         nn::split(g, x, axis, &lengths)?
     } else {
-        (0..total).map(|position| g.at(x, axis, position)).collect::<Result<_>>()?
+        (0..total)
+            .map(|position| g.at(x, axis, position))
+            .collect::<Result<_>>()?
     };
     Ok(Binding::Sequence(parts))
 }

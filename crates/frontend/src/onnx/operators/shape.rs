@@ -9,13 +9,25 @@ use super::{Family, Import::One};
 use crate::onnx::node::{Node, required, resolve_axes, resolve_axis, size, sizes};
 
 pub(super) const OPERATORS: Family = &[
-    ("DepthToSpace", One(|g, n| nn::depth_to_space(g, n.input(0)?, n.count("blocksize")?, block_order(n)?))),
-    ("Expand", One(|g, n| nn::expand(g, n.input(0)?, &sizes("size", &n.list(g, 1)?, 0)?))),
+    (
+        "DepthToSpace",
+        One(|g, n| nn::depth_to_space(g, n.input(0)?, n.count("blocksize")?, block_order(n)?)),
+    ),
+    (
+        "Expand",
+        One(|g, n| nn::expand(g, n.input(0)?, &sizes("size", &n.list(g, 1)?, 0)?)),
+    ),
     ("Flatten", One(flatten)),
     ("Reshape", One(reshape)),
-    ("SpaceToDepth", One(|g, n| nn::space_to_depth(g, n.input(0)?, n.count("blocksize")?, block_order(n)?))),
+    (
+        "SpaceToDepth",
+        One(|g, n| nn::space_to_depth(g, n.input(0)?, n.count("blocksize")?, block_order(n)?)),
+    ),
     ("Squeeze", One(squeeze)),
-    ("Tile", One(|g, n| nn::tile(g, n.input(0)?, &sizes("number of repeats", &n.list(g, 1)?, 0)?))),
+    (
+        "Tile",
+        One(|g, n| nn::tile(g, n.input(0)?, &sizes("number of repeats", &n.list(g, 1)?, 0)?)),
+    ),
     ("Transpose", One(transpose)),
     ("Unsqueeze", One(unsqueeze)),
 ];
@@ -32,7 +44,9 @@ fn reshape(g: &mut Graph, node: &Node) -> Result<Value> {
     });
     let mut shape = sizes.collect::<Result<Vec<_>>>()?;
     if let Some(inferred) = wanted.iter().position(|&size| size == -1) {
-        let known = shape.iter().fold(1_usize, |product, &size| product.saturating_mul(size));
+        let known = shape
+            .iter()
+            .fold(1_usize, |product, &size| product.saturating_mul(size));
         let is_clear = known > 0 && current.elements().is_multiple_of(known) && !wanted[inferred + 1..].contains(&-1);
         ensure!(is_clear, "{current} cannot take the shape {wanted:?}");
         shape[inferred] = current.elements() / known;
@@ -43,8 +57,15 @@ fn reshape(g: &mut Graph, node: &Node) -> Result<Value> {
 fn flatten(g: &mut Graph, node: &Node) -> Result<Value> {
     let shape = g.shape(node.input(0)?);
     let axis = node.int("axis")?.unwrap_or(1);
-    let axis = if axis == shape.len() as i64 { shape.len() } else { resolve_axis(axis, shape.len())? };
-    g.reshape(node.input(0)?, &[shape[..axis].iter().product(), shape[axis..].iter().product()])
+    let axis = if axis == shape.len() as i64 {
+        shape.len()
+    } else {
+        resolve_axis(axis, shape.len())?
+    };
+    g.reshape(
+        node.input(0)?,
+        &[shape[..axis].iter().product(), shape[axis..].iter().product()],
+    )
 }
 
 fn squeeze(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -69,7 +90,9 @@ fn unsqueeze(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn transpose(g: &mut Graph, node: &Node) -> Result<Value> {
     let rank = g.rank(node.input(0)?);
-    let perm = node.ints("perm")?.map_or(Ok((0..rank).rev().collect()), |perm| resolve_axes(&perm, rank))?;
+    let perm = node
+        .ints("perm")?
+        .map_or(Ok((0..rank).rev().collect()), |perm| resolve_axes(&perm, rank))?;
     g.transpose(node.input(0)?, &perm)
 }
 

@@ -19,7 +19,9 @@ pub(super) const OPERATORS: Family = &[
 ];
 
 fn length(g: &Graph, node: &Node, index: usize) -> Result<Option<usize>> {
-    node.optional_number(g, index)?.map(|length| size("length", length as i64, 1)).transpose()
+    node.optional_number(g, index)?
+        .map(|length| size("length", length as i64, 1))
+        .transpose()
 }
 
 fn dft(g: &mut Graph, node: &Node) -> Result<Value> {
@@ -59,7 +61,13 @@ fn hamming_window(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 fn window(g: &mut Graph, node: &Node, function: WindowFunction) -> Result<Value> {
-    nn::cosine_window(g, function, node.count_input(g, 0, "length")?, node.flag("periodic", true)?, output_type(node)?)
+    nn::cosine_window(
+        g,
+        function,
+        node.count_input(g, 0, "length")?,
+        node.flag("periodic", true)?,
+        output_type(node)?,
+    )
 }
 
 fn mel_weights(g: &mut Graph, node: &Node) -> Result<Value> {

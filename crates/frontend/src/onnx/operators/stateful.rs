@@ -8,8 +8,10 @@ use hexlift_ir::{
 use super::{Family, Import::Many};
 use crate::onnx::node::Node;
 
-pub(super) const OPERATORS: Family =
-    &[("CausalConvWithState", Many(causal_conv)), ("LinearAttention", Many(linear_attention))];
+pub(super) const OPERATORS: Family = &[
+    ("CausalConvWithState", Many(causal_conv)),
+    ("LinearAttention", Many(linear_attention)),
+];
 
 fn causal_conv(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let silu = Some(Activation::Swish(1.0));
@@ -34,10 +36,34 @@ fn linear_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     // It only tunes a parallel implementation.
     node.ignore("chunk_size");
     let rules = [
-        ("gated_delta", UpdateRule { is_gated: true, is_delta: true }),
-        ("linear", UpdateRule { is_gated: false, is_delta: false }),
-        ("gated", UpdateRule { is_gated: true, is_delta: false }),
-        ("delta", UpdateRule { is_gated: false, is_delta: true }),
+        (
+            "gated_delta",
+            UpdateRule {
+                is_gated: true,
+                is_delta: true,
+            },
+        ),
+        (
+            "linear",
+            UpdateRule {
+                is_gated: false,
+                is_delta: false,
+            },
+        ),
+        (
+            "gated",
+            UpdateRule {
+                is_gated: true,
+                is_delta: false,
+            },
+        ),
+        (
+            "delta",
+            UpdateRule {
+                is_gated: false,
+                is_delta: true,
+            },
+        ),
     ];
     let rule = node.choice("update_rule", &rules)?;
     let params = nn::LinearAttentionParams {

@@ -17,15 +17,23 @@ pub(super) fn padding(node: &Node) -> Result<Padding> {
     ];
     let has_pads = node.ints("pads")?.is_some_and(|pads| pads.iter().any(|&pad| pad != 0));
     let is_valid = node.string("auto_pad")?.is_some_and(|mode| mode == "VALID");
-    ensure!(!(has_pads && is_valid), "it has pads, and an auto_pad that says there are none");
+    ensure!(
+        !(has_pads && is_valid),
+        "it has pads, and an auto_pad that says there are none"
+    );
     node.choice("auto_pad", &options)
 }
 
 /// An attribute of `count` sizes, each at least `least`, which is also their default.
 pub(super) fn per_axis(node: &Node, name: &str, count: usize, least: usize) -> Result<Vec<usize>> {
-    let values =
-        node.ints(name)?.map_or(Ok(vec![least; count]), |values| sizes(&format!("value of {name}"), &values, least))?;
-    ensure!(values.len() == count, "its {name} has {} values, not {count}", values.len());
+    let values = node.ints(name)?.map_or(Ok(vec![least; count]), |values| {
+        sizes(&format!("value of {name}"), &values, least)
+    })?;
+    ensure!(
+        values.len() == count,
+        "its {name} has {} values, not {count}",
+        values.len()
+    );
     Ok(values)
 }
 
@@ -43,7 +51,13 @@ pub(super) fn window(node: &Node, kernel: &[usize]) -> Result<Window> {
     let axis = |i: usize| {
         // A single tap has nothing to be apart from.
         let dilation = if kernel[i] == 1 { 1 } else { dilations[i] };
-        WindowAxis { kernel: kernel[i], stride: strides[i], dilation, before: pads[i], after: pads[count + i] }
+        WindowAxis {
+            kernel: kernel[i],
+            stride: strides[i],
+            dilation,
+            before: pads[i],
+            after: pads[count + i],
+        }
     };
     Ok(Window((0..count).map(axis).collect()))
 }

@@ -42,7 +42,9 @@ pub(crate) const FUNCTION_DOMAIN: Erratum = Erratum {
 
 /// Beyond these bounds the result no longer changes in fp16.
 fn clip_argument(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    let (Some(&Op::Unary(function)), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::Unary(function)), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let domain = match function {
         _ if !cx.may_be_fp16(g, value) => return Err(NoMatch),
         // The NPU gives -131008 below -88.
@@ -96,7 +98,9 @@ fn clip_before_tanh(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     let x = g.as_unary(value, Unary::Tanh).ok_or(NoMatch)?;
     require(cx.may_be_fp16(g, value))?;
     let source = g.selected_from(x);
-    let multiplies_activations = g.as_binary(source, Binary::Mul).is_some_and(|[_, factor]| g.tensor(factor).is_none());
+    let multiplies_activations = g
+        .as_binary(source, Binary::Mul)
+        .is_some_and(|[_, factor]| g.tensor(factor).is_none());
     require(!multiplies_activations && !matches!(g.op(source), None | Some(Op::Unary(Unary::Clip(..)))))?;
     let clipped = g.unary(Unary::clip(-SATURATED, SATURATED), x)?;
     Ok(g.unary(Unary::Tanh, clipped)?)
@@ -115,10 +119,14 @@ fn scale_down_divisor(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     const LARGE: f64 = 16_000.0;
     let [x, divisor] = g.as_binary(value, Binary::Div).ok_or(NoMatch)?;
     require(cx.may_be_fp16(g, value))?;
-    let is_small = matches!(g.op(divisor), Some(Op::Unary(Unary::Sqrt | Unary::Sigmoid | Unary::Tanh)));
+    let is_small = matches!(
+        g.op(divisor),
+        Some(Op::Unary(Unary::Sqrt | Unary::Sigmoid | Unary::Tanh))
+    );
     // A constant beyond fp16 is left as it is, to be refused.
-    let needs_nothing =
-        g.tensor(divisor).is_some_and(|tensor| !(LARGE..=FP16_MAX).contains(&tensor.largest_magnitude().into()));
+    let needs_nothing = g
+        .tensor(divisor)
+        .is_some_and(|tensor| !(LARGE..=FP16_MAX).contains(&tensor.largest_magnitude().into()));
     if is_small || needs_nothing {
         return Err(NoMatch);
     }
@@ -144,12 +152,16 @@ pub(crate) const POWER_UNDERFLOW: Erratum = Erratum {
 fn select_special_powers(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     let [base, exponent] = g.as_binary(value, Binary::Pow).ok_or(NoMatch)?;
     require(cx.may_be_fp16(g, value))?;
-    if g.uniform(exponent).is_some_and(|number| number != 0.0 && number.abs() <= 5.0) {
+    if g.uniform(exponent)
+        .is_some_and(|number| number != 0.0 && number.abs() <= 5.0)
+    {
         return Err(NoMatch);
     }
     let magnitude = g.unary(Unary::Abs, base)?;
     let clipped = g.unary(Unary::clip(TINIEST, f32::INFINITY), magnitude)?;
-    let logarithm = g.unary(Unary::Log, clipped).and_then(|logarithm| g.mul(logarithm, exponent))?;
+    let logarithm = g
+        .unary(Unary::Log, clipped)
+        .and_then(|logarithm| g.mul(logarithm, exponent))?;
     let vanishes = g.with_scalar(Binary::Less, logarithm, LOWEST_EXPONENT.into())?;
     let is_one = g.with_scalar(Binary::Equal, exponent, 0.0)?;
     let zero = g.scalar(value, 0.0);
@@ -167,7 +179,9 @@ pub(crate) const ROUNDING_CAST: Erratum = Erratum {
 };
 
 fn truncate_before_cast(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(&Op::Cast(Cast(to))), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::Cast(Cast(to))), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     if !g.dtype(x).is_float() || !to.is_integer() || is_whole(g, x, 8) {
         return Err(NoMatch);
     }
@@ -202,7 +216,9 @@ pub(crate) const NEGATIVE_TO_BOOL: Erratum = Erratum {
 };
 
 fn compare_with_zero(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(Op::Cast(Cast(DType::Bool))), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(Op::Cast(Cast(DType::Bool))), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     Ok(g.with_scalar(Binary::NotEqual, x, 0.0)?)
 }
 
@@ -253,7 +269,9 @@ pub(crate) const LONG_RUNNING_SUM: Erratum = Erratum {
 
 fn sum_by_doubling(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     const LONGEST: usize = 16;
-    let (Some(&Op::CumSum(sum)), &[x]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::CumSum(sum)), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     require(cx.may_be_fp16(g, value) && g.ty(x).shape[sum.axis] > LONGEST)?;
     Ok(g.scan(Binary::Add, x, sum.axis)?)
 }

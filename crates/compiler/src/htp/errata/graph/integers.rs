@@ -25,14 +25,19 @@ pub(crate) const INTEGER_SUM: Erratum = Erratum {
 fn sum_elementwise(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     const EXACT_IN_FLOAT32: usize = 1 << 24;
     require(g.dtype(value).is_integer())?;
-    let (Some(op), &[x]) = (g.op(value).cloned(), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(op), &[x]) = (g.op(value).cloned(), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     // A sum of flags stays small.
     let source = g.selected_from(x);
     let counts_flags = matches!(g.op(source), Some(Op::Cast(_))) && g.dtype(g.operands(source)[0]) == DType::Bool;
     require(!counts_flags || g.ty(x).elements() > EXACT_IN_FLOAT32)?;
     match op {
         Op::CumSum(sum) => Ok(g.scan(Binary::Add, x, sum.axis)?),
-        Op::Reduce(Reduce { kind: Reduction::Sum, axes }) => Ok(g.tree_reduce(Binary::Add, x, &axes)?),
+        Op::Reduce(Reduce {
+            kind: Reduction::Sum,
+            axes,
+        }) => Ok(g.tree_reduce(Binary::Add, x, &axes)?),
         _ => Err(NoMatch),
     }
 }
@@ -60,7 +65,9 @@ fn divide_magnitudes(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let upwards = g.div(x, size)?;
     let mirrored = g.scale(raised, -1.0)?;
     let is_below_one = g.with_scalar(Binary::Less, mirrored, 0.0)?;
-    let downwards = g.div(mirrored, size).and_then(|quotient| g.affine(quotient, -1.0, -1.0))?;
+    let downwards = g
+        .div(mirrored, size)
+        .and_then(|quotient| g.affine(quotient, -1.0, -1.0))?;
     let zero = g.scalar(x, 0.0);
     let downwards = g.select(is_below_one, zero, downwards)?;
     let quotient = g.select(is_negative, downwards, upwards)?;
@@ -84,11 +91,14 @@ fn gather_single_elements(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     if !g.dtype(table).is_integer() || (inner == 1 && outer == 1) {
         return Err(NoMatch);
     }
-    let column =
-        g.reshape(indices, &[1, g.ty(indices).elements(), 1]).and_then(|column| g.cast(column, DType::Int32))?;
+    let column = g
+        .reshape(indices, &[1, g.ty(indices).elements(), 1])
+        .and_then(|column| g.cast(column, DType::Int32))?;
     let first_row = |at: usize| (at / inner * shape[axis] * inner + at % inner) as f64;
     let offsets = g.table(DType::Int32, &[outer, 1, inner], first_row)?;
-    let places = g.scale(column, inner as f64).and_then(|starts| g.add(starts, offsets))?;
+    let places = g
+        .scale(column, inner as f64)
+        .and_then(|starts| g.add(starts, offsets))?;
     let elements = g.reshape(table, &[g.ty(table).elements()])?;
     let list = g.reshape(places, &[g.ty(value).elements()])?;
     let picked = g.apply(Gather { axis: 0 }, &[elements, list])?;
@@ -112,7 +122,15 @@ fn search_for_extreme(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let size = g.ty(x).shape[axis];
     require((LONGEST_AXIS + 1..=EXACT).contains(&size))?;
     let extreme = g.reduce(if largest { Reduction::Max } else { Reduction::Min }, x, &[axis])?;
-    let is_extreme = g.binary(if largest { Binary::GreaterOrEqual } else { Binary::LessOrEqual }, x, extreme)?;
+    let is_extreme = g.binary(
+        if largest {
+            Binary::GreaterOrEqual
+        } else {
+            Binary::LessOrEqual
+        },
+        x,
+        extreme,
+    )?;
     let positions = g.counting(DType::Int64, size, axis, g.rank(x))?;
     let found = g.keep_where(is_extreme, positions, (size - 1) as f64)?;
     Ok(g.reduce(Reduction::Min, found, &[axis])?)

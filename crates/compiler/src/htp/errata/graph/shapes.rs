@@ -20,8 +20,15 @@ use crate::{
     },
 };
 
-pub(super) const ERRATA: &[Erratum] =
-    &[NATIVE_PAD, FRAMED_CONCAT, RESHAPED_SUM, RESHAPED_LINEAR, RESHAPED_SIGMOID, LOST_BATCH, SWAPPING_RESHAPE];
+pub(super) const ERRATA: &[Erratum] = &[
+    NATIVE_PAD,
+    FRAMED_CONCAT,
+    RESHAPED_SUM,
+    RESHAPED_LINEAR,
+    RESHAPED_SIGMOID,
+    LOST_BATCH,
+    SWAPPING_RESHAPE,
+];
 
 pub(crate) const NATIVE_PAD: Erratum = Erratum {
     name: "native-pad",
@@ -37,7 +44,11 @@ fn pad_by_concat(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     };
     let is_framed_integer = matches!(mode, PadMode::Constant(_)) && margins.len() > 1 && !g.dtype(x).is_float();
     let pad = |x, margin| {
-        if is_framed_integer { pad_as_matrix(g, x, margin, mode) } else { pad_axis(g, x, margin, mode, false) }
+        if is_framed_integer {
+            pad_as_matrix(g, x, margin, mode)
+        } else {
+            pad_axis(g, x, margin, mode, false)
+        }
     };
     Ok(margins.into_iter().try_fold(x, pad)?)
 }
@@ -48,7 +59,17 @@ fn pad_as_matrix(g: &mut Graph, x: Value, Margin { axis, before, after }: Margin
     let rows = shape[..axis].iter().product();
     let run = shape[axis + 1..].iter().product::<usize>();
     let matrix = g.reshape(x, &[rows, shape[axis] * run])?;
-    let padded = pad_axis(g, matrix, Margin { axis: 1, before: before * run, after: after * run }, mode, false)?;
+    let padded = pad_axis(
+        g,
+        matrix,
+        Margin {
+            axis: 1,
+            before: before * run,
+            after: after * run,
+        },
+        mode,
+        false,
+    )?;
     shape[axis] += before + after;
     g.reshape(padded, &shape)
 }
@@ -89,7 +110,11 @@ fn add_before_reshapes(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     if g.ty(middle) != g.ty(sum) || g.shape(x).last() == g.shape(middle).last() {
         return Err(NoMatch);
     }
-    let shape = if g.rank(x) <= MAX_RANK { g.shape(x) } else { vec![g.ty(x).elements()] };
+    let shape = if g.rank(x) <= MAX_RANK {
+        g.shape(x)
+    } else {
+        vec![g.ty(x).elements()]
+    };
     let x = g.reshape(x, &shape)?;
     let addend = g.constant(addend.reshape(&shape).without_repeats());
     let sum = g.add(x, addend)?;
@@ -108,7 +133,9 @@ pub(crate) const RESHAPED_LINEAR: Erratum = Erratum {
 /// axes before the last, even where the first changes the last axis. It leaves a convolution alone.
 fn linear_as_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     let linear = unreshaped(g, value).unwrap_or(value);
-    let (Some(Op::Linear(_)), &[rows, weights, bias]) = (g.op(linear), g.operands(linear)) else { return Err(NoMatch) };
+    let (Some(Op::Linear(_)), &[rows, weights, bias]) = (g.op(linear), g.operands(linear)) else {
+        return Err(NoMatch);
+    };
     let [depth, width] = dims(g, weights)?;
     let before = g.shape(unreshaped(g, rows).ok_or(NoMatch)?);
     let after = g.shape(value);
@@ -140,8 +167,17 @@ fn clip_before_sigmoid(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     const SATURATED: f32 = 20.0;
     let x = g.as_unary(value, Unary::Sigmoid).ok_or(NoMatch)?;
     require(cx.may_be_fp16(g, value))?;
-    let parts = if let Some(Op::Concat(_)) = g.op(x) { g.operands(x) } else { &[x] };
-    require(parts.iter().filter_map(|&part| unreshaped(g, part)).any(|source| g.rank(source) >= MAX_RANK))?;
+    let parts = if let Some(Op::Concat(_)) = g.op(x) {
+        g.operands(x)
+    } else {
+        &[x]
+    };
+    require(
+        parts
+            .iter()
+            .filter_map(|&part| unreshaped(g, part))
+            .any(|source| g.rank(source) >= MAX_RANK),
+    )?;
     let clipped = g.unary(Unary::clip(-SATURATED, SATURATED), x)?;
     Ok(g.unary(Unary::Sigmoid, clipped)?)
 }

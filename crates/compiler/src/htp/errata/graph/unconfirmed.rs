@@ -10,10 +10,16 @@ use crate::rewrite::{Context, Miss::NoMatch, Outcome};
 /// Two dilated convolutions in a row were wrong together where their padding was no multiple of the dilation.
 pub(crate) fn separate_dilated_convs(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     let is_offset = |value: Value| match g.op(value) {
-        Some(Op::Conv(conv)) => conv.window.0.iter().any(|axis| !axis.before.is_multiple_of(axis.dilation)),
+        Some(Op::Conv(conv)) => conv
+            .window
+            .0
+            .iter()
+            .any(|axis| !axis.before.is_multiple_of(axis.dilation)),
         _ => false,
     };
-    let (Some(op), &[x, weights, bias]) = (g.op(value).cloned(), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(op), &[x, weights, bias]) = (g.op(value).cloned(), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     if !is_offset(value) || !is_offset(x) || !cx.may_be_fp16(g, value) {
         return Err(NoMatch);
     }

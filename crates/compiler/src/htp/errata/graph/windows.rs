@@ -23,8 +23,15 @@ use crate::{
     },
 };
 
-pub(super) const ERRATA: &[Erratum] =
-    &[PADDED_AVERAGE, WIDE_PADDING, PADDED_MAX_POOL, COLUMN_POOL, OUTPUT_PADDING, LONG_WINDOW, THIN_CONV];
+pub(super) const ERRATA: &[Erratum] = &[
+    PADDED_AVERAGE,
+    WIDE_PADDING,
+    PADDED_MAX_POOL,
+    COLUMN_POOL,
+    OUTPUT_PADDING,
+    LONG_WINDOW,
+    THIN_CONV,
+];
 
 pub(crate) const PADDED_AVERAGE: Erratum = Erratum {
     name: "padded-average",
@@ -47,7 +54,9 @@ pub(crate) const WIDE_PADDING: Erratum = Erratum {
 };
 
 fn pad_before_conv(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let Some(Op::Conv(conv)) = g.op(value) else { return Err(NoMatch) };
+    let Some(Op::Conv(conv)) = g.op(value) else {
+        return Err(NoMatch);
+    };
     let mut conv = conv.clone();
     let margins = take_leading_padding(&mut conv.window, |axis| axis.before >= axis.receptive_field());
     apply_after_padding(g, value, conv.into(), margins, PadMode::ZEROS)
@@ -58,7 +67,11 @@ fn take_leading_padding(window: &mut Window, is_faulty: fn(&WindowAxis) -> bool)
     let mut margins = Vec::new();
     for (axis, sliding) in (1..).zip(&mut window.0) {
         if is_faulty(sliding) {
-            margins.push(Margin { axis, before: std::mem::take(&mut sliding.before), after: 0 });
+            margins.push(Margin {
+                axis,
+                before: std::mem::take(&mut sliding.before),
+                after: 0,
+            });
         }
     }
     margins
@@ -81,7 +94,9 @@ pub(crate) const PADDED_MAX_POOL: Erratum = Erratum {
 
 /// A repeated edge changes no maximum.
 fn pad_before_max_pool(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let Some(Op::Pool(pool @ Pool { kind: Pooling::Max, .. })) = g.op(value) else { return Err(NoMatch) };
+    let Some(Op::Pool(pool @ Pool { kind: Pooling::Max, .. })) = g.op(value) else {
+        return Err(NoMatch);
+    };
     let mut pool = pool.clone();
     let margins = take_leading_padding(&mut pool.window, |axis| {
         axis.stride > 1 && axis.dilation == 1 && (axis.kernel % 2 == 0 || 2 * axis.before >= axis.kernel)
@@ -98,7 +113,9 @@ pub(crate) const COLUMN_POOL: Erratum = Erratum {
 };
 
 fn unfold_stride(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(Op::Pool(mut pool)), &[x]) = (g.op(value).cloned(), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(Op::Pool(mut pool)), &[x]) = (g.op(value).cloned(), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let axis = pool.window.0.len();
     let columns = pool
         .window
@@ -107,7 +124,12 @@ fn unfold_stride(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         .filter(|last| last.kernel == 1 && last.stride > 1 && last.before + last.after == 0)
         .ok_or(NoMatch)?;
     let step = std::mem::replace(&mut columns.stride, 1) as isize;
-    let kept = Span { axis, start: 0, step, len: g.ty(value).shape[axis] };
+    let kept = Span {
+        axis,
+        start: 0,
+        step,
+        len: g.ty(value).shape[axis],
+    };
     let x = g.apply(Slice { spans: vec![kept] }, &[x])?;
     Ok(g.apply(pool, &[x])?)
 }
@@ -121,7 +143,9 @@ pub(crate) const OUTPUT_PADDING: Erratum = Erratum {
 };
 
 fn decompose_conv_transpose(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let Some(Op::ConvTranspose(conv)) = g.op(value) else { return Err(NoMatch) };
+    let Some(Op::ConvTranspose(conv)) = g.op(value) else {
+        return Err(NoMatch);
+    };
     require(!conv.is_native())?;
     let conv = conv.clone();
     Ok(convolve_spread(g, conv, value)?)
@@ -139,13 +163,19 @@ pub(crate) const LONG_WINDOW: Erratum = Erratum {
 fn split_long_window(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let op = g.op(value).ok_or(NoMatch)?.clone();
     let operands = g.operands(value).to_vec();
-    let (Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. })) = &op else { return Err(NoMatch) };
-    let (axis, &sliding) =
-        (1..).zip(&window.0).find(|&(axis, _)| g.ty(operands[0]).shape[axis] > LONGEST_AXIS).ok_or(NoMatch)?;
+    let (Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. })) = &op else {
+        return Err(NoMatch);
+    };
+    let (axis, &sliding) = (1..)
+        .zip(&window.0)
+        .find(|&(axis, _)| g.ty(operands[0]).shape[axis] > LONGEST_AXIS)
+        .ok_or(NoMatch)?;
     let size = g.ty(operands[0]).shape[axis];
     let places = g.ty(value).shape[axis];
     let too_wide = || NodeError::unsupported("its window or its padding is too wide to split its long axis", MOVE_OUT);
-    let Some(room) = LONGEST_AXIS.checked_sub(sliding.receptive_field()) else { return Err(too_wide().into()) };
+    let Some(room) = LONGEST_AXIS.checked_sub(sliding.receptive_field()) else {
+        return Err(too_wide().into());
+    };
     let piece = |(first, count): (usize, usize)| {
         // In the padded axis.
         let from = first * sliding.stride;
@@ -155,9 +185,16 @@ fn split_long_window(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         let before = sliding.before.saturating_sub(from);
         let after = to.saturating_sub(sliding.before + size);
         let mut op = op.clone();
-        let length = end.checked_sub(start).filter(|&length| length > 0).ok_or_else(too_wide)?;
+        let length = end
+            .checked_sub(start)
+            .filter(|&length| length > 0)
+            .ok_or_else(too_wide)?;
         if let Op::Conv(Conv { window, .. }) | Op::Pool(Pool { window, .. }) = &mut op {
-            window.0[axis - 1] = WindowAxis { before, after, ..sliding };
+            window.0[axis - 1] = WindowAxis {
+                before,
+                after,
+                ..sliding
+            };
         }
         let part = g.narrow(operands[0], axis, start, length)?;
         g.apply(op, &[&[part], &operands[1..]].concat())
@@ -179,7 +216,9 @@ pub(crate) const THIN_CONV: Erratum = Erratum {
 /// The compiler takes a convolution that keeps the shape of one row or one column for a fully connected layer, whatever
 /// its kernel, and moves a reshape before it. A clip that changes nothing holds the reshape in place.
 fn pin_reshape_after_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    let sums = unreshaped(g, value).filter(|&sums| cx.may_be_fp16(g, sums)).ok_or(NoMatch)?;
+    let sums = unreshaped(g, value)
+        .filter(|&sums| cx.may_be_fp16(g, sums))
+        .ok_or(NoMatch)?;
     let (Some(Op::Conv(conv)), [batch, height, width, channels]) = (g.op(sums), dims(g, sums)?) else {
         return Err(NoMatch);
     };
@@ -211,7 +250,9 @@ pub(in crate::htp::errata) fn separate_concat_from_window(g: &mut Graph, _: &Con
     while let Some(earlier) = unreshaped(g, source).or(g.as_unary(source, Unary::RELU)) {
         source = earlier;
     }
-    let Some(&Op::Concat(Concat { axis })) = g.op(source) else { return Err(NoMatch) };
+    let Some(&Op::Concat(Concat { axis })) = g.op(source) else {
+        return Err(NoMatch);
+    };
     if g.shape(source)[..=axis].iter().product::<usize>() != batch * height || g.shape(source)[axis] != height {
         return Err(NoMatch);
     }

@@ -55,7 +55,10 @@ pub(super) const ERRATA: &[Erratum] = &[
 const MOVEMENTS: [&str; 3] = ["Convert", "Reshape", "Transpose"];
 
 fn clip_by_max_and_min(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
-    let bounds = Range::new(node.float("min_value").ok_or(NoMatch)?, node.float("max_value").ok_or(NoMatch)?);
+    let bounds = Range::new(
+        node.float("min_value").ok_or(NoMatch)?,
+        node.float("max_value").ok_or(NoMatch)?,
+    );
     let mut x = node.inputs[0];
     let encoding = e.encoding(node.outputs[0]).ok_or(NoMatch)?;
     if e.encoding(x) != Some(encoding) {
@@ -74,7 +77,10 @@ fn unfuse_silu(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
         e.producer(source(gate))
             .is_some_and(|producer| producer.is(&["Sigmoid"]) && source(producer.inputs[0]) == source(x))
     };
-    let (x, gate) = [(a, b), (b, a)].into_iter().find(|&(x, gate)| is_gate(gate, x)).ok_or(NoMatch)?;
+    let (x, gate) = [(a, b), (b, a)]
+        .into_iter()
+        .find(|&(x, gate)| is_gate(gate, x))
+        .ok_or(NoMatch)?;
     // In Qualcomm's simulation, a barrier costs nearly four times as much.
     let copy = e.times_one(gate);
     Ok(e.again(node, &[x, copy], &e.shape(node.outputs[0])))
@@ -86,14 +92,18 @@ fn unfuse_tanh(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     }
     let is_tanh = |e: &Editor, factor: TensorId| {
         e.bits(factor) == Some(16)
-            && e.producer(e.source_behind(factor, &MOVEMENTS)).is_some_and(|producer| producer.is(&["Tanh"]))
+            && e.producer(e.source_behind(factor, &MOVEMENTS))
+                .is_some_and(|producer| producer.is(&["Tanh"]))
     };
     e.again_with(node, is_tanh, Editor::barrier).ok_or(NoMatch)
 }
 
 fn pin_reshape(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let x = *node.inputs.first().ok_or(NoMatch)?;
-    let reshape = e.producer(x).filter(|producer| producer.is(&["Reshape"])).ok_or(NoMatch)?;
+    let reshape = e
+        .producer(x)
+        .filter(|producer| producer.is(&["Reshape"]))
+        .ok_or(NoMatch)?;
     if !node.is(&["Prelu"]) || e.bits(x).is_none() || e.shape(reshape.inputs[0]).len() < 5 {
         return Err(NoMatch);
     }
@@ -103,7 +113,11 @@ fn pin_reshape(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
 fn unfuse_prelu(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     require(node.is(&["Prelu"]))?;
     let x = node.inputs[0];
-    let window = e.producer(e.source_behind(x, &MOVEMENTS)).ok_or(NoMatch)?.window(e).ok_or(NoMatch)?;
+    let window = e
+        .producer(e.source_behind(x, &MOVEMENTS))
+        .ok_or(NoMatch)?
+        .window(e)
+        .ok_or(NoMatch)?;
     let is_dilated = window.0.iter().any(|axis| axis.dilation > 1);
     let is_strided = window.0.iter().any(|axis| axis.stride > 1);
     require(e.bits(x) == Some(16) && is_dilated && is_strided)?;

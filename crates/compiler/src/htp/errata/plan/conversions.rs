@@ -60,7 +60,10 @@ fn convert_before_concat(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     if !node.is(&["Concat"]) {
         return Err(NoMatch);
     }
-    e.again_with(node, differs, |e, part| e.call(Call::new("Convert"), &[part], result, &e.shape(part))).ok_or(NoMatch)
+    e.again_with(node, differs, |e, part| {
+        e.call(Call::new("Convert"), &[part], result, &e.shape(part))
+    })
+    .ok_or(NoMatch)
 }
 
 fn compare_in_16_bits(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
@@ -79,7 +82,10 @@ fn compare_in_16_bits(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
         None => e.convert(operand, wide),
     });
     let shape = e.shape(node.outputs[0]);
-    let widened = PlanNode { outputs: vec![e.encoded(&shape, wide)], ..node.clone() };
+    let widened = PlanNode {
+        outputs: vec![e.encoded(&shape, wide)],
+        ..node.clone()
+    };
     let result = e.again(&widened, &operands, &shape);
     Ok(e.convert(result, narrow))
 }
@@ -107,8 +113,11 @@ fn pin_convert(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let shape = e.shape(x);
     let elements = e.tensor(x).ty.elements();
     let is_input = e.producer(x).is_some_and(|producer| producer.is(&["Quantize"]));
-    let copy_shape =
-        if is_input && to.bits == 16 && elements <= MOST_FLATTENED { vec![elements] } else { shape.clone() };
+    let copy_shape = if is_input && to.bits == 16 && elements <= MOST_FLATTENED {
+        vec![elements]
+    } else {
+        shape.clone()
+    };
     let source = e.reshape(x, &copy_shape);
     let converted = e.again(node, &[source], &copy_shape);
     let copy = e.barrier(converted);
@@ -120,9 +129,14 @@ fn keep_saturation(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     const MOVEMENTS: [&str; 5] = ["Gather", "Reshape", "StridedSlice", "Tile", "Transpose"];
     require(node.is(&["Convert", "Dequantize"]))?;
     let x = node.inputs[0];
-    require(e.producer(e.source_behind(x, &MOVEMENTS)).is_some_and(|producer| producer.is(&["Quantize"])))?;
+    require(
+        e.producer(e.source_behind(x, &MOVEMENTS))
+            .is_some_and(|producer| producer.is(&["Quantize"])),
+    )?;
     let between = e.encoding(x).ok_or(NoMatch)?;
-    let is_lost = e.encoding(node.outputs[0]).is_none_or(|last| reaches_beyond(last, between));
+    let is_lost = e
+        .encoding(node.outputs[0])
+        .is_none_or(|last| reaches_beyond(last, between));
     require(is_lost)?;
     Ok(e.again_after_barrier(node))
 }

@@ -115,7 +115,13 @@ impl Editor<'_> {
         while self.port_names.contains(&name) {
             name.push('_');
         }
-        self.tensors.push(PlanTensor { name, ty, role: Role::Internal, quantization: None, data: None });
+        self.tensors.push(PlanTensor {
+            name,
+            ty,
+            role: Role::Internal,
+            quantization: None,
+            data: None,
+        });
         self.producers.push(None);
         self.tensors.len() - 1
     }
@@ -131,13 +137,21 @@ impl Editor<'_> {
     pub fn data(&self, tensor: TensorId) -> Result<Tensor> {
         let reason =
             "its weights are computed, and a fault of Qualcomm's compiler can be avoided only with constant ones";
-        self.tensors[tensor].data.clone().ok_or_else(|| NodeError::unsupported(reason, MOVE_OUT))
+        self.tensors[tensor]
+            .data
+            .clone()
+            .ok_or_else(|| NodeError::unsupported(reason, MOVE_OUT))
     }
 
     /// Adds a node, whose result has this shape and is otherwise like `model`.
     pub fn call(&mut self, call: Call, inputs: &[TensorId], model: TensorId, shape: &[usize]) -> TensorId {
         let current = self.current.clone();
-        let node = PlanNode { op_type: call.op_type.to_owned(), params: call.params, outputs: vec![model], ..current };
+        let node = PlanNode {
+            op_type: call.op_type.to_owned(),
+            params: call.params,
+            outputs: vec![model],
+            ..current
+        };
         self.again(&node, inputs, shape)
     }
 
@@ -145,13 +159,25 @@ impl Editor<'_> {
     pub fn again(&mut self, node: &PlanNode, inputs: &[TensorId], shape: &[usize]) -> TensorId {
         let outputs: Vec<_> = node.outputs.iter().map(|&output| self.like(output, shape)).collect();
         let result = outputs[0];
-        push(self.nodes, self.producers, PlanNode { inputs: inputs.to_vec(), outputs, ..node.clone() });
+        push(
+            self.nodes,
+            self.producers,
+            PlanNode {
+                inputs: inputs.to_vec(),
+                outputs,
+                ..node.clone()
+            },
+        );
         result
     }
 
     /// Adds a copy of a node with another first operand of the same shape.
     pub fn again_on(&mut self, node: &PlanNode, first: TensorId) -> TensorId {
-        self.again(node, &[&[first], &node.inputs[1..]].concat(), &self.shape(node.outputs[0]))
+        self.again(
+            node,
+            &[&[first], &node.inputs[1..]].concat(),
+            &self.shape(node.outputs[0]),
+        )
     }
 
     /// Adds a copy of a node with a [barrier](Self::barrier) before its first operand.
@@ -186,7 +212,15 @@ impl Editor<'_> {
 
     /// `len` consecutive positions of one axis.
     pub fn narrow(&mut self, x: TensorId, axis: usize, start: usize, len: usize) -> TensorId {
-        self.slice(x, Span { axis, start, step: 1, len })
+        self.slice(
+            x,
+            Span {
+                axis,
+                start,
+                step: 1,
+                len,
+            },
+        )
     }
 
     /// The positions of a span that runs forwards.
@@ -204,7 +238,10 @@ impl Editor<'_> {
     pub fn concat(&mut self, parts: &[TensorId], axis: usize) -> Result<TensorId> {
         let types: Vec<_> = parts.iter().map(|&part| &self.tensors[part].ty).collect();
         let ty = Concat { axis }.infer(&types)?;
-        if let Some(constants) = parts.iter().map(|&part| self.tensors[part].data.as_ref()).collect::<Option<Vec<_>>>()
+        if let Some(constants) = parts
+            .iter()
+            .map(|&part| self.tensors[part].data.as_ref())
+            .collect::<Option<Vec<_>>>()
         {
             let joined = Concat { axis }.evaluate(&constants, &TensorType::new(constants[0].dtype(), ty.shape))?;
             return Ok(self.constant_like(parts[0], joined));
@@ -238,9 +275,10 @@ impl Editor<'_> {
         let shape = self.shape(x);
         let limits = encoding.centred_limits();
         let [low, high] = [bounds.low, bounds.high].map(|bound| limits.clamp((bound / encoding.scale).round()));
-        for (op_type, bound, limit) in
-            [("ElementWiseMaximum", low, limits.low), ("ElementWiseMinimum", high, limits.high)]
-        {
+        for (op_type, bound, limit) in [
+            ("ElementWiseMaximum", low, limits.low),
+            ("ElementWiseMinimum", high, limits.high),
+        ] {
             if bound != limit {
                 let stored = Tensor::scalar(encoding.dtype(), f64::from(bound) + f64::from(encoding.zero_point));
                 let bound = self.constant_like(x, stored.reshape(&vec![1; shape.len()]));
@@ -272,7 +310,8 @@ impl Editor<'_> {
     fn hand_over_port(&mut self, replaced: TensorId, result: TensorId) {
         if self.tensors[replaced].role == Role::Output {
             let last = self.nodes.last_mut().filter(|node| node.outputs == [result]);
-            last.expect("a workaround at an output ends in a node of its own").outputs = vec![replaced];
+            last.expect("a workaround at an output ends in a node of its own")
+                .outputs = vec![replaced];
         }
     }
 }
@@ -301,12 +340,20 @@ impl PlanNode {
     }
 
     pub(super) fn float(&self, name: &str) -> Option<f32> {
-        if let Param::Float32(value) = self.param(name)? { Some(*value) } else { None }
+        if let Param::Float32(value) = self.param(name)? {
+            Some(*value)
+        } else {
+            None
+        }
     }
 
     /// The window of a convolution or a pool.
     pub(super) fn window(&self, editor: &Editor) -> Option<Window> {
-        let sizes = |name: &str| Some(Vec::from_iter(self.integers(name)?.into_iter().map(|size| size as usize)));
+        let sizes = |name: &str| {
+            Some(Vec::from_iter(
+                self.integers(name)?.into_iter().map(|size| size as usize),
+            ))
+        };
         let strides = sizes("stride")?;
         let pads = sizes("pad_amount")?;
         let dilations = sizes("dilation");
@@ -334,7 +381,10 @@ impl PlanNode {
     pub(super) fn with_params(&self, call: Call) -> Self {
         let mut node = self.clone();
         for (name, value) in call.params {
-            node.params.iter_mut().filter(|(own, _)| *own == name).for_each(|(_, own)| *own = value.clone());
+            node.params
+                .iter_mut()
+                .filter(|(own, _)| *own == name)
+                .for_each(|(_, own)| *own = value.clone());
         }
         node
     }

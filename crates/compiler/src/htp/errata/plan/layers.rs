@@ -79,34 +79,54 @@ const CONVOLUTIONS: [&str; 2] = ["Conv2d", "DepthWiseConv2d"];
 /// Weights of this shape that are all zero, in the encoding of some others.
 fn zeros_like(e: &mut Editor, weights: TensorId, shape: &[usize]) -> TensorId {
     let tensor = e.tensor(weights);
-    let zero = tensor.quantization.as_ref().and_then(QuantParams::zero_point).unwrap_or(0);
+    let zero = tensor
+        .quantization
+        .as_ref()
+        .and_then(QuantParams::zero_point)
+        .unwrap_or(0);
     e.constant_like(weights, Tensor::scalar(tensor.ty.dtype, zero.into()).broadcast(shape))
 }
 
 fn make_dense(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
-    let (window, &[x, weights, bias]) = (node.window(e).ok_or(NoMatch)?, &node.inputs[..]) else { return Err(NoMatch) };
+    let (window, &[x, weights, bias]) = (node.window(e).ok_or(NoMatch)?, &node.inputs[..]) else {
+        return Err(NoMatch);
+    };
     let channels = *e.shape(x).last().ok_or(NoMatch)?;
     let is_strided = window.0.iter().any(|axis| axis.stride > 1);
     if !node.is(&["DepthWiseConv2d"]) || e.bits(x) != Some(8) || channels > 4 || !is_strided {
         return Err(NoMatch);
     }
     let own = e.data(weights)?;
-    let zero = e.tensor(weights).quantization.as_ref().and_then(QuantParams::zero_point).unwrap_or(0);
+    let zero = e
+        .tensor(weights)
+        .quantization
+        .as_ref()
+        .and_then(QuantParams::zero_point)
+        .unwrap_or(0);
     let values = own.to_i64();
     let shape = [window.kernel(), vec![channels; 2]].concat();
     let diagonal = (0..values.len() * channels).map(|at| {
         let tap = at / channels / channels;
         let input = at / channels % channels;
         let output = at % channels;
-        if input == output { values[tap * channels + output] } else { zero.into() }
+        if input == output {
+            values[tap * channels + output]
+        } else {
+            zero.into()
+        }
     });
     let dense = e.constant_like(weights, Tensor::from_integers(own.dtype(), &shape, diagonal));
-    let conv = PlanNode { op_type: "Conv2d".to_owned(), ..node.clone() };
+    let conv = PlanNode {
+        op_type: "Conv2d".to_owned(),
+        ..node.clone()
+    };
     Ok(e.again(&conv, &[x, dense, bias], &e.shape(node.outputs[0])))
 }
 
 fn add_feature(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
-    let &[x, weights, bias] = &node.inputs[..] else { return Err(NoMatch) };
+    let &[x, weights, bias] = &node.inputs[..] else {
+        return Err(NoMatch);
+    };
     if !node.is(&["FullyConnected"]) || e.bits(x).is_none() || e.tensor(x).ty.elements() > 1 {
         return Err(NoMatch);
     }
@@ -175,7 +195,10 @@ fn lengthen_line(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     if !node.is(&CONVOLUTIONS) || e.bits(node.inputs[0]).is_some() || image != [&result[..3], &image[3..]].concat() {
         return Err(NoMatch);
     }
-    let axis = [1, 2].into_iter().find(|&axis| image[3 - axis] == 1 && image[axis] > 1).ok_or(NoMatch)?;
+    let axis = [1, 2]
+        .into_iter()
+        .find(|&axis| image[3 - axis] == 1 && image[axis] > 1)
+        .ok_or(NoMatch)?;
     let sliding = &mut window.0[axis - 1];
     if FOLDED_LINES * sliding.before.max(sliding.after) <= image[axis] {
         return Err(NoMatch);
@@ -190,7 +213,9 @@ fn stack_matrices(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     const MOST_ROWS: usize = 1024;
     let x = node.inputs[0];
     let shape = e.shape(node.inputs[0]);
-    let [matrices @ .., rows, depth] = &shape[..] else { return Err(NoMatch) };
+    let [matrices @ .., rows, depth] = &shape[..] else {
+        return Err(NoMatch);
+    };
     let count: usize = matrices.iter().product();
     let is_long = *rows > MOST_ROWS || matrices.iter().any(|&size| size > MOST_ROWS);
     if !node.is(&["FullyConnected"]) || e.bits(x).is_some() || count == 1 || !is_long {
@@ -204,9 +229,12 @@ fn pin_tall_sum(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     const MOST_ROWS: usize = 2048;
     require(node.is(&["Reshape"]))?;
     let x = node.inputs[0];
-    let (sum, &[_, rows, width]) = (e.producer(x).ok_or(NoMatch)?, &e.shape(x)[..]) else { return Err(NoMatch) };
+    let (sum, &[_, rows, width]) = (e.producer(x).ok_or(NoMatch)?, &e.shape(x)[..]) else {
+        return Err(NoMatch);
+    };
     let is_layer = |&term: &TensorId| {
-        e.producer(e.source_behind(term, &["Reshape"])).is_some_and(|producer| producer.is(&["FullyConnected"]))
+        e.producer(e.source_behind(term, &["Reshape"]))
+            .is_some_and(|producer| producer.is(&["FullyConnected"]))
     };
     if !sum.is(&["ElementWiseAdd"]) || !sum.inputs.iter().any(is_layer) || rows <= MOST_ROWS || width >= CHANNEL_BLOCK {
         return Err(NoMatch);

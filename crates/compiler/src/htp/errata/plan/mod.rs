@@ -22,8 +22,14 @@ use crate::{
 };
 
 /// In the order in which they are applied. Each sees what the earlier ones emitted.
-pub(super) const ERRATA: &[&[Erratum]] =
-    &[layers::ERRATA, windows::ERRATA, activations::ERRATA, norms::ERRATA, movement::ERRATA, conversions::ERRATA];
+pub(super) const ERRATA: &[&[Erratum]] = &[
+    layers::ERRATA,
+    windows::ERRATA,
+    activations::ERRATA,
+    norms::ERRATA,
+    movement::ERRATA,
+    conversions::ERRATA,
+];
 
 /// Applies the workarounds that the target needs, but for those that are switched off.
 pub(crate) fn work_around(mut plan: Plan, options: &PassOptions) -> Plan {
@@ -51,7 +57,11 @@ pub(crate) fn work_around(mut plan: Plan, options: &PassOptions) -> Plan {
 fn drop_unread_nodes(plan: &mut Plan) {
     let mut read = HashSet::new();
     for node in plan.nodes.iter().rev() {
-        if node.outputs.iter().any(|output| read.contains(output) || plan.tensors[*output].role == Role::Output) {
+        if node
+            .outputs
+            .iter()
+            .any(|output| read.contains(output) || plan.tensors[*output].role == Role::Output)
+        {
             read.extend(node.inputs.iter().chain(&node.outputs).copied());
         }
     }

@@ -41,7 +41,9 @@ const FEWEST_INDICES: usize = 16;
 
 fn widen_rows(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     const FAULTY_ROW_BYTES: [usize; 3] = [8, 16, 32];
-    let (axis, &[table, indices]) = (node.axis().ok_or(NoMatch)?, &node.inputs[..]) else { return Err(NoMatch) };
+    let (axis, &[table, indices]) = (node.axis().ok_or(NoMatch)?, &node.inputs[..]) else {
+        return Err(NoMatch);
+    };
     let shape = e.shape(table);
     let count = e.tensor(indices).ty.elements();
     let size = e.tensor(table).ty.dtype.size();
@@ -67,7 +69,9 @@ fn widen_rows(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
 }
 
 fn lengthen_tables(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
-    let (axis, &[tables, indices]) = (node.axis().ok_or(NoMatch)?, &node.inputs[..]) else { return Err(NoMatch) };
+    let (axis, &[tables, indices]) = (node.axis().ok_or(NoMatch)?, &node.inputs[..]) else {
+        return Err(NoMatch);
+    };
     let shape = e.shape(tables);
     let count: usize = shape[..axis].iter().product();
     let length: usize = shape[axis..].iter().product();
@@ -76,14 +80,17 @@ fn lengthen_tables(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
         return Err(NoMatch);
     }
     let spare = e.narrow(tables, axis, 0, 1);
-    Ok(e.concat(&[tables, spare], axis).map(|longer| e.again_on(node, longer))?)
+    Ok(e.concat(&[tables, spare], axis)
+        .map(|longer| e.again_on(node, longer))?)
 }
 
 fn copy_padded_batch(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     require(node.is(&["StridedSlice"]))?;
     let x = node.inputs[0];
-    let concat =
-        e.producer(x).filter(|producer| producer.is(&["Concat"]) && producer.axis() == Some(0)).ok_or(NoMatch)?;
+    let concat = e
+        .producer(x)
+        .filter(|producer| producer.is(&["Concat"]) && producer.axis() == Some(0))
+        .ok_or(NoMatch)?;
     let is_padded = concat.inputs.iter().any(|&part| e.tensor(part).data.is_some());
     let is_image = e.tensor(x).ty.rank() >= 4 && e.tensor(x).ty.dtype.is_float();
     require(is_padded && is_image)?;

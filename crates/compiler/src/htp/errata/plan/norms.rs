@@ -82,7 +82,10 @@ fn coarsen_scores(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     const FINEST_SCALE: f32 = 1.0 / 65536.0;
     require(node.is(&["Softmax"]))?;
     let x = node.inputs[0];
-    let fine = e.encoding(x).filter(|encoding| encoding.scale < FINEST_SCALE).ok_or(NoMatch)?;
+    let fine = e
+        .encoding(x)
+        .filter(|encoding| encoding.scale < FINEST_SCALE)
+        .ok_or(NoMatch)?;
     let zero_point = (-fine.range().low / FINEST_SCALE).round() as i32;
     let scores = e.convert(x, Encoding::new(fine.bits, FINEST_SCALE, zero_point));
     Ok(e.again_on(node, scores))
@@ -92,7 +95,11 @@ fn skip_unit_axes(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let axes = node.integers("axes").ok_or(NoMatch)?;
     let x = node.inputs[0];
     let shape = e.shape(x);
-    let longer: Vec<usize> = axes.iter().map(|&axis| axis as usize).filter(|&axis| shape[axis] > 1).collect();
+    let longer: Vec<usize> = axes
+        .iter()
+        .map(|&axis| axis as usize)
+        .filter(|&axis| shape[axis] > 1)
+        .collect();
     if !node.is(&["ReduceMax", "ReduceMin"]) || e.bits(x).is_none() || longer.len() == axes.len() {
         return Err(NoMatch);
     }

@@ -53,7 +53,9 @@ fn pool_axes_apart(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let window = node.window(e).ok_or(NoMatch)?;
     let mut x = node.inputs[0];
     let shape = e.shape(node.outputs[0]);
-    let (&[rows, columns], is_mean) = (&window.0[..], node.is(&["PoolAvg2d"])) else { return Err(NoMatch) };
+    let (&[rows, columns], is_mean) = (&window.0[..], node.is(&["PoolAvg2d"])) else {
+        return Err(NoMatch);
+    };
     let is_staged = match e.bits(x) {
         Some(_) => [rows, columns]
             .iter()
@@ -66,11 +68,18 @@ fn pool_axes_apart(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     // A mean of rows that was rounded to 8 bits would be coarser than the result.
     let encoding = e.encoding(node.outputs[0]);
     let mut last = node.clone();
-    if let Some((from, to)) = e.encoding(x).zip(encoding).filter(|(from, _)| is_mean && from.bits == 8) {
+    if let Some((from, to)) = e
+        .encoding(x)
+        .zip(encoding)
+        .filter(|(from, _)| is_mean && from.bits == 8)
+    {
         x = e.convert(x, from.with_bits(16));
         last.outputs = vec![e.encoded(&shape, to.with_bits(16))];
     }
-    let first = PlanNode { outputs: vec![x], ..node.with_window(&Window(vec![rows, WindowAxis::POINT])) };
+    let first = PlanNode {
+        outputs: vec![x],
+        ..node.with_window(&Window(vec![rows, WindowAxis::POINT]))
+    };
     let strips = e.again(&first, &[x], &[shape[0], shape[1], e.shape(x)[2], shape[3]]);
     let pooled = e.again_on(&last.with_window(&Window(vec![WindowAxis::POINT, columns])), strips);
     Ok(match encoding {
@@ -93,9 +102,22 @@ fn stride_by_slice(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
         return Err(NoMatch);
     }
     let stride = std::mem::replace(&mut columns.stride, 1);
-    let dense = [result[0], result[1], columns.places(e.shape(x)[2]).ok_or(NoMatch)?, result[3]];
+    let dense = [
+        result[0],
+        result[1],
+        columns.places(e.shape(x)[2]).ok_or(NoMatch)?,
+        result[3],
+    ];
     let pooled = e.again(&node.with_window(&window), &[x], &dense);
-    Ok(e.slice(pooled, Span { axis: 2, start: 0, step: stride as isize, len: result[2] }))
+    Ok(e.slice(
+        pooled,
+        Span {
+            axis: 2,
+            start: 0,
+            step: stride as isize,
+            len: result[2],
+        },
+    ))
 }
 
 /// Whether a node that affects this axis lies behind a tensor, with only such operators between as Qualcomm's compiler

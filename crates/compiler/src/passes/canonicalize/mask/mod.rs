@@ -40,8 +40,11 @@ pub(crate) fn run(rewriter: &mut Rewriter) {
             if cx.options.disabled.contains(name) {
                 continue;
             }
-            let outcome =
-                if name == MAKE_SAFE { masks.absorb(g, cx, value) } else { masks.drop_nan_check(g, cx, value) };
+            let outcome = if name == MAKE_SAFE {
+                masks.absorb(g, cx, value)
+            } else {
+                masks.drop_nan_check(g, cx, value)
+            };
             if let Some(result) = journal.record(name, Need::Required, g, value, outcome) {
                 return result;
             }
@@ -80,7 +83,10 @@ impl Masks {
             Source::Input => g.dtype(value).is_float(),
             Source::Constant(_) => false,
             Source::Op(op, operands) => {
-                let passes_on = matches!(op, Op::Binary(_) | Op::Cast(_) | Op::Concat(_) | Op::Pad(_) | Op::Select(_));
+                let passes_on = matches!(
+                    op,
+                    Op::Binary(_) | Op::Cast(_) | Op::Concat(_) | Op::Pad(_) | Op::Select(_)
+                );
                 (passes_on || op.only_moves_data())
                     && g.dtype(value).is_float()
                     && operands.iter().any(|operand| self.unbounded.contains(operand))
@@ -147,8 +153,11 @@ impl Masks {
             .into_iter()
             .flat_map(either_order)
             .find(|[_, term]| self.splitter.is_moderate(*term));
-        let Some([values, mask]) = masked else { return Ok(scores) };
-        g.subtract_max(mask, &[axis]).and_then(|(centred, _)| g.add(values, centred))
+        let Some([values, mask]) = masked else {
+            return Ok(scores);
+        };
+        g.subtract_max(mask, &[axis])
+            .and_then(|(centred, _)| g.add(values, centred))
     }
 
     /// `where(isnan(p), fill, p)` after a Softmax. It can only matter for a row that is minus infinity throughout,
@@ -158,7 +167,10 @@ impl Masks {
             return Err(NoMatch);
         };
         let &Op::Softmax(softmax) = g
-            .op(g.as_unary(is_nan, Unary::IsNan).filter(|&tested| tested == probabilities).ok_or(NoMatch)?)
+            .op(g
+                .as_unary(is_nan, Unary::IsNan)
+                .filter(|&tested| tested == probabilities)
+                .ok_or(NoMatch)?)
             .ok_or(NoMatch)?
         else {
             return Err(NoMatch);
@@ -166,11 +178,20 @@ impl Masks {
         if softmax.log || g.ty(value) != g.ty(probabilities) {
             return Err(NoMatch);
         }
-        let Some(&scores) = self.scores.get(&probabilities) else { return Ok(probabilities) };
+        let Some(&scores) = self.scores.get(&probabilities) else {
+            return Ok(probabilities);
+        };
         let (witness, limit) = match (self.splitter.get(scores), self.unbounded.contains(&scores)) {
             (None, true) => (floor_input(g, cx, self.unbounded_term(g, scores))?, INPUT_FLOOR),
             (Some(_), true) => (g.operands(probabilities)[0], f64::midpoint(MASKED, INFINITE)),
-            (Some(Split { marks, may_be_infinite: true, .. }), false) => (marks, INFINITE),
+            (
+                Some(Split {
+                    marks,
+                    may_be_infinite: true,
+                    ..
+                }),
+                false,
+            ) => (marks, INFINITE),
             _ => return Ok(probabilities),
         };
         let largest = g.reduce(Reduction::Max, witness, &[softmax.axis])?;
@@ -184,7 +205,15 @@ impl Masks {
 
     /// The one term of a sum that can be infinite, or else the whole sum.
     fn unbounded_term(&self, g: &Graph, sum: Value) -> Value {
-        let terms = g.as_binary(sum, Binary::Add).into_iter().flatten().filter(|term| self.unbounded.contains(term));
-        if let [only] = terms.collect::<Vec<_>>()[..] { only } else { sum }
+        let terms = g
+            .as_binary(sum, Binary::Add)
+            .into_iter()
+            .flatten()
+            .filter(|term| self.unbounded.contains(term));
+        if let [only] = terms.collect::<Vec<_>>()[..] {
+            only
+        } else {
+            sum
+        }
     }
 }

@@ -46,7 +46,9 @@ impl Split {
     /// As good as [`Self::join`] for a Softmax along `axis`, and faster: the NPU adds more quickly than it takes a
     /// minimum. The sum does not swallow the values, so those of wholly masked rows are set to zero first.
     pub fn join_for_softmax(self, g: &mut Graph, whole: Value, axis: usize) -> Result<Value> {
-        let (Some(mut values), false) = (self.values, self.hides_values) else { return self.join(g, whole) };
+        let (Some(mut values), false) = (self.values, self.hides_values) else {
+            return self.join(g, whole);
+        };
         if self.may_be_finite {
             let largest = g.reduce(Reduction::Max, self.marks, &[axis])?;
             let is_alive = g.with_scalar(Binary::Greater, largest, MASKED / 2.0)?;
@@ -62,7 +64,13 @@ impl Split {
         let any = |property: fn(&Self) -> bool| sources.iter().any(property);
         let may_be_infinite = any(|split| split.may_be_infinite);
         let may_be_finite = any(|split| split.may_be_finite);
-        Self { values, marks, may_be_infinite, may_be_finite, hides_values: any(|split| split.hides_values) }
+        Self {
+            values,
+            marks,
+            may_be_infinite,
+            may_be_finite,
+            hides_values: any(|split| split.hides_values),
+        }
     }
 
     /// Allows for places with this mark.
@@ -130,17 +138,28 @@ impl Splitter {
         if !op.keeps_elements_apart() {
             return Ok(());
         }
-        if operands.iter().all(|operand| self.flags.contains(operand) || g.tensor(*operand).is_some()) {
+        if operands
+            .iter()
+            .all(|operand| self.flags.contains(operand) || g.tensor(*operand).is_some())
+        {
             self.flags.insert(value);
             let is_large = |operand: &Value| {
-                g.uniform(*operand).is_some_and(|number| (MODERATE..FP16_MAX).contains(&number.abs()))
+                g.uniform(*operand)
+                    .is_some_and(|number| (MODERATE..FP16_MAX).contains(&number.abs()))
             };
-            if operands.iter().any(|operand| is_large(operand) || self.moderate.contains(operand)) {
+            if operands
+                .iter()
+                .any(|operand| is_large(operand) || self.moderate.contains(operand))
+            {
                 self.moderate.insert(value);
             }
         }
         for &operand in &operands {
-            if let Some(split) = g.tensor(operand).cloned().and_then(|constant| split_constant(g, &constant)) {
+            if let Some(split) = g
+                .tensor(operand)
+                .cloned()
+                .and_then(|constant| split_constant(g, &constant))
+            {
                 self.splits.insert(operand, split);
             }
         }
@@ -155,7 +174,11 @@ impl Splitter {
 
     /// The split of any float value: one that holds no mask has no marks.
     fn parts(&self, g: &mut Graph, value: Value) -> Result<Split> {
-        let plain = Split::of(Some(value).filter(|&values| g.uniform(values) != Some(0.0)), zeros(g, value)?, &[]);
+        let plain = Split::of(
+            Some(value).filter(|&values| g.uniform(values) != Some(0.0)),
+            zeros(g, value)?,
+            &[],
+        );
         Ok(self.get(value).unwrap_or(plain))
     }
 
@@ -166,13 +189,27 @@ impl Splitter {
             (Op::Select(_), &[condition, a, b]) => self.select(g, condition, a, b)?,
             (Op::Unary(Unary::Clip(low, Real(f32::INFINITY))), &[x]) if mark(low.0.into()) == MASKED => {
                 let split = self.parts(g, x)?;
-                Split { marks: g.with_scalar(Binary::Max, split.marks, MASKED)?, may_be_infinite: false, ..split }
-                    .marked_with(MASKED)
+                Split {
+                    marks: g.with_scalar(Binary::Max, split.marks, MASKED)?,
+                    may_be_infinite: false,
+                    ..split
+                }
+                .marked_with(MASKED)
             }
-            (Op::Pad(Pad { margins, mode: PadMode::Constant(Real(fill)) }), &[x]) => {
+            (
+                Op::Pad(Pad {
+                    margins,
+                    mode: PadMode::Constant(Real(fill)),
+                }),
+                &[x],
+            ) => {
                 let mark = mark((*fill).into());
-                let padding =
-                    |fill: f32| Op::from(Pad { margins: margins.clone(), mode: PadMode::Constant(Real(fill)) });
+                let padding = |fill: f32| {
+                    Op::from(Pad {
+                        margins: margins.clone(),
+                        mode: PadMode::Constant(Real(fill)),
+                    })
+                };
                 let split = self.rearrange(
                     g,
                     [&padding(if mark == 0.0 { *fill } else { 0.0 }), &padding(mark as f32)],
@@ -213,7 +250,10 @@ impl Splitter {
             let is_on = g.with_scalar(Binary::Greater, factor, 0.0)?;
             let off = zeros(g, factor)?;
             split.marks = g.select(is_on, split.marks, off)?;
-        } else if !g.tensor(factor).is_some_and(|tensor| tensor.without_repeats().to_f64().iter().all(|&x| x > 0.0)) {
+        } else if !g
+            .tensor(factor)
+            .is_some_and(|tensor| tensor.without_repeats().to_f64().iter().all(|&x| x > 0.0))
+        {
             return Ok(None);
         }
         split.values = split.values.map(|values| g.binary(op, values, factor)).transpose()?;
@@ -236,7 +276,10 @@ impl Splitter {
             (a, b) => Some(g.select(condition, a.unwrap_or(zero), b.unwrap_or(zero))?),
         };
         let split = Split::of(values, g.select(condition, a.marks, b.marks)?, &[a, b]);
-        Ok(Split { hides_values: split.hides_values || values.is_some(), ..split })
+        Ok(Split {
+            hides_values: split.hides_values || values.is_some(),
+            ..split
+        })
     }
 
     /// Applies one operator to the values of `sources` and another to their marks, each followed by `rest`.
@@ -247,7 +290,10 @@ impl Splitter {
         sources: &[Value],
         rest: &[Value],
     ) -> Result<Split> {
-        let splits = sources.iter().map(|&source| self.parts(g, source)).collect::<Result<Vec<_>>>()?;
+        let splits = sources
+            .iter()
+            .map(|&source| self.parts(g, source))
+            .collect::<Result<Vec<_>>>()?;
         let mut apply = |op: &Op, part: fn(&Split) -> Option<Value>| {
             let whole = |(split, &source): (&Split, &Value)| {
                 let part = part(split).map_or_else(|| zeros(g, source), Ok)?;
@@ -277,6 +323,8 @@ fn split_constant(g: &mut Graph, constant: &Tensor) -> Option<Split> {
     let marks = constant.map(mark);
     let found = marks.to_f64();
     let values = (values.largest_magnitude() != 0.0).then(|| g.constant(values));
-    let split = found.into_iter().fold(Split::of(values, g.constant(marks), &[]), Split::marked_with);
+    let split = found
+        .into_iter()
+        .fold(Split::of(values, g.constant(marks), &[]), Split::marked_with);
     (split.may_be_finite || split.may_be_infinite).then_some(split)
 }

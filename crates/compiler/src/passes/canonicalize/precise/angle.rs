@@ -46,7 +46,14 @@ impl Angle {
     pub fn frequencies(&self, g: &Graph) -> Vec<f64> {
         let mut all = Vec::new();
         for tensor in self.terms.iter().filter_map(|term| g.tensor(term.frequency)) {
-            all.extend(tensor.without_repeats().to_f64().into_iter().map(f64::abs).filter(|&size| size > 0.0));
+            all.extend(
+                tensor
+                    .without_repeats()
+                    .to_f64()
+                    .into_iter()
+                    .map(f64::abs)
+                    .filter(|&size| size > 0.0),
+            );
         }
         all.sort_by(f64::total_cmp);
         all
@@ -64,7 +71,10 @@ impl Angle {
             let name = g.origin(input).name.to_lowercase();
             matches!(name.as_str(), "t" | "pos") || NAMES.iter().any(|word| name.contains(word))
         };
-        self.float_inputs.iter().copied().find(|&input| is_wide || is_named(input))
+        self.float_inputs
+            .iter()
+            .copied()
+            .find(|&input| is_wide || is_named(input))
     }
 }
 
@@ -88,8 +98,15 @@ impl Reader<'_> {
             return Err(NoMatch);
         }
         let angle = match self.g.source(x).clone() {
-            Source::Input => Angle { float_inputs: vec![x], ..self.counted(x, 1.0)? },
-            Source::Constant(_) => Angle { terms: Vec::new(), offset: self.constant(x)?, float_inputs: Vec::new() },
+            Source::Input => Angle {
+                float_inputs: vec![x],
+                ..self.counted(x, 1.0)?
+            },
+            Source::Constant(_) => Angle {
+                terms: Vec::new(),
+                offset: self.constant(x)?,
+                float_inputs: Vec::new(),
+            },
             Source::Op(op, operands) => self.read_operator(x, &op, &operands)?,
         };
         require(angle.terms.len() <= MAX_TERMS)?;
@@ -117,7 +134,11 @@ impl Reader<'_> {
             Op::Unary(Unary::Neg) => self.read_negated(first),
             Op::Binary(op @ (Binary::Add | Binary::Sub)) => {
                 let left = self.read(first)?;
-                let right = if *op == Binary::Add { self.read(operands[1])? } else { self.read_negated(operands[1])? };
+                let right = if *op == Binary::Add {
+                    self.read(operands[1])?
+                } else {
+                    self.read_negated(operands[1])?
+                };
                 self.sum(left, right)
             }
             Op::Binary(op @ (Binary::Div | Binary::Mul)) => {
@@ -148,7 +169,11 @@ impl Reader<'_> {
         let units = vec![1; self.g.rank(count)];
         let frequency = self.g.filled(DType::Float64, &units, frequency)?;
         let offset = self.g.filled(DType::Float64, &units, 0.0)?;
-        Ok(Angle { terms: vec![Term { count, frequency }], offset, float_inputs: Vec::new() })
+        Ok(Angle {
+            terms: vec![Term { count, frequency }],
+            offset,
+            float_inputs: Vec::new(),
+        })
     }
 
     fn is_cast_integer(&self, x: Value) -> bool {
@@ -161,7 +186,10 @@ impl Reader<'_> {
         if low.fract() != 0.0 || high.fract() != 0.0 {
             return Err(NoMatch);
         }
-        let count = self.g.cast(integers, DType::Int64).and_then(|wide| self.g.clamp(wide, low, high))?;
+        let count = self
+            .g
+            .cast(integers, DType::Int64)
+            .and_then(|wide| self.g.clamp(wide, low, high))?;
         self.counted(count, 1.0)
     }
 
@@ -169,7 +197,10 @@ impl Reader<'_> {
     fn read_as_count(&mut self, x: Value, operand: Value) -> Outcome<Angle> {
         let float_inputs = self.read(operand)?.float_inputs;
         require(!float_inputs.is_empty())?;
-        Ok(Angle { float_inputs, ..self.counted(x, 1.0)? })
+        Ok(Angle {
+            float_inputs,
+            ..self.counted(x, 1.0)?
+        })
     }
 
     fn read_negated(&mut self, x: Value) -> Outcome<Angle> {
@@ -224,7 +255,12 @@ impl Reader<'_> {
             return Err(NoMatch);
         }
         let step = f64::from(largest) / STEPS;
-        let steps = self.g.tensor(table).ok_or(NoMatch)?.cast(DType::Float64).map(|angle| (angle / step).round());
+        let steps = self
+            .g
+            .tensor(table)
+            .ok_or(NoMatch)?
+            .cast(DType::Float64)
+            .map(|angle| (angle / step).round());
         let steps = self.g.constant(steps.cast(DType::Int64));
         let count = self.g.apply(gather.clone(), &[steps, indices])?;
         self.counted(count, step)
@@ -238,15 +274,24 @@ impl Reader<'_> {
         let mut terms = Vec::new();
         while let Some(&example) = angles.iter().find_map(|angle| angle.terms.get(terms.len())) {
             let count = self.g.filled(self.g.dtype(example.count), &units, 0.0)?;
-            let absent = Term { count, frequency: self.g.filled(DType::Float64, &units, 0.0)? };
-            let nth: Vec<Term> =
-                angles.iter().map(|part| part.terms.get(terms.len()).copied().unwrap_or(absent)).collect();
+            let absent = Term {
+                count,
+                frequency: self.g.filled(DType::Float64, &units, 0.0)?,
+            };
+            let nth: Vec<Term> = angles
+                .iter()
+                .map(|part| part.terms.get(terms.len()).copied().unwrap_or(absent))
+                .collect();
             let count = self.joined(&Vec::from_iter(nth.iter().map(|term| term.count)), &lengths, axis)?;
             let frequency = self.joined(&Vec::from_iter(nth.iter().map(|term| term.frequency)), &lengths, axis)?;
             terms.push(Term { count, frequency });
         }
         let offset = self.joined(&Vec::from_iter(angles.iter().map(|angle| angle.offset)), &lengths, axis)?;
-        Ok(Angle { terms, offset, float_inputs: angles.into_iter().flat_map(|part| part.float_inputs).collect() })
+        Ok(Angle {
+            terms,
+            offset,
+            float_inputs: angles.into_iter().flat_map(|part| part.float_inputs).collect(),
+        })
     }
 
     /// Joins values that broadcast to parts of these lengths, and repeats them no more than that needs.
@@ -256,7 +301,11 @@ impl Reader<'_> {
             return Ok(values[0]);
         }
         for &value in values {
-            shape = shape.iter().zip(self.g.shape(value)).map(|(&size, other)| size.max(other)).collect();
+            shape = shape
+                .iter()
+                .zip(self.g.shape(value))
+                .map(|(&size, other)| size.max(other))
+                .collect();
         }
         let mut parts = Vec::new();
         for (&value, &length) in values.iter().zip(lengths) {

@@ -18,13 +18,19 @@ const LARGEST_MODULUS: i64 = 1 << 28;
 
 /// A remainder by a positive constant, or the low bits, of sums and products that can leave int32.
 pub(crate) fn reduce_hash(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    let (Some(&Op::Binary(op)), &[x, constant]) = (g.op(value), g.operands(value)) else { return Err(NoMatch) };
+    let (Some(&Op::Binary(op)), &[x, constant]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
     let dtype = g.dtype(value);
     if !matches!(op, Binary::BitAnd | Binary::Mod | Binary::Rem) || !matches!(dtype, DType::Int32 | DType::Int64) {
         return Err(NoMatch);
     }
     require(g.tensor(constant).is_some())?;
-    let modulus = if op == Binary::BitAnd { g.plus(constant, 1.0)? } else { constant };
+    let modulus = if op == Binary::BitAnd {
+        g.plus(constant, 1.0)?
+    } else {
+        constant
+    };
     let moduli = g.tensor(modulus).ok_or(NoMatch)?.without_repeats().to_i64();
     let smallest = *moduli.iter().min().ok_or(NoMatch)?;
     let largest = *moduli.iter().max().ok_or(NoMatch)?;
@@ -33,13 +39,29 @@ pub(crate) fn reduce_hash(g: &mut Graph, _: &Context, value: Value) -> Outcome {
         return Err(NoMatch);
     }
     let is_uniform = smallest == largest;
-    let modulus = if is_uniform { g.scalar(value, largest as f64) } else { modulus };
-    let mut reducer =
-        Reducer { g, modulus, largest: largest as f64, is_uniform, takes_low_bits, visits: 0, has_sum: false };
+    let modulus = if is_uniform {
+        g.scalar(value, largest as f64)
+    } else {
+        modulus
+    };
+    let mut reducer = Reducer {
+        g,
+        modulus,
+        largest: largest as f64,
+        is_uniform,
+        takes_low_bits,
+        visits: 0,
+        has_sum: false,
+    };
     let residue = reducer.reduce(x)?;
 
     // The model's own type wraps around too, which changes a residue unless the modulus is a power of two.
-    let can_wrap = residue.bound >= if dtype == DType::Int64 { INT64_LIMIT } else { INT32_LIMIT };
+    let can_wrap = residue.bound
+        >= if dtype == DType::Int64 {
+            INT64_LIMIT
+        } else {
+            INT32_LIMIT
+        };
     let is_exact = match op {
         // The sign of a sum cannot be told from the residues of its terms.
         Binary::Rem => !can_wrap && !reducer.has_sum,
@@ -82,10 +104,17 @@ impl Reducer<'_> {
         }
         let Some(op) = self.g.op(x).cloned().filter(|op| self.keeps_congruence(op, x)) else {
             let bound = bound_of(self.g, x);
-            return Ok(Residue { value: self.remainder(x)?, bound, overflows: bound > INT32_LIMIT });
+            return Ok(Residue {
+                value: self.remainder(x)?,
+                bound,
+                overflows: bound > INT32_LIMIT,
+            });
         };
         let operands = self.g.operands(x).to_vec();
-        let parts = operands.iter().map(|&operand| self.reduce(operand)).collect::<Outcome<Vec<_>>>()?;
+        let parts = operands
+            .iter()
+            .map(|&operand| self.reduce(operand))
+            .collect::<Outcome<Vec<_>>>()?;
         let values: Vec<Value> = parts.iter().map(|part| part.value).collect();
         let widest = parts.iter().map(|part| part.bound).fold(0.0, f64::max);
         self.has_sum |= matches!(op, Op::Binary(_) | Op::Reduce(_)) && op != Binary::Mul.into();
@@ -97,7 +126,11 @@ impl Reducer<'_> {
             _ => (self.g.apply(op, &values), widest),
         };
         let overflows = bound >= 2.0 * INT32_LIMIT || parts.iter().any(|part| part.overflows);
-        Ok(Residue { value: value?, bound, overflows })
+        Ok(Residue {
+            value: value?,
+            bound,
+            overflows,
+        })
     }
 
     /// Whether the residue of `x` follows from those of its operands.
@@ -149,7 +182,15 @@ impl Reducer<'_> {
 
 /// The largest magnitude of a value that is not looked into. Whatever the NPU computes lies within int32.
 fn bound_of(g: &Graph, x: Value) -> f64 {
-    let largest = |x: Value| Some(g.tensor(x)?.without_repeats().to_f64().into_iter().fold(0.0, |a, b| b.abs().max(a)));
+    let largest = |x: Value| {
+        Some(
+            g.tensor(x)?
+                .without_repeats()
+                .to_f64()
+                .into_iter()
+                .fold(0.0, |a, b| b.abs().max(a)),
+        )
+    };
     let known = match (g.op(x), g.operands(x)) {
         (Some(Op::Binary(Binary::Mod | Binary::Rem)), &[_, modulus]) => largest(modulus),
         (Some(Op::Cast(_)), &[from]) if g.dtype(from).size() == 1 => Some(255.0),

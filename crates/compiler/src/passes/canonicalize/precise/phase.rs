@@ -55,14 +55,27 @@ pub(crate) fn look_up_timestep(g: &mut Graph, cx: &Context, value: Value) -> Out
             return Ok(vec![Term { count, frequency }]);
         }
         let whole = g.unary(Unary::Round, count)?;
-        let ticks = g.sub(count, whole).and_then(|fraction| g.scale(fraction, FRACTION_TICKS))?;
+        let ticks = g
+            .sub(count, whole)
+            .and_then(|fraction| g.scale(fraction, FRACTION_TICKS))?;
         let ticks = g.unary(Unary::Round, ticks)?;
         Ok(vec![
-            Term { count: g.cast(whole, DType::Int64)?, frequency },
-            Term { count: g.cast(ticks, DType::Int64)?, frequency: g.scale(frequency, FRACTION_TICKS.recip())? },
+            Term {
+                count: g.cast(whole, DType::Int64)?,
+                frequency,
+            },
+            Term {
+                count: g.cast(ticks, DType::Int64)?,
+                frequency: g.scale(frequency, FRACTION_TICKS.recip())?,
+            },
         ])
     };
-    angle.terms = angle.terms.iter().map(|&term| split(term)).collect::<Result<Vec<_>>>()?.concat();
+    angle.terms = angle
+        .terms
+        .iter()
+        .map(|&term| split(term))
+        .collect::<Result<Vec<_>>>()?
+        .concat();
     look_up(g, value, &angle)
 }
 
@@ -75,8 +88,13 @@ pub(crate) fn look_up_float16_timestep(g: &mut Graph, cx: &Context, value: Value
 }
 
 fn look_up(g: &mut Graph, value: Value, angle: &Angle) -> Outcome {
-    let Some(&Op::Unary(function)) = g.op(value) else { return Err(NoMatch) };
-    let is_finite = |constant: Value| g.tensor(constant).is_some_and(|tensor| tensor.largest_magnitude().is_finite());
+    let Some(&Op::Unary(function)) = g.op(value) else {
+        return Err(NoMatch);
+    };
+    let is_finite = |constant: Value| {
+        g.tensor(constant)
+            .is_some_and(|tensor| tensor.largest_magnitude().is_finite())
+    };
     if !is_finite(angle.offset) || !angle.terms.iter().all(|term| is_finite(term.frequency)) {
         return Err(NoMatch);
     }
@@ -110,7 +128,11 @@ fn phase_of_term(g: &mut Graph, term: Term) -> Result<Value> {
     let mut rest = term.count;
     let mut products = Vec::new();
     for place in 0..DIGITS {
-        let digit = if place + 1 < DIGITS { g.with_scalar(Binary::Rem, rest, BASE)? } else { rest };
+        let digit = if place + 1 < DIGITS {
+            g.with_scalar(Binary::Rem, rest, BASE)?
+        } else {
+            rest
+        };
         let worth = in_ticks(g, term.frequency, BASE.powi(place));
         products.push(g.mul(digit, worth)?);
         rest = g.with_scalar(Binary::Div, rest, BASE)?;
