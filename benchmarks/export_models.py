@@ -1,7 +1,8 @@
 """Export the benchmark models from PyTorch, as NAME.onnx, NAME.input.npz and NAME.expected.npz.
 
 resnet18 and distilbert-sst2 have their published weights, from Hugging Face. The others have the real architecture
-and seeded weights, so they test arithmetic and not the task.
+and seeded weights, so they test arithmetic and not the task. The last four have blocks that are hard to make fast in
+fixed point, and only compare_npu.py uses them.
 """
 
 import argparse
@@ -45,6 +46,15 @@ class Segmentation(nn.Module):
         return self.m(image)["out"]
 
 
+class HiddenStates(nn.Module):
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.m = inner
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.m(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+
+
 def batch_norms(model: nn.Module) -> list[nn.BatchNorm2d]:
     return [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
 
@@ -55,12 +65,12 @@ def seed_batch_norms(model: nn.Module) -> None:
         nn.init.normal_(layer.bias, 0.0, 0.1)
 
 
-def measure_batch_norms(model: nn.Module, batch: int) -> None:
+def measure_batch_norms(model: nn.Module, batch: int, image: tuple[int, ...] = IMAGE) -> None:
     """Give each BatchNorm the statistics that the random weights before it produce."""
     for layer in batch_norms(model):
         layer.momentum = None
         layer.reset_running_stats()
-    model.train()(torch.randn(batch, *IMAGE))
+    model.train()(torch.randn(batch, *image))
 
 
 def tokens() -> dict[str, Tensor]:
@@ -136,6 +146,36 @@ def mobilebert() -> Example:
     return Example(Logits(model), tokens(), "logits")
 
 
+def upscaler() -> Example:
+    layers = [nn.Conv2d(3, 32, 5, padding=2), nn.PReLU(32)]
+    for _ in range(6):
+        layers += [nn.Conv2d(32, 32, 3, padding=1), nn.PReLU(32)]
+    model = nn.Sequential(*layers, nn.Conv2d(32, 48, 3, padding=1), nn.PixelShuffle(4))
+    return Example(model, {"input": torch.rand(1, 3, 180, 320)}, "out")
+
+
+def deberta() -> Example:
+    config = transformers.DebertaV2Config(
+        hidden_size=384,
+        num_hidden_layers=4,
+        num_attention_heads=6,
+        intermediate_size=1536,
+        vocab_size=30522,
+        relative_attention=True,
+        position_buckets=256,
+        pos_att_type=["p2c", "c2p"],
+    )
+    return Example(HiddenStates(transformers.DebertaV2Model(config)), tokens(), "out")
+
+
+def seeded_timm(name: str) -> Example:
+    model = timm.create_model(name)
+    image = (3, 256, 256)
+    seed_batch_norms(model)
+    measure_batch_norms(model, 4, image)
+    return Example(model, {"input": torch.randn(1, *image)}, "out")
+
+
 MODELS: dict[str, Callable[[], Example]] = {
     "resnet18": resnet18,
     "mobilenet_v2": mobilenet_v2,
@@ -143,6 +183,10 @@ MODELS: dict[str, Callable[[], Example]] = {
     "distilbert-sst2": distilbert,
     "mobilebert": mobilebert,
     "deeplabv3": deeplabv3,
+    "upscaler": upscaler,
+    "deberta": deberta,
+    "fastvit": lambda: seeded_timm("fastvit_t8"),
+    "mobilevit": lambda: seeded_timm("mobilevit_xs"),
 }
 
 
