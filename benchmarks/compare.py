@@ -24,7 +24,8 @@ PROGRAM = HERE.parent / "target/release/hexlift"
 NAMES = ["resnet18", "mobilenet_v2", "wav2letter", "distilbert-sst2", "mobilebert", "deeplabv3"]
 # The most that each model may take, and the most for their geometric mean. All but the error are ratios.
 TARGETS = {"simulated NPU time": 1.0, "compile time": 0.8, "rebuild": 0.1, "peak memory": 1.0, "error": 0.02}
-MEAN_TARGETS = {"simulated NPU time": 0.6, "compile time": 0.5}
+MEAN_TARGETS = {"simulated NPU time": 0.52, "compile time": 0.4}
+TIMEOUT_STATUS = 124
 
 Command = Sequence[str | Path]
 
@@ -41,16 +42,43 @@ class Pair:
         return f"{self.ours:,.{digits}f} / {self.peer:,.{digits}f} = **{self.ratio():.2f}**"
 
 
+@dataclass
+class Estimate:
+    """The simulated time, and the number of operators that it leaves out for want of a cost."""
+
+    us: int
+    uncosted: int
+
+
+@dataclass
+class PeerEstimate(Estimate):
+    partitions: int
+    on_cpu: list[str]
+
+    def is_whole(self) -> bool:
+        return self.partitions == 1 and not self.on_cpu
+
+
 class Failed(SystemExit):
     """A command failed. Unless it is caught, the benchmark ends with its output."""
 
+    verdict = "fails"
 
-def run(command: Command) -> str:
+
+class TimedOut(Failed):
+    verdict = "times out"
+
+
+def run(command: Command, timeout: int | None = None) -> str:
     """Run a command in an empty folder, and return what it printed."""
+    if timeout:
+        # Unlike subprocess's timeout, this also ends the command's children.
+        command = ["timeout", str(timeout), *command]
     with tempfile.TemporaryDirectory() as folder:
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if result.returncode:
-        raise Failed(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
+        failure = TimedOut if timeout and result.returncode == TIMEOUT_STATUS else Failed
+        raise failure(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
     return result.stdout
 
 
@@ -100,17 +128,31 @@ def error_against_pytorch(hexlift: Path, model: Path) -> float:
         return max(float(np.abs(got[name] - expected[name]).max() / np.abs(expected[name]).max()) for name in expected)
 
 
-def compile_json(hexlift: Path, model: Path, soc: str, *flags: str | Path) -> dict[str, Any]:
+def compile_json(
+    hexlift: Path, model: Path, soc: str, *flags: str | Path, timeout: int | None = None
+) -> dict[str, Any]:
     command: Command = [hexlift, "compile", model, "--no-verify", "--no-cache", "--json", "--soc", soc, *flags]
-    report: dict[str, Any] = json.loads(run(command))
+    report: dict[str, Any] = json.loads(run(command, timeout))
     return report
 
 
-def peer_estimate(model: Path) -> int:
-    printed = run([sys.executable, HERE / "peer_compile.py", model, "context.onnx", "--estimate"])
+def precision_flags(precision: str, calibration: Path) -> Command:
+    return [] if precision == "fp16" else ["--precision", precision, "--calibration", calibration]
+
+
+def simulate(
+    hexlift: Path, model: Path, precision: str, calibration: Path, *flags: str, timeout: int | None = None
+) -> Estimate:
+    report = compile_json(hexlift, model, "QCS9100", *precision_flags(precision, calibration), *flags, timeout=timeout)
+    [output] = report["outputs"]
+    return Estimate(output["estimated_us"], output["uncosted_ops"])
+
+
+def peer_estimate(model: Path, *flags: str | Path) -> PeerEstimate:
+    printed = run([sys.executable, HERE / "peer_compile.py", model, "context.onnx", "--estimate", *flags])
     # Qualcomm's libraries print to the same stream, before it and after.
-    [summary] = re.findall(r'{"estimated_us".*}', printed)
-    return int(json.loads(summary)["estimated_us"])
+    [summary] = re.findall(r'{"us".*}', printed)
+    return PeerEstimate(**json.loads(summary))
 
 
 def compare(hexlift: Path, model: Path, repeats: int) -> dict[str, float]:
@@ -125,7 +167,7 @@ def compare(hexlift: Path, model: Path, repeats: int) -> dict[str, float]:
     turns = [[wall_seconds(command) for command in (ours, peer)] for _ in range(repeats)]
     wall = Pair(*(statistics.median(times) for times in zip(*turns, strict=True)))
     rebuild = rebuild_fraction(hexlift, model)
-    npu = Pair(compile_json(hexlift, model, "QCS9100")["outputs"][0]["estimated_us"], peer_estimate(model))
+    npu = Pair(compile_json(hexlift, model, "QCS9100")["outputs"][0]["estimated_us"], peer_estimate(model).us)
     cells = [model.stem, npu.cell(0), wall.cell(2), f"{rebuild:.3f}", memory.cell(0), f"{error:.2%}"]
     print("|", " | ".join(cells), "|", flush=True)
     return dict(zip(TARGETS, [npu.ratio(), wall.ratio(), rebuild, memory.ratio(), error], strict=True))

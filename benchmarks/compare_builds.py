@@ -59,7 +59,8 @@ def front_end(programs: list[Path], repeats: int) -> Pair:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "chain.onnx")
         onnx.save(chain_of_blocks(FRONT_END_NODES), path)
-        newer, older = ([program, "inspect", path] for program in programs)
+        commands: list[Command] = [[program, "inspect", path] for program in programs]
+        newer, older = commands
         run(newer)  # Into the page cache, for both.
         return median_seconds(newer, older, repeats)
 

@@ -1,10 +1,10 @@
 """Quantize the exported models with hexlift and with the peer, print the tables, and check the targets.
 
-Run make_samples.py first. The exit status is 1 if a target is missed.
+It compares the noise and the time of the whole job; compare_npu.py has the simulated times. Run make_samples.py first.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
-import json
 import os
 import shutil
 import sys
@@ -15,7 +15,7 @@ from pathlib import Path
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime as ort
-from compare import HERE, NAMES, PROGRAM, Command, Pair, peer_estimate, run, wall_seconds
+from compare import HERE, NAMES, PROGRAM, Command, Pair, precision_flags, run, wall_seconds
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
@@ -36,11 +36,11 @@ class Case:
     folder: Path
 
     def flags(self) -> Command:
-        return ["--precision", self.precision, "--calibration", self.model.with_suffix(".calibration")]
+        return precision_flags(self.precision, self.model.with_suffix(".calibration"))
 
     def ours(self, soc: str) -> Command:
         # A .pte costs what a .bin does, and shows that the format takes a quantized graph.
-        rest: Command = ["--no-verify", "--no-cache", "--json", "--soc", soc, "-o", self.folder / f"{soc}.pte"]
+        rest: Command = ["--no-verify", "--no-cache", "--soc", soc, "-o", self.folder / f"{soc}.pte"]
         return [self.hexlift, "compile", self.model, *self.flags(), *rest]
 
     def peer(self) -> Command:
@@ -74,11 +74,7 @@ def compare(case: Case, emulate: bool) -> list[str]:
     """Print a row, and return the targets that it misses."""
     case.model.read_bytes()  # Into the page cache, for both.
     wall = Pair(wall_seconds(case.ours("SM8650")), wall_seconds(case.peer()))
-    npu = Pair(
-        json.loads(run(case.ours("QCS9100")))["outputs"][0]["estimated_us"],
-        peer_estimate(case.folder / "peer.qdq.onnx"),
-    )
-    checks = [("simulated NPU time", npu.ratio() <= 1), ("time", wall.ratio() <= WALL_TARGET)]
+    checks = [("time", wall.ratio() <= WALL_TARGET)]
     noise = ""
     if emulate:
         samples = case.samples(NOISE_SAMPLES.get(case.model.stem, DEFAULT_NOISE_SAMPLES))
@@ -89,7 +85,7 @@ def compare(case: Case, emulate: bool) -> list[str]:
         checks.append(("signal-to-noise ratio", ours >= peer))
         noise = f"**{ours:.1f}** / {peer:.1f}"
     name = f"{case.model.stem}, {case.precision}"
-    print(f"| {name} | {noise} | {npu.cell(0)} | {wall.cell(1)} |", flush=True)
+    print(f"| {name} | {noise} | {wall.cell(1)} |", flush=True)
     return [f"{name}: the {what} misses its target" for what, holds in checks if not holds]
 
 
@@ -115,7 +111,7 @@ def main() -> None:
     parser.add_argument("--no-emulation", action="store_true", help="leave out the accuracy, which takes hours")
     args = parser.parse_args()
 
-    print("| Model | Signal to noise, dB | Simulated NPU time, µs | Whole job, s |\n|---|---|---|---|")
+    print("| Model | Signal to noise, dB | Whole job, s |\n|---|---|---|")
     steps = [(name, precision, False) for name in args.names for precision in ("w8a8", "w8a16")]
     steps += [(name, "w8a16", True) for name in args.names if name in TASKS and not args.no_emulation]
     missed = []

@@ -1,4 +1,4 @@
-"""Export one model of each of many families with both of PyTorch's exporters, for check_families.py.
+"""Export one model of each of many families with both of PyTorch's exporters, for check_families.py and compare_npu.py.
 
 It writes NAME.dynamo.onnx, NAME.legacy.onnx, NAME.input.npz and NAME.expected.npz. Those from Hugging Face have their
 published weights; torchvision's and the two defined here have seeded ones.

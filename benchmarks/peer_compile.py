@@ -2,7 +2,8 @@
 
 It uses optimization level 3 and 8 MB of VTCM, as hexlift does on these chips. Time it from outside, without
 --estimate. With --estimate it compiles for QCS9100, where Qualcomm's compiler simulates the graph, and prints one
-line of JSON: the simulated microseconds, the partitions, and the nodes left on the CPU.
+line of JSON: the simulated microseconds, the operators that have no cost, the partitions, and the nodes left on
+the CPU.
 
 With --precision it first quantizes the model by the provider's own recipe, and leaves the QDQ model beside
 the output.
@@ -19,6 +20,8 @@ import onnxruntime as ort
 import onnxruntime_qnn as qnn
 
 SM8650, QCS9100 = "57", "77"
+TIME_EVENT = "Simulated (Accelerator exec time us)"
+UNCOSTED_EVENT = "Missing Ops (Number of Ops with no Costs associated)"
 
 
 def quantize_model(model: Path, output: Path, precision: str, calibration: Path) -> Path:
@@ -29,7 +32,7 @@ def quantize_model(model: Path, output: Path, precision: str, calibration: Path)
     from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, qnn_preprocess_model
 
     class Samples(CalibrationDataReader):
-        files = iter(sorted(calibration.glob("*.npz")))
+        files = iter(sorted(calibration.glob("*.npz")) if calibration.is_dir() else [calibration])
 
         def get_next(self) -> dict[str, object] | None:
             return next((dict(np.load(file)) for file in self.files), None)
@@ -71,10 +74,17 @@ def summarize(output: Path, profile: Path) -> dict[str, object]:
     ops = [node.op_type for node in onnx.load(output).graph.node]
     on_cpu = [op for op in ops if op != "EPContext"]
     partitions = len(ops) - len(on_cpu)
-    with profile.open() as rows:
-        times = [int(row[2]) for row in csv.reader(rows) if row[-1] == "Simulated (Accelerator exec time us)"]
-    # Each partition's report repeats those before it, so the last ones are the whole set.
-    return {"estimated_us": sum(times[-partitions:]), "partitions": partitions, "on_cpu": on_cpu}
+    with profile.open() as file:
+        rows = list(csv.DictReader(file))
+
+    def total(event: str) -> int:
+        values = [int(row["Time"]) for row in rows if row["Event Identifier"] == event]
+        if not 0 < partitions <= len(values):
+            raise SystemExit(f"the profile has {len(values)} of {event!r} for {partitions} partitions")
+        # Each partition's report repeats those before it, so the last ones are the whole set.
+        return sum(values[-partitions:])
+
+    return {"us": total(TIME_EVENT), "uncosted": total(UNCOSTED_EVENT), "partitions": partitions, "on_cpu": on_cpu}
 
 
 def main() -> None:
@@ -83,7 +93,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="the EPContext .onnx file to write, in an empty folder")
     parser.add_argument("--estimate", action="store_true")
     parser.add_argument("--precision", choices=["w8a8", "w8a16"])
-    parser.add_argument("--calibration", type=Path, help="a folder of .npz files")
+    parser.add_argument("--calibration", type=Path, help="an .npz file, or a folder of them")
     args = parser.parse_args()
     if args.precision:
         args.model = quantize_model(args.model, args.output, args.precision, args.calibration)
