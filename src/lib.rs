@@ -36,6 +36,7 @@ mod inspect;
 mod libraries;
 mod llm;
 mod parallel;
+mod profile;
 mod remote;
 mod run;
 mod runner;
@@ -63,7 +64,7 @@ pub use crate::{
     artifact::{ContextReport, GraphReport, TensorReport},
     cache::CacheUsage,
     check::CheckReport,
-    compile::{CompileOptions, Compiled, CompiledFile, TuneOptions, Tuning, TuningTrial},
+    compile::{CompileOptions, Compiled, CompiledFile, Profile, ProfileOptions, TuneOptions, Tuning, TuningTrial},
     data::{Data, NamedTensors, write_npz},
     deploy::{AndroidApp, DeployOptions, Deployed, DeployedFile},
     doctor::{Diagnosis, Observation},
@@ -71,6 +72,7 @@ pub use crate::{
     inspect::{Checked, Dimension, DlcReport, Inspection, MethodReport, ModelReport, PartitionReport, ValueReport},
     libraries::LibraryFile,
     llm::{Answer, BuiltBundle, Chat, ChatOptions, Forecast, GenieCheck, LlmOptions, LlmVerification, SimulationCheck},
+    profile::{Bound, ForecastRange, LayerTime, Timing},
     remote::{DeviceRun, Latency, OnDevice},
     run::{Ran, RunOptions},
     selftest::{CaseReport, CaseStatus, Selftest, SelftestOptions},

@@ -14,7 +14,7 @@ use hexlift_tensor::TensorType;
 use crate::{
     cache::{Cache, CacheUsage},
     check::{self, CheckReport},
-    compile::{self, CompileOptions, Compiled},
+    compile::{self, CompileOptions, Compiled, Profile, ProfileOptions},
     data::{Data, NamedTensors},
     deploy::{self, DeployOptions, Deployed},
     doctor::{self, Diagnosis},
@@ -119,6 +119,11 @@ impl Session {
     /// passed, and then only a file of the same kind.
     pub fn compile(&self, options: &CompileOptions) -> Result<Compiled> {
         compile::compile(&self.toolchain, options)
+    }
+
+    /// Builds a model as [`Self::compile`] would, forecasts its latency, and gives the time of each layer.
+    pub fn profile(&self, options: &ProfileOptions) -> Result<Profile> {
+        compile::profile(&self.toolchain, options)
     }
 
     /// Runs an artifact on the emulator or a device and a model in ONNX Runtime, and compares their outputs.

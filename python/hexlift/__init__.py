@@ -8,7 +8,7 @@
 A keyword argument is the command's flag of that name. Any failure raises a `HexliftError`, except in `explain`.
 """
 
-from ._commands import check, compile, explain, inspect, run, verify
+from ._commands import check, compile, explain, inspect, profile, run, verify
 from ._data import Data, Sample
 from ._results import BadInputError, CrashError, Finding, HexliftError, HexliftWarning, Outputs, RefusedError, Report
 
@@ -27,6 +27,7 @@ __all__ = [
     "compile",
     "explain",
     "inspect",
+    "profile",
     "run",
     "verify",
 ]

@@ -29,10 +29,41 @@ def compile(
     """
     if isinstance(model, Module) and output is None:
         raise usage_error("a PyTorch module gives no name to the output", 'Pass output="model.pte".')
+    return build("compile", model, example_inputs, soc, output, input, calibration, flags)
+
+
+def profile(
+    model: Path | Module,
+    example_inputs: ExampleInputs | None = None,
+    *,
+    soc: str | None = None,
+    output: Path | None = None,
+    input: Data | None = None,
+    calibration: Data | None = None,
+    **flags: Flag,
+) -> Report:
+    """Forecasts a model's latency on a chip, and gives the time of each layer. With a `device`, it measures both.
+
+    It takes the flags of `compile`, and keeps the artifact only if `output` names it.
+    """
+    return build("profile", model, example_inputs, () if soc is None else soc, output, input, calibration, flags)
+
+
+def build(
+    command: str,
+    model: Path | Sequence[Path] | Module,
+    example_inputs: ExampleInputs | None,
+    soc: str | Sequence[str],
+    output: Path | None,
+    input: Data | list[Data] | None,
+    calibration: Data | list[Data] | None,
+    flags: dict[str, Flag],
+) -> Report:
+    """Runs a command that takes the flags of `compile`."""
     with TemporaryDirectory(prefix="hexlift-") as folder:
         scratch = pathlib.Path(folder)
         # A graph is named after its model's file.
-        models, examples = as_onnx(model, example_inputs, scratch / f"{pathlib.Path(output or '').stem}.onnx")
+        models, examples = as_onnx(model, example_inputs, scratch / f"{pathlib.Path(output or 'module').stem}.onnx")
         input = examples if input is None and calibration is None else input
         flags |= {
             "soc": soc,
@@ -40,7 +71,7 @@ def compile(
             "input": on_disk_by_model(input, scratch / "input"),
             "calibration": on_disk_by_model(calibration, scratch / "calibration"),
         }
-        return demand("compile", [models] if isinstance(models, str | os.PathLike) else models, flags)
+        return demand(command, [models] if isinstance(models, str | os.PathLike) else models, flags)
 
 
 def run(artifact: Path, input: Data, *, output: Path | None = None, **flags: Flag) -> Outputs:

@@ -18,8 +18,8 @@ use hexlift_tensor::{TensorType, map_file};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CompileOptions, Compiled, CompiledFile, Tuning, finish::Finished, output::requested_path, report::Survey,
-    request::Request,
+    CompileOptions, Compiled, CompiledFile, Tuning, finish::Finished, output::requested_path, request::Request,
+    review::Review,
 };
 use crate::{
     cache::{Cache, hash},
@@ -110,7 +110,7 @@ struct Record {
     findings: Vec<Finding>,
     tuning: Option<Tuning>,
     recipe: Recipe,
-    survey: Option<Survey>,
+    review: Review,
 }
 
 /// Hashes each file once, and notes its state before that.
@@ -221,7 +221,7 @@ impl<'a> CacheSlot<'a> {
             findings,
             tuning,
             recipe: finished.recipe.clone(),
-            survey: finished.survey.clone(),
+            review: finished.review.clone(),
         };
         let mut encoded = Vec::new();
         ciborium::into_writer(&record, &mut encoded).map_err(io::Error::other)?;
@@ -247,7 +247,7 @@ impl<'a> CacheSlot<'a> {
             findings,
             tuning,
             recipe,
-            survey,
+            review,
         }) = record
         else {
             return Ok(None);
@@ -278,7 +278,7 @@ impl<'a> CacheSlot<'a> {
             compiled,
             files,
             recipe,
-            survey,
+            review,
         }))
     }
 }
@@ -293,7 +293,7 @@ fn key(toolchain: &Toolchain, request: &Request, files: &mut HashedFiles) -> Res
         // These are taken from the request.
         output: _, calibration: _, encodings: _, data: _, preprocessing: _,
         // These do not change a result that is kept.
-        report: _, cache_bytes: _, dump_after: _, deadline: _,
+        report: _, cache_bytes: _, dump_after: _, deadline: _, is_profiled: _,
     } = &request.options;
 
     let mut models = Vec::new();

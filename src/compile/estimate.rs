@@ -12,8 +12,7 @@ use hexlift_target::Soc;
 use super::{driver::Driver, model::Model, quantize::Graph, rounded::RoundedWeights};
 use crate::stages::{BuildError, Builder, ImportedGraph, NamedPlan, Recipe};
 
-/// A chip for which Qualcomm's compiler simulates the time.
-pub(super) const TIMED_CHIP: &str = "QCS9100";
+pub(super) use crate::profile::TIMED_CHIP;
 
 /// Makes plans that take the time that a recipe's would. Their ranges may be nominal, so they are never shipped.
 pub(super) struct Estimator<'a> {

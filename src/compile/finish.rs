@@ -4,21 +4,22 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use bytes::Bytes;
 use hexlift_artifact::{BuildVerdict, FileDigest, Manifest, SourceRecord};
-use hexlift_diag::Result;
+use hexlift_diag::{Finding, Result};
 use hexlift_qnn::Estimate;
 use hexlift_tensor::map_file;
 
 use super::{
     Compiled, CompiledFile,
-    candidate::Candidate,
+    candidate::{Candidate, ChipBuild},
     driver::Driver,
     format::OutputFile,
     output::{binary_beside, failed_path},
     package::{ContextBinary, Packaged, Packager},
     plan::PlannedGraph,
-    report::{self, Survey},
+    review::Review,
 };
 use crate::{
+    profile::slow_graph,
     source::file_name,
     stages::{Choices, Recipe},
 };
@@ -29,19 +30,14 @@ pub(super) struct Finished {
     /// The contents for each of its paths.
     pub files: BTreeMap<PathBuf, Bytes>,
     pub recipe: Recipe,
-    /// What a report says of the graphs, if one was asked for.
-    pub survey: Option<Survey>,
+    pub review: Review,
 }
 
 impl Finished {
     pub fn new(driver: Driver, candidate: Candidate) -> Result<Self> {
         let request = driver.request;
         let sdk = driver.toolchain.sdk()?;
-        let survey = if request.options.report.is_some() {
-            Some(report::survey(driver, &candidate)?)
-        } else {
-            None
-        };
+        let review = Review::of(driver, &candidate)?;
         let Candidate {
             outline,
             chips,
@@ -57,6 +53,7 @@ impl Finished {
             .unwrap_or_default();
         findings.extend(own_findings);
         findings.extend(request.format.warnings(&request.options, sdk));
+        findings.extend(slow_graphs(driver, &chips));
         findings.sort_by_key(|finding| finding.severity);
         let splits = outline.models.iter().filter_map(|model| model.split.as_ref());
         let compiled = Compiled {
@@ -77,7 +74,7 @@ impl Finished {
             compiled,
             files: BTreeMap::new(),
             recipe: outline.recipe.clone(),
-            survey,
+            review,
         };
         for (destination, chip) in driver.destinations.iter().zip(&chips) {
             let binary = &chip.package.binary;
@@ -168,4 +165,20 @@ impl Finished {
         });
         Ok(())
     }
+}
+
+/// A note for each graph whose simulated time is far over its floor.
+fn slow_graphs(driver: Driver, chips: &[ChipBuild]) -> Vec<Finding> {
+    let fix = "`hexlift profile`, with the same flags, names the slow layers.";
+    let mut notes = Vec::new();
+    for (destination, chip) in driver.destinations.iter().zip(chips) {
+        for (graph, figures) in chip.graphs.iter().zip(&chip.package.binary.figures) {
+            if let Some(estimate) = figures.estimate
+                && let Some(note) = slow_graph(estimate.microseconds, graph.floor_us, fix)
+            {
+                notes.push(driver.request.located(note, Some(graph.model), Some(destination.soc)));
+            }
+        }
+    }
+    notes
 }

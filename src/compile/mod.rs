@@ -29,16 +29,19 @@ mod output;
 mod package;
 mod partition;
 mod plan;
+mod profile;
 mod publish;
 mod quantize;
 mod report;
 mod request;
+mod review;
 mod rounded;
 mod saved_ranges;
 mod target_snr;
 mod tune;
 
 use hexlift_diag::Result;
+use hexlift_frontend::Frontend;
 
 use self::{cache::CacheSlot, candidate::Candidate, driver::Driver, finish::Finished, model::Model, request::Request};
 use crate::{
@@ -46,42 +49,49 @@ use crate::{
     toolchain::Toolchain,
 };
 
-pub(crate) use self::cache::program_stamps;
+pub(crate) use self::{cache::program_stamps, profile::profile};
 pub use self::{
     options::{CompileOptions, Compiled, CompiledFile},
+    profile::{Profile, ProfileOptions},
     tune::{TuneOptions, Tuning, TuningTrial},
 };
 
 pub(crate) fn compile(toolchain: &Toolchain, options: &CompileOptions) -> Result<Compiled> {
     let (request, frontends) = Request::open(toolchain, options)?;
-    let driver = Driver::new(toolchain, &request);
-    let locate = |error| request.locate(error);
-    let slot = CacheSlot::of(toolchain, &request);
+    let mut finished = finish(toolchain, &request, frontends)?;
+    if let Some(path) = &request.options.report {
+        finished.compiled.report = Some(path.clone());
+        let page = report::page(&request.options, &finished, true)?;
+        finished.files.insert(path.clone(), page.into());
+    }
+    publish::publish(&finished, &request)?;
+    Ok(finished.compiled)
+}
 
-    let mut finished = match slot.as_ref().map(CacheSlot::restore).transpose()?.flatten() {
-        Some(finished) if request.options.report.is_none() || finished.survey.is_some() => finished,
+/// Builds what is requested, or takes it from the cache.
+fn finish(toolchain: &Toolchain, request: &Request, frontends: Vec<Box<dyn Frontend>>) -> Result<Finished> {
+    let driver = Driver::new(toolchain, request);
+    let locate = |error| request.locate(error);
+    let slot = CacheSlot::of(toolchain, request);
+
+    let finished = match slot.as_ref().map(CacheSlot::restore).transpose()?.flatten() {
+        Some(finished) if finished.review.serves(&request.options) => return Ok(finished),
         Some(mut finished) => {
             // The programs are made again from the cached recipe, and nothing is searched for or verified.
-            let survey = |models, recipe: &Recipe| Ok(report::survey_again(driver, driver.plan(models, recipe)?)?);
-            finished.survey =
-                Some(partition::search(driver, frontends, finished.recipe.clone(), survey).map_err(locate)?);
-            slot.inspect(|slot| slot.keep(&finished));
+            let complete =
+                |models, recipe: &Recipe| Ok(finished.review.completed(driver, driver.plan(models, recipe)?)?);
+            finished.review =
+                partition::search(driver, frontends, finished.recipe.clone(), complete).map_err(locate)?;
             finished
         }
         None => {
             let best = |models, recipe: &Recipe| best_candidate(driver, models, recipe);
             let candidate = partition::search(driver, frontends, request.recipe.clone(), best).map_err(locate)?;
-            let finished = Finished::new(driver, candidate)?;
-            slot.inspect(|slot| slot.keep(&finished));
-            finished
+            Finished::new(driver, candidate)?
         }
     };
-    if let Some(path) = &request.options.report {
-        finished.compiled.report = Some(path.clone());
-        let page = report::page(&request.options, &finished)?;
-        finished.files.insert(path.clone(), page.into());
-    }
-    publish::publish(finished, &request)
+    slot.inspect(|slot| slot.keep(&finished));
+    Ok(finished)
 }
 
 fn best_candidate(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Result<Candidate, BuildError> {

@@ -75,6 +75,8 @@ pub struct CompileOptions {
     pub dump_after: Vec<String>,
     /// When Qualcomm's compiler is stopped, for a build that is only a trial.
     pub(crate) deadline: Option<Instant>,
+    /// Whether `profile` asks for the build.
+    pub(crate) is_profiled: bool,
 }
 
 impl CompileOptions {
@@ -106,7 +108,12 @@ impl CompileOptions {
             disabled_rules: Vec::new(),
             dump_after: Vec::new(),
             deadline: None,
+            is_profiled: false,
         }
+    }
+
+    pub(super) fn is_timed(&self) -> bool {
+        self.is_profiled || self.report.is_some()
     }
 
     pub(super) fn tunes_on_device(&self) -> bool {

@@ -14,10 +14,11 @@ use super::{
     driver::Driver,
     model::{Model, References},
     quantize::{Arithmetic, ChipProgram},
-    report::Profile,
+    report::Suggestions,
 };
 use crate::{
     event::Event,
+    profile::Floor,
     stages::{BuildError, Builder, NamedPlan, Recipe, Signature},
     verify::Samples,
 };
@@ -39,7 +40,7 @@ pub(super) struct Outline {
     /// The functions that an exact form could still replace.
     pub approximated: BTreeSet<ExactForm>,
     /// One for each graph, if a report is asked for.
-    pub profiles: Vec<Profile>,
+    pub suggestions: Vec<Suggestions>,
 }
 
 pub(super) struct PlannedModel {
@@ -63,7 +64,8 @@ pub(super) struct PlannedGraph {
     pub signature: Signature,
     pub arithmetic: Arithmetic,
     pub images: ImageForms,
-    /// The program holds the weights, so it is kept only for verification to simulate.
+    pub floor_us: f64,
+    /// The program holds the weights, so it is kept only to be verified or timed.
     pub program: Option<Program>,
 }
 
@@ -76,7 +78,7 @@ impl Driver<'_> {
                 models: Vec::new(),
                 rewrites: BTreeMap::new(),
                 approximated: BTreeSet::new(),
-                profiles: Vec::new(),
+                suggestions: Vec::new(),
             },
             chips: self.destinations.iter().map(|_| ChipPlans::default()).collect(),
             findings: Vec::new(),
@@ -138,7 +140,8 @@ impl Driver<'_> {
                     signature: plan.signature(&program.input_ranges()),
                     arithmetic,
                     images: images.clone(),
-                    program: self.verifies.then_some(program),
+                    floor_us: Floor::of_plan(&plan.plan).us(),
+                    program: (self.verifies || self.request.options.is_timed()).then_some(program),
                 });
                 chip.plans.push(plan);
             }
@@ -189,7 +192,7 @@ impl Outline {
         ChipProgram {
             program, arithmetic, ..
         }: &ChipProgram,
-        wants_profile: bool,
+        is_reported: bool,
     ) {
         let optimized = program.optimized();
         for (rewrite, count) in optimized.rewrites() {
@@ -198,8 +201,8 @@ impl Outline {
         if arithmetic.encodings.is_none() {
             self.approximated.extend(optimized.approximations());
         }
-        if wants_profile {
-            self.profiles.push(Profile::of(optimized));
+        if is_reported {
+            self.suggestions.push(Suggestions::of(optimized));
         }
     }
 }

@@ -6,22 +6,18 @@ use std::{
 };
 
 use hexlift_artifact::{BuildVerdict, FileDigest, FileKind, Manifest, PendingFile, check_is_not_read};
-use hexlift_diag::{Code, Error, Finding, Result};
+use hexlift_diag::{Code, Error, Result};
 
-use super::{Compiled, CompiledFile, finish::Finished, output::failed_path, request::Request};
+use super::{CompiledFile, finish::Finished, output::failed_path, request::Request};
 use crate::stages::Choices;
 
-pub(super) fn publish(finished: Finished, request: &Request) -> Result<Compiled> {
-    match write(&finished, request) {
-        Ok(()) => Ok(finished.compiled),
-        Err(mut error) => {
-            // Why a build failed matters even if it cannot be kept.
-            error
-                .findings
-                .extend(finished.compiled.findings.into_iter().filter(Finding::is_error));
-            Err(error)
-        }
-    }
+pub(super) fn publish(finished: &Finished, request: &Request) -> Result<()> {
+    write(finished, request).map_err(|mut error| {
+        // Why a build failed matters even if it cannot be kept.
+        let causes = finished.compiled.findings.iter().filter(|finding| finding.is_error());
+        error.findings.extend(causes.cloned());
+        error
+    })
 }
 
 /// Every file is whole on its disk before the first is renamed, so that a full disk replaces none.

@@ -10,6 +10,7 @@ use std::{path::Path, time::Duration};
 use bytes::Bytes;
 use hexlift_device::assignments;
 use hexlift_diag::{Code, Error, Finding, Result, Severity};
+use hexlift_qnn::NodeCycles;
 use serde::Serialize;
 
 use crate::{
@@ -94,6 +95,7 @@ pub(crate) struct Remote<'a> {
     folder: String,
     warmup: u16,
     repeats: u16,
+    profiles_nodes: bool,
     /// One for each graph that hexlift's runner ran.
     reports: Vec<hexlift_runner::Report>,
     mean_us: Option<u64>,
@@ -127,10 +129,27 @@ impl<'a> Remote<'a> {
             folder,
             warmup,
             repeats,
+            profiles_nodes: false,
             reports: Vec::new(),
             mean_us: None,
             findings,
         })
+    }
+
+    /// Has each graph run once more under QNN's detailed profile.
+    pub fn profile_nodes(&mut self) -> Result<()> {
+        if !matches!(self.runner, RunnerKind::Own) {
+            let message = format!("{} tells no time for a node", self.runner.name());
+            let fix = "Use hexlift's own runner, which `hexlift runner build` makes.";
+            return Err(Error::refused(Code::RunnerMissing, message, fix));
+        }
+        self.profiles_nodes = true;
+        Ok(())
+    }
+
+    /// What the nodes of all graphs took in their profiled runs.
+    pub fn node_cycles(&self) -> Vec<NodeCycles> {
+        self.reports.iter().flat_map(|report| report.nodes.clone()).collect()
     }
 
     fn connection(&self) -> &Connection {

@@ -24,10 +24,11 @@ impl Remote<'_> {
         let flags = flags
             .map(|(flag, value)| format!("--{flag}={}", quote(&value)))
             .join(" ");
+        let profile = if self.profiles_nodes { " --profile" } else { "" };
         let script = Script {
             model: extent.file(),
             prepare: ":".to_owned(),
-            command: format!("{} \"$model\" {flags}", self.runner.name()),
+            command: format!("{} \"$model\" {flags}{profile}", self.runner.name()),
             // Qualcomm's libraries print too, up to the moment that the process ends.
             report: r#"grep '^{"hardware"' printed | tail -n 1"#,
             outputs: "cat outputs".to_owned(),

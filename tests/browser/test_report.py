@@ -47,6 +47,13 @@ def compiled(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def profile(compiled):
+    flags = ["--soc", "QCS9100", "--choices", compiled[1]["outputs"][0]["choices"], "--json"]
+    command = [os.environ["HEXLIFT"], "profile", "<u>net.onnx", *flags]
+    return json.loads(subprocess.run(command, cwd=compiled[0].parent, capture_output=True, check=True).stdout)
+
+
+@pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
@@ -70,11 +77,16 @@ def test_names_stay_text(page):
         assert shlex.split(command)[2] == ARTIFACT
 
 
-def test_it_shows_the_commands_own_figures(page, compiled):
+def test_it_shows_the_commands_own_figures(page, compiled, profile):
     result, text = compiled[1], page.locator("body").inner_text()
     assert page.locator(".verdict strong").inner_text() == "Passed"
     output, check = result["outputs"][0], result["verification"]["outputs"][0]
     assert f"{output['estimated_us']} µs" in text
+    assert f"{profile['forecast_us']} µs" in text
+    assert f"{profile['forecast']['low_us']} to {profile['forecast']['high_us']} µs" in text
+    slowest = max(profile["layers"], key=lambda layer: layer["us"])
+    first_row = page.locator(".times tr").nth(1).inner_text()
+    assert slowest["node"] in first_row and f"{slowest['us']:.{int(slowest['us'] < 9.95)}f} µs" in first_row
     assert f"{check['error']:.2%}" in text
     assert f"{-(-output['traffic']['read_bytes'] // 1000)} kB" in text
     assert f"QAIRT {result['sdk']['version']}" in text

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     bench::{Bench, SM8650, SM8750, TRANSPORTS},
-    models::{mixed_inputs, mixed_types, ramp},
+    models::{mixed_inputs, mixed_types, ramp, tower},
     seeded_llm,
 };
 
@@ -225,4 +225,28 @@ fn tuning_ranks_by_the_devices_own_latency() {
         (&tuned["verification"]["passed"], &tuned["findings"]),
         (&true.into(), &serde_json::json!([]))
     );
+}
+
+#[test]
+fn a_profile_has_qnns_own_times_under_the_models_names() {
+    let bench = Bench::new("ssh", SM8650);
+    bench.write("tower.onnx", tower().to_bytes());
+    for chip in ["", "--soc SM8650 --report page.html"] {
+        let outcome = bench.on_device(&format!("profile tower.onnx {chip} --json")).ok();
+        let profile = outcome.json();
+        assert_eq!(profile["measured_us"], profile["device"]["latency"]["median_us"]);
+        let layers = profile["layers"].as_array().unwrap();
+        let us = |layer: &Value| layer["us"].as_f64().unwrap();
+        let sum: f64 = layers.iter().map(us).sum();
+        assert!(
+            (sum - profile["measured_us"].as_f64().unwrap()).abs() < 0.01,
+            "{outcome}"
+        );
+        let head = layers.iter().find(|layer| layer["node"] == "head").unwrap();
+        assert!(us(head) > 0.0 && head["us"] != head["simulated_us"], "{outcome}");
+        // The device is the emulator.
+        assert_eq!(outcome.codes(), ["warning profile-uncertain"]);
+    }
+    let page = String::from_utf8(bench.read("page.html")).unwrap();
+    assert!(page.contains("Time by layer, measured"));
 }

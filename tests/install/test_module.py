@@ -112,6 +112,15 @@ def test_each_model_can_have_its_own_calibration_data():
         hexlift.run("m.bin", wider[0], graph="a")
 
 
+def test_profile_gives_a_forecast_and_layers_and_keeps_no_file():
+    model = save("m.onnx")
+    before = set(os.listdir())
+    report = hexlift.profile(model, soc="8 Gen 3", dim={"batch": 1}, no_verify=True)
+    assert report["forecast"]["low_us"] < report["forecast_us"] < report["forecast"]["high_us"]
+    assert sum(layer["us"] for layer in report["layers"]) == pytest.approx(report["estimated_us"])
+    assert set(os.listdir()) == before
+
+
 def test_explain_returns_a_failure_as_a_false_report():
     log = "<E> Using newer context binary on old SDK\n"
     Path("-run.log").write_text(log)

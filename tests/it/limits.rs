@@ -356,8 +356,14 @@ fn a_transposed_convolution_uses_each_weight_once_for_each_input_pixel() {
             .attr("group", 2)
             .finish()
     }));
-    let heaviest = optimize(&program, &PassOptions::default()).work().remove(0);
+    let optimized = optimize(&program, &PassOptions::default());
+    let graph = optimized.graph();
+    let values = graph.live().into_iter().map(|(value, _)| value);
+    let operations: u64 = values
+        .filter(|&value| !matches!(graph.op(value), None | Some(hexlift_ir::ops::Op::Reshape(_))))
+        .filter_map(|value| graph.operations(value))
+        .sum();
     // Beside the products, the transposes before and after count an operation for each element.
     let transposes = 6 * 5 * 7 + 8 * 10 * 14;
-    assert_eq!(heaviest.operations, (5 * 7) * (6 * 4 * 2 * 2) + transposes);
+    assert_eq!(operations, (5 * 7) * (6 * 4 * 2 * 2) + transposes);
 }

@@ -33,6 +33,7 @@ mod networks;
 mod operators;
 mod page;
 mod plans;
+mod profile;
 mod publish;
 mod qdq;
 mod quantize;

@@ -45,6 +45,8 @@ fn it_covers_several_chips_and_models_in_fixed_point() {
         "hexlift deploy .&#x2f;-net_QCS6490.pte",
         "w8a16",
         " µs</dd>",
+        "Latency of second on QCS6490",
+        "Time by layer, simulated",
         "Of which spilled",
         "<h2>Tuning",
     ];

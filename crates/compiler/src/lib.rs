@@ -59,5 +59,5 @@ pub use crate::{
         Affected, Choice, Decisions, Dump, ExactForm, ForcedChoices, Numerics, PassOptions, RecordedChoices,
         SkippedRule, Target,
     },
-    survey::{Advice, Work},
+    survey::Advice,
 };

@@ -1,6 +1,6 @@
-//! Where the work of an optimized program lies, and what in the model keeps it from being faster.
+//! What in a model keeps its optimized program from being faster.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use hexlift_diag::Hint;
 use hexlift_ir::{
@@ -11,20 +11,6 @@ use hexlift_tensor::ImageForm;
 use serde::Serialize;
 
 use crate::{htp::limits::CHANNEL_BLOCK, program::Optimized, rewrite::Numerics};
-
-/// The work that one node of the model became.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct Work {
-    /// The node's name.
-    pub node: String,
-    /// The node's ONNX operator.
-    pub op_type: String,
-    /// The multiplications of a layer or a matrix product; for any other operator, the elements that it writes.
-    pub operations: u64,
-    /// The elements of its weights.
-    pub weights: u64,
-}
 
 /// Something in a model that a rewrite nearly removed, or that suits the NPU badly.
 #[derive(Clone, Debug, Serialize)]
@@ -127,33 +113,6 @@ fn is_image_input(g: &Graph, value: Value) -> bool {
 }
 
 impl Optimized {
-    /// The work of each of the model's nodes, the heaviest first.
-    pub fn work(&self) -> Vec<Work> {
-        let g = self.graph();
-        let mut by_node = HashMap::<&str, Work>::new();
-        for (value, _) in g.live() {
-            let Some(op) = g.op(value).filter(|op| !matches!(op, Op::Reshape(_))) else {
-                continue;
-            };
-            let origin = g.origin(value);
-            let new = || Work {
-                node: origin.name.clone(),
-                op_type: origin.op_type.clone(),
-                ..Work::default()
-            };
-            let work = by_node.entry(&origin.name).or_insert_with(new);
-            work.operations += g.operations(value).unwrap_or(0);
-            work.weights += if op.has_weights() {
-                g.ty(g.operands(value)[1]).elements() as u64
-            } else {
-                0
-            };
-        }
-        let mut all: Vec<Work> = by_node.into_values().collect();
-        all.sort_by(|a, b| (b.operations, &a.node).cmp(&(a.operations, &b.node)));
-        all
-    }
-
     /// What the model could do to be faster.
     pub fn advice(&self) -> Vec<Advice> {
         let g = self.graph();

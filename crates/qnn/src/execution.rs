@@ -3,8 +3,9 @@
 use std::{ffi::CString, ptr, rc::Rc};
 
 use crate::{
-    Context, Error, GraphInfo, Result, TensorInfo, TensorRole,
+    Context, Error, GraphInfo, NodeCycles, Result, TensorInfo, TensorRole,
     abi::{self, Handle},
+    profile::{Level, Profile},
     tensor::Descriptor,
 };
 
@@ -106,31 +107,48 @@ impl Execution {
 
     /// Runs the graphs in the order in which they were bound. It looks nothing up, and allocates nothing.
     pub fn execute(&mut self) -> Result<()> {
-        for BoundGraph {
+        self.graphs
+            .iter_mut()
+            .try_for_each(|graph| graph.execute(ptr::null_mut()))
+    }
+
+    /// Runs the graphs under QNN's detailed profile, which slows them, and returns what each node took.
+    pub fn execute_profiled(&mut self) -> Result<Vec<NodeCycles>> {
+        let mut nodes = Vec::new();
+        for graph in &mut self.graphs {
+            let backend = graph.context.backend.clone();
+            let profile = Profile::create(&backend, Level::Detailed)?;
+            graph.execute(profile.handle)?;
+            nodes.extend(profile.node_cycles()?);
+        }
+        Ok(nodes)
+    }
+}
+
+impl BoundGraph {
+    /// `profile` is a live profile, or null.
+    fn execute(&mut self, profile: Handle) -> Result<()> {
+        let Self {
             handle,
             inputs,
             outputs,
             context,
             ..
-        } in &mut self.graphs
-        {
-            let no_profile = ptr::null_mut();
-            let no_signal = ptr::null_mut();
-            // SAFETY: the context, the descriptors and the buffers live as long as `self`, and `&mut self` rules out
-            // any reference into a buffer. Each buffer has the size that its tensor's shape and type need.
-            let status = unsafe {
-                (context.backend.api.execute)(
-                    *handle,
-                    inputs.as_ptr(),
-                    inputs.len() as u32,
-                    outputs.as_mut_ptr(),
-                    outputs.len() as u32,
-                    no_profile,
-                    no_signal,
-                )
-            };
-            Error::check("executing the graph", status)?;
-        }
-        Ok(())
+        } = self;
+        let no_signal = ptr::null_mut();
+        // SAFETY: the context, the descriptors and the buffers live as long as the execution, which is borrowed
+        // mutably, so there is no reference into a buffer. Each buffer has the size that its tensor's shape and type need.
+        let status = unsafe {
+            (context.backend.api.execute)(
+                *handle,
+                inputs.as_ptr(),
+                inputs.len() as u32,
+                outputs.as_mut_ptr(),
+                outputs.len() as u32,
+                profile,
+                no_signal,
+            )
+        };
+        Error::check("executing the graph", status)
     }
 }

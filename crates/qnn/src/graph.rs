@@ -5,7 +5,7 @@ use std::{ffi::CString, ptr};
 use crate::{
     Backend, Context, DataType, Error, Estimate, Result, TensorInfo, TensorRole,
     abi::{self, Array, Handle, HtpSetting},
-    profile::Profile,
+    profile::{Level, Profile},
     tensor::Descriptor,
 };
 
@@ -216,7 +216,7 @@ impl GraphBuilder<'_> {
         if self.has_failed_node {
             return Err(Error::Argument("the graph has a node that was refused".to_owned()));
         }
-        let profile = Profile::create(self.backend)?;
+        let profile = Profile::create(self.backend, Level::Basic)?;
         // SAFETY: the handles are live.
         Error::check("finalize", unsafe {
             (self.backend.api.finalize)(self.handle, profile.handle, ptr::null_mut())

@@ -30,6 +30,6 @@ pub use genie::{Dialog, Genie, SAMPLER, Sampler};
 pub use graph::{GraphBuilder, GraphOptions, Node, Param, TensorId};
 pub use hardware::{Burst, Hardware};
 pub use log::{LogLevel, LogSink};
-pub use profile::Estimate;
+pub use profile::{Estimate, NodeCycles};
 pub use system::{BinaryInfo, GraphInfo, System};
 pub use tensor::{DataType, TensorInfo, TensorRole};

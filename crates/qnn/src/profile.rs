@@ -1,4 +1,4 @@
-//! Reads the compiler's simulation of a graph from its profile.
+//! Reads QNN's profiles: the compiler's simulation of a graph, and the cycles that each node took in a run.
 
 use std::ptr;
 
@@ -9,10 +9,13 @@ use crate::{
     abi::{self, Handle, Status},
 };
 
-const BASIC_LEVEL: u32 = 1;
-const ESTIMATE: u32 = 2004;
+/// The kinds of event.
+const NODE: u32 = 404;
+const SIMULATED_CYCLES: u32 = 2006;
 const UNCOSTED_OPS: u32 = 2017;
-const MICROSECONDS: u32 = 2019;
+const SIMULATED_MICROSECONDS: u32 = 2019;
+
+const UNIT_CYCLES: u32 = 3;
 
 /// What Qualcomm's compiler expects of a graph. It is a simulation, not a measurement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,8 +23,27 @@ const MICROSECONDS: u32 = 2019;
 pub struct Estimate {
     /// The time of one inference on the NPU.
     pub microseconds: u64,
+    /// The same in cycles, which are finer.
+    pub cycles: u64,
     /// Internal operators that the simulator has no cost for, and so left out.
     pub uncosted_ops: u64,
+}
+
+/// What one node took in a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeCycles {
+    /// QNN's label, which begins with the node's name, as in `conv:OpId_17 (cycles)`.
+    pub label: String,
+    /// The NPU's cycles.
+    pub cycles: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Level {
+    Basic = 1,
+    /// A run also has an event for each node.
+    Detailed = 2,
 }
 
 pub(crate) struct Profile<'a> {
@@ -29,22 +51,52 @@ pub(crate) struct Profile<'a> {
     pub handle: Handle,
 }
 
+struct Event {
+    kind: u32,
+    unit: u32,
+    value: u64,
+    name: String,
+}
+
 impl<'a> Profile<'a> {
-    pub fn create(backend: &'a Backend) -> Result<Self> {
+    pub fn create(backend: &'a Backend, level: Level) -> Result<Self> {
         let mut handle = ptr::null_mut();
         // SAFETY: the backend is live.
-        let status = unsafe { (backend.api.profile_create)(backend.handle, BASIC_LEVEL, &mut handle) };
+        let status = unsafe { (backend.api.profile_create)(backend.handle, level as u32, &mut handle) };
         Error::check("creating a profile", status).map(|()| Self { backend, handle })
     }
 
     pub fn estimate(&self) -> Result<Option<Estimate>> {
+        let events = self.events()?;
+        let value = |kind| events.iter().find(|event| event.kind == kind).map(|event| event.value);
+        let (Some(microseconds), Some(cycles)) = (value(SIMULATED_MICROSECONDS), value(SIMULATED_CYCLES)) else {
+            return Ok(None);
+        };
+        Ok(Some(Estimate {
+            microseconds,
+            cycles,
+            uncosted_ops: value(UNCOSTED_OPS).unwrap_or(0),
+        }))
+    }
+
+    pub fn node_cycles(&self) -> Result<Vec<NodeCycles>> {
+        let events = self.events()?.into_iter();
+        let of_nodes = events.filter(|event| event.kind == NODE && event.unit == UNIT_CYCLES);
+        Ok(of_nodes
+            .map(|event| NodeCycles {
+                label: event.name,
+                cycles: event.value,
+            })
+            .collect())
+    }
+
+    /// The events at every depth.
+    fn events(&self) -> Result<Vec<Event>> {
         let api = &self.backend.api;
-        let mut microseconds = None;
-        let mut uncosted_ops = 0;
         // SAFETY: the profile is live.
-        let top = event_ids(|ids, count| unsafe { (api.profile_events)(self.handle, ids, count) })?;
-        let mut pending: Vec<_> = top.into_iter().map(|id| (id, false)).collect();
-        while let Some((id, in_estimate)) = pending.pop() {
+        let mut pending = event_ids(|ids, count| unsafe { (api.profile_events)(self.handle, ids, count) })?;
+        let mut events = Vec::new();
+        while let Some(id) = pending.pop() {
             let mut event = abi::ProfileEvent {
                 kind: 0,
                 unit: 0,
@@ -53,23 +105,18 @@ impl<'a> Profile<'a> {
             };
             // SAFETY: the id is one of this profile's events.
             Error::check("reading the profile", unsafe { (api.profile_event)(id, &mut event) })?;
-            match event.kind {
-                MICROSECONDS if in_estimate => microseconds = Some(event.value),
-                UNCOSTED_OPS if in_estimate => uncosted_ops = event.value,
-                _ => {}
-            }
-            // SAFETY: as above.
+            events.push(Event {
+                kind: event.kind,
+                unit: event.unit,
+                value: event.value,
+                // SAFETY: the name is null, or a string that lives as long as the profile.
+                name: unsafe { abi::string(event.name) },
+            });
+            // SAFETY: the id is one of this profile's events.
             let children = event_ids(|ids, count| unsafe { (api.profile_sub_events)(id, ids, count) })?;
-            pending.extend(
-                children
-                    .into_iter()
-                    .map(|child| (child, in_estimate || event.kind == ESTIMATE)),
-            );
+            pending.extend(children);
         }
-        Ok(microseconds.map(|microseconds| Estimate {
-            microseconds,
-            uncosted_ops,
-        }))
+        Ok(events)
     }
 }
 

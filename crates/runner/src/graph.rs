@@ -46,6 +46,9 @@ pub(crate) fn run(arguments: &Arguments, report: &mut Report) -> Result<()> {
         fill_inputs(&mut method, sample)?;
         if index == 0 {
             report.times_us = time(&mut method, arguments).map_err(message)?;
+            if arguments.profile {
+                report.nodes = method.execute_profiled().map_err(message)?;
+            }
         } else {
             method.execute().map_err(message)?;
         }

@@ -17,7 +17,7 @@ use std::{
 };
 
 use clap::Parser;
-use hexlift_runtime::Hardware;
+use hexlift_runtime::{Hardware, NodeCycles};
 use serde::{Deserialize, Serialize};
 
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -60,6 +60,9 @@ struct Arguments {
     /// The runs of the first sample that are timed
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
+    /// Run the first sample once more under QNN's detailed profile, and report the cycles of each node
+    #[arg(long)]
+    profile: bool,
     /// Take CONTEXT for a Genie configuration in the current folder, and continue the token ids on standard input by at most N
     #[arg(long, value_name = "N")]
     generate: Option<u32>,
@@ -79,6 +82,9 @@ pub struct Report {
     pub burst: bool,
     /// The duration of each timed run, in microseconds.
     pub times_us: Vec<u64>,
+    /// What each node took in the profiled run, if there was one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeCycles>,
     /// The QNN and FastRPC libraries that the process loaded. The Skel is not among them: the DSP loads that.
     pub libraries: Vec<String>,
     /// Whether Genie stopped for lack of context.

@@ -31,7 +31,7 @@ mod runtime;
 mod spec;
 mod types;
 
-pub use hexlift_qnn::{BinaryInfo, Burst, GraphInfo, Hardware, LogLevel, LogSink};
+pub use hexlift_qnn::{BinaryInfo, Burst, GraphInfo, Hardware, LogLevel, LogSink, NodeCycles};
 
 pub use crate::{
     artifact::Artifact,

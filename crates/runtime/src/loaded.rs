@@ -4,7 +4,7 @@ use std::{collections::HashMap, rc::Rc};
 
 use hexlift_artifact::Value;
 use hexlift_diag::{Code, Error, Result};
-use hexlift_qnn::{BufferId, Context, Execution, GraphInfo, TensorInfo};
+use hexlift_qnn::{BufferId, Context, Execution, GraphInfo, NodeCycles, TensorInfo};
 
 use crate::{convert, resolve::ResolvedMethod, spec::TensorSpec, types::stored_type};
 
@@ -111,6 +111,11 @@ impl LoadedMethod {
     /// Runs the method on what its input buffers hold.
     pub fn execute(&mut self) -> Result<()> {
         self.execution.execute().map_err(execute_failed)
+    }
+
+    /// Runs it under QNN's detailed profile, which slows it and allocates, and returns the cycles of each node.
+    pub fn execute_profiled(&mut self) -> Result<Vec<NodeCycles>> {
+        self.execution.execute_profiled().map_err(execute_failed)
     }
 }
 

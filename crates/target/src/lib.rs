@@ -11,15 +11,19 @@
 #![forbid(unsafe_code)]
 
 mod executorch;
+mod latency;
 mod os;
 mod release;
 mod size;
 mod soc;
+mod time;
 mod version;
 
 pub use executorch::{ExecuTorch, PteLayout};
+pub use latency::LatencyFit;
 pub use os::Os;
 pub use release::{Release, Wheel};
 pub use size::size;
 pub use soc::Soc;
+pub use time::microseconds;
 pub use version::{BuildId, SdkVersion};

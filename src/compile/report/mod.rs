@@ -4,14 +4,14 @@ mod chart;
 mod survey;
 
 use hexlift_device::quote;
-use hexlift_diag::{Error, Result};
-use hexlift_target::{Soc, size};
+use hexlift_diag::{Error, Finding, Result};
+use hexlift_target::{Soc, microseconds, size};
 use minijinja::{Environment, UndefinedBehavior, Value, syntax::SyntaxConfig, value::Serde};
 use serde::Serialize;
 
-pub(super) use self::survey::{Profile, Survey, survey, survey_again};
+pub(super) use self::survey::{Suggestions, Survey, survey, survey_again};
 use super::{CompileOptions, Compiled, CompiledFile, finish::Finished};
-use crate::source::file_name;
+use crate::{profile::Timed, source::file_name};
 
 /// What the template reads.
 #[derive(Serialize)]
@@ -20,6 +20,11 @@ struct Page<'a> {
     version: &'static str,
     files: Vec<FileSection<'a>>,
     graphs: &'a Option<Survey>,
+    timings: &'a [Timed],
+    /// Why there are no timings, if there are none.
+    timing_failure: &'a [Finding],
+    /// Whether the artifacts are where the page says.
+    are_files_kept: bool,
     compiled: &'a Compiled,
     choices: String,
 }
@@ -32,7 +37,8 @@ struct FileSection<'a> {
     artifact: String,
 }
 
-pub(super) fn page(options: &CompileOptions, finished: &Finished) -> Result<String> {
+pub(super) fn page(options: &CompileOptions, finished: &Finished, are_files_kept: bool) -> Result<String> {
+    let timings = finished.review.timings.as_ref().expect("a report asks for them");
     let page = Page {
         title: options
             .models
@@ -47,7 +53,10 @@ pub(super) fn page(options: &CompileOptions, finished: &Finished) -> Result<Stri
             .iter()
             .map(file_section)
             .collect::<Result<_>>()?,
-        graphs: &finished.survey,
+        graphs: &finished.review.survey,
+        timings: timings.as_deref().unwrap_or_default(),
+        timing_failure: timings.as_ref().err().map_or(&[], Vec::as_slice),
+        are_files_kept,
         compiled: &finished.compiled,
         choices: finished.recipe.choices.to_string(),
     };
@@ -69,22 +78,12 @@ fn file_section(file: &CompiledFile) -> Result<FileSection<'_>> {
     })
 }
 
-/// As in `1.8 G`.
-fn amount(count: u64) -> String {
-    let units = [(1e9, " G"), (1e6, " M"), (1e3, " k")];
-    let unit = units.into_iter().find(|&(unit, _)| count as f64 >= unit);
-    unit.map_or_else(
-        || count.to_string(),
-        |(unit, letter)| format!("{:.1}{letter}", count as f64 / unit),
-    )
-}
-
 fn render(page: &Page) -> Result<String, minijinja::Error> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).build()?);
     environment.add_filter("size", size);
-    environment.add_filter("amount", amount);
+    environment.add_filter("microseconds", microseconds);
     environment.add_filter("fixed", |number: f64, digits: usize| format!("{number:.digits$}"));
     environment.add_global("style", Value::from_safe_string(include_str!("page.css").to_owned()));
     // The name's ending is what has every value escaped.

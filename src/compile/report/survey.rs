@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hexlift_compiler::{Advice, Choice, Optimized, Work};
+use hexlift_compiler::{Advice, Choice, Optimized};
 use hexlift_diag::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,6 @@ use crate::{
 };
 
 /// More rows than these say no more.
-const HEAVIEST_ROWS: usize = 10;
 const NOISIEST_ROWS: usize = 5;
 
 /// A [`Section`] for each graph, as the template reads it.
@@ -25,12 +24,9 @@ const NOISIEST_ROWS: usize = 5;
 #[serde(transparent)]
 pub(in crate::compile) struct Survey(ciborium::Value);
 
-/// Where a graph's work lies, and what could make it faster.
+/// What could make a graph faster.
 #[derive(Serialize)]
-pub(in crate::compile) struct Profile {
-    heaviest: Vec<Work>,
-    operations: u64,
-    weights: u64,
+pub(in crate::compile) struct Suggestions {
     declined: Vec<Declined>,
     advice: Vec<Advice>,
 }
@@ -51,15 +47,11 @@ struct Section<'a> {
     no_chart: &'a str,
     noisiest: Vec<&'a LayerCheck>,
     #[serde(flatten)]
-    profile: &'a Profile,
+    suggestions: &'a Suggestions,
 }
 
-impl Profile {
+impl Suggestions {
     pub fn of(optimized: &Optimized) -> Self {
-        let mut work = optimized.work();
-        let operations = work.iter().map(|work| work.operations).sum::<u64>().max(1);
-        let weights = work.iter().map(|work| work.weights).sum();
-        work.truncate(HEAVIEST_ROWS);
         let mut declined = Vec::new();
         for (&(choice, was_taken), nodes) in optimized.decisions() {
             if !was_taken {
@@ -71,9 +63,6 @@ impl Profile {
             }
         }
         Self {
-            heaviest: work,
-            operations,
-            weights,
             declined,
             advice: optimized.advice(),
         }
@@ -122,7 +111,7 @@ fn of_graphs(
 ) -> Result<Survey> {
     let quiet = driver.toolchain.without_progress()?;
     let mut sections = Vec::new();
-    for (index, (graph, profile)) in graphs.iter().zip(&outline.profiles).enumerate() {
+    for (index, (graph, suggestions)) in graphs.iter().zip(&outline.suggestions).enumerate() {
         let name = &graph.signature.name;
         let mut layers = Vec::new();
         let mut no_chart = "verification was turned off".to_owned();
@@ -158,7 +147,7 @@ fn of_graphs(
             chart: Chart::of(&layers),
             no_chart: &no_chart,
             noisiest,
-            profile,
+            suggestions,
         };
         sections.push(ciborium::Value::serialized(&section).map_err(|error| Error::internal(error.to_string()))?);
     }

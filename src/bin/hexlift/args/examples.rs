@@ -14,6 +14,14 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "profile",
+        &[
+            "hexlift profile model.onnx --soc \"8 Gen 3\"",
+            "hexlift profile model.onnx --soc QCS6490 --precision w8a16 --calibration samples/ --report model.html",
+            "hexlift profile model.onnx --device adb",
+        ],
+    ),
+    (
         "run",
         &[
             "hexlift run model.bin --input input.npz -o output.npz",

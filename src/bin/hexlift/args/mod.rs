@@ -9,7 +9,7 @@ mod values;
 
 use std::{ffi::OsString, path::PathBuf};
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{Arg, Args, CommandFactory, Id, Parser, Subcommand, builder::Resettable};
 use clap_complete::Shell;
 use hexlift::{ExactForm, ExecuTorch, Tolerance};
 
@@ -62,6 +62,9 @@ pub struct Global {
 pub enum Command {
     /// Compile ONNX models for the NPU, and verify the result on the emulator
     Compile(Box<Compile>),
+    /// Forecast a model's latency on a chip, and show the time of each layer
+    #[command(mut_args = for_profile)]
+    Profile(Box<Compile>),
     /// Run an artifact on Qualcomm's emulator, or on a device
     Run(Run),
     /// Compare an artifact on the emulator or a device with its model on the CPU
@@ -156,7 +159,7 @@ pub struct Compile {
     /// Compile from scratch, and keep nothing in the cache
     #[arg(long)]
     pub no_cache: bool,
-    /// Write a page on the result: errors by layer, the heaviest layers, memory traffic, advice
+    /// Write a page on the result: errors by layer, the forecast, the time by layer, memory traffic, advice
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
     /// Let the app pass images as nhwc, nhwc-uint8 or nchw-uint8. In 8 bits the graph applies --mean and --std
@@ -170,6 +173,28 @@ pub struct Compile {
     pub images: Images,
     #[command(flatten)]
     pub debugging: Debugging,
+}
+
+/// `profile` takes the flags of `compile`, of which a few mean something else to it.
+fn for_profile(arg: Arg) -> Arg {
+    let for_device = |arg: Arg| {
+        arg.requires(Resettable::<Id>::Reset)
+            .requires("device")
+            .help_heading(None)
+    };
+    match arg.get_id().as_str() {
+        "models" => arg.help("The ONNX model, or an .aimet folder"),
+        "soc" => arg
+            .value_name("SOC")
+            .help("The chip, by part number or name: SM8650, \"8 Gen 3\""),
+        "device" => arg
+            .conflicts_with(Resettable::<Id>::Reset)
+            .help("Measure the latency and the layers on a device: adb, adb:SERIAL or ssh:HOST"),
+        "output" => arg.help("Keep the artifact, as `compile` writes it [default: it is not kept]"),
+        "libs" => for_device(arg).help("For --device: Qualcomm's libraries, as `run` takes them"),
+        "runner" => for_device(arg).help("For --device: hexlift's runner"),
+        _ => arg,
+    }
 }
 
 #[derive(Args)]

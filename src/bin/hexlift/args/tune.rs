@@ -28,14 +28,18 @@ pub struct Tune {
 }
 
 impl Tune {
-    pub fn options(&self, device: Option<&String>) -> Option<TuneOptions> {
+    pub fn device(&self, device: Option<&String>) -> Option<OnDevice> {
         let mut target = Target::default();
-        target.device = device.cloned();
+        target.device = Some(device?.clone());
         target.libs.clone_from(&self.libs);
         target.runner.clone_from(&self.runner);
+        Some(OnDevice::new(target))
+    }
+
+    pub fn options(&self, device: Option<&String>) -> Option<TuneOptions> {
         let mut options = TuneOptions::default();
         options.budget = self.tune_budget.unwrap_or(options.budget);
-        options.device = device.is_some().then(|| OnDevice::new(target));
+        options.device = self.device(device);
         self.tune.then_some(options)
     }
 }

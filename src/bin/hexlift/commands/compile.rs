@@ -6,13 +6,15 @@ use super::{Report, by_name, cache, input_shapes, to_json};
 use crate::{args, render};
 
 pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
-    let of_device = args.device.iter().map(|device| session.soc_of_device(device));
-    let socs = args
-        .soc
-        .iter()
-        .map(|text| Soc::find(text))
-        .chain(of_device)
-        .collect::<Result<Vec<_>>>()?;
+    let compiled = session.compile(&options(session, args)?)?;
+    Ok(Report::new(render::compiled(&compiled), to_json(&compiled)?).with_findings(compiled.findings))
+}
+
+pub fn options(session: &Session, args: &args::Compile) -> Result<CompileOptions> {
+    let socs = match &args.device {
+        Some(device) if args.soc.is_empty() => vec![session.soc_of_device(device)?],
+        _ => args.soc.iter().map(|text| Soc::find(text)).collect::<Result<_>>()?,
+    };
     let mut options = CompileOptions::new(&args.models[0], socs[0]);
     options.models.clone_from(&args.models);
     options.socs = socs;
@@ -55,6 +57,5 @@ pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
     options.dump_after.clone_from(&args.debugging.dump_after);
     options.disabled_rules.clone_from(&args.debugging.disable_rule);
     options.cache_bytes = if args.no_cache { 0 } else { cache::limit()? };
-    let compiled = session.compile(&options)?;
-    Ok(Report::new(render::compiled(&compiled), to_json(&compiled)?).with_findings(compiled.findings))
+    Ok(options)
 }

@@ -4,6 +4,7 @@ mod cache;
 mod compile;
 mod completions;
 mod llm;
+mod profile;
 mod sdk;
 
 use std::{collections::BTreeMap, io, path::Path};
@@ -59,6 +60,7 @@ fn to_json(value: &impl Serialize) -> Result<Value> {
 pub fn run(session: &Session, command: &Command) -> Result<Report> {
     match command {
         Command::Compile(args) => compile::run(session, args),
+        Command::Profile(args) => profile::run(session, args),
         Command::Run(args) => run_artifact(session, args),
         Command::Verify(args) => verify(session, args),
         Command::Inspect { path, sizes } => {

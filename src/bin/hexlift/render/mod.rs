@@ -3,6 +3,7 @@
 mod device;
 mod inspection;
 mod llm;
+mod profile;
 mod verification;
 
 use std::collections::BTreeSet;
@@ -15,6 +16,7 @@ pub use self::{
     device::{checked, deployed, device_run, diagnosis, place},
     inspection::inspection,
     llm::bundle,
+    profile::profile,
     verification::verification,
 };
 
