@@ -9,7 +9,7 @@ use super::{LayerTime, Timing};
 
 /// A time is slow from this many times its floor.
 const SLOW: f64 = 10.0;
-/// A layer is named from this share of the time, and layers of one operator together from twice that.
+/// Slow layers of one kind are named once they have this share of the time together.
 const REAL_SHARE: f64 = 0.05;
 /// Any call costs about this many microseconds, so a layer that takes less is not worth naming.
 const LEAST_LAYER_US: f64 = 100.0;
@@ -17,6 +17,8 @@ const LEAST_LAYER_US: f64 = 100.0;
 const LEAST_GRAPH_US: f64 = 1000.0;
 /// The slices are in doubt if their sum is off the whole by more than this factor.
 const MOST_SCALING: f64 = 2.0;
+/// A finding lists no more layers than this.
+const MOST_LISTED: usize = 8;
 
 const REWRITE: &str =
     "Try another --precision or --tune, express this step with other operators, or move it into the app.";
@@ -41,17 +43,16 @@ pub(super) fn findings(timing: &Timing) -> Vec<Finding> {
     let mut slow: Vec<_> = timing.layers.iter().filter(is_slow).collect();
     slow.sort_by(|a, b| b.simulated_us.total_cmp(&a.simulated_us));
 
-    let mut parts = Vec::new();
-    let mut by_operator = BTreeMap::<&str, Vec<&LayerTime>>::new();
+    // A network's blocks repeat, and one finding serves for all that are slow in the same way.
+    let mut by_kind = BTreeMap::<_, Vec<&LayerTime>>::new();
     for layer in slow {
-        if layer.simulated_us >= LEAST_LAYER_US.max(REAL_SHARE * whole) {
-            parts.push(vec![layer]);
-        } else {
-            by_operator.entry(&layer.op_type).or_default().push(layer);
-        }
+        by_kind
+            .entry((&layer.op_type, &layer.slowest_operator))
+            .or_default()
+            .push(layer);
     }
-    let matters = |layers: &Vec<&LayerTime>| total_us(layers) >= LEAST_LAYER_US.max(2.0 * REAL_SHARE * whole);
-    parts.extend(by_operator.into_values().filter(matters));
+    let matters = |layers: &Vec<&LayerTime>| total_us(layers) >= LEAST_LAYER_US.max(REAL_SHARE * whole);
+    let mut parts: Vec<_> = by_kind.into_values().filter(matters).collect();
     parts.sort_by(|a, b| total_us(b).total_cmp(&total_us(a)));
 
     if parts.is_empty() {
@@ -85,7 +86,14 @@ fn slow_part(layers: &[&LayerTime], whole_us: f64) -> Finding {
         100.0 * us / whole_us,
         us / floor_us
     );
-    Finding::warning(Code::SlowLayer, message, REWRITE).with_node(node)
+    let mut evidence = Vec::new();
+    if layers.len() > 1 {
+        let line = |layer: &&LayerTime| format!("{}: {}", layer.node, microseconds(layer.simulated_us));
+        evidence.extend(layers.iter().take(MOST_LISTED).map(line));
+    }
+    Finding::warning(Code::SlowLayer, message, REWRITE)
+        .with_node(node)
+        .with_evidence(evidence)
 }
 
 /// `untimed` counts the operators whose slices Qualcomm's compiler failed on.

@@ -117,6 +117,45 @@ fn a_slow_layer_is_named_and_compile_points_to_profile() {
 }
 
 #[test]
+fn layers_that_are_slow_in_the_same_way_get_one_finding() {
+    let mut g = GraphBuilder::new(20);
+    let mut x = g.input("x", &[65_536]);
+    let indices = g.typed_input("indices", DType::Int32, &[65_536]);
+    for name in ["first", "second"] {
+        x = g.node("Gather", [&x, &indices]).named(name).finish();
+        x = g.op("Tanh", [&x]);
+    }
+    g.output("y", &x);
+    let outcome = Folder::with_model(&g)
+        .hexlift("profile model.onnx --soc SM8650 --no-verify --json")
+        .ok();
+    let profile = outcome.json();
+    let mut findings = profile["findings"].as_array().unwrap().iter();
+    let gathers = findings.find(|finding| finding["node"] == "first" || finding["node"] == "second");
+    assert_eq!(gathers.unwrap()["evidence"].as_array().unwrap().len(), 2, "{outcome}");
+}
+
+#[test]
+fn a_partitioned_model_has_the_layers_of_every_partition() {
+    let mut g = GraphBuilder::new(20);
+    let x = g.input("x", &[1, 8, 4, 4]);
+    let x = conv(&mut g, "before", &x, [8, 8, 3, 3]);
+    let x = g.node("Det", [&x]).named("on_cpu").finish();
+    let weights = g.random(&[8, 4]);
+    let y = g.node("MatMul", [&x, &weights]).named("after").finish();
+    g.output("y", &y);
+    let outcome = Folder::with_model(&g)
+        .hexlift("profile model.onnx --soc SM8650 --allow-cpu --json")
+        .ok();
+    let profile = outcome.json();
+    assert_eq!(profile["cpu_nodes"][0]["name"], "on_cpu", "{outcome}");
+    assert!(number(&layer(&profile, "before")["us"]) > 0.0 && number(&layer(&profile, "after")["us"]) > 0.0);
+    let layers = profile["layers"].as_array().unwrap().iter();
+    let sum: f64 = layers.map(|layer| number(&layer["us"])).sum();
+    assert!((sum - number(&profile["estimated_us"])).abs() < 0.01, "{outcome}");
+}
+
+#[test]
 fn a_forecast_has_a_range_and_needs_a_basis() {
     let folder = with_data(&tower());
     let profile = |flags: &str| {
