@@ -71,7 +71,7 @@ def build(
             "input": on_disk_by_model(input, scratch / "input"),
             "calibration": on_disk_by_model(calibration, scratch / "calibration"),
         }
-        return demand(command, [models] if isinstance(models, str | os.PathLike) else models, flags)
+        return demand(command, [models] if isinstance(models, str | os.PathLike) else models, flags, depth=2)
 
 
 def run(artifact: Path, input: Data, *, output: Path | None = None, **flags: Flag) -> Outputs:

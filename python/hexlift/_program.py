@@ -78,12 +78,12 @@ def error_for(report: Report) -> HexliftError:
     return ERRORS.get(report.status, CrashError)(report)
 
 
-def demand(command: str, paths: Sequence[Path], flags: Mapping[str, Flag]) -> Report:
-    """The report of a command that succeeded. Any other raises."""
+def demand(command: str, paths: Sequence[Path], flags: Mapping[str, Flag], depth: int = 1) -> Report:
+    """The report of a command that succeeded. Any other raises. The user's code is `depth` calls further up."""
     report = ask(command, paths, flags)
     if not report:
         raise error_for(report)
     for finding in report.findings:
         if finding.severity == "warning":
-            warnings.warn(str(finding), HexliftWarning, stacklevel=3)
+            warnings.warn(str(finding), HexliftWarning, stacklevel=2 + depth)
     return report

@@ -330,10 +330,10 @@ pub fn first_provider<Provider>(library: &Path, symbol: &'static str) -> Result<
 /// # Safety
 /// `items` must be null, or good for `count` items during `'a`.
 pub unsafe fn slice<'a, T>(items: *const T, count: u32) -> &'a [T] {
-    // SAFETY: the caller's promise.
     if items.is_null() {
         &[]
     } else {
+        // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts(items, count as usize) }
     }
 }
@@ -341,10 +341,10 @@ pub unsafe fn slice<'a, T>(items: *const T, count: u32) -> &'a [T] {
 /// # Safety
 /// `text` must be null or a C string.
 pub unsafe fn string(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
     if text.is_null() {
         String::new()
     } else {
+        // SAFETY: the caller's promise.
         unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
     }
 }
