@@ -1,8 +1,11 @@
-//! The file of choices, which repeats a tuned build.
+//! The file of choices, which repeats a build that was tuned or got exact forms.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
 
-use hexlift_compiler::Choice;
+use hexlift_compiler::{Choice, ExactForm};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
@@ -19,6 +22,9 @@ pub struct Choices {
     /// The optimization level of Qualcomm's compiler, from 1 to 3. The default is 3.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub optimization_level: Option<u8>,
+    /// The names of the model's nodes that get each exact form.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub exact_layers: BTreeMap<ExactForm, BTreeSet<String>>,
 }
 
 const VERSION_KEY: &str = "hexlift_choices_version";
@@ -27,7 +33,7 @@ impl Choices {
     /// The format that this version of hexlift writes. It reads that one and every earlier one.
     pub const FORMAT_VERSION: u64 = 1;
 
-    /// Reads a file that `--tune` saved, or one written by hand.
+    /// Reads a file that `compile` saved, or one written by hand.
     pub fn load(path: &Path) -> Result<Self> {
         Self::parse(&map_file(path)?).map_err(|why| {
             let names: Vec<_> = Choice::ALL.iter().map(|choice| choice.name()).collect();
@@ -70,7 +76,7 @@ impl Choices {
     }
 }
 
-/// As in `split-heads on, optimization level 2`.
+/// As in `split-heads on, optimization level 2, exact gelu in 3 layers`.
 impl std::fmt::Display for Choices {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let rewrites = self
@@ -80,6 +86,10 @@ impl std::fmt::Display for Choices {
         let mut all: Vec<_> = rewrites.collect();
         if let Some(level) = self.optimization_level {
             all.push(format!("optimization level {level}"));
+        }
+        for (form, layers) in &self.exact_layers {
+            let noun = if layers.len() == 1 { "layer" } else { "layers" };
+            all.push(format!("exact {form} in {} {noun}", layers.len()));
         }
         f.write_str(&if all.is_empty() {
             "the defaults".to_owned()
@@ -125,6 +135,18 @@ mod tests {
         ] {
             assert_eq!(Choices::parse(text.as_bytes()).unwrap().to_json(), FORMAT_1);
         }
+    }
+
+    #[test]
+    fn exact_layers_are_optional_and_read_back() {
+        let mut choices = Choices::parse(FORMAT_1.as_bytes()).unwrap();
+        assert!(choices.exact_layers.is_empty());
+        choices
+            .exact_layers
+            .insert(ExactForm::Gelu, ["/mlp/Gelu".to_owned()].into());
+        let json = choices.to_json();
+        assert_eq!(Choices::parse(json.as_bytes()).unwrap(), choices);
+        assert!(Choices::parse(json.replace("gelu", "relu").as_bytes()).is_err());
     }
 
     #[test]

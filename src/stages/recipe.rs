@@ -24,6 +24,7 @@ pub(crate) struct Recipe {
     pub partitioned: BTreeMap<String, CpuPlacement>,
     pub quantize: QuantizeSettings,
     pub target_snr_db: Option<f64>,
+    /// Each form applies to the layers that `choices` names for it, or else to all.
     pub exact: Vec<ExactForm>,
     pub choices: Choices,
     /// The rules and the errata's workarounds that are switched off.
@@ -98,11 +99,21 @@ impl Recipe {
         }
     }
 
+    /// The same recipe with exact forms in these layers, and in no others.
+    pub fn with_exact_layers(&self, mut layers: BTreeMap<ExactForm, BTreeSet<String>>) -> Self {
+        layers.retain(|_, names| !names.is_empty());
+        let mut recipe = self.clone();
+        recipe.exact = layers.keys().copied().collect();
+        recipe.choices.exact_layers = layers;
+        recipe
+    }
+
     pub fn pass_options(&self, target: Target) -> PassOptions {
         PassOptions {
             target,
             choices: self.choices.rewrites.clone(),
             exact: self.exact.clone(),
+            exact_layers: self.choices.exact_layers.clone(),
             disabled: self.disabled.clone(),
             ..PassOptions::default()
         }
@@ -171,6 +182,7 @@ mod tests {
             choices: Choices {
                 rewrites: [(Choice::SplitHeads, false)].into(),
                 optimization_level: Some(2),
+                ..Choices::default()
             },
             ..Recipe::default()
         };
@@ -184,12 +196,21 @@ mod tests {
     }
 
     #[test]
+    fn a_recipe_that_names_no_layers_has_its_forms_in_all() {
+        let mut manifest = format_1();
+        manifest.recipe = Some(serde_json::json!({"exact": ["gelu"], "choices": {"rewrites": {}}}));
+        let options = Recipe::of_manifest(&manifest).unwrap().pass_options(Target::default());
+        assert_eq!(options.exact, [ExactForm::Gelu]);
+        assert!(options.exact_layers.is_empty());
+    }
+
+    #[test]
     fn a_stored_recipe_reads_back() {
         let mut recipe = Recipe {
             target_snr_db: Some(30.5),
-            exact: vec![ExactForm::Softmax],
             ..Recipe::default()
-        };
+        }
+        .with_exact_layers([(ExactForm::Softmax, ["attention".to_owned()].into())].into());
         recipe.quantize.layers.push(("conv*".to_owned(), Precision::W8A16));
         recipe
             .partitioned

@@ -1,6 +1,6 @@
 //! The exact forms, by flag and as the fallback after a failed verification.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{models::Seeded, support::Folder};
 
@@ -23,6 +23,33 @@ fn model(amplified: bool) -> Seeded {
     g
 }
 
+/// A detector in small: three layers with SiLU, and the node `Sigmoid_11`, whose scores are all low.
+fn detector() -> Seeded {
+    let mut g = Seeded::new(0);
+    let mut features = g.live(&[64, 64]);
+    for _ in 0..3 {
+        let weights = g.random(&[64, 64]);
+        let sums = g.op("MatMul", [&features, &weights]);
+        let gate = g.op("Sigmoid", [&sums]);
+        features = g.op("Mul", [&sums, &gate]);
+    }
+    let bounded = g.op("Tanh", [&features]);
+    let shift = g.scalar(4.5);
+    let logits = g.op("Sub", [&bounded, &shift]);
+    let scores = g.op("Sigmoid", [&logits]);
+    g.output("scores", &scores);
+    g
+}
+
+fn manifest(folder: &Folder) -> Value {
+    serde_json::from_slice(&folder.read("model.bin.manifest.json")).unwrap()
+}
+
+fn write_choices(folder: &Folder, exact_layers: &Value) {
+    let choices = json!({"hexlift_choices_version": 1, "exact_layers": exact_layers});
+    folder.write("layers.json", choices.to_string());
+}
+
 #[test]
 fn each_exact_form_is_closer() {
     let folder = Folder::with_model(&model(false));
@@ -38,7 +65,7 @@ fn each_exact_form_is_closer() {
     );
     for output in 0..4 {
         let [before, after] =
-            [&fast, &exact].map(|it| it["verification"]["outputs"][output]["snr_db"].as_f64().unwrap());
+            [&fast, &exact].map(|report| report["verification"]["outputs"][output]["snr_db"].as_f64().unwrap());
         assert!(after > before + 3.0, "output {output}: {before} dB, then {after}");
     }
     // The debug build has to be built with the same forms.
@@ -50,7 +77,7 @@ fn each_exact_form_is_closer() {
         .as_array()
         .unwrap()
         .iter()
-        .find(|it| it["op_type"] == "Sigmoid");
+        .find(|layer| layer["op_type"] == "Sigmoid");
     assert!(sigmoid.unwrap()["own_snr_db"].as_f64().unwrap() > 60.0, "{layers}");
 }
 
@@ -75,11 +102,80 @@ fn a_failed_verification_takes_only_the_form_that_it_needs() {
             .contains("µs"),
         "{with_fallback}"
     );
-    assert_eq!(
-        compile("--exact gelu").ok().json()["outputs"],
-        with_fallback.json()["outputs"]
-    );
     assert_eq!(folder.list(""), ["model.bin", "model.bin.manifest.json", "model.onnx"]);
+
+    write_choices(&folder, &manifest(&folder)["recipe"]["choices"]["exact_layers"]);
+    let repeated = compile("--choices layers.json").ok();
+    assert_eq!(repeated.json()["outputs"], with_fallback.json()["outputs"]);
+    assert_eq!(repeated.json()["exact"], json!(["gelu"]));
+    assert!(repeated.codes().is_empty(), "{repeated}");
+}
+
+#[test]
+fn only_the_layer_that_needs_a_form_gets_it() {
+    let folder = Folder::with_model(&detector());
+    let compile = |flags: &str| {
+        folder.hexlift(&format!(
+            "compile model.onnx --soc QCS9100 --tolerance 1.2 --json {flags}"
+        ))
+    };
+    let time = |report: &Value| report["outputs"][0]["estimated_us"].as_u64().unwrap();
+    let searched = compile("").ok();
+    let report = searched.json();
+    assert_eq!(report["rewrites"]["exact-sigmoid"], 1, "{searched}");
+    assert_eq!(searched.stderr.matches("Verifying with").count(), 1, "{searched}");
+    let note = report["findings"][0]["message"].to_string();
+    assert!(note.contains("sigmoid in 1 of 4 layers (`Sigmoid_11`)"), "{note}");
+    assert_eq!(
+        manifest(&folder)["recipe"]["choices"]["exact_layers"],
+        json!({"sigmoid": ["Sigmoid_11"]})
+    );
+
+    // The debug build is made from the manifest, and has the form in the same layer.
+    let replayed = folder
+        .hexlift("verify model.bin --against model.onnx --layers --json")
+        .ok()
+        .json();
+    let layers = replayed["verification"]["layers"].as_array().unwrap();
+    let scores = layers.iter().find(|layer| layer["node"] == "Sigmoid_11").unwrap();
+    assert!(scores["own_snr_db"].as_f64().unwrap() > 39.0, "{replayed}");
+
+    // The search adds to the layers of a file, and the flag replaces them with all.
+    write_choices(&folder, &json!({"sigmoid": ["Sigmoid_1"]}));
+    assert_eq!(
+        compile("--choices layers.json").ok().json()["rewrites"]["exact-sigmoid"],
+        2
+    );
+    let everywhere = compile("--choices layers.json --exact sigmoid").ok().json();
+    assert_eq!(everywhere["rewrites"]["exact-sigmoid"], 4);
+    assert!(time(&report) < time(&everywhere), "{report} {everywhere}");
+
+    for wrong in [json!({"sigmoid": ["Mul_2"]}), json!({"gelu": ["Sigmoid_1"]})] {
+        write_choices(&folder, &wrong);
+        compile("--choices layers.json --no-verify").fails(2, "choices-unreadable");
+    }
+}
+
+#[test]
+fn a_softmax_keeps_its_name_in_an_attention_that_is_split() {
+    let mut g = Seeded::new(0);
+    let [queries, keys, values] = [[1, 2, 16, 8], [1, 2, 8, 16], [1, 2, 16, 8]].map(|shape| g.live(&shape));
+    let scores = g.op("MatMul", [&queries, &keys]);
+    let weights = g.op("Softmax", [&scores]);
+    let mixed = g.op("MatMul", [&weights, &values]);
+    g.output("y", &mixed);
+    let folder = Folder::with_model(&g);
+    let choices = json!({
+        "hexlift_choices_version": 1,
+        "rewrites": {"split-heads": true},
+        "exact_layers": {"softmax": ["Softmax_1"]},
+    });
+    folder.write("layers.json", choices.to_string());
+    let report = folder
+        .hexlift("compile model.onnx --soc SM8650 --choices layers.json --json")
+        .ok()
+        .json();
+    assert_eq!(report["rewrites"]["exact-softmax"], 1);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What decides how a graph is rewritten.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     choice::{ForcedChoices, RecordedChoices},
@@ -36,10 +36,19 @@ pub struct PassOptions {
     pub recorded: Option<RecordedChoices>,
     /// The functions that get a high-precision decomposition.
     pub exact: Vec<ExactForm>,
+    /// The names of the nodes to which a form in `exact` is limited. One with no entry applies to all.
+    pub exact_layers: BTreeMap<ExactForm, BTreeSet<String>>,
     /// The names of the rules and the errata's workarounds that are switched off.
     pub disabled: BTreeSet<String>,
     /// The names of the passes after which the graph is [dumped](crate::Optimized::dumps).
     pub dump_after: BTreeSet<String>,
+}
+
+impl PassOptions {
+    /// Whether the model's node of this name gets the form.
+    pub(crate) fn is_exact(&self, form: ExactForm, node: &str) -> bool {
+        self.exact.contains(&form) && self.exact_layers.get(&form).is_none_or(|nodes| nodes.contains(node))
+    }
 }
 
 /// The graph after one pass, as text.

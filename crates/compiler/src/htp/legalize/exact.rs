@@ -1,4 +1,5 @@
-//! High-precision decompositions of the functions that the NPU only approximates in fp16. Each is made on request.
+//! High-precision decompositions of the functions that the NPU only approximates in fp16. Each is made only in
+//! the layers that the options name.
 
 use std::f64::consts::FRAC_2_PI;
 
@@ -15,7 +16,7 @@ fn gate(g: &mut Graph, half: Value) -> Result<Value> {
 }
 
 pub(crate) fn exact_sigmoid(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    require(cx.options.exact.contains(&ExactForm::Sigmoid))?;
+    require(cx.options.is_exact(ExactForm::Sigmoid, &g.origin(value).name))?;
     let x = g.as_unary(value, Unary::Sigmoid).ok_or(NoMatch)?;
     let half = g.scale(x, 0.5)?;
     Ok(gate(g, half)?)
@@ -24,7 +25,7 @@ pub(crate) fn exact_sigmoid(g: &mut Graph, cx: &Context, value: Value) -> Outcom
 pub(crate) fn exact_gelu(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     /// Beyond this the gate is 0 or 1 in fp16.
     const SATURATED: f32 = 5.0;
-    require(cx.options.exact.contains(&ExactForm::Gelu))?;
+    require(cx.options.is_exact(ExactForm::Gelu, &g.origin(value).name))?;
     let (Some(&Op::Unary(function)), &[x]) = (g.op(value), g.operands(value)) else {
         return Err(NoMatch);
     };
@@ -47,7 +48,7 @@ pub(crate) fn exact_gelu(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
 }
 
 pub(crate) fn exact_softmax(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    require(cx.options.exact.contains(&ExactForm::Softmax))?;
+    require(cx.options.is_exact(ExactForm::Softmax, &g.origin(value).name))?;
     let (Some(&Op::Softmax(Softmax { axis, log: false })), &[x]) = (g.op(value), g.operands(value)) else {
         return Err(NoMatch);
     };
