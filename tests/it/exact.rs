@@ -23,13 +23,14 @@ fn model(amplified: bool) -> Seeded {
     g
 }
 
-/// A detector in small: three layers with SiLU, and the node `Sigmoid_11`, whose scores are all low.
+/// A detector in small: three residual layers with SiLU, and the node `Sigmoid_14`, whose scores are all low.
 fn detector() -> Seeded {
     let mut g = Seeded::new(0);
     let mut features = g.live(&[64, 64]);
     for _ in 0..3 {
         let weights = g.random(&[64, 64]);
-        let sums = g.op("MatMul", [&features, &weights]);
+        let products = g.op("MatMul", [&features, &weights]);
+        let sums = g.op("Add", [&features, &products]);
         let gate = g.op("Sigmoid", [&sums]);
         features = g.op("Mul", [&sums, &gate]);
     }
@@ -122,13 +123,14 @@ fn only_the_layer_that_needs_a_form_gets_it() {
     let time = |report: &Value| report["outputs"][0]["estimated_us"].as_u64().unwrap();
     let searched = compile("").ok();
     let report = searched.json();
-    assert_eq!(report["rewrites"]["exact-sigmoid"], 1, "{searched}");
+    assert_eq!(report["exact"], json!(["sigmoid"]), "{searched}");
+    assert_eq!(report["rewrites"]["exact-sigmoid"], 1);
     assert_eq!(searched.stderr.matches("Verifying with").count(), 1, "{searched}");
     let note = report["findings"][0]["message"].to_string();
-    assert!(note.contains("sigmoid in 1 of 4 layers (`Sigmoid_11`)"), "{note}");
+    assert!(note.contains("sigmoid in 1 of 4 layers (`Sigmoid_14`)"), "{note}");
     assert_eq!(
         manifest(&folder)["recipe"]["choices"]["exact_layers"],
-        json!({"sigmoid": ["Sigmoid_11"]})
+        json!({"sigmoid": ["Sigmoid_14"]})
     );
 
     // The debug build is made from the manifest, and has the form in the same layer.
@@ -137,11 +139,11 @@ fn only_the_layer_that_needs_a_form_gets_it() {
         .ok()
         .json();
     let layers = replayed["verification"]["layers"].as_array().unwrap();
-    let scores = layers.iter().find(|layer| layer["node"] == "Sigmoid_11").unwrap();
+    let scores = layers.iter().find(|layer| layer["node"] == "Sigmoid_14").unwrap();
     assert!(scores["own_snr_db"].as_f64().unwrap() > 39.0, "{replayed}");
 
     // The search adds to the layers of a file, and the flag replaces them with all.
-    write_choices(&folder, &json!({"sigmoid": ["Sigmoid_1"]}));
+    write_choices(&folder, &json!({"sigmoid": ["Sigmoid_2"]}));
     assert_eq!(
         compile("--choices layers.json").ok().json()["rewrites"]["exact-sigmoid"],
         2
@@ -150,10 +152,44 @@ fn only_the_layer_that_needs_a_form_gets_it() {
     assert_eq!(everywhere["rewrites"]["exact-sigmoid"], 4);
     assert!(time(&report) < time(&everywhere), "{report} {everywhere}");
 
-    for wrong in [json!({"sigmoid": ["Mul_2"]}), json!({"gelu": ["Sigmoid_1"]})] {
+    for wrong in [json!({"sigmoid": ["Mul_3"]}), json!({"gelu": ["Sigmoid_2"]})] {
         write_choices(&folder, &wrong);
         compile("--choices layers.json --no-verify").fails(2, "choices-unreadable");
     }
+}
+
+#[test]
+fn silu_after_a_convolution_takes_the_cheaper_form() {
+    let mut g = Seeded::new(0);
+    let image = g.live(&[1, 32, 32, 32]);
+    let weights = g.random(&[32, 32, 1, 1]);
+    let sums = g.op("Conv", [&image, &weights]);
+    let gate = g.op("Sigmoid", [&sums]);
+    let silu = g.op("Mul", [&gate, &sums]);
+    // The table's error is large beside the dip.
+    let top = g.scalar(0.0);
+    let dip = g.op("Min", [&silu, &top]);
+    g.output("dip", &dip);
+    let folder = Folder::with_model(&g);
+    let compile = |flags: &str| {
+        folder.hexlift(&format!(
+            "compile model.onnx --soc QCS9100 --tolerance 1.5 --json {flags}"
+        ))
+    };
+    compile("--exact none").fails(1, "verification-failed");
+    let searched = compile("").ok().json();
+    assert_eq!(searched["exact"], json!(["silu"]));
+    assert_eq!(
+        manifest(&folder)["recipe"]["choices"]["exact_layers"],
+        json!({"silu": ["Sigmoid_1"]})
+    );
+
+    let [silu, sigmoid, both] = ["silu", "sigmoid", "silu,sigmoid"]
+        .map(|forms| compile(&format!("--exact {forms}")).ok().json()["outputs"][0].clone());
+    assert_eq!(silu["sha256"], searched["outputs"][0]["sha256"]);
+    assert_eq!(both["sha256"], sigmoid["sha256"]);
+    assert!(silu["estimated_us"].as_u64().unwrap() < sigmoid["estimated_us"].as_u64().unwrap());
+    assert_eq!(silu["uncosted_ops"], 0);
 }
 
 #[test]

@@ -10,6 +10,8 @@ const HARM_STEP: f64 = 0.8;
 const STEPS: i32 = 72;
 /// A rung that costs more than this fraction of the next is not worth a build of its own.
 const LEAST_SAVING: f64 = 0.9;
+/// The search ends when it could save at most this fraction of what the forms cost in all layers.
+const NEGLIGIBLE: f64 = 0.01;
 
 /// What verification said of a build.
 pub(super) struct Verdict<T> {
@@ -102,8 +104,10 @@ impl Ladder {
                 rung = top;
                 continue;
             };
-            let predicted = self.predicted(failing, passing);
-            if predicted == passing.rung {
+            // The harms are only estimates, so the next rung down is tried even if it is predicted to fail.
+            let predicted = self.predicted(failing, passing).min(passing.rung - 1);
+            let saving = self.0[passing.rung].cost - self.0[predicted].cost;
+            if predicted == failing.rung || saving as f64 <= NEGLIGIBLE * self.0[top].cost as f64 {
                 break;
             }
             // The errors are noisy, so a build has to rule out a quarter of the rungs, however it ends.
@@ -163,15 +167,20 @@ mod tests {
         builds: usize,
     }
 
-    /// Each layer is a cost and a harm. The squared error is `floor` and the harm that is left, and its limit is 1.
-    fn search(layers: &[(u64, f64)], floor: f64) -> Searched {
+    /// Each layer is a cost and a harm.
+    fn groups(layers: &[(u64, f64)]) -> Vec<Group> {
         let group = |&(cost, harm): &(u64, f64)| Group {
             form: ExactForm::Sigmoid,
             names: [].into(),
             cost,
             harm,
         };
-        let groups: Vec<_> = layers.iter().map(group).collect();
+        layers.iter().map(group).collect()
+    }
+
+    /// The squared error is `floor` and the harm that is left, and its limit is 1.
+    fn search(layers: &[(u64, f64)], floor: f64) -> Searched {
+        let groups = groups(layers);
         let error = |chosen: &[usize]| {
             let others = (0..groups.len()).filter(|index| !chosen.contains(index));
             (floor + others.map(|index| groups[index].harm).sum::<f64>()).sqrt()
@@ -190,8 +199,22 @@ mod tests {
 
     #[test]
     fn one_harmful_layer_takes_one_build() {
-        let Searched { chosen, builds } = search(&[(1, 0.1), (900, 0.1), (100, 50.0), (900, 0.1)], 0.1);
+        let Searched { chosen, builds } = search(&[(20, 0.1), (900, 0.1), (100, 50.0), (900, 0.1)], 0.1);
         assert_eq!((chosen, builds), (Some(vec![2]), 1));
+    }
+
+    #[test]
+    fn a_costly_layer_whose_harm_was_overestimated_is_left_out() {
+        let groups = groups(&[(1, 40.0), (100, 10.0), (100, 0.0)]);
+        let chosen = Ladder::new(&groups).search(7.0, |chosen| {
+            let passed = chosen.contains(&0);
+            Some(Verdict {
+                build: chosen.to_vec(),
+                passed,
+                over_limit: if passed { 0.9 } else { 7.0 },
+            })
+        });
+        assert_eq!(chosen, Some(vec![0]));
     }
 
     #[test]

@@ -23,11 +23,33 @@ const MOST_GROUPS: usize = 64;
 /// An error that is infinite or NaN counts as this multiple of the signal.
 const LARGEST_ERROR: f64 = 1e3;
 
+fn has_form(layers: &ExactLayers, form: ExactForm, node: &str) -> bool {
+    layers.get(&form).is_some_and(|names| names.contains(node))
+}
+
+/// Whether the node has a form among `layers` that leaves this one nothing to do.
+fn is_superseded(layers: &ExactLayers, form: ExactForm, node: &str) -> bool {
+    form == ExactForm::Silu && has_form(layers, ExactForm::Sigmoid, node)
+}
+
+/// The `given` layers and those of the groups, with one form for each node.
+pub(super) fn with_groups<'a>(given: &ExactLayers, groups: impl Iterator<Item = &'a Group>) -> ExactLayers {
+    let mut all = given.clone();
+    for group in groups {
+        all.entry(group.form).or_default().extend(group.names.iter().cloned());
+    }
+    let mut needed = all.clone();
+    for (&form, names) in &mut needed {
+        names.retain(|node| !is_superseded(&all, form, node));
+    }
+    needed
+}
+
 /// Neighbouring layers that get their form together.
 pub(super) struct Group {
     pub form: ExactForm,
     pub names: BTreeSet<String>,
-    /// The operations that the form adds.
+    /// The time that the form adds, in the units of [`ExactForm::cost`].
     pub cost: u64,
     /// The sum over the outputs of the squared error that the approximation causes. That of several groups adds up.
     pub harm: f64,
@@ -114,7 +136,7 @@ impl Approximations {
         let mut costs: BTreeMap<(ExactForm, &str), u64> = BTreeMap::new();
         let mut in_order: BTreeMap<ExactForm, Vec<&str>> = BTreeMap::new();
         for Function { form, node, cost, .. } in self.0.iter().flat_map(ApproximatedGraph::functions) {
-            if exact.get(&form).is_some_and(|names| names.contains(node)) {
+            if has_form(exact, form, node) || is_superseded(exact, form, node) {
                 continue;
             }
             if !costs.contains_key(&(form, node)) {
@@ -145,12 +167,12 @@ impl ApproximatedGraph {
     fn functions(&self) -> impl Iterator<Item = Function<'_>> {
         let g = &self.graph;
         g.live().into_iter().filter_map(|(value, _)| {
-            let form = ExactForm::replacing(g.op(value)?)?;
+            let (form, node) = ExactForm::at(g, value)?;
             Some(Function {
                 value,
                 form,
-                node: &g.origin(value).name,
-                cost: form.added_operators() * g.ty(value).elements() as u64,
+                node,
+                cost: form.cost() * g.ty(value).elements() as u64,
             })
         })
     }
@@ -192,7 +214,7 @@ impl ApproximatedGraph {
         self.graph.run_with(inputs, |value, operands| {
             let result = self.graph.compute(value, &operands)?;
             Ok(match approximated.get(&value) {
-                Some(form) => form.with_kernel_error(&operands[0], &result),
+                Some(form) => form.with_kernel_error(&self.graph, value, &operands, &result),
                 None => result,
             })
         })

@@ -11,7 +11,7 @@ use hexlift_target::Soc;
 
 use self::{
     ladder::{Ladder, Verdict},
-    layers::{Approximations, ExactLayers},
+    layers::{Approximations, ExactLayers, with_groups},
 };
 use super::{
     candidate::Candidate,
@@ -27,7 +27,7 @@ use crate::{
 /// Forms that do not pass are still used if they leave at most this fraction of the error.
 const WORTHWHILE: f64 = 0.8;
 /// How many layers of each form the note names.
-const MOST_NAMED: usize = 8;
+const MOST_NAMED: usize = 5;
 
 /// The error of a candidate's worst output.
 #[derive(Default)]
@@ -136,14 +136,8 @@ impl Search<'_> {
 
         let before = WorstError::of(first);
         let best = Ladder::new(&groups).search(before.over_limit, |chosen| {
-            let mut layers = self.recipe.choices.exact_layers.clone();
-            for group in chosen.iter().map(|&index| &groups[index]) {
-                layers
-                    .entry(group.form)
-                    .or_default()
-                    .extend(group.names.iter().cloned());
-            }
-            self.verify(layers)
+            let chosen = chosen.iter().map(|&index| &groups[index]);
+            self.verify(with_groups(&self.recipe.choices.exact_layers, chosen))
         });
         let Some(mut best) = best else {
             return Ok(None);

@@ -7,6 +7,7 @@ use hexlift_ir::{
     Graph, Result, Value,
     ops::{Op, Reduction, Softmax, Unary},
 };
+use hexlift_tensor::FP16_MAX;
 
 use crate::rewrite::{Context, ExactForm, Miss::NoMatch, Outcome, require};
 
@@ -15,7 +16,30 @@ fn gate(g: &mut Graph, half: Value) -> Result<Value> {
     g.unary(Unary::Tanh, half).and_then(|tanh| g.affine(tanh, 0.5, 0.5))
 }
 
+/// A Clip that changes no result keeps the compiler from taking SiLU from a layer's coarse table. The product has to
+/// read the Clip too, or it is no longer one operator with its Sigmoid.
+fn separate_silu(g: &mut Graph, value: Value) -> Result<Value> {
+    /// Below this SiLU is 0 in fp16.
+    const VANISHED: f32 = -32.0;
+    let &[left, right] = g.operands(value) else {
+        unreachable!("it is a product");
+    };
+    let (x, gate) = if g.as_unary(right, Unary::Sigmoid) == Some(left) {
+        (left, right)
+    } else {
+        (right, left)
+    };
+    let clipped = g.unary(Unary::clip(VANISHED, FP16_MAX as f32), x)?;
+    let gate = g.on_behalf_of(gate, |g| g.unary(Unary::Sigmoid, clipped))?;
+    g.mul(clipped, gate)
+}
+
+/// Makes both forms of a Sigmoid. One that was decomposed is no longer part of a SiLU when its product is reached.
 pub(crate) fn exact_sigmoid(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    if let Some((ExactForm::Silu, node)) = ExactForm::at(g, value) {
+        require(cx.options.is_exact(ExactForm::Silu, node))?;
+        return Ok(separate_silu(g, value)?);
+    }
     require(cx.options.is_exact(ExactForm::Sigmoid, &g.origin(value).name))?;
     let x = g.as_unary(value, Unary::Sigmoid).ok_or(NoMatch)?;
     let half = g.scale(x, 0.5)?;
