@@ -13,7 +13,10 @@ use crate::{
     },
     passes::{
         canonicalize::{algebra, fuse, mask, precise},
-        optimize::{attention, dilation, fold, kernels, layout, pad, sequence, shuffle, slices, stride, upsampling},
+        optimize::{
+            attention, branches, diagonals, dilation, fold, kernels, layout, movement, pad, selection, sequence,
+            shuffle, slices, stride, upsampling,
+        },
     },
     rewrite::{Choice, Dump, PassOptions, Rewriter, Rule, RuleFn},
 };
@@ -50,13 +53,17 @@ pub const PASSES: &[Pass] = &[
             run: mask::run,
         },
     },
-    // The layout rules would pull the reshapes and the transpose of a shuffle apart.
+    // The layout rules would pull the steps of a shuffle or a selection apart.
     Pass {
         name: "shuffles",
         phase: Phase::Optimize,
         mode: Mode::Once(&[
-            Rule::optional("fuse-depth-to-space", shuffle::fuse_depth_to_space),
+            choice(Choice::FuseDepthToSpace, shuffle::fuse_depth_to_space),
             choice(Choice::ShuffleByConv, shuffle::shuffle_by_conv),
+            choice(Choice::GatherDiagonals, diagonals::gather_diagonals),
+            choice(Choice::FuseSpaceToDepth, selection::fuse_space_to_depth),
+            choice(Choice::JoinByProduct, selection::join_by_product),
+            choice(Choice::SumByProduct, kernels::sum_by_product),
         ]),
     },
     // A scale or a bias meets its layer only once the transposes between them are gone.
@@ -73,18 +80,20 @@ pub const PASSES: &[Pass] = &[
             rules: &[
                 choice(Choice::SplitProjection, slices::split_projection),
                 choice(Choice::HoistSlice, slices::hoist_slice),
-                Rule::optional("scale-queries", attention::scale_queries),
+                choice(Choice::ScaleQueries, attention::scale_queries),
             ],
             cleanup: &[LAYOUT, FOLDS],
         },
     },
-    // It makes transposed convolutions, which may need decomposing.
+    // These need the layout settled, and make layers and windows that may need decomposing.
     Pass {
-        name: "upsampling",
+        name: "substitutes",
         phase: Phase::Optimize,
         mode: Mode::Once(&[
             choice(Choice::FoldUpsampling, upsampling::fold_upsampling),
-            Rule::optional("order-depth-by-pixel", upsampling::order_depth_by_pixel),
+            choice(Choice::OrderDepthByPixel, upsampling::order_depth_by_pixel),
+            choice(Choice::SelectByProduct, selection::select_by_product),
+            Rule::optional("mean-without-stride", kernels::mean_without_stride),
         ]),
     },
     // Each group makes work for the others. No fusion or fold may follow: it would undo a decomposition.
@@ -103,7 +112,7 @@ pub const PASSES: &[Pass] = &[
             erratum::integers::INTEGER_LOOKUP.rule(),
             choice(Choice::FoldSequence, sequence::fold_sequence),
             choice(Choice::StandSequence, sequence::stand_sequence),
-            Rule::optional("stride-both-axes", sequence::stride_both_axes),
+            choice(Choice::StrideBothAxes, sequence::stride_both_axes),
         ]),
     },
     // The pass before it adds paddings and signs.
@@ -160,8 +169,16 @@ pub const PASSES: &[Pass] = &[
             choice(Choice::PoolMean, kernels::pool_mean),
             choice(Choice::UngroupConv, kernels::ungroup_conv),
             choice(Choice::ResizeByProducts, kernels::resize_by_products),
+            choice(Choice::SpreadByConv, upsampling::spread_by_conv),
+            choice(Choice::GatherColumns, selection::gather_columns),
             Rule::optional("put-larger-first", kernels::put_larger_first),
         ]),
+    },
+    // The transposes that are left have nowhere to sink.
+    Pass {
+        name: "movement",
+        phase: Phase::Optimize,
+        mode: Mode::Fixpoint(&[&[choice(Choice::MergeTransposes, movement::merge_transposes)]]),
     },
     // Every pass before it may raise a rank.
     Pass {
@@ -220,13 +237,16 @@ const SINK_RESHAPE: Rule = Rule::optional("sink-reshape", layout::sink_reshape);
 const LAYOUT: &[Rule] = &[
     Rule::optional("sink-transpose", layout::sink_transpose),
     Rule::optional("sink-transpose-past-reshape", layout::sink_transpose_past_reshape),
+    choice(Choice::SinkPastGather, layout::sink_past_gather),
     SINK_RESHAPE,
 ];
 
 const FOLDS: &[Rule] = &[
     Rule::optional("matmul-to-linear", fold::matmul_to_linear),
     Rule::optional("fold-scale-and-bias", fold::fold_scale_and_bias),
-    Rule::optional("fold-across-sum", fold::fold_across_sum),
+    choice(Choice::FoldAcrossSum, fold::fold_across_sum),
+    choice(Choice::MergeBranches, branches::merge_branches),
+    choice(Choice::FoldGather, fold::fold_gather),
     Rule::optional("fold-pad", fold::fold_pad),
 ];
 
@@ -287,6 +307,7 @@ const LONG_AXES: &[Rule] = &[
 ];
 
 const RANKS: &[Rule] = &[
+    choice(Choice::TransposeInSteps, movement::transpose_in_steps),
     Rule::required("simplify-transpose", rank::simplify_transpose),
     Rule::required("merge-axes", rank::merge_axes),
     Rule::required("merge-reduced-axes", rank::merge_reduced_axes),

@@ -5,4 +5,5 @@ pub(crate) mod errata;
 pub(crate) mod legalize;
 pub(crate) mod limits;
 pub(crate) mod lower;
+pub(crate) mod permutation;
 pub mod plan;

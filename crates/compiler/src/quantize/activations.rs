@@ -50,6 +50,10 @@ struct Calibrated {
     needed: HashMap<Value, Range>,
     /// The representatives of the outputs.
     outputs: HashSet<Value>,
+    /// The representatives of the second factors of matrix products.
+    second_factors: HashSet<Value>,
+    /// The representatives of what a Softmax reads.
+    scores: HashSet<Value>,
 }
 
 impl Quantizer {
@@ -64,6 +68,8 @@ impl Quantizer {
                 .iter()
                 .filter_map(|(_, output)| self.groups.representative(*output))
                 .collect(),
+            second_factors: self.operand_groups(1, |op| matches!(op, Op::MatMul(_))),
+            scores: self.operand_groups(0, |op| matches!(op, Op::Softmax(_))),
         };
         let mut result = Activations::default();
         let mut of_groups = HashMap::<Value, Encoding>::new();
@@ -111,6 +117,16 @@ impl Quantizer {
             }
         }
         Ok(result)
+    }
+
+    /// The representatives of one operand of each such operator.
+    fn operand_groups(&self, position: usize, is_reader: impl Fn(&Op) -> bool) -> HashSet<Value> {
+        let g = self.graph();
+        self.groups
+            .activations()
+            .filter(|&(_, value)| g.op(value).is_some_and(&is_reader))
+            .filter_map(|(_, reader)| self.groups.representative(g.operands(reader)[position]))
+            .collect()
     }
 
     fn of_group(&self, value: Value, of_groups: &HashMap<Value, Encoding>) -> Option<Encoding> {
@@ -197,6 +213,8 @@ impl Quantizer {
             reachable,
             needed,
             outputs,
+            second_factors,
+            scores,
         } = calibrated;
         let whole = *reachable.ranges.get(&value)?;
         let extremes = whole.within(*needed.get(&value).unwrap_or(&Range::ALL));
@@ -208,6 +226,14 @@ impl Quantizer {
         let mut range = self.calibrated_range(value, extremes, bits, outputs.contains(&value));
         if reachable.masked.contains(&value) || (whole.low <= HIGHEST_MASK && whole.low < extremes.low) {
             range.low = extremes.low - if bits > 8 { MASK_MARGIN } else { 0.0 };
+        }
+        // A Softmax would have finer scores converted, and gains nothing from them.
+        if bits > 8 && scores.contains(&value) && matches!(self.graph().op(value), Some(Op::MatMul(_))) {
+            range = range.union(Range::new(-0.5, 0.5));
+        }
+        // In 16 bits a product needs it symmetric, and a layer can write it so at no cost.
+        if bits > 8 && second_factors.contains(&value) && self.graph().op(value).is_some_and(Op::has_weights) {
+            return Some(Encoding::symmetric(range, bits));
         }
         Some(Encoding::covering(range, bits))
     }

@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use hexlift_ir::{
     Graph, Value,
-    ops::{Binary, Op, Unary},
+    ops::{Binary, Conv, Op, Unary},
 };
 use hexlift_tensor::{Encoding, QuantizedTensor, Range, Tensor};
 
@@ -34,12 +34,21 @@ pub(super) fn width(g: &Graph, encodings: &HashMap<Value, Encoding>, value: Valu
         }
     }
     widest.map(|bits| {
-        if matches!(op, Op::CumSum(_)) && chip.has_narrow_running_sum {
+        if is_slow_in_8_bits(op) || (matches!(op, Op::CumSum(_)) && chip.has_narrow_running_sum) {
             16
         } else {
             bits
         }
     })
+}
+
+/// In 8 bits the NPU has no fast form of a long kernel, which takes up to forty times as long as in 16.
+fn is_slow_in_8_bits(op: &Op) -> bool {
+    const LONGEST_FAST_KERNEL: usize = 8;
+    let Op::Conv(Conv { window, groups: 1 }) = op else {
+        return false;
+    };
+    window.0.iter().all(|axis| axis.stride == 1) && window.0.iter().any(|axis| axis.kernel > LONGEST_FAST_KERNEL)
 }
 
 /// The weights and the bias of a layer are left for the caller.

@@ -64,6 +64,40 @@ choices! {
     PadByLines = "pad-by-lines",
     /// Convolves an image before its pixels are doubled, with a transposed convolution.
     FoldUpsampling = "fold-upsampling",
+    /// Merges parallel convolutions of one image, and its identity, into one.
+    MergeBranches = "merge-branches",
+    /// Merges a chain of reshapes and transposes into one permutation.
+    MergeTransposes = "merge-transposes",
+    /// Does a transpose of five axes as several of four.
+    TransposeInSteps = "transpose-in-steps",
+    /// Gathers by relative position with reshapes and slices.
+    GatherDiagonals = "gather-diagonals",
+    /// Gives a shuffle of pixels to the NPU's own operator.
+    FuseDepthToSpace = "fuse-depth-to-space",
+    /// Orders a layer's outputs by pixel for the shuffle after it.
+    OrderDepthByPixel = "order-depth-by-pixel",
+    /// Scales the queries of an attention in place of its scores.
+    ScaleQueries = "scale-queries",
+    /// Folds a scale and a bias after a residual sum into its terms.
+    FoldAcrossSum = "fold-across-sum",
+    /// Gives a convolution of one row the same stride on both axes.
+    StrideBothAxes = "stride-both-axes",
+    /// Gives any move of pixels into channels to the NPU's own operator.
+    FuseSpaceToDepth = "fuse-space-to-depth",
+    /// Folds a permutation of channels into the layer after it.
+    FoldGather = "fold-gather",
+    /// Gathers from an image while its channels are last.
+    SinkPastGather = "sink-past-gather",
+    /// Joins and negates parts of a row by a matrix product.
+    JoinByProduct = "join-by-product",
+    /// Picks single channels by a matrix product.
+    SelectByProduct = "select-by-product",
+    /// Gathers the columns of an image that a slice skips or reverses.
+    GatherColumns = "gather-columns",
+    /// Takes a cumulative sum by a matrix product.
+    SumByProduct = "sum-by-product",
+    /// Shuffles pixels to a channels-first image by a convolution and two transposes.
+    SpreadByConv = "spread-by-conv",
 }
 
 impl fmt::Display for Choice {

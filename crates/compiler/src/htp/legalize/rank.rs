@@ -4,11 +4,14 @@
 
 use hexlift_ir::{
     Graph, Result, Value,
-    ops::{Binary, Gather, MatMul, Op, Reduce, Reduction, Transpose, WindowAxis, inverse},
+    ops::{Binary, Gather, MatMul, Op, Reduce, Reduction, Transpose, WindowAxis},
 };
 
 use crate::{
-    htp::limits::{CHANNEL_BLOCK, MAX_RANK, PREFERRED_RANK},
+    htp::{
+        limits::{CHANNEL_BLOCK, MAX_RANK, PREFERRED_RANK},
+        permutation::Permutation,
+    },
     rewrite::{Context, Miss::NoMatch, Outcome, patterns::moves_nothing, require},
 };
 
@@ -23,13 +26,6 @@ fn reshaped(g: &mut Graph, value: Value, op: Op, operands: &[Value], shapes: &[V
     g.reshape(result, &g.shape(value))
 }
 
-/// Axes of a transpose's operand that stay together.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Run {
-    first_axis: usize,
-    size: usize,
-}
-
 /// Drops unit axes and merges axes that stay together. What is still too high is done in several steps.
 pub(crate) fn simplify_transpose(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let (Some(Op::Transpose(Transpose(perm))), &[x]) = (g.op(value), g.operands(value)) else {
@@ -42,54 +38,13 @@ pub(crate) fn simplify_transpose(g: &mut Graph, _: &Context, value: Value) -> Ou
     if shape.len() <= PREFERRED_RANK {
         return Err(NoMatch);
     }
-    // The runs are in the order of the result.
-    let mut runs: Vec<Run> = Vec::new();
-    let mut next = None;
-    for &axis in perm.iter().filter(|&&axis| shape[axis] > 1) {
-        match runs.last_mut() {
-            Some(run) if next == Some(axis) => run.size *= shape[axis],
-            _ => runs.push(Run {
-                first_axis: axis,
-                size: shape[axis],
-            }),
-        }
-        next = (axis + 1..shape.len()).find(|&later| shape[later] > 1);
-    }
-    let mut in_source = runs.clone();
-    in_source.sort_unstable();
-    let sizes: Vec<usize> = in_source.iter().map(|run| run.size).collect();
-    let perm: Vec<usize> = runs
-        .iter()
-        .filter_map(|run| in_source.iter().position(|other| other == run))
-        .collect();
-    if perm.len() <= MAX_RANK {
-        return Ok(reshaped(g, value, Transpose(perm).into(), &[x], &[sizes])?);
-    }
-    let moved = transpose_in_steps(g, x, &sizes, &perm)?;
+    let permutation = Permutation::new(&shape, perm);
+    let moved = if permutation.rank() == MAX_RANK {
+        permutation.apply(g, x)?
+    } else {
+        permutation.apply_in_steps(g, x)?
+    };
     Ok(g.reshape(moved, &g.shape(value))?)
-}
-
-/// Brings one axis at a time forward to its place, which takes four axes: done, passed, moved and the rest.
-fn transpose_in_steps(g: &mut Graph, mut x: Value, sizes: &[usize], perm: &[usize]) -> Result<Value> {
-    let mut order: Vec<usize> = (0..perm.len()).collect();
-    for (place, axis) in perm.iter().enumerate() {
-        let from = inverse(&order)[*axis];
-        if from > place {
-            let size = |axes: &[usize]| axes.iter().map(|&axis| sizes[axis]).product();
-            let blocks = g.reshape(
-                x,
-                &[
-                    size(&order[..place]),
-                    size(&order[place..from]),
-                    sizes[*axis],
-                    size(&order[from + 1..]),
-                ],
-            )?;
-            x = g.transpose(blocks, &[0, 2, 1, 3])?;
-            order[place..=from].rotate_right(1);
-        }
-    }
-    Ok(x)
 }
 
 /// Merges neighbouring axes that the operator does not work along, where all operands broadcast them alike.

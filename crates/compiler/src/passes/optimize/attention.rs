@@ -30,7 +30,6 @@ fn as_swapped(g: &Graph, value: Value) -> Option<Value> {
 pub(crate) fn scale_queries(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     /// A smaller factor could take the queries out of fp16's precision.
     const SMALLEST: f64 = 1.0 / 64.0;
-    require(cx.in_fp16())?;
     let terms = g.as_binary(value, Binary::Mul).ok_or(NoMatch)?;
     let [scores, factor] = either_order(terms)
         .into_iter()
@@ -47,6 +46,7 @@ pub(crate) fn scale_queries(g: &mut Graph, cx: &Context, value: Value) -> Outcom
     require(is_moderate && g.has_one_user(scores))?;
     let [batch, rows, heads, size] = dims(g, queries)?;
     require(batch >= factor_batch && rows >= factor_rows)?;
+    require(cx.choose(g, Choice::ScaleQueries, cx.can_add_activations()))?;
     let mut factor = g.reshape(factor, &[factor_batch, factor_rows, 1])?;
     // The NPU multiplies by a vector of channels faster than by one number.
     if is_flag && factor_rows == 1 {

@@ -2,12 +2,12 @@
 
 use hexlift_ir::{
     Graph, Value,
-    ops::{Binary, Linear, Op, Pad, PadMode, Pool, Pooling, inverse},
+    ops::{Binary, Conv, Gather, Linear, Op, Pad, PadMode, Pool, Pooling, inverse},
     pattern::either_order,
 };
 use hexlift_tensor::FP16_MAX;
 
-use crate::rewrite::{Context, Miss::NoMatch, Outcome, matched, patterns::as_transpose, require};
+use crate::rewrite::{Choice, Context, Miss::NoMatch, Outcome, matched, patterns::as_transpose, require};
 
 /// A product with one constant matrix is a fully connected layer.
 pub(crate) fn matmul_to_linear(g: &mut Graph, _: &Context, value: Value) -> Outcome {
@@ -77,7 +77,6 @@ pub(crate) fn fold_scale_and_bias(g: &mut Graph, _: &Context, value: Value) -> O
 pub(crate) fn fold_across_sum(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     /// Up to here, a term cannot overflow where the sum did not, unless the terms nearly cancel.
     const LARGEST_SCALE: f32 = 4.0;
-    require(cx.in_fp16())?;
     let [scaled, bias] = g.as_binary(value, Binary::Add).ok_or(NoMatch)?;
     let [sum, scale] = g.as_binary(scaled, Binary::Mul).ok_or(NoMatch)?;
     require(g.has_one_user(scaled))?;
@@ -95,6 +94,12 @@ pub(crate) fn fold_across_sum(g: &mut Graph, cx: &Context, value: Value) -> Outc
             fold_scale_and_bias(g, cx, shifted)
         });
         if let Some(layer) = matched(folded)? {
+            // In 8 bits the NPU scales a sum as cheaply as it does a term.
+            require(cx.choose(
+                g,
+                Choice::FoldAcrossSum,
+                cx.in_fp16() || cx.fixed_point_bits() == Some(16),
+            ))?;
             let x = g.mul(x, scale)?;
             return Ok(g.add(layer, x)?);
         }
@@ -150,4 +155,31 @@ pub(crate) fn fold_pad(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     }
     operands[0] = g.transpose(g.operands(padded)[0], &perm)?;
     Ok(g.apply(op, &operands)?)
+}
+
+/// A layer that reads its channels in another order has its weights in that order.
+pub(crate) fn fold_gather(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    let (Some(op @ (Op::Conv(Conv { groups: 1, .. }) | Op::Linear(_))), &[gathered, weights, bias]) =
+        (g.op(value).cloned(), g.operands(value))
+    else {
+        return Err(NoMatch);
+    };
+    let (Some(&Op::Gather(Gather { axis })), &[x, indices]) = (g.op(gathered), g.operands(gathered)) else {
+        return Err(NoMatch);
+    };
+    require(axis + 1 == g.rank(x) && g.ty(x) == g.ty(gathered))?;
+    require(g.tensor(weights).is_some() && g.quant_params(weights).is_none())?;
+    let order = Vec::from_iter(
+        g.tensor(indices)
+            .ok_or(NoMatch)?
+            .to_i64()
+            .into_iter()
+            .map(|index| index as usize),
+    );
+    let mut sorted = order.clone();
+    sorted.sort_unstable();
+    require(sorted.into_iter().eq(0..order.len()))?;
+    require(cx.choose(g, Choice::FoldGather, cx.can_add_activations()))?;
+    let weights = g.take(weights, g.rank(weights) - 2, &inverse(&order))?;
+    Ok(g.apply(op, &[x, weights, bias])?)
 }

@@ -2,7 +2,7 @@
 
 use hexlift_ir::{
     Graph, Value,
-    ops::{Binary, Conv, Linear, Op, Pool, Pooling, Reduction, Window, WindowAxis},
+    ops::{Binary, Conv, CumSum, Linear, Op, Pool, Pooling, Reduction, Slice, Span, Window, WindowAxis},
 };
 
 use crate::rewrite::{
@@ -111,11 +111,72 @@ pub(crate) fn resize_by_products(g: &mut Graph, cx: &Context, value: Value) -> O
 }
 
 /// The NPU has a fast kernel only for a second operand that is broadcast.
-pub(crate) fn put_larger_first(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+pub(crate) fn put_larger_first(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let (Some(&Op::Binary(op @ (Binary::Add | Binary::Mul))), &[a, b]) = (g.op(value), g.operands(value)) else {
         return Err(NoMatch);
     };
     let is_broadcast = g.dtype(value).is_float() && g.ty(a) != g.ty(value) && g.ty(b) == g.ty(value);
-    require(cx.in_fp16() && is_broadcast)?;
+    require(is_broadcast)?;
     Ok(g.apply(op, &[b, a])?)
+}
+
+/// In fixed point the NPU sums one element after another. A product with a triangle of ones does all at once.
+pub(crate) fn sum_by_product(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    const LONGEST: usize = 1024;
+    const FEWEST_LINES: usize = 64;
+    let (Some(&Op::CumSum(CumSum { axis })), &[x]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
+    let length = g.shape(x)[axis];
+    require(g.dtype(x).is_float() && length <= LONGEST)?;
+    let has_many_lines = g.ty(x).elements() / length >= FEWEST_LINES;
+    require(cx.choose(
+        g,
+        Choice::SumByProduct,
+        has_many_lines && cx.fixed_point_bits().is_some(),
+    ))?;
+    let triangle = g.table(g.dtype(x), &[length, length], |at| {
+        f64::from(at / length <= at % length)
+    })?;
+    let bias = g.filled(g.dtype(x), &[length], 0.0)?;
+    Ok(g.with_axis_last(x, axis, |g, lines| g.apply(Linear, &[lines, triangle, bias]))?)
+}
+
+/// In fp16, a mean over a window that is not square takes a thousand times as long if its stride is more than two.
+pub(crate) fn mean_without_stride(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    let (
+        Some(Op::Pool(Pool {
+            kind: Pooling::Mean,
+            window,
+        })),
+        &[x],
+    ) = (g.op(value).cloned(), g.operands(value))
+    else {
+        return Err(NoMatch);
+    };
+    let is_square =
+        matches!(window.0[..], [rows, columns] if rows.kernel == columns.kernel && rows.stride == columns.stride);
+    let places = g.shape(value);
+    let takes_strides = window
+        .0
+        .iter()
+        .zip(&places[1..])
+        .any(|(axis, &count)| axis.stride > 2 && count > 1);
+    require(cx.in_fp16() && takes_strides && !is_square)?;
+    let spans = window.0.iter().zip(1..).map(|(sliding, axis)| Span {
+        axis,
+        start: 0,
+        step: sliding.stride as isize,
+        len: places[axis],
+    });
+    let spans = spans.collect();
+    let window = Window(window.0.iter().map(|&axis| WindowAxis { stride: 1, ..axis }).collect());
+    let means = g.apply(
+        Pool {
+            kind: Pooling::Mean,
+            window,
+        },
+        &[x],
+    )?;
+    Ok(g.apply(Slice { spans }, &[means])?)
 }

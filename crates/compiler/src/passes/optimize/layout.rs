@@ -6,16 +6,17 @@
 
 use hexlift_ir::{
     Graph, Result, Value,
-    ops::{Op, Transpose, inverse},
+    ops::{Gather, Op, Transpose, inverse},
 };
 
 use crate::{
-    htp::limits::PREFERRED_RANK,
+    htp::limits::{CHANNEL_BLOCK, PREFERRED_RANK},
     rewrite::{
-        Context,
+        Choice, Context,
         Miss::NoMatch,
         Outcome,
         patterns::{as_transpose, moves_nothing},
+        require,
     },
 };
 
@@ -62,6 +63,19 @@ pub(crate) fn sink_transpose(g: &mut Graph, _: &Context, value: Value) -> Outcom
         .collect::<Result<Vec<_>>>()?;
     let result = g.apply(op, &moved)?;
     Ok(g.transpose(result, &perm)?)
+}
+
+/// A gather of an image's rows or columns copies whole pixels if the channels are last.
+pub(crate) fn sink_past_gather(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    let (Some(&Op::Gather(Gather { axis })), &[transposed, indices]) = (g.op(value), g.operands(value)) else {
+        return Err(NoMatch);
+    };
+    let (x, perm) = as_transpose(g, transposed).ok_or(NoMatch)?;
+    require(g.rank(indices) == 1 && g.dtype(x).is_float() && perm == [0, 3, 1, 2])?;
+    let is_wide = g.shape(x)[3] >= CHANNEL_BLOCK / 2;
+    require(cx.choose(g, Choice::SinkPastGather, is_wide || axis == 1))?;
+    let gathered = g.apply(Gather { axis: perm[axis] }, &[x, indices])?;
+    Ok(g.transpose(gathered, &perm)?)
 }
 
 /// Pairs up the runs of axes that two shapes of equal size have in common, leaving out unit axes.

@@ -139,11 +139,11 @@ pub(crate) fn stand_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outco
 
 /// The NPU has a fast kernel only for a stride of two on both axes, which on one row changes nothing.
 pub(crate) fn stride_both_axes(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    require(cx.in_fp16())?;
     let conv = SequenceConv::of(g, value).ok_or(NoMatch)?;
     if conv.sliding.stride != 2 || conv.groups > 1 || !conv.suits_a_column() || conv.places <= LONGEST_COLUMN {
         return Err(NoMatch);
     }
+    require(cx.choose(g, Choice::StrideBothAxes, true))?;
     let window = [
         WindowAxis {
             stride: 2,

@@ -21,7 +21,6 @@ fn as_shuffle(g: &Graph, value: Value) -> Option<(Value, Vec<usize>, Vec<usize>)
 }
 
 pub(crate) fn fuse_depth_to_space(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    require(cx.in_fp16())?;
     let (x, split, perm) = as_shuffle(g, value).ok_or(NoMatch)?;
     let [n, _, h, w] = dims(g, x)?;
     let [_, channels, height, _] = dims(g, value)?;
@@ -34,6 +33,7 @@ pub(crate) fn fuse_depth_to_space(g: &mut Graph, cx: &Context, value: Value) -> 
     if size < 2 || split != expected || g.shape(value) != [n, channels, h * size, w * size] {
         return Err(NoMatch);
     }
+    require(cx.choose(g, Choice::FuseDepthToSpace, true))?;
     Ok(g.with_axis_last(x, 1, |g, image| g.apply(DepthToSpace { size, by_channel }, &[image]))?)
 }
 

@@ -35,8 +35,9 @@ pub(crate) fn split_projection(g: &mut Graph, cx: &Context, value: Value) -> Out
     require(is_partitioned)?;
     let part = with_outputs(g, layer, &g.shape(x), span)?;
     let pays = *g.shape(part).last().ok_or(NoMatch)? >= CHANNEL_BLOCK;
-    // In fixed point it gains little at 8 bits, and loses at 16.
-    require(cx.choose(g, Choice::SplitProjection, pays && cx.in_fp16()))?;
+    // In fixed point, a slice of the channels costs little unless a reshape has split them.
+    let is_slice_slow = cx.in_fp16() || (cx.can_add_activations() && layer != x && span.axis + 1 < g.rank(x));
+    require(cx.choose(g, Choice::SplitProjection, pays && is_slice_slow))?;
     Ok(g.reshape(part, &g.shape(value))?)
 }
 

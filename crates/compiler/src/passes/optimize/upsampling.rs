@@ -6,7 +6,16 @@ use hexlift_ir::{
 };
 use hexlift_tensor::FP16_MAX;
 
-use crate::rewrite::{Choice, Context, Miss::NoMatch, Outcome, patterns::dims, require};
+use crate::{
+    htp::limits::CHANNEL_BLOCK,
+    rewrite::{
+        Choice, Context,
+        Miss::NoMatch,
+        Outcome,
+        patterns::{as_transpose, comes_from_layer, dims},
+        require,
+    },
+};
 
 /// Taps that see copies of one pixel are summed beforehand, which leaves a transposed convolution of the small image.
 pub(crate) fn fold_upsampling(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
@@ -85,7 +94,8 @@ pub(crate) fn order_depth_by_pixel(g: &mut Graph, cx: &Context, value: Value) ->
     else {
         return Err(NoMatch);
     };
-    require(cx.in_fp16() && g.tensor(weights).is_some() && g.tensor(bias).is_some() && g.has_one_user(layer))?;
+    require(g.tensor(weights).is_some() && g.tensor(bias).is_some() && g.has_one_user(layer))?;
+    require(g.quant_params(weights).is_none() && cx.choose(g, Choice::OrderDepthByPixel, cx.can_add_activations()))?;
     let channels = g.shape(value)[3];
     let pixels = size * size;
     let order = Vec::from_iter((0..channels * pixels).map(|at| at % channels * pixels + at / channels));
@@ -98,4 +108,50 @@ pub(crate) fn order_depth_by_pixel(g: &mut Graph, cx: &Context, value: Value) ->
         },
         &[layer],
     )?)
+}
+
+/// An upscaler ends in a shuffle to a few channels and the transpose to channels-first, which the NPU does a pixel at a
+/// time. This way a convolution lines up a block of pixels in each row, and the transposes move whole blocks.
+pub(crate) fn spread_by_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    const MOST_CHANNELS: usize = 512;
+    const FEWEST_PIXELS: usize = 256 * 256;
+    let (image, perm) = as_transpose(g, value).ok_or(NoMatch)?;
+    let (Some(&Op::DepthToSpace(DepthToSpace { size, by_channel })), &[x]) = (g.op(image), g.operands(image)) else {
+        return Err(NoMatch);
+    };
+    let [batch, rows, columns, depth] = dims(g, x)?;
+    let channels = depth / (size * size);
+    let joined = (2..=CHANNEL_BLOCK / size)
+        .rfind(|&count| columns.is_multiple_of(count))
+        .ok_or(NoMatch)?;
+    let wide_depth = joined * depth;
+    let block = joined * size;
+    require(perm == [0, 3, 1, 2] && batch == 1 && g.has_one_user(image) && wide_depth <= MOST_CHANNELS)?;
+    let is_large = rows * columns * size * size >= FEWEST_PIXELS && 2 * block > CHANNEL_BLOCK;
+    // In 16-bit fixed point the NPU's own way is as fast.
+    let gains = cx.in_fp16() || cx.fixed_point_bits() == Some(8);
+    require(cx.choose(g, Choice::SpreadByConv, is_large && gains && comes_from_layer(g, x)))?;
+
+    let source = |output: usize| {
+        let channel = output / (size * block);
+        let pixel = output / block % size * size + output % size;
+        let within = if by_channel {
+            channel * size * size + pixel
+        } else {
+            pixel * channels + channel
+        };
+        output % block / size * depth + within
+    };
+    let weight = |at: usize| f64::from(at / wide_depth == source(at % wide_depth));
+    let operands = [
+        g.reshape(x, &[batch, rows, columns / joined, wide_depth])?,
+        g.table(g.dtype(x), &[1, 1, wide_depth, wide_depth], weight)?,
+        g.filled(g.dtype(x), &[wide_depth], 0.0)?,
+    ];
+    let lined_up = g.apply(Conv::pointwise(2), &operands)?;
+    let blocks = g.reshape(lined_up, &[rows, columns / joined, channels * size, block])?;
+    let blocks = g.transpose(blocks, &[0, 2, 1, 3])?;
+    let lines = g.reshape(blocks, &[rows, channels, size, columns * size])?;
+    let planes = g.transpose(lines, &[1, 0, 2, 3])?;
+    Ok(g.reshape(planes, &g.shape(value))?)
 }

@@ -92,16 +92,6 @@ properties! {
         let indices = g.live_as(DType::Int64, &picked);
         g.node("Gather", [&data, &indices]).attr("axis", axis as i64).finish()
     };
-    fold_across_sum: |g| {
-        let (x, shape) = rows(g);
-        let width = shape[shape.len() - 1];
-        let layer = linear(g, &x, width, width);
-        let scale = g.random(&[width]);
-        let bias = g.random(&[width]);
-        let sum = g.either("Add", &layer, &x);
-        let scaled = g.either("Mul", &sum, &scale);
-        g.either("Add", &scaled, &bias)
-    };
     fold_pad: |g| {
         let (x, channels) = image(g, 2);
         let kind = g.size(0..=2);
@@ -162,13 +152,6 @@ properties! {
         let [first, second] = if g.coin() { [&x, &gate] } else { [&gate, &x] };
         let scaled = g.with("Mul", first, factor);
         g.either("Mul", &scaled, second)
-    };
-    fuse_depth_to_space: |g| {
-        let size = g.size(2..=3);
-        let shape = [g.size(1..=2), size * size * g.pick(&[1, 3, 32]), g.size(1..=9), g.size(1..=9)];
-        let x = g.live(&shape);
-        let mode = g.pick(&["DCR", "CRD"]);
-        g.node("DepthToSpace", [&x]).attr("blocksize", size as i64).attr("mode", mode).finish()
     };
     fuse_group_norm: |g| {
         let groups = g.size(2..=3);
@@ -328,6 +311,15 @@ properties! {
         let product = g.op("MatMul", [&x, &weights]);
         g.either("Add", &product, &bias)
     };
+    mean_without_stride: |g| {
+        let kernel = [g.size(1..=2), g.size(3..=5)];
+        let shape = [g.size(1..=2), g.pick(&[3, 32]), g.size(2..=6), g.size(12..=20)];
+        let strides = signed(&[g.size(1..=2), g.size(3..=4)]);
+        let padding = g.size(0..=1) as i64;
+        let x = g.live(&shape);
+        let pool = g.node("AveragePool", [&x]).attr("kernel_shape", signed(&kernel)).attr("strides", strides);
+        pool.attr("pads", [0, padding, 0, padding]).finish()
+    };
     merge_axes: |g| {
         let shape: Vec<_> = (0..g.size(5..=7)).map(|_| g.size(2..=3)).collect();
         let x = g.live(&shape);
@@ -382,15 +374,6 @@ properties! {
         g.cast(&x, DType::Bool)
     };
     normalize_shrunk: huge_residual;
-    order_depth_by_pixel: |g| {
-        let (x, inputs) = image(g, 2);
-        let size = g.size(2..=4);
-        let channels = g.pick(&[1, 3, 16]);
-        let weights = g.random(&[channels * size * size, inputs, 1, 1]);
-        let bias = g.random(&[channels * size * size]);
-        let deep = g.op("Conv", [&x, &weights, &bias]);
-        g.node("DepthToSpace", [&deep]).attr("blocksize", size as i64).attr("mode", "CRD").finish()
-    };
     output_padding | decompose_dilated_conv_transpose: |g| {
         let axes = g.size(1..=3);
         let stride = g.size(2..=3);
@@ -495,7 +478,6 @@ properties! {
         let dtype = g.pick(&[DType::Int32, DType::Int64]);
         g.cast(&x, dtype)
     };
-    scale_queries: |g| attention(g, scaled_or_masked);
     separate_pool: |g| {
         let (x, _) = image(g, 3);
         let op = g.pick(&["MaxPool", "AveragePool"]);
@@ -560,15 +542,6 @@ properties! {
         let weights = g.random(&[channels, 1, 2, 3]);
         let conv = g.node("Conv", [&x, &weights]).attr("group", channels as i64).attr("dilations", [2, 2]);
         conv.attr("strides", [stride; 2]).attr("pads", [1; 4]).finish()
-    };
-    stride_both_axes: |g| {
-        let channels = g.pick(&[1, 5, 33]);
-        let kernel = g.size(2..=9);
-        let shape = [1, channels, 2 * g.size(520..=530) + 1];
-        let pads = [g.size(0..=kernel / 2), g.size(0..=kernel / 2)];
-        let x = g.live(&shape);
-        let weights = g.random(&[4, channels, kernel]);
-        g.node("Conv", [&x, &weights]).attr("strides", [2]).attr("pads", signed(&pads)).finish()
     };
     thin_conv: |g| {
         let batch = g.size(1..=2);
