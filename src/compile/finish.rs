@@ -136,7 +136,8 @@ impl Finished {
         if let Some(beside) = &binary_path {
             self.files.insert(beside.clone(), binary.bytes()?);
         }
-        let choices = self.compiled.tuning.is_some().then(|| Choices::path_for(&path));
+        let has_choices = self.compiled.tuning.is_some() || !self.recipe.choices.exact_layers.is_empty();
+        let choices = has_choices.then(|| Choices::path_for(&path));
         if let Some(beside) = &choices {
             self.files.insert(beside.clone(), self.recipe.choices.to_json().into());
         }

@@ -178,7 +178,7 @@ pub struct CompiledFile {
     pub uncosted_ops: Option<u64>,
     /// The memory traffic of all its graphs together, on its own chip. QAIRT tells it from 2.50 on.
     pub traffic: Option<Traffic>,
-    /// The file of choices that repeats a tuned build.
+    /// The file of choices that repeats a build that was tuned, or got exact forms in some layers.
     pub choices: Option<PathBuf>,
 }
 

@@ -103,10 +103,17 @@ fn a_failed_verification_takes_only_the_form_that_it_needs() {
             .contains("µs"),
         "{with_fallback}"
     );
-    assert_eq!(folder.list(""), ["model.bin", "model.bin.manifest.json", "model.onnx"]);
+    assert_eq!(
+        folder.list(""),
+        [
+            "model.bin",
+            "model.bin.choices.json",
+            "model.bin.manifest.json",
+            "model.onnx"
+        ]
+    );
 
-    write_choices(&folder, &manifest(&folder)["recipe"]["choices"]["exact_layers"]);
-    let repeated = compile("--choices layers.json").ok();
+    let repeated = compile("--choices model.bin.choices.json").ok();
     assert_eq!(repeated.json()["outputs"], with_fallback.json()["outputs"]);
     assert_eq!(repeated.json()["exact"], json!(["gelu"]));
     assert!(repeated.codes().is_empty(), "{repeated}");

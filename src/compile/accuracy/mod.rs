@@ -155,7 +155,7 @@ impl Search<'_> {
             100.0 * after.error,
             self.cost(recipe)?
         );
-        let fix = "To skip this search, pass `exact_layers` from the manifest's recipe in a file of --choices. --exact none keeps the faster forms.";
+        let fix = "Pass the saved file of choices with --choices to skip this search, or --exact none to keep the faster forms.";
         best.findings.push(Finding::note(Code::ExactFormsUsed, message, fix));
         Ok(Some(best))
     }

@@ -147,7 +147,7 @@ pub struct Compile {
     pub input: Vec<PathBuf>,
     #[command(flatten)]
     pub comparison: Comparison,
-    /// Compute these more exactly and slowly: any of gelu,softmax,sigmoid; all; or none [default: those that verification needs]
+    /// Compute these more exactly and slowly in every layer: any of silu,sigmoid,gelu,softmax; all; or none [default: only in the layers where verification needs it]
     #[arg(long, value_name = "FUNCTIONS", value_parser = parse_exact)]
     pub exact: Option<Box<[ExactForm]>>,
     /// In an .onnx output, leave to the CPU the nodes that the NPU cannot run

@@ -108,7 +108,7 @@ pub fn compiled(compiled: &Compiled) -> String {
             text += &format!("  --encodings {} repeats this build\n", path.display());
         }
         if let Some(path) = &file.choices {
-            text += &format!("  --choices {} repeats the tuning\n", path.display());
+            text += &format!("  --choices {} repeats this build with no search\n", path.display());
         }
         if file.graphs.len() > 1 {
             text += &format!("  Graphs: {}\n", file.graphs.join(", "));
