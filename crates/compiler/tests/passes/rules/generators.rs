@@ -4,9 +4,7 @@ use std::f32::consts::SQRT_2;
 
 use hexlift_tensor::{DType, Tensor};
 
-use super::parts::{
-    attention, conv, huge_residual, image, integers, linear, masked_scores, positive, rows, scaled_or_masked,
-};
+use super::parts::{conv, huge_residual, image, integers, linear, masked_scores, positive, rows};
 use crate::models::signed;
 
 properties! {
