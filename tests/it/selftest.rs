@@ -29,7 +29,7 @@ fn every_case_passes_in_fixed_point() {
 fn each_erratum_is_wrong_without_its_workaround_and_right_with_it() {
     let mut unseen = Vec::from_iter(hexlift_compiler::errata().map(|erratum| format!("erratum/{}", erratum.name)));
     // Some faults depend on how a chip's memory makes the compiler tile the graph.
-    // Others depend on where the emulator's stacks lie modulo 128, which 64 more bytes of thread-local storage change.
+    // One depends on where the emulator's stacks lie modulo 128, which 64 more bytes of thread-local storage change.
     for (soc, reserved_tls) in [("SM8750", 512), ("QCS6490", 512), ("SM8750", 576)] {
         if unseen.is_empty() {
             break;

@@ -36,6 +36,13 @@ pub(super) const ERRATA: &[Erratum] = &[
         workaround: Workaround::Plan(unfuse_tanh),
     },
     Erratum {
+        name: "tanh-of-sixteen",
+        fault: "In 16 bits, a Tanh after a layer is wrong if they have one row of exactly 16 positions",
+        remedy: "a copy before it",
+        affects: Affected::seen(QAIRT_2_51, &[68, 75]),
+        workaround: Workaround::Plan(part_tanh_from_layer),
+    },
+    Erratum {
         name: "table-of-volume",
         fault: "In fixed point, an activation between reshapes from and to five axes does not compile",
         remedy: "a copy before it",
@@ -96,6 +103,17 @@ fn unfuse_tanh(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
                 .is_some_and(|producer| producer.is(&["Tanh"]))
     };
     e.again_with(node, is_tanh, Editor::barrier).ok_or(NoMatch)
+}
+
+fn part_tanh_from_layer(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
+    require(node.is(&["Tanh"]) && e.bits(node.inputs[0]) == Some(16))?;
+    let x = node.inputs[0];
+    let source = e.source_behind(x, &MOVEMENTS);
+    let is_one_row = |tensor: TensorId| matches!(e.shape(tensor)[..], [16, _] | [_, 16, _] | [_, 1, 16, _]);
+    // The compiler also fuses a layer with a sum or a Relu after it, so only an input is known to be safe.
+    let is_computed = e.producer(source).is_some_and(|producer| !producer.is(&["Quantize"]));
+    require(is_computed && (is_one_row(x) || is_one_row(source)))?;
+    Ok(e.again_after_barrier(node))
 }
 
 fn pin_reshape(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
