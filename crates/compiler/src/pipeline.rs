@@ -93,6 +93,7 @@ pub const PASSES: &[Pass] = &[
             choice(Choice::FoldUpsampling, upsampling::fold_upsampling),
             choice(Choice::OrderDepthByPixel, upsampling::order_depth_by_pixel),
             choice(Choice::SelectByProduct, selection::select_by_product),
+            choice(Choice::ScaleByConv, kernels::scale_by_conv),
             Rule::optional("mean-without-stride", kernels::mean_without_stride),
         ]),
     },

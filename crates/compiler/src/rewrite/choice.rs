@@ -94,6 +94,8 @@ choices! {
     SelectByProduct = "select-by-product",
     /// Gathers the columns of an image that a slice skips or reverses.
     GatherColumns = "gather-columns",
+    /// Applies a scale and a bias for each channel by a depthwise convolution.
+    ScaleByConv = "scale-by-conv",
     /// Takes a cumulative sum by a matrix product.
     SumByProduct = "sum-by-product",
     /// Shuffles pixels to a channels-first image by a convolution and two transposes.

@@ -5,12 +5,15 @@ use hexlift_ir::{
     ops::{Binary, Conv, CumSum, Linear, Op, Pool, Pooling, Reduction, Slice, Span, Window, WindowAxis},
 };
 
-use crate::rewrite::{
-    Choice, Context,
-    Miss::NoMatch,
-    Outcome,
-    patterns::{as_transpose, dims},
-    require,
+use crate::{
+    htp::limits::CHANNEL_BLOCK,
+    rewrite::{
+        Choice, Context,
+        Miss::NoMatch,
+        Outcome,
+        patterns::{as_transpose, dims},
+        require,
+    },
 };
 
 /// The pool is faster only if its stride is its size.
@@ -179,4 +182,23 @@ pub(crate) fn mean_without_stride(g: &mut Graph, cx: &Context, value: Value) -> 
         &[x],
     )?;
     Ok(g.apply(Slice { spans }, &[means])?)
+}
+
+/// In fixed point, a BatchNorm that no layer took in is faster as a depthwise convolution, which also takes in a Relu.
+pub(crate) fn scale_by_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    const FEWEST_PIXELS: usize = 49;
+    let [scaled, bias] = g.as_binary(value, Binary::Add).ok_or(NoMatch)?;
+    let [x, scale] = g.as_binary(scaled, Binary::Mul).ok_or(NoMatch)?;
+    let [_, height, width, channels] = dims(g, x)?;
+    let is_per_channel = |operand: Value| g.tensor(operand).is_some() && g.shape(operand) == [1, 1, 1, channels];
+    require(g.dtype(x).is_float() && g.has_one_user(scaled) && is_per_channel(scale) && is_per_channel(bias))?;
+    require(channels > 1 && g.quant_params(scale).is_none() && g.quant_params(bias).is_none())?;
+    let is_image = height > 1 && height * width >= FEWEST_PIXELS && channels >= CHANNEL_BLOCK;
+    require(cx.choose(g, Choice::ScaleByConv, is_image && cx.fixed_point_bits().is_some()))?;
+    let bias = g.reshape(bias, &[channels])?;
+    let conv = Conv {
+        groups: channels,
+        ..Conv::pointwise(2)
+    };
+    Ok(g.apply(conv, &[x, scale, bias])?)
 }

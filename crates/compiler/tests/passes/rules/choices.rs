@@ -252,6 +252,14 @@ choices! {
         let node = g.node("Resize", [&x, "", "", &sizes]).attr("mode", mode).attr("nearest_mode", "floor");
         node.attr("coordinate_transformation_mode", corners).finish()
     };
+    scale_by_conv, ScaleByConv: |g| {
+        let shape = [g.size(1..=2), g.size(1..=16), g.size(2..=16), g.pick(&[3, 32, 40, 96])];
+        let x = g.live(&shape);
+        let [scale, bias] = [0; 2].map(|_| g.random(&shape[3..]));
+        let scaled = g.either("Mul", &x, &scale);
+        let shifted = g.either("Add", &scaled, &bias);
+        if g.coin() { g.op("Relu", [&shifted]) } else { shifted }
+    };
     scale_queries, ScaleQueries: |g| attention(g, scaled_or_masked);
     select_by_product, SelectByProduct: |g| {
         let shape = [g.size(1..=2), g.size(1..=70), 4];
