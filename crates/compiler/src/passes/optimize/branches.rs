@@ -94,8 +94,8 @@ impl Branch {
 
 /// The sum or the difference of two branches is one convolution, with the larger of their windows.
 pub(crate) fn merge_branches(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    /// A depthwise kernel has so few weights that rounding them does little harm, whichever is the largest.
-    const FEWEST_INPUTS_AT_RISK: usize = 2;
+    /// About a decibel more than the branches have apart.
+    const MOST_NOISE: f32 = 1.25;
     let (Some(&Op::Binary(function @ (Binary::Add | Binary::Sub))), &[a, b]) = (g.op(value), g.operands(value)) else {
         return Err(NoMatch);
     };
@@ -130,9 +130,11 @@ pub(crate) fn merge_branches(g: &mut Graph, cx: &Context, value: Value) -> Outco
     require(fits_fp16(weights) && fits_fp16(bias))?;
 
     // One large tap, such as an identity's, would coarsen the quantization of all the others in its channel.
-    let inputs = g.shape(weights)[conv.window.0.len()];
-    let keeps_precision = inputs < FEWEST_INPUTS_AT_RISK
-        || rounding_noise(g, weights) <= 2.0 * (rounding_noise(g, first.weights) + rounding_noise(g, second.weights));
+    let noise_apart = rounding_noise(g, first.weights) + rounding_noise(g, second.weights);
+    // Rounding a few weights does less harm than rounding the sums that merging saves.
+    let few_weights = if cx.fixed_point_bits() == Some(8) { 7 * 7 } else { 3 * 3 };
+    let weights_per_output = g.ty(weights).elements() / g.ty(bias).elements();
+    let keeps_precision = weights_per_output <= few_weights || rounding_noise(g, weights) <= MOST_NOISE * noise_apart;
     let pays = cx.in_fp16() || (cx.can_add_activations() && keeps_precision);
     require(cx.choose(g, Choice::MergeBranches, pays))?;
     Ok(g.apply(conv.clone(), &[first.x, weights, bias])?)
