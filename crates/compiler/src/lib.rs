@@ -42,7 +42,12 @@ mod simulation;
 mod survey;
 
 pub use crate::{
-    accuracy::{Closeness, Deviation, Noise, PartSummary, Parts},
+    accuracy::{
+        Closeness, Deviation, Noise, Padding, PartSummary, Parts,
+        metric::{
+            FunctionSample, LabelledScore, Metric, MetricFunction, MetricKind, Score, ScoredSample, Scorer, Task,
+        },
+    },
     encodings::Encodings,
     hazards::Hazards,
     htp::{

@@ -134,6 +134,11 @@ impl Group {
 impl Closeness {
     /// Each pair is a sample's actual and expected tensor, of equal size.
     pub fn measure(parts: &Parts, pairs: &[(Tensor, Tensor)]) -> Self {
+        Self::of_counted(parts, pairs, &[])
+    }
+
+    /// The same without padded positions. `counted` has what [`Padding`](super::Padding) says of each sample.
+    pub fn of_counted(parts: &Parts, pairs: &[(Tensor, Tensor)], counted: &[Option<Vec<bool>>]) -> Self {
         let mut whole = Self {
             noise: Noise::default(),
             noisiest_part: None,
@@ -149,14 +154,22 @@ impl Closeness {
         let mut sums = vec![empty; parts.count()];
         let labels = parts.labels();
         let offsets = parts.offsets();
-        for (actual, expected) in pairs {
+        for (sample, (actual, expected)) in pairs.iter().enumerate() {
             let mut actual = actual.to_f32();
             let mut expected = expected.to_f32();
-            let is_masked = if parts.holds_mask() {
+            let mut is_ignored = if parts.holds_mask() {
                 clear_masked(&mut actual, &mut expected)
             } else {
-                Vec::new()
+                vec![false; expected.len()]
             };
+            if let Some(Some(counted)) = counted.get(sample) {
+                // An infinity or a NaN still counts, since an app that multiplies by the mask does not get rid of it.
+                for at in (0..counted.len().min(expected.len())).filter(|&at| !counted[at]) {
+                    if actual[at].is_finite() {
+                        (actual[at], expected[at], is_ignored[at]) = (0.0, 0.0, true);
+                    }
+                }
+            }
             whole
                 .noise
                 .add_pairs(actual.iter().copied().zip(expected.iter().copied()));
@@ -166,7 +179,7 @@ impl Closeness {
             for at in 0..expected.len() {
                 let value = f64::from(expected[at]);
                 let difference = f64::from(actual[at]) - f64::from(expected[at]);
-                if !difference.is_finite() || is_masked.get(at) == Some(&true) {
+                if !difference.is_finite() || is_ignored[at] {
                     continue;
                 }
                 let (part, offset) = if is_traced { (labels[at], offsets[at]) } else { (0, 0.0) };
