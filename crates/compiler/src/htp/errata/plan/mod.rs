@@ -7,6 +7,7 @@ mod activations;
 mod conversions;
 mod editor;
 mod layers;
+mod lookup;
 mod movement;
 mod norms;
 mod windows;
@@ -36,6 +37,7 @@ pub(crate) fn work_around(mut plan: Plan, options: &PassOptions) -> Plan {
     if !plan.refusals.is_empty() {
         return plan;
     }
+    let has_split_tables = editor::apply(&mut plan, lookup::look_up_bytes);
     for erratum in ERRATA.iter().copied().flatten() {
         if let Workaround::Plan(edit) | Workaround::Both(_, edit) = erratum.workaround
             && erratum.applies(options)
@@ -44,7 +46,7 @@ pub(crate) fn work_around(mut plan: Plan, options: &PassOptions) -> Plan {
             plan.workarounds.push(erratum.name);
         }
     }
-    if !plan.workarounds.is_empty() {
+    if has_split_tables || !plan.workarounds.is_empty() {
         drop_unread_nodes(&mut plan);
         // A node's name begins with its position, by which a log's line is traced to it.
         for (position, node) in plan.nodes.iter_mut().enumerate() {
