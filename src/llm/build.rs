@@ -197,7 +197,7 @@ impl Build<'_> {
             findings,
             ..
         } = self.model.make_part(cut, &part_options, before, &on_block)?;
-        let precision = graphs[0].layer_precisions().pop_first();
+        let precision = graphs[0].layer_counts().into_keys().next();
         let names = outline
             .shapes
             .iter()

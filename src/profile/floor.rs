@@ -6,14 +6,8 @@ use hexlift_compiler::{
     Plan,
     plan::{PlanNode, PlanTensor, Role},
 };
+use hexlift_target::rates::{BYTES_PER_US, products_per_us};
 use serde::{Deserialize, Serialize};
-
-/// The rates are those that QCS9100's simulation reaches in graphs that do nothing else.
-pub(super) const BYTES_PER_US: f64 = 45_700.0;
-const FP16_PRODUCTS_PER_US: f64 = 3.3e6;
-const W16A16_PRODUCTS_PER_US: f64 = 5.3e6;
-const W8A16_PRODUCTS_PER_US: f64 = 9.3e6;
-const W8A8_PRODUCTS_PER_US: f64 = 18.6e6;
 
 /// Beyond this many times the floor, neither rate explains a time.
 const EXPLAINED: f64 = 3.0;
@@ -137,11 +131,6 @@ fn arithmetic_us(plan: &Plan, node: &PlanNode) -> f64 {
         "MatMul" => output.ty.elements() * channels(input),
         _ => return 0.0,
     };
-    let rate = match (bits(weights), bits(input)) {
-        _ if input.ty.dtype.is_float() => FP16_PRODUCTS_PER_US,
-        (_, ..=8) => W8A8_PRODUCTS_PER_US,
-        (..=8, _) => W8A16_PRODUCTS_PER_US,
-        _ => W16A16_PRODUCTS_PER_US,
-    };
-    products as f64 / rate
+    let widths = (!input.ty.dtype.is_float()).then(|| [weights, input].map(|tensor| bits(tensor) as u8));
+    products as f64 / products_per_us(widths)
 }

@@ -14,11 +14,9 @@ use hexlift_compiler::Plan;
 use hexlift_diag::{Error, Result};
 use hexlift_qnn::Estimate;
 use hexlift_target::Soc;
+use hexlift_target::rates::BYTES_PER_US;
 
-use super::{
-    floor::{BYTES_PER_US, Floor},
-    slice::Slice,
-};
+use super::{floor::Floor, slice::Slice};
 use crate::{
     event::Event,
     parallel,

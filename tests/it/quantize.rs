@@ -538,3 +538,25 @@ fn slopes_may_lie_along_any_axis() {
     assert_quantizes(&g, "QCS6490", Precision::W8A16, &sample, 60.0);
     assert_quantizes(&g, "SM8650", Precision::W8A8, &sample, 28.0);
 }
+
+#[test]
+fn a_large_table_keeps_its_16_bits_and_is_not_read_whole() {
+    for (rows, width) in [(33_000, 32), (4_200, 256)] {
+        let mut g = GraphBuilder::new(21);
+        let ids = g.typed_input("ids", DType::Int64, &[1, 40]);
+        let table = g.random_between(&[rows, width], -0.3, 1.0);
+        let y = g.op("Gather", [&table, &ids]);
+        g.output("y", &y);
+        let picked = (0..39).map(|at| at * 101).chain([-1]);
+        let sample = named(&[("ids", Tensor::from_integers(DType::Int64, &[1, 40], picked))]);
+        for soc in ["QCS6490", "SM8650"] {
+            assert_quantizes(&g, soc, Precision::W8A16, &sample, 80.0);
+        }
+
+        let folder = Folder::with_model(&g);
+        folder.write_npz("data/0.npz", &[("ids", sample[0].1.clone())]);
+        let outcome = folder.hexlift(&format!("{COMPILE} --soc SM8650 --precision w8a16 --no-verify"));
+        let read = outcome.ok().json()["outputs"][0]["traffic"]["read_bytes"].as_u64();
+        assert!(read.unwrap() < (rows * width / 4) as u64, "{read:?}");
+    }
+}

@@ -59,7 +59,7 @@ pub use crate::{
     precision::Precision,
     probe::{Drift, LayerError, Probe},
     program::{Optimized, Program, optimize},
-    quantize::{QuantizeSettings, QuantizeSetup, Quantized, Quantizer, RangeMethod, Rounding, Sample},
+    quantize::{QuantizeSettings, QuantizeSetup, Quantized, Quantizer, RangeMethod, Rounding, Rung, Sample},
     rewrite::{
         Affected, Choice, Decisions, Dump, ExactForm, ForcedChoices, Numerics, PassOptions, RecordedChoices,
         SkippedRule, Target,

@@ -225,14 +225,18 @@ impl Program {
         self.scheme.weights(self.graph(), layer)
     }
 
-    /// The precision of each layer that has weights.
-    pub fn layer_precisions(&self) -> BTreeSet<Precision> {
+    /// How many of the layers that have weights have each precision.
+    pub fn layer_counts(&self) -> BTreeMap<Precision, usize> {
         let g = self.graph();
         let layers = g
             .live()
             .into_iter()
             .filter(|(value, _)| g.op(*value).is_some_and(Op::has_weights));
-        layers.map(|(layer, _)| self.scheme.precision(g, layer)).collect()
+        let mut counts = BTreeMap::new();
+        for (layer, _) in layers {
+            *counts.entry(self.scheme.precision(g, layer)).or_default() += 1;
+        }
+        counts
     }
 
     /// For each input that is quantized, the lowest and the highest value that it can hold.

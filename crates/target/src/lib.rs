@@ -13,6 +13,7 @@
 mod executorch;
 mod latency;
 mod os;
+pub mod rates;
 mod release;
 mod size;
 mod soc;

@@ -42,6 +42,11 @@ static TABLE: LazyLock<Table> =
     LazyLock::new(|| toml::from_str(include_str!("../data/socs.toml")).expect("socs.toml is valid"));
 
 impl Soc {
+    /// Whether its layers take weights of 16 bits in fixed point.
+    pub fn has_16_bit_weights(&self) -> bool {
+        self.htp_arch >= 73
+    }
+
     /// Every chip that hexlift knows.
     pub fn all() -> &'static [Self] {
         &TABLE.soc

@@ -31,6 +31,9 @@ pub struct Encodings {
     pub(crate) images: ImageForms,
     /// Whether cross-layer equalization ran before the ranges were measured.
     pub(crate) equalized: bool,
+    /// The norms that were smoothed after that.
+    #[serde(default)]
+    pub(crate) smoothed: Vec<Smoothing>,
     /// Whether the inputs and outputs are quantized too.
     pub(crate) quantized_io: bool,
     /// Imported encodings, which the front end applies before any pass.
@@ -42,6 +45,17 @@ pub struct Encodings {
     /// What messages call the file.
     #[serde(skip)]
     pub(crate) file: String,
+}
+
+/// The factors by which a norm's channels are divided.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Smoothing {
+    /// The model's node.
+    pub node: String,
+    /// Which of that node's norms it is, since a node in a loop has several.
+    pub position: usize,
+    pub factors: Vec<f32>,
 }
 
 /// The part of a file that depends on the optimizer.
@@ -122,6 +136,11 @@ impl Encodings {
     }
 
     fn check(&self) -> std::result::Result<(), String> {
+        for Smoothing { node, factors, .. } in &self.smoothed {
+            if !factors.iter().all(|&factor| factor.is_normal() && factor > 0.0) {
+                return Err(format!("smooths `{node}` by a factor that is no positive number"));
+            }
+        }
         check_entries(self.given.iter().map(|entry| (&entry.name, &entry.encoding)))?;
         check_entries(self.activations().map(|entry| (&entry.name, &entry.encoding)))?;
         check_entries(self.lock.weights.iter().map(|entry| (&entry.name, &entry.encoding)))
@@ -190,7 +209,7 @@ impl Encodings {
             ("tensors", list(&self.lock.tensors, 2)),
             ("weights", list(&self.lock.weights, 2)),
         ];
-        let fields = [
+        let mut fields = vec![
             (Self::VERSION_KEY, Self::FORMAT_VERSION.to_string()),
             ("precision", json!(self.precision).to_string()),
             ("choices", json!(self.choices).to_string()),
@@ -201,6 +220,9 @@ impl Encodings {
             ("tensors", list(&self.tensors, 1)),
             ("lock", object(&lock, 1)),
         ];
+        if !self.smoothed.is_empty() {
+            fields.push(("smoothed", list(&self.smoothed, 1)));
+        }
         object(&fields, 0) + "\n"
     }
 }

@@ -67,6 +67,7 @@ pub(super) fn from_version_1(json: serde_json::Value) -> serde_json::Result<Enco
         }
     }
     Ok(Encodings {
+        smoothed: Vec::new(),
         precision,
         choices,
         images,

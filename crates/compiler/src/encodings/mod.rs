@@ -13,6 +13,6 @@ mod migrate;
 pub use self::file::Encodings;
 pub(crate) use self::{
     adjustments::Adjustments,
-    file::{Lock, Saved},
+    file::{Lock, Saved, Smoothing},
     fingerprint::{Fingerprint, Fingerprints},
 };

@@ -67,7 +67,7 @@ impl Quantizer {
         Ok(self.program_for(soc, assignment.scheme))
     }
 
-    fn program_for(&self, soc: &'static Soc, scheme: Scheme) -> Program {
+    pub(super) fn program_for(&self, soc: &'static Soc, scheme: Scheme) -> Program {
         Program::new(self.optimized.clone(), scheme).for_target(self.target(soc))
     }
 

@@ -112,7 +112,7 @@ impl Quantizer {
                 .unwrap_or(self.activation_bits(value));
             let wants_histogram = match self.setup.settings.ranges {
                 RangeMethod::MinMax => false,
-                RangeMethod::Auto => bits == Some(8),
+                RangeMethod::Auto => bits == Some(8) || self.setup.is_searched,
                 RangeMethod::Percentile(_) | RangeMethod::LeastError => true,
             };
             if wants_histogram && g.op(value).is_none_or(|op| required_encoding(op, 8).is_none()) {

@@ -67,7 +67,8 @@ fn factors(first: &Tensor, second: &Tensor) -> Vec<f32> {
         .collect()
 }
 
-pub(super) fn equalize(graph: &Graph) -> Graph {
+/// `None` if no two layers allow it.
+pub(super) fn equalize(graph: &Graph) -> Option<Graph> {
     let live = graph.live();
     let mut graph = graph.clone();
     let users = live.iter().copied().collect();
@@ -112,14 +113,17 @@ pub(super) fn equalize(graph: &Graph) -> Graph {
             graph.rescale_labels(value, &grow.reshape(&shape).cast(graph.dtype(value)));
         }
     }
+    if constants.is_empty() {
+        return None;
+    }
     // The copy visits the live values in the same order.
     let mut originals = live.into_iter();
-    graph.rebuild(|g, copy| {
+    Some(graph.rebuild(|g, copy| {
         let Some([weights, bias]) = originals.next().and_then(|(original, _)| constants.remove(&original)) else {
             return copy;
         };
         let op = g.op(copy).expect("it is a layer").clone();
         let operands = [g.operands(copy)[0], g.constant(weights), g.constant(bias)];
         g.apply(op, &operands).expect("the constants kept their types")
-    })
+    }))
 }

@@ -7,6 +7,7 @@ mod activations;
 mod assemble;
 mod bounds;
 mod calibrate;
+mod cost;
 mod equalize;
 mod gptq;
 mod groups;
@@ -14,6 +15,7 @@ mod hessians;
 mod histogram;
 mod joins;
 mod kernels;
+mod ladder;
 mod layer;
 pub(crate) mod observe;
 mod overrides;
@@ -22,13 +24,16 @@ pub(crate) mod ranges;
 mod restore;
 mod save;
 mod search;
+mod sensitivity;
 mod settings;
 mod setup;
+mod smooth;
 mod weights;
 
 pub use self::{
     assemble::Quantized,
     calibrate::Sample,
+    ladder::Rung,
     quantizer::Quantizer,
     settings::{QuantizeSettings, RangeMethod, Rounding},
     setup::QuantizeSetup,

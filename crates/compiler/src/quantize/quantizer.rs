@@ -8,11 +8,13 @@ use std::{
 use hexlift_diag::{Finding, Result};
 use hexlift_ir::{Graph, Value, ops::Op};
 use hexlift_target::Soc;
-use hexlift_tensor::{Encoding, QuantizedTensor};
+use hexlift_tensor::{Encoding, QuantizedTensor, Tensor};
 
-use super::{equalize::equalize, groups::Groups, hessians::Hessians, observe::Observations, setup::QuantizeSetup};
+use super::{
+    equalize::equalize, groups::Groups, hessians::Hessians, observe::Observations, setup::QuantizeSetup, smooth,
+};
 use crate::{
-    encodings::Saved,
+    encodings::{Saved, Smoothing},
     htp::errata::encodings as errata,
     program::Optimized,
     rewrite::{PassOptions, Target},
@@ -28,6 +30,7 @@ pub struct Quantizer {
     pub(super) overrides: Overrides,
     pub(super) observations: Observations,
     pub(super) hessians: Hessians,
+    pub(super) smoothings: Vec<Smoothing>,
     pub(super) warnings: Vec<Finding>,
 }
 
@@ -78,8 +81,14 @@ impl Quantizer {
     pub fn new(mut optimized: Optimized, setup: &QuantizeSetup) -> Result<Self> {
         // A graph with holes cannot be calibrated.
         optimized.check_whole()?;
-        if setup.settings.equalize {
-            optimized.set_graph(equalize(optimized.graph()));
+        if setup.settings.equalize
+            && let Some(equalized) = equalize(optimized.graph())
+        {
+            optimized.set_graph(equalized);
+        }
+        let file = &setup.file;
+        if !file.smoothed.is_empty() {
+            optimized.set_graph(smooth::apply(optimized.graph(), &file.smoothed, &file.file)?);
         }
         let mut quantizer = Self {
             groups: Groups::of(optimized.graph(), &HashSet::new()),
@@ -90,11 +99,43 @@ impl Quantizer {
             overrides: Overrides::default(),
             observations: Observations::default(),
             hessians: Hessians::default(),
+            smoothings: file.smoothed.clone(),
             warnings: setup.warnings.clone(),
         };
         quantizer.restore()?;
         quantizer.overrides = quantizer.overrides_by_name()?;
         Ok(quantizer)
+    }
+
+    /// Equalizes the layers, before calibration. Returns whether that changed any.
+    pub fn equalize(&mut self) -> Result<bool> {
+        if self.setup.settings.equalize {
+            return Ok(false);
+        }
+        let Some(equalized) = equalize(self.graph()) else {
+            return Ok(false);
+        };
+        self.setup.settings.equalize = true;
+        self.replace_graph(equalized)?;
+        Ok(true)
+    }
+
+    /// Smooths the norms that have outliers on these samples, once, after any equalization and before calibration.
+    /// Returns whether there are any.
+    pub fn smooth(&mut self, samples: &[Vec<Tensor>]) -> Result<bool> {
+        self.smoothings = smooth::measure(self.graph(), samples)?;
+        if self.smoothings.is_empty() {
+            return Ok(false);
+        }
+        self.replace_graph(smooth::apply(self.graph(), &self.smoothings, "the calibration")?)?;
+        Ok(true)
+    }
+
+    fn replace_graph(&mut self, graph: Graph) -> Result<()> {
+        self.groups = Groups::of(&graph, &HashSet::new());
+        self.optimized.set_graph(graph);
+        self.overrides = self.overrides_by_name()?;
+        Ok(())
     }
 
     /// The graph that is being quantized, in floats.
@@ -133,7 +174,7 @@ impl Quantizer {
         };
         Chip {
             has_fp16: soc.fp16,
-            most_weight_bits: if soc.htp_arch < 73 { 8 } else { 16 },
+            most_weight_bits: if soc.has_16_bit_weights() { 16 } else { 8 },
             has_narrow_running_sum: errata::NARROW_RUNNING_SUM.applies(&options),
             has_log_range: errata::LOG_RANGE.applies(&options),
             has_fill_as_padding: errata::FILL_AS_PADDING.applies(&options),

@@ -86,6 +86,7 @@ impl Quantizer {
             choices: self.optimized.options().choices.clone(),
             images: file.images.clone(),
             equalized: settings.equalize,
+            smoothed: self.smoothings.clone(),
             quantized_io: settings.quantized_io,
             given: file.given.clone(),
             tensors,

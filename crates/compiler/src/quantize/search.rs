@@ -3,7 +3,7 @@
 //! Noise from separate sources adds up, roughly. So the sensitivity of each is measured alone, the most sensitive are
 //! promoted until a simulation of the whole graph meets the target, and then each that turns out to be spare is dropped.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use hexlift_diag::Result;
 use hexlift_ir::{Graph, Value};
@@ -15,11 +15,9 @@ use super::{
     activations::MissingRange,
     assemble::Quantized,
     quantizer::{Chip, Overrides, Quantizer},
+    sensitivity::NoiseSource,
 };
-use crate::{
-    accuracy::Noise,
-    scheme::{Operand, Scheme},
-};
+use crate::{accuracy::Noise, scheme::Scheme};
 
 /// A source of noise, and the width that would quiet it.
 #[derive(Clone, Copy, PartialEq)]
@@ -80,7 +78,7 @@ impl Search<'_> {
             }
             let scheme = self.scheme(&promotions)?;
             let too_few = promotions.len();
-            promotions.extend(self.most_sensitive_first(&scheme, self.candidates(&scheme, most_weight_bits))?);
+            promotions.extend(self.most_sensitive_first(&scheme, most_weight_bits)?);
             if self.meets_target(&promotions)? {
                 promotions.truncate(self.shortest_prefix(&promotions, too_few)?);
                 return self.without_spare(promotions);
@@ -148,87 +146,25 @@ impl Search<'_> {
         Noise::of_worst_output(self.quantizer.setup.output_parts(), actual, expected)
     }
 
-    /// What is neither imported nor set by name, and can have more bits.
-    fn candidates(&self, scheme: &Scheme, most_weight_bits: u8) -> Vec<Promotion> {
-        let Quantizer { groups, overrides, .. } = self.quantizer;
-        let g = self.quantizer.graph();
-        let mut candidates = Vec::new();
-        for (_, value) in groups.representatives() {
-            let is_narrow = scheme.encodings.get(&value).is_some_and(|encoding| encoding.bits == 8);
-            if is_narrow && !self.quantizer.is_imported(value) && !overrides.activations.contains_key(&value) {
-                candidates.push(Promotion::Activation(value));
-            }
-        }
-        for (_, layer) in groups.activations() {
-            let is_narrow = scheme
-                .weights(g, layer)
-                .is_some_and(|weights| weights.bits() < most_weight_bits);
-            if is_narrow && g.quant_params(g.operands(layer)[1]).is_none() && !overrides.weights.contains_key(&layer) {
-                candidates.push(Promotion::Weights {
-                    layer,
-                    bits: most_weight_bits,
-                });
-            }
-        }
-        candidates
-    }
-
-    fn most_sensitive_first(&self, scheme: &Scheme, candidates: Vec<Promotion>) -> Result<Vec<Promotion>> {
-        let g = self.quantizer.graph();
-        let affordable = RANKING_BUDGET / (g.multiplications() * candidates.len() as u64 / 2).max(1);
-        let mut sensitivities = vec![0.0; candidates.len()];
-        for inputs in self.samples.iter().take(affordable.max(1) as usize) {
-            let mut floats = HashMap::new();
-            let expected = [g.run_with(inputs, |value, operands| {
-                let result = g.compute(value, &operands)?;
-                floats.insert(value, result.clone());
-                Ok(result)
-            })?];
-            let measure = |&candidate: &Promotion| {
-                let actual = with_one_source(g, scheme, candidate, inputs, &floats)?;
-                Ok(self.worst_noise(&[actual], &expected))
-            };
-            let noises: Vec<Noise> = candidates.par_iter().map(measure).collect::<Result<_>>()?;
-            for (sensitivity, noise) in sensitivities.iter_mut().zip(noises) {
-                *sensitivity += noise.fraction().powi(2);
-            }
-        }
-        let mut ranked: Vec<_> = sensitivities.into_iter().zip(candidates).collect();
+    /// The promotions of all that has fewer bits than it could.
+    fn most_sensitive_first(&self, scheme: &Scheme, most_weight_bits: u8) -> Result<Vec<Promotion>> {
+        let sources = self.quantizer.sources_below(scheme, 16, most_weight_bits);
+        let affordable = self.quantizer.affordable_for_ranking(sources.len(), RANKING_BUDGET);
+        let samples = &self.samples[..affordable.clamp(1, self.samples.len())];
+        let sensitivities = self.quantizer.sensitivities(scheme, &sources, samples)?;
+        let mut ranked: Vec<_> = sensitivities.into_iter().zip(sources).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-        Ok(ranked.into_iter().map(|(_, candidate)| candidate).collect())
+        let promotion = |(_, source)| match source {
+            NoiseSource::Activation(value) => Promotion::Activation(value),
+            NoiseSource::Weights(layer) => Promotion::Weights {
+                layer,
+                bits: most_weight_bits,
+            },
+        };
+        Ok(ranked.into_iter().map(promotion).collect())
     }
 }
 
 fn run_all(g: &Graph, scheme: &Scheme, samples: &[Vec<Tensor>]) -> Result<Vec<Vec<Tensor>>> {
     samples.par_iter().map(|inputs| scheme.run(g, inputs)).collect()
-}
-
-/// The outputs with only one thing quantized. What does not depend on it is taken from `floats`.
-fn with_one_source(
-    g: &Graph,
-    scheme: &Scheme,
-    source: Promotion,
-    inputs: &[Tensor],
-    floats: &HashMap<Value, Tensor>,
-) -> Result<Vec<Tensor>> {
-    let mut changed = HashSet::new();
-    g.run_with(inputs, |value, mut operands| {
-        let result = match source {
-            Promotion::Activation(representative) if representative == value => {
-                scheme.encodings[&value].fake_quant(&floats[&value])
-            }
-            Promotion::Weights { layer, .. } if layer == value => {
-                for (tensor, operand) in operands.iter_mut().zip(&scheme.kernels[&value].operands) {
-                    if let Operand::Constant(constant) = operand {
-                        *tensor = constant.dequantized().clone();
-                    }
-                }
-                g.compute(value, &operands)?
-            }
-            _ if g.operands(value).iter().any(|operand| changed.contains(operand)) => g.compute(value, &operands)?,
-            _ => return Ok(floats[&value].clone()),
-        };
-        changed.insert(value);
-        Ok(result)
-    })
 }

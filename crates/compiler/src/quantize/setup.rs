@@ -25,6 +25,8 @@ pub struct QuantizeSetup {
     /// The widths of whatever nothing else decides. `None` is fp16.
     pub(super) default_bits: Option<Bits>,
     pub(super) numerics: Numerics,
+    /// Whether a search may give any activation 8 bits.
+    pub(super) is_searched: bool,
     pub(super) roles: Vec<InputRole>,
     pub(super) output_parts: Vec<Parts>,
     pub(super) model: Option<Fingerprint>,
@@ -119,6 +121,7 @@ impl QuantizeSetup {
             settings,
             default_bits,
             numerics,
+            is_searched: false,
             roles: model.input_roles(),
             output_parts: Parts::of_outputs(model),
             model: Some(Fingerprint::of_model(model)),
@@ -135,6 +138,7 @@ impl QuantizeSetup {
             settings,
             file: Arc::default(),
             numerics: Numerics::Mixed,
+            is_searched: false,
             roles,
             output_parts: Vec::new(),
             model: None,
@@ -163,6 +167,16 @@ impl QuantizeSetup {
         Self {
             file: encodings,
             ..self.clone()
+        }
+    }
+
+    /// The same setup for a search along a [ladder](crate::Quantizer::ladder), which may end in fp16.
+    #[must_use]
+    pub fn for_ladder(self, ends_in_fp16: bool) -> Self {
+        Self {
+            is_searched: true,
+            numerics: if ends_in_fp16 { Numerics::Mixed } else { self.numerics },
+            ..self
         }
     }
 

@@ -24,7 +24,10 @@ pub(super) fn look_up_bytes(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId
     };
     let result = node.outputs[0];
     let shape = e.shape(result);
-    let whole = e.encoding(table).filter(|encoding| encoding.bits == 16).ok_or(NoMatch)?;
+    let whole = e
+        .encoding(table)
+        .filter(|encoding| encoding.bits == 16)
+        .ok_or(NoMatch)?;
     let values = e.tensor(table).data.clone().ok_or(NoMatch)?;
     let is_large = values.ty().elements() >= FEWEST_ELEMENTS.max(LEAST_RATIO * e.tensor(result).ty.elements());
     require(is_large && shape.len() <= 4 && e.tensor(indices).role == Role::Internal)?;
