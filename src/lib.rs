@@ -52,7 +52,10 @@ pub use hexlift_artifact::{
     BuildVerdict, BundleManifest, GenieConfig, Library, Manifest, Platform, Preprocessing, PreprocessingOverrides,
     Resize, Role,
 };
-pub use hexlift_compiler::{Choice, Drift, Encodings, ExactForm, Precision, QuantizeSettings, RangeMethod, Rounding};
+pub use hexlift_compiler::{
+    Choice, Drift, Encodings, ExactForm, FunctionSample, LabelledScore, Metric as TaskMetric, MetricFunction,
+    MetricKind, Precision, QuantizeSettings, RangeMethod, Rounding,
+};
 pub use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
 pub use hexlift_frontend::{CpuNode, InputShapes};
@@ -83,5 +86,8 @@ pub use crate::{
         sdk::{Added, DeviceLibraries, Sdk, SdkReason},
         worker::{Traffic, serve_if_worker},
     },
-    verify::{LayerCheck, Metric, OutputCheck, PlanCheck, Tolerance, Verification, VerifyOptions},
+    verify::{
+        Confirmation, LayerCheck, Metric, MetricCheck, OutputCheck, PlanCheck, ScoredOn, Tolerance, Verification,
+        VerifyOptions,
+    },
 };

@@ -10,6 +10,7 @@ A keyword argument is the command's flag of that name. Any failure raises a `Hex
 
 from ._commands import check, compile, explain, inspect, profile, run, verify
 from ._data import Data, Sample
+from ._metrics import MetricFunction, Metrics
 from ._results import BadInputError, CrashError, Finding, HexliftError, HexliftWarning, Outputs, RefusedError, Report
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "Finding",
     "HexliftError",
     "HexliftWarning",
+    "MetricFunction",
+    "Metrics",
     "Outputs",
     "RefusedError",
     "Report",

@@ -5,8 +5,9 @@ import pathlib
 from collections.abc import Mapping, Sequence
 from tempfile import TemporaryDirectory
 
-from ._data import Data, is_several, on_disk, on_disk_by_model, read_outputs
+from ._data import Data, is_several, on_disk, on_disk_by_model
 from ._flags import Flag, Path
+from ._metrics import Metrics, read_arrays
 from ._program import ask, demand, error_for, usage_error
 from ._results import Outputs, Report
 from ._torch import ExampleInputs, Module, as_onnx
@@ -20,16 +21,17 @@ def compile(
     output: Path | None = None,
     input: Data | list[Data] | None = None,
     calibration: Data | list[Data] | None = None,
+    metric: Metrics | None = None,
     **flags: Flag,
 ) -> Report:
     """Compiles ONNX files, or a PyTorch module with its example inputs, and verifies the result on the emulator.
 
     The extension of `output` picks the format: `.bin`, `.pte` or `.onnx`. A module is verified on its examples, unless
-    there is other data.
+    there is other data. `metric` may map your own functions to their limits, as in `{same_words: 0.95}`.
     """
     if isinstance(model, Module) and output is None:
         raise usage_error("a PyTorch module gives no name to the output", 'Pass output="model.pte".')
-    return build("compile", model, example_inputs, soc, output, input, calibration, flags)
+    return build("compile", model, example_inputs, soc, output, input, calibration, metric, flags)
 
 
 def profile(
@@ -40,13 +42,16 @@ def profile(
     output: Path | None = None,
     input: Data | None = None,
     calibration: Data | None = None,
+    metric: Metrics | None = None,
     **flags: Flag,
 ) -> Report:
     """Forecasts a model's latency on a chip, and gives the time of each layer. With a `device`, it measures both.
 
     It takes the flags of `compile`, and keeps the artifact only if `output` names it.
     """
-    return build("profile", model, example_inputs, () if soc is None else soc, output, input, calibration, flags)
+    return build(
+        "profile", model, example_inputs, () if soc is None else soc, output, input, calibration, metric, flags
+    )
 
 
 def build(
@@ -57,6 +62,7 @@ def build(
     output: Path | None,
     input: Data | list[Data] | None,
     calibration: Data | list[Data] | None,
+    metric: Metrics | None,
     flags: dict[str, Flag],
 ) -> Report:
     """Runs a command that takes the flags of `compile`."""
@@ -71,7 +77,9 @@ def build(
             "input": on_disk_by_model(input, scratch / "input"),
             "calibration": on_disk_by_model(calibration, scratch / "calibration"),
         }
-        return demand(command, [models] if isinstance(models, str | os.PathLike) else models, flags, depth=2)
+        return demand(
+            command, [models] if isinstance(models, str | os.PathLike) else models, flags, depth=2, metric=metric
+        )
 
 
 def run(artifact: Path, input: Data, *, output: Path | None = None, **flags: Flag) -> Outputs:
@@ -83,7 +91,7 @@ def run(artifact: Path, input: Data, *, output: Path | None = None, **flags: Fla
         scratch = pathlib.Path(folder)
         output = scratch / "outputs.npz" if output is None else output
         report = demand("run", [artifact], flags | {"input": on_disk(input, scratch / "input"), "output": output})
-        arrays = read_outputs(output)
+        arrays = read_arrays(output)
     # The program stacks only two samples or more.
     if is_several(input) and report["samples"] == 1:
         arrays = {name: array[None] for name, array in arrays.items()}
@@ -96,6 +104,7 @@ def verify(
     example_inputs: ExampleInputs | None = None,
     *,
     input: Data | None = None,
+    metric: Metrics | None = None,
     **flags: Flag,
 ) -> Report:
     """Compares an artifact with its ONNX model on the CPU, or with the export of a PyTorch module."""
@@ -106,7 +115,7 @@ def verify(
         model, examples = as_onnx(against, example_inputs, scratch / name)
         input = examples if input is None else input
         flags |= {"against": model, "input": [] if input is None else on_disk(input, scratch / "input")}
-        return demand("verify", [artifact], flags)
+        return demand("verify", [artifact], flags, metric=metric)
 
 
 def exported_name(artifact: Path, flags: Mapping[str, Flag]) -> str:

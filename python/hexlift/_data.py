@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.lib.format import read_array, write_array
+from numpy.lib.format import write_array
 from numpy.typing import NDArray
 
 from ._flags import Path
@@ -73,8 +73,3 @@ def on_disk_by_model(data: Data | list[Data] | None, folder: pathlib.Path) -> li
         folder.mkdir()
         return [on_disk(item, folder / str(index)) for index, item in enumerate(data)]
     return [on_disk(data, folder)]
-
-
-def read_outputs(path: Path) -> dict[str, NDArray[Any]]:
-    with zipfile.ZipFile(path) as archive:
-        return {name.removesuffix(".npy"): read_array(archive.open(name)) for name in archive.namelist()}

@@ -9,6 +9,7 @@ from functools import cache
 from importlib import metadata
 
 from ._flags import Flag, Path, arguments, flag_name, is_unset
+from ._metrics import QUESTION, MetricFunction, Metrics, answer, as_flags, lacks_limit
 from ._results import BadInputError, CrashError, HexliftError, HexliftWarning, RefusedError, Report
 
 ERRORS: dict[int, type[HexliftError]] = {1: RefusedError, 2: BadInputError}
@@ -54,23 +55,50 @@ def check_flags_exist(command: str, keywords: Sequence[str]) -> None:
             raise usage_error(f"`hexlift {command}` has no {flag_name(keyword)}", fix)
 
 
-def ask(command: str, paths: Sequence[Path], flags: Mapping[str, Flag], stdin: bytes = b"") -> Report:
+def converse(process: subprocess.Popen[bytes], functions: Sequence[MetricFunction]) -> bytes:
+    """Answers the program's questions to the metrics, and returns the rest of what it prints."""
+    assert process.stdin and process.stdout
+    lines = []
+    try:
+        for line in process.stdout:
+            if line.startswith(QUESTION):
+                process.stdin.write(answer(line, functions))
+                process.stdin.flush()
+            else:
+                lines.append(line)
+    finally:
+        # If a function raised, the program gets no answer. It then removes its scratch files, and ends.
+        process.communicate()
+    return b"".join(lines)
+
+
+def ask(
+    command: str, paths: Sequence[Path], flags: Mapping[str, Flag], stdin: bytes = b"", metric: Metrics | None = None
+) -> Report:
     """The report, whatever the exit status. Progress goes to this process's standard error."""
     if unset := [keyword for keyword, value in flags.items() if is_unset(value)]:
         check_flags_exist(command, unset)
-    options = [argument for keyword, value in flags.items() for argument in arguments(keyword, value)]
+    if lacks_limit(metric):
+        raise usage_error("a function needs a limit to be a metric", "Pass metric={function: 0.9}.")
+    metric_flags, functions = as_flags(metric)
+    options = [
+        argument for keyword, value in {**flags, **metric_flags}.items() for argument in arguments(keyword, value)
+    ]
+    line = [program(), command, "--json", *options, "--", *paths]
     # The program downloads with pip, and an environment that is not activated may have the only one.
     search_path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(program())])
-    ended = subprocess.run(
-        [program(), command, "--json", *options, "--", *paths],
-        input=stdin,
-        stdout=subprocess.PIPE,
-        env={**os.environ, "PATH": search_path, "ORT_DISABLE_TELEMETRY": "1"},
-    )
+    environment = {**os.environ, "PATH": search_path, "ORT_DISABLE_TELEMETRY": "1"}
+    if functions:
+        with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as process:
+            printed = converse(process, functions)
+        status = process.returncode
+    else:
+        ended = subprocess.run(line, input=stdin, stdout=subprocess.PIPE, env=environment)
+        printed, status = ended.stdout, ended.returncode
     try:
-        return Report(json.loads(ended.stdout), ended.returncode)
+        return Report(json.loads(printed), status)
     except json.JSONDecodeError:
-        message = f"hexlift ended with status {ended.returncode}, and gave no report"
+        message = f"hexlift ended with status {status}, and gave no report"
         return failure(3, "internal-error", message, "If the status is -9, it was killed: check that memory is free.")
 
 
@@ -78,9 +106,11 @@ def error_for(report: Report) -> HexliftError:
     return ERRORS.get(report.status, CrashError)(report)
 
 
-def demand(command: str, paths: Sequence[Path], flags: Mapping[str, Flag], depth: int = 1) -> Report:
+def demand(
+    command: str, paths: Sequence[Path], flags: Mapping[str, Flag], depth: int = 1, metric: Metrics | None = None
+) -> Report:
     """The report of a command that succeeded. Any other raises. The user's code is `depth` calls further up."""
-    report = ask(command, paths, flags)
+    report = ask(command, paths, flags, metric=metric)
     if not report:
         raise error_for(report)
     for finding in report.findings:

@@ -12,6 +12,7 @@ use std::{
 use blake3::{Hash, Hasher};
 use bytes::Bytes;
 use hexlift_artifact::Preprocessing;
+use hexlift_compiler::{Metric, MetricKind};
 use hexlift_diag::{Finding, Result};
 use hexlift_frontend::CpuNode;
 use hexlift_tensor::{TensorType, map_file};
@@ -71,6 +72,8 @@ struct Key<'a> {
     tune_budget: Option<Duration>,
     verify: bool,
     tolerance: &'a Tolerance,
+    metrics: &'a [Metric],
+    labels: Option<FileKey>,
     sdk: &'a str,
     programs: [Stamp; 3],
 }
@@ -166,8 +169,9 @@ impl<'a> CacheSlot<'a> {
     /// request is left for the compile to say.
     pub fn of(toolchain: &'a Toolchain, request: &'a Request) -> Option<Self> {
         let options = &request.options;
-        // A device's latencies are no part of the key, and dumps are printed as the passes run.
-        if options.cache_bytes == 0 || options.tunes_on_device() || !options.dump_after.is_empty() {
+        let has_function = options.metrics.iter().any(|metric| metric.kind == MetricKind::Custom);
+        // A device's latencies and a user's function are no part of the key, and dumps are printed as the passes run.
+        if options.cache_bytes == 0 || has_function || options.tunes_on_device() || !options.dump_after.is_empty() {
             return None;
         }
         let mut files = HashedFiles::default();
@@ -287,7 +291,7 @@ fn key(toolchain: &Toolchain, request: &Request, files: &mut HashedFiles) -> Res
     // Every field is named, so that an option that is added cannot be forgotten.
     #[rustfmt::skip]
     let CompileOptions {
-        models: paths, socs, executorch, embed, exact, allow_cpu, verify, tolerance, tune,
+        models: paths, socs, executorch, embed, exact, allow_cpu, verify, tolerance, metrics, labels, tune,
         // These are in the recipe.
         share_weights: _, shapes: _, quantize: _, target_snr_db: _, images: _, choices: _, disabled_rules: _,
         // These are taken from the request.
@@ -330,6 +334,11 @@ fn key(toolchain: &Toolchain, request: &Request, files: &mut HashedFiles) -> Res
         tune_budget: tune.as_ref().map(|tune| tune.budget),
         verify: *verify,
         tolerance,
+        metrics,
+        labels: labels
+            .as_ref()
+            .map(|path| files.key(path, without_folder(path)))
+            .transpose()?,
         sdk: &toolchain.sdk()?.build_id,
         programs: program_stamps(toolchain)?,
     };

@@ -13,7 +13,7 @@ use crate::{
     artifact::Artifact,
     executor::Executor,
     parallel,
-    verify::{Judge, PlanCheck, Reference, Verification},
+    verify::{Judge, PlanCheck, Plans, Reference, Verification},
 };
 
 pub(super) struct Judged {
@@ -68,7 +68,6 @@ impl Driver<'_> {
         let mut artifact = Artifact::read(toolchain, path, Some(&manifest.graphs))?;
         artifact.manifest = Some(manifest.clone());
         let interface = executor.interface(&artifact, whole.map(|graph| graph.signature.name.as_str()))?;
-        let program = whole.and_then(|graph| graph.program.as_ref());
         let coarsest = *precisions(graphs.iter().copied())
             .first()
             .expect("a graph has a precision");
@@ -77,10 +76,19 @@ impl Driver<'_> {
             interface: &interface,
             reference,
         };
-        let mut verification = judge.verdict(executor, program, options.tolerance, coarsest)?;
-        if !reference.partitions.is_empty() {
-            verification.add_plan_checks(self.check_partitions(package, &graphs, reference)?);
-        }
+        let plans = if reference.partitions.is_empty() {
+            let program = whole.and_then(|graph| graph.program.as_ref());
+            program.map_or(Plans::Unknown, Plans::Whole)
+        } else {
+            let named = graphs
+                .iter()
+                .filter_map(|graph| Some((graph.signature.name.as_str(), graph.program.as_ref()?)));
+            Plans::Partitions {
+                programs: named.collect(),
+                checks: self.check_partitions(package, &graphs, reference)?,
+            }
+        };
+        let mut verification = judge.verdict(executor, &plans, options.tolerance, coarsest)?;
 
         verification.point_to_layers(&destination.failed_path_of(model), &options.models[model]);
         verification.unshared_twin = chip.unshared.is_some();

@@ -195,12 +195,13 @@ impl Model {
 
         let can_be_built = model.split.is_some() || model.whole.refusals.is_empty();
         let keeps_back = data.is_none();
+        let goal = driver.request.options.goal();
         let mut samples = if !(driver.request.needs_samples() && can_be_built) {
             None
-        } else if keeps_back && calibration.is_some() {
-            Some(Samples::empty(&model.whole))
+        } else if keeps_back && let Some(calibration) = &calibration {
+            Some(Samples::to_hold_out(toolchain, model, calibration, goal)?)
         } else {
-            Some(Samples::new(toolchain, &model.whole, data.as_deref())?)
+            Some(Samples::new(toolchain, model, data.as_deref(), goal)?)
         };
 
         let graphs = model.graphs(&recipe.quantize, calibration.is_some())?;
@@ -219,7 +220,12 @@ impl Model {
             }
             (Some(data), Some(_)) => {
                 let specs = specs_of(model.whole.inputs());
-                let holdout = Holdout::of(&data.open(&toolchain.events, &specs)?, MOST_HELD_OUT, keeps_back);
+                let holdout = Holdout::of(
+                    &data.open(&toolchain.events, &specs)?,
+                    MOST_HELD_OUT,
+                    keeps_back,
+                    goal.is_set(),
+                );
                 if keeps_back && let Some(samples) = &mut samples {
                     holdout.read()?.put_in(samples);
                 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Instant};
 
 use hexlift_artifact::{BuildVerdict, PreprocessingOverrides};
-use hexlift_compiler::{ExactForm, QuantizeSettings};
+use hexlift_compiler::{ExactForm, Metric, QuantizeSettings};
 use hexlift_diag::Finding;
 use hexlift_frontend::{CpuNode, InputShapes};
 use hexlift_target::{ExecuTorch, Soc};
@@ -15,7 +15,7 @@ use crate::{
     data::Data,
     stages::Choices,
     toolchain::{sdk::Sdk, worker::Traffic},
-    verify::{Tolerance, Verification},
+    verify::{Goal, Tolerance, Verification},
 };
 
 /// What to compile, and for which chips.
@@ -55,6 +55,10 @@ pub struct CompileOptions {
     pub data: Vec<Data>,
     /// How close the results must be.
     pub tolerance: Tolerance,
+    /// The metrics that decide whether the outputs that they measure are close enough.
+    pub metrics: Vec<Metric>,
+    /// A file with the true class of each sample of `data`, or else of `calibration`.
+    pub labels: Option<PathBuf>,
     /// The inputs that an app passes in another form than the model takes. With no name, the one that is an image.
     /// Data to verify and calibrate on is given in that form too.
     pub images: BTreeMap<Option<String>, ImageForm>,
@@ -99,6 +103,8 @@ impl CompileOptions {
             verify: true,
             data: Vec::new(),
             tolerance: Tolerance::default(),
+            metrics: Vec::new(),
+            labels: None,
             images: BTreeMap::new(),
             preprocessing: PreprocessingOverrides::default(),
             choices: Choices::default(),
@@ -109,6 +115,13 @@ impl CompileOptions {
             dump_after: Vec::new(),
             deadline: None,
             is_profiled: false,
+        }
+    }
+
+    pub(super) fn goal(&self) -> Goal<'_> {
+        Goal {
+            metrics: &self.metrics,
+            labels: self.labels.as_deref(),
         }
     }
 

@@ -210,7 +210,13 @@ impl Calibrated {
         };
 
         let dataset = data.open(&driver.toolchain.events, &specs)?;
-        let holdout = Holdout::of(&dataset, affordable_samples(this.quantizer.optimized(), 1), *keeps_back);
+        let is_scored = driver.request.options.goal().is_set();
+        let holdout = Holdout::of(
+            &dataset,
+            affordable_samples(this.quantizer.optimized(), 1),
+            *keeps_back,
+            is_scored,
+        );
         let samples = &holdout.calibration;
         driver.begin(&format!("Calibrating on {} sample(s)", samples.count()));
         let load = |index| {

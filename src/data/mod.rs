@@ -20,9 +20,12 @@ use std::{
 use hexlift_artifact::{Preprocessing, PreprocessingOverrides};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_runtime::TensorSpec;
-use hexlift_tensor::{ImageForms, Tensor};
+use hexlift_tensor::{DType, ImageForms, Tensor, TensorType, map_file};
 
-use self::locate::{Format, Location, locate};
+use self::{
+    locate::{Format, Location, locate},
+    numpy::NumpyFile,
+};
 use crate::event::{Event, Events};
 
 pub(crate) use self::dataset::Dataset;
@@ -139,6 +142,20 @@ impl Data {
         }
         Dataset::new(events, locations, specs, preprocessing)
     }
+}
+
+/// The one array of an `.npy` or `.npz` file, in whatever shape. `None` for a file of another format.
+pub(crate) fn read_array(path: &Path) -> Result<Option<Tensor>> {
+    let specs = [TensorSpec::new("labels".to_owned(), TensorType::new(DType::Int64, []))];
+    let file = match Format::of(path) {
+        Some(Format::Npy) => Ok(NumpyFile::single(map_file(path)?, &specs[0])),
+        Some(Format::Npz) => NumpyFile::archive(map_file(path)?, &specs, &|_| {}),
+        _ => return Ok(None),
+    };
+    let array = file.and_then(|mut file| file.array(0));
+    array
+        .map(Some)
+        .map_err(|problem| problem.in_source(&format!("`{}`", path.display())))
 }
 
 /// Tells the user how data that could be read in another way was read.

@@ -90,7 +90,7 @@ impl<'a> NumpyFile<'a> {
     }
 
     /// An array that is not compressed stays in the file's map, since a stack of samples may be larger than memory.
-    fn array(&mut self, index: usize) -> Result<Tensor, Problem> {
+    pub fn array(&mut self, index: usize) -> Result<Tensor, Problem> {
         let spec = &self.specs[index];
         let Some(Archive { zip, members }) = &mut self.archive else {
             return read_npy(&self.bytes, spec);

@@ -173,6 +173,11 @@ impl<'a> Remote<'a> {
         }
     }
 
+    /// Takes back what further runs added to the times, which are those of one pass through the graphs.
+    pub fn keep_first_times(&mut self, interface: &Interface) {
+        self.reports.truncate(interface.calls.len());
+    }
+
     pub fn finish(mut self) -> (DeviceRun, Vec<Finding>) {
         let mut libraries: Vec<_> = self
             .reports

@@ -38,8 +38,10 @@ pub struct OutputCheck {
     pub threshold: f64,
     /// The signal-to-noise ratio of a float output over all samples, in decibels.
     pub snr_db: Option<f64>,
-    /// Whether it passed.
+    /// Whether the output passed: by this measure, or else by the metrics that decide in its place.
     pub passed: bool,
+    /// False if a metric that the user named decides in its place.
+    pub decides: bool,
     #[serde(skip)]
     cause: Cause,
     /// The part that has this error, unless the whole output does.
@@ -57,14 +59,13 @@ enum Cause {
     Unknown,
 }
 
-/// The fraction of the elements that differ.
-fn mismatches((actual, expected): &(Tensor, Tensor)) -> f64 {
-    let differing = actual
-        .to_i64()
-        .into_iter()
-        .zip(expected.to_i64())
-        .filter(|(a, b)| a != b);
-    differing.count() as f64 / expected.ty().elements().max(1) as f64
+/// The fraction that differs of the elements that count.
+fn mismatches((actual, expected): &(Tensor, Tensor), counted: Option<&Vec<bool>>) -> f64 {
+    let actual = actual.to_i64();
+    let expected = expected.to_i64();
+    let places = (0..expected.len()).filter(|&at| counted.is_none_or(|counted| counted.get(at) != Some(&false)));
+    let differing = places.clone().filter(|&at| actual[at] != expected[at]);
+    differing.count() as f64 / places.count().max(1) as f64
 }
 
 fn cause_of_difference(metric: Metric, pairs: &[(Tensor, Tensor)]) -> Cause {
@@ -88,7 +89,14 @@ fn cause_of_difference(metric: Metric, pairs: &[(Tensor, Tensor)]) -> Cause {
 
 impl OutputCheck {
     /// Each pair is a sample's actual and expected tensor. The noise is that of all; the others are of the worst.
-    pub(super) fn new(name: &str, parts: &Parts, pairs: &[(Tensor, Tensor)], limit: Limit) -> Self {
+    /// `counted` has the elements that are not padding, for each sample that has any padding.
+    pub(super) fn new(
+        name: &str,
+        parts: &Parts,
+        pairs: &[(Tensor, Tensor)],
+        counted: &[Option<Vec<bool>>],
+        limit: Limit,
+    ) -> Self {
         let Limit { metric, threshold } = limit;
         let mut check = Self {
             name: name.to_owned(),
@@ -99,6 +107,7 @@ impl OutputCheck {
             threshold,
             snr_db: None,
             passed: false,
+            decides: true,
             cause: Cause::Unknown,
             part: None,
         };
@@ -108,9 +117,10 @@ impl OutputCheck {
         {
             check.cause = Cause::OtherShape;
         } else if metric == Metric::Mismatches {
-            check.error = pairs.iter().map(mismatches).fold(0.0, f64::max);
+            let of_sample = |(index, pair)| mismatches(pair, counted.get(index).and_then(Option::as_ref));
+            check.error = pairs.iter().enumerate().map(of_sample).fold(0.0, f64::max);
         } else {
-            let closeness = Closeness::measure(parts, pairs);
+            let closeness = Closeness::of_counted(parts, pairs, counted);
             (check.error, check.part) = match metric {
                 Metric::Noise => (closeness.noise.fraction(), closeness.noisiest_part),
                 _ => (closeness.relative_error, closeness.furthest_part),
@@ -124,7 +134,7 @@ impl OutputCheck {
 
     /// `follows_plan` is whether the NPU is known to have computed what was planned.
     pub(super) fn finding(&self, inputs_were_generated: bool, follows_plan: bool) -> Option<Finding> {
-        if self.passed {
+        if self.passed || !self.decides {
             return None;
         }
         let name = &self.name;
@@ -206,6 +216,7 @@ mod tests {
             "y",
             &Parts::whole(&[2]),
             &[pair],
+            &[],
             Limit {
                 metric: Metric::RelativeError,
                 threshold: 0.02,
@@ -220,6 +231,7 @@ mod tests {
             "y",
             &Parts::whole(&[1]),
             &[pair(10.0, 10.0), pair(1.0, 0.0)],
+            &[],
             Limit {
                 metric: Metric::Noise,
                 threshold: 0.2,
@@ -253,6 +265,7 @@ mod tests {
             "y",
             &Parts::whole(&[2]),
             &[(ids(1001), ids(1000))],
+            &[],
             Limit {
                 metric: Metric::Mismatches,
                 threshold: 0.0,

@@ -3,13 +3,18 @@
 mod compare;
 mod generate;
 mod judge;
+mod labels;
 mod layers;
+mod metrics;
 mod pairing;
 mod plan;
 mod random;
 mod reference;
 mod replay;
 mod samples;
+mod scoring;
+mod simulate;
+mod test_set;
 mod tolerance;
 mod verification;
 
@@ -32,12 +37,19 @@ use crate::{
 pub use self::{
     compare::{Metric, OutputCheck},
     layers::LayerCheck,
+    metrics::{Confirmation, MetricCheck, ScoredOn},
     plan::PlanCheck,
     tolerance::Tolerance,
     verification::Verification,
 };
 pub(crate) use self::{
-    judge::Judge, layers::DebugBuild, random::check_not_random, reference::Reference, samples::Samples,
+    judge::Judge,
+    layers::DebugBuild,
+    random::check_not_random,
+    reference::Reference,
+    samples::Samples,
+    simulate::Plans,
+    test_set::{Goal, TestSet},
 };
 
 /// What to compare.
@@ -54,6 +66,10 @@ pub struct VerifyOptions {
     pub graph: Option<String>,
     /// How close the results must be.
     pub tolerance: Tolerance,
+    /// The metrics that decide whether the outputs that they measure are close enough.
+    pub metrics: Vec<hexlift_compiler::Metric>,
+    /// A file with the true class of each sample.
+    pub labels: Option<PathBuf>,
     /// The device to run on, in place of the emulator.
     pub device: Option<OnDevice>,
     /// Whether to compare the inner tensors too. The artifact must be hexlift's, and the model the one that it was made of.
@@ -69,6 +85,8 @@ impl VerifyOptions {
             data: None,
             graph: None,
             tolerance: Tolerance::default(),
+            metrics: Vec::new(),
+            labels: None,
             device: None,
             layers: false,
         }
@@ -115,7 +133,11 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
         .as_ref()
         .map(|data| artifact.data_for(toolchain, &interface, data));
     let data = data.as_ref().map(|data| data.for_forms(model.image_forms()));
-    let samples = Samples::new(toolchain, &model.whole, data.as_deref())?;
+    let goal = Goal {
+        metrics: &options.metrics,
+        labels: options.labels.as_deref(),
+    };
+    let samples = Samples::new(toolchain, &model, data.as_deref(), goal)?;
     let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
     let samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
 
@@ -141,7 +163,8 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
         interface: &interface,
         reference: &reference,
     };
-    let mut verification = judge.verdict(executor, program, options.tolerance, artifact.precision(&interface))?;
+    let plans = program.map_or(Plans::Unknown, Plans::Whole);
+    let mut verification = judge.verdict(executor, &plans, options.tolerance, artifact.precision(&interface))?;
 
     if options.layers
         && let Some(replay) = &replay

@@ -3,7 +3,7 @@
 use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
 
-use super::Samples;
+use super::{Samples, TestSet};
 use crate::{
     data::NamedTensors,
     stages::{CpuReference, Values},
@@ -29,6 +29,7 @@ pub(super) struct OutputResults {
 impl Reference {
     /// Runs the model once on each sample.
     pub fn compute(toolchain: &Toolchain, cpu: &CpuReference, samples: Samples) -> Result<Self> {
+        samples.test_set.iter().try_for_each(TestSet::check_count)?;
         let ports = if samples.are_generated() {
             &[]
         } else {

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
-use hexlift_compiler::Parts;
-use hexlift_diag::Result;
+use hexlift_compiler::{Parts, Task};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_ir::{Imported, InputRole};
 use hexlift_tensor::{Encoding, Tensor};
 
-use super::generate;
+use super::{Goal, TestSet, generate};
 use crate::{
     data::{Data, NamedTensors},
-    stages::{ImportedGraph, specs_of},
+    stages::{ImportedGraph, ImportedModel, specs_of},
     toolchain::Toolchain,
 };
+
+/// The emulator does this many in some seconds.
+const EMULATED_MULTIPLICATIONS: u64 = 8_000_000_000;
 
 #[derive(Clone)]
 pub(crate) struct Samples {
@@ -20,6 +23,8 @@ pub(crate) struct Samples {
     pub inputs: Vec<NamedTensors>,
     /// Whether calibration saw these very inputs.
     pub have_calibrated: bool,
+    /// If metrics or labels were given, all samples that are scored. The inputs are then the few that confirm it.
+    pub test_set: Option<TestSet>,
     /// If the inputs were generated, how the model uses each.
     generated: Option<Vec<InputRole>>,
     pub(super) outputs: Outputs,
@@ -35,7 +40,10 @@ pub(super) struct PartitionPorts {
 
 /// The outputs of a graph, as it was imported.
 #[derive(Clone)]
-pub(super) struct Outputs(Arc<[Output]>);
+pub(super) struct Outputs {
+    each: Arc<[Output]>,
+    task: Task,
+}
 
 struct Output {
     name: String,
@@ -45,14 +53,43 @@ struct Output {
 }
 
 impl Samples {
-    /// Reads the data, or else generates inputs.
-    pub fn new(toolchain: &Toolchain, model: &Imported, data: Option<&Data>) -> Result<Self> {
-        let mut samples = Self::empty(model);
-        if let Some(data) = data {
-            samples.inputs = data.load(&toolchain.events, &specs_of(model.inputs()))?;
-        } else {
-            samples.inputs = generate::samples(model)?;
-            samples.generated = Some(model.input_roles());
+    /// Reads the data, or else generates inputs. With a goal, only the few that confirm its score are read now.
+    pub fn new(toolchain: &Toolchain, model: &ImportedModel, data: Option<&Data>, goal: Goal) -> Result<Self> {
+        let mut samples = Self::empty(&model.whole);
+        match data {
+            Some(data) if goal.is_set() => {
+                let mut set = TestSet::new(toolchain, model, data.clone(), goal)?;
+                let affordable = EMULATED_MULTIPLICATIONS / model.whole.graph.multiplications().max(1);
+                samples.inputs = set.confirm(&toolchain.events, affordable.clamp(2, 16) as usize)?;
+                samples.test_set = Some(set);
+            }
+            Some(data) => samples.inputs = data.load(&toolchain.events, &specs_of(model.whole.inputs()))?,
+            None if goal.labels.is_some() => {
+                let fix = "Pass the samples that they are for with --input.";
+                return Err(Error::bad_input(
+                    Code::LabelsMismatch,
+                    "generated inputs have no labels",
+                    fix,
+                ));
+            }
+            None => {
+                samples.inputs = generate::samples(&model.whole)?;
+                samples.generated = Some(model.whole.input_roles());
+                if goal.is_set() {
+                    let mut set = TestSet::new(toolchain, model, Data::Samples(samples.inputs.clone()), goal)?;
+                    set.confirmed.clone_from(&set.scored);
+                    samples.test_set = Some(set);
+                }
+            }
+        }
+        Ok(samples)
+    }
+
+    /// For samples that a later stage holds out of the calibration data.
+    pub fn to_hold_out(toolchain: &Toolchain, model: &ImportedModel, calibration: &Data, goal: Goal) -> Result<Self> {
+        let mut samples = Self::empty(&model.whole);
+        if goal.is_set() {
+            samples.test_set = Some(TestSet::new(toolchain, model, calibration.clone(), goal)?);
         }
         Ok(samples)
     }
@@ -63,6 +100,7 @@ impl Samples {
         Self {
             inputs: Vec::new(),
             have_calibrated: false,
+            test_set: None,
             generated: None,
             outputs,
             partitions: Vec::new(),
@@ -92,6 +130,7 @@ impl Samples {
             .map_or(&self.outputs, |partition| &partition.outputs);
         Self {
             outputs: outputs.clone(),
+            test_set: None,
             partitions: Vec::new(),
             ..self.clone()
         }
@@ -124,23 +163,28 @@ impl Outputs {
             .into_iter()
             .zip(Parts::of_outputs(model))
             .zip(model.output_encodings());
-        Self(
-            described
+        Self {
+            task: Task::of(model),
+            each: described
                 .map(|((port, parts), encoding)| Output {
                     name: port.name,
                     parts,
                     encoding,
                 })
                 .collect(),
-        )
+        }
+    }
+
+    pub fn task(&self) -> &Task {
+        &self.task
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.0.iter().map(|output| output.name.clone()).collect()
+        self.each.iter().map(|output| output.name.clone()).collect()
     }
 
     fn find(&self, name: &str) -> Option<&Output> {
-        self.0.iter().find(|output| output.name == name)
+        self.each.iter().find(|output| output.name == name)
     }
 
     /// An output that comes from a node on the CPU is one part.

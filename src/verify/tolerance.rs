@@ -77,6 +77,15 @@ impl Tolerance {
             .collect()
     }
 
+    /// Whether the user set a limit for such an output. It then holds beside any metric.
+    pub(super) fn is_set(self, is_float: bool) -> bool {
+        if is_float {
+            self.error.is_some() || self.snr_db.is_some()
+        } else {
+            self.mismatches.is_some()
+        }
+    }
+
     pub(super) fn layer_limit(self, precision: Precision) -> f64 {
         self.layer_snr_db.unwrap_or(defaults(precision).layer_snr_db)
     }

@@ -5,16 +5,16 @@ use std::path::Path;
 use hexlift_diag::Finding;
 use serde::{Deserialize, Serialize};
 
-use super::{LayerCheck, OutputCheck, PlanCheck};
+use super::{LayerCheck, MetricCheck, OutputCheck, PlanCheck};
 use crate::remote::DeviceRun;
 
 /// How an artifact compared with its model.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verification {
-    /// Whether the NPU computed the plan, and every output is within its threshold.
+    /// Whether the NPU computed the plan, and every output is within its threshold or meets its metrics.
     pub passed: bool,
-    /// The number of samples, of all graphs together.
+    /// The number of samples that ran on the emulator or the device, of all graphs together.
     pub samples: usize,
     /// Whether hexlift generated the inputs.
     pub generated_inputs: bool,
@@ -26,6 +26,8 @@ pub struct Verification {
     pub plan: Vec<PlanCheck>,
     /// Each output of each graph and chip against the float model, at its worst sample and part.
     pub outputs: Vec<OutputCheck>,
+    /// The metrics that were asked for, and those that the other outputs plainly call for.
+    pub metrics: Vec<MetricCheck>,
     /// The inner tensors in the order in which they are computed, if they were asked for.
     #[serde(skip_deserializing)]
     pub layers: Option<Vec<LayerCheck>>,
@@ -76,6 +78,7 @@ impl Verification {
         self.calibration_inputs |= other.calibration_inputs;
         self.plan.extend(other.plan);
         self.outputs.extend(other.outputs);
+        self.metrics.extend(other.metrics);
         self.findings.extend(other.findings);
         self
     }

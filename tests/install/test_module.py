@@ -146,3 +146,28 @@ def test_the_environments_own_pip_installs_the_sdk(monkeypatch):
     monkeypatch.setenv("HEXLIFT_HOME", "home")
     report = hexlift.compile(save("m.onnx"), soc="SM8650", dim={"batch": 1}, no_verify=True)
     assert Path(report["sdk"]["path"]).is_relative_to(Path("home").absolute())
+
+
+def test_a_function_decides_as_the_metric(artifact):
+    samples = [(A * index, B) for index in range(1, 21)]
+    seen = []
+
+    def same_sign(expected, actual, inputs):
+        seen.append(inputs["file"][0, 0])
+        return (np.sign(expected["y"]) == np.sign(actual["y"])).all()
+
+    def broken(expected, actual):
+        raise KeyError("mine")
+
+    report = hexlift.verify(artifact, "-m.onnx", input=samples, metric={same_sign: 0.9, "cosine": 0.99})
+    scores = [(score["name"], score["samples"], score["passed"]) for score in report["verification"]["metrics"]]
+    assert scores == [("cosine", 20, True), ("cosine", 20, True), ("same_sign", 20, True)]
+    assert set(seen) == set(range(1, 21))
+
+    def verify(kind, metric):
+        return failure(kind, hexlift.verify, artifact, "-m.onnx", input=(A, B), metric=metric)
+
+    assert verify(hexlift.RefusedError, {lambda expected, actual: 0.5: 0.6}).findings[0].code == "verification-failed"
+    assert verify(hexlift.BadInputError, {lambda expected, actual: np.nan: 0}).findings[0].code == "metric-failed"
+    assert verify(hexlift.BadInputError, same_sign).findings[0].code == "usage"
+    assert verify(KeyError, {broken: 0}).args == ("mine",)

@@ -28,6 +28,7 @@ mod layers;
 mod limits;
 mod llm;
 mod masks;
+mod metrics;
 mod models;
 mod networks;
 mod operators;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hexlift_compiler::{Closeness, ExactForm, PASSES, Parts, Pass};
+use hexlift_compiler::{Closeness, ExactForm, PASSES, Padding, Parts, Pass};
 use hexlift_diag::Result;
 use hexlift_ir::{Graph, Value};
 use hexlift_tensor::Tensor;
@@ -192,7 +192,7 @@ impl ApproximatedGraph {
         let inputs = tensors(reference.samples.inputs.first()?.clone());
         self.graph.check_inputs(&inputs).ok()?;
         let expected = self.run(&inputs, &BTreeMap::new()).ok()?;
-        let outputs = self.judged_outputs(failed);
+        let outputs = self.judged_outputs(failed, &inputs);
 
         for group in groups {
             let members = functions
@@ -221,20 +221,27 @@ impl ApproximatedGraph {
     }
 
     /// The outputs that failed. All count if none did, and in a partition, whose outputs are not the model's.
-    fn judged_outputs(&self, failed: &Candidate) -> Vec<JudgedOutput> {
+    fn judged_outputs(&self, failed: &Candidate, inputs: &[Tensor]) -> Vec<JudgedOutput> {
         let checks = failed
             .verification
             .iter()
             .flat_map(|verification| &verification.outputs);
         let failures: Vec<&OutputCheck> = checks.filter(|check| !check.passed).collect();
         let all_count = failures.is_empty() || self.partition.is_some();
+        let paddings = Padding::of_outputs(&self.imported.imported);
         let mut outputs = Vec::new();
         for (index, parts) in Parts::of_outputs(&self.imported.imported).into_iter().enumerate() {
             let (name, _) = &self.graph.outputs()[index];
             let failure = failures.iter().find(|check| check.name == *name);
             if failure.is_some() || all_count {
-                let metric = failure.map_or(Metric::Noise, |check| check.metric);
-                outputs.push(JudgedOutput { index, parts, metric });
+                // The noise stands in for a metric of the task, which one sample and one layer hardly move.
+                let deciding = failure.filter(|check| check.decides);
+                outputs.push(JudgedOutput {
+                    index,
+                    parts,
+                    counted: paddings[index].counted(inputs),
+                    metric: deciding.map_or(Metric::Noise, |check| check.metric),
+                });
             }
         }
         outputs
@@ -244,12 +251,15 @@ impl ApproximatedGraph {
 struct JudgedOutput {
     index: usize,
     parts: Parts,
+    /// Its elements that are not padding, if any are.
+    counted: Option<Vec<bool>>,
     metric: Metric,
 }
 
 impl JudgedOutput {
     fn error(&self, actual: &Tensor, expected: &Tensor) -> f64 {
-        let closeness = Closeness::measure(&self.parts, &[(actual.clone(), expected.clone())]);
+        let pair = (actual.clone(), expected.clone());
+        let closeness = Closeness::of_counted(&self.parts, &[pair], std::slice::from_ref(&self.counted));
         let error = match self.metric {
             Metric::RelativeError => closeness.relative_error,
             Metric::Noise | Metric::Mismatches => closeness.noise.fraction(),

@@ -29,26 +29,47 @@ const WORTHWHILE: f64 = 0.8;
 /// How many layers of each form the note names.
 const MOST_NAMED: usize = 5;
 
-/// The error of a candidate's worst output.
+/// Of the measures that decide a candidate's verdict, one with its value.
 #[derive(Default)]
-struct WorstError {
+struct Measured {
     over_limit: f64,
-    error: f64,
+    /// What it is, as in "error" or "cosine".
+    name: String,
+    value: String,
 }
 
-impl WorstError {
-    fn of(candidate: &Candidate) -> Self {
-        let checks = candidate
-            .verification
-            .iter()
-            .flat_map(|verification| &verification.outputs);
-        let errors = checks.map(|check| Self {
-            over_limit: check.error / check.threshold.max(f64::EPSILON),
-            error: check.error,
-        });
-        errors
-            .max_by(|a, b| a.over_limit.total_cmp(&b.over_limit))
-            .unwrap_or_default()
+impl Measured {
+    fn all(candidate: &Candidate) -> Vec<Self> {
+        let mut all = Vec::new();
+        let Some(verification) = &candidate.verification else {
+            return all;
+        };
+        for check in verification.outputs.iter().filter(|check| check.decides) {
+            all.push(Self {
+                over_limit: check.error / check.threshold.max(f64::EPSILON),
+                name: "error".to_owned(),
+                value: format!("{:.2}%", 100.0 * check.error),
+            });
+        }
+        for check in verification.metrics.iter().filter(|check| check.limit.is_some()) {
+            // The simulation has no approximations, so their harm shows on the emulator.
+            let emulated = check.confirmation.and_then(|few| few.value);
+            all.push(Self {
+                over_limit: check.over_limit,
+                name: check.name.clone(),
+                value: format!("{:.4}", emulated.unwrap_or(check.value)),
+            });
+        }
+        all
+    }
+
+    fn worst_of(all: impl IntoIterator<Item = Self>) -> Self {
+        let worst = all.into_iter().max_by(|a, b| a.over_limit.total_cmp(&b.over_limit));
+        worst.unwrap_or_default()
+    }
+
+    fn worst(candidate: &Candidate) -> Self {
+        Self::worst_of(Self::all(candidate))
     }
 }
 
@@ -134,7 +155,7 @@ impl Search<'_> {
         let all = approximations.layers();
         let groups = approximations.into_groups(&self.recipe.choices.exact_layers, first);
 
-        let before = WorstError::of(first);
+        let before = Measured::worst(first);
         let best = Ladder::new(&groups).search(before.over_limit, |chosen| {
             let chosen = chosen.iter().map(|&index| &groups[index]);
             self.verify(with_groups(&self.recipe.choices.exact_layers, chosen))
@@ -142,17 +163,21 @@ impl Search<'_> {
         let Some(mut best) = best else {
             return Ok(None);
         };
-        let after = WorstError::of(&best);
+        let after = Measured::worst(&best);
         if !best.passed() && after.over_limit >= WORTHWHILE * before.over_limit {
             return Ok(None);
         }
 
+        let same_measure = Measured::all(&best)
+            .into_iter()
+            .filter(|measured| measured.name == before.name);
         let recipe = &best.outline.recipe;
         let message = format!(
-            "this model needs exact forms: {}. They take its error from {:.2}% to {:.2}%. {}",
+            "this model needs exact forms: {}. They take its {} from {} to {}. {}",
             described(&recipe.choices.exact_layers, &all),
-            100.0 * before.error,
-            100.0 * after.error,
+            before.name,
+            before.value,
+            Measured::worst_of(same_measure).value,
             self.cost(recipe)?
         );
         let fix = "Pass the saved file of choices with --choices to skip this search, or --exact none to keep the faster forms.";
@@ -170,7 +195,7 @@ impl Search<'_> {
         let build = self.quiet.candidate(self.models.clone(), &recipe).ok()?;
         Some(Verdict {
             passed: build.passed(),
-            over_limit: WorstError::of(&build).over_limit,
+            over_limit: Measured::worst(&build).over_limit,
             build,
         })
     }

@@ -211,7 +211,10 @@ fn hidden_scores(g: &Graph, input: Value, mask: &Tensor, length: usize) -> HashM
     for (value, _) in g.live() {
         let Some(op) = g.op(value) else { continue };
         let operands = g.operands(value);
-        if op.has_weights() || !operands.iter().any(|operand| known.contains_key(operand)) {
+        if op.has_weights()
+            || matches!(op, Op::MatMul(_))
+            || !operands.iter().any(|operand| known.contains_key(operand))
+        {
             continue;
         }
         let tensor = |operand: &Value| known.get(operand).or(g.tensor(*operand)).cloned();

@@ -11,14 +11,16 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Arg, Args, CommandFactory, Id, Parser, Subcommand, builder::Resettable};
 use clap_complete::Shell;
-use hexlift::{ExactForm, ExecuTorch, Tolerance};
+use hexlift::{ExactForm, ExecuTorch, TaskMetric, Tolerance};
 
 pub use self::device::{Check, Deploy, Doctor, Remote, RunnerCommand, Selftest};
 pub use self::llm::{Chat, LlmCommand};
 use self::quantize::{Images, Quantize};
 use self::tune::Tune;
 pub use self::values::parse_bytes;
-use self::values::{Passed, parse_decibels, parse_dim, parse_exact, parse_image_input, parse_percent, parse_shape};
+use self::values::{
+    Passed, parse_decibels, parse_dim, parse_exact, parse_image_input, parse_named_limit, parse_percent, parse_shape,
+};
 
 /// Compile ONNX models for the Snapdragon NPU, and verify them before they reach a device.
 #[derive(Parser)]
@@ -220,6 +222,15 @@ pub struct Sizes {
 
 #[derive(Args)]
 pub struct Comparison {
+    /// Judge the task, against the float model: top1, cosine, boxes, masks or psnr. OUTPUT:NAME picks an output; may be repeated [default limits: 0.97, 0.99, 0.9, 0.9, 30]
+    #[arg(long, value_name = "NAME[=LIMIT]")]
+    pub metric: Vec<TaskMetric>,
+    /// A metric that the calling program computes, over standard output and input
+    #[arg(long, value_name = "NAME=LIMIT", value_parser = parse_named_limit, requires = "json", hide = true)]
+    pub metric_pipe: Vec<(String, f64)>,
+    /// The true class of each sample, as lines of text or an .npy, to give the accuracy before and after
+    #[arg(long, value_name = "FILE")]
+    pub labels: Option<PathBuf>,
     /// The largest error that passes, as a percentage of the range of each part of an output [default: 2 in fp16]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     tolerance: Option<f64>,

@@ -154,6 +154,12 @@ pub fn parse_numbers(text: &str) -> Result<Box<[f32]>, String> {
         .collect()
 }
 
+pub fn parse_named_limit(text: &str) -> Result<(String, f64), String> {
+    let (name, limit) = text.rsplit_once('=').ok_or("write NAME=LIMIT")?;
+    let limit = limit.trim().parse().ok().filter(|limit: &f64| limit.is_finite());
+    Ok((name.to_owned(), limit.ok_or("the limit is no finite number")?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

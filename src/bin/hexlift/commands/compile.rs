@@ -2,7 +2,7 @@
 
 use hexlift::{Choices, CompileOptions, Data, ImageForm, Preprocessing, Result, Session, Soc};
 
-use super::{Report, by_name, cache, input_shapes, to_json};
+use super::{Report, by_name, cache, input_shapes, metric_pipe, to_json};
 use crate::{args, render};
 
 pub fn run(session: &Session, args: &args::Compile) -> Result<Report> {
@@ -45,6 +45,8 @@ pub fn options(session: &Session, args: &args::Compile) -> Result<CompileOptions
     options.encodings.clone_from(&args.quantize.encodings);
     options.target_snr_db = args.quantize.target_snr;
     options.tolerance = args.comparison.tolerance();
+    options.metrics = metric_pipe::metrics(&args.comparison);
+    options.labels.clone_from(&args.comparison.labels);
     options.choices = args
         .tune
         .choices

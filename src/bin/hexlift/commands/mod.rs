@@ -4,6 +4,7 @@ mod cache;
 mod compile;
 mod completions;
 mod llm;
+mod metric_pipe;
 mod profile;
 mod sdk;
 
@@ -152,6 +153,8 @@ fn verify(session: &Session, args: &args::Verify) -> Result<Report> {
     options.data = args.input.as_ref().map(|path| args.images.data(path));
     options.tolerance = args.comparison.tolerance();
     options.tolerance.layer_snr_db = args.min_layer_snr;
+    options.metrics = metric_pipe::metrics(&args.comparison);
+    options.labels.clone_from(&args.comparison.labels);
     options.layers = args.layers;
     options.graph.clone_from(&args.graph);
     options.device = args.remote.options()?;

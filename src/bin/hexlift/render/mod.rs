@@ -3,6 +3,7 @@
 mod device;
 mod inspection;
 mod llm;
+mod metrics;
 mod profile;
 mod verification;
 

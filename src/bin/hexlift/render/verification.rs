@@ -2,7 +2,7 @@
 
 use hexlift::{Drift, LayerCheck, Metric, PlanCheck, Verification};
 
-use super::{count, device_run, place, table};
+use super::{count, device_run, metrics::metrics, place, table};
 
 pub fn verification(verification: &Verification) -> String {
     let kind = if verification.generated_inputs {
@@ -30,22 +30,22 @@ pub fn verification(verification: &Verification) -> String {
         } else {
             "of the range"
         };
-        let error = match output.snr_db {
-            Some(db) if output.metric == Metric::Noise => {
-                format!(
-                    "{db:.1} dB of signal to noise (limit {})",
-                    (-2e3 * output.threshold.log10()).round() / 1e2
-                )
-            }
-            _ => format!(
-                "{:.2}% {what} (limit {}%)",
-                100.0 * output.error,
-                (1e8 * output.threshold).round() / 1e6
+        let (error, limit) = match output.snr_db {
+            Some(db) if output.metric == Metric::Noise => (
+                format!("{db:.1} dB of signal to noise"),
+                format!("{}", (-2e3 * output.threshold.log10()).round() / 1e2),
+            ),
+            _ => (
+                format!("{:.2}% {what}", 100.0 * output.error),
+                format!("{}%", (1e8 * output.threshold).round() / 1e6),
             ),
         };
+        if !output.decides {
+            return [path.join(" / "), format!("{error} (the metric decides)"), String::new()];
+        }
         [
             path.join(" / "),
-            error,
+            format!("{error} (limit {limit})"),
             if output.passed { "ok" } else { "FAILED" }.to_owned(),
         ]
     });
@@ -58,10 +58,11 @@ pub fn verification(verification: &Verification) -> String {
     let place = place(verification.device.as_ref());
     let device = device_run(verification.device.as_ref());
     format!(
-        "{}Error of {place} against the CPU, on {samples}:\n{}{}{device}Verification {verdict}{unshared}\n",
+        "{}Error of {place} against the CPU, on {samples}:\n{}{}{}{device}Verification {verdict}{unshared}\n",
         verification.layers.as_deref().map(layers).unwrap_or_default(),
         table("  ", rows),
-        plan(&verification.plan)
+        plan(&verification.plan),
+        metrics(&verification.metrics)
     )
 }
 

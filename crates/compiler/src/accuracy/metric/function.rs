@@ -1,6 +1,10 @@
 //! A user's own metric.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+};
 
 use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
@@ -43,6 +47,10 @@ impl MetricFunction {
         (self.function)(sample)
     }
 }
+
+// The options that hold one can cross a `catch_unwind`. Nothing calls a function again after it has panicked.
+impl UnwindSafe for MetricFunction {}
+impl RefUnwindSafe for MetricFunction {}
 
 impl fmt::Debug for MetricFunction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

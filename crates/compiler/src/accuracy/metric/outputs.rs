@@ -9,7 +9,7 @@ use hexlift_tensor::{DType, Encoding, Tensor};
 use super::MetricKind;
 use crate::accuracy::{Padding, axes::Axis};
 
-/// A last layer with fewer results than this may as well be a regression.
+/// In a model of images, a last layer with fewer results than this may as well be a regression.
 const FEWEST_PLAIN_CLASSES: usize = 10;
 /// A side of an image has at least this many pixels.
 const SMALLEST_SIDE: usize = 8;
@@ -138,7 +138,8 @@ impl Output {
         if self.is_named(&["waveform", "audio"]) {
             return Some(MetricKind::Psnr);
         }
-        let is_classifier = self.ending == Ending::Layer && self.rank() == 2 && self.shape[1] >= FEWEST_PLAIN_CLASSES;
+        let is_classifier =
+            takes_image && self.ending == Ending::Layer && self.rank() == 2 && self.shape[1] >= FEWEST_PLAIN_CLASSES;
         let has_classes = matches!(self.ending, Ending::Softmax(_)) || self.is_named(&["logit", "prob"]);
         (is_classifier || has_classes).then_some(MetricKind::Top1)
     }

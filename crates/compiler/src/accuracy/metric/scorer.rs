@@ -168,6 +168,18 @@ impl Scorer {
         self.bound.iter().find_map(Bound::classes)?.1.count()
     }
 
+    /// What [`Score::lack`] will say after this many samples, as far as their number alone tells.
+    pub fn lack_with(&self, samples: usize) -> Option<String> {
+        self.bound.iter().find_map(|bound| {
+            let mut score = bound.score(&self.task.outputs, samples);
+            let places = bound
+                .classes()
+                .map(|(output, classes)| classes.places(&self.task.outputs[output]));
+            score.compared = places.map(|places| (places * samples) as f64);
+            score.lack()
+        })
+    }
+
     /// Adds a sample. It fails if the float model's values show that a metric does not fit, or if a function fails.
     pub fn add(&mut self, sample: ScoredSample) -> Result<()> {
         let outputs = &self.task.outputs;

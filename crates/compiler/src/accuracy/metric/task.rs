@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hexlift_diag::{Code, Error, Result};
 use hexlift_ir::{Imported, Port};
+use hexlift_tensor::Tensor;
 
 use super::{
     Metric, MetricKind, Scorer,
@@ -45,6 +46,15 @@ impl Task {
             outputs: ports.into_iter().map(describe).collect(),
             ..self.clone()
         }
+    }
+
+    /// For each element of an output, whether it counts on this sample. `None` if none is at a padded position.
+    pub fn counted(&self, output: &str, inputs: &[Tensor]) -> Option<Vec<bool>> {
+        self.outputs
+            .iter()
+            .find(|known| known.name == output)?
+            .padding
+            .counted(inputs)
     }
 
     /// The metrics that the outputs plainly call for, each with its output and its default limit.
