@@ -7,7 +7,7 @@ weights get seeded noise, on which their statistics were measured.
 
 import argparse
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
 
@@ -22,7 +22,8 @@ Sample = dict[str, NDArray[np.generic]]
 CALIBRATION_SAMPLES = 32
 SEQUENCE = 128
 SIDE = 224
-MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PHOTOGRAPHS = {
     "calibration": ["skimage/data/astronaut.png", "skimage/data/rocket.jpg", "sklearn/datasets/images/flower.jpg"],
     "test": [
@@ -44,18 +45,34 @@ VERDICTS = """is a quiet triumph|drags on for far too long|never finds its feet|
 JOINTS = [", but", ", and", ", although", ". Still,", "; what is more,"]
 
 
+def packaged(name: str) -> Path:
+    package, path = name.split("/", 1)
+    return Path(str(files(package) / path))
+
+
+def random_crop(rng: Generator, image: Image.Image) -> Image.Image:
+    side = int(min(image.size) * rng.uniform(0.5, 1.0))
+    left, top = (int(rng.integers(size - side + 1)) for size in image.size)
+    return image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
+
+
+def normalized(image: Image.Image, mean: tuple[float, ...], deviation: tuple[float, ...]) -> NDArray[np.float32]:
+    return ((np.asarray(image) / 255 - mean) / deviation).transpose(2, 0, 1)[None].astype(np.float32)
+
+
 def crops(rng: Generator, part: str) -> Iterator[Sample]:
     for name in itertools.cycle(PHOTOGRAPHS[part]):
-        package, path = name.split("/", 1)
-        image = Image.open(str(files(package) / path)).convert("RGB")
-        side = int(min(image.size) * rng.uniform(0.5, 1.0))
-        left, top = (int(rng.integers(size - side + 1)) for size in image.size)
-        crop = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
-        yield {"input": ((np.asarray(crop) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None].astype(np.float32)}
+        yield {"input": normalized(random_crop(rng, Image.open(packaged(name)).convert("RGB")), MEAN, DEVIATION)}
 
 
-def reviews(rng: Generator, part: str) -> Iterator[Sample]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+def tokenized(model: str, texts: Iterable[str], inputs: tuple[str, ...]) -> Iterator[Sample]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    for text in texts:
+        encoded = tokenizer(text, padding="max_length", truncation=True, max_length=SEQUENCE, return_tensors="np")
+        yield {key: encoded[key].astype(np.int64) for key in inputs}
+
+
+def review_texts(rng: Generator, part: str) -> Iterator[str]:
     subjects, verdicts = (
         [phrase.strip() for index, phrase in enumerate(text.split("|")) if (index % 3 == 0) == (part == "calibration")]
         for text in (SUBJECTS, VERDICTS)
@@ -66,8 +83,11 @@ def reviews(rng: Generator, part: str) -> Iterator[Sample]:
         text = clauses[0] + "".join(f"{rng.choice(JOINTS)} {clause.lower()}" for clause in clauses[1:]) + "."
         if text not in seen:
             seen.add(text)
-            encoded = tokenizer(text, padding="max_length", max_length=SEQUENCE, return_tensors="np")
-            yield {key: encoded[key].astype(np.int64) for key in ("input_ids", "attention_mask")}
+            yield text
+
+
+def reviews(rng: Generator, part: str) -> Iterator[Sample]:
+    return tokenized(SENTIMENT_MODEL, review_texts(rng, part), ("input_ids", "attention_mask"))
 
 
 def tokens(rng: Generator, _: str) -> Iterator[Sample]:
@@ -91,15 +111,20 @@ SOURCES = {
 }
 
 
+def write_samples(folder: Path, samples: Iterable[Sample]) -> None:
+    folder.mkdir(exist_ok=True)
+    for index, sample in enumerate(samples):
+        np.savez(folder / f"{index:03}.npz", allow_pickle=False, **sample)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder that export_models.py wrote")
     folder = parser.parse_args().folder
     for name, (source, tests) in SOURCES.items():
         for seed, (part, count) in enumerate([("calibration", CALIBRATION_SAMPLES), ("test", tests)]):
-            (folder / f"{name}.{part}").mkdir(exist_ok=True)
-            for index, sample in enumerate(itertools.islice(source(np.random.default_rng(seed), part), count)):
-                np.savez(folder / f"{name}.{part}" / f"{index:03}.npz", allow_pickle=False, **sample)
+            samples = source(np.random.default_rng(seed), part)
+            write_samples(folder / f"{name}.{part}", itertools.islice(samples, count))
 
 
 if __name__ == "__main__":
