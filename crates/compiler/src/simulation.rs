@@ -80,7 +80,9 @@ impl<'a> Simulation<'a> {
             } else {
                 i32::MAX as f32
             };
-            self.has_overflowed |= result.floats().iter().any(|x| x.is_finite() && x.abs() > limit);
+            // Without an early exit, the loop vectorizes.
+            let overflows = |x: &f32| (x.abs() > limit) & x.is_finite();
+            self.has_overflowed |= result.floats().iter().fold(false, |found, x| found | overflows(x));
         }
         if !result.dtype().is_float() {
             return Ok(result);

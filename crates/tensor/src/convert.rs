@@ -103,6 +103,7 @@ impl Tensor {
         }
         self.in_memory_order(|tensor| match (tensor.dtype(), dtype) {
             (DType::Float32, DType::Float16) => filled(dtype, tensor.shape(), f32_to_f16(&tensor.to_bytes())),
+            (DType::Float16, DType::Float32) => Self::from_vec(tensor.shape(), f16_to_f32(&tensor.to_bytes())),
             (_, DType::Float32) => Self::from_vec(tensor.shape(), tensor.to_f32()),
             (from, _) if from.is_float() => Self::from_reals(dtype, tensor.shape(), tensor.to_f64()),
             _ => Self::from_integers(dtype, tensor.shape(), tensor.to_i64()),
@@ -154,6 +155,16 @@ fn f32_to_f16(bytes: &[u8]) -> Vec<u8> {
         converted.extend(halves[..block.len()].iter().map(|half| half.to_le_bytes()));
     }
     converted.into_flattened()
+}
+
+fn f16_to_f32(bytes: &[u8]) -> Vec<f32> {
+    let halves: Vec<f16> = bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| f16::from_le_bytes(bytes))
+        .collect();
+    halves.to_f32_vec()
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ pub struct Floats(Bytes);
 impl Deref for Floats {
     type Target = [f32];
 
+    #[inline]
     fn deref(&self) -> &[f32] {
         bytemuck::try_cast_slice(&self.0).unwrap_or_default()
     }

@@ -203,9 +203,16 @@ impl Tensor {
                     from += position as isize * run.stride;
                     to += position * target_stride;
                 }
-                for element in &mut target[to..to + width] {
-                    *element = source[from as usize];
-                    from += columns.stride;
+                let row = &mut target[to..to + width];
+                match columns.stride {
+                    0 => row.fill(source[from as usize]),
+                    1 => row.copy_from_slice(&source[from as usize..][..width]),
+                    stride => {
+                        for element in row {
+                            *element = source[from as usize];
+                            from += stride;
+                        }
+                    }
                 }
             });
         }

@@ -1,19 +1,20 @@
 //! A 3x3 convolution by Winograd's F(2x2, 3x3): 16 multiplications for a tile of four results, in place of 36.
 
+use std::{array, borrow::Cow};
+
 use hexlift_tensor::for_each_index;
 use ndarray::linalg::general_mat_mul;
 
 use super::layers::{matrix, matrix_mut};
 use crate::ops::Window;
 
-/// For each of the four products along one axis, the factors of the pixels, of the taps, and in the results.
+/// For each of the four products along one axis, the factors of the pixels, and in the results.
 const PIXELS: [[f32; 4]; 4] = [
     [1., 0., -1., 0.],
     [0., 1., 1., 0.],
     [0., -1., 1., 0.],
     [0., 1., 0., -1.],
 ];
-const TAPS: [[f32; 3]; 4] = [[1., 0., 0.], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0., 0., 1.]];
 const RESULTS: [[f32; 2]; 4] = [[1., 0.], [1., 1.], [1., -1.], [0., -1.]];
 
 /// This many tiles make one matrix product.
@@ -41,6 +42,24 @@ fn add_times(sums: &mut [f32], factor: f32, values: &[f32]) {
         .for_each(|(sum, value)| *sum += factor * value);
 }
 
+/// What three taps along one axis give for one of its four products.
+fn combined(product: usize, [first, middle, last]: [&[f32]; 3]) -> Cow<'_, [f32]> {
+    let factor = match product {
+        0 => return first.into(),
+        1 => 0.5,
+        2 => -0.5,
+        _ => return last.into(),
+    };
+    let taps = first.iter().zip(middle).zip(last);
+    taps.map(|((first, middle), last)| 0.5 * (first + last) + factor * middle)
+        .collect()
+}
+
+fn thirds(values: &[f32]) -> [&[f32]; 3] {
+    let third = values.len() / 3;
+    array::from_fn(|index| &values[index * third..][..third])
+}
+
 /// Adds the convolution of a channels-last image of shape `from` to `sums`, of shape `to`.
 pub(super) fn add_conv(
     window: &Window,
@@ -62,26 +81,33 @@ pub(super) fn add_conv(
             tiles.push([at[0], at[1], at[2]]);
         }
     });
-    let mut kernel = vec![0.0; inputs * outputs];
+    let padding = vec![0.0; inputs];
     for tiles in tiles.chunks(TILES) {
         let mut pixels = vec![0.0; tiles.len() * inputs];
         let mut products = vec![0.0; tiles.len() * outputs];
+        let mut kernel_row = Cow::default();
         for product in 0..16 {
-            kernel.fill(0.0);
-            for (row, column, factor) in terms(&TAPS, product) {
-                add_times(&mut kernel, factor, &weights[(3 * row + column) * inputs * outputs..]);
+            if product % 4 == 0 {
+                kernel_row = combined(product / 4, thirds(weights));
             }
-            pixels.fill(0.0);
-            let read = terms(&PIXELS, product);
+            let kernel = combined(product % 4, thirds(&kernel_row));
+            let read: [_; 4] = terms(&PIXELS, product)
+                .try_into()
+                .expect("it takes two pixels along each axis");
+            let factors = read.map(|(.., factor)| factor);
             let written = terms(&RESULTS, product);
             for (pixel, &[batch, top, left]) in pixels.chunks_mut(inputs).zip(tiles) {
-                for &(row, column, factor) in &read {
-                    if let Some((y, x)) = down
+                let [a, b, c, d] = read.map(|(row, column, _)| {
+                    match down
                         .position(top, row, from[1])
                         .zip(across.position(left, column, from[2]))
                     {
-                        add_times(pixel, factor, &image[((batch * from[1] + y) * from[2] + x) * inputs..]);
+                        Some((y, x)) => &image[((batch * from[1] + y) * from[2] + x) * inputs..][..inputs],
+                        None => &padding,
                     }
+                });
+                for (sum, ((a, b), (c, d))) in pixel.iter_mut().zip(a.iter().zip(b).zip(c.iter().zip(d))) {
+                    *sum = factors[0] * a + factors[1] * b + factors[2] * c + factors[3] * d;
                 }
             }
             let a = matrix(&pixels, inputs);
@@ -100,6 +126,48 @@ pub(super) fn add_conv(
                     }
                 }
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hexlift_tensor::Tensor;
+
+    use super::*;
+    use crate::ops::{Conv, Operation, WindowAxis};
+
+    #[test]
+    fn it_agrees_with_the_definition_at_edges_and_with_dilation() {
+        let filled = |shape: &[usize]| {
+            let values = (0..shape.iter().product()).map(|at: usize| (at * at % 17) as f32 - 8.0);
+            Tensor::from_f32(shape, values)
+        };
+        let [image, weights] = [&[2, 7, 6, 3], &[3, 3, 3, 5]].map(|shape| filled(shape));
+        let bias = Tensor::from_f32(&[5], [0.0; 5]);
+        let axis = |dilation, before, after| WindowAxis {
+            kernel: 3,
+            stride: 1,
+            dilation,
+            before,
+            after,
+        };
+        for axes in [[axis(1, 1, 1), axis(1, 0, 0)], [axis(2, 2, 1), axis(1, 0, 1)]] {
+            let conv = Conv {
+                window: Window(axes.into()),
+                groups: 1,
+            };
+            let ty = conv.infer(&[image.ty(), weights.ty(), bias.ty()]).unwrap();
+            let mut sums = vec![0.0; ty.elements()];
+            add_conv(
+                &conv.window,
+                &image.floats(),
+                image.shape(),
+                &weights.floats(),
+                &mut sums,
+                &ty.shape,
+            );
+            assert_eq!(sums, conv.evaluate(&[&image, &weights, &bias], &ty).unwrap().to_f32());
         }
     }
 }

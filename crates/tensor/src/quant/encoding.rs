@@ -120,10 +120,15 @@ impl Encoding {
     /// Quantizes and dequantizes again. The width is at most 16 bits.
     pub fn fake_quant(self, tensor: &Tensor) -> Tensor {
         let limits = self.centred_limits();
+        // Comparisons take fewer instructions than `clamp`, and also turn NaN into the lowest value.
+        let round = |steps: f32| {
+            let above = if steps > limits.low { steps } else { limits.low };
+            round_to_even(if above < limits.high { above } else { limits.high })
+        };
         let rounded = tensor
             .floats()
             .iter()
-            .map(|x| round_to_even(limits.clamp(x / self.scale)) * self.scale)
+            .map(|x| round(x / self.scale) * self.scale)
             .collect();
         Tensor::from_vec(tensor.shape(), rounded).cast(tensor.dtype())
     }
