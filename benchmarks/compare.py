@@ -148,8 +148,8 @@ def simulate(
     return Estimate(output["estimated_us"], output["uncosted_ops"])
 
 
-def peer_estimate(model: Path, *flags: str | Path) -> PeerEstimate:
-    printed = run([sys.executable, HERE / "peer_compile.py", model, "context.onnx", "--estimate", *flags])
+def peer_estimate(model: Path, *flags: str | Path, output: Path = Path("context.onnx")) -> PeerEstimate:
+    printed = run([sys.executable, HERE / "peer_compile.py", model, output, "--estimate", *flags])
     # Qualcomm's libraries print to the same stream, before it and after.
     [summary] = re.findall(r'{"us".*}', printed)
     return PeerEstimate(**json.loads(summary))

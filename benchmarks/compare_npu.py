@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from compare import NAMES, PROGRAM, Estimate, Failed, PeerEstimate, peer_estimate, precision_flags, simulate
@@ -69,16 +70,21 @@ class Peer:
         self.results = json.loads(file.read_text()) if file and file.exists() else {}
 
     def estimate(self, model: Model, precision: str) -> PeerEstimate | None:
+        flags = precision_flags(precision, model.calibration)
+        result = self.kept(model, precision, lambda: asdict(peer_estimate(model.path, *flags)))
+        return PeerEstimate(**result) if result else None
+
+    def kept(self, model: Model, what: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
         with model.path.open("rb") as content:
-            key = f"{model.name} {precision} {hashlib.file_digest(content, 'sha256').hexdigest()[:16]}"
+            key = f"{model.name} {what} {hashlib.file_digest(content, 'sha256').hexdigest()[:16]}"
         if key not in self.results and self.may_run:
             try:
-                self.results[key] = asdict(peer_estimate(model.path, *precision_flags(precision, model.calibration)))
+                self.results[key] = measure()
             except Failed as failure:
                 print(failure, file=sys.stderr)
                 self.results[key] = None
             self.save()
-        return PeerEstimate(**self.results[key]) if self.results.get(key) else None
+        return self.results.get(key)
 
     def save(self) -> None:
         if self.file:
