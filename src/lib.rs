@@ -68,7 +68,7 @@ pub use crate::{
     cache::CacheUsage,
     check::CheckReport,
     compile::{CompileOptions, Compiled, CompiledFile, Profile, ProfileOptions, TuneOptions, Tuning, TuningTrial},
-    data::{Data, NamedTensors, write_npz},
+    data::{AudioOptions, Data, NamedTensors, write_npz},
     deploy::{AndroidApp, DeployOptions, Deployed, DeployedFile},
     doctor::{Diagnosis, Observation},
     event::Event,

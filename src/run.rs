@@ -59,9 +59,10 @@ pub struct Ran {
 }
 
 pub(crate) fn run(toolchain: &Toolchain, options: &RunOptions) -> Result<Ran> {
+    let data = options.data.with_tokenizer_beside(&options.artifact);
     // Emulation can take minutes, so find out first whether its result can be saved.
     if let Some(output) = &options.output {
-        let mut read = options.data.files()?;
+        let mut read = data.files()?;
         read.push(options.artifact.clone());
         check_is_not_read(output, &read)?;
         FileKind::Npz.check_replaceable(output)?;
@@ -70,7 +71,7 @@ pub(crate) fn run(toolchain: &Toolchain, options: &RunOptions) -> Result<Ran> {
     let artifact = Artifact::open(toolchain, &options.artifact)?;
     let interface = executor.interface(&artifact, options.graph.as_deref())?;
     let inputs = artifact
-        .data_for(toolchain, &interface, &options.data)
+        .data_for(toolchain, &interface, &data)
         .load(&toolchain.events, &interface.inputs)?;
     let given = || inputs.iter().flat_map(|sample| interface.inputs.iter().zip(sample));
     for (spec, (_, tensor)) in given() {

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 pub struct Benchmark {
     pub model: Imported,
-    calibration: Vec<Vec<Tensor>>,
+    pub calibration: Vec<Vec<Tensor>>,
     pub tests: Vec<Vec<Tensor>>,
 }
 
@@ -42,11 +42,19 @@ impl Benchmark {
 
     /// The float model's outputs for each test sample.
     pub fn expected(&self) -> Result<Vec<Vec<Tensor>>> {
-        self.run(&optimize(&self.model, &PassOptions::default()).in_fp16())
+        self.run(&self.float_program())
     }
 
     /// The same of a build for SM8650, simulated on the CPU.
     pub fn quantized(&self, settings: &QuantizeSettings) -> Result<Vec<Vec<Tensor>>> {
+        self.run(&self.quantized_program(settings)?)
+    }
+
+    pub fn float_program(&self) -> Program {
+        optimize(&self.model, &PassOptions::default()).in_fp16()
+    }
+
+    pub fn quantized_program(&self, settings: &QuantizeSettings) -> Result<Program> {
         let setup = QuantizeSetup::new(&self.model, settings, Default::default(), true)?;
         let mut quantizer = Quantizer::new(
             optimize(&self.model, &setup.pass_options(PassOptions::default())),
@@ -58,7 +66,7 @@ impl Benchmark {
                 inputs: self.calibration[index].clone(),
             })
         })?;
-        self.run(&quantizer.quantize(Soc::find("SM8650")?)?.program)
+        Ok(quantizer.quantize(Soc::find("SM8650")?)?.program)
     }
 
     fn run(&self, program: &Program) -> Result<Vec<Vec<Tensor>>> {

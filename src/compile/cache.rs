@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     cache::{Cache, hash},
-    data::Data,
+    data::{AudioOptions, Data},
     event::Event,
     stages::Recipe,
     toolchain::Toolchain,
@@ -99,7 +99,7 @@ struct FileKey {
 
 #[derive(Serialize)]
 enum DataKey {
-    Files(Vec<FileKey>, Preprocessing),
+    Files(Vec<FileKey>, Preprocessing, AudioOptions),
     Samples(Vec<Vec<(String, TensorType, [u8; 32])>>),
 }
 
@@ -139,7 +139,11 @@ impl HashedFiles {
     fn data_key(&mut self, data: &Data) -> Result<DataKey> {
         let Data::Samples(samples) = data else {
             let files = self.keys(&data.files()?, without_folder)?;
-            return Ok(DataKey::Files(files, data.preprocessing_over(Preprocessing::default())));
+            return Ok(DataKey::Files(
+                files,
+                data.preprocessing_over(Preprocessing::default()),
+                data.audio_options(),
+            ));
         };
         let mut keys = Vec::new();
         for sample in samples {

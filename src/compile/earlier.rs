@@ -58,6 +58,7 @@ pub(super) fn with_preprocessing(options: &CompileOptions) -> Result<CompileOpti
     for data in resolved.calibration.iter_mut().chain(&mut resolved.data) {
         // Data with no images is told that the flags do not apply to it, if there are any.
         if let Some(path) = data.path()
+            && !matches!(data, Data::Text(..) | Data::Audio(..))
             && (!options.preprocessing.is_empty() || data.has_images())
         {
             *data = Data::Images(path.to_owned(), data.preprocessing_over(preprocessing.clone()));

@@ -84,14 +84,15 @@ impl Request {
             {
                 recipe.partitioned.insert(name.clone(), placement);
             }
+            let with_tokenizer = |data: &Data| data.with_tokenizer_beside(&options.models[index]);
             models.push(RequestedModel {
                 name: name.clone(),
                 source,
                 stamps,
                 encodings,
                 other_files,
-                calibration: calibration[index].clone(),
-                data: data[index].clone(),
+                calibration: calibration[index].as_ref().map(with_tokenizer),
+                data: data[index].as_ref().map(with_tokenizer),
             });
             frontends.push(frontend);
         }

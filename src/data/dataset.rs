@@ -11,10 +11,13 @@ use hexlift_runtime::TensorSpec;
 use hexlift_tensor::{Tensor, map_file};
 
 use super::{
-    FORMATS, NamedTensors, Problem, fit, image, input_list,
+    FORMATS, NamedTensors, Problem,
+    audio::AudioEncoder,
+    fit, image, input_list,
     locate::{Format, Location},
     numpy::NumpyFile,
     stack,
+    text::TextEncoder,
 };
 use crate::event::{Event, Events};
 
@@ -33,11 +36,18 @@ struct Sample {
     stacked: usize,
 }
 
+/// What turns the files that are not arrays into inputs. Those of text and audio are there if the data has any.
+pub(super) struct Encoders {
+    pub images: Preprocessing,
+    pub text: Option<TextEncoder>,
+    pub audio: Option<AudioEncoder>,
+}
+
 /// What a dataset shares with its subsets.
 struct Reader<'a> {
     locations: Vec<Location<'a>>,
     specs: &'a [TensorSpec],
-    preprocessing: Preprocessing,
+    encoders: Encoders,
     /// A compressed stack would otherwise be inflated again for each of its samples.
     last_read: Mutex<Option<Arrays>>,
     events: Events,
@@ -56,12 +66,12 @@ impl<'a> Dataset<'a> {
         events: &Events,
         locations: Vec<Location<'a>>,
         specs: &'a [TensorSpec],
-        preprocessing: Preprocessing,
+        encoders: Encoders,
     ) -> Result<Self> {
         let reader = Reader {
             locations,
             specs,
-            preprocessing,
+            encoders,
             last_read: Mutex::default(),
             events: events.clone(),
             notices: Mutex::default(),
@@ -77,7 +87,7 @@ impl<'a> Dataset<'a> {
                 stacked,
             }));
         }
-        if samples.len() > reader.locations.len() {
+        if samples.len() > reader.locations.len() && reader.encoders.audio.is_none() {
             reader.notify(format!(
                 "The arrays are stacks along their first axis, of {} samples in all",
                 samples.len()
@@ -140,7 +150,9 @@ impl Reader<'_> {
             Location::Memory { .. } if self.locations.len() == 1 => "the data".to_owned(),
             Location::Memory { index, .. } => format!("sample {index} of the data"),
             Location::File(file) => format!("`{}`", file.display()),
-            Location::Line { list, number, .. } => format!("`{}`: line {number}", list.display()),
+            Location::Line { list, number, .. } | Location::Text { file: list, number, .. } => {
+                format!("`{}`: line {number}", list.display())
+            }
         }
     }
 
@@ -165,11 +177,16 @@ impl Reader<'_> {
                 .collect(),
             Location::File(file) => match Format::of(file) {
                 Some(format @ (Format::Npy | Format::Npz)) => self.open_numpy(map_file(file)?, format)?.shapes()?,
+                Some(Format::Wav) => return self.audio().count(&map_file(file)?),
                 _ => return Ok(1),
             },
-            Location::Line { .. } => return Ok(1),
+            Location::Line { .. } | Location::Text { .. } => return Ok(1),
         };
         stack::count(&shapes, self.specs)
+    }
+
+    fn audio(&self) -> &AudioEncoder {
+        self.encoders.audio.as_ref().expect("the data has a recording")
     }
 
     fn open_numpy(&self, bytes: bytes::Bytes, format: Format) -> Result<NumpyFile<'_>, Problem> {
@@ -190,12 +207,16 @@ impl Reader<'_> {
                     .collect())
             }
             Location::Line { list, text, .. } => input_list::read_line(text, list, self.specs, &notify),
+            Location::Text { text, .. } => {
+                let encoder = self.encoders.text.as_ref().expect("the data is text");
+                encoder.encode(text, self.specs, &notify)
+            }
             Location::File(file) => match Format::of(file) {
                 Some(format @ (Format::Npy | Format::Npz)) => self.open_numpy(map_file(file)?, format)?.arrays(),
                 Some(Format::Image) => Ok(vec![image::read(
                     &map_file(file)?,
                     fit::only_input(self.specs)?,
-                    &self.preprocessing,
+                    &self.encoders.images,
                 )?]),
                 _ => Err(Problem::unreadable("its name does not say what format it has", FORMATS)),
             },
@@ -214,14 +235,22 @@ impl Reader<'_> {
         Ok(last_read.insert(arrays).tensors.clone())
     }
 
-    fn read(
+    /// A sample's tensors, in the inputs' shapes.
+    fn tensors_of(
         &self,
         Sample {
             location,
             position,
             stacked,
         }: Sample,
-    ) -> Result<NamedTensors, Problem> {
+    ) -> Result<Vec<Tensor>, Problem> {
+        if let Location::File(file) = &self.locations[location]
+            && Format::of(file) == Some(Format::Wav)
+        {
+            return self
+                .audio()
+                .encode(&map_file(file)?, position, self.specs, &|notice| self.notify(notice));
+        }
         let arrays = if stacked > 1 {
             self.stack_at(location)?
         } else {
@@ -229,16 +258,14 @@ impl Reader<'_> {
         };
         let shapes: Vec<_> = arrays.iter().map(|array| array.shape().to_vec()).collect();
         if stack::count(&shapes, self.specs)? != stacked {
-            return Err(Problem::unreadable(
-                "it changed while it was read",
-                "Run the command again.",
-            ));
+            return Err(Problem::changed());
         }
-        let mut sample = Vec::new();
-        for (array, spec) in arrays.iter().zip(self.specs) {
-            let tensor = fit::tensor(&stack::sample_of(array, position, stacked, spec), spec)?;
-            sample.push((spec.name.clone(), tensor));
-        }
-        Ok(sample)
+        let sample_of = |(array, spec)| stack::sample_of(array, position, stacked, spec);
+        Ok(arrays.iter().zip(self.specs).map(sample_of).collect())
+    }
+
+    fn read(&self, sample: Sample) -> Result<NamedTensors, Problem> {
+        let fitted = |(tensor, spec): (&Tensor, &TensorSpec)| Ok((spec.name.clone(), fit::tensor(tensor, spec)?));
+        self.tensors_of(sample)?.iter().zip(self.specs).map(fitted).collect()
     }
 }

@@ -7,15 +7,19 @@ use hexlift_tensor::{Tensor, map_file};
 
 use super::{Notify, Problem, fit, raw};
 
-/// The lines that are samples, with their numbers.
-pub(super) fn lines(bytes: &[u8]) -> Result<Vec<(usize, String)>, Problem> {
-    let text = str::from_utf8(bytes)
-        .map_err(|error| Problem::unreadable(format!("it is not UTF-8 text: {error}"), "Save it as UTF-8."))?;
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let lines = text.split(['\n', '\r']).map(str::trim).enumerate();
-    // Qualcomm's tools take the names of outputs on lines that begin with these marks.
-    let samples = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '%']));
-    Ok(samples.map(|(index, line)| (index + 1, line.to_owned())).collect())
+/// Qualcomm's tools take the names of outputs on lines that begin with these marks.
+pub(super) fn is_sample(line: &str) -> bool {
+    !line.starts_with(['#', '%'])
+}
+
+/// Whether a line has only entries of a list, even if their files are missing, and so is no sentence.
+pub(super) fn names_files(line: &str, list: &Path) -> bool {
+    let line = trim_around_assignments(line);
+    let is_entry = |entry: &str| {
+        entry.contains(":=") || entry.ends_with(".raw") || entry.ends_with(".bin") || locate(entry, list).is_file()
+    };
+    let file = line.split_once(":=").map_or(&*line, |(_, file)| file);
+    line.split_whitespace().all(is_entry) || locate(file, list).is_file()
 }
 
 /// `name:=file name:=file`, or the files alone in the order of the inputs.

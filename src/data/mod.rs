@@ -1,5 +1,6 @@
 //! Input data: finding the samples in a file or folder, and fitting them to a model's inputs.
 
+mod audio;
 mod dataset;
 mod fit;
 mod image;
@@ -10,6 +11,7 @@ mod picture;
 mod raw;
 mod save;
 mod stack;
+mod text;
 
 use std::{
     borrow::Cow,
@@ -23,13 +25,16 @@ use hexlift_runtime::TensorSpec;
 use hexlift_tensor::{DType, ImageForms, Tensor, TensorType, map_file};
 
 use self::{
+    audio::AudioEncoder,
+    dataset::Encoders,
     locate::{Format, Location, locate},
     numpy::NumpyFile,
+    text::TextEncoder,
 };
 use crate::event::{Event, Events};
 
 pub(crate) use self::dataset::Dataset;
-pub use self::save::write_npz;
+pub use self::{audio::AudioOptions, save::write_npz};
 
 /// Tensors with their names, in order.
 pub type NamedTensors = Vec<(String, Tensor)>;
@@ -38,7 +43,8 @@ pub type NamedTensors = Vec<(String, Tensor)>;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Data {
-    /// An `.npz` keyed by input name, an `.npy`, an image, a folder of those, or a QNN input list (`.txt`).
+    /// An `.npz` keyed by input name, an `.npy`, an image, a WAV file, a folder of those, or a `.txt` file: a QNN input
+    /// list, or lines of text with a `tokenizer.json` beside the model or the text.
     ///
     /// For `run` and `verify`, images are preprocessed as the artifact's manifest records.
     Path(PathBuf),
@@ -46,11 +52,15 @@ pub enum Data {
     Overriding(PathBuf, PreprocessingOverrides),
     /// Such a path, with all of the preprocessing given.
     Images(PathBuf, Preprocessing),
+    /// Such a path, and the `tokenizer.json` for its lines of text.
+    Text(PathBuf, PathBuf),
+    /// Such a path, and how its WAV files are read.
+    Audio(PathBuf, AudioOptions),
     /// Samples in memory.
     Samples(Vec<NamedTensors>),
 }
 
-const FORMATS: &str = "Pass an .npz keyed by input name, an .npy, an image (PNG, JPEG, WebP, BMP or TIFF), a folder of those, or a QNN input_list.txt.";
+const FORMATS: &str = "Pass an .npz keyed by input name, an .npy, an image (PNG, JPEG, WebP, BMP or TIFF), a WAV file, a folder of those, or a .txt file with lines of text or a QNN input list.";
 
 impl Data {
     /// Every sample, as [`Dataset::get`] gives it.
@@ -60,8 +70,43 @@ impl Data {
 
     pub(crate) fn path(&self) -> Option<&Path> {
         match self {
-            Self::Path(path) | Self::Overriding(path, _) | Self::Images(path, _) => Some(path),
+            Self::Path(path)
+            | Self::Overriding(path, _)
+            | Self::Images(path, _)
+            | Self::Text(path, _)
+            | Self::Audio(path, _) => Some(path),
             Self::Samples(_) => None,
+        }
+    }
+
+    /// This data with the tokenizer that lies beside a model or an artifact, if it may be text and names none.
+    pub(crate) fn with_tokenizer_beside(&self, model: &Path) -> Self {
+        if !matches!(self, Self::Text(..))
+            && let Some(path) = self.text_file()
+            && let Some(tokenizer) = text::tokenizer_beside(model)
+        {
+            return Self::Text(path.to_owned(), tokenizer);
+        }
+        self.clone()
+    }
+
+    /// The path, if it is that of a `.txt` file which does not look like an input list.
+    fn text_file(&self) -> Option<&Path> {
+        self.path().filter(|path| locate::may_be_text(path))
+    }
+
+    fn tokenizer(&self) -> Option<PathBuf> {
+        let path = self.text_file()?;
+        match self {
+            Self::Text(_, tokenizer) => Some(text::tokenizer_file(tokenizer)),
+            _ => text::tokenizer_beside(path),
+        }
+    }
+
+    pub(crate) fn audio_options(&self) -> AudioOptions {
+        match self {
+            Self::Audio(_, options) => *options,
+            _ => AudioOptions::default(),
         }
     }
 
@@ -70,7 +115,7 @@ impl Data {
         match self {
             Self::Images(_, preprocessing) => preprocessing.clone(),
             Self::Overriding(_, overrides) => overrides.applied_to(base),
-            Self::Path(_) | Self::Samples(_) => base,
+            Self::Path(_) | Self::Text(..) | Self::Audio(..) | Self::Samples(_) => base,
         }
     }
 
@@ -97,15 +142,15 @@ impl Data {
     /// The files that the samples are read from, in order.
     pub(crate) fn files(&self) -> Result<Vec<PathBuf>> {
         let Some(path) = self.path() else { return Ok(Vec::new()) };
-        let mut files = Vec::new();
-        if path.is_file() && Format::of(path) == Some(Format::InputList) {
+        let mut files = Vec::from_iter(self.tokenizer());
+        if path.is_file() && Format::of(path) == Some(Format::Lines) {
             files.push(path.to_owned());
         }
         for location in locate(&Events::silent(), path)? {
             match location {
                 Location::File(file) => files.push(file),
                 Location::Line { list, text, .. } => files.extend(input_list::possible_files(&text, list)),
-                Location::Memory { .. } => {}
+                Location::Memory { .. } | Location::Text { .. } => {}
             }
         }
         Ok(files)
@@ -113,13 +158,25 @@ impl Data {
 
     /// Finds the samples, of which there must be at least one.
     pub(crate) fn open<'a>(&'a self, events: &Events, specs: &'a [TensorSpec]) -> Result<Dataset<'a>> {
+        let tokenizer = self.tokenizer();
+        let is_text = self.text_file().is_some() && (matches!(self, Self::Text(..)) || text::takes_tokens(specs));
         let locations: Vec<_> = match self {
             Self::Samples(samples) => samples
                 .iter()
                 .enumerate()
                 .map(|(index, tensors)| Location::Memory { index, tensors })
                 .collect(),
-            Self::Path(path) | Self::Overriding(path, _) | Self::Images(path, _) => locate(events, path)?,
+            Self::Path(path)
+            | Self::Overriding(path, _)
+            | Self::Images(path, _)
+            | Self::Text(path, _)
+            | Self::Audio(path, _) => {
+                if is_text {
+                    locate::lines_of_text(path)?
+                } else {
+                    locate(events, path)?
+                }
+            }
         };
         let source = self
             .path()
@@ -140,7 +197,20 @@ impl Data {
                 "There are no images in {source}, so it is taken as it is"
             )));
         }
-        Dataset::new(events, locations, specs, preprocessing)
+        let notify = |notice: String| events.report(Event::Notice(&notice));
+        let in_source = |problem: Problem| problem.in_source(&source);
+        let mut encoders = Encoders {
+            images: preprocessing,
+            text: None,
+            audio: None,
+        };
+        if is_text {
+            encoders.text = Some(TextEncoder::new(tokenizer.as_deref(), specs, &notify).map_err(in_source)?);
+        }
+        if locations.iter().any(Location::is_recording) {
+            encoders.audio = Some(AudioEncoder::new(self.audio_options(), specs, &notify).map_err(in_source)?);
+        }
+        Dataset::new(events, locations, specs, encoders)
     }
 }
 
@@ -182,6 +252,10 @@ impl Problem {
             code: Code::InputMismatch,
             ..Self::unreadable(message, fix)
         }
+    }
+
+    fn changed() -> Self {
+        Self::unreadable("it changed while it was read", "Run the command again.")
     }
 
     fn in_source(self, source: &str) -> Error {

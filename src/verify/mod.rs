@@ -131,7 +131,8 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
     let data = options
         .data
         .as_ref()
-        .map(|data| artifact.data_for(toolchain, &interface, data));
+        .map(|data| data.with_tokenizer_beside(&options.model));
+    let data = data.as_ref().map(|data| artifact.data_for(toolchain, &interface, data));
     let data = data.as_ref().map(|data| data.for_forms(model.image_forms()));
     let goal = Goal {
         metrics: &options.metrics,

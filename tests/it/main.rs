@@ -2,6 +2,7 @@
 //!
 //! They are one program, so that the SDKs are installed once. Those are kept in Cargo's `target/tmp`.
 
+mod audio;
 mod bad_artifacts;
 mod bad_models;
 mod cache;
@@ -49,6 +50,7 @@ mod stock;
 mod structure;
 mod support;
 mod terminal;
+mod text;
 mod tune;
 mod verdict;
 mod verify;

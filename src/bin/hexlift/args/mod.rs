@@ -15,7 +15,7 @@ use hexlift::{ExactForm, ExecuTorch, TaskMetric, Tolerance};
 
 pub use self::device::{Check, Deploy, Doctor, Remote, RunnerCommand, Selftest};
 pub use self::llm::{Chat, LlmCommand};
-use self::quantize::{Images, Quantize};
+use self::quantize::{Images, Quantize, TextAndAudio};
 use self::tune::Tune;
 pub use self::values::parse_bytes;
 use self::values::{
@@ -144,7 +144,7 @@ pub struct Compile {
     pub no_embed: bool,
     #[command(flatten)]
     pub sizes: Sizes,
-    /// The inputs to verify on: .npz, .npy, an image, a folder of those, or input_list.txt. Give it once, or once for each model [default: some of the calibration data, or else generated]
+    /// The inputs to verify on: .npz, .npy, an image, a WAV file, a folder of those, or a .txt with lines of text or an input list. Give it once, or once for each model [default: some of the calibration data, or else generated]
     #[arg(long, value_name = "DATA")]
     pub input: Vec<PathBuf>,
     #[command(flatten)]
@@ -173,6 +173,8 @@ pub struct Compile {
     pub quantize: Quantize,
     #[command(flatten)]
     pub images: Images,
+    #[command(flatten)]
+    pub text_and_audio: TextAndAudio,
     #[command(flatten)]
     pub debugging: Debugging,
 }
@@ -256,7 +258,7 @@ impl Comparison {
 pub struct Run {
     /// A context binary, .pte, EPContext model or DLC, made by any tool
     pub artifact: PathBuf,
-    /// The inputs: .npz keyed by input name, .npy, an image, a folder of those, or input_list.txt
+    /// The inputs: .npz keyed by input name, .npy, an image, a WAV file, a folder of those, or a .txt with lines of text or an input list
     #[arg(long, value_name = "DATA")]
     pub input: PathBuf,
     /// The file for the outputs. Several samples are stacked along a new first axis
@@ -269,6 +271,8 @@ pub struct Run {
     pub remote: Remote,
     #[command(flatten)]
     pub images: Images,
+    #[command(flatten)]
+    pub text_and_audio: TextAndAudio,
 }
 
 #[derive(Args)]
@@ -278,7 +282,7 @@ pub struct Verify {
     /// The ONNX model that it should agree with
     #[arg(long, value_name = "MODEL")]
     pub against: PathBuf,
-    /// The inputs to verify on: .npz, .npy, an image, a folder of those, or input_list.txt [default: generated]
+    /// The inputs to verify on: .npz, .npy, an image, a WAV file, a folder of those, or a .txt with lines of text or an input list [default: generated]
     #[arg(long, value_name = "DATA")]
     pub input: Option<PathBuf>,
     #[command(flatten)]
@@ -296,6 +300,8 @@ pub struct Verify {
     pub remote: Remote,
     #[command(flatten)]
     pub images: Images,
+    #[command(flatten)]
+    pub text_and_audio: TextAndAudio,
 }
 
 #[derive(Subcommand)]

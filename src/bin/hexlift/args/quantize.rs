@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use hexlift::{Data, Precision, PreprocessingOverrides, QuantizeSettings, RangeMethod, Resize, Rounding};
+use hexlift::{AudioOptions, Data, Precision, PreprocessingOverrides, QuantizeSettings, RangeMethod, Resize, Rounding};
 
 use super::values::{parse_decibels, parse_layer, parse_numbers, parse_ranges, parse_resize};
 
@@ -88,8 +88,37 @@ impl Images {
         overrides.deviation = self.std.as_deref().map(<[f32]>::to_vec);
         overrides
     }
+}
 
-    pub fn data(&self, path: &Path) -> Data {
-        Data::Overriding(path.to_owned(), self.overrides())
+#[derive(Args)]
+#[command(next_help_heading = "Text and audio")]
+pub struct TextAndAudio {
+    /// The tokenizer.json for lines of text [default: the one beside the model, or else beside the text]
+    #[arg(long, value_name = "FILE")]
+    tokenizer: Option<PathBuf>,
+    /// The rate that the model takes, to which WAV files are resampled [default: 16000]
+    #[arg(long, value_name = "HZ", conflicts_with = "Images")]
+    sample_rate: Option<u32>,
+    /// Give each waveform a mean of 0 and a variance of 1, as wav2vec2 expects
+    #[arg(long, conflicts_with = "Images")]
+    normalize_audio: bool,
+}
+
+impl TextAndAudio {
+    /// The data at a path, with the flags that can apply to it.
+    pub fn data(&self, path: &Path, images: &Images) -> Data {
+        let is_txt = path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("txt"));
+        if is_txt && let Some(tokenizer) = &self.tokenizer {
+            return Data::Text(path.to_owned(), tokenizer.clone());
+        }
+        if self.sample_rate.is_none() && !self.normalize_audio {
+            return Data::Overriding(path.to_owned(), images.overrides());
+        }
+        let mut audio = AudioOptions::default();
+        audio.sample_rate = self.sample_rate.unwrap_or(audio.sample_rate);
+        audio.normalize = self.normalize_audio;
+        Data::Audio(path.to_owned(), audio)
     }
 }

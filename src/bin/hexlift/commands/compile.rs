@@ -1,6 +1,8 @@
 //! `compile`.
 
-use hexlift::{Choices, CompileOptions, Data, ImageForm, Preprocessing, Result, Session, Soc};
+use std::path::PathBuf;
+
+use hexlift::{Choices, CompileOptions, ImageForm, Preprocessing, Result, Session, Soc};
 
 use super::{Report, by_name, cache, input_shapes, metric_pipe, to_json};
 use crate::{args, render};
@@ -39,9 +41,10 @@ pub fn options(session: &Session, args: &args::Compile) -> Result<CompileOptions
     }
     options.preprocessing = args.images.overrides();
     options.verify = !args.no_verify;
-    options.data = args.input.iter().cloned().map(Data::Path).collect();
+    let data_at = |path: &PathBuf| args.text_and_audio.data(path, &args.images);
+    options.data = args.input.iter().map(data_at).collect();
     options.quantize = args.quantize.settings();
-    options.calibration = args.quantize.calibration.iter().cloned().map(Data::Path).collect();
+    options.calibration = args.quantize.calibration.iter().map(data_at).collect();
     options.encodings.clone_from(&args.quantize.encodings);
     options.target_snr_db = args.quantize.target_snr;
     options.tolerance = args.comparison.tolerance();

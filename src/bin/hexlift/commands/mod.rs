@@ -121,7 +121,7 @@ fn input_shapes(sizes: &args::Sizes) -> Result<InputShapes> {
 }
 
 fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {
-    let mut options = RunOptions::new(&args.artifact, args.images.data(&args.input));
+    let mut options = RunOptions::new(&args.artifact, args.text_and_audio.data(&args.input, &args.images));
     options.graph.clone_from(&args.graph);
     options.device = args.remote.options()?;
     options.output = Some(args.output.clone());
@@ -150,7 +150,10 @@ fn run_artifact(session: &Session, args: &args::Run) -> Result<Report> {
 
 fn verify(session: &Session, args: &args::Verify) -> Result<Report> {
     let mut options = VerifyOptions::new(&args.artifact, &args.against);
-    options.data = args.input.as_ref().map(|path| args.images.data(path));
+    options.data = args
+        .input
+        .as_ref()
+        .map(|path| args.text_and_audio.data(path, &args.images));
     options.tolerance = args.comparison.tolerance();
     options.tolerance.layer_snr_db = args.min_layer_snr;
     options.metrics = metric_pipe::metrics(&args.comparison);
