@@ -79,7 +79,12 @@ impl<'a> Executor<'a> {
     }
 }
 
-fn emulate(toolchain: &Toolchain, call: &Call, samples: &[Vec<Bytes>], partition: &str) -> Result<Vec<Vec<Bytes>>> {
+pub(crate) fn emulate(
+    toolchain: &Toolchain,
+    call: &Call,
+    samples: &[Vec<Bytes>],
+    partition: &str,
+) -> Result<Vec<Vec<Bytes>>> {
     let mut worker = load_graph(toolchain, call)?;
     let run_sample = |(index, inputs)| {
         let sample = numbered("sample", index, samples.len());

@@ -114,7 +114,7 @@ impl Judge<'_> {
         checks
     }
 
-    fn against_plan(&self, program: &Program, results: &[OutputResults]) -> Vec<PlanCheck> {
+    pub(super) fn against_plan(&self, program: &Program, results: &[OutputResults]) -> Vec<PlanCheck> {
         self.toolchain.report(Event::Stage("Simulating the plan on the CPU"));
         let located = |check| PlanCheck {
             graph: self.interface.name.to_owned(),

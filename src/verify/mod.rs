@@ -7,13 +7,13 @@ mod labels;
 mod layers;
 mod metrics;
 mod pairing;
+mod partitions;
 mod plan;
 mod random;
 mod reference;
 mod replay;
 mod samples;
 mod scoring;
-mod simulate;
 mod test_set;
 mod tolerance;
 mod verification;
@@ -45,10 +45,10 @@ pub use self::{
 pub(crate) use self::{
     judge::Judge,
     layers::DebugBuild,
+    plan::Plans,
     random::check_not_random,
     reference::Reference,
     samples::Samples,
-    simulate::Plans,
     test_set::{Goal, TestSet},
 };
 
@@ -100,10 +100,15 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
     let artifact = Artifact::open(toolchain, &options.artifact)?;
     let interface = executor.interface(&artifact, options.graph.as_deref())?;
 
+    let goal = Goal {
+        metrics: &options.metrics,
+        labels: options.labels.as_deref(),
+    };
+
     // Only `--layers` cannot do without the plan. Otherwise the check against it is left out.
     let unless_needed = |error: Error| if options.layers { Err(error) } else { Ok(()) };
     let mut replayed = None;
-    if options.layers || interface.host_graph.is_none() {
+    if options.layers || goal.is_set() || interface.host_graph.is_none() {
         let with_model = |replay: Replay| {
             let model = import(
                 &*frontend,
@@ -134,17 +139,13 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
         .map(|data| data.with_tokenizer_beside(&options.model));
     let data = data.as_ref().map(|data| artifact.data_for(toolchain, &interface, data));
     let data = data.as_ref().map(|data| data.for_forms(model.image_forms()));
-    let goal = Goal {
-        metrics: &options.metrics,
-        labels: options.labels.as_deref(),
-    };
     let samples = Samples::new(toolchain, &model, data.as_deref(), goal)?;
     let ports = pairing::inputs(&samples.inputs[0], &interface.inputs)?.ports;
-    let samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
+    let mut samples = samples.within(ports.into_iter().map(|port| interface.inputs[port].range));
 
     let mut graphs = Vec::new();
     if let Some(replay) = &replay {
-        match replay.graphs(toolchain, &*frontend, &model, &samples) {
+        match replay.graphs(toolchain, &*frontend, &model, &mut samples) {
             Ok(replayed) => graphs = replayed,
             Err(error) => unless_needed(error)?,
         }
@@ -164,7 +165,11 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
         interface: &interface,
         reference: &reference,
     };
-    let plans = program.map_or(Plans::Unknown, Plans::Whole);
+    let plans = match program {
+        Some(program) => Plans::Whole(program),
+        None if goal.is_set() && options.device.is_none() => partitions::plans(&judge, &graphs)?,
+        None => Plans::Unknown,
+    };
     let mut verification = judge.verdict(executor, &plans, options.tolerance, artifact.precision(&interface))?;
 
     if options.layers

@@ -11,6 +11,18 @@ use crate::data::NamedTensors;
 
 pub(super) const REPORT_FAULT: &str = "This is a fault in Qualcomm's compiler or in hexlift, not a lack of precision. Try another SDK with --sdk, and please report it.";
 
+/// What is known of the plans that an artifact was compiled from.
+pub(crate) enum Plans<'a> {
+    Unknown,
+    Whole(&'a Program),
+    Partitions {
+        /// Each under the name of its graph.
+        programs: Vec<(&'a str, &'a Program)>,
+        /// How each compared with its simulation, on inputs of its own.
+        checks: Vec<PlanCheck>,
+    },
+}
+
 /// How one output compared with hexlift's simulation of the same graph, in the same number formats.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]

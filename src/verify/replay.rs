@@ -30,6 +30,7 @@ pub(super) struct Replay {
 }
 
 pub(super) struct ReplayedGraph {
+    pub name: String,
     pub program: Program,
     /// The model's samples, for this graph.
     pub samples: Samples,
@@ -98,13 +99,13 @@ impl Replay {
         self.placement.is_none()
     }
 
-    /// `model` was imported with [`Self::encodings`].
+    /// `model` was imported with [`Self::encodings`]. If it is partitioned, the samples learn their partitions' ports.
     pub fn graphs(
         &self,
         toolchain: &Toolchain,
         frontend: &dyn Frontend,
         model: &ImportedModel,
-        samples: &Samples,
+        samples: &mut Samples,
     ) -> Result<Vec<ReplayedGraph>> {
         let partitioned = match &self.placement {
             Some(placement) => model.partitioned(toolchain, frontend, placement)?,
@@ -120,11 +121,9 @@ impl Replay {
                 "this version of hexlift partitions the model in another way".to_owned(),
             ));
         }
-        let samples = if self.is_whole() {
-            samples.clone()
-        } else {
-            samples.clone().with_partitions(&graphs)
-        };
+        if !self.is_whole() {
+            *samples = samples.clone().with_partitions(&graphs);
+        }
 
         let options = self.recipe.pass_options(Target {
             soc: Some(self.soc),
@@ -134,6 +133,7 @@ impl Replay {
         for (index, graph) in graphs.iter().enumerate() {
             let program = graph.program(options.clone(), self.soc)?;
             replayed.push(ReplayedGraph {
+                name: graph.name.clone(),
                 program,
                 samples: samples.for_graph(index),
             });

@@ -3,10 +3,10 @@
 use hexlift_compiler::{Score, ScoredSample, Scorer};
 use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
+use rayon::prelude::*;
 
 use super::{
-    Judge, MetricCheck, PlanCheck, Plans, ScoredOn, TestSet,
-    simulate::{simulate, simulate_partitions},
+    Judge, MetricCheck, PlanCheck, Plans, ScoredOn, TestSet, partitions,
     test_set::{BatchOutputs, ports_of, too_few},
 };
 use crate::{data::NamedTensors, executor::Executor, stages::tensors};
@@ -136,13 +136,17 @@ impl Judge<'_> {
         Ok(scorer.scores())
     }
 
+    /// `None` if a plan is unknown, or if a value overflows.
     fn simulate(&self, plans: &Plans, samples: &[NamedTensors]) -> Result<BatchOutputs> {
         match plans {
             Plans::Unknown => Ok(None),
-            Plans::Whole(program) => Ok(simulate(program, samples)),
+            Plans::Whole(program) => {
+                let run = |sample: &NamedTensors| program.simulate_plan(&tensors(sample.clone()), None);
+                Ok(samples.par_iter().map(run).collect())
+            }
             Plans::Partitions { programs, .. } => {
                 let samples = self.in_artifact_order(samples)?;
-                let results = simulate_partitions(self.toolchain, self.interface, programs, &samples)?;
+                let results = partitions::simulate(self.toolchain, self.interface, programs, &samples)?;
                 results.map(|results| self.in_model_order(&results)).transpose()
             }
         }

@@ -232,3 +232,24 @@ fn a_cached_build_gives_the_same_report() {
     assert!(cached.0.read("first.html") == fresh && cached.0.read("second.html") == fresh);
     assert!(!cached.hits("--soc SM8650 --disable-rule nine-by-nine"));
 }
+
+#[test]
+fn metrics_and_labels_are_part_of_the_key() {
+    let cached = Cached::new(with_data(&classifier()));
+    let flags = "--soc SM8650 --input data --labels labels.txt";
+    let compile = |more: &str| {
+        let report = cached
+            .hexlift(&format!("compile model.onnx {flags} {more}"))
+            .ok()
+            .json();
+        (report["cached"] == true, report["verification"]["metrics"].clone())
+    };
+    cached.0.write("labels.txt", "0\n".repeat(8));
+    let (_, first) = compile("");
+    assert!(first[0]["accuracy"]["after"].is_number(), "{first}");
+    assert_eq!(compile(""), (true, first));
+    cached.0.write("labels.txt", "1\n".repeat(8));
+    assert!(!compile("").0);
+    let hits = |limit: f64| cached.hits(&format!("--soc SM8650 --metric cosine={limit}"));
+    assert_eq!([0.9, 0.9, 0.95].map(hits), [false, true, false]);
+}

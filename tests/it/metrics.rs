@@ -175,26 +175,6 @@ fn bad_input_leaves_the_earlier_output() {
     }
 }
 
-#[test]
-fn the_cache_tells_metrics_and_labels_apart() {
-    let folder = with_samples(&classifier(0.0), 12);
-    let compile = |flags: &str| {
-        let mut command = folder.command(&format!("compile model.onnx --soc SM8650 --input data --json {flags}"));
-        let report = folder.execute(command.env("HEXLIFT_CACHE_SIZE", "5GB")).ok().json();
-        (report["cached"] == true, metric(&report).clone())
-    };
-    // The cache outlives a test, so each run has labels of its own.
-    let unique = folder.path("").file_name().unwrap().to_string_lossy().into_owned();
-    let flags = format!("--labels l{unique} --metric top1");
-    folder.write(&format!("l{unique}"), labels(12));
-    let (is_cached, first) = compile(&flags);
-    assert!(!is_cached);
-    assert_eq!(compile(&flags), (true, first));
-    assert_eq!(compile(&format!("{flags}=0.5")).1["limit"], 0.5);
-    folder.write(&format!("l{unique}"), "0\n".repeat(12));
-    assert_eq!(compile(&flags).1["accuracy"]["after"], 1.0 / 12.0);
-}
-
 /// 32 boxes in a row, whose scores are a layer of the input times `gain`. NonMaxSuppression keeps the confident ones.
 fn detector(gain: f32) -> Seeded {
     let mut g = Seeded::new(0);
@@ -243,7 +223,10 @@ fn detections_after_nms_on_the_cpu_pass_unless_their_scores_are_spoiled() {
             "verify npu.onnx --against {model} --input data --metric boxes --json"
         ))
     };
-    verify("model.onnx").ok();
+    let verified = verify("model.onnx").ok().json();
+    assert_eq!(metric(&verified)["value"], score["value"]);
+    assert_eq!(metric(&verified)["scored_on"], "simulation");
+    assert_eq!(verified["verification"]["plan"], report["verification"]["plan"]);
     let spoiled = verify("spoiled.onnx");
     spoiled.fails(1, "verification-failed");
     assert!(metric(&spoiled.json())["value"].as_f64().unwrap() < 0.1, "{spoiled}");

@@ -32,6 +32,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         "verify",
         &[
             "hexlift verify model.bin --against model.onnx --input samples/",
+            "hexlift verify model.bin --against model.onnx --input samples/ --metric top1 --labels labels.txt",
             "hexlift verify model.bin --against model.onnx --layers",
         ],
     ),
