@@ -54,7 +54,7 @@ pub use hexlift_artifact::{
 };
 pub use hexlift_compiler::{
     Choice, Drift, Encodings, ExactForm, FunctionSample, LabelledScore, Metric as TaskMetric, MetricFunction,
-    MetricKind, Precision, QuantizeSettings, RangeMethod, Rounding,
+    MetricKind, Precision, QuantizeSettings, RangeMethod, Remedy, Rounding,
 };
 pub use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
@@ -67,7 +67,9 @@ pub use crate::{
     artifact::{ContextReport, GraphReport, TensorReport},
     cache::CacheUsage,
     check::CheckReport,
-    compile::{CompileOptions, Compiled, CompiledFile, Profile, ProfileOptions, TuneOptions, Tuning, TuningTrial},
+    compile::{
+        CompileOptions, Compiled, CompiledFile, Profile, ProfileOptions, Repair, TuneOptions, Tuning, TuningTrial,
+    },
     data::{AudioOptions, Data, NamedTensors, write_npz},
     deploy::{AndroidApp, DeployOptions, Deployed, DeployedFile},
     doctor::{Diagnosis, Observation},

@@ -19,7 +19,7 @@ use hexlift_tensor::{TensorType, map_file};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CompileOptions, Compiled, CompiledFile, Tuning, finish::Finished, output::requested_path, request::Request,
+    CompileOptions, Compiled, CompiledFile, Repair, Tuning, finish::Finished, output::requested_path, request::Request,
     review::Review,
 };
 use crate::{
@@ -68,6 +68,7 @@ struct Key<'a> {
     executorch: Option<String>,
     embed: bool,
     searches_exact_forms: bool,
+    repairs: bool,
     allow_cpu: bool,
     tune_budget: Option<Duration>,
     verify: bool,
@@ -276,6 +277,7 @@ impl<'a> CacheSlot<'a> {
             sdk: self.toolchain.sdk()?.clone(),
             rewrites: names.filter_map(|name| Some((name, *rewrites.get(name)?))).collect(),
             exact: recipe.exact.clone(),
+            repairs: Repair::all_of(&recipe),
             cpu_nodes,
             findings,
             tuning,
@@ -334,6 +336,7 @@ fn key(toolchain: &Toolchain, request: &Request, files: &mut HashedFiles) -> Res
         executorch: executorch.map(|release| release.to_string()),
         embed: *embed,
         searches_exact_forms: exact.is_none(),
+        repairs: request.options.repairs(),
         allow_cpu: *allow_cpu,
         tune_budget: tune.as_ref().map(|tune| tune.budget),
         verify: *verify,

@@ -190,7 +190,10 @@ impl Driver<'_> {
                 if is_extra { "without shared weights " } else { "" },
                 soc.part
             ));
-            let builder = started.map_or_else(|| Builder::start(self.toolchain, soc, recipe, self.deadline), Ok)?;
+            let mut builder = started.map_or_else(|| Builder::start(self.toolchain, soc, recipe, self.deadline), Ok)?;
+            if self.verifies {
+                builder = builder.stopping_hangs();
+            }
             ContextBinary::compile(builder, plans, recipe).map_err(|error| error.on_chip(soc))
         };
         rayon::in_place_scope(|scope| {

@@ -18,6 +18,8 @@ pub(super) struct Driver<'a> {
     /// One for each chip to build for.
     pub destinations: &'a [Destination],
     pub verifies: bool,
+    /// Whether the policies repair a fault of Qualcomm's compiler. [`Self::candidate`] alone never does.
+    pub repairs: bool,
     /// The device that verifies, in place of the emulator.
     pub device: Option<&'a OnDevice>,
     /// When Qualcomm's compiler is stopped.
@@ -31,6 +33,7 @@ impl<'a> Driver<'a> {
             request,
             destinations: &request.destinations,
             verifies: request.options.verify,
+            repairs: request.options.repairs(),
             device: None,
             deadline: request.options.deadline,
         }

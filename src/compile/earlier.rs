@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use hexlift_artifact::{Manifest, Preprocessing};
+use hexlift_compiler::Repairs;
 use hexlift_diag::Result;
 
 use super::CompileOptions;
@@ -38,6 +39,12 @@ pub(super) fn placement(encodings: &Path) -> Option<CpuPlacement> {
     recipe
         .partitioned_model_of(&graph)
         .map(|(_, placement)| placement.clone())
+}
+
+/// The same encodings give the same plan, and so the same faults.
+pub(super) fn repairs(encodings: &Path) -> Option<Repairs> {
+    let (manifest, _) = manifest_beside(encodings)?;
+    Some(Recipe::of_manifest(&manifest).ok()?.choices.repairs)
 }
 
 /// Saved ranges fit only the preprocessing of their build.

@@ -9,7 +9,7 @@ use hexlift_qnn::Estimate;
 use hexlift_tensor::map_file;
 
 use super::{
-    Compiled, CompiledFile,
+    Compiled, CompiledFile, Repair,
     candidate::{Candidate, ChipBuild},
     driver::Driver,
     format::OutputFile,
@@ -62,6 +62,7 @@ impl Finished {
             sdk: sdk.clone(),
             rewrites: outline.rewrites.clone(),
             exact: outline.recipe.exact.clone(),
+            repairs: Repair::all_of(&outline.recipe),
             cpu_nodes: splits.flat_map(|split| split.cpu_nodes.clone()).collect(),
             findings,
             tuning,
@@ -136,7 +137,7 @@ impl Finished {
         if let Some(beside) = &binary_path {
             self.files.insert(beside.clone(), binary.bytes()?);
         }
-        let has_choices = self.compiled.tuning.is_some() || !self.recipe.choices.exact_layers.is_empty();
+        let has_choices = self.compiled.tuning.is_some() || self.recipe.choices.names_nodes();
         let choices = has_choices.then(|| Choices::path_for(&path));
         if let Some(beside) = &choices {
             self.files.insert(beside.clone(), self.recipe.choices.to_json().into());

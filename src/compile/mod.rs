@@ -10,6 +10,7 @@
 //! | `tune` | another choice is faster |
 //! | `target_snr` | a partitioned model misses the target that each of its partitions meets |
 //! | `accuracy` | verification fails, and exact forms help |
+//! | `repair` | Qualcomm's compiler fails on the plan, or its binary does not compute it |
 //!
 //! Nothing reaches the output's folder before `publish`.
 
@@ -32,6 +33,7 @@ mod plan;
 mod profile;
 mod publish;
 mod quantize;
+mod repair;
 mod report;
 mod request;
 mod review;
@@ -53,6 +55,7 @@ pub(crate) use self::{cache::program_stamps, profile::profile};
 pub use self::{
     options::{CompileOptions, Compiled, CompiledFile},
     profile::{Profile, ProfileOptions},
+    repair::Repair,
     tune::{TuneOptions, Tuning, TuningTrial},
 };
 
@@ -95,7 +98,8 @@ fn finish(toolchain: &Toolchain, request: &Request, frontends: Vec<Box<dyn Front
 }
 
 fn best_candidate(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Result<Candidate, BuildError> {
-    let (recipe, warnings) = saved_ranges::without_impossible_choices(driver, &models, recipe)?;
+    let (recipe, mut warnings) = saved_ranges::without_impossible_choices(driver, &models, recipe)?;
+    warnings.extend(repair::unknown_nodes(&recipe, &models));
     let mut candidate = match &driver.request.options.tune {
         Some(options) => tune::search(driver, models, &recipe, options)?,
         None => target_snr::search(driver, models, &recipe)?,

@@ -10,7 +10,7 @@ use hexlift_target::{ExecuTorch, Soc};
 use hexlift_tensor::ImageForm;
 use serde::{Deserialize, Serialize};
 
-use super::{TuneOptions, Tuning};
+use super::{Repair, TuneOptions, Tuning, repair};
 use crate::{
     data::Data,
     stages::Choices,
@@ -73,7 +73,7 @@ pub struct CompileOptions {
     pub report: Option<PathBuf>,
     /// The most bytes that the cache of results may hold. With 0, it is neither read nor written.
     pub cache_bytes: u64,
-    /// For developers: the rules and the errata's workarounds to switch off, by name.
+    /// For developers: the rules and the errata's workarounds to switch off, by name. `repair` switches off repair.
     pub disabled_rules: Vec<String>,
     /// For developers: the passes after which the graph is sent to the listener as a notice. The cache is not used then.
     pub dump_after: Vec<String>,
@@ -125,6 +125,10 @@ impl CompileOptions {
         }
     }
 
+    pub(super) fn repairs(&self) -> bool {
+        !self.disabled_rules.iter().any(|name| name == repair::RULE_NAME)
+    }
+
     pub(super) fn is_timed(&self) -> bool {
         self.is_profiled || self.report.is_some()
     }
@@ -149,6 +153,8 @@ pub struct Compiled {
     pub rewrites: BTreeMap<&'static str, usize>,
     /// The functions that were compiled in their exact form.
     pub exact: Vec<ExactForm>,
+    /// The remedies that the build has for faults of Qualcomm's compiler that no erratum lists.
+    pub repairs: Vec<Repair>,
     /// The nodes that were left to the CPU.
     pub cpu_nodes: Vec<CpuNode>,
     /// An error for each output that failed verification, then warnings.
@@ -191,7 +197,7 @@ pub struct CompiledFile {
     pub uncosted_ops: Option<u64>,
     /// The memory traffic of all its graphs together, on its own chip. QAIRT tells it from 2.50 on.
     pub traffic: Option<Traffic>,
-    /// The file of choices that repeats a build that was tuned, or got exact forms in some layers.
+    /// The file of choices that repeats a build that was tuned or repaired, or got exact forms in some layers.
     pub choices: Option<PathBuf>,
 }
 

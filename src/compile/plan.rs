@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use hexlift_compiler::{ExactForm, Program};
+use hexlift_compiler::{ExactForm, Precision, Program, Remedy};
 use hexlift_diag::Finding;
 use hexlift_frontend::Split;
 use hexlift_tensor::ImageForms;
@@ -117,7 +117,7 @@ impl Driver<'_> {
             for (chip, of_chip) in chips.iter_mut().zip(programs) {
                 let ChipProgram {
                     program,
-                    arithmetic,
+                    mut arithmetic,
                     findings: own_findings,
                     held_out,
                 } = of_chip;
@@ -129,7 +129,12 @@ impl Driver<'_> {
                 if let (Some(held_out), Some(samples)) = (held_out, &mut chip.samples[index]) {
                     held_out.put_in(samples);
                 }
+                // A quantized program may be that of an earlier build, with other repairs.
+                let program = program.with_repairs(outline.recipe.choices.repairs.clone());
                 let plan = self.lower(&program, name.clone(), index);
+                if plan.plan.repairs.contains_key(&Remedy::Fp16) && !arithmetic.precisions.contains(&Precision::Fp16) {
+                    arithmetic.precisions.push(Precision::Fp16);
+                }
                 self.toolchain.report(Event::Log(&format!(
                     "Rewrites: {:?}\n{}",
                     program.optimized().rewrites(),

@@ -18,6 +18,7 @@ use super::{
     earlier,
     format::{self, OutputFormat},
     output::{self, Destination},
+    repair,
 };
 use crate::{
     data::Data,
@@ -85,6 +86,9 @@ impl Request {
                 recipe.partitioned.insert(name.clone(), placement);
             }
             let with_tokenizer = |data: &Data| data.with_tokenizer_beside(&options.models[index]);
+            for (remedy, nodes) in encodings.iter().filter_map(|file| earlier::repairs(file)).flatten() {
+                recipe.choices.repairs.entry(remedy).or_default().extend(nodes);
+            }
             models.push(RequestedModel {
                 name: name.clone(),
                 source,
@@ -252,7 +256,7 @@ fn first_recipe(toolchain: &Toolchain, options: &CompileOptions) -> Result<Recip
             .settings
             .disabled_workarounds
             .iter()
-            .chain(&options.disabled_rules)
+            .chain(options.disabled_rules.iter().filter(|name| *name != repair::RULE_NAME))
             .cloned()
             .collect(),
         share_weights: options.share_weights,

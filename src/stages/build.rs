@@ -21,7 +21,11 @@ use crate::toolchain::{
 };
 
 /// A worker that loads Qualcomm's compiler, and then waits for plans.
-pub(crate) struct Builder(Worker);
+pub(crate) struct Builder {
+    worker: Worker,
+    /// The processor time that the worker may have used by the end of the plans so far, if there is a limit.
+    cpu_seconds: Option<u64>,
+}
 
 impl Builder {
     /// At `deadline` the worker ends, whatever it is doing.
@@ -39,7 +43,19 @@ impl Builder {
                 soc_model: soc.model,
                 settings,
             })
-            .map(Self)
+            .map(|worker| Self {
+                worker,
+                cpu_seconds: None,
+            })
+    }
+
+    /// Ends the worker if it computes for far longer than the size of its plans explains.
+    pub fn stopping_hangs(self) -> Self {
+        const LEAST_SECONDS: u64 = 10;
+        Self {
+            cpu_seconds: Some(LEAST_SECONDS),
+            ..self
+        }
     }
 
     /// Compiles plans into one context, and returns what the compiler says of each. Once a node is refused the rest are
@@ -51,7 +67,7 @@ impl Builder {
         for NamedPlan { name, model, mut plan } in plans {
             self.submit(name, &mut plan, validate_only);
             match self
-                .0
+                .worker
                 .receive()
                 .map_err(|failure| BuildError::of_model(model, trace_failure(failure, &plan)))?
             {
@@ -77,36 +93,51 @@ impl Builder {
 
     /// Writes the context binary.
     pub fn save(mut self, destination: &Path) -> Result<()> {
-        self.0.send(&None::<GraphSpec>);
-        let reply = self.0.receive()?;
+        self.worker.send(&None::<GraphSpec>);
+        let reply = self.worker.receive()?;
         let Reply::Built { bytes } = reply else {
             return Err(reply.unexpected());
         };
         let mut file = PendingFile::create(destination)?;
-        self.0.copy_bytes(bytes, &mut file)?;
+        self.worker.copy_bytes(bytes, &mut file)?;
         Ok(file.commit()?)
     }
 
     /// Each constant is converted as it is sent, and then dropped. With the last one goes the map of the model's file,
     /// before the worker's own memory peaks.
     fn submit(&mut self, name: String, plan: &mut Plan, validate_only: bool) {
-        self.0.send(&Some(GraphSpec {
+        if let Some(seconds) = &mut self.cpu_seconds {
+            *seconds += ample_seconds(plan);
+        }
+        self.worker.send(&Some(GraphSpec {
             name,
             tensors: plan.tensors.clone(),
             nodes: plan.nodes.clone(),
             validate_only,
+            cpu_seconds: self.cpu_seconds,
         }));
         for &input in plan.nodes.iter().flat_map(|node| &node.inputs) {
             let tensor = &mut plan.tensors[input];
             if tensor
                 .data
                 .take()
-                .is_some_and(|data| !send_constant(&mut self.0, &data, tensor.ty.dtype))
+                .is_some_and(|data| !send_constant(&mut self.worker, &data, tensor.ty.dtype))
             {
                 break;
             }
         }
     }
+}
+
+/// Many times the processor time that Qualcomm's compiler takes for a plan, which grows with its nodes, with its
+/// elements, and steeply with a long axis.
+fn ample_seconds(plan: &Plan) -> u64 {
+    let mut seconds = plan.nodes.len() as f64 / 4.0;
+    for tensor in &plan.tensors {
+        seconds += tensor.ty.elements() as f64 / 1e6;
+        seconds += tensor.ty.shape.iter().copied().max().unwrap_or(0) as f64 / 200.0;
+    }
+    seconds as u64
 }
 
 /// Compiles named plans into one context binary.

@@ -1,11 +1,11 @@
-//! The file of choices, which repeats a build that was tuned or got exact forms.
+//! The file of choices, which repeats a build that was tuned or repaired, or got exact forms.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use hexlift_compiler::{Choice, ExactForm};
+use hexlift_compiler::{Choice, ExactForm, Repairs};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_tensor::map_file;
 use serde::{Deserialize, Serialize};
@@ -25,13 +25,18 @@ pub struct Choices {
     /// The names of the model's nodes that get each exact form.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub exact_layers: BTreeMap<ExactForm, BTreeSet<String>>,
+    /// The names of the model's nodes that get each remedy for a fault of Qualcomm's compiler.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub repairs: Repairs,
 }
 
 const VERSION_KEY: &str = "hexlift_choices_version";
 
 impl Choices {
-    /// The format that this version of hexlift writes. It reads that one and every earlier one.
-    pub const FORMAT_VERSION: u64 = 1;
+    /// The newest format that this version of hexlift reads and writes. It reads every earlier one too.
+    ///
+    /// Format 2 adds `repairs` to format 1. A file without any is written in format 1.
+    pub const FORMAT_VERSION: u64 = 2;
 
     /// Reads a file that `compile` saved, or one written by hand.
     pub fn load(path: &Path) -> Result<Self> {
@@ -65,10 +70,19 @@ impl Choices {
             choices: &'a Choices,
         }
         let file = File {
-            hexlift_choices_version: Self::FORMAT_VERSION,
+            hexlift_choices_version: if self.repairs.is_empty() {
+                1
+            } else {
+                Self::FORMAT_VERSION
+            },
             choices: self,
         };
         serde_json::to_string_pretty(&file).expect("it has only plain fields") + "\n"
+    }
+
+    /// Whether it has what a search found for single nodes.
+    pub(crate) fn names_nodes(&self) -> bool {
+        !self.exact_layers.is_empty() || !self.repairs.is_empty()
     }
 
     pub(crate) fn path_for(artifact: &Path) -> PathBuf {
@@ -90,6 +104,10 @@ impl std::fmt::Display for Choices {
         for (form, layers) in &self.exact_layers {
             let noun = if layers.len() == 1 { "layer" } else { "layers" };
             all.push(format!("exact {form} in {} {noun}", layers.len()));
+        }
+        for (remedy, nodes) in &self.repairs {
+            let noun = if nodes.len() == 1 { "node" } else { "nodes" };
+            all.push(format!("the repair {remedy} at {} {noun}", nodes.len()));
         }
         f.write_str(&if all.is_empty() {
             "the defaults".to_owned()
@@ -150,11 +168,26 @@ mod tests {
     }
 
     #[test]
+    fn repairs_make_format_1_into_format_2_and_keep_the_rest() {
+        let mut choices = Choices::parse(FORMAT_1.as_bytes()).unwrap();
+        assert!(choices.repairs.is_empty());
+        let remedy = hexlift_compiler::Remedy::UnitStride;
+        choices.repairs.insert(remedy, ["/stem/Conv".to_owned()].into());
+        let json = choices.to_json();
+        let mut expected: Value = serde_json::from_str(FORMAT_1).unwrap();
+        expected[VERSION_KEY] = 2.into();
+        expected["repairs"] = serde_json::json!({"unit-stride": ["/stem/Conv"]});
+        assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), expected);
+        assert_eq!(Choices::parse(json.as_bytes()).unwrap(), choices);
+        assert!(Choices::parse(json.replace("unit-stride", "prayer").as_bytes()).is_err());
+    }
+
+    #[test]
     fn what_is_not_understood_is_refused() {
         for (from, to) in [
             ("split-heads", "split-head"),
             ("rewrites", "rewrite"),
-            (": 1,", ": 2,"),
+            (": 1,", ": 3,"),
             ("hexlift_", ""),
         ] {
             assert!(Choices::parse(FORMAT_1.replace(from, to).as_bytes()).is_err(), "{to}");

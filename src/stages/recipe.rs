@@ -114,6 +114,7 @@ impl Recipe {
             choices: self.choices.rewrites.clone(),
             exact: self.exact.clone(),
             exact_layers: self.choices.exact_layers.clone(),
+            repairs: self.choices.repairs.clone(),
             disabled: self.disabled.clone(),
             ..PassOptions::default()
         }

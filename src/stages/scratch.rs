@@ -19,6 +19,12 @@ pub(crate) struct ScratchBuild {
 
 impl ScratchBuild {
     pub fn new(toolchain: &Toolchain, plan: Plan, soc: &Soc, optimization_level: Option<u8>) -> Result<Self> {
+        let mut recipe = Recipe::default();
+        recipe.choices.optimization_level = optimization_level;
+        Self::by(Builder::start(toolchain, soc, &recipe, None)?, toolchain, plan)
+    }
+
+    pub fn by(mut builder: Builder, toolchain: &Toolchain, plan: Plan) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("scratch.bin");
         let plan = NamedPlan {
@@ -31,9 +37,6 @@ impl ScratchBuild {
             digest: FileDigest::of_bytes(&[]),
         });
 
-        let mut recipe = Recipe::default();
-        recipe.choices.optimization_level = optimization_level;
-        let mut builder = Builder::start(toolchain, soc, &recipe, None)?;
         builder.compile(vec![plan]).map_err(BuildError::unlocated)?;
         builder.save(&path)?;
         Ok(Self {

@@ -124,6 +124,18 @@ fn a_window_may_reach_far_along_a_sequence() {
 }
 
 #[test]
+fn a_depthwise_convolution_reads_cropped_columns_in_fp16() {
+    let mut g = Seeded::new(0);
+    let x = g.live(&[1, 8, 10, 12]);
+    let image = conv(&mut g, &x, &[8, 8, 1, 1], 1, 1);
+    let cropped = g.with_lists("Slice", &image, &[&[5], &[12], &[3]]);
+    let filters = g.random(&[8, 1, 3, 3]);
+    let y = g.node("Conv", [&cropped, &filters]).attr("group", 8).finish();
+    g.output("y", &y);
+    assert_agrees(&g, "SM8650", None);
+}
+
+#[test]
 fn a_volume_is_reduced_along_any_axes() {
     let mut g = Seeded::new(0);
     let cases: [&[i64]; 4] = [&[2, 3, 4], &[1, 3], &[0, 2, 4], &[2]];
@@ -173,7 +185,9 @@ fn layers_without(erratum: &str, g: &Seeded, flags: &str) -> serde_json::Value {
         )
     };
     // Not even a tolerance that lets anything through hides the fault.
-    let compiled = hexlift(&format!("compile model.onnx --soc SM8650 --tolerance 10000% {flags}"));
+    let compiled = hexlift(&format!(
+        "compile model.onnx --soc SM8650 --tolerance 10000% --disable-rule repair {flags}"
+    ));
     compiled.fails(1, "compiler-fault");
     assert!(!compiled.stdout.contains("more bits"), "{compiled}");
     assert_eq!(compiled.json()["verification"]["plan"][0]["passed"], false);

@@ -39,6 +39,7 @@ mod profile;
 mod publish;
 mod qdq;
 mod quantize;
+mod repair;
 mod report;
 mod rewrites;
 mod runtime;

@@ -138,9 +138,16 @@ impl Folder {
         self.execute(&mut self.command(arguments))
     }
 
+    /// The options for `model.onnx`. A repair would hide a missing workaround, or a fault in a rule.
+    pub fn options_without_repair(&self, soc: &'static Soc) -> CompileOptions {
+        let mut options = CompileOptions::new(self.path("model.onnx"), soc);
+        options.disabled_rules.push("repair".to_owned());
+        options
+    }
+
     /// Compiles `model.onnx` through the library, and verifies it on these inputs or on generated ones.
     pub fn compile(&self, soc: &str, inputs: Option<NamedTensors>) -> hexlift::Result<Compiled> {
-        let mut options = CompileOptions::new(self.path("model.onnx"), Soc::find(soc)?);
+        let mut options = self.options_without_repair(Soc::find(soc)?);
         options.output = Some(self.path("model.bin"));
         options.data = Vec::from_iter(inputs.map(|inputs| Data::Samples(vec![inputs])));
         options.tolerance.error = Some(0.01);
@@ -190,7 +197,7 @@ pub fn assert_agrees(model: &GraphBuilder, soc: &str, inputs: Option<NamedTensor
 #[track_caller]
 pub fn assert_quantizes(model: &GraphBuilder, soc: &str, precision: Precision, sample: &NamedTensors, snr_db: f64) {
     let folder = Folder::with_model(model);
-    let mut options = CompileOptions::new(folder.path("model.onnx"), Soc::find(soc).unwrap());
+    let mut options = folder.options_without_repair(Soc::find(soc).unwrap());
     (options.output, options.quantize.precision) = (Some(folder.path("model.bin")), Some(precision));
     (options.calibration, options.tolerance.snr_db) = (vec![Data::Samples(vec![sample.clone()])], Some(snr_db));
     let compiled = session()

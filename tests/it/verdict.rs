@@ -186,6 +186,7 @@ fn a_partition_is_held_to_its_plan_too() {
     let folder = with_data(&g);
     let mut command = folder
         .command("compile model.onnx --soc SM8650 --allow-cpu -o out.onnx --precision w8a16 --calibration data --json");
+    command.args(["--disable-rule", "repair"]);
     folder
         .execute(command.env("HEXLIFT_NO_WORKAROUNDS", "nine-by-nine"))
         .fails(1, "compiler-fault");

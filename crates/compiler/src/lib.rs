@@ -27,6 +27,7 @@
 
 mod accuracy;
 mod encodings;
+mod excerpt;
 mod hazards;
 mod htp;
 mod images;
@@ -49,6 +50,7 @@ pub use crate::{
         },
     },
     encodings::Encodings,
+    excerpt::{Excerpt, ExcerptNode},
     hazards::Hazards,
     htp::{
         errata::{Erratum, errata},
@@ -61,8 +63,8 @@ pub use crate::{
     program::{Optimized, Program, optimize},
     quantize::{QuantizeSettings, QuantizeSetup, Quantized, Quantizer, RangeMethod, Rounding, Rung, Sample},
     rewrite::{
-        Affected, Choice, Decisions, Dump, ExactForm, ForcedChoices, Numerics, PassOptions, RecordedChoices,
-        SkippedRule, Target,
+        Affected, Choice, Decisions, Dump, ExactForm, ForcedChoices, Numerics, PassOptions, RecordedChoices, Remedy,
+        Repairs, SkippedRule, Target,
     },
     survey::Advice,
 };

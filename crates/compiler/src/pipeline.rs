@@ -10,6 +10,7 @@ use crate::{
     htp::{
         errata::{HIDDEN_SEAM, graph as erratum},
         legalize::{exact, functions, integer, length, rank, residual, wide, window},
+        remedies::forms,
     },
     passes::{
         canonicalize::{algebra, fuse, mask, precise},
@@ -95,6 +96,15 @@ pub const PASSES: &[Pass] = &[
             choice(Choice::SelectByProduct, selection::select_by_product),
             choice(Choice::ScaleByConv, kernels::scale_by_conv),
             Rule::optional("mean-without-stride", kernels::mean_without_stride),
+        ]),
+    },
+    // It follows the last fusion, and what it emits needs legalizing. Its rules match only the nodes that a repair names.
+    Pass {
+        name: "repairs",
+        phase: Phase::WorkAround,
+        mode: Mode::Once(&[
+            Rule::optional("repair-by-argument", forms::repair_by_argument),
+            Rule::optional("repair-by-definition", forms::repair_by_definition),
         ]),
     },
     // Each group makes work for the others. No fusion or fold may follow: it would undo a decomposition.

@@ -11,10 +11,10 @@ use hexlift_ir::{Graph, Imported, Port, Value, ops::Op};
 use hexlift_tensor::{Encoding, QuantizedTensor, Tensor};
 
 use crate::{
-    htp::{errata, lower, plan::Plan},
+    htp::{errata, lower, plan::Plan, remedies},
     pipeline,
     precision::Precision,
-    rewrite::{Decisions, Dump, ExactForm, Numerics, PassOptions, Rewriter, SkippedRule, Target},
+    rewrite::{Decisions, Dump, ExactForm, Numerics, PassOptions, Repairs, Rewriter, SkippedRule, Target},
     scheme::Scheme,
 };
 
@@ -176,6 +176,14 @@ impl Program {
         self
     }
 
+    /// The same program with other repairs. Those that [rewrite the graph](crate::Remedy::rewrites_graph) take effect
+    /// only if the passes ran with them.
+    #[must_use]
+    pub fn with_repairs(mut self, repairs: Repairs) -> Self {
+        self.optimized.options.repairs = repairs;
+        self
+    }
+
     /// Makes the plan. It may be compiled only if [`Plan::refusals`] is empty.
     pub fn lower(&self) -> Plan {
         self.lower_with_debug_outputs(&[])
@@ -191,7 +199,7 @@ impl Program {
             values,
             self.optimized.refusals.clone(),
         );
-        errata::work_around(plan, options)
+        errata::work_around(remedies::repair(plan, options), options)
     }
 
     /// The model's inputs, in order.

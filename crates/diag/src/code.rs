@@ -106,6 +106,8 @@ codes! {
     ReferenceFailed = "reference-failed",
     VerificationFailed = "verification-failed",
     CompilerFault = "compiler-fault",
+    CompilerHung = "compiler-hung",
+    Repaired = "repaired",
     VerificationNeedsData = "verification-needs-data",
     MetricMismatch = "metric-mismatch",
     MetricFailed = "metric-failed",

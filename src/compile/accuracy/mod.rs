@@ -18,6 +18,7 @@ use super::{
     driver::Driver,
     estimate::{Estimator, TIMED_CHIP},
     model::Model,
+    repair,
 };
 use crate::{
     parallel,
@@ -83,7 +84,8 @@ pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Res
         // A form that the user names applies to all layers, whatever a file of choices says.
         let mut recipe = recipe.clone();
         recipe.choices.exact_layers.clear();
-        return driver.candidate(models, &recipe);
+        let planned = driver.plan(models.clone(), &recipe)?;
+        return repair::build(driver, models, planned);
     }
     let recipe = &recipe.with_exact_layers(recipe.choices.exact_layers.clone());
     if !recipe.exact.is_empty() {
@@ -98,12 +100,10 @@ pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Res
 
     let planned = driver.plan(models.clone(), recipe)?;
     if planned.outline.approximated.is_empty() {
-        // The imported models would only take memory from Qualcomm's compiler.
-        drop(models);
-        return driver.build(planned);
+        return repair::build(driver, models, planned);
     }
     let job_count = parallel::count(planned.chips[0].plans.iter().map(NamedPlan::weight_bytes).sum());
-    let first = driver.build(planned)?;
+    let first = repair::build(driver, models.clone(), planned)?;
     if first.passed() {
         return Ok(first);
     }
@@ -116,10 +116,18 @@ pub(super) fn search(driver: Driver, models: Vec<Model>, recipe: &Recipe) -> Res
             ..driver
         },
         models,
-        recipe,
+        recipe: &first.outline.recipe,
         job_count,
     };
-    Ok(search.improve(&first)?.unwrap_or(first))
+    let Some(mut best) = search.improve(&first)? else {
+        return Ok(first);
+    };
+    let repair_notes = first
+        .findings
+        .into_iter()
+        .filter(|finding| finding.code == Code::Repaired);
+    best.findings.extend(repair_notes);
+    Ok(best)
 }
 
 fn check_layers_exist(named: &ExactLayers, approximations: &Approximations) -> Result<(), Error> {

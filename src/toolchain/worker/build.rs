@@ -40,8 +40,11 @@ pub(super) fn build(channel: &mut Channel, backend: &Rc<Backend>, settings: Buil
             continue;
         }
         channel.reach(Stage::Finalize)?;
+        system::end_at_cpu_seconds(spec.cpu_seconds)?;
+        let estimate = graph.finalize()?;
+        system::end_at_cpu_seconds(None)?;
         channel.reply(&Reply::Finalized(Figures {
-            estimate: graph.finalize()?,
+            estimate,
             traffic: take_traffic(),
         }))?;
     }

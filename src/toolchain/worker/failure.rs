@@ -5,7 +5,10 @@ use std::process::ExitStatus;
 use hexlift_diag::{Code, Error, ErrorKind, Finding};
 use hexlift_explain::{is_harmless, named_cause};
 
-use super::{protocol::Stage, system::was_killed};
+use super::{
+    protocol::Stage,
+    system::{ran_out_of_time, was_killed},
+};
 
 /// A job that a worker did not finish.
 pub(crate) struct Failure {
@@ -57,6 +60,11 @@ fn death(stage: Stage, status: Option<ExitStatus>, log: &[String]) -> Finding {
         );
         let fix = "Free memory or add swap: Qualcomm's compiler needs about four times the fp16 weights. `dmesg` shows a kill.";
         return Finding::error(Code::HostOom, format!("the worker {how} while {activity}"), fix);
+    }
+    if stage == Stage::Finalize && status.is_some_and(ran_out_of_time) {
+        let message = "Qualcomm's compiler was stopped, since it took far longer than a graph of this size needs";
+        let fix = "Try another SDK with --sdk, and please report it. With --no-verify it is not stopped.";
+        return Finding::error(Code::CompilerHung, message, fix);
     }
     let how = status.map_or_else(String::new, |status| format!(" ({status})"));
     let fix = "Try another SDK with --sdk. If that fails too, please report it, with the output of -v.";

@@ -97,6 +97,8 @@ pub(crate) struct GraphSpec {
     pub nodes: Vec<PlanNode>,
     /// The nodes are only to be validated: the answer is `Refused`, even if none is.
     pub validate_only: bool,
+    /// The worker ends if it has used this much processor time in all, and is still finalizing.
+    pub cpu_seconds: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -53,6 +53,28 @@ mod linux {
         Ok(())
     }
 
+    /// Sets or lifts a limit on processor time, which unlike a clock does not depend on the machine's load.
+    pub fn end_at_cpu_seconds(seconds: Option<u64>) -> io::Result<()> {
+        let maximum = getrlimit(Resource::Cpu).maximum;
+        if seconds.is_some() {
+            // The signal would dump the core.
+            let core = getrlimit(Resource::Core);
+            setrlimit(
+                Resource::Core,
+                Rlimit {
+                    current: Some(0),
+                    ..core
+                },
+            )?;
+        }
+        let current = seconds.into_iter().chain(maximum).min();
+        Ok(setrlimit(Resource::Cpu, Rlimit { current, maximum })?)
+    }
+
+    pub fn ran_out_of_time(status: ExitStatus) -> bool {
+        status.signal() == Some(Signal::XCPU.as_raw())
+    }
+
     /// Weights go one way and the binary the other. Wider pipes are only faster, so a refusal does not matter.
     pub fn widen(requests: &ChildStdin, replies: &ChildStdout) {
         let _ = (
@@ -85,6 +107,14 @@ mod other {
 
     pub fn limit_to(_bytes: u64, _seconds: u64) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn end_at_cpu_seconds(_seconds: Option<u64>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn ran_out_of_time(_status: ExitStatus) -> bool {
+        false
     }
 
     pub fn widen(_requests: &ChildStdin, _replies: &ChildStdout) {}

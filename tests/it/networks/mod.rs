@@ -10,7 +10,7 @@ mod shrink;
 
 use std::path::Path;
 
-use hexlift::{Code, CompileOptions, Data, Precision, Soc, Verification};
+use hexlift::{Code, Data, Precision, Soc, Verification};
 
 use self::shrink::{Case, shrink};
 use crate::{
@@ -26,7 +26,7 @@ const CHIPS: [&str; 6] = ["SM8450", "SM8550", "SM8650", "SM8750", "SM8850", "QCS
 fn verify(case: &Case, soc: &str, precision: Precision) -> hexlift::Result<Verification> {
     let folder = Folder::new();
     folder.write("model.onnx", case.model.to_bytes());
-    let mut options = CompileOptions::new(folder.path("model.onnx"), Soc::find(soc)?);
+    let mut options = folder.options_without_repair(Soc::find(soc)?);
     options.output = Some(folder.path("model.bin"));
     let data = vec![Data::Samples(vec![case.sample.clone()])];
     if precision == Precision::Fp16 {

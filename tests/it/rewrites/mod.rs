@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use hexlift::{CompileOptions, Data, NamedTensors, Precision, Soc};
+use hexlift::{Data, NamedTensors, Precision, Soc};
 use hexlift_compiler::{ForcedChoices, Plan};
 
 use crate::{
@@ -68,7 +68,7 @@ fn check(generate: fn(&mut Seeded) -> String, choices: &ForcedChoices) {
 
         let in_fp16 = ["SM8550", "SM8650", "SM8750", "SM8450", "SM8850"][seed as usize % 5];
         for (soc, precision) in [(in_fp16, Precision::Fp16), ("QCS6490", Precision::W8A16)] {
-            let mut options = CompileOptions::new(folder.path("model.onnx"), Soc::find(soc).unwrap());
+            let mut options = folder.options_without_repair(Soc::find(soc).unwrap());
             (options.output, options.choices.rewrites) = (Some(folder.path("model.bin")), choices.clone());
             let data = vec![Data::Samples(vec![sample.clone()])];
             if precision == Precision::Fp16 {

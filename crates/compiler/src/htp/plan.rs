@@ -7,6 +7,8 @@ use hexlift_ir::{Origin, Port};
 use hexlift_tensor::{QuantParams, Tensor, TensorType};
 use serde::{Deserialize, Serialize};
 
+use crate::rewrite::Repairs;
+
 /// A graph of QNN operators. Tensors are referred to by their position in [`Self::tensors`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -23,6 +25,8 @@ pub struct Plan {
     pub refusals: Vec<Finding>,
     /// The [errata](crate::errata) whose workarounds edited it after lowering.
     pub workarounds: Vec<&'static str>,
+    /// The remedies that edited it, each with the nodes that it changed.
+    pub repairs: Repairs,
 }
 
 /// What a tensor is to the graph.

@@ -6,6 +6,7 @@ mod context;
 mod exact;
 mod options;
 pub(crate) mod patterns;
+mod remedy;
 mod rewriter;
 mod rule;
 mod target;
@@ -20,6 +21,7 @@ pub use self::{
     choice::{Choice, Decisions, ForcedChoices, RecordedChoices},
     exact::ExactForm,
     options::{Dump, Numerics, PassOptions},
+    remedy::{Remedy, Repairs},
     rewriter::SkippedRule,
     target::{Affected, Target},
 };

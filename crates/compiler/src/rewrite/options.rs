@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     choice::{ForcedChoices, RecordedChoices},
     exact::ExactForm,
+    remedy::Repairs,
     target::Target,
 };
 
@@ -38,6 +39,8 @@ pub struct PassOptions {
     pub exact: Vec<ExactForm>,
     /// The names of the nodes to which a form in `exact` is limited. One with no entry applies to all.
     pub exact_layers: BTreeMap<ExactForm, BTreeSet<String>>,
+    /// The remedies for faults of Qualcomm's compiler that no erratum lists.
+    pub repairs: Repairs,
     /// The names of the rules and the errata's workarounds that are switched off.
     pub disabled: BTreeSet<String>,
     /// The names of the passes after which the graph is [dumped](crate::Optimized::dumps).

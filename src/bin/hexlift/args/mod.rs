@@ -207,7 +207,7 @@ pub struct Debugging {
     /// Print the graph after this pass, on standard error; may be repeated
     #[arg(long, value_name = "PASS", value_delimiter = ',')]
     pub dump_after: Vec<String>,
-    /// Switch off a rewrite rule, or the workaround of an erratum; may be repeated
+    /// Switch off a rewrite rule, the workaround of an erratum, or `repair`; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub disable_rule: Vec<String>,
 }

@@ -9,7 +9,10 @@ mod plan;
 use hexlift_target::SdkVersion;
 
 pub(crate) use self::plan::{HIDDEN_SEAM, work_around};
-use crate::rewrite::{Affected, PassOptions, Rule, RuleFn};
+use crate::{
+    htp::editor::Edit,
+    rewrite::{Affected, PassOptions, Rule, RuleFn},
+};
 
 const QAIRT_2_51: SdkVersion = SdkVersion::new(2, 51, 0);
 
@@ -36,9 +39,9 @@ enum Workaround {
     /// Lowering asks whether the erratum applies, where it picks an operator.
     Lowering,
     /// An edit of the plan, where each tensor's encoding is known.
-    Plan(plan::Edit),
+    Plan(Edit),
     /// A rule, and an edit of the plan for the cases that the rule cannot see.
-    Both(RuleFn, plan::Edit),
+    Both(RuleFn, Edit),
 }
 
 impl Erratum {

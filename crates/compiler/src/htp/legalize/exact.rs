@@ -12,7 +12,7 @@ use hexlift_tensor::FP16_MAX;
 use crate::rewrite::{Context, ExactForm, Miss::NoMatch, Outcome, require};
 
 /// `sigmoid(2 half)`, by way of Tanh, which the NPU computes to fp16's last bit.
-fn gate(g: &mut Graph, half: Value) -> Result<Value> {
+pub(crate) fn gate(g: &mut Graph, half: Value) -> Result<Value> {
     g.unary(Unary::Tanh, half).and_then(|tanh| g.affine(tanh, 0.5, 0.5))
 }
 
@@ -79,7 +79,7 @@ pub(crate) fn exact_softmax(g: &mut Graph, cx: &Context, value: Value) -> Outcom
     Ok(decomposed_softmax(g, x, axis)?)
 }
 
-pub(super) fn decomposed_softmax(g: &mut Graph, x: Value, axis: usize) -> Result<Value> {
+pub(crate) fn decomposed_softmax(g: &mut Graph, x: Value, axis: usize) -> Result<Value> {
     /// The terms of a long row are scaled so that their sum stays below this.
     const LARGEST_SUM: usize = 1 << 13;
     let shrink = g.ty(x).shape[axis].div_ceil(LARGEST_SUM).next_power_of_two() as f64;

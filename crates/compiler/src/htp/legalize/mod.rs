@@ -1,6 +1,7 @@
 //! Writes what the HTP lacks, or cannot hold, in what it has. What it has and gets wrong is in `errata`.
 
 pub(crate) mod exact;
+pub(crate) mod formulas;
 pub(crate) mod functions;
 pub(crate) mod integer;
 pub(crate) mod length;

@@ -37,15 +37,14 @@ pub(crate) fn separate_pool(g: &mut Graph, _: &Context, value: Value) -> Outcome
     Ok(x)
 }
 
-/// The NPU's max pool has no dilation, and takes no integers. A tap in the padding is replaced by one of the same
-/// window.
+/// The NPU's max pool has no dilation, and takes no integers.
 pub(crate) fn pool_as_gathers(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let (
         Some(Op::Pool(Pool {
             kind: Pooling::Max,
             window,
         })),
-        &[mut x],
+        &[x],
     ) = (g.op(value).cloned(), g.operands(value))
     else {
         return Err(NoMatch);
@@ -53,6 +52,12 @@ pub(crate) fn pool_as_gathers(g: &mut Graph, _: &Context, value: Value) -> Outco
     if g.dtype(x).is_float() && window.0.iter().all(|axis| axis.dilation == 1) {
         return Err(NoMatch);
     }
+    Ok(max_by_gathers(g, value, &window)?)
+}
+
+/// A max pool as the Maximum of what each tap sees. A tap in the padding is replaced by one of the same window.
+pub(crate) fn max_by_gathers(g: &mut Graph, value: Value, window: &Window) -> Result<Value> {
+    let mut x = g.operands(value)[0];
     for (axis, sliding) in (1..).zip(&window.0) {
         let size = g.ty(x).shape[axis];
         let places = g.ty(value).shape[axis];

@@ -1,6 +1,6 @@
 //! One graph for each rule that needs other options, a huge tensor or a very particular formula.
 
-use hexlift_compiler::{ExactForm, Numerics, PassOptions};
+use hexlift_compiler::{ExactForm, Numerics, PassOptions, Remedy};
 use hexlift_tensor::{DType, Tensor};
 
 use super::parts::{image, integers, rows};
@@ -22,6 +22,19 @@ fn exact(form: ExactForm) -> PassOptions {
         exact: vec![form],
         ..PassOptions::default()
     }
+}
+
+fn repairing(remedy: Remedy) -> PassOptions {
+    PassOptions {
+        repairs: [(remedy, ["faulty".to_owned()].into())].into(),
+        ..PassOptions::default()
+    }
+}
+
+fn faulty(g: &mut Seeded, function: &str) -> String {
+    let (x, _) = rows(g);
+    let scaled = g.with("Mul", &x, 8.0);
+    g.node(function, [&scaled]).named("faulty").finish()
 }
 
 fn function_of_rows(g: &mut Seeded, function: &str) -> String {
@@ -113,6 +126,8 @@ examples! {
         let [values, _, _] = quantized(g);
         g.cast(&values, DType::Int32)
     };
+    repair_by_argument, repairing(Remedy::ReducedArgument) => |g| faulty(g, "Cos");
+    repair_by_definition, repairing(Remedy::Decomposed) => |g| faulty(g, "HardSwish");
     split_wide_linear, fp16() => |g| {
         let operands = [g.live(&[1, 61_000]), g.random(&[61_000, 2]), g.random(&[2])];
         g.op("Gemm", operands)

@@ -1,7 +1,5 @@
 //! Functions of floats that the NPU has, but gets wrong for some values.
 
-use std::f64::consts::TAU;
-
 use hexlift_ir::{
     Graph, Value,
     ops::{Binary, Cast, Op, Softmax, Unary},
@@ -9,7 +7,10 @@ use hexlift_ir::{
 use hexlift_tensor::{DType, FP16_MAX};
 
 use crate::{
-    htp::errata::{Erratum, QAIRT_2_51, Workaround},
+    htp::{
+        errata::{Erratum, QAIRT_2_51, Workaround},
+        legalize::formulas,
+    },
     rewrite::{Affected, Context, Miss::NoMatch, Outcome, require},
 };
 
@@ -67,20 +68,14 @@ pub(crate) const LARGE_ANGLE: Erratum = Erratum {
     workaround: Workaround::Graph(reduce_angle),
 };
 
-/// The turns are taken off in parts whose multiples are exact.
 fn reduce_angle(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
-    const PARTS: [f64; 4] = [6.0, 0.25, 0.031_25, TAU - 6.281_25];
     let (Some(&Op::Unary(function @ (Unary::Cos | Unary::Sin))), &[x]) = (g.op(value), g.operands(value)) else {
         return Err(NoMatch);
     };
     if !cx.may_be_fp16(g, value) {
         return Err(NoMatch);
     }
-    let turns = g.scale(x, TAU.recip()).and_then(|turns| g.unary(Unary::Round, turns))?;
-    let mut rest = x;
-    for part in PARTS {
-        rest = g.scale(turns, -part).and_then(|whole| g.add(rest, whole))?;
-    }
+    let rest = formulas::without_whole_turns(g, x)?;
     Ok(g.unary(function, rest)?)
 }
 
@@ -185,10 +180,7 @@ fn truncate_before_cast(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     if !g.dtype(x).is_float() || !to.is_integer() || is_whole(g, x, 8) {
         return Err(NoMatch);
     }
-    let magnitude = g.unary(Unary::Abs, x)?;
-    let sign = g.unary(Unary::Sign, x)?;
-    let whole = g.unary(Unary::Floor, magnitude).and_then(|floor| g.mul(floor, sign))?;
-    Ok(g.cast(whole, to)?)
+    Ok(formulas::truncate(g, x, to)?)
 }
 
 /// Whether a float is known, within this many operators back, to hold whole numbers. In fixed point they are only nearly
@@ -234,9 +226,7 @@ fn decompose_log_softmax(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let (Some(&Op::Softmax(Softmax { axis, log: true })), &[x]) = (g.op(value), g.operands(value)) else {
         return Err(NoMatch);
     };
-    let (shifted, _) = g.subtract_max(x, &[axis])?;
-    let log_sum = g.log_sum_exp(shifted, &[axis])?;
-    Ok(g.binary(Binary::Sub, shifted, log_sum)?)
+    Ok(formulas::log_softmax(g, x, axis)?)
 }
 
 pub(crate) const COARSE_SOFTPLUS: Erratum = Erratum {
@@ -247,16 +237,9 @@ pub(crate) const COARSE_SOFTPLUS: Erratum = Erratum {
     workaround: Workaround::Graph(decompose_softplus),
 };
 
-/// `max(x, 0) + log(1 + exp(-|x|))`.
 fn decompose_softplus(g: &mut Graph, _: &Context, value: Value) -> Outcome {
     let x = g.as_unary(value, Unary::Softplus).ok_or(NoMatch)?;
-    let magnitude = g.unary(Unary::Abs, x)?;
-    let negative = g.unary(Unary::Neg, magnitude)?;
-    let small = g.unary(Unary::Exp, negative)?;
-    let sum = g.with_scalar(Binary::Add, small, 1.0)?;
-    let rest = g.unary(Unary::Log, sum)?;
-    let positive = g.unary(Unary::RELU, x)?;
-    Ok(g.add(positive, rest)?)
+    Ok(formulas::softplus(g, x)?)
 }
 
 pub(crate) const LONG_RUNNING_SUM: Erratum = Erratum {

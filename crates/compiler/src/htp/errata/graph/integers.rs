@@ -2,13 +2,16 @@
 
 use hexlift_ir::{
     Graph, Value,
-    ops::{ArgMinMax, Binary, Gather, Op, Reduce, Reduction, Unary},
+    ops::{Binary, Gather, Op, Reduce, Reduction, Unary},
     workload::LONGEST_AXIS,
 };
 use hexlift_tensor::DType;
 
 use crate::{
-    htp::errata::{Erratum, QAIRT_2_51, Workaround},
+    htp::{
+        errata::{Erratum, QAIRT_2_51, Workaround},
+        legalize::formulas,
+    },
     rewrite::{Affected, Context, Miss::NoMatch, Outcome, require},
 };
 
@@ -114,24 +117,9 @@ pub(crate) const LONG_ARGMAX: Erratum = Erratum {
 };
 
 fn search_for_extreme(g: &mut Graph, _: &Context, value: Value) -> Outcome {
-    /// The NPU's reductions of integers go through float32.
-    const EXACT: usize = 1 << 24;
-    let (Some(&Op::ArgMinMax(ArgMinMax { largest, axis })), &[x]) = (g.op(value), g.operands(value)) else {
+    let (Some(&Op::ArgMinMax(arg)), &[x]) = (g.op(value), g.operands(value)) else {
         return Err(NoMatch);
     };
-    let size = g.ty(x).shape[axis];
-    require((LONGEST_AXIS + 1..=EXACT).contains(&size))?;
-    let extreme = g.reduce(if largest { Reduction::Max } else { Reduction::Min }, x, &[axis])?;
-    let is_extreme = g.binary(
-        if largest {
-            Binary::GreaterOrEqual
-        } else {
-            Binary::LessOrEqual
-        },
-        x,
-        extreme,
-    )?;
-    let positions = g.counting(DType::Int64, size, axis, g.rank(x))?;
-    let found = g.keep_where(is_extreme, positions, (size - 1) as f64)?;
-    Ok(g.reduce(Reduction::Min, found, &[axis])?)
+    require(g.ty(x).shape[arg.axis] > LONGEST_AXIS)?;
+    formulas::search_for_extreme(g, x, arg)
 }

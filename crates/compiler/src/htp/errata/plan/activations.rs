@@ -4,10 +4,8 @@ use hexlift_tensor::Range;
 
 use crate::{
     htp::{
-        errata::{
-            Erratum, QAIRT_2_51, Workaround,
-            plan::editor::{Editor, TensorId},
-        },
+        editor::{Editor, TensorId},
+        errata::{Erratum, QAIRT_2_51, Workaround},
         plan::PlanNode,
     },
     rewrite::{Affected, Miss::NoMatch, Outcome, require},

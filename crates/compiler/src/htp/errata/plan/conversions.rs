@@ -5,10 +5,8 @@ use hexlift_tensor::{DType, Encoding, Range};
 use crate::{
     htp::{
         call::Call,
-        errata::{
-            Erratum, QAIRT_2_51, Workaround,
-            plan::editor::{Editor, TensorId},
-        },
+        editor::{Editor, TensorId},
+        errata::{Erratum, QAIRT_2_51, Workaround},
         plan::{PlanNode, Role},
     },
     rewrite::{Affected, Miss::NoMatch, Outcome, require},

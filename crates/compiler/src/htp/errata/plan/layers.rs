@@ -1,14 +1,11 @@
 //! Faults in convolutions and fully connected layers.
 
-use hexlift_ir::{Result, ops::Window};
 use hexlift_tensor::{QuantParams, Tensor};
 
 use crate::{
     htp::{
-        errata::{
-            Erratum, QAIRT_2_51, Workaround,
-            plan::editor::{Editor, TensorId},
-        },
+        editor::{Editor, TensorId},
+        errata::{Erratum, QAIRT_2_51, Workaround},
         limits::CHANNEL_BLOCK,
         plan::PlanNode,
     },
@@ -76,17 +73,6 @@ pub(super) const ERRATA: &[Erratum] = &[
 
 const CONVOLUTIONS: [&str; 2] = ["Conv2d", "DepthWiseConv2d"];
 
-/// Weights of this shape that are all zero, in the encoding of some others.
-fn zeros_like(e: &mut Editor, weights: TensorId, shape: &[usize]) -> TensorId {
-    let tensor = e.tensor(weights);
-    let zero = tensor
-        .quantization
-        .as_ref()
-        .and_then(QuantParams::zero_point)
-        .unwrap_or(0);
-    e.constant_like(weights, Tensor::scalar(tensor.ty.dtype, zero.into()).broadcast(shape))
-}
-
 fn make_dense(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let (window, &[x, weights, bias]) = (node.window(e).ok_or(NoMatch)?, &node.inputs[..]) else {
         return Err(NoMatch);
@@ -124,16 +110,9 @@ fn make_dense(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
 }
 
 fn add_feature(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
-    let &[x, weights, bias] = &node.inputs[..] else {
-        return Err(NoMatch);
-    };
-    if !node.is(&["FullyConnected"]) || e.bits(x).is_none() || e.tensor(x).ty.elements() > 1 {
-        return Err(NoMatch);
-    }
-    let x = e.reshape(x, &[1, 1]);
-    let zeros = zeros_like(e, weights, &e.shape(weights));
-    let operands = [e.concat(&[x, x], 1)?, e.concat(&[weights, zeros], 1)?, bias];
-    Ok(e.again(node, &operands, &e.shape(node.outputs[0])))
+    let x = node.inputs[0];
+    require(node.is(&["FullyConnected"]) && e.bits(x).is_some() && e.tensor(x).ty.elements() == 1)?;
+    Ok(e.with_zero_feature(node)?)
 }
 
 fn widen_nine_by_nine(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
@@ -141,30 +120,14 @@ fn widen_nine_by_nine(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let x = node.inputs[0];
     let is_faulty = node.is(&CONVOLUTIONS) && window.kernel() == [9, 9] && e.shape(x)[3] == 3 && e.bits(x).is_some();
     require(is_faulty)?;
-    Ok(add_zero_column(e, node, window)?)
+    Ok(e.with_zero_column(node, window)?)
 }
 
 fn widen_pointwise(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let window = node.window(e).ok_or(NoMatch)?;
     let is_faulty = node.is(&["DepthWiseConv2d"]) && window.kernel() == [1, 1] && e.bits(node.inputs[0]) == Some(16);
     require(is_faulty)?;
-    Ok(add_zero_column(e, node, window)?)
-}
-
-/// The same convolution with a wider kernel, for which the compiler has no special form.
-fn add_zero_column(e: &mut Editor, node: &PlanNode, mut window: Window) -> Result<TensorId> {
-    let weights = node.inputs[1];
-    let columns = &mut window.0[1];
-    if columns.kernel == 1 {
-        columns.dilation = 1;
-    }
-    columns.kernel += 1;
-    columns.after += columns.dilation;
-    let mut column = e.data(weights)?.shape().to_vec();
-    column[1] = 1;
-    let zeros = zeros_like(e, weights, &column);
-    let operands = [node.inputs[0], e.concat(&[weights, zeros], 1)?, node.inputs[2]];
-    Ok(e.again(&node.with_window(&window), &operands, &e.shape(node.outputs[0])))
+    Ok(e.with_zero_column(node, window)?)
 }
 
 fn split_batch(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {

@@ -3,10 +3,10 @@
 
 use hexlift_tensor::{DType, Encoding, Tensor, TensorType};
 
-use super::editor::{Editor, TensorId};
 use crate::{
     htp::{
         call::Call,
+        editor::{Editor, TensorId},
         plan::{PlanNode, Role},
     },
     rewrite::{Miss::NoMatch, Outcome, require},

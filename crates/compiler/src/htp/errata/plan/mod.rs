@@ -5,20 +5,16 @@
 
 mod activations;
 mod conversions;
-mod editor;
 mod layers;
 mod lookup;
 mod movement;
 mod norms;
 mod windows;
 
-use std::collections::HashSet;
-
-pub(super) use self::editor::Edit;
 pub(crate) use self::windows::HIDDEN_SEAM;
 use super::{Erratum, Workaround};
 use crate::{
-    htp::plan::{Plan, Role},
+    htp::{editor, plan::Plan},
     rewrite::PassOptions,
 };
 
@@ -47,25 +43,7 @@ pub(crate) fn work_around(mut plan: Plan, options: &PassOptions) -> Plan {
         }
     }
     if has_split_tables || !plan.workarounds.is_empty() {
-        drop_unread_nodes(&mut plan);
-        // A node's name begins with its position, by which a log's line is traced to it.
-        for (position, node) in plan.nodes.iter_mut().enumerate() {
-            node.name = format!("n{position}_{}", node.name.split_once('_').map_or("", |(_, tail)| tail));
-        }
+        editor::tidy(&mut plan);
     }
     plan
-}
-
-fn drop_unread_nodes(plan: &mut Plan) {
-    let mut read = HashSet::new();
-    for node in plan.nodes.iter().rev() {
-        if node
-            .outputs
-            .iter()
-            .any(|output| read.contains(output) || plan.tensors[*output].role == Role::Output)
-        {
-            read.extend(node.inputs.iter().chain(&node.outputs).copied());
-        }
-    }
-    plan.nodes.retain(|node| read.contains(&node.outputs[0]));
 }

@@ -3,10 +3,8 @@
 use crate::{
     htp::{
         call::Call,
-        errata::{
-            Erratum, QAIRT_2_51, Workaround,
-            plan::editor::{Editor, TensorId},
-        },
+        editor::{Editor, TensorId},
+        errata::{Erratum, QAIRT_2_51, Workaround},
         plan::PlanNode,
     },
     rewrite::{Affected, Miss::NoMatch, Outcome, require},

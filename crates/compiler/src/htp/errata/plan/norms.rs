@@ -6,10 +6,8 @@ use hexlift_tensor::Encoding;
 use crate::{
     htp::{
         call::Call,
-        errata::{
-            Erratum, QAIRT_2_51, Workaround,
-            plan::editor::{Editor, TensorId},
-        },
+        editor::{Editor, TensorId},
+        errata::{Erratum, QAIRT_2_51, Workaround},
         limits::CHANNEL_BLOCK,
         plan::PlanNode,
     },

@@ -6,11 +6,8 @@ use hexlift_ir::ops::{Span, Window, WindowAxis};
 
 use crate::{
     htp::{
-        errata::{
-            Erratum, QAIRT_2_51, Workaround,
-            graph::windows::separate_concat_from_window,
-            plan::editor::{Editor, TensorId},
-        },
+        editor::{Editor, TensorId},
+        errata::{Erratum, QAIRT_2_51, Workaround, graph::windows::separate_concat_from_window},
         plan::PlanNode,
     },
     rewrite::{Affected, Miss::NoMatch, Outcome, require},
@@ -34,7 +31,7 @@ pub(super) const ERRATA: &[Erratum] = &[
     HIDDEN_SEAM,
     Erratum {
         name: "cropped-columns",
-        fault: "In fixed point, a window reads wrong rows of a slice that begins inside a row",
+        fault: "A window in fixed point, or a depthwise convolution in fp16, reads wrong rows of a slice that begins inside a row",
         remedy: "a copy before the window",
         affects: Affected::seen(QAIRT_2_51, &[68, 69, 73, 75, 79, 81]),
         workaround: Workaround::Plan(copy_cropped_columns),
@@ -157,8 +154,8 @@ fn copy_cropped_columns(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let window = node.window(e).ok_or(NoMatch)?;
     let x = node.inputs[0];
     let crops = |node: &PlanNode, axis: usize| node.integers("ranges").is_some_and(|ranges| ranges[3 * axis] > 0);
-    let is_at_risk =
-        window.0.len() == 2 && window.kernel() != [1, 1] && e.bits(x).is_some() && is_behind(e, x, 2, crops);
+    let is_prone = e.bits(x).is_some() || node.is(&["DepthWiseConv2d"]);
+    let is_at_risk = window.0.len() == 2 && window.kernel() != [1, 1] && is_prone && is_behind(e, x, 2, crops);
     require(is_at_risk)?;
     Ok(e.again_after_barrier(node))
 }

@@ -1,4 +1,6 @@
-//! Copies a plan node by node, so that a workaround can put other nodes in the place of one.
+//! Copies a plan node by node, so that a workaround or a remedy can put other nodes in the place of one.
+
+mod layers;
 
 use std::collections::{HashMap, HashSet};
 
@@ -20,7 +22,7 @@ use crate::{
 pub(super) type TensorId = usize;
 
 /// The part of the plan that is already copied, and the node that comes next.
-pub(in crate::htp::errata) struct Editor<'a> {
+pub(super) struct Editor<'a> {
     tensors: &'a mut Vec<PlanTensor>,
     nodes: &'a mut Vec<PlanNode>,
     /// For each tensor, the position among `nodes` of the one that writes it.
@@ -31,10 +33,10 @@ pub(in crate::htp::errata) struct Editor<'a> {
 }
 
 /// Looks at a node whose operands are already edited, and returns the tensor that replaces its result.
-pub(in crate::htp::errata) type Edit = fn(&mut Editor, &PlanNode) -> Outcome<TensorId>;
+pub(super) type Edit = fn(&mut Editor, &PlanNode) -> Outcome<TensorId>;
 
 /// Makes an edit wherever it matches, and returns whether it did anywhere. One that cannot be built is a refusal.
-pub(super) fn apply(plan: &mut Plan, edit: Edit) -> bool {
+pub(super) fn apply(plan: &mut Plan, mut edit: impl FnMut(&mut Editor, &PlanNode) -> Outcome<TensorId>) -> bool {
     let ports = plan.inputs.iter().chain(&plan.outputs);
     let port_names = ports.map(|(_, tensor)| plan.tensors[*tensor].name.clone()).collect();
     let mut nodes = Vec::with_capacity(plan.nodes.len());
@@ -68,6 +70,29 @@ pub(super) fn apply(plan: &mut Plan, edit: Edit) -> bool {
     }
     plan.nodes = nodes;
     !replaced.is_empty()
+}
+
+/// Ends a series of edits.
+pub(super) fn tidy(plan: &mut Plan) {
+    drop_unread_nodes(plan);
+    // A node's name begins with its position, by which a log's line is traced to it.
+    for (position, node) in plan.nodes.iter_mut().enumerate() {
+        node.name = format!("n{position}_{}", node.name.split_once('_').map_or("", |(_, tail)| tail));
+    }
+}
+
+fn drop_unread_nodes(plan: &mut Plan) {
+    let mut read = HashSet::new();
+    for node in plan.nodes.iter().rev() {
+        if node
+            .outputs
+            .iter()
+            .any(|output| read.contains(output) || plan.tensors[*output].role == Role::Output)
+        {
+            read.extend(node.inputs.iter().chain(&node.outputs).copied());
+        }
+    }
+    plan.nodes.retain(|node| read.contains(&node.outputs[0]));
 }
 
 fn push(nodes: &mut Vec<PlanNode>, producers: &mut [Option<usize>], node: PlanNode) {
@@ -110,7 +135,8 @@ impl Editor<'_> {
         tensor
     }
 
-    fn add_tensor(&mut self, ty: TensorType) -> TensorId {
+    /// A new inner tensor that is not in fixed point.
+    pub fn add_tensor(&mut self, ty: TensorType) -> TensorId {
         let mut name = format!("t{}", self.tensors.len());
         while self.port_names.contains(&name) {
             name.push('_');
@@ -210,6 +236,16 @@ impl Editor<'_> {
         }
     }
 
+    pub fn transpose(&mut self, x: TensorId, perm: &[usize]) -> TensorId {
+        let shape = Vec::from_iter(perm.iter().map(|&axis| self.tensors[x].ty.shape[axis]));
+        self.call(
+            Call::new("Transpose").uints("perm", perm.iter().copied()),
+            &[x],
+            x,
+            &shape,
+        )
+    }
+
     /// `len` consecutive positions of one axis.
     pub fn narrow(&mut self, x: TensorId, axis: usize, start: usize, len: usize) -> TensorId {
         self.slice(
@@ -243,18 +279,25 @@ impl Editor<'_> {
             .map(|&part| self.tensors[part].data.as_ref())
             .collect::<Option<Vec<_>>>()
         {
-            let joined = Concat { axis }.evaluate(&constants, &TensorType::new(constants[0].dtype(), ty.shape))?;
+            // A constant may still have the model's type.
+            let stored = Vec::from_iter(constants.iter().map(|constant| constant.cast(ty.dtype)));
+            let joined = Concat { axis }.evaluate(&Vec::from_iter(&stored), &ty)?;
             return Ok(self.constant_like(parts[0], joined));
         }
         Ok(self.call(Call::new("Concat").uint("axis", axis), parts, parts[0], &ty.shape))
     }
 
+    /// A constant of this shape that is filled with the lowest number that another tensor can hold.
+    pub fn lowest_like(&mut self, model: TensorId, shape: &[usize]) -> TensorId {
+        let dtype = self.tensors[model].ty.dtype;
+        let lowest = dtype.integer_range().map_or(-FP16_MAX, |range| *range.start() as f64);
+        self.constant_like(model, Tensor::scalar(dtype, lowest).broadcast(shape))
+    }
+
     /// A copy of a tensor, across which Qualcomm's compiler joins nothing: the maximum of it and the lowest number.
     pub fn barrier(&mut self, x: TensorId) -> TensorId {
-        let dtype = self.tensors[x].ty.dtype;
         let shape = self.shape(x);
-        let lowest = dtype.integer_range().map_or(-FP16_MAX, |range| *range.start() as f64);
-        let lowest = self.constant_like(x, Tensor::scalar(dtype, lowest).reshape(&vec![1; shape.len()]));
+        let lowest = self.lowest_like(x, &vec![1; shape.len()]);
         self.call(Call::new("ElementWiseMaximum"), &[x, lowest], x, &shape)
     }
 
