@@ -6,7 +6,7 @@ use std::ops::Range;
 /// quarter at either end.
 pub(super) fn shorter_runs(len: usize) -> Vec<Range<usize>> {
     let half = len / 2;
-    let quarter = len.div_ceil(4);
+    let quarter = (len / 4).max(1).min(len);
     let mut runs = Vec::new();
     for run in [
         0..half,
