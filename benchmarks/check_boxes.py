@@ -1,7 +1,7 @@
 """Judge a YOLOv8n and an SSDlite with seeded weights by `--metric boxes`, with and without NMS in the graph.
 
-Each is built as it is, which must pass, and with its logits lowered, which must fail against the model as it is. It needs
-`pip install ultralytics`, and exits with 1 if a verdict is wrong.
+Each is built as it is, which must pass, and with lower logits, which must fail against the model as it is. It
+needs `pip install ultralytics`, and exits with 1 if a verdict is wrong.
 """
 
 import argparse
