@@ -55,6 +55,7 @@ class Task(Model):
     def outputs(self, model: Path) -> list[Floats]:
         """For each test sample, the rows of the first output that are not padding."""
         options = ort.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if model != self.path:
             # Its fused products of 8-bit integers saturate on a CPU without VNNI, which the NPU's do not.
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
