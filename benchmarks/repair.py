@@ -7,6 +7,7 @@ import argparse
 import json
 import math
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -26,8 +27,6 @@ LEAST_SHARE = 0.8
 MOST_RATIO = 10.0
 # An erratum is tried on the first of these that shows its fault.
 CHIPS = ["SM8650", "QCS6490"]
-# Without repair, nothing stops a compiler that hangs.
-HANG_SECONDS = 30.0
 DTYPES = {"f16": "float16", "f32": "float32", "i32": "int32", "i64": "int64", "u8": "uint8"}
 
 
@@ -111,37 +110,63 @@ def cases() -> list[Case]:
 class Build:
     passed: bool
     seconds: float
+    cpu_seconds: float
     report: dict[str, Any]
 
 
-def build(program: Path, arguments: list[str], disabled: list[str], timeout: float | None = None) -> Build:
-    switches = [word for name in disabled for word in ("--disable-rule", name)]
-    command = [str(program), "compile", *arguments, *switches, "--no-cache", "--json"]
+@dataclass
+class Ratios:
+    """A repaired build's times over the plain build's. That of processor time depends less on the machine's load."""
+
+    wall: float
+    cpu: float
+
+
+NOT_REPAIRED = Ratios(math.inf, math.inf)
+
+
+def children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def build(program: Path, arguments: list[str], disabled: list[str]) -> Build:
+    command = [str(program), "compile", *arguments, "--disable-rule", ",".join(disabled), "--no-cache", "--json"]
+    cpu_before = children_cpu_seconds()
     began = time.perf_counter()
-    try:
-        result = subprocess.run(command, capture_output=True, timeout=timeout, check=False)
-    except subprocess.TimeoutExpired:
-        return Build(False, time.perf_counter() - began, {})
-    return Build(result.returncode == 0, time.perf_counter() - began, json.loads(result.stdout))
+    result = subprocess.run(command, capture_output=True, check=False)
+    seconds = time.perf_counter() - began
+    return Build(result.returncode == 0, seconds, children_cpu_seconds() - cpu_before, json.loads(result.stdout))
 
 
-def measure(program: Path, case: Case, folder: Path) -> float | None:
-    """Print a row. Return the ratio of the times, which is infinite with no repair, or None if no build fails."""
+def measure(program: Path, case: Case, folder: Path) -> Ratios | None:
+    """Print a row. Return None if no build fails."""
     for chip in CHIPS[:1] if case.precision == "fp16" else CHIPS:
         arguments = [*case.write(folder), "--soc", chip]
-        if build(program, arguments, [case.name, "repair"], HANG_SECONDS).passed:
+        repaired = build(program, arguments, [case.name])
+        remedies = ", ".join(repair["remedy"] for repair in repaired.report.get("repairs", []))
+        if repaired.passed and not remedies:
             continue
         plain = build(program, arguments, ["repair"])
         if not plain.passed:
             sys.exit(f"{case.name} fails for {chip} even with its workaround")
-        repaired = build(program, arguments, [case.name])
-        ratio = repaired.seconds / plain.seconds
-        remedies = ", ".join(repair["remedy"] for repair in repaired.report.get("repairs", []))
+        ratios = Ratios(repaired.seconds / plain.seconds, repaired.cpu_seconds / plain.cpu_seconds)
         outcome = remedies if repaired.passed else "not repaired"
-        print(f"| `{case.name}` | {chip} | {outcome} | {plain.seconds:.2f} | {ratio:.1f} |", flush=True)
-        return ratio if repaired.passed else math.inf
-    print(f"| `{case.name}` | | passes verification as it is | | |", flush=True)
+        figures = f"{plain.seconds:.2f} | {ratios.wall:.1f} | {ratios.cpu:.1f}"
+        print(f"| `{case.name}` | {chip} | {outcome} | {figures} |", flush=True)
+        return ratios if repaired.passed else NOT_REPAIRED
+    print(f"| `{case.name}` | | passes verification as it is | | | |", flush=True)
     return None
+
+
+def summarize(clock: str, ratios: list[float], total: int) -> float:
+    """Print a line, and return the share of all errata that is repaired in time."""
+    in_time = sum(ratio <= MOST_RATIO for ratio in ratios)
+    print(
+        f"By {clock} time, a repair takes a median of {statistics.median(ratios):.1f} times the plain build, and at "
+        f"most {max(ratios):.1f}. Within {MOST_RATIO:.0f} times: {in_time}, which is {in_time / total:.0%} of all."
+    )
+    return in_time / total
 
 
 def main() -> None:
@@ -151,19 +176,17 @@ def main() -> None:
     arguments = parser.parse_args()
     chosen = [case for case in cases() if not arguments.names or case.name in arguments.names]
 
-    print("| Erratum | Chip | Remedy | Plain build, s | Times as long |\n|---|---|---|---|---|")
+    print("| Erratum | Chip | Remedy | Plain build, s | Wall ratio | Processor ratio |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         measured = [measure(arguments.program, case, Path(folder)) for case in chosen]
-    failing = [ratio for ratio in measured if ratio is not None]
-    repaired = [ratio for ratio in failing if math.isfinite(ratio)]
-    in_time = [ratio for ratio in repaired if ratio <= MOST_RATIO]
+    failing = [ratios for ratios in measured if ratios is not None]
+    repaired = [ratios for ratios in failing if ratios is not NOT_REPAIRED]
     print(f"\n{len(failing)} of {len(chosen)} fail without their workaround, and {len(repaired)} are repaired.")
-    if repaired:
-        print(
-            f"That takes a median of {statistics.median(repaired):.1f} times as long, and at most {max(repaired):.1f}."
-        )
-    print(f"Repaired within {MOST_RATIO:.0f} times: {len(in_time)}, which is {len(in_time) / len(chosen):.0%} of all.")
-    sys.exit(len(in_time) < LEAST_SHARE * len(chosen))
+    if not repaired:
+        sys.exit(1)
+    share = summarize("wall", [ratios.wall for ratios in repaired], len(chosen))
+    summarize("processor", [ratios.cpu for ratios in repaired], len(chosen))
+    sys.exit(share < LEAST_SHARE)
 
 
 if __name__ == "__main__":

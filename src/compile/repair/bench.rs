@@ -34,12 +34,16 @@ pub(super) struct Cost {
 }
 
 impl Cost {
-    /// That of an excerpt that does not compile for the timed chip.
-    const UNKNOWN: Self = Self {
-        uncosted_ops: u64::MAX,
-        microseconds: 0,
-        traffic_bytes: 0,
-    };
+    /// That of a plan that does not compile for the timed chip.
+    const UNKNOWN: Self = Self::untimed(usize::MAX);
+
+    const fn untimed(operators: usize) -> Self {
+        Self {
+            uncosted_ops: operators as u64,
+            microseconds: 0,
+            traffic_bytes: 0,
+        }
+    }
 
     fn of(Figures { estimate, traffic }: Figures) -> Self {
         Self {
@@ -119,14 +123,20 @@ impl<'a> Bench<'a> {
 
     /// One for each excerpt. They share a worker for as long as it lives, since loading the compiler takes the longest.
     pub fn costs(&self, excerpts: &[&Excerpt]) -> Vec<Cost> {
+        /// The compiler's time grows with the square of the operators, of which one unrolled loop makes thousands.
+        const MOST_TIMED_OPERATORS: usize = 1000;
+        let plans = Vec::from_iter(excerpts.iter().map(|excerpt| excerpt.program().lower()));
+        if plans.iter().any(|plan| plan.nodes.len() > MOST_TIMED_OPERATORS) {
+            return plans.iter().map(|plan| Cost::untimed(plan.nodes.len())).collect();
+        }
         let soc = Soc::find(TIMED_CHIP).unwrap_or(self.soc);
         let mut alive = None;
         let mut costs = Vec::new();
-        for (index, excerpt) in excerpts.iter().enumerate() {
+        for (index, plan) in plans.into_iter().enumerate() {
             let plan = NamedPlan {
                 name: format!("excerpt{index}"),
                 model: 0,
-                plan: excerpt.program().lower(),
+                plan,
             };
             let mut builder = alive.take().or_else(|| self.start_compiler(soc).ok());
             let figures = builder.as_mut().and_then(|builder| builder.compile(vec![plan]).ok());

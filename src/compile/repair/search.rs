@@ -52,9 +52,10 @@ impl Search<'_> {
         let narrowest = self.narrow();
         let is_tried = count <= FEW_NODES && narrowest.nodes().len() == count;
         let cure = if is_tried { None } else { self.cure(&narrowest) };
-        let Some(Treatment { remedy, mut sites, .. }) = cure else {
+        let Some(cure) = cure else {
             return Diagnosis::Incurable(narrowest.into());
         };
+        let Treatment { remedy, mut sites, .. } = self.cheapest_at_its_sites(&narrowest, cure);
         sites.extend(self.sites_elsewhere(&narrowest, remedy, &sites));
         Diagnosis::Cured { remedy, nodes: sites }
     }
@@ -82,20 +83,43 @@ impl Search<'_> {
         let treat_all = |remedy| self.treat(faulty, remedy, faulty.sites(remedy));
         let treatments = Vec::from_iter(Remedy::ALL.into_iter().filter_map(treat_all));
         self.driver.begin(&format!("Trying {} remedies", treatments.len()));
-        let costs = self
-            .bench
-            .costs(&Vec::from_iter(treatments.iter().map(|treatment| &treatment.excerpt)));
-        let mut ranked = Vec::from_iter(costs.into_iter().zip(treatments));
-        ranked.sort_by_key(|&(cost, _)| cost);
-
-        let if_sound = |treatment: Treatment| self.bench.is_sound(&treatment.excerpt).then_some(treatment);
-        let mut cure = self.bench.first(ranked, |(_, treatment)| if_sound(treatment))?;
+        let mut cure = self.first_sound(self.cheapest_first(treatments))?;
         while let Some(smaller) = self.bench.first(shorter_runs(cure.sites.len()), |run| {
-            if_sound(self.treat(faulty, cure.remedy, cure.sites[run].to_vec())?)
+            let treatment = self.treat(faulty, cure.remedy, cure.sites[run].to_vec())?;
+            self.bench.is_sound(&treatment.excerpt).then_some(treatment)
         }) {
             cure = smaller;
         }
         Some(cure)
+    }
+
+    /// A remedy that was dear at all the nodes may be cheap at the few that matter. That counts in a large model,
+    /// where it may be needed many times.
+    fn cheapest_at_its_sites(&self, faulty: &Excerpt, cure: Treatment) -> Treatment {
+        if faulty.sites(cure.remedy) == cure.sites {
+            return cure;
+        }
+        let treat_there = |remedy| {
+            let mut sites = faulty.sites(remedy);
+            sites.retain(|site| cure.sites.contains(site));
+            self.treat(faulty, remedy, sites)
+        };
+        let mut cheaper = self.cheapest_first(Remedy::ALL.into_iter().filter_map(treat_there).collect());
+        let own_rank = cheaper.iter().position(|other| other.remedy == cure.remedy);
+        cheaper.truncate(own_rank.unwrap_or(0));
+        self.first_sound(cheaper).unwrap_or(cure)
+    }
+
+    fn cheapest_first(&self, treatments: Vec<Treatment>) -> Vec<Treatment> {
+        let excerpts = Vec::from_iter(treatments.iter().map(|treatment| &treatment.excerpt));
+        let mut ranked = Vec::from_iter(self.bench.costs(&excerpts).into_iter().zip(treatments));
+        ranked.sort_by_key(|&(cost, _)| cost);
+        ranked.into_iter().map(|(_, treatment)| treatment).collect()
+    }
+
+    fn first_sound(&self, treatments: Vec<Treatment>) -> Option<Treatment> {
+        let if_sound = |treatment: Treatment| self.bench.is_sound(&treatment.excerpt).then_some(treatment);
+        self.bench.first(treatments, if_sound)
     }
 
     fn treat(&self, faulty: &Excerpt, remedy: Remedy, sites: Vec<String>) -> Option<Treatment> {
