@@ -41,6 +41,11 @@ pub fn verification(verification: &Verification) -> String {
             ),
         };
         if !output.decides {
+            let error = if output.error.is_finite() {
+                &error
+            } else {
+                "cannot be compared element by element"
+            };
             return [path.join(" / "), format!("{error} (the metric decides)"), String::new()];
         }
         [

@@ -124,6 +124,8 @@ struct Bound {
     metric: Metric,
     measure: Measure,
     tally: Tally,
+    /// Of the detections that count only if no sample has a confident one.
+    faint: Tally,
     /// Against the labels.
     before: Tally,
     after: Tally,
@@ -151,6 +153,7 @@ impl Scorer {
             metric: metric.clone(),
             measure,
             tally: Tally::default(),
+            faint: Tally::default(),
             before: Tally::default(),
             after: Tally::default(),
         });
@@ -265,7 +268,11 @@ impl Bound {
         let counted = output.padding.counted(sample.inputs);
         let counted = counted.as_deref();
         let share = match &mut self.measure {
-            Measure::Boxes(layout) => layout.score(sample.actual, sample.expected).map_err(misfit)?,
+            Measure::Boxes(layout) => {
+                let matches = layout.score(sample.actual, sample.expected).map_err(misfit)?;
+                self.faint.add(matches.faint);
+                matches.confident
+            }
             Measure::Function(function) => call(function, task, sample)?,
             _ if actual.shape() != output.shape || expected.shape() != output.shape => {
                 return Err(misfit("its size depends on the data"));
@@ -292,7 +299,11 @@ impl Bound {
     }
 
     fn score(&self, outputs: &[Output], samples: usize) -> Score {
-        let tally = &self.tally;
+        let tally = if self.tally.weight() > 0.0 {
+            &self.tally
+        } else {
+            &self.faint
+        };
         let is_share = matches!(self.measure, Measure::TopClass(..) | Measure::Boxes(_));
         let (value, interval) = match &self.measure {
             _ if is_share => (tally.mean(), tally.interval_of_share()),

@@ -1,5 +1,7 @@
 //! Running sums from which a mean and its confidence interval follow.
 
+use std::ops::AddAssign;
+
 /// The normal distribution's quantile for a two-sided interval of 95%.
 const Z: f64 = 1.96;
 
@@ -30,6 +32,13 @@ impl Share {
         } else {
             self
         }
+    }
+}
+
+impl AddAssign for Share {
+    fn add_assign(&mut self, other: Self) {
+        self.sum += other.sum;
+        self.weight += other.weight;
     }
 }
 

@@ -65,7 +65,9 @@ impl Task {
         };
         let mut metrics = Vec::new();
         let mut taken = Vec::new();
-        if let Some(layout) = Layout::find(&self.outputs, None).filter(|layout| layout.is_plain(&self.outputs)) {
+        if let Some(layout) = Layout::find(&self.outputs, None)
+            && (layout.is_plain(&self.outputs) || (self.takes_image && layout.is_list(&self.outputs)))
+        {
             taken = layout.outputs();
             metrics.push(metric(MetricKind::Boxes, &self.outputs[taken[0]]));
         }

@@ -249,6 +249,20 @@ fn a_detection_at_the_threshold_may_fall_on_either_side() {
     assert_eq!(score("boxes", &["y"], &actual, &expected).value, 1.0);
 }
 
+#[test]
+fn a_list_with_no_confident_detection_is_judged_by_its_best() {
+    let list = |gain: f32| {
+        let objects = [(0.0, 0.02), (40.0, 0.015), (80.0, 0.001)].map(|(left, score)| Object {
+            left,
+            class: 1,
+            score: gain * score,
+        });
+        layouts(&objects).remove(1).1
+    };
+    let [close, spoiled] = [0.98, 0.5].map(|gain| score("boxes", &["y"], &list(gain), &list(1.0)));
+    assert_eq!((close.value, close.compared, spoiled.value), (1.0, Some(2.0), 0.0));
+}
+
 /// Four tokens of four features attend to themselves, or to `keys` from another input. The outputs are the states, and
 /// the first token's state, which is as long as the sequence.
 fn attention(mask_name: &str, padded: f64, is_cross: bool) -> Imported {

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use hexlift_tensor::Tensor;
 
-use super::{Candidates, Detection, Layout, matched};
-use crate::accuracy::metric::tally::Share;
+use super::{CONFIDENCE, Candidates, Detection, Layout, Matches, matched};
 
 /// SSD's usual factors for the offsets of a box's centre and of the logarithm of its size.
 const OFFSET_SCALES: [f32; 2] = [0.1, 0.2];
@@ -80,26 +79,30 @@ fn with_rows_first(tensor: &Tensor, is_transposed: bool) -> Tensor {
 
 impl Layout {
     /// The detections of one sample that match. The error says why the float model's outputs are no detections.
-    pub fn score(&self, actual: &[Tensor], expected: &[Tensor]) -> Result<Share, &'static str> {
+    pub fn score(&self, actual: &[Tensor], expected: &[Tensor]) -> Result<Matches, &'static str> {
         let images = match expected[self.outputs()[0]].shape() {
             [images, _, _, ..] => *images,
             _ => 1,
         };
-        let mut share = Share::default();
+        let mut matches = Matches::default();
         for image in 0..images {
             let [actual, float] = [actual, expected].map(|own| self.table(own, expected, images, image));
-            if !float.scores.is_probabilities() && (matches!(self, Self::Joined { .. }) || float.labels.is_some()) {
+            if !float.scores.is_probabilities() && matches!(self, Self::Joined { .. }) && float.labels.is_none() {
                 return Err("its scores are not from 0 to 1");
             }
             let meaning = Meaning::of(&float);
             if meaning.coordinates == Coordinates::Offsets && matches!(self, Self::Joined { .. }) {
                 return Err("its first four numbers are no box");
             }
-            let of_image = matched(&meaning.read(&actual), &meaning.read(&float));
-            share.sum += of_image.sum;
-            share.weight += of_image.weight;
+            let with_gain = |gain: f32| [&actual, &float].map(|table| meaning.read(table, gain));
+            let [found, wanted] = with_gain(1.0);
+            matches.confident += matched(&found, &wanted);
+            if float.labels.is_some() && wanted.highest_score > 0.0 && wanted.highest_score < CONFIDENCE {
+                let [found, wanted] = with_gain(2.0 * CONFIDENCE / wanted.highest_score);
+                matches.faint += matched(&found, &wanted);
+            }
         }
-        Ok(share)
+        Ok(matches)
     }
 
     fn table(&self, outputs: &[Tensor], float: &[Tensor], images: usize, image: usize) -> Table {
@@ -115,7 +118,7 @@ impl Layout {
                     let tensor = with_rows_first(&outputs[output], is_transposed);
                     Rows::new(&tensor, images, image, tensor.shape().last().copied().unwrap_or(0))
                 });
-                if own.width != float.width {
+                if own.width != float.width || own.width < 5 {
                     return Table::default();
                 }
                 let list = if is_transposed {
@@ -160,7 +163,7 @@ impl Layout {
                     ),
                     boxes,
                     labels: labels.map(column),
-                    valid_rows: count.and_then(|count| Some(*column(count).values.first()? as usize)),
+                    valid_rows: count.and_then(|count| Some(column(count).values.first()?.round() as usize)),
                     selected: selected.map(kept),
                 }
             }
@@ -263,7 +266,8 @@ impl Meaning {
         }
     }
 
-    fn read(&self, table: &Table) -> Candidates {
+    /// The scores are multiplied by `gain`.
+    fn read(&self, table: &Table, gain: f32) -> Candidates {
         let mut candidates = Candidates::default();
         let rows = table.boxes.iter().zip(table.scores.iter());
         for (row, (numbers, scores)) in rows.enumerate().take(table.valid_rows.unwrap_or(usize::MAX)) {
@@ -279,7 +283,7 @@ impl Meaning {
                         corners,
                         anchor: (self.coordinates == Coordinates::Offsets).then_some(row),
                         class: label.map_or(class as i64, |label| label.round() as i64),
-                        score,
+                        score: gain * score,
                     });
                 }
             }

@@ -58,6 +58,21 @@ impl Layout {
         }
     }
 
+    /// Whether it has rows of six numbers that no layer computed as they are, as a detector's list has.
+    pub fn is_list(&self, outputs: &[Output]) -> bool {
+        let Self::Joined {
+            output,
+            is_transposed: false,
+            ..
+        } = *self
+        else {
+            return false;
+        };
+        outputs[output].ending == Ending::Other
+            && outputs[output].shape.last() == Some(&6)
+            && outputs[output].shape != [1, 6]
+    }
+
     /// The outputs that it reads, that of the boxes first.
     pub fn outputs(&self) -> Vec<usize> {
         let all = match *self {

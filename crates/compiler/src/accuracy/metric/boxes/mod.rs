@@ -27,6 +27,14 @@ const MOST_DETECTIONS: usize = 300;
 /// A score this close to a threshold may fall on either side of it, if the other scores move as much.
 const WIDEST_MARGIN: f32 = 0.05;
 
+/// The detections of one sample that match.
+#[derive(Default)]
+pub(super) struct Matches {
+    pub confident: Share,
+    /// Where the graph lists detections and none is confident, those with at least half the best score.
+    pub faint: Share,
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Detection {
     /// The two least coordinates, then the two greatest.
@@ -68,9 +76,10 @@ impl Detection {
 struct Candidates {
     /// Those that can be a counterpart.
     detections: Vec<Detection>,
-    /// How many had any score at all, and the lowest of those.
+    /// How many had any score at all, and the extremes of those.
     count: usize,
     lowest_score: f32,
+    highest_score: f32,
 }
 
 impl Candidates {
@@ -81,6 +90,7 @@ impl Candidates {
             } else {
                 self.lowest_score.min(detection.score)
             };
+            self.highest_score = self.highest_score.max(detection.score);
             self.count += 1;
         }
         if detection.score >= LEAST_SCORE {
