@@ -68,7 +68,8 @@ pub use crate::{
     cache::CacheUsage,
     check::CheckReport,
     compile::{
-        CompileOptions, Compiled, CompiledFile, Profile, ProfileOptions, Repair, TuneOptions, Tuning, TuningTrial,
+        AutoOptions, CompileOptions, Compiled, CompiledFile, PrecisionSearch, Profile, ProfileOptions, Repair,
+        TuneOptions, Tuning, TuningTrial, WeighedBuild, WeighedMetric,
     },
     data::{AudioOptions, Data, NamedTensors, write_npz},
     deploy::{AndroidApp, DeployOptions, Deployed, DeployedFile},

@@ -19,8 +19,8 @@ use hexlift_tensor::{TensorType, map_file};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CompileOptions, Compiled, CompiledFile, Repair, Tuning, finish::Finished, output::requested_path, request::Request,
-    review::Review,
+    CompileOptions, Compiled, CompiledFile, PrecisionSearch, Repair, Tuning, finish::Finished, output::requested_path,
+    request::Request, review::Review,
 };
 use crate::{
     cache::{Cache, hash},
@@ -71,6 +71,7 @@ struct Key<'a> {
     repairs: bool,
     allow_cpu: bool,
     tune_budget: Option<Duration>,
+    auto_budget: Option<Duration>,
     verify: bool,
     tolerance: &'a Tolerance,
     metrics: &'a [Metric],
@@ -113,6 +114,7 @@ struct Record {
     cpu_nodes: Vec<CpuNode>,
     findings: Vec<Finding>,
     tuning: Option<Tuning>,
+    precision_search: Option<PrecisionSearch>,
     recipe: Recipe,
     review: Review,
 }
@@ -217,6 +219,7 @@ impl<'a> CacheSlot<'a> {
             cpu_nodes,
             findings,
             tuning,
+            precision_search,
             ..
         } = finished.compiled.clone();
         let mut record = Record {
@@ -229,6 +232,7 @@ impl<'a> CacheSlot<'a> {
             cpu_nodes,
             findings,
             tuning,
+            precision_search,
             recipe: finished.recipe.clone(),
             review: finished.review.clone(),
         };
@@ -255,6 +259,7 @@ impl<'a> CacheSlot<'a> {
             cpu_nodes,
             findings,
             tuning,
+            precision_search,
             recipe,
             review,
         }) = record
@@ -281,6 +286,7 @@ impl<'a> CacheSlot<'a> {
             cpu_nodes,
             findings,
             tuning,
+            precision_search,
             report: None,
             cached: true,
         };
@@ -297,7 +303,7 @@ fn key(toolchain: &Toolchain, request: &Request, files: &mut HashedFiles) -> Res
     // Every field is named, so that an option that is added cannot be forgotten.
     #[rustfmt::skip]
     let CompileOptions {
-        models: paths, socs, executorch, embed, exact, allow_cpu, verify, tolerance, metrics, labels, tune,
+        models: paths, socs, executorch, embed, exact, allow_cpu, verify, tolerance, metrics, labels, tune, auto,
         // These are in the recipe.
         share_weights: _, shapes: _, quantize: _, target_snr_db: _, images: _, choices: _, disabled_rules: _,
         // These are taken from the request.
@@ -339,6 +345,7 @@ fn key(toolchain: &Toolchain, request: &Request, files: &mut HashedFiles) -> Res
         repairs: request.options.repairs(),
         allow_cpu: *allow_cpu,
         tune_budget: tune.as_ref().map(|tune| tune.budget),
+        auto_budget: auto.as_ref().map(|auto| auto.budget),
         verify: *verify,
         tolerance,
         metrics,

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use hexlift_diag::{Finding, Result};
 
 use super::{
-    Tuning,
+    PrecisionSearch, Tuning,
     driver::Driver,
     judge::Judged,
     model::Model,
@@ -30,6 +30,7 @@ pub(super) struct Candidate {
     /// The findings besides those of the verification.
     pub findings: Vec<Finding>,
     pub tuning: Option<Tuning>,
+    pub precision_search: Option<PrecisionSearch>,
 }
 
 pub(super) struct ChipBuild {
@@ -173,6 +174,7 @@ impl Driver<'_> {
             latency_us,
             findings,
             tuning: None,
+            precision_search: None,
         })
     }
 

@@ -44,6 +44,7 @@ impl Finished {
             verification,
             findings: own_findings,
             tuning,
+            precision_search,
             ..
         } = candidate;
 
@@ -66,6 +67,7 @@ impl Finished {
             cpu_nodes: splits.flat_map(|split| split.cpu_nodes.clone()).collect(),
             findings,
             tuning,
+            precision_search,
             report: None,
             cached: false,
         };

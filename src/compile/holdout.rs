@@ -31,7 +31,7 @@ pub(super) struct HeldOut {
 }
 
 /// `count` of the positions below `total`, evenly spaced.
-fn spaced(count: usize, total: usize) -> impl Iterator<Item = usize> {
+pub(super) fn spaced(count: usize, total: usize) -> impl Iterator<Item = usize> {
     (0..count).map(move |at| (2 * at + 1) * total / (2 * count))
 }
 

@@ -6,6 +6,7 @@
 //! | Module | Changes the recipe when |
 //! |---|---|
 //! | `partition` | a node is refused, with `--allow-cpu` |
+//! | `auto` | other precisions are faster, and meet the metrics |
 //! | `saved_ranges` | a choice would leave a tensor of saved encodings without a range |
 //! | `tune` | another choice is faster |
 //! | `target_snr` | a partitioned model misses the target that each of its partitions meets |
@@ -15,6 +16,7 @@
 //! Nothing reaches the output's folder before `publish`.
 
 mod accuracy;
+mod auto;
 mod cache;
 mod candidate;
 mod driver;
@@ -51,13 +53,14 @@ use crate::{
     toolchain::Toolchain,
 };
 
-pub(crate) use self::{cache::program_stamps, profile::profile};
 pub use self::{
+    auto::{AutoOptions, PrecisionSearch, WeighedBuild, WeighedMetric},
     options::{CompileOptions, Compiled, CompiledFile},
     profile::{Profile, ProfileOptions},
     repair::Repair,
     tune::{TuneOptions, Tuning, TuningTrial},
 };
+pub(crate) use self::{cache::program_stamps, profile::profile};
 
 pub(crate) fn compile(toolchain: &Toolchain, options: &CompileOptions) -> Result<Compiled> {
     let (request, frontends) = Request::open(toolchain, options)?;
@@ -79,7 +82,8 @@ fn finish(toolchain: &Toolchain, request: &Request, frontends: Vec<Box<dyn Front
 
     let finished = match slot.as_ref().map(CacheSlot::restore).transpose()?.flatten() {
         Some(finished) if finished.review.serves(&request.options) => return Ok(finished),
-        Some(mut finished) => {
+        // A search's recipe repeats its build only together with its encodings.
+        Some(mut finished) if request.options.auto.is_none() => {
             // The programs are made again from the cached recipe, and nothing is searched for or verified.
             let complete =
                 |models, recipe: &Recipe| Ok(finished.review.completed(driver, driver.plan(models, recipe)?)?);
@@ -87,8 +91,13 @@ fn finish(toolchain: &Toolchain, request: &Request, frontends: Vec<Box<dyn Front
                 partition::search(driver, frontends, finished.recipe.clone(), complete).map_err(locate)?;
             finished
         }
-        None => {
-            let best = |models, recipe: &Recipe| best_candidate(driver, models, recipe);
+        _ => {
+            let best = |models: Vec<Model>, recipe: &Recipe| match &request.options.auto {
+                Some(options) => auto::search(driver, &models[0], recipe, options, |model, recipe| {
+                    best_candidate(driver, vec![model], recipe)
+                }),
+                None => best_candidate(driver, models, recipe),
+            };
             let candidate = partition::search(driver, frontends, request.recipe.clone(), best).map_err(locate)?;
             Finished::new(driver, candidate)?
         }

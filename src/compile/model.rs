@@ -1,12 +1,16 @@
 //! A model that is imported and checked, with its data. Every build of it starts from here.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    borrow::Cow,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use hexlift_compiler::{Precision, Rounding};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_frontend::{Frontend, Split};
 
 use super::{
+    auto::Material,
     driver::Driver,
     holdout::Holdout,
     quantize::{Calibration, Graph, check_has_fp16},
@@ -165,7 +169,7 @@ impl Model {
     pub fn new(driver: Driver, index: usize, model: &ImportedModel, recipe: &Recipe) -> Result<Self> {
         let toolchain = driver.toolchain;
         let requested = &driver.request.models[index];
-        let calibration = requested
+        let mut calibration = requested
             .calibration
             .as_ref()
             .map(|data| data.for_forms(model.image_forms()));
@@ -194,10 +198,15 @@ impl Model {
         }
 
         let can_be_built = model.split.is_some() || model.whole.refusals.is_empty();
-        let keeps_back = data.is_none();
+        let auto = driver.request.options.auto.as_ref();
+        let keeps_back = data.is_none() && auto.is_none();
         let goal = driver.request.options.goal();
         let mut samples = if !(driver.request.needs_samples() && can_be_built) {
             None
+        } else if let (Some(options), Some(all)) = (auto, &calibration) {
+            let material = Material::new(driver, options, model, all, data.as_deref())?;
+            calibration = Some(Cow::Owned(material.calibration));
+            Some(material.samples)
         } else if keeps_back && let Some(calibration) = &calibration {
             Some(Samples::to_hold_out(toolchain, model, calibration, goal)?)
         } else {

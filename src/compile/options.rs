@@ -10,7 +10,7 @@ use hexlift_target::{ExecuTorch, Soc};
 use hexlift_tensor::ImageForm;
 use serde::{Deserialize, Serialize};
 
-use super::{Repair, TuneOptions, Tuning, repair};
+use super::{AutoOptions, PrecisionSearch, Repair, TuneOptions, Tuning, repair};
 use crate::{
     data::Data,
     stages::Choices,
@@ -38,6 +38,8 @@ pub struct CompileOptions {
     pub shapes: InputShapes,
     /// The precision, and how to reach it.
     pub quantize: QuantizeSettings,
+    /// How to search for the fastest precisions that meet the metrics, in place of naming one.
+    pub auto: Option<AutoOptions>,
     /// The data on which ranges are measured: one entry for all models, or one for each.
     pub calibration: Vec<Data>,
     /// Files of encodings, AIMET's or hexlift's: one for all models, or one for each model or partition.
@@ -95,6 +97,7 @@ impl CompileOptions {
             embed: true,
             shapes: InputShapes::default(),
             quantize: QuantizeSettings::default(),
+            auto: None,
             calibration: Vec::new(),
             encodings: Vec::new(),
             target_snr_db: None,
@@ -161,6 +164,8 @@ pub struct Compiled {
     pub findings: Vec<Finding>,
     /// What the search for faster choices found, if there was one.
     pub tuning: Option<Tuning>,
+    /// What the search for precisions weighed, if there was one.
+    pub precision_search: Option<PrecisionSearch>,
     /// The HTML page, if one was asked for.
     pub report: Option<PathBuf>,
     /// Whether all of this comes from the cache.

@@ -7,13 +7,13 @@ use std::{
 };
 
 use hexlift_artifact::{FileKind, Manifest, Preprocessing, check_is_not_read};
-use hexlift_compiler::{PassOptions, Target};
+use hexlift_compiler::{PassOptions, Precision, Target};
 use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_frontend::Frontend;
 use hexlift_target::Soc;
 
 use super::{
-    CompileOptions,
+    CompileOptions, auto,
     cache::Stamp,
     earlier,
     format::{self, OutputFormat},
@@ -123,9 +123,9 @@ impl Request {
         files
     }
 
-    /// Whether any build will be verified: the final one, or the trials on a device.
+    /// Whether any build will be judged: the final one, those that a search weighs, or the trials on a device.
     pub fn needs_samples(&self) -> bool {
-        self.options.verify || self.options.tunes_on_device()
+        self.options.verify || self.options.auto.is_some() || self.options.tunes_on_device()
     }
 
     /// How a model's images are prepared for calibration, or else for verification, or else were asked to be.
@@ -197,6 +197,9 @@ fn check_options(options: &CompileOptions) -> Result<()> {
             "End its name in .html.",
         );
     }
+    if options.auto.is_some() {
+        auto::check_options(options)?;
+    }
     if options.share_weights && options.models.len() == 1 {
         return usage(
             "--share-weights needs two or more models",
@@ -243,7 +246,7 @@ fn first_recipe(toolchain: &Toolchain, options: &CompileOptions) -> Result<Recip
         input: input.clone(),
         form: form.clone(),
     });
-    let recipe = Recipe {
+    let mut recipe = Recipe {
         shapes: options.shapes.shapes.clone(),
         dims: options.shapes.dims.clone(),
         images: images.collect(),
@@ -261,6 +264,10 @@ fn first_recipe(toolchain: &Toolchain, options: &CompileOptions) -> Result<Recip
             .collect(),
         share_weights: options.share_weights,
     };
+    if options.auto.is_some() {
+        // The search begins there.
+        recipe.quantize.precision = Some(Precision::W8A16);
+    }
     let dump_after = options.dump_after.iter().cloned().collect();
     PassOptions {
         dump_after,

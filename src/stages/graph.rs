@@ -52,6 +52,11 @@ impl ImportedGraph {
         Ok(self)
     }
 
+    /// The same float graph with other settings, and with data to calibrate on.
+    pub fn requantized(&self, settings: &QuantizeSettings) -> Result<Self> {
+        Self::new(self.name.clone(), self.imported.clone(), self.images.clone()).quantized_as(settings, None, true)
+    }
+
     pub fn asks_for_fixed_point(settings: &QuantizeSettings) -> bool {
         let of_layers = settings.layers.iter().map(|&(_, precision)| precision);
         of_layers

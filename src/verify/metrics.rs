@@ -67,7 +67,7 @@ pub struct Confirmation {
 }
 
 /// Four decimals, or as many as it takes to tell a value from its limit.
-fn shown(value: f64, limit: f64) -> String {
+pub(crate) fn shown_beside(value: f64, limit: f64) -> String {
     let differs = |text: &String| {
         text.parse()
             .is_ok_and(|rounded: f64| (rounded < limit) == (value < limit))
@@ -127,7 +127,7 @@ impl MetricCheck {
 
     /// The value with four decimals, or with more if it takes those to see on which side of the limit it is.
     pub fn shown_value(&self) -> String {
-        shown(self.value, self.limit.unwrap_or(f64::NEG_INFINITY))
+        shown_beside(self.value, self.limit.unwrap_or(f64::NEG_INFINITY))
     }
 
     /// An error if it failed, and a warning if it may have passed by chance.
@@ -141,8 +141,8 @@ impl MetricCheck {
             Some([low, high]) if low >= limit || high < limit => None,
             Some([low, high]) => Some(format!(
                 "its 95% interval is {} to {}",
-                shown(low, limit),
-                shown(high, limit)
+                shown_beside(low, limit),
+                shown_beside(high, limit)
             )),
             None => Some("one sample gives no interval".to_owned()),
         };
@@ -161,7 +161,7 @@ impl MetricCheck {
                 ..
             }) if self.value >= limit => format!(
                 "{subject} in the simulation, but {} on {few} of them on the emulator, and the limit is {limit}",
-                shown(value, limit)
+                shown_beside(value, limit)
             ),
             _ => format!("{subject}, and the limit is {limit}"),
         };
@@ -223,7 +223,7 @@ mod tests {
     #[test]
     fn a_value_under_its_limit_is_not_rounded_up_to_it() {
         assert_eq!(
-            [0.989_996, 0.995].map(|value| shown(value, 0.99)),
+            [0.989_996, 0.995].map(|value| shown_beside(value, 0.99)),
             ["0.989996", "0.9950"]
         );
     }

@@ -45,11 +45,12 @@ pub use self::{
 pub(crate) use self::{
     judge::Judge,
     layers::DebugBuild,
+    metrics::shown_beside,
     plan::Plans,
     random::check_not_random,
     reference::Reference,
     samples::Samples,
-    test_set::{Goal, TestSet},
+    test_set::{Goal, TestSet, task_of, too_few},
 };
 
 /// What to compare.

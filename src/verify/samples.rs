@@ -58,10 +58,11 @@ impl Samples {
         let mut samples = Self::empty(&model.whole);
         match data {
             Some(data) if goal.is_set() => {
-                let mut set = TestSet::new(toolchain, model, data.clone(), goal)?;
-                let affordable = EMULATED_MULTIPLICATIONS / model.whole.graph.multiplications().max(1);
-                samples.inputs = set.confirm(&toolchain.events, affordable.clamp(2, 16) as usize)?;
-                samples.test_set = Some(set);
+                return Self::of_test_set(
+                    toolchain,
+                    &model.whole,
+                    TestSet::new(toolchain, model, data.clone(), goal)?,
+                );
             }
             Some(data) => samples.inputs = data.load(&toolchain.events, &specs_of(model.whole.inputs()))?,
             None if goal.labels.is_some() => {
@@ -83,6 +84,16 @@ impl Samples {
             }
         }
         Ok(samples)
+    }
+
+    /// Reads the few that confirm the set's score.
+    pub fn of_test_set(toolchain: &Toolchain, model: &Imported, mut set: TestSet) -> Result<Self> {
+        let affordable = EMULATED_MULTIPLICATIONS / model.graph.multiplications().max(1);
+        Ok(Self {
+            inputs: set.confirm(&toolchain.events, affordable.clamp(2, 16) as usize)?,
+            test_set: Some(set),
+            ..Self::empty(model)
+        })
     }
 
     /// For samples that a later stage holds out of the calibration data.

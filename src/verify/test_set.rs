@@ -10,7 +10,7 @@ use hexlift_tensor::Tensor;
 
 use super::labels::Labels;
 use crate::{
-    data::{Data, NamedTensors},
+    data::{Data, Dataset, NamedTensors},
     event::{Event, Events},
     stages::{CpuReference, ImportedModel, specs_of, tensors},
     toolchain::Toolchain,
@@ -53,7 +53,7 @@ pub(crate) struct TestSet {
     labels: Option<Labels>,
 }
 
-pub(super) fn too_few(message: String) -> Error {
+pub(crate) fn too_few(message: String) -> Error {
     let fix = "Pass more samples, of the kind that the model is for, with --input.";
     Error::bad_input(Code::TooFewSamples, message, fix)
 }
@@ -67,18 +67,23 @@ pub(super) fn ports_of(outputs: &NamedTensors) -> Vec<Port> {
     outputs.iter().map(port).collect()
 }
 
+/// What the model's outputs are. Only a run on a sample tells what the nodes on the CPU give.
+pub(crate) fn task_of(toolchain: &Toolchain, model: &ImportedModel, dataset: &Dataset) -> Result<Task> {
+    let task = Task::of(&model.whole);
+    if model.whole.refusals.is_empty() {
+        return Ok(task);
+    }
+    let values = model.cpu.load(toolchain, Vec::new())?(&dataset.get(0)?)?;
+    Ok(task.with_outputs(ports_of(&values.outputs)))
+}
+
 impl TestSet {
     /// All samples of the data. It refuses metrics that do not fit the model, and labels that do not fit the data.
     pub fn new(toolchain: &Toolchain, model: &ImportedModel, data: Data, goal: Goal) -> Result<Self> {
         let specs = specs_of(model.whole.inputs());
         let dataset = data.open(&Events::silent(), &specs)?;
         let count = dataset.count();
-        let mut task = Task::of(&model.whole);
-        if !model.whole.refusals.is_empty() {
-            // Only a run tells what the nodes on the CPU give.
-            let values = model.cpu.load(toolchain, Vec::new())?(&dataset.get(0)?)?;
-            task = task.with_outputs(ports_of(&values.outputs));
-        }
+        let task = task_of(toolchain, model, &dataset)?;
         drop(dataset);
 
         let decides = !goal.metrics.is_empty();
@@ -125,6 +130,26 @@ impl TestSet {
     /// The labels of the sample at this position in the data.
     pub(super) fn labels_of(&self, sample: usize) -> Option<Vec<i64>> {
         self.labels.as_ref().map(|labels| labels.of(sample))
+    }
+
+    /// Hands each sample that is scored to `keep`, with the outputs of the model on the CPU.
+    pub fn run_float_model(
+        &self,
+        toolchain: &Toolchain,
+        mut keep: impl FnMut(Vec<Tensor>, Vec<Tensor>) -> Result<()>,
+    ) -> Result<()> {
+        let dataset = self.data.open(&Events::silent(), &self.specs)?;
+        let mut run_on_cpu = self.cpu.load(toolchain, Vec::new())?;
+        for (done, &index) in self.scored.iter().enumerate() {
+            toolchain.report(Event::Progress {
+                done: done as u64,
+                total: self.scored.len() as u64,
+            });
+            let sample = dataset.get(index)?;
+            let expected = run_on_cpu(&sample)?.outputs;
+            keep(tensors(sample), tensors(expected))?;
+        }
+        Ok(())
     }
 
     /// Scores what `run` gives for all samples against the model on the CPU. `None` if it gives up on any.

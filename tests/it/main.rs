@@ -3,6 +3,7 @@
 //! They are one program, so that the SDKs are installed once. Those are kept in Cargo's `target/tmp`.
 
 mod audio;
+mod auto;
 mod bad_artifacts;
 mod bad_models;
 mod cache;

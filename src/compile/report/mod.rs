@@ -2,6 +2,7 @@
 
 mod chart;
 mod survey;
+mod tradeoff;
 
 use hexlift_device::quote;
 use hexlift_diag::{Error, Finding, Result};
@@ -10,8 +11,9 @@ use minijinja::{Environment, UndefinedBehavior, Value, syntax::SyntaxConfig, val
 use serde::Serialize;
 
 pub(super) use self::survey::{Suggestions, Survey, survey, survey_again};
+use self::tradeoff::Tradeoff;
 use super::{CompileOptions, Compiled, CompiledFile, finish::Finished};
-use crate::{profile::Timed, source::file_name};
+use crate::{profile::Timed, source::file_name, verify::shown_beside};
 
 /// What the template reads.
 #[derive(Serialize)]
@@ -27,6 +29,7 @@ struct Page<'a> {
     are_files_kept: bool,
     compiled: &'a Compiled,
     choices: String,
+    tradeoff: Option<Tradeoff<'a>>,
 }
 
 #[derive(Serialize)]
@@ -59,6 +62,7 @@ pub(super) fn page(options: &CompileOptions, finished: &Finished, are_files_kept
         are_files_kept,
         compiled: &finished.compiled,
         choices: finished.recipe.choices.to_string(),
+        tradeoff: finished.compiled.precision_search.as_ref().and_then(Tradeoff::of),
     };
     render(&page).map_err(|error| Error::internal(format!("the report cannot be filled in: {error}")))
 }
@@ -84,6 +88,7 @@ fn render(page: &Page) -> Result<String, minijinja::Error> {
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).build()?);
     environment.add_filter("size", size);
     environment.add_filter("microseconds", microseconds);
+    environment.add_filter("beside", shown_beside);
     environment.add_filter("fixed", |number: f64, digits: usize| format!("{number:.digits$}"));
     environment.add_global("style", Value::from_safe_string(include_str!("page.css").to_owned()));
     // The name's ending is what has every value escaped.

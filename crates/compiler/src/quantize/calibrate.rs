@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::{
     groups::{Groups, required_encoding},
-    hessians::HessianSums,
+    hessians::{HessianSums, MOST_ROWS},
     observe::{Detail, Observations},
     quantizer::Quantizer,
     settings::{RangeMethod, Rounding},
@@ -21,6 +21,9 @@ pub struct Sample {
     /// A tensor for each of the graph's inputs.
     pub inputs: Vec<Tensor>,
 }
+
+/// A search calibrates several times, so its Hessians get about this many rows of all samples together.
+const SEARCH_ROWS: usize = 8192;
 
 /// How many samples are in memory at once.
 fn batch_size() -> usize {
@@ -42,7 +45,12 @@ impl Quantizer {
     ) -> Result<()> {
         self.optimized.graph_mut().pack_weights();
         let g = self.graph();
-        let mut sums = HessianSums::new(g, &self.layers_for_gptq());
+        let rows_per_sample = if self.setup.is_searched {
+            SEARCH_ROWS.div_ceil(count.max(1)).min(MOST_ROWS)
+        } else {
+            MOST_ROWS
+        };
+        let mut sums = HessianSums::new(g, &self.layers_for_gptq(), rows_per_sample);
         let detail = self.detail(&sums);
         let observe = |index: usize| {
             let Sample { name, inputs } = load(index)?;

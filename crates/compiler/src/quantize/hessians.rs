@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use super::gptq::{Factors, Hessian};
 
 /// Neighbouring pixels say nearly the same, so a sample adds at most about this many rows to a Hessian.
-const MOST_ROWS: usize = 4096;
+pub(super) const MOST_ROWS: usize = 4096;
 
 /// What a layer's weights multiply. Layers with the same, such as attention's three projections, share a Hessian.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -53,16 +53,16 @@ impl LayerInput {
     }
 
     /// Evenly spread rows of the matrix that the weights multiply (im2col).
-    fn rows(&self, input: &Tensor) -> Array2<f32> {
+    fn rows(&self, input: &Tensor, most: usize) -> Array2<f32> {
         let values = input.floats();
         let channels = input.shape()[input.shape().len() - 1];
         let Some(Patches { window, output_shape }) = &self.patches else {
             let all = matrix(&values, channels);
-            let kept: Vec<usize> = (0..all.nrows()).step_by(row_step(all.nrows())).collect();
+            let kept: Vec<usize> = (0..all.nrows()).step_by(row_step(all.nrows(), most)).collect();
             return all.select(Axis(0), &kept);
         };
         let places: usize = output_shape[..output_shape.len() - 1].iter().product();
-        let step = row_step(places);
+        let step = row_step(places, most);
         let width = window.kernel().iter().product::<usize>() * channels;
         let mut rows = vec![0.0; places.div_ceil(step) * width];
         window.for_each_tap(output_shape, input.shape(), |place, tap, pixel| {
@@ -76,8 +76,8 @@ impl LayerInput {
 }
 
 /// The step is odd, so that the rows of an image do not all give the same columns.
-fn row_step(rows: usize) -> usize {
-    rows.div_ceil(MOST_ROWS) | 1
+fn row_step(rows: usize, most: usize) -> usize {
+    rows.div_ceil(most) | 1
 }
 
 /// The Hessians while calibration runs.
@@ -85,13 +85,15 @@ pub(super) struct HessianSums {
     sums: Vec<(LayerInput, Hessian)>,
     /// For each layer, its place in `sums`.
     layers: HashMap<Value, usize>,
+    rows_per_sample: usize,
 }
 
 impl HessianSums {
-    pub fn new(g: &Graph, layers: &[Value]) -> Self {
+    pub fn new(g: &Graph, layers: &[Value], rows_per_sample: usize) -> Self {
         let mut all = Self {
             sums: Vec::new(),
             layers: HashMap::new(),
+            rows_per_sample,
         };
         let mut places = HashMap::new();
         for &layer in layers {
@@ -121,7 +123,7 @@ impl HessianSums {
             for sample in samples {
                 // A layer can also read a constant, of which nothing is observed.
                 if let Some(tensor) = sample.get(&input.source) {
-                    hessian.add(input.rows(tensor));
+                    hessian.add(input.rows(tensor, self.rows_per_sample));
                 }
             }
         });

@@ -25,7 +25,7 @@ pub struct QuantizeSetup {
     /// The widths of whatever nothing else decides. `None` is fp16.
     pub(super) default_bits: Option<Bits>,
     pub(super) numerics: Numerics,
-    /// Whether a search may give any activation 8 bits.
+    /// Whether it is for a search, which may give any activation 8 bits.
     pub(super) is_searched: bool,
     pub(super) roles: Vec<InputRole>,
     pub(super) output_parts: Vec<Parts>,

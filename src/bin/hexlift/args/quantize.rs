@@ -1,18 +1,27 @@
 //! The flags for quantizing, and for preparing images.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::Args;
-use hexlift::{AudioOptions, Data, Precision, PreprocessingOverrides, QuantizeSettings, RangeMethod, Resize, Rounding};
+use hexlift::{
+    AudioOptions, AutoOptions, Code, Data, Error, Precision, PreprocessingOverrides, QuantizeSettings, RangeMethod,
+    Resize, Rounding,
+};
 
-use super::values::{parse_decibels, parse_layer, parse_numbers, parse_ranges, parse_resize};
+use super::values::{parse_decibels, parse_duration, parse_layer, parse_numbers, parse_ranges, parse_resize};
 
 #[derive(Args)]
 #[command(next_help_heading = "Quantization")]
 pub struct Quantize {
-    /// The arithmetic: fp16, w8a8, w8a16 or w4a16; also w4a8, and from V73 on w16a16 [default: fp16, or what the model's encodings say]
-    #[arg(long)]
-    precision: Option<Precision>,
+    /// The arithmetic: fp16, w8a8, w8a16 or w4a16; also w4a8, and from V73 on w16a16. auto finds the fastest mix that meets --metric [default: fp16, or what the model's encodings say]
+    #[arg(long, value_parser = parse_precision)]
+    precision: Option<AskedPrecision>,
+    /// How long --precision auto may search: seconds, or as in 10m [default: 6m]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    auto_budget: Option<Duration>,
     /// Typical inputs, on which ranges are measured, in any form that --input takes. Give it once, or once for each model
     #[arg(long, value_name = "DATA")]
     pub calibration: Vec<PathBuf>,
@@ -42,10 +51,38 @@ pub struct Quantize {
     quantized_io: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum AskedPrecision {
+    Auto,
+    Named(Precision),
+}
+
+fn parse_precision(text: &str) -> Result<AskedPrecision, String> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(AskedPrecision::Auto);
+    }
+    text.parse()
+        .map(AskedPrecision::Named)
+        .map_err(|advice| advice + ", or auto")
+}
+
 impl Quantize {
+    pub fn auto(&self) -> hexlift::Result<Option<AutoOptions>> {
+        let is_auto = self.precision == Some(AskedPrecision::Auto);
+        if self.auto_budget.is_some() && !is_auto {
+            let message = "--auto-budget applies only to --precision auto";
+            return Err(Error::bad_input(Code::Usage, message, "Add that, or leave it out."));
+        }
+        let mut options = AutoOptions::default();
+        options.budget = self.auto_budget.unwrap_or(options.budget);
+        Ok(is_auto.then_some(options))
+    }
+
     pub fn settings(&self) -> QuantizeSettings {
         let mut settings = QuantizeSettings::default();
-        settings.precision = self.precision;
+        if let Some(AskedPrecision::Named(precision)) = self.precision {
+            settings.precision = Some(precision);
+        }
         settings.layers.clone_from(&self.layer_precision);
         settings.ranges = self.ranges;
         settings.rounding = self.rounding;

@@ -44,6 +44,7 @@ pub fn options(session: &Session, args: &args::Compile) -> Result<CompileOptions
     let data_at = |path: &PathBuf| args.text_and_audio.data(path, &args.images);
     options.data = args.input.iter().map(data_at).collect();
     options.quantize = args.quantize.settings();
+    options.auto = args.quantize.auto()?;
     options.calibration = args.quantize.calibration.iter().map(data_at).collect();
     options.encodings.clone_from(&args.quantize.encodings);
     options.target_snr_db = args.quantize.target_snr;

@@ -1,5 +1,6 @@
 //! Turns results and findings into text.
 
+mod auto;
 mod device;
 mod inspection;
 mod llm;
@@ -85,7 +86,11 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 pub fn compiled(compiled: &Compiled) -> String {
-    let mut text = String::new();
+    let mut text = compiled
+        .precision_search
+        .as_ref()
+        .map(auto::precision_search)
+        .unwrap_or_default();
     for file in &compiled.outputs {
         text += &format!(
             "Wrote {} ({}): {} for {}, by QAIRT {}\n",
