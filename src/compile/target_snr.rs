@@ -1,6 +1,6 @@
 //! `--target-snr`: searches in simulation, and confirms on the emulator.
 
-use hexlift_compiler::{Noise, QuantizeSetup, Quantized, Quantizer};
+use hexlift_compiler::{QuantizeSetup, Quantized, Quantizer};
 use hexlift_diag::{Code, Finding, Result};
 use hexlift_target::Soc;
 
@@ -94,7 +94,7 @@ pub(super) fn quantize(
                 .into_iter()
                 .map(tensors)
                 .collect();
-            let reached_db = Noise::of_worst_output(setup.output_parts(), &actual, &expected).db();
+            let reached_db = setup.worst_noise(&inputs, &actual, &expected).db();
             if reached_db >= target_db {
                 return Ok(quantized);
             }

@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use hexlift::{DType, Data, Precision, Preprocessing, Resize, Tensor, TensorType};
-use hexlift_compiler::{Noise, PassOptions, QuantizeSettings, QuantizeSetup, optimize};
+use hexlift_compiler::{PassOptions, QuantizeSettings, QuantizeSetup, optimize};
 use hexlift_onnx::GraphBuilder;
 
 use crate::{
@@ -323,7 +323,7 @@ fn strided_columns_fold_into_channels_exactly() {
     let optimized = optimize(&imported, &setup.pass_options(PassOptions::default()));
     assert!(optimized.rewrites()["fold-column-stride"] >= 8);
     let [folded, plain] = [optimized.graph(), &imported.graph].map(|graph| [graph.evaluate(&inputs).unwrap()]);
-    assert!(Noise::of_worst_output(setup.output_parts(), &folded, &plain).db() > 100.0);
+    assert!(setup.worst_noise(&[], &folded, &plain).db() > 100.0);
     assert_quantizes(&g, "QCS6490", Precision::W8A8, &sample, 30.0);
 }
 

@@ -21,12 +21,22 @@ impl Noise {
 
     /// Of the part of a float output that has the lowest ratio, given each sample's outputs.
     pub fn of_worst_output(parts: &[Parts], actual: &[Vec<Tensor>], expected: &[Vec<Tensor>]) -> Self {
+        Self::of_worst_counted(parts, actual, expected, |_| Vec::new())
+    }
+
+    /// The same, where `counted` gives for an output what [`Padding`](super::Padding) says of each sample.
+    pub(crate) fn of_worst_counted(
+        parts: &[Parts],
+        actual: &[Vec<Tensor>],
+        expected: &[Vec<Tensor>],
+        counted: impl Fn(usize) -> Vec<Option<Vec<bool>>>,
+    ) -> Self {
         let of_output = |index: usize| {
             let pairs = actual
                 .iter()
                 .zip(expected)
                 .map(|(a, b)| (a[index].clone(), b[index].clone()));
-            Closeness::measure(&parts[index], &Vec::from_iter(pairs)).noise
+            Closeness::of_counted(&parts[index], &Vec::from_iter(pairs), &counted(index)).noise
         };
         let floats = (0..expected[0].len()).filter(|&index| expected[0][index].dtype().is_float());
         floats

@@ -17,7 +17,7 @@ use super::{
     quantizer::{Chip, Overrides, Quantizer},
     sensitivity::NoiseSource,
 };
-use crate::{accuracy::Noise, scheme::Scheme};
+use crate::scheme::Scheme;
 
 /// A source of noise, and the width that would quiet it.
 #[derive(Clone, Copy, PartialEq)]
@@ -139,11 +139,12 @@ impl Search<'_> {
 
     fn meets_target(&self, promotions: &[Promotion]) -> Result<bool> {
         let actual = run_all(self.quantizer.graph(), &self.scheme(promotions)?, self.samples)?;
-        Ok(self.worst_noise(&actual, &self.expected).db() >= self.target_db)
-    }
-
-    fn worst_noise(&self, actual: &[Vec<Tensor>], expected: &[Vec<Tensor>]) -> Noise {
-        Noise::of_worst_output(self.quantizer.setup.output_parts(), actual, expected)
+        Ok(self
+            .quantizer
+            .setup
+            .worst_noise(self.samples, &actual, &self.expected)
+            .db()
+            >= self.target_db)
     }
 
     /// The promotions of all that has fewer bits than it could.

@@ -74,7 +74,9 @@ impl Quantizer {
             })?];
             let measure = |&source: &NoiseSource| {
                 let actual = with_one_source(g, scheme, source, inputs, &floats)?;
-                Ok(Noise::of_worst_output(self.setup.output_parts(), &[actual], &expected))
+                Ok(self
+                    .setup
+                    .worst_noise(std::slice::from_ref(inputs), &[actual], &expected))
             };
             let noises: Vec<Noise> = sources.par_iter().map(measure).collect::<Result<_>>()?;
             for (sensitivity, noise) in sensitivities.iter_mut().zip(noises) {

@@ -7,10 +7,11 @@ use std::{
 
 use hexlift_diag::{Code, Error, Finding, Hint, Result};
 use hexlift_ir::{Imported, InputRole};
+use hexlift_tensor::Tensor;
 
 use super::settings::{QuantizeSettings, Rounding};
 use crate::{
-    accuracy::Parts,
+    accuracy::{Noise, Padding, Parts},
     encodings::{Encodings, Fingerprint},
     precision::{Bits, Precision},
     rewrite::{Numerics, PassOptions},
@@ -28,7 +29,8 @@ pub struct QuantizeSetup {
     /// Whether it is for a search, which may give any activation 8 bits.
     pub(super) is_searched: bool,
     pub(super) roles: Vec<InputRole>,
-    pub(super) output_parts: Vec<Parts>,
+    output_parts: Vec<Parts>,
+    paddings: Vec<Padding>,
     pub(super) model: Option<Fingerprint>,
     pub(super) warnings: Vec<Finding>,
     /// The entries of the file that name no tensor of the model.
@@ -124,6 +126,11 @@ impl QuantizeSetup {
             is_searched: false,
             roles: model.input_roles(),
             output_parts: Parts::of_outputs(model),
+            paddings: if has_data {
+                Padding::of_outputs(model)
+            } else {
+                Vec::new()
+            },
             model: Some(Fingerprint::of_model(model)),
             warnings,
             unknown_names: unknown_names(model, &file),
@@ -141,6 +148,7 @@ impl QuantizeSetup {
             is_searched: false,
             roles,
             output_parts: Vec::new(),
+            paddings: Vec::new(),
             model: None,
             warnings: Vec::new(),
             unknown_names: Vec::new(),
@@ -180,9 +188,13 @@ impl QuantizeSetup {
         }
     }
 
-    /// The parts of each output.
-    pub fn output_parts(&self) -> &[Parts] {
-        &self.output_parts
+    /// The noise of the worst part of any float output, without padded positions, given each sample's tensors.
+    pub fn worst_noise(&self, inputs: &[Vec<Tensor>], actual: &[Vec<Tensor>], expected: &[Vec<Tensor>]) -> Noise {
+        let counted = |output: usize| {
+            let padding = self.paddings.get(output);
+            inputs.iter().map(|sample| padding?.counted(sample)).collect()
+        };
+        Noise::of_worst_counted(&self.output_parts, actual, expected, counted)
     }
 }
 
