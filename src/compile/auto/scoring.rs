@@ -50,6 +50,8 @@ pub(super) enum Grade {
         worst: Box<Score>,
         /// Whether every metric passes with its margin.
         is_safe: bool,
+        /// Whether they do so for a build that was not picked among many, which takes less.
+        is_safe_alone: bool,
     },
     Overflows,
     OutOfTime,
@@ -144,22 +146,27 @@ impl Examination {
 
     fn graded(&self, scorer: &Scorer, magnified: &Scorer) -> Grade {
         let scores = scorer.scores();
-        let has_margin = |(score, magnified): (&Score, Score)| {
-            if self.magnifies && score.kind == MetricKind::Top1 {
-                let forecast = (1.0 - magnified.value) / f64::from(MAGNIFICATIONS[0]);
-                return forecast <= FORECAST_SHARE * (1.0 - score.limit);
-            }
-            let is_flawless = score.compared.is_some() && score.value == 1.0;
+        let mut is_safe = scorer.passes();
+        let mut is_safe_alone = is_safe;
+        for (score, magnified) in scores.iter().zip(magnified.scores()) {
             let lower_half = score.interval.map_or(0.0, |[low, _]| score.value - low);
-            is_flawless || score.value - NINETY_PERCENT * lower_half >= score.limit
-        };
-        let is_safe = scorer.passes() && scores.iter().zip(magnified.scores()).all(has_margin);
+            let is_confident = score.value - NINETY_PERCENT * lower_half >= score.limit;
+            let has_margin = if self.magnifies && score.kind == MetricKind::Top1 {
+                let forecast = (1.0 - magnified.value) / f64::from(MAGNIFICATIONS[0]);
+                forecast <= FORECAST_SHARE * (1.0 - score.limit)
+            } else {
+                is_confident || (score.compared.is_some() && score.value == 1.0)
+            };
+            is_safe &= has_margin;
+            is_safe_alone &= has_margin || is_confident;
+        }
         let worst = scores
             .into_iter()
             .max_by(|a, b| a.over_limit().total_cmp(&b.over_limit()));
         Grade::Scored {
             worst: Box::new(worst.expect("there is a metric")),
             is_safe,
+            is_safe_alone,
         }
     }
 }

@@ -335,14 +335,18 @@ impl Search<'_> {
                 match self.examination.grade(self.driver.toolchain, &program, deadline)? {
                     Grade::Overflows => (Verdict::Misses(f64::INFINITY), "a value overflows"),
                     Grade::OutOfTime => (Verdict::Misses(f64::INFINITY), "the time ran out"),
-                    Grade::Scored { worst, is_safe } => {
+                    Grade::Scored {
+                        worst,
+                        is_safe,
+                        is_safe_alone,
+                    } => {
                         build.metric = Some(WeighedMetric {
                             name: worst.name.clone(),
                             value: worst.value,
                             limit: worst.limit,
                             samples: worst.samples,
                         });
-                        self.keep(us, &worst, is_safe, propose)?
+                        self.keep(us, &worst, is_safe || (is_first && is_safe_alone), propose)?
                     }
                 }
             }
@@ -378,7 +382,7 @@ impl Search<'_> {
             self.closest = Some((proposed()?, over_limit));
         }
         let reason = if worst.passed {
-            "it is too close to the limit"
+            "other samples may miss the limit"
         } else {
             "it misses the limit"
         };
