@@ -15,7 +15,7 @@ use crate::{
     passes::{
         canonicalize::{algebra, fuse, mask, precise},
         optimize::{
-            attention, branches, diagonals, dilation, fold, kernels, layout, movement, pad, selection, sequence,
+            attention, branches, diagonals, dilation, fold, kernels, layout, movement, pad, rows, selection, sequence,
             shuffle, slices, stride, upsampling,
         },
     },
@@ -97,6 +97,15 @@ pub const PASSES: &[Pass] = &[
             choice(Choice::ScaleByConv, kernels::scale_by_conv),
             Rule::optional("mean-without-stride", kernels::mean_without_stride),
         ]),
+    },
+    // Its slices would keep the rules before it from matching, and its joins need the workarounds after it.
+    Pass {
+        name: "rows",
+        phase: Phase::Optimize,
+        mode: Mode::Stateful {
+            rules: rows::RULES,
+            run: rows::run,
+        },
     },
     // It follows the last fusion, and what it emits needs legalizing. Its rules match only the nodes that a repair names.
     Pass {
@@ -182,6 +191,8 @@ pub const PASSES: &[Pass] = &[
             choice(Choice::ResizeByProducts, kernels::resize_by_products),
             choice(Choice::SpreadByConv, upsampling::spread_by_conv),
             choice(Choice::GatherColumns, selection::gather_columns),
+            choice(Choice::MaskEachHead, attention::mask_each_head),
+            choice(Choice::MaskEachQuery, attention::mask_each_query),
             Rule::optional("put-larger-first", kernels::put_larger_first),
         ]),
     },

@@ -27,6 +27,8 @@ const NINETY_PERCENT: f64 = 0.65;
 const MAGNIFICATIONS: [f32; 2] = [3.0, -3.0];
 /// The share of the allowed changes that this count may forecast.
 const FORECAST_SHARE: f64 = 0.75;
+/// The share of them that may really occur. The forecast is too low where a few samples have most of the error.
+const COUNTED_SHARE: f64 = 2.0 / 3.0;
 
 /// The samples with the float model's outputs, a file each, so that their number takes no memory.
 pub(super) struct Examination {
@@ -151,14 +153,17 @@ impl Examination {
         for (score, magnified) in scores.iter().zip(magnified.scores()) {
             let lower_half = score.interval.map_or(0.0, |[low, _]| score.value - low);
             let is_confident = score.value - NINETY_PERCENT * lower_half >= score.limit;
-            let has_margin = if self.magnifies && score.kind == MetricKind::Top1 {
+            if self.magnifies && score.kind == MetricKind::Top1 {
+                let allowed = 1.0 - score.limit;
                 let forecast = (1.0 - magnified.value) / f64::from(MAGNIFICATIONS[0]);
-                forecast <= FORECAST_SHARE * (1.0 - score.limit)
+                let is_forecast_low = forecast <= FORECAST_SHARE * allowed;
+                is_safe &= is_forecast_low && 1.0 - score.value <= COUNTED_SHARE * allowed;
+                is_safe_alone &= is_forecast_low || is_confident;
             } else {
-                is_confident || (score.compared.is_some() && score.value == 1.0)
-            };
-            is_safe &= has_margin;
-            is_safe_alone &= has_margin || is_confident;
+                let has_margin = is_confident || (score.compared.is_some() && score.value == 1.0);
+                is_safe &= has_margin;
+                is_safe_alone &= has_margin;
+            }
         }
         let worst = scores
             .into_iter()

@@ -51,6 +51,8 @@ struct Search<'a> {
     /// Each is faster than those before it.
     safe: Vec<Proposed>,
     fastest_us: u64,
+    /// Whether most layers of the fastest safe build have 8-bit activations.
+    is_fastest_narrow: bool,
     /// The most accurate build without the margin, and its error as a multiple of the limit.
     closest: Option<(Proposed, f64)>,
 }
@@ -117,6 +119,7 @@ pub(super) fn run(driver: Driver, model: &Model, recipe: &Recipe, options: &Auto
         calibration: calibration.into_iter().map(tensors).collect(),
         safe: Vec::new(),
         fastest_us: u64::MAX,
+        is_fastest_narrow: false,
         closest: None,
     };
     search.explore().map_err(|error| error.in_model(0))?;
@@ -142,16 +145,24 @@ impl Search<'_> {
         if self.weigh_usual(&wide)? != Verdict::Safe {
             return self.climb(wide);
         }
-        let Descent { base, bottom } = self.descent_from(wide)?;
+        let Descent { mut base, bottom } = self.descent_from(wide)?;
+        let ends = [bottom, Precision::W8A16];
+        self.bisect(&base, ends)?;
+        if base.precision == Precision::W8A16
+            && self.is_fastest_narrow
+            && let Some(narrow) = self.narrowed(&base)?
+        {
+            base = narrow;
+            self.bisect(&base, ends)?;
+        }
         let precision = base.precision;
-        self.bisect(&base, [bottom, Precision::W8A16])?;
         drop(base);
 
         // The same again takes about half as long, since the uniform builds are known.
         if !self.is_late_by(Instant::now() + began.elapsed() / 2)
             && let Some(balanced) = self.balanced(precision)?
         {
-            self.bisect(&balanced, [bottom, Precision::W8A16])?;
+            self.bisect(&balanced, ends)?;
         }
         Ok(())
     }
@@ -163,20 +174,27 @@ impl Search<'_> {
             base: wide,
             bottom: Precision::W4A8,
         };
-        match verdict {
+        if matches!(verdict, Verdict::Misses(over_limit) if over_limit > NEAR_MISS) {
+            return Ok(descent);
+        }
+        if let Some(narrow) = self.narrowed(&descent.base)? {
+            descent.base = narrow;
+            self.weigh_usual(&descent.base)?;
+        } else if verdict == Verdict::NoFaster {
             // Some shapes fall on slow kernels in 8 bits.
-            Verdict::NoFaster => descent.bottom = Precision::W4A16,
-            Verdict::Misses(over_limit) if over_limit > NEAR_MISS => {}
-            _ if self.is_late() => {}
-            _ => {
-                let narrow = self.uncalibrated(Precision::W8A8, Preparation::None)?;
-                if narrow.quantizer.optimized().rewrites() != descent.base.quantizer.optimized().rewrites() {
-                    descent.base = self.calibrated(narrow)?;
-                    self.weigh_usual(&descent.base)?;
-                }
-            }
+            descent.bottom = Precision::W4A16;
         }
         Ok(descent)
+    }
+
+    /// The graph as it is optimized for 8 bits. `None` if that is the same, or there is no time.
+    fn narrowed(&mut self, wide: &Base) -> Result<Option<Base>> {
+        if self.is_late() {
+            return Ok(None);
+        }
+        let narrow = self.uncalibrated(Precision::W8A8, Preparation::None)?;
+        let differs = narrow.quantizer.optimized().rewrites() != wide.quantizer.optimized().rewrites();
+        differs.then(|| self.calibrated(narrow)).transpose()
     }
 
     /// For a model that w8a16 does not serve.
@@ -351,6 +369,9 @@ impl Search<'_> {
                 }
             }
         };
+        if verdict == Verdict::Safe {
+            self.is_fastest_narrow = is_mostly_narrow(&program);
+        }
         build.rejected = Some(reason.to_owned());
         self.report.builds.push(build);
         Ok(verdict)
@@ -428,6 +449,15 @@ impl Search<'_> {
         self.report.ran_out_of_time |= is_late;
         is_late
     }
+}
+
+fn is_mostly_narrow(program: &Program) -> bool {
+    let counts = program.layer_counts();
+    let narrow: usize = [Precision::W4A8, Precision::W8A8]
+        .iter()
+        .filter_map(|precision| counts.get(precision))
+        .sum();
+    2 * narrow > counts.values().sum()
 }
 
 /// How many layers have each precision.

@@ -100,6 +100,12 @@ choices! {
     SumByProduct = "sum-by-product",
     /// Shuffles pixels to a channels-first image by a convolution and two transposes.
     SpreadByConv = "spread-by-conv",
+    /// Repeats a mask of an attention's keys for each head.
+    MaskEachHead = "mask-each-head",
+    /// Repeats a mask of an attention's keys for each query.
+    MaskEachQuery = "mask-each-query",
+    /// Pads a sequence to a multiple of eight rows, through all its layers.
+    PadRows = "pad-rows",
 }
 
 impl fmt::Display for Choice {

@@ -60,6 +60,42 @@ pub(crate) fn scale_queries(g: &mut Graph, cx: &Context, value: Value) -> Outcom
     Ok(g.apply(MatMul, &[queries, keys])?)
 }
 
+/// In 8 bits the NPU takes a faster kernel for the sum and the Softmax after it if each head has its own mask.
+pub(crate) fn mask_each_head(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    let pays = cx.fixed_point_bits() == Some(8);
+    with_mask_repeated(g, value, 1, |g, is_large| {
+        cx.choose(g, Choice::MaskEachHead, pays && is_large)
+    })
+}
+
+/// In fixed point the NPU adds a matrix to each head's scores several times faster than a row.
+pub(crate) fn mask_each_query(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    let pays = cx.fixed_point_bits().is_some();
+    with_mask_repeated(g, value, 2, |g, is_large| {
+        cx.choose(g, Choice::MaskEachQuery, pays && is_large)
+    })
+}
+
+/// Repeats a mask of the keys along an axis of the scores that it is added to. All layers share the result.
+fn with_mask_repeated(g: &mut Graph, sum: Value, axis: usize, choose: impl Fn(&Graph, bool) -> bool) -> Outcome {
+    /// With fewer, repeating the mask costs what the sums gain.
+    const FEWEST_SCORES: usize = 1 << 15;
+    let terms = g.as_binary(sum, Binary::Add).ok_or(NoMatch)?;
+    let [scores, mask] = either_order(terms)
+        .into_iter()
+        .find(|[term, _]| g.op(*term) == Some(&MatMul.into()))
+        .ok_or(NoMatch)?;
+    let ([_, heads, queries, keys], [_, 1, 1, masked_keys]) = (dims(g, scores)?, dims(g, mask)?) else {
+        return Err(NoMatch);
+    };
+    require(heads > 1 && queries > 1 && masked_keys == keys && g.tensor(mask).is_none())?;
+    require(choose(g, heads * queries * keys >= FEWEST_SCORES))?;
+    let mut shape = g.shape(mask);
+    shape[axis] = g.ty(scores).shape[axis];
+    let repeated = g.broadcast(mask, &shape)?;
+    Ok(g.add(scores, repeated)?)
+}
+
 /// Each head gets its own projections, so that nothing is transposed but its keys.
 pub(crate) fn split_heads(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     const MOST_HEADS: usize = 32;

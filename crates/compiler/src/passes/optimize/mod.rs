@@ -9,6 +9,7 @@ pub(crate) mod kernels;
 pub(crate) mod layout;
 pub(crate) mod movement;
 pub(crate) mod pad;
+pub(crate) mod rows;
 pub(crate) mod selection;
 pub(crate) mod sequence;
 pub(crate) mod shuffle;

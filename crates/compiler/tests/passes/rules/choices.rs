@@ -21,6 +21,16 @@ fn stem(g: &mut Seeded) -> String {
         .finish()
 }
 
+/// Hides some of the keys from all queries.
+fn with_masked_keys(g: &mut Seeded, scores: &str, [batch, length]: [usize; 2]) -> String {
+    let shape = [g.pick(&[1, batch]), 1, 1, length];
+    let keep = g.live_as(DType::Bool, &shape);
+    let zero = g.scalar(0.0);
+    let masked = g.scalar(f32::MIN);
+    let mask = g.op("Where", [&keep, &zero, &masked]);
+    g.either("Add", scores, &mask)
+}
+
 /// Two convolutions of a sequence that keep its length but for their strides, with a residual sum.
 fn sequence(g: &mut Seeded) -> String {
     let channels = g.pick(&[2, 6, 34]);
@@ -180,6 +190,8 @@ choices! {
         let joined = g.node("Concat", [&first, &second]).attr("axis", axis).finish();
         g.reshape(&joined, &[batch, rows, 2 * pairs])
     };
+    mask_each_head, MaskEachHead: |g| attention(g, with_masked_keys);
+    mask_each_query, MaskEachQuery: |g| attention(g, with_masked_keys);
     merge_branches, MergeBranches: |g| {
         let channels = g.pick(&[4, 32]);
         let groups = g.pick(&[1, 2, channels]);
@@ -233,6 +245,29 @@ choices! {
         let padded = g.node("Pad", [&x, &pads]).attr("mode", mode).finish();
         let kernel = g.random(&[4, shape[1], 3, 3]);
         if g.coin() { g.op("Conv", [&padded, &kernel]) } else { padded }
+    };
+    pad_rows, PadRows: |g| {
+        let [batch, length, heads, size] = [g.pick(&[1, 3]), g.pick(&[5, 7, 13, 50]), g.size(2..=3), g.pick(&[4, 32])];
+        let width = heads * size;
+        let x = g.live(&[batch, length, width]);
+        let [queries, keys, values] = [[0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]].map(|perm| {
+            let projected = linear(g, &x, width, width);
+            let split = g.reshape(&projected, &[batch, length, heads, size]);
+            g.transpose(&split, &perm)
+        });
+        let product = g.op("MatMul", [&queries, &keys]);
+        let scaled = g.with("Mul", &product, 1.0 / width as f32);
+        let bias = g.random(&[length, length]);
+        let scores = g.either("Add", &scaled, &bias);
+        let probabilities = g.op("Softmax", [&scores]);
+        let mixed = g.op("MatMul", [&probabilities, &values]);
+        let joined = g.transpose(&mixed, &[0, 2, 1, 3]);
+        let joined = g.reshape(&joined, &[batch, length, width]);
+        let projected = linear(g, &joined, width, width);
+        let sum = g.either("Add", &projected, &x);
+        // Along the rows, the padding would change the result.
+        let axis = g.pick(&[1, 2]);
+        g.node("Softmax", [&sum]).attr("axis", axis).finish()
     };
     pool_mean, PoolMean: |g| {
         let shape = [g.size(1..=2), 2, g.pick(&[2, 7, 13, 128]), g.pick(&[2, 7, 30, 112])];
