@@ -219,7 +219,10 @@ pub(super) fn search(
                 return Ok(candidate);
             }
             Ok(_) => *rejected = Some("it fails verification".to_owned()),
-            Err(_) => *rejected = Some("it does not compile".to_owned()),
+            Err(ref error) => {
+                let cause = error.faults.first().map_or("", |fault| &fault.finding.message);
+                *rejected = Some(format!("it does not build: {cause}"));
+            }
         }
         // A build that can be looked into is worth more than a later error.
         if built.is_ok() || outcome.is_none() {

@@ -169,7 +169,10 @@ mod tests {
 
     #[test]
     fn every_command_shows_examples_that_parse() {
-        let shown = check(Cli::with_examples(), &[]);
+        let mut cli = Cli::with_examples().disable_help_subcommand(true);
+        // That hands the global flags down to each command.
+        cli.build();
+        let shown = check(cli, &[]);
         let mut all = EXAMPLES.iter().flat_map(|(_, examples)| *examples);
         assert_eq!(all.find(|example| !shown.iter().any(|line| line == *example)), None);
     }
