@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use hexlift_compiler::{
-    Encodings, Optimized, PassOptions, Precision, Program, QuantizeSettings, QuantizeSetup, Quantizer, optimize,
+    Encodings, Optimized, PassOptions, Precision, Program, QuantizeSettings, QuantizeSetup, Quantizer, Rounding,
+    optimize,
 };
 use hexlift_diag::Result;
 use hexlift_ir::Imported;
@@ -55,6 +56,15 @@ impl ImportedGraph {
     /// The same float graph with other settings, and with data to calibrate on.
     pub fn requantized(&self, settings: &QuantizeSettings) -> Result<Self> {
         Self::new(self.name.clone(), self.imported.clone(), self.images.clone()).quantized_as(settings, None, true)
+    }
+
+    /// The same float graph as a compile with these saved encodings and no data would have it.
+    pub fn repeating(&self, settings: &QuantizeSettings, encodings: Encodings) -> Result<Self> {
+        let mut settings = settings.clone();
+        // The encodings hold what GPTQ decided.
+        settings.rounding = Rounding::Nearest;
+        let float = Self::new(self.name.clone(), self.imported.clone(), self.images.clone());
+        float.quantized_as(&settings, Some(encodings), false)
     }
 
     pub fn asks_for_fixed_point(settings: &QuantizeSettings) -> bool {

@@ -44,6 +44,24 @@ fn with_outliers() -> GraphBuilder {
     g
 }
 
+/// Two layers with a Relu between them, where two channels are forty times the others.
+fn with_uneven_channels() -> GraphBuilder {
+    const WIDTH: usize = 64;
+    let size = |channel: usize| if channel % 32 == 5 { 40.0 } else { 1.0 };
+    let noise = |at: usize| ((at as f32 * 12.9898).sin() * 43758.547).fract() / 8.0;
+    let mut g = GraphBuilder::new(21);
+    let x = g.input("x", &[1, 16, WIDTH]);
+    let grow = (0..WIDTH * WIDTH).map(|at| noise(at) * size(at % WIDTH));
+    let grow = g.constant(Tensor::from_f32(&[WIDTH, WIDTH], grow));
+    let shrink = (0..WIDTH * WIDTH).map(|at| noise(at + 1) / size(at / WIDTH));
+    let shrink = g.constant(Tensor::from_f32(&[WIDTH, WIDTH], shrink));
+    let hidden = g.op("MatMul", [&x, &grow]);
+    let hidden = g.op("Relu", [&hidden]);
+    let y = g.op("MatMul", [&hidden, &shrink]);
+    g.output("y", &y);
+    g
+}
+
 fn builds(json: &Value) -> &[Value] {
     json["precision_search"]["builds"].as_array().unwrap()
 }
@@ -125,6 +143,20 @@ fn smoothing_reaches_what_8_bit_weights_alone_miss_and_is_repeated() {
     folder
         .hexlift("compile model.onnx --soc QCS6490 --encodings model.bin.encodings --json")
         .fails(2, "encodings-mismatch");
+}
+
+#[test]
+fn an_equalized_build_is_made_as_it_was_weighed_and_is_repeated() {
+    let folder = with_samples(&with_uneven_channels(), 24);
+    let command = format!("{AUTO} --soc QCS6490 --metric cosine=0.9996 --rounding gptq");
+    let json = folder.hexlift(&command).ok().json();
+    assert!(
+        chosen(&json)["precision"].as_str().unwrap().ends_with("equalized"),
+        "{json}"
+    );
+    let again = "compile model.onnx --soc QCS6490 --encodings model.bin.encodings -o again.bin --no-verify";
+    folder.hexlift(again).ok();
+    assert!(folder.read("again.bin") == folder.read("model.bin"));
 }
 
 #[test]

@@ -263,14 +263,11 @@ impl Proposal {
         }
         let mut model = model.clone();
         for graph in &mut model.graphs {
-            let mut imported = graph.imported.requantized(&recipe.quantize)?;
-            let mut calibration = graph.calibration.clone();
-            if let Some(encodings) = encodings {
-                imported.setup = imported.setup.map(|setup| setup.reusing(encodings.clone()));
-                imported.has_only_saved_ranges = true;
-                calibration = None;
-            }
-            *graph = Graph::new(imported, calibration);
+            let settings = &recipe.quantize;
+            *graph = match encodings {
+                Some(encodings) => Graph::new(graph.imported.repeating(settings, Encodings::clone(encodings))?, None),
+                None => Graph::new(graph.imported.requantized(settings)?, graph.calibration.clone()),
+            };
         }
         Ok((model, recipe))
     }
