@@ -10,6 +10,7 @@ use hexlift_diag::Result;
 use hexlift_ir::Imported;
 use hexlift_target::Soc;
 use hexlift_tensor::ImageForms;
+use wildmatch::WildMatch;
 
 #[derive(Clone)]
 pub(crate) struct ImportedGraph {
@@ -65,6 +66,32 @@ impl ImportedGraph {
         settings.rounding = Rounding::Nearest;
         let float = Self::new(self.name.clone(), self.imported.clone(), self.images.clone());
         float.quantized_as(&settings, Some(encodings), false)
+    }
+
+    /// The settings without the patterns that name only layers of the model's other graphs. A pattern that no graph
+    /// has is kept, so that the quantizer reports it.
+    pub fn share_of<'a>(
+        &self,
+        settings: &QuantizeSettings,
+        graphs: impl Iterator<Item = &'a Self> + Clone,
+    ) -> QuantizeSettings {
+        let mut settings = settings.clone();
+        settings
+            .layers
+            .retain(|(pattern, _)| self.has_layer(pattern) || !graphs.clone().any(|other| other.has_layer(pattern)));
+        settings
+    }
+
+    /// Whether a pattern of `--layer-precision` matches a tensor or a node.
+    fn has_layer(&self, pattern: &str) -> bool {
+        let g = &self.imported.graph;
+        let pattern = WildMatch::new(pattern);
+        g.live().into_iter().any(|(value, _)| {
+            let is_activation = g.tensor(value).is_none() && g.dtype(value).is_float();
+            is_activation
+                && (pattern.matches(&g.origin(value).name)
+                    || g.labels(value).iter().any(|label| pattern.matches(&label.name)))
+        })
     }
 
     pub fn asks_for_fixed_point(settings: &QuantizeSettings) -> bool {

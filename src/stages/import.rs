@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use hexlift_compiler::{Encodings, Precision, QuantizeSettings, with_image_inputs};
+use hexlift_compiler::{Encodings, QuantizeSettings, with_image_inputs};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_frontend::{Frontend, InputShapes, Split};
 use hexlift_ir::{Imported, Port, encodings::NamedEncodings};
 use hexlift_runtime::TensorSpec;
 use hexlift_tensor::ImageForms;
-use wildmatch::WildMatch;
 
 use super::{
     CpuPlacement, CpuReference, EncodingsFile, ImageInput, ImportedGraph, encodings, images::Images,
@@ -178,28 +177,11 @@ impl ImportedModel {
 
         let mut graphs = Vec::new();
         for (partition, encodings) in partitions.iter().zip(encodings) {
-            // A pattern that no partition has is kept, so that the quantizer reports it.
-            let is_for_it = |(pattern, _): &(String, Precision)| {
-                has_layer(partition, pattern) || !partitions.iter().any(|other| has_layer(other, pattern))
-            };
-            let mut settings = settings.clone();
-            settings.layers.retain(is_for_it);
+            let settings = partition.share_of(settings, partitions.iter());
             graphs.push(partition.clone().quantized_as(&settings, encodings, has_data)?);
         }
         Ok(graphs)
     }
-}
-
-/// Whether a pattern of `--layer-precision` matches a tensor or a node of a graph.
-fn has_layer(graph: &ImportedGraph, pattern: &str) -> bool {
-    let g = &graph.imported.graph;
-    let pattern = WildMatch::new(pattern);
-    g.live().into_iter().any(|(value, _)| {
-        let is_activation = g.tensor(value).is_none() && g.dtype(value).is_float();
-        is_activation
-            && (pattern.matches(&g.origin(value).name)
-                || g.labels(value).iter().any(|label| pattern.matches(&label.name)))
-    })
 }
 
 fn nothing_for_the_npu(split: &Split) -> Error {

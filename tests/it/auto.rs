@@ -125,6 +125,32 @@ fn a_loose_limit_gets_fewer_bits_and_a_strict_one_more_than_w8a16_has() {
 }
 
 #[test]
+fn a_layer_keeps_the_precision_that_it_was_given() {
+    let folder = with_samples(&tower(), 24);
+    // Only fp16 for all layers would reach this limit.
+    let flags = "--soc SM8650 --metric cosine=0.999997 --layer-precision conv1=w8a8";
+    let outcome = folder.hexlift(&format!("{AUTO} {flags}"));
+    let finding = outcome.fails(1, "verification-failed");
+    assert!(finding.to_string().contains("out of reach"), "{finding}");
+}
+
+#[test]
+fn a_model_that_needs_the_cpu_takes_a_precision_for_a_layer_of_one_partition() {
+    let mut g = Seeded::new(0);
+    let (x, weights) = (g.input("x", &[16, 4, 4]), g.random(&[4, 4]));
+    let product = g.node("MatMul", [&x, &weights]).named("before").finish();
+    let determinants = g.op("Det", [&product]);
+    let (row, weights) = (g.reshape(&determinants, &[1, 16]), g.random(&[16, 16]));
+    let y = g.op("MatMul", [&row, &weights]);
+    g.output("y", &y);
+    let flags = "--soc SM8650 --metric cosine=0.9 --allow-cpu -o npu.onnx --layer-precision before=w8a16";
+    let json = with_samples(&g, 24).hexlift(&format!("{AUTO} {flags}")).ok().json();
+    assert_eq!(json["outputs"][0]["graphs"].as_array().unwrap().len(), 2);
+    let precision = json["outputs"][0]["precision"].as_str().unwrap();
+    assert!(precision.contains("w8a8") && precision.contains("w8a16"), "{json}");
+}
+
+#[test]
 fn smoothing_reaches_what_8_bit_weights_alone_miss_and_is_repeated() {
     let folder = with_samples(&with_outliers(), 24);
     let json = folder
@@ -148,7 +174,7 @@ fn smoothing_reaches_what_8_bit_weights_alone_miss_and_is_repeated() {
 #[test]
 fn an_equalized_build_is_made_as_it_was_weighed_and_is_repeated() {
     let folder = with_samples(&with_uneven_channels(), 24);
-    let command = format!("{AUTO} --soc QCS6490 --metric cosine=0.9996 --rounding gptq");
+    let command = format!("{AUTO} --soc QCS6490 --metric cosine=0.9999 --rounding gptq");
     let json = folder.hexlift(&command).ok().json();
     assert!(
         chosen(&json)["precision"].as_str().unwrap().ends_with("equalized"),

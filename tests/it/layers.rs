@@ -54,6 +54,35 @@ fn a_sound_model_shows_its_layers_under_their_names_with_no_drift() {
 }
 
 #[test]
+fn a_sequence_that_is_padded_to_whole_tiles_keeps_its_names() {
+    let mut g = GraphBuilder::new(21);
+    let mut x = g.input("x", &[1, 50, 192]);
+    for layer in 0..3 {
+        let weights = g.random_between(&[192, 192], -0.1, 0.1);
+        let product = g.op("MatMul", [&x, &weights]);
+        x = format!("act{layer}");
+        g.node("Relu", [&product]).finish_as(&[&x]);
+    }
+    g.output("y", &x);
+    let folder = with_data(&g);
+    let flags = "--precision w8a8 --calibration data --layer-precision act1=w8a16 --json";
+    let outcome = folder.hexlift(&format!("compile model.onnx --soc SM8650 {flags}")).ok();
+    assert!(
+        String::from_utf8(folder.read("model.bin.encodings"))
+            .unwrap()
+            .contains("pad-rows"),
+        "{outcome}"
+    );
+    let layers = layers(&folder);
+    let names: Vec<_> = layers.iter().map(|it| it["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["x", "act0", "act1", "act2"]);
+    assert!(
+        layers.iter().all(|it| it["snr_db"].as_f64().unwrap() > 25.0),
+        "{layers:?}"
+    );
+}
+
+#[test]
 fn a_planted_encoding_is_named_with_its_cause() {
     let folder = with_data(&tower());
     folder

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::material::Material;
 use super::{CompileOptions, candidate::Candidate, driver::Driver, model::Model, quantize::Graph};
 use crate::{
-    stages::{BuildError, Recipe},
+    stages::{BuildError, ImportedGraph, Recipe},
     verify::shown_beside,
 };
 
@@ -256,20 +256,21 @@ impl Proposal {
             Self::Encoded(precision, encodings) => (*precision, Some(encodings)),
         };
         let mut recipe = recipe.clone();
-        if precision == Precision::Fp16 {
-            recipe.quantize = QuantizeSettings::default();
-        } else {
+        if precision != Precision::Fp16 {
             recipe.quantize.precision = Some(precision);
+        } else if !ImportedGraph::asks_for_fixed_point(&recipe.quantize) {
+            recipe.quantize = QuantizeSettings::default();
         }
-        let mut model = model.clone();
-        for graph in &mut model.graphs {
-            let settings = &recipe.quantize;
+        let mut proposed = model.clone();
+        for graph in &mut proposed.graphs {
+            let all = model.graphs.iter().map(|graph| &graph.imported);
+            let settings = graph.imported.share_of(&recipe.quantize, all);
             *graph = match encodings {
-                Some(encodings) => Graph::new(graph.imported.repeating(settings, Encodings::clone(encodings))?, None),
-                None => Graph::new(graph.imported.requantized(settings)?, graph.calibration.clone()),
+                Some(encodings) => Graph::new(graph.imported.repeating(&settings, Encodings::clone(encodings))?, None),
+                None => Graph::new(graph.imported.requantized(&settings)?, graph.calibration.clone()),
             };
         }
-        Ok((model, recipe))
+        Ok((proposed, recipe))
     }
 }
 

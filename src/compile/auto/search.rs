@@ -205,14 +205,7 @@ impl Search<'_> {
             return self.bisect(&balanced, [Precision::W4A8, Precision::W8A16]);
         }
         let abilities = Abilities::of(self.driver);
-        let mut has_safe_fp16 = false;
-        if abilities.fp16 {
-            let float = self.graph.requantized(&Default::default())?;
-            let program = float
-                .optimize(self.recipe.pass_options(self.driver.target(self.soc)?))
-                .in_fp16();
-            has_safe_fp16 = self.weigh(program, "", || Ok(Proposal::Uniform(Precision::Fp16)))? == Verdict::Safe;
-        }
+        let may_climb_to_fp16 = abilities.fp16 && self.fp16_may_serve()?;
         if abilities.wide_weights {
             let widest = wide.quantizer.uniform_rung(Precision::W16A16);
             if !matches!(self.weigh_rung(&wide, &widest)?, Verdict::Misses(_)) {
@@ -220,11 +213,22 @@ impl Search<'_> {
             }
         }
         drop(wide);
-        if has_safe_fp16 && !self.is_late() {
+        if may_climb_to_fp16 && !self.is_late() {
             let mixed = self.calibrated(self.uncalibrated(Precision::W8A16, Preparation::ForFp16)?)?;
             self.bisect(&mixed, [Precision::W8A16, Precision::Fp16])?;
         }
         Ok(())
+    }
+
+    /// Weighs fp16 for all layers, unless the user holds some in fixed point. Then only the ladder can tell.
+    fn fp16_may_serve(&mut self) -> Result<bool, BuildError> {
+        if ImportedGraph::asks_for_fixed_point(&self.recipe.quantize) {
+            return Ok(true);
+        }
+        let float = self.graph.requantized(&Default::default())?;
+        let options = self.recipe.pass_options(self.driver.target(self.soc)?);
+        let program = float.optimize(options).in_fp16();
+        Ok(self.weigh(program, "", || Ok(Proposal::Uniform(Precision::Fp16)))? == Verdict::Safe)
     }
 
     /// Weighs the rungs that lead to the lowest one that is safe.

@@ -219,12 +219,13 @@ impl Search<'_> {
             let message = format!("the budget ran out with {} change(s) untried", tuning.untried);
             notes.push(Finding::note(Code::Tuning, message, "Raise --tune-budget."));
         }
+        let fix = match self.driver.request.options.auto {
+            Some(_) => "Tune a build of one precision first, and pass its --choices to the search.",
+            None => CALIBRATE,
+        };
         for change in without_ranges {
-            notes.push(Finding::note(
-                Code::Tuning,
-                format!("`{change}` was skipped: {NO_RANGE}"),
-                CALIBRATE,
-            ));
+            let message = format!("`{change}` was skipped: {NO_RANGE}");
+            notes.push(Finding::note(Code::Tuning, message, fix));
         }
         notes
     }

@@ -101,6 +101,11 @@ impl<'a> Rewriter<'a> {
         &self.graph
     }
 
+    /// See [`Graph::move_labels_to_source`].
+    pub fn move_labels_to_source(&mut self, slice: Value) {
+        self.graph.to_mut().move_labels_to_source(slice);
+    }
+
     /// Takes the graph, with no dead nodes and with exact counts of users.
     pub fn take_graph(&mut self) -> Graph {
         if !self.has_exact_users || self.graph.live().len() < self.graph.size() {

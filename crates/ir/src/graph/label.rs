@@ -83,6 +83,21 @@ impl Graph {
         }
     }
 
+    /// Moves the names of a slice to its source, where they outlast the slice. What it leaves out must only repeat
+    /// what it keeps, so that both have one range.
+    pub fn move_labels_to_source(&mut self, slice: Value) {
+        let Some(op @ Op::Slice(_)) = self.op(slice).cloned() else {
+            return;
+        };
+        for mut label in std::mem::take(&mut self.nodes[slice.index()].labels) {
+            Arc::make_mut(&mut label).view.push(ViewStep {
+                op: op.clone(),
+                factors: None,
+            });
+            self.attach(self.operands(slice)[0], label);
+        }
+    }
+
     /// Notes that a value now has to be multiplied by `factors` to be what its names say.
     pub fn rescale_labels(&mut self, value: Value, factors: &Tensor) {
         for label in &mut self.nodes[value.index()].labels {

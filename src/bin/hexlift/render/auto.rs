@@ -8,10 +8,12 @@ pub fn precision_search(search: &PrecisionSearch) -> String {
     let mut builds: Vec<&WeighedBuild> = search.builds.iter().collect();
     builds.sort_by_key(|build| build.estimated_us.unwrap_or(u64::MAX));
     let heading = ["Layers", "Time", "Metric", "Samples", ""].map(str::to_owned);
+    let mut title = format!("Weighed {}", count(builds.len(), "build"));
+    if builds.iter().any(|build| build.estimated_us.is_some()) {
+        title += &format!(", with times simulated on {}", search.soc);
+    }
     format!(
-        "Weighed {}, with times simulated on {}:\n{}",
-        count(builds.len(), "build"),
-        search.soc,
+        "{title}:\n{}",
         table("  ", [heading].into_iter().chain(builds.into_iter().map(row)))
     )
 }

@@ -24,6 +24,10 @@ pub(crate) fn run(rewriter: &mut Rewriter) {
         let outcome = rows.visit(g, cx, value);
         journal.record(name, Need::Optional, g, value, outcome).unwrap_or(value)
     });
+    // Most slices have no reader left, and would take the model's names with them.
+    for slice in rows.slices {
+        rewriter.move_labels_to_source(slice);
+    }
 }
 
 /// A tensor that goes on beyond its last row.
@@ -33,9 +37,13 @@ struct Padded {
     axis: usize,
 }
 
-/// The padded form of each value that has one.
 #[derive(Default)]
-struct Rows(HashMap<Value, Padded>);
+struct Rows {
+    /// The padded form of each value that has one.
+    padded: HashMap<Value, Padded>,
+    /// The values that drop the padding again.
+    slices: Vec<Value>,
+}
 
 impl Rows {
     fn visit(&mut self, g: &mut Graph, cx: &Context, value: Value) -> Outcome {
@@ -43,13 +51,13 @@ impl Rows {
         let mut operands = g.operands(value).to_vec();
         if matches!(op, Op::Reshape(_) | Op::Transpose(_)) {
             // The value itself stays, so that an operator that needs it whole has it sliced before it is moved.
-            let padded = moved(g, value, *self.0.get(&operands[0]).ok_or(NoMatch)?)?;
-            self.0.extend(padded.map(|padded| (value, padded)));
+            let padded = moved(g, value, *self.padded.get(&operands[0]).ok_or(NoMatch)?)?;
+            self.padded.extend(padded.map(|padded| (value, padded)));
             return Err(NoMatch);
         }
 
         let rank = g.rank(value);
-        let axis_of = |operand: &Value| self.0.get(operand).map(|padded| padded.axis);
+        let axis_of = |operand: &Value| self.padded.get(operand).map(|padded| padded.axis);
         let axis = match &op {
             Op::Linear(_) => {
                 let padded_axis = axis_of(&operands[0]).filter(|&axis| axis + 1 < rank);
@@ -71,7 +79,7 @@ impl Rows {
         let is_product = matches!(op, Op::Linear(_) | Op::MatMul(_));
         let with_rows = if is_product { 1 } else { operands.len() };
         for operand in &mut operands[..with_rows] {
-            *operand = match self.0.get(operand) {
+            *operand = match self.padded.get(operand) {
                 Some(padded) if padded.axis == axis => padded.value,
                 _ if g.ty(*operand).shape[axis] == 1 => *operand,
                 _ => with_last_rows_repeated(g, *operand, axis)?,
@@ -79,7 +87,8 @@ impl Rows {
         }
         let padded = g.apply(op, &operands)?;
         let sliced = g.narrow(padded, axis, 0, g.shape(value)[axis])?;
-        self.0.insert(sliced, Padded { value: padded, axis });
+        self.padded.insert(sliced, Padded { value: padded, axis });
+        self.slices.push(sliced);
         Ok(sliced)
     }
 }
