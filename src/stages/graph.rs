@@ -54,9 +54,13 @@ impl ImportedGraph {
         Ok(self)
     }
 
+    fn unquantized(&self) -> Self {
+        Self::new(self.name.clone(), self.imported.clone(), self.images.clone())
+    }
+
     /// The same float graph with other settings, and with data to calibrate on.
     pub fn requantized(&self, settings: &QuantizeSettings) -> Result<Self> {
-        Self::new(self.name.clone(), self.imported.clone(), self.images.clone()).quantized_as(settings, None, true)
+        self.unquantized().quantized_as(settings, None, true)
     }
 
     /// The same float graph as a compile with these saved encodings and no data would have it.
@@ -64,8 +68,7 @@ impl ImportedGraph {
         let mut settings = settings.clone();
         // The encodings hold what GPTQ decided.
         settings.rounding = Rounding::Nearest;
-        let float = Self::new(self.name.clone(), self.imported.clone(), self.images.clone());
-        float.quantized_as(&settings, Some(encodings), false)
+        self.unquantized().quantized_as(&settings, Some(encodings), false)
     }
 
     /// The settings without the patterns that name only layers of the model's other graphs. A pattern that no graph
