@@ -1,5 +1,6 @@
 //! The command line.
 
+mod chat;
 mod device;
 mod examples;
 mod llm;
@@ -16,7 +17,6 @@ use clap_complete::Shell;
 use hexlift::{ExactForm, ExecuTorch, TaskMetric, Tolerance};
 
 pub use self::device::{Check, Deploy, Doctor, Remote, Selftest};
-pub use self::llm::{Chat, LlmCommand};
 use self::quantize::{Images, Quantize, TextAndAudio};
 use self::reshape::Reshape;
 pub use self::runner::RunnerCommand;
@@ -25,6 +25,7 @@ pub use self::values::parse_bytes;
 use self::values::{
     Passed, parse_decibels, parse_dim, parse_exact, parse_image_input, parse_named_limit, parse_percent, parse_shape,
 };
+pub use self::{chat::Chat, llm::LlmCommand};
 
 /// Compile ONNX models for the Snapdragon NPU, and verify them before they reach a device.
 #[derive(Parser)]

@@ -1,6 +1,7 @@
 //! Runs each command through the library, and gives its result both forms.
 
 mod cache;
+mod chat;
 mod compile;
 mod completions;
 mod device;
