@@ -1,6 +1,6 @@
 //! Checks a bundle's configuration against its graphs, and against what is known of its model.
 
-use std::{fmt::Display, path::Path};
+use std::{fmt::Display, path::Path, slice};
 
 use hexlift_artifact::{BundleManifest, GenieConfig};
 use hexlift_diag::{Code, Finding, Result, Severity};
@@ -34,7 +34,7 @@ pub(super) fn problems(
         ),
         (
             "rope-dim",
-            config.positions["rope-dim"].as_u64(),
+            rope_with(&config.positions, &Value::Null).and_then(|rope| rope["rope-dim"].as_u64()),
             graphs.width_of(COS),
             Severity::Error,
         ),
@@ -75,7 +75,7 @@ pub(super) fn problems(
 }
 
 fn positions(folder: &Path, config: &GenieConfig, manifest: Option<&BundleManifest>) -> Option<Finding> {
-    let published = || Rope::load(folder).ok().map(|rope| (rope.to_genie(0), "config.json"));
+    let published = || Rope::load(folder).map(|rope| (rope.to_genie(), "config.json"));
     let Some((right, source)) = manifest
         .map(|manifest| (manifest.model.positions.clone(), "the manifest"))
         .or_else(published)
@@ -87,24 +87,41 @@ fn positions(folder: &Path, config: &GenieConfig, manifest: Option<&BundleManife
             "Put the model's config.json in the bundle.",
         ));
     };
-    let theta = Value::from(config.positions["rope-theta"].as_f64().unwrap_or(Rope::USUAL_THETA));
-    let scaling = Some(&config.positions["rope-scaling"])
-        .filter(|scaling| scaling["rope-type"] != "default")
-        .unwrap_or_default();
     // Qualcomm's own bundles of Llama 3.2 have another factor, which shows only far into a context.
     let of_scaling = if manifest.is_some() {
         Severity::Error
     } else {
         Severity::Warning
     };
-    let settings = [
-        ("rope-theta", &theta, Severity::Error),
-        ("rope-scaling", scaling, of_scaling),
-    ];
-    let (key, given, severity) = settings
-        .into_iter()
-        .find(|(key, given, _)| !is_same(given, &right[key]))?;
-    Some(wrong(config, key, given, &right[key], source).with_severity(severity))
+    ropes(&right).iter().find_map(|rope| {
+        let Some(given) = rope_with(&config.positions, &rope["prefix"]) else {
+            return Some(wrong(config, "positional-encoding", &config.positions, &right, source));
+        };
+        let theta = Value::from(given["rope-theta"].as_f64().unwrap_or(Rope::USUAL_THETA));
+        let scaling = Some(&given["rope-scaling"])
+            .filter(|scaling| scaling["rope-type"] != "default")
+            .unwrap_or_default();
+        let settings = [
+            ("rope-theta", &theta, Severity::Error),
+            ("rope-scaling", scaling, of_scaling),
+        ];
+        let (key, given, severity) = settings
+            .into_iter()
+            .find(|(key, given, _)| !is_same(given, &rope[key]))?;
+        Some(wrong(config, key, given, &rope[key], source).with_severity(severity))
+    })
+}
+
+/// `positional-encoding` is one RoPE, or a list of them.
+fn ropes(positions: &Value) -> &[Value] {
+    positions.as_array().map_or(slice::from_ref(positions), Vec::as_slice)
+}
+
+/// The RoPE that fills the inputs with this prefix, which is null for the usual ones.
+fn rope_with<'a>(positions: &'a Value, prefix: &Value) -> Option<&'a Value> {
+    ropes(positions)
+        .iter()
+        .find(|rope| rope["prefix"].as_str().unwrap_or("") == prefix.as_str().unwrap_or(""))
 }
 
 /// Whether a number is written as 8 or as 8.0 makes no difference.
@@ -113,6 +130,7 @@ fn is_same(a: &Value, b: &Value) -> bool {
         (Value::Object(a), Value::Object(b)) => b
             .iter()
             .all(|(key, value)| a.get(key).is_some_and(|own| is_same(own, value))),
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b)),
         (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
         _ => a == b,
     }

@@ -288,7 +288,7 @@ impl Build<'_> {
                 sources,
                 calibration_tokens: self.outline.calibration_tokens(),
                 start_token: self.model.tokenizer.token_to_prepend()?,
-                positions: config.rope.to_genie(config.head_size),
+                positions: config.positional_encoding(),
             },
             state.parts.iter().map(FinishedPart::record).collect(),
             self.write_settings(&folder, self.outline.shares_weights)?,

@@ -3,7 +3,6 @@
 use hexlift_compiler::Precision;
 use hexlift_diag::{Code, Error, Result};
 use hexlift_llm::{ContextLimit, Corpus, Cut, Model, Shape};
-use hexlift_target::Soc;
 use serde::Serialize;
 
 use super::{
@@ -11,9 +10,10 @@ use super::{
     forecast::{self, Forecast},
 };
 
-const OLDEST_ARCH: u32 = 73;
 const DEFAULT_CONTEXT: usize = 4096;
 const MIN_CONTEXT: usize = 32;
+/// A window's mask counts positions in 16 bits.
+const MAX_WINDOWED_CONTEXT: usize = 32_768;
 const DEFAULT_CALIBRATION_TOKENS: usize = 4096;
 /// Larger models get 4 bits unless they are asked to have 8, which few devices have the memory for.
 const MAX_WEIGHTS_IN_8_BITS: u64 = 2_000_000_000;
@@ -43,7 +43,6 @@ pub(super) struct Outline {
 
 impl Outline {
     pub fn new(model: &Model, options: &LlmOptions) -> Result<(Self, Forecast)> {
-        check_chip(options.soc)?;
         let weights: u64 = model.blocks(8).iter().map(|block| block.weights).sum();
         let bits = match options.precision {
             None if weights <= MAX_WEIGHTS_IN_8_BITS => 8,
@@ -121,21 +120,6 @@ fn usage(message: String, fix: impl Into<String>) -> Error {
     Error::bad_input(Code::Usage, message, fix)
 }
 
-fn check_chip(soc: &Soc) -> Result<()> {
-    if soc.htp_arch >= OLDEST_ARCH {
-        return Ok(());
-    }
-    let message = format!(
-        "{} has HTP V{}, and Genie needs V{OLDEST_ARCH} or newer",
-        soc.part, soc.htp_arch
-    );
-    Err(Error::refused(
-        Code::SocUnsupported,
-        message,
-        "Choose a chip from the 8 Gen 2 on. `hexlift socs` lists them.",
-    ))
-}
-
 fn check_context(model: &Model, context: usize) -> Result<()> {
     let ContextLimit {
         tokens: longest,
@@ -144,6 +128,22 @@ fn check_context(model: &Model, context: usize) -> Result<()> {
     if context > longest {
         let message = format!("a context of {context} is longer than the model's: its `{setting}` is {longest}");
         return Err(usage(message, format!("Pass --context {longest}, or less.")));
+    }
+    if let Some(window) = model.config.window().filter(|&window| window < context) {
+        if model.exported_shapes().is_some() {
+            let message = format!("the export's context of {context} is longer than its `sliding_window` of {window}");
+            return Err(usage(
+                message,
+                "Export it with a shorter one, or build from the Hugging Face folder.",
+            ));
+        }
+        if context > MAX_WINDOWED_CONTEXT {
+            let message = format!("a context of {context} is too long for a model with a sliding window");
+            return Err(usage(
+                message,
+                format!("Pass --context {MAX_WINDOWED_CONTEXT}, or less."),
+            ));
+        }
     }
     if context < MIN_CONTEXT {
         return Err(usage(

@@ -11,12 +11,14 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 HERE = Path(__file__).resolve().parent
 TOKENS = [0, *(3 + 37 * index % 256 for index in range(31))]
+FAMILIES = ["llama2", "llama3", "mistral", "qwen2", "qwen3"]
+FAMILIES += ["granite3", "granite4", "phi3", "phi4", "smollm3", "gemma2", "gemma3"]
 
 lines = []
-for family in ["llama2", "llama3", "mistral", "qwen2", "qwen3"]:
+for family in FAMILIES:
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         subprocess.run([sys.executable, HERE / "../../benchmarks/seeded_llm.py", family, folder], check=True)
-        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
         turns = [{"role": "user", "content": "Hello"}]
         prompt = PreTrainedTokenizerFast.from_pretrained(folder).apply_chat_template(turns, add_generation_prompt=True)
         prompt = torch.tensor([prompt["input_ids"]])

@@ -1,45 +1,18 @@
-//! A model's `config.json`. A setting that is not read here is refused.
+//! The architecture of a model, whatever its family.
 
 use std::path::Path;
 
 use hexlift_diag::{Code, Error, Result};
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
 
-use crate::{Rope, files::read_json};
-
-/// Settings that change nothing in what a trained model computes.
-const HARMLESS: [&str; 20] = [
-    "attention_dropout",
-    "attn_implementation",
-    "auto_map",
-    "bos_token_id",
-    "dtype",
-    "eos_token_id",
-    "initializer_range",
-    "is_llama_config",
-    "max_length",
-    "max_window_layers",
-    "output_attentions",
-    "output_hidden_states",
-    "pad_token_id",
-    "pretraining_tp",
-    "return_dict",
-    "torch_dtype",
-    "transformers.js_config",
-    "transformers_version",
-    "unsloth_fixed",
-    "use_cache",
-];
-/// Each `model_type`, with the prefix of its class in `transformers`.
-const FAMILIES: [(&str, &str); 4] = [
-    ("llama", "Llama"),
-    ("mistral", "Mistral"),
-    ("qwen2", "Qwen2"),
-    ("qwen3", "Qwen3"),
-];
-/// This limit is above any size in a real model, and low enough that products of three do not overflow.
-const MAX_SIZE: usize = 1 << 20;
+use crate::{
+    Rope,
+    contract::LOCAL,
+    families,
+    files::read_json,
+    settings::{Settings, invalid},
+};
 
 /// The architecture of a model.
 #[derive(Clone, Debug, Serialize)]
@@ -65,13 +38,29 @@ pub struct Config {
     pub max_context: ContextLimit,
     /// The rotary position embedding.
     pub rope: Rope,
+    /// Another one for the layers that have the window.
+    pub(crate) local_rope: Option<Rope>,
+    /// How many positions a layer with sliding-window attention sees, its own among them.
+    pub(crate) window: Option<usize>,
+    pub(crate) layer_kinds: Vec<LayerKind>,
     pub(crate) epsilon: f32,
+    pub(crate) multipliers: Multipliers,
+    pub(crate) activation: Activation,
+    pub(crate) layout: Layout,
+    /// Soft capping: `cap * tanh(x / cap)` of the attention scores.
+    pub(crate) score_cap: Option<f32>,
+    /// The same of the logits.
+    pub(crate) logit_cap: Option<f32>,
+    /// What is added to the weights of every norm.
+    pub(crate) norm_offset: f32,
     pub(crate) ties_embeddings: bool,
     pub(crate) has_qkv_bias: bool,
     pub(crate) has_output_bias: bool,
     pub(crate) has_mlp_bias: bool,
     /// Whether queries and keys pass through an RMSNorm for each head (QK-norm).
     pub(crate) normalizes_heads: bool,
+    /// Whether attention and MLP each have a norm after them too, before the residual sum.
+    pub(crate) has_post_norms: bool,
 }
 
 /// A limit on the context length.
@@ -83,74 +72,39 @@ pub struct ContextLimit {
     pub setting: &'static str,
 }
 
-/// The settings that have not been read yet.
-pub(crate) struct Settings(pub Map<String, Value>);
-
-impl Settings {
-    pub fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>> {
-        let value = self.0.shift_remove(key).unwrap_or_default();
-        serde_json::from_value(value.clone()).map_err(|_| invalid(format!("`{key}` cannot be {value}")))
-    }
-
-    pub fn positive(&mut self, key: &str, default: Option<f64>) -> Result<f64> {
-        let number = self
-            .take(key)?
-            .or(default)
-            .ok_or_else(|| invalid(format!("`{key}` is missing")))?;
-        if number > 0.0 {
-            Ok(number)
-        } else {
-            Err(invalid(format!("`{key}` cannot be {number}")))
-        }
-    }
-
-    fn size(&mut self, key: &str, default: Option<usize>) -> Result<usize> {
-        match self.take(key)?.or(default) {
-            Some(size @ 1..=MAX_SIZE) => Ok(size),
-            Some(size) => Err(invalid(format!("`{key}` is {size}, and must be from 1 to {MAX_SIZE}"))),
-            None => Err(invalid(format!("`{key}` is missing"))),
-        }
-    }
-
-    /// Refuses a setting that is given with any value but `supported`.
-    pub fn expect(&mut self, key: &str, supported: impl Into<Value>) -> Result<()> {
-        let supported = supported.into();
-        let Some(given) = self.take::<Value>(key)? else {
-            return Ok(());
-        };
-        let is_same_number = given.is_number() && given.as_f64() == supported.as_f64();
-        if given == supported || is_same_number {
-            Ok(())
-        } else {
-            Err(unsupported(key, &given))
-        }
-    }
-
-    /// Refuses any setting that was not read, unless it is harmless or turned off.
-    pub fn finish(self) -> Result<()> {
-        for (key, value) in &self.0 {
-            let is_harmless = key.starts_with('_') || key.ends_with("_version") || HARMLESS.contains(&key.as_str());
-            let is_off = matches!(value, Value::Null | Value::Bool(false));
-            if !is_harmless && !is_off {
-                return Err(unsupported(key, value));
-            }
-        }
-        Ok(())
-    }
+/// What differs between the attention layers of one model.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct LayerKind {
+    pub has_window: bool,
+    pub has_rope: bool,
 }
 
-fn invalid(why: String) -> Error {
-    Error::bad_input(
-        Code::ModelInvalid,
-        format!("in config.json, {why}"),
-        "Use the file as the model was published.",
-    )
+/// Constant factors, which are all folded into weights.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Multipliers {
+    pub embedding: f32,
+    /// For the attention scores.
+    pub scores: f32,
+    /// For what each block adds to the residual stream.
+    pub residual: f32,
+    pub logits: f32,
 }
 
-pub(crate) fn unsupported(key: &str, value: &Value) -> Error {
-    let message = format!("config.json sets `{key}` to {value}, which hexlift does not implement");
-    let fix = "Use a Llama, Mistral, Qwen 2 or Qwen 3 model without that setting. If it has no effect, remove it.";
-    Error::refused(Code::LlmUnsupported, message, fix)
+/// The function on an MLP's gate.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) enum Activation {
+    Silu,
+    GeluTanh,
+}
+
+/// How a checkpoint stores the projections of a layer.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Layout {
+    /// The one matrix of queries, keys and values, if they are fused.
+    pub qkv: Option<&'static str>,
+    /// The one matrix of the gate and up projections, if they are fused.
+    pub gate_up: Option<&'static str>,
+    pub down: &'static str,
 }
 
 pub(crate) fn already_quantized(evidence: &str) -> Error {
@@ -165,38 +119,40 @@ pub(crate) fn already_quantized(evidence: &str) -> Error {
 impl Config {
     /// Reads the `config.json` of a folder.
     pub fn load(folder: &Path) -> Result<Self> {
-        Self::parse(Settings(read_json(&folder.join("config.json"))?))
+        Self::from_json(read_json(&folder.join("config.json"))?)
     }
 
-    fn parse(mut settings: Settings) -> Result<Self> {
+    /// Reads the contents of a `config.json`.
+    pub fn from_json(json: Map<String, Value>) -> Result<Self> {
         if ["quantization_config", "quantization"]
             .iter()
-            .any(|key| settings.0.get(*key).is_some_and(Value::is_object))
+            .any(|key| json.get(*key).is_some_and(Value::is_object))
         {
             return Err(already_quantized("config.json has quantization settings"));
         }
-        let family: String = settings
-            .take("model_type")?
-            .ok_or_else(|| invalid("`model_type` is missing".into()))?;
-        let Some((_, class)) = FAMILIES.iter().find(|(known, _)| *known == family) else {
-            return Err(unsupported("model_type", &family.into()));
-        };
-        settings.expect("architectures", [format!("{class}ForCausalLM")])?;
-        settings.expect("hidden_act", "silu")?;
+        families::read(Settings(json))
+    }
+
+    /// Reads the settings that all families have, and gives the plainest decoder of those sizes.
+    pub(crate) fn plain(settings: &mut Settings) -> Result<Self> {
         let hidden = settings.size("hidden_size", None)?;
         let heads = settings.size("num_attention_heads", None)?;
         let kv_heads = settings.size("num_key_value_heads", Some(heads))?;
-        let head_size = settings.size("head_dim", Some(if family == "qwen3" { 128 } else { hidden / heads }))?;
+        let head_size = settings.size("head_dim", Some(hidden / heads))?;
         if !heads.is_multiple_of(kv_heads) || !head_size.is_multiple_of(2) {
             return Err(invalid(format!(
                 "{heads} heads of size {head_size} cannot share {kv_heads} heads of keys"
             )));
         }
         let layers = settings.size("num_hidden_layers", None)?;
-        settings.expect("layer_types", vec!["full_attention"; layers])?;
-        let has_attention_bias =
-            matches!(&*family, "llama" | "qwen3") && settings.take("attention_bias")? == Some(true);
-        let config = Self {
+        settings.expect("layer_types", vec!["full_attention"; layers]);
+        settings.expect("hidden_act", "silu");
+        let kind = LayerKind {
+            has_window: false,
+            has_rope: true,
+        };
+        Ok(Self {
+            family: String::new(),
             layers,
             hidden,
             intermediate: settings.size("intermediate_size", None)?,
@@ -204,18 +160,67 @@ impl Config {
             kv_heads,
             head_size,
             vocabulary: settings.size("vocab_size", None)?,
-            max_context: max_context(&mut settings, &family)?,
-            rope: Rope::parse(&mut settings)?,
+            max_context: ContextLimit {
+                tokens: settings.positive("max_position_embeddings", None)? as usize,
+                setting: "max_position_embeddings",
+            },
+            rope: Rope::take(settings, head_size / 2)?,
+            local_rope: None,
+            window: None,
+            layer_kinds: vec![kind; layers],
             epsilon: settings.positive("rms_norm_eps", Some(1e-6))? as f32,
-            ties_embeddings: settings.take("tie_word_embeddings")?.unwrap_or(false),
-            has_qkv_bias: has_attention_bias || family == "qwen2",
-            has_output_bias: has_attention_bias,
-            has_mlp_bias: family == "llama" && settings.take("mlp_bias")? == Some(true),
-            normalizes_heads: family == "qwen3",
-            family,
+            multipliers: Multipliers {
+                embedding: 1.0,
+                scores: (head_size as f32).sqrt().recip(),
+                residual: 1.0,
+                logits: 1.0,
+            },
+            activation: Activation::Silu,
+            layout: Layout {
+                qkv: None,
+                gate_up: None,
+                down: "mlp.down_proj",
+            },
+            score_cap: None,
+            logit_cap: None,
+            norm_offset: 0.0,
+            ties_embeddings: settings.flag("tie_word_embeddings")?,
+            has_qkv_bias: false,
+            has_output_bias: false,
+            has_mlp_bias: false,
+            normalizes_heads: false,
+            has_post_norms: false,
+        })
+    }
+
+    /// The sliding window, if any layer has one.
+    pub fn window(&self) -> Option<usize> {
+        self.window
+    }
+
+    /// A layer's RoPE, with the prefix of the inputs in which Genie passes it.
+    pub(crate) fn rope_of(&self, layer: usize) -> Option<(&'static str, &Rope)> {
+        let kind = self.layer_kinds[layer];
+        match &self.local_rope {
+            _ if !kind.has_rope => None,
+            Some(local) if kind.has_window => Some((LOCAL, local)),
+            _ => Some(("", &self.rope)),
+        }
+    }
+
+    /// Whether Genie has to compute two RoPEs.
+    pub fn has_second_rope(&self) -> bool {
+        self.local_rope.is_some()
+    }
+
+    /// The value of Genie's `positional-encoding` setting.
+    pub fn positional_encoding(&self) -> Value {
+        let Some(local) = &self.local_rope else {
+            return self.rope.to_genie();
         };
-        settings.finish()?;
-        Ok(config)
+        let mut local = local.to_genie();
+        local["prefix"] = LOCAL.into();
+        json!([self.rope.to_genie(), local])
     }
 
     /// The size of the KV cache for a full context, at 8 bits.
@@ -224,27 +229,4 @@ impl Config {
             .iter()
             .fold(1, |bytes, &size| size.saturating_mul(bytes)) as u64
     }
-}
-
-/// Sliding-window attention is plain attention within its window, so the window limits the context.
-fn max_context(settings: &mut Settings, family: &str) -> Result<ContextLimit> {
-    const MISTRAL_WINDOW: usize = 4096;
-    let trained = settings.positive("max_position_embeddings", None)? as usize;
-    let is_mistral = family == "mistral";
-    let slides = is_mistral || settings.take("use_sliding_window")? == Some(true);
-    let window = if is_mistral && !settings.0.contains_key("sliding_window") {
-        Some(MISTRAL_WINDOW)
-    } else {
-        settings.take("sliding_window")?
-    };
-    Ok(match window {
-        Some(tokens) if slides && tokens < trained => ContextLimit {
-            tokens,
-            setting: "sliding_window",
-        },
-        _ => ContextLimit {
-            tokens: trained,
-            setting: "max_position_embeddings",
-        },
-    })
 }

@@ -16,6 +16,8 @@ pub const MASK: &str = "attention_mask";
 /// RoPE's cosines for the positions of a call.
 pub const COS: &str = "position_ids_cos";
 pub(crate) const SIN: &str = "position_ids_sin";
+/// What comes before those two names for the second RoPE, which layers with a sliding window may have.
+pub(crate) const LOCAL: &str = "swa_";
 /// The output of the last part.
 pub const LOGITS: &str = "logits";
 /// The mask's value for a hidden position. Each layer narrows it to what its own attention scores need.
@@ -74,20 +76,18 @@ impl Shape {
             }
         });
 
-        let pairs = config.head_size / 2;
-        let angle = |at: usize| (cached + at / pairs) as f64 * config.rope.frequency(at % pairs, pairs);
-        let rope_table = |function: fn(f64) -> f64| {
-            Tensor::from_reals(
-                DType::Float32,
-                &[1, 1, tokens, pairs],
-                (0..tokens * pairs).map(angle).map(function),
-            )
-        };
-        Tensors::from([
-            (MASK.to_owned(), Tensor::from_f32(&[1, 1, tokens, context], mask)),
-            (COS.to_owned(), rope_table(f64::cos)),
-            (SIN.to_owned(), rope_table(f64::sin)),
-        ])
+        let mut tensors = Tensors::from([(MASK.to_owned(), Tensor::from_f32(&[1, 1, tokens, context], mask))]);
+        let local = config.local_rope.iter().map(|rope| (LOCAL, rope));
+        for (prefix, rope) in local.chain([("", &config.rope)]) {
+            let pairs = rope.pairs;
+            let angles = (0..tokens * pairs).map(|at| (cached + at / pairs) as f64 * rope.frequency(at % pairs));
+            let table = |function: fn(f64) -> f64| {
+                Tensor::from_reals(DType::Float32, &[1, 1, tokens, pairs], angles.clone().map(function))
+            };
+            tensors.insert(format!("{prefix}{COS}"), table(f64::cos));
+            tensors.insert(format!("{prefix}{SIN}"), table(f64::sin));
+        }
+        tensors
     }
 }
 
@@ -98,7 +98,7 @@ pub fn is_cache(name: &str) -> bool {
 
 /// Whether a tensor is the one that flows through the parts: the tokens, a hidden state or the logits.
 pub fn is_hidden_state(name: &str) -> bool {
-    !is_cache(name) && ![MASK, COS, SIN].contains(&name)
+    !is_cache(name) && ![MASK, COS, SIN].contains(&name.trim_start_matches(LOCAL))
 }
 
 /// The sequence axis of a KV cache tensor.

@@ -38,7 +38,7 @@ pub fn settings_files(
             "version": 1,
             "type": "binary",
             "binary": {"version": 1, "ctx-bins": binaries},
-            "positional-encoding": config.rope.to_genie(config.head_size),
+            "positional-encoding": config.positional_encoding(),
         },
     });
     let dialog = json!({"dialog": {

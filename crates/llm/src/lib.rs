@@ -12,11 +12,13 @@ mod corpus;
 mod cut;
 mod decoder;
 mod export;
+mod families;
 mod files;
 mod genie;
 mod model;
 mod rope;
 mod score;
+mod settings;
 mod states;
 mod text;
 

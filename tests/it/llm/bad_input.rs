@@ -189,13 +189,6 @@ fn what_is_asked_must_be_possible() {
         ("gguf --soc SM8650", 1, "llm-unsupported", "GGUF"),
         ("gguf/Model.Q4_K_M.GGUF --soc SM8650", 1, "llm-unsupported", "GGUF"),
         ("nowhere --soc SM8650", 2, "model-unreadable", "not a folder"),
-        ("model --soc SM8450", 1, "soc-unsupported", "V69"),
-        (
-            "model --soc SM8650 --context 256",
-            2,
-            "usage",
-            "`sliding_window` is 128",
-        ),
         ("model --soc SM8650 --context 0", 2, "usage", "too short"),
         ("model --soc SM8650 --precision fp16", 2, "usage", "fp16"),
         (

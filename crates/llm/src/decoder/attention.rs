@@ -9,14 +9,16 @@ use hexlift_tensor::{Encoding, Range, Tensor};
 use rayon::prelude::*;
 
 use super::{
-    Decoder, Positions, Transform, floats,
+    Decoder, Transform, capped, floats,
     graph::DecoderGraph,
     parameters::Parameters,
+    positions::{Angles, Positions},
+    residual::{PostNorm, add_to_stream},
     rms_norm,
     rotation::Rotation,
     weights::{self, Linear, normalize},
 };
-use crate::{Config, Shape};
+use crate::{Config, Rope};
 
 /// Other text reaches this much further than the calibration text.
 const HEADROOM: f32 = 1.15;
@@ -26,6 +28,7 @@ pub(super) struct Attention {
     head_norms: Option<HeadNorms>,
     /// Only the transformed form has them.
     cache: Option<CacheEncodings>,
+    post_norm: Option<PostNorm>,
 }
 
 /// The norm weights of all heads, in a model that normalizes its queries and keys.
@@ -55,6 +58,10 @@ fn norm_weights(layer: usize) -> String {
     format!("model.layers.{layer}.input_layernorm.weight")
 }
 
+fn post_norm_weights(layer: usize) -> String {
+    format!("model.layers.{layer}.post_attention_layernorm.weight")
+}
+
 /// The width of the key and value projections. If heads share those, they are few and their errors count several times.
 pub(super) fn kv_projection_bits(config: &Config, bits: u8) -> u8 {
     if config.kv_heads < config.heads { 8 } else { bits }
@@ -70,13 +77,17 @@ pub(super) fn tensors(config: &Config, layer: usize) -> Vec<(String, Vec<usize>)
         query_width,
         config.has_output_bias,
     );
-    for (name, width) in [("q", query_width), ("k", key_width), ("v", key_width)] {
-        all.extend(weights::tensors(
-            format!("{scope}.{name}_proj"),
-            width,
-            config.hidden,
-            config.has_qkv_bias,
-        ));
+    let projections = match config.layout.qkv {
+        Some(fused) => vec![(format!("model.layers.{layer}.{fused}"), query_width + 2 * key_width)],
+        None => [("q", query_width), ("k", key_width), ("v", key_width)]
+            .map(|(name, width)| (format!("{scope}.{name}_proj"), width))
+            .into(),
+    };
+    for (name, width) in projections {
+        all.extend(weights::tensors(name, width, config.hidden, config.has_qkv_bias));
+    }
+    if config.has_post_norms {
+        all.push((post_norm_weights(layer), vec![config.hidden]));
     }
     if config.normalizes_heads {
         all.push((format!("{scope}.q_norm.weight"), vec![config.head_size]));
@@ -96,36 +107,43 @@ impl Attention {
         let config = &decoder.config;
         let scope = scope(layer);
         let size = config.head_size;
-        let projection = |name| {
-            let linear = decoder.linear(&format!("{scope}.{name}_proj"))?;
+        let (query_width, key_width) = (config.heads * size, config.kv_heads * size);
+        let projection = |name, first, width| {
+            let linear = match config.layout.qkv {
+                Some(fused) => decoder.linear_rows(&format!("model.layers.{layer}.{fused}"), first, width)?,
+                None => decoder.linear(&format!("{scope}.{name}_proj"))?,
+            };
             decoder.fold_norm(linear, &norm_weights(layer), transform.is_some())
         };
-        let mut queries = projection("q")?;
-        let mut keys = projection("k")?;
-        let mut values = projection("v")?;
+        let mut queries = projection("q", 0, query_width)?;
+        let mut keys = projection("k", query_width, key_width)?;
+        let mut values = projection("v", query_width + key_width, key_width)?;
         let mut output = decoder.linear(&format!("{scope}.o_proj"))?;
+        let post_norm = decoder.fold_exit(&mut output, &post_norm_weights(layer), transform.is_some(), parameters)?;
         let mut head_norms = None;
         if config.normalizes_heads {
+            let weights = |name| decoder.norm_weights(&format!("{scope}.{name}_norm.weight"));
             head_norms = Some(HeadNorms {
-                queries: decoder
-                    .checkpoint
-                    .floats(&format!("{scope}.q_norm.weight"))?
-                    .repeat(config.heads),
-                keys: decoder
-                    .checkpoint
-                    .floats(&format!("{scope}.k_norm.weight"))?
-                    .repeat(config.kv_heads),
+                queries: weights("q")?.repeat(config.heads),
+                keys: weights("k")?.repeat(config.kv_heads),
             });
         }
 
+        let rope = config.rope_of(layer).map(|(_, rope)| rope);
         let mut key_norms = vec![1.0; config.kv_heads * size];
         let mut cache = None;
         if let Some(transform) = transform {
             let within_heads = Rotation::new(size);
             values.rotate_outputs(&within_heads);
             output.rotate_inputs(&within_heads);
-            output.rotate_outputs(&decoder.rotation);
-            let statistics = CacheStatistics::of(decoder, transform.samples, &keys, head_norms.as_ref(), &values);
+            let writer = CacheWriter {
+                decoder,
+                keys: &keys,
+                values: &values,
+                norms: head_norms.as_ref(),
+                rope,
+            };
+            let statistics = CacheStatistics::of(transform.samples, &writer);
             let encoding = |largest: f32| Encoding::symmetric(Range::new(-HEADROOM * largest, HEADROOM * largest), 8);
             cache = Some(CacheEncodings {
                 keys: encoding(1.0),
@@ -136,7 +154,16 @@ impl Attention {
         let of_query_heads = key_norms
             .chunks(size)
             .flat_map(|head| head.repeat(config.heads / config.kv_heads));
-        let query_factors: Vec<f32> = of_query_heads.map(|norm| norm / (size as f32).sqrt()).collect();
+        let score_factor = |channel: usize| {
+            let turning = rope.filter(|rope| rope.partner(channel).is_some());
+            config.multipliers.scores / config.score_cap.unwrap_or(1.0)
+                * turning.map_or(1.0, |rope| rope.magnitude.powi(2))
+        };
+        let query_factors = Vec::from_iter(
+            of_query_heads
+                .enumerate()
+                .map(|(at, norm)| norm * score_factor(at % size)),
+        );
         let key_factors: Vec<f32> = key_norms.iter().map(|norm| norm.recip()).collect();
         if let Some(norms) = &mut head_norms {
             multiply(&mut norms.queries, &query_factors);
@@ -156,21 +183,11 @@ impl Attention {
             layer,
             head_norms,
             cache,
+            post_norm,
         })
     }
 
-    pub fn is_transformed(&self) -> bool {
-        self.cache.is_some()
-    }
-
-    pub fn build(
-        &self,
-        g: &mut DecoderGraph,
-        config: &Config,
-        shape: Shape,
-        positions: Positions,
-        x: Value,
-    ) -> Result<Value> {
+    pub fn build(&self, g: &mut DecoderGraph, config: &Config, positions: &mut Positions, x: Value) -> Result<Value> {
         let layer = self.layer;
         let scope = scope(layer);
         let Config {
@@ -179,6 +196,9 @@ impl Attention {
             head_size: size,
             ..
         } = *config;
+        let shape = positions.shape;
+        let mask = positions.mask(g, layer, self.cache.is_some())?;
+        let angles = positions.angles(g, layer, self.cache.is_some())?;
         let key_encoding = self.cache.map(|cache| cache.keys);
         let value_encoding = self.cache.map(|cache| cache.values);
         let past_keys = g.input(
@@ -206,7 +226,7 @@ impl Attention {
             if let Some(weights) = norm_weights {
                 x = rms_norm(g, x, Some(&weights[head * size..][..size]), config)?;
             }
-            rope(g, x, size / 2, positions)
+            angles.map_or(Ok(x), |angles| rope(g, x, angles))
         };
         let query_norms = self.head_norms.as_ref().map(|norms| &norms.queries[..]);
         let key_norms = self.head_norms.as_ref().map(|norms| &norms.keys[..]);
@@ -226,7 +246,8 @@ impl Attention {
             for head in (kv_head * heads / kv_heads..).take(heads / kv_heads) {
                 let query = embedded_head(&mut g.ir, queries, query_norms, head)?;
                 let scores = g.ir.matmul(query, all_keys)?;
-                let scores = g.ir.add(scores, positions.mask)?;
+                let scores = capped(&mut g.ir, scores, config.score_cap)?;
+                let scores = g.ir.add(scores, mask)?;
                 let probabilities = g.ir.apply(Softmax { axis: 3, log: false }, &[scores])?;
                 results.push(g.ir.matmul(probabilities, all_values)?);
             }
@@ -239,7 +260,7 @@ impl Attention {
         g.output(&format!("past_value_{layer}_out"), new_values);
         let result = g.ir.concat(&results, 3)?;
         let result = g.layer(&format!("{scope}.o_proj"), result)?;
-        Ok(g.ir.add(x, result)?)
+        add_to_stream(g, config, x, &[result], self.post_norm.as_ref())
     }
 }
 
@@ -255,20 +276,33 @@ fn concat(g: &mut DecoderGraph, parts: &[Value], axis: usize, encoding: Option<E
     g.encode(joined, encoding)
 }
 
-fn rope(g: &mut Graph, x: Value, half: usize, Positions { cos, sin, .. }: Positions) -> hexlift_ir::Result<Value> {
+fn rope(g: &mut Graph, x: Value, Angles { cos, sin }: Angles) -> hexlift_ir::Result<Value> {
+    let (size, half) = (g.ty(x).shape[3], g.ty(cos).shape[3]);
     let a = g.narrow(x, 3, 0, half)?;
     let b = g.narrow(x, 3, half, half)?;
     let a_cos = g.mul(a, cos)?;
     let b_sin = g.mul(b, sin)?;
     let a_sin = g.mul(a, sin)?;
     let b_cos = g.mul(b, cos)?;
-    let halves = [g.sub(a_cos, b_sin)?, g.add(a_sin, b_cos)?];
-    g.concat(&halves, 3)
+    let mut pieces = vec![g.sub(a_cos, b_sin)?, g.add(a_sin, b_cos)?];
+    if 2 * half < size {
+        pieces.push(g.narrow(x, 3, 2 * half, size - 2 * half)?);
+    }
+    g.concat(&pieces, 3)
+}
+
+/// What makes a layer's keys and values.
+struct CacheWriter<'a> {
+    decoder: &'a Decoder,
+    keys: &'a Linear,
+    values: &'a Linear,
+    norms: Option<&'a HeadNorms>,
+    rope: Option<&'a Rope>,
 }
 
 impl CacheStatistics {
-    fn of(decoder: &Decoder, samples: &[Tensor], keys: &Linear, norms: Option<&HeadNorms>, values: &Linear) -> Self {
-        let of_window = |window: &Tensor| Self::of_window(decoder, window, keys, norms, values);
+    fn of(samples: &[Tensor], writer: &CacheWriter) -> Self {
+        let of_window = |window: &Tensor| Self::of_window(window, writer);
         let mut all = samples
             .par_iter()
             .map(of_window)
@@ -280,13 +314,14 @@ impl CacheStatistics {
         all
     }
 
-    fn of_window(
-        decoder: &Decoder,
-        window: &Tensor,
-        keys: &Linear,
-        norms: Option<&HeadNorms>,
-        values: &Linear,
-    ) -> Self {
+    fn of_window(window: &Tensor, writer: &CacheWriter) -> Self {
+        let CacheWriter {
+            decoder,
+            keys,
+            values,
+            norms,
+            rope,
+        } = *writer;
         let size = decoder.config.head_size;
         let tokens = decoder.normalized_tokens(window, usize::MAX);
         let mut key_norms = vec![0.0_f32; keys.bias.len()];
@@ -300,7 +335,8 @@ impl CacheStatistics {
             for (channel, greatest) in key_norms.iter_mut().enumerate() {
                 let head_start = channel / size * size;
                 let own = key[channel];
-                let partner = key[head_start + (channel + size / 2) % size];
+                let partner = rope.and_then(|rope| rope.partner(channel % size));
+                let partner = partner.map_or(0.0, |partner| key[head_start + partner]);
                 *greatest = greatest.max((own * own + partner * partner).sqrt());
             }
         }

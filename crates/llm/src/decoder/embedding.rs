@@ -35,7 +35,7 @@ impl Decoder {
                 .to_i64()
                 .into_iter()
                 .flat_map(|token| table.slice(0, token as usize, 1, 1).to_f32());
-            let mut values: Vec<f32> = rows.collect();
+            let mut values: Vec<f32> = rows.map(|x| x * self.config.multipliers.embedding).collect();
             if is_rotated {
                 self.rotation.apply(&mut values);
             }
@@ -68,6 +68,7 @@ impl Decoder {
             let mut rows = self
                 .checkpoint
                 .rows(&format!("{EMBEDDING}.weight"), first, ROWS.min(vocabulary - first))?;
+            rows.iter_mut().for_each(|x| *x *= self.config.multipliers.embedding);
             self.rotation.apply(&mut rows);
             Ok(Tensor::from_vec(&[rows.len()], rows))
         };

@@ -3,7 +3,7 @@
 use hexlift_diag::Result;
 use hexlift_ir::Value;
 
-use super::{Decoder, EMBEDDING, HEAD, graph::DecoderGraph, parameters::Parameters, rms_norm};
+use super::{Decoder, EMBEDDING, HEAD, capped, graph::DecoderGraph, parameters::Parameters, rms_norm};
 use crate::Config;
 
 pub(super) const NORM_WEIGHTS: &str = "model.norm.weight";
@@ -20,12 +20,15 @@ impl Head {
         let Config {
             vocabulary,
             ties_embeddings,
+            multipliers,
+            logit_cap,
             ..
         } = decoder.config;
         let source = if ties_embeddings { EMBEDDING } else { HEAD };
         let mut slices = Vec::new();
         for first in (0..vocabulary).step_by(SLICE) {
-            let slice = decoder.linear_rows(source, first, SLICE.min(vocabulary - first))?;
+            let mut slice = decoder.linear_rows(source, first, SLICE.min(vocabulary - first))?;
+            slice.scale(multipliers.logits / logit_cap.unwrap_or(1.0));
             let name = format!("{HEAD}.from_{first}");
             decoder
                 .fold_norm(slice, NORM_WEIGHTS, is_transformed)?
@@ -43,6 +46,7 @@ impl Head {
             .iter()
             .map(|name| g.layer(name, normalized))
             .collect::<Result<Vec<_>>>()?;
-        Ok(g.ir.concat(&slices, 3)?)
+        let logits = g.ir.concat(&slices, 3)?;
+        Ok(capped(&mut g.ir, logits, config.logit_cap)?)
     }
 }

@@ -1,10 +1,10 @@
-//! The gated MLP (SwiGLU) of one layer.
+//! The gated MLP (SwiGLU or GeGLU) of one layer.
 //!
 //! At a model's first token a few channels inside some MLPs are thousands of times their usual size. These outlier
 //! channels (massive activations) are split into a branch of their own, so that the others keep a fine scale.
 
 use hexlift_diag::Result;
-use hexlift_ir::Value;
+use hexlift_ir::{Value, ops::Unary};
 use hexlift_tensor::Tensor;
 use ndarray::{Array1, Axis, concatenate};
 
@@ -12,10 +12,11 @@ use super::{
     Decoder, Transform,
     graph::DecoderGraph,
     parameters::Parameters,
+    residual::{PostNorm, add_to_stream},
     rms_norm,
     weights::{self, Linear},
 };
-use crate::Config;
+use crate::{Config, config::Activation};
 
 const OUTLIERS: &str = ".outliers";
 const OUTLIER_BITS: u8 = 8;
@@ -24,10 +25,21 @@ pub(super) struct Mlp {
     layer: usize,
     /// The suffix that each branch adds to the names of its layers.
     branches: Vec<&'static str>,
+    post_norm: Option<PostNorm>,
 }
 
-fn norm_weights(layer: usize) -> String {
-    format!("model.layers.{layer}.post_attention_layernorm.weight")
+/// The norm before the MLP.
+fn norm_weights(config: &Config, layer: usize) -> String {
+    let name = if config.has_post_norms {
+        "pre_feedforward"
+    } else {
+        "post_attention"
+    };
+    format!("model.layers.{layer}.{name}_layernorm.weight")
+}
+
+fn post_norm_weights(layer: usize) -> String {
+    format!("model.layers.{layer}.post_feedforward_layernorm.weight")
 }
 
 fn name(layer: usize, projection: &str, branch: &str) -> String {
@@ -41,20 +53,20 @@ pub(super) fn tensors(config: &Config, layer: usize) -> Vec<(String, Vec<usize>)
         has_mlp_bias,
         ..
     } = *config;
-    let mut tensors = weights::tensors(name(layer, "gate", ""), intermediate, hidden, has_mlp_bias);
-    tensors.extend(weights::tensors(
-        name(layer, "up", ""),
-        intermediate,
-        hidden,
-        has_mlp_bias,
-    ));
-    tensors.extend(weights::tensors(
-        name(layer, "down", ""),
-        hidden,
-        intermediate,
-        has_mlp_bias,
-    ));
-    tensors.push((norm_weights(layer), vec![hidden]));
+    let stored = |name: &str, outputs, inputs| {
+        weights::tensors(format!("model.layers.{layer}.{name}"), outputs, inputs, has_mlp_bias)
+    };
+    let mut tensors = match config.layout.gate_up {
+        Some(fused) => stored(fused, 2 * intermediate, hidden),
+        None => ["mlp.gate_proj", "mlp.up_proj"]
+            .map(|name| stored(name, intermediate, hidden))
+            .concat(),
+    };
+    tensors.extend(stored(config.layout.down, hidden, intermediate));
+    tensors.push((norm_weights(config, layer), vec![hidden]));
+    if config.has_post_norms {
+        tensors.push((post_norm_weights(layer), vec![hidden]));
+    }
     tensors
 }
 
@@ -65,16 +77,28 @@ impl Mlp {
         transform: Option<Transform>,
         parameters: &mut Parameters,
     ) -> Result<Self> {
-        let load = |projection| decoder.linear(&name(layer, projection, ""));
-        let fold_norm = |linear| decoder.fold_norm(linear, &norm_weights(layer), transform.is_some());
-        let mut main = Projections {
-            gate: fold_norm(load("gate")?)?,
-            up: fold_norm(load("up")?)?,
-            down: load("down")?,
+        let config = &decoder.config;
+        let width = config.intermediate;
+        let widening = |projection, first| {
+            let linear = match config.layout.gate_up {
+                Some(fused) => decoder.linear_rows(&format!("model.layers.{layer}.{fused}"), first, width)?,
+                None => decoder.linear(&name(layer, projection, ""))?,
+            };
+            decoder.fold_norm(linear, &norm_weights(config, layer), transform.is_some())
         };
+        let mut main = Projections {
+            gate: widening("gate", 0)?,
+            up: widening("up", width)?,
+            down: decoder.linear(&format!("model.layers.{layer}.{}", config.layout.down))?,
+        };
+        let post_norm = decoder.fold_exit(
+            &mut main.down,
+            &post_norm_weights(layer),
+            transform.is_some(),
+            parameters,
+        )?;
         let mut branches = vec![""];
         if let Some(transform) = transform {
-            main.down.rotate_outputs(&decoder.rotation);
             let channels = outlier_channels(decoder, transform.samples, &main.gate, &main.up);
             if !channels.is_empty() {
                 main.split_off(&channels)
@@ -83,22 +107,28 @@ impl Mlp {
             }
         }
         main.store(parameters, layer, "", transform.map_or(8, |transform| transform.bits));
-        Ok(Self { layer, branches })
+        Ok(Self {
+            layer,
+            branches,
+            post_norm,
+        })
     }
 
     pub fn build(&self, g: &mut DecoderGraph, config: &Config, x: Value) -> Result<Value> {
         g.begin_block(&format!("model.layers.{}.mlp", self.layer), "MLP");
         let normalized = rms_norm(&mut g.ir, x, None, config)?;
-        let mut sum = x;
+        let mut results = Vec::new();
         for branch in &self.branches {
             let gate = g.layer(&name(self.layer, "gate", branch), normalized)?;
             let up = g.layer(&name(self.layer, "up", branch), normalized)?;
-            let activated = g.ir.swish(gate, 1.0)?;
+            let activated = match config.activation {
+                Activation::Silu => g.ir.swish(gate, 1.0)?,
+                Activation::GeluTanh => g.ir.unary(Unary::GeluTanh, gate)?,
+            };
             let gated = g.ir.mul(activated, up)?;
-            let result = g.layer(&name(self.layer, "down", branch), gated)?;
-            sum = g.ir.add(sum, result)?;
+            results.push(g.layer(&name(self.layer, "down", branch), gated)?);
         }
-        Ok(sum)
+        add_to_stream(g, config, x, &results, self.post_norm.as_ref())
     }
 }
 
@@ -153,7 +183,11 @@ fn outlier_channels(decoder: &Decoder, samples: &[Tensor], gate: &Linear, up: &L
     let views = Vec::from_iter(beginnings.iter().map(|tokens| tokens.view()));
     let tokens = concatenate(Axis(0), &views).expect("all have the hidden size");
     let (gates, ups) = rayon::join(|| gate.apply(&tokens), || up.apply(&tokens));
-    let magnitudes = (gates.mapv(|x| x / (1.0 + (-x).exp())) * &ups).abs();
+    let activate = |x: f32| match decoder.config.activation {
+        Activation::Silu => x / (1.0 + (-x).exp()),
+        Activation::GeluTanh => Unary::GeluTanh.compute(x.into()) as f32,
+    };
+    let magnitudes = (gates.mapv(activate) * &ups).abs();
 
     let max_along = |axis| magnitudes.fold_axis(Axis(axis), 0.0_f32, |a, b| a.max(*b)).to_vec();
     let channel_max = max_along(0);

@@ -11,23 +11,26 @@ mod head;
 mod mlp;
 mod parameters;
 mod part;
+mod positions;
+mod residual;
 mod rotation;
 mod weights;
 
 use hexlift_diag::Result;
 use hexlift_ir::{
     Graph, InputRole, Value,
-    ops::{Norm, Normalize, Real},
+    ops::{Norm, Normalize, Real, Unary},
 };
-use hexlift_tensor::{DType, Encoding, Range, Tensor, TensorType};
+use hexlift_tensor::{DType, Tensor, TensorType};
 
 use self::{
-    attention::Attention, graph::DecoderGraph, head::Head, mlp::Mlp, parameters::Parameters, rotation::Rotation,
+    attention::Attention, graph::DecoderGraph, head::Head, mlp::Mlp, parameters::Parameters, positions::Positions,
+    rotation::Rotation,
 };
 use crate::{
     Config, Cut, Shape,
     checkpoint::{Checkpoint, mismatch},
-    contract::{COS, LOGITS, MASK, MASKED, SIN},
+    contract::LOGITS,
 };
 
 const EMBEDDING: &str = "model.embed_tokens";
@@ -81,14 +84,6 @@ enum Block {
     Head(Head),
 }
 
-/// The inputs that every attention block reads.
-#[derive(Clone, Copy)]
-struct Positions {
-    mask: Value,
-    cos: Value,
-    sin: Value,
-}
-
 impl Decoder {
     pub fn new(config: Config, checkpoint: Checkpoint) -> Result<Self> {
         let table = format!("{EMBEDDING}.weight");
@@ -129,6 +124,7 @@ impl Decoder {
         } = self.config;
         let cut = |block, width: usize, bits| Cut::of(block, (width * hidden) as u64, bits);
         let kv_bits = attention::kv_projection_bits(&self.config, bits);
+        let rotations = if self.config.has_post_norms { 2 * hidden } else { 0 };
         // The embedding is only looked up, so it counts no weights that multiply.
         let mut cuts = vec![Cut {
             weights: 0,
@@ -138,7 +134,11 @@ impl Decoder {
             let attention = 2 * layer + 1;
             let query_and_output = cut(attention, 2 * heads * head_size, bits);
             let key_and_value = cut(attention, 2 * kv_heads * head_size, kv_bits);
-            let mlp = cut(attention + 1, 3 * intermediate, bits);
+            let mlp = cut(attention + 1, 3 * intermediate, bits).plus(&cut(
+                attention + 1,
+                rotations,
+                residual::ROTATION_BITS,
+            ));
             cuts.push(Cut {
                 starts_part: layer == 0,
                 ..query_and_output.plus(&key_and_value).plus(&mlp)
@@ -183,17 +183,10 @@ impl Decoder {
             InputRole::Data,
         )?;
         let mut x = g.ir.unsqueeze(input, 0)?;
-        let mut shared_positions = None;
+        let mut positions = Positions::new(config, shape);
         for (index, block) in (first..).zip(blocks) {
             x = match block {
-                Block::Attention(attention) => {
-                    let positions = match shared_positions {
-                        Some(positions) => positions,
-                        None => Positions::new(&mut g, config, shape, attention.is_transformed())?,
-                    };
-                    shared_positions = Some(positions);
-                    attention.build(&mut g, config, shape, positions, x)?
-                }
+                Block::Attention(attention) => attention.build(&mut g, config, &mut positions, x)?,
                 Block::Mlp(mlp) => mlp.build(&mut g, config, x)?,
                 Block::Head(head) => head.build(&mut g, config, x)?,
             };
@@ -205,18 +198,11 @@ impl Decoder {
     }
 }
 
-impl Positions {
-    fn new(g: &mut DecoderGraph, config: &Config, shape: Shape, is_quantized: bool) -> Result<Self> {
-        let mut input = |name, width, role, range| {
-            let input = g.input(name, floats([1, 1, shape.tokens, width]), role)?;
-            g.encode(input, is_quantized.then(|| Encoding::covering(range, 16)))
-        };
-        Ok(Self {
-            mask: input(MASK, shape.context, InputRole::AdditiveMask, Range::new(MASKED, 0.0))?,
-            cos: input(COS, config.head_size / 2, InputRole::Data, Range::new(-1.0, 1.0))?,
-            sin: input(SIN, config.head_size / 2, InputRole::Data, Range::new(-1.0, 1.0))?,
-        })
-    }
+/// Soft capping of `x`, which was divided by `cap` already.
+fn capped(g: &mut Graph, x: Value, cap: Option<f32>) -> hexlift_ir::Result<Value> {
+    let Some(cap) = cap else { return Ok(x) };
+    let bounded = g.unary(Unary::Tanh, x)?;
+    g.scale(bounded, cap.into())
 }
 
 fn floats<const RANK: usize>(shape: [usize; RANK]) -> TensorType {

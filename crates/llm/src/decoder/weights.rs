@@ -45,9 +45,14 @@ impl Decoder {
         })
     }
 
+    pub(super) fn norm_weights(&self, name: &str) -> Result<Vec<f32>> {
+        let stored = self.checkpoint.floats(name)?;
+        Ok(stored.iter().map(|weight| weight + self.config.norm_offset).collect())
+    }
+
     /// Folds the weights of the norm before a layer into it, and the rotation too if it is transformed.
     pub(super) fn fold_norm(&self, mut layer: Linear, norm_weights: &str, is_transformed: bool) -> Result<Linear> {
-        layer.weights *= &aview1(&self.checkpoint.floats(norm_weights)?);
+        layer.weights *= &aview1(&self.norm_weights(norm_weights)?);
         if is_transformed {
             layer.rotate_inputs(&self.rotation);
         }
@@ -78,6 +83,12 @@ pub(super) fn normalize(values: &mut [f32], epsilon: f32) {
 impl Linear {
     pub fn apply(&self, tokens: &Array2<f32>) -> Array2<f32> {
         tokens.dot(&self.weights.t()) + &self.bias
+    }
+
+    pub fn scale(&mut self, factor: f32) {
+        if factor != 1.0 {
+            self.scale_outputs(&vec![factor; self.bias.len()]);
+        }
     }
 
     pub fn scale_outputs(&mut self, factors: &[f32]) {
