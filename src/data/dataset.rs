@@ -149,6 +149,17 @@ impl<'a> Dataset<'a> {
             .map_err(|problem| problem.in_source(&self.name(index)))
     }
 
+    /// The same, for a sample whose result a user is to get: a line of text that is too long is an error.
+    pub fn get_whole(&self, index: usize) -> Result<NamedTensors> {
+        let location = &self.reader.locations[self.samples[index].location];
+        if let (Location::Text { text, .. }, Some(encoder)) = (location, &self.reader.encoders.text) {
+            encoder
+                .check_fits(text)
+                .map_err(|problem| problem.in_source(&self.name(index)))?;
+        }
+        self.get(index)
+    }
+
     /// Where a sample is in the data. Those of several sizes can be put back in order by it.
     pub fn place(&self, index: usize) -> (usize, usize) {
         (self.samples[index].location, self.samples[index].position)

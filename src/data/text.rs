@@ -170,6 +170,17 @@ impl TextEncoder {
         Ok(tokenize(self.measuring.as_ref().unwrap_or(&self.tokenizer), line)?.len())
     }
 
+    /// Fails if [`Self::encode`] would truncate a line.
+    pub fn check_fits(&self, line: &Bytes) -> Result<(), Problem> {
+        if tokenize(&self.tokenizer, line)?.get_overflowing().is_empty() {
+            return Ok(());
+        }
+        Err(Problem::mismatch(
+            format!("it has more than the {} tokens that the model takes", self.length),
+            "Split or shorten the line, or compile the model for a longer sequence, with --dim or --shape.",
+        ))
+    }
+
     /// A tensor for each input.
     pub fn encode(&self, line: &Bytes, specs: &[TensorSpec], notify: Notify) -> Result<Vec<Tensor>, Problem> {
         let encoded = tokenize(&self.tokenizer, line)?;

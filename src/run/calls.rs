@@ -35,7 +35,7 @@ pub(super) fn read(toolchain: &Toolchain, artifact: &Artifact, sizes: &[Interfac
         for index in 0..dataset.count() {
             let call = Call {
                 size,
-                inputs: dataset.get(index)?,
+                inputs: dataset.get_whole(index)?,
                 lacking: dataset.lacks(index)?,
                 restarts: dataset.restarts(index),
             };

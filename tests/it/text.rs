@@ -114,7 +114,7 @@ fn the_commands_find_the_tokenizer_beside_the_model_or_take_another() {
     let folder = with_tokenizer();
     folder.write("model.onnx", g.to_bytes());
     folder.write("data/lines.txt", "good bad\nbad #film good\n");
-    folder.write("data/swapped.txt", "bad good\ngood #film bad\n");
+    folder.write("data/swapped.txt", "bad good\ngood #film\n");
     folder.write("other/tokenizer.json", tokenizer(["bad", "good", "#film"]).to_string());
 
     let compiled = folder
@@ -125,6 +125,13 @@ fn the_commands_find_the_tokenizer_beside_the_model_or_take_another() {
     }
     let verified = folder.hexlift("verify model.bin --against model.onnx --input data/lines.txt --json");
     assert_eq!(verified.ok().json()["verification"]["samples"], 2);
+    let refused = folder.hexlift("run model.bin -o out.npz --input data/lines.txt --json");
+    assert!(
+        refused.stdout.contains("line 2: it has more than the 4 tokens"),
+        "{refused}"
+    );
+    refused.fails(2, "input-mismatch");
+    folder.write("data/lines.txt", "good bad\nbad #film\n");
     let run = |flags: &str| {
         folder
             .hexlift(&format!("run model.bin -o out.npz --input {flags}"))
