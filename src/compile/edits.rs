@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hexlift_artifact::CountLimit;
 use hexlift_diag::Result;
-use hexlift_frontend::{Edits, Frontend, InputShapes, open_edited, tensor_names};
+use hexlift_frontend::{Edits, Frontend, InputShapes, count_name, open_edited, tensor_names};
 
 use super::{CompileOptions, driver::Driver, request::RequestedModel};
 use crate::{event::Event, stages::ImportedModel};
@@ -38,6 +39,15 @@ pub(super) fn apply(
 ) -> Result<Box<dyn Frontend>> {
     driver.begin("Reshaping the model");
     open_edited(&model.source.model, edits, shapes, driver.toolchain)
+}
+
+/// The outputs that count the results which stay padded.
+pub(super) fn count_limits(edits: &Edits) -> Vec<CountLimit> {
+    let limit = |(tensor, &most): (&String, &usize)| CountLimit {
+        output: count_name(tensor),
+        most: most as u32,
+    };
+    edits.pins.iter().filter(|_| edits.keeps_padding).map(limit).collect()
 }
 
 /// Tells what the app now has to pass, and what it gets.

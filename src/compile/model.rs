@@ -103,8 +103,9 @@ pub(super) fn import_all(
                     .collect::<Result<_>>()?,
                 allows_cpu: options.allow_cpu,
             };
-            let model = ImportedModel::new(&**frontend, request)?;
+            let mut model = ImportedModel::new(&**frontend, request)?;
             if let Some(edits) = recipe.edits.get(&requested.name) {
+                model.feeds.counts = edits::count_limits(edits);
                 edits::announce(driver, edits, &**frontend, &model);
             }
             if options.verify || !options.allow_cpu {

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use hexlift_artifact::StateLink;
+use hexlift_artifact::{Feeds, StateLink};
 use hexlift_diag::{Result, Severity};
 use hexlift_runtime::TensorSpec;
 use hexlift_tensor::DType;
 use serde::Serialize;
 
 use super::{
-    Ran, calls, check_output, counts,
+    Ran, calls, check_output,
     values::{already_quantized_note, check_input, clipping_warning, overflow},
 };
 use crate::{
@@ -165,7 +165,7 @@ impl<'a> Loaded<'a> {
         for (spec, (_, tensor)) in given() {
             check_input(spec, tensor)?;
         }
-        let state = artifact.feeds(&sizes[0]).state;
+        let Feeds { state, counts, .. } = artifact.feeds(&sizes[0]);
         let samples = if state.is_empty() {
             calls::run_apart(executor, &sizes, &calls)?
         } else {
@@ -173,7 +173,11 @@ impl<'a> Loaded<'a> {
         };
 
         let (device, mut findings) = executor.take_results();
-        counts::check(artifact.manifest.as_ref(), &samples)?;
+        for limit in &counts {
+            for (_, count) in samples.iter().flatten().filter(|(name, _)| *name == limit.output) {
+                limit.check(count.to_i64()[0])?;
+            }
+        }
         findings.extend(given().find_map(|(spec, (_, tensor))| clipping_warning(spec, tensor)));
         let target = artifact.manifest.as_ref().map(|manifest| &manifest.target);
         if target.is_none_or(|target| target.uses_fp16()) {

@@ -1,7 +1,6 @@
 //! `run`: executes an artifact on Qualcomm's emulator, or on a device.
 
 mod calls;
-mod counts;
 mod loaded;
 mod values;
 

@@ -1,10 +1,11 @@
-//! The inputs of a model that are not its data.
+//! What a runtime does around each call: it fills the inputs that are not data, and checks the counts of padded results.
 
 use std::collections::BTreeMap;
 
+use hexlift_diag::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
 
-/// Where those inputs get their values from.
+/// The inputs and outputs of one graph that a runtime looks after.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Feeds {
@@ -14,6 +15,32 @@ pub struct Feeds {
     /// The outputs that are the next call's inputs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub state: Vec<StateLink>,
+    /// The outputs that count the entries of a padded result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counts: Vec<CountLimit>,
+}
+
+/// An output that counts the entries of a padded result, which has lost some if it is over `most`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub struct CountLimit {
+    pub output: String,
+    pub most: u32,
+}
+
+impl CountLimit {
+    /// Fails if entries were lost.
+    pub fn check(&self, count: i64) -> Result<()> {
+        let Self { output, most } = self;
+        if count <= i64::from(*most) {
+            return Ok(());
+        }
+        Err(Error::bad_input(
+            Code::InputMismatch,
+            format!("with this input `{output}` is {count}, and its result is pinned at a maximum of {most}"),
+            format!("Compile again with a maximum of {count} or more."),
+        ))
+    }
 }
 
 /// What an input is to be filled with.
@@ -34,9 +61,9 @@ pub struct StateLink {
 }
 
 impl Feeds {
-    /// Whether all inputs are data.
+    /// Whether there is nothing to look after.
     pub fn is_empty(&self) -> bool {
-        self.noise.is_empty() && self.state.is_empty()
+        self.noise.is_empty() && self.state.is_empty() && self.counts.is_empty()
     }
 
     /// Whether it has a value for this input.

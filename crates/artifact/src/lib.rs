@@ -33,7 +33,7 @@ pub use blob::{Blob, Extent};
 pub use bundle_manifest::{BundleManifest, ModelRecord};
 pub use context::Context;
 pub use digest::{FileDigest, Hasher};
-pub use feeds::{Feeds, Noise, StateLink};
+pub use feeds::{CountLimit, Feeds, Noise, StateLink};
 pub use genie::{GenieConfig, name_in_bundle};
 pub use item::{Content, Item};
 pub use kind::{FileKind, check_is_not_read};

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, rc::Rc};
 
-use hexlift_artifact::{StateLink, Value};
+use hexlift_artifact::{CountLimit, Feeds, StateLink, Value};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_qnn::{BufferId, Context, Execution, GraphInfo, TensorInfo};
 
@@ -15,6 +15,8 @@ pub(crate) struct Bound {
     pub input_buffers: Vec<BufferId>,
     pub output_buffers: Vec<BufferId>,
     pub state: Vec<Carried>,
+    /// Each with the position of its output.
+    counts: Vec<(usize, CountLimit)>,
 }
 
 /// The positions of an output and of the input that it becomes. The two hold the same bytes for the same values.
@@ -26,7 +28,7 @@ pub(crate) struct Carried {
 
 impl Bound {
     /// `contexts` has the loaded binary of each call. A value that passes between calls is not copied.
-    pub fn of_method(method: ResolvedMethod, contexts: &[Rc<Context>], state: &[StateLink]) -> Result<Self> {
+    pub fn of_method(method: ResolvedMethod, contexts: &[Rc<Context>], feeds: Feeds) -> Result<Self> {
         let mut execution = Execution::default();
         let mut buffers = HashMap::new();
         let mut input_buffers = Vec::new();
@@ -46,22 +48,30 @@ impl Bound {
                 }
             }
         }
-        let carried = |link: &StateLink| {
-            let position =
-                |specs: &[TensorSpec], name: &str| specs.iter().position(|spec| spec.position_in(&[name]).is_some());
-            match position(&method.outputs, &link.output).zip(position(&method.inputs, &link.input)) {
-                Some((output, input)) if method.outputs[output].is_stored_like(&method.inputs[input]) => {
-                    Ok(Carried { output, input })
-                }
-                _ => Err(inconsistent(format!(
-                    "its manifest makes `{}` the next `{}`, which it cannot be",
-                    link.output, link.input
-                ))),
+        let position =
+            |specs: &[TensorSpec], name: &str| specs.iter().position(|spec| spec.position_in(&[name]).is_some());
+        let counted = |limit: CountLimit| match position(&method.outputs, &limit.output) {
+            Some(output) if method.outputs[output].stored_bytes() >= size_of::<i32>() => Ok((output, limit)),
+            _ => Err(inconsistent(format!(
+                "its manifest takes `{}` for a count, which it cannot be",
+                limit.output
+            ))),
+        };
+        let carried = |link: &StateLink| match position(&method.outputs, &link.output)
+            .zip(position(&method.inputs, &link.input))
+        {
+            Some((output, input)) if method.outputs[output].is_stored_like(&method.inputs[input]) => {
+                Ok(Carried { output, input })
             }
+            _ => Err(inconsistent(format!(
+                "its manifest makes `{}` the next `{}`, which it cannot be",
+                link.output, link.input
+            ))),
         };
         Ok(Self {
             execution,
-            state: state.iter().map(carried).collect::<Result<_>>()?,
+            state: feeds.state.iter().map(carried).collect::<Result<_>>()?,
+            counts: feeds.counts.into_iter().map(counted).collect::<Result<_>>()?,
             output_buffers: method.output_ids.iter().map(|id| buffers[id]).collect(),
             inputs: method.inputs,
             outputs: method.outputs,
@@ -85,9 +95,20 @@ impl Bound {
             inputs,
             outputs,
             state: Vec::new(),
+            counts: Vec::new(),
             input_buffers,
             output_buffers,
         })
+    }
+
+    /// Fails if the last run left a padded result too little room.
+    pub fn check_counts(&self) -> Result<()> {
+        for (output, limit) in &self.counts {
+            // The NPU counts in 32 bits, also for an output of 64.
+            let low_bytes = self.output_buffer(*output).first_chunk().expect("its size was checked");
+            limit.check(i32::from_le_bytes(*low_bytes).into())?;
+        }
+        Ok(())
     }
 
     pub fn input_buffer(&mut self, position: usize) -> &mut [u8] {

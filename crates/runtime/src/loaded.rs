@@ -171,8 +171,10 @@ impl LoadedMethod {
     }
 
     /// Runs the method on what its input buffers hold, and then copies any state from its outputs to its inputs.
+    /// It fails if a padded result has more entries than its maximum.
     pub fn execute(&mut self) -> Result<()> {
         self.sizes[self.picked].execution.execute().map_err(execute_failed)?;
+        self.sizes[self.picked].check_counts()?;
         self.carry_state();
         Ok(())
     }

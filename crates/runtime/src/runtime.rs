@@ -141,8 +141,8 @@ impl Runtime {
                 }
                 contexts.push(loaded[blob.extent()].clone());
             }
-            let state = artifact.feeds.get(method.name).map_or(&[][..], |feeds| &feeds.state);
-            sizes.push(Bound::of_method(method, &contexts, state)?);
+            let feeds = artifact.feeds.get(method.name).cloned().unwrap_or_default();
+            sizes.push(Bound::of_method(method, &contexts, feeds)?);
         }
         LoadedMethod::new(sizes, warnings)
     }

@@ -3,7 +3,7 @@
 use hexlift::{DType, Tensor};
 use hexlift_onnx::{GraphBuilder, proto};
 
-use crate::support::Folder;
+use crate::{runtime::with_runtime, support::Folder};
 
 const BOXES: usize = 24;
 
@@ -92,6 +92,23 @@ fn non_zero_is_padded_and_counted_and_never_shortened() {
             .hexlift(&format!("{command} --input all.npz --json"))
             .fails(2, "input-mismatch");
     }
+}
+
+#[test]
+fn the_runtime_refuses_a_count_over_its_maximum() {
+    with_runtime(|runtime| {
+        let folder = search("Transpose");
+        folder
+            .hexlift("compile model.onnx --soc SM8650 --pin found=4 --input two.npz")
+            .ok();
+        let artifact = runtime.open_artifact(&folder.path("model.bin")).unwrap();
+        let mut method = runtime.load(&artifact, None).unwrap();
+        method.write_input(0, &[1.0, 0.0, 1.0, 1.0, 0.0, 1.0]).unwrap();
+        method.execute().unwrap();
+        method.write_input(0, &[1.0, 1.0, 1.0, 1.0, 0.0, 1.0]).unwrap();
+        let error = method.execute().unwrap_err().to_string();
+        assert!(error.contains("`found_count` is 5"), "{error}");
+    });
 }
 
 #[test]
