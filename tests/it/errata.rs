@@ -95,6 +95,28 @@ fn narrow_convolutions_are_right() {
 }
 
 #[test]
+fn dilated_convolutions_keep_all_sixteen_bits_of_their_weights() {
+    let mut g = Seeded::new(0);
+    let cases = [
+        ([2, 2], [1, 1], [2, 2, 2, 2]),
+        ([1, 2], [2, 2], [1, 1, 1, 1]),
+        ([4, 3], [1, 2], [3, 0, 6, 4]),
+    ];
+    for (index, (dilations, strides, pads)) in cases.into_iter().enumerate() {
+        let x = g.live(&[1, 32, 16, 17]);
+        let weights = g.random(&[32, 32, 3, 3]);
+        let conv = g.node("Conv", [&x, &weights]).attr("dilations", signed(&dilations));
+        let y = conv
+            .attr("strides", signed(&strides))
+            .attr("pads", signed(&pads))
+            .finish();
+        g.output(&format!("y{index}"), &y);
+    }
+    let sample = g.sample();
+    assert_quantizes(&g, "SM8650", Precision::W16A16, &sample, 55.0);
+}
+
+#[test]
 fn lookups_reach_the_last_row_of_every_table() {
     let narrow = [1, 3]
         .into_iter()

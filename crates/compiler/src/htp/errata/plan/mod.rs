@@ -5,6 +5,7 @@
 
 mod activations;
 mod conversions;
+mod dilation;
 mod layers;
 mod lookup;
 mod movement;
@@ -20,6 +21,7 @@ use crate::{
 
 /// In the order in which they are applied. Each sees what the earlier ones emitted.
 pub(super) const ERRATA: &[&[Erratum]] = &[
+    dilation::ERRATA,
     layers::ERRATA,
     windows::ERRATA,
     activations::ERRATA,
