@@ -173,7 +173,7 @@ pub const PASSES: &[Pass] = &[
     Pass {
         name: "layout-again",
         phase: Phase::Optimize,
-        mode: Mode::Fixpoint(&[LAYOUT]),
+        mode: Mode::Fixpoint(&[LAYOUT, &[choice(Choice::StayFolded, sequence::stay_folded)]]),
     },
     // It multiplies the nodes of an attention, so it follows every rule that works on those.
     Pass {
@@ -275,6 +275,7 @@ const FOLDS: &[Rule] = &[
 const DILATIONS: &[Rule] = &[choice(Choice::SplitDilatedConv, dilation::split_dilated_conv)];
 
 const STRIDES: &[Rule] = &[
+    choice(Choice::UpsampleByChannels, upsampling::upsample_by_channels),
     choice(Choice::FoldStride, stride::fold_stride),
     choice(Choice::SpaceToDepth, stride::space_to_depth),
     choice(Choice::FoldColumnStride, stride::fold_column_stride),
@@ -322,6 +323,7 @@ const DECOMPOSITIONS: &[Rule] = &[
 ];
 
 const LONG_AXES: &[Rule] = &[
+    choice(Choice::FoldSequence, sequence::fold_long_sequence),
     erratum::windows::LONG_WINDOW.rule(),
     Rule::required("split-wide-linear", wide::split_wide_linear),
     Rule::required("decompose-wide-norm", wide::decompose_wide_norm),

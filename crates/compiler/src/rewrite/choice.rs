@@ -106,6 +106,10 @@ choices! {
     MaskEachQuery = "mask-each-query",
     /// Pads a sequence to a multiple of eight rows, through all its layers.
     PadRows = "pad-rows",
+    /// Computes a transposed convolution of a sequence as a plain one with more channels.
+    UpsampleByChannels = "upsample-by-channels",
+    /// Keeps a long sequence in rows between its convolutions.
+    StayFolded = "stay-folded",
 }
 
 impl fmt::Display for Choice {

@@ -2,12 +2,21 @@
 //!
 //! The NPU works on tiles of eight rows, so an image that is one row high wastes most of its time and its memory.
 
+use std::ops::RangeInclusive;
+
 use hexlift_ir::{
     Graph, Result, Value,
     ops::{Conv, Margin, Op, PadMode, Window, WindowAxis},
+    workload::LONGEST_AXIS,
 };
 
-use crate::rewrite::{Choice, Context, Miss::NoMatch, Outcome, patterns::dims, require};
+use crate::rewrite::{
+    Choice, Context,
+    Miss::NoMatch,
+    Outcome,
+    patterns::{dims, unreshaped},
+    require,
+};
 
 /// A longer column takes long to compile.
 const LONGEST_COLUMN: usize = 512;
@@ -60,15 +69,27 @@ impl SequenceConv {
     }
 }
 
-/// The number of rows that fills the fewest tiles. It depends on nothing else, so that a chain of layers keeps it.
-fn best_rows(places: usize) -> Option<usize> {
+/// The number of rows that fills the fewest tiles. So that a chain of layers keeps it, it depends on the window only
+/// where that reaches further than a row is wide.
+fn best_rows(places: usize, reach: usize) -> Option<usize> {
     const TILE: [usize; 2] = [8, 4];
     const USUAL_OVERLAP: usize = 4;
-    const MOST_ROWS: usize = 32;
+    const FEW_ROWS: usize = 32;
+    /// The compiler cuts a convolution into strips of whole rows, and wider ones take up to four times as long.
+    const WIDTHS: RangeInclusive<usize> = 128..=512;
     let tiles = |rows: &usize| rows.div_ceil(TILE[0]) * (places / rows + USUAL_OVERLAP).div_ceil(TILE[1]);
-    (2..=MOST_ROWS)
+    let few = (2..=FEW_ROWS)
         .filter(|&rows| places.is_multiple_of(rows))
+        .min_by_key(tiles);
+    if few.is_some_and(|rows| places / rows <= *WIDTHS.end()) {
+        return few;
+    }
+    WIDTHS
+        .filter(|&width| width >= reach && places.is_multiple_of(width))
+        .map(|width| places / width)
+        .filter(|&rows| rows >= TILE[0])
         .min_by_key(tiles)
+        .or(few)
 }
 
 /// Cuts the sequence into rows. Each borrows from its neighbours what the window sees beyond its ends.
@@ -79,7 +100,7 @@ pub(crate) fn fold_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outcom
         .filter(|conv| conv.length == conv.places * conv.sliding.stride)
         .ok_or(NoMatch)?;
     let sliding = conv.sliding;
-    let rows = best_rows(conv.places).ok_or(NoMatch)?;
+    let rows = best_rows(conv.places, sliding.receptive_field() - 1).ok_or(NoMatch)?;
     let [batch, _, channels] = dims(g, conv.operands[0])?;
     let width = conv.length / rows;
     let before = sliding.before;
@@ -127,6 +148,36 @@ pub(crate) fn fold_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outcom
     )?)
 }
 
+/// Folds a sequence that `long-window` would otherwise cut into pieces of one row.
+pub(crate) fn fold_long_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    require(SequenceConv::of(g, value).is_some_and(|conv| conv.length > LONGEST_AXIS))?;
+    fold_sequence(g, cx, value)
+}
+
+/// Computes an elementwise operator on the rows of a folded sequence, so that what lies between two convolutions, such
+/// as a mask or a residual sum, never becomes one row.
+pub(crate) fn stay_folded(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    /// Shorter ones go on as the tokens of a transformer.
+    const SHORTEST: usize = 2048;
+    let op = g.op(value).filter(|op| op.is_elementwise()).ok_or(NoMatch)?.clone();
+    let [batch, length, channels] = dims(g, value)?;
+    let operands = g.operands(value).to_vec();
+    let was_folded = |&operand: &Value| {
+        let image = unreshaped(g, operand).and_then(|image| dims(g, image).ok());
+        image.is_some_and(|[_, rows, width, _]| best_rows(rows * width, 0) == Some(rows))
+    };
+    require(operands.iter().any(was_folded))?;
+    let rows = best_rows(length, 0).ok_or(NoMatch)?;
+    require(cx.choose(g, Choice::StayFolded, length >= SHORTEST))?;
+    let fold = |operand: Value| match g.shape(operand)[..] {
+        [batch, places, channels] if places == length => g.reshape(operand, &[batch, rows, length / rows, channels]),
+        _ => g.unsqueeze(operand, 1),
+    };
+    let folded = operands.into_iter().map(fold).collect::<Result<Vec<_>>>()?;
+    let result = g.apply(op, &folded)?;
+    Ok(g.reshape(result, &[batch, length, channels])?)
+}
+
 /// A column fills a quarter of each tile, and costs no copy.
 pub(crate) fn stand_sequence(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     let conv = SequenceConv::of(g, value)
@@ -153,4 +204,17 @@ pub(crate) fn stride_both_axes(g: &mut Graph, cx: &Context, value: Value) -> Out
     ];
     let row = g.unsqueeze(conv.operands[0], 1)?;
     Ok(conv.over(g, row, window, value)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::best_rows;
+
+    #[test]
+    fn a_long_sequence_gets_narrow_rows_unless_its_window_needs_wide_ones() {
+        assert_eq!(best_rows(3000, 2), Some(8));
+        assert_eq!(best_rows(98_304, 72), Some(192));
+        assert_eq!(best_rows(98_304, 1024), Some(8));
+        assert_eq!(best_rows(8 * 1009, 2), Some(8));
+    }
 }

@@ -1,8 +1,8 @@
-//! Joins the enlarging of an image with the convolution beside it.
+//! Joins the enlarging of an image or a sequence with the convolution beside it.
 
 use hexlift_ir::{
     Graph, Value,
-    ops::{Conv, ConvTranspose, DepthToSpace, MatMul, Op, Resize, Sampling, Window, WindowAxis},
+    ops::{Conv, ConvTranspose, DepthToSpace, Margin, MatMul, Op, PadMode, Resize, Sampling, Window, WindowAxis},
 };
 use hexlift_tensor::FP16_MAX;
 
@@ -154,4 +154,70 @@ pub(crate) fn spread_by_conv(g: &mut Graph, cx: &Context, value: Value) -> Outco
     let lines = g.reshape(blocks, &[rows, channels, size, columns * size])?;
     let planes = g.transpose(lines, &[1, 0, 2, 3])?;
     Ok(g.reshape(planes, &g.shape(value))?)
+}
+
+/// A transposed convolution of a sequence becomes a plain one, with a group of output channels for each of the places
+/// that one input position spreads to.
+pub(crate) fn upsample_by_channels(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    const SHORTEST: usize = 64;
+    let (Some(Op::ConvTranspose(ConvTranspose { window, groups: 1, .. })), &[x, weights, bias]) =
+        (g.op(value), g.operands(value))
+    else {
+        return Err(NoMatch);
+    };
+    let [
+        WindowAxis {
+            kernel,
+            stride,
+            dilation: 1,
+            before,
+            ..
+        },
+    ] = window.0[..]
+    else {
+        return Err(NoMatch);
+    };
+    let [batch, length, inputs] = dims(g, x)?;
+    let [_, places, outputs] = dims(g, value)?;
+    require(stride > 1 && before < kernel && g.tensor(weights).is_some() && g.quant_params(weights).is_none())?;
+    // The places of group `q` are reached from the input positions `q - behind` to `q + ahead`.
+    let behind = (kernel - 1 - before) / stride;
+    let ahead = (stride - 1 + before) / stride;
+    let taps = behind + 1 + ahead;
+    let groups = places.div_ceil(stride);
+    let after = (groups + ahead)
+        .checked_sub(length)
+        .filter(|&after| after < taps)
+        .ok_or(NoMatch)?;
+    require(cx.choose(
+        g,
+        Choice::UpsampleByChannels,
+        length >= SHORTEST && cx.can_add_activations(),
+    ))?;
+
+    let unused_first = ahead * stride - before;
+    let whole_strides = Margin {
+        axis: 0,
+        before: unused_first,
+        after: taps * stride - unused_first - kernel,
+    };
+    let weights = g.pad(weights, [whole_strides], PadMode::ZEROS)?;
+    let weights = g.reshape(weights, &[taps, stride, inputs, outputs])?;
+    let weights = g.reverse(weights, 0)?;
+    let weights = g.transpose(weights, &[0, 2, 1, 3])?;
+    let weights = g.reshape(weights, &[taps, inputs, stride * outputs])?;
+    let bias = g.concat(&vec![bias; stride], 0)?;
+    let sliding = WindowAxis {
+        kernel: taps,
+        before: behind,
+        after,
+        ..WindowAxis::POINT
+    };
+    let conv = Conv {
+        window: Window(vec![sliding]),
+        groups: 1,
+    };
+    let grouped = g.apply(conv, &[x, weights, bias])?;
+    let spread = g.reshape(grouped, &[batch, groups * stride, outputs])?;
+    Ok(g.narrow(spread, 1, 0, places)?)
 }

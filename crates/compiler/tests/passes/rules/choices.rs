@@ -94,6 +94,30 @@ choices! {
         conv(g, &gathered, channels, 2).0
     };
     fold_sequence, FoldSequence: sequence;
+    stay_folded, StayFolded: |g| {
+        let shape = [g.size(1..=2), g.pick(&[2, 6]), g.pick(&[256, 320])];
+        let x = g.live(&shape);
+        let weights = g.random(&[shape[1], shape[1], 3]);
+        let sums = g.node("Conv", [&x, &weights]).attr("pads", [1_i64, 1]).finish();
+        let is_real = g.live_as(DType::Bool, &[shape[0], 1, shape[2]]);
+        let zero = g.scalar(0.0);
+        let masked = g.op("Where", [&is_real, &sums, &zero]);
+        let other = g.live(&[1, shape[1], 1]);
+        let sum = g.either("Add", &masked, &other);
+        g.node("Conv", [&sum, &weights]).attr("pads", [1_i64, 1]).finish()
+    };
+    upsample_by_channels, UpsampleByChannels: |g| {
+        let stride = g.size(2..=8);
+        let kernel = g.size(stride..=2 * stride + 1);
+        let shape = [g.size(1..=2), g.pick(&[3, 8]), g.size(5..=70)];
+        let pads = [0; 2].map(|_| g.size(0..=stride / 2));
+        let extra = g.size(0..=pads[1].min(stride - 1));
+        let x = g.live(&shape);
+        let weights = g.random(&[shape[1], 5, kernel]);
+        let bias = g.random(&[5]);
+        let node = g.node("ConvTranspose", [&x, &weights, &bias]).attr("strides", [stride as i64]);
+        node.attr("pads", signed(&pads)).attr("output_padding", [extra as i64]).finish()
+    };
     fold_stride, FoldStride: |g| {
         let channels = g.size(1..=3);
         let kernel = g.size(3..=30);
