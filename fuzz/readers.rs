@@ -1,4 +1,4 @@
-//! Feeds any bytes to the readers of artifacts, which must neither panic, hang nor allocate much.
+//! Feeds any bytes to the readers of artifacts and of `.tflite` models, which must neither panic, hang nor allocate much.
 
 #![no_main]
 
@@ -9,6 +9,11 @@ use hexlift_artifact::Item;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
+    if bytes.get(4..8) == Some(b"TFL3") {
+        for model in hexlift_frontend::open(file.path()).iter().flatten() {
+            drop(model.import(&Default::default(), &Default::default()));
+        }
+    }
     for item in Item::open(file.path()).iter().flat_map(Item::flattened) {
         item.contexts.iter().for_each(|context| drop((context.build_id(), context.stated_size())));
         for partition in item.methods.iter().flat_map(|method| &method.partitions) {

@@ -42,6 +42,7 @@ mod run;
 mod runner;
 mod selftest;
 mod session;
+mod signatures;
 mod source;
 mod stages;
 mod target;
@@ -60,7 +61,7 @@ pub use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
 pub use hexlift_frontend::{CpuNode, Edits, InputShapes};
 pub use hexlift_llm::Turn;
-pub use hexlift_target::{ExecuTorch, Os, PteLayout, Release, SdkVersion, Soc};
+pub use hexlift_target::{ExecuTorch, LiteRt, Os, PteLayout, Release, SdkVersion, Soc};
 pub use hexlift_tensor::{DType, Encoding, ImageForm, PixelNormalization, Tensor, TensorType};
 
 pub use crate::{

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use hexlift_artifact::Platform;
 use hexlift_device::{Device, DeviceInfo};
 use hexlift_diag::{Code, Error, Result};
-use hexlift_target::{ExecuTorch, Os, Soc};
+use hexlift_target::{ExecuTorch, LiteRt, Os, Soc};
 use serde::Serialize;
 
 use crate::{event::Event, toolchain::Toolchain};
@@ -28,6 +28,8 @@ pub struct Target {
     pub folder: Option<String>,
     /// The release that is to load a `.pte`.
     pub executorch: Option<ExecuTorch>,
+    /// The release that is to load a `.tflite`.
+    pub litert: Option<LiteRt>,
 }
 
 impl Target {

@@ -79,6 +79,12 @@ impl<'a> Deployment<'a> {
         is_language_model(&self.item)
     }
 
+    /// Whether LiteRT is to load any of its contexts.
+    pub fn is_for_litert(&self) -> bool {
+        let mut items = self.item.flattened();
+        items.any(|item| matches!(item.content, Content::LiteRt) && !item.contexts.is_empty())
+    }
+
     pub fn library_names(&self, set: &LibrarySet) -> Vec<String> {
         [
             self.needs.clone(),

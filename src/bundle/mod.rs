@@ -9,6 +9,7 @@ use hexlift_artifact::{Blob, Content, Extent, FileDigest, FileKind, Item, Manife
 use hexlift_device::quote;
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_explain::Cause;
+use hexlift_target::LiteRt;
 use hexlift_target::{Os, SdkVersion};
 
 use crate::{
@@ -73,8 +74,8 @@ pub(crate) fn check_is_deployable(item: &Item) -> Result<()> {
             "Install it with `adb install`. `hexlift check` can test it first.",
         ),
         Content::Aar | Content::Zip => ("an archive", "Unpack it, and pass the model in it."),
-        Content::Onnx(_) => (
-            "an ONNX model that is not compiled",
+        Content::Onnx(_) | Content::Tflite(_) => (
+            "a model that is not compiled",
             "Compile it first, with `hexlift compile`.",
         ),
         Content::Library(_) => ("a library", "Pass the model, and the folder of libraries with --libs."),
@@ -130,7 +131,8 @@ impl Bundle {
             .os
             .unwrap_or(if is_android { Os::Android } else { Os::Linux });
 
-        let names = deployment.library_names(libraries);
+        let mut names = deployment.library_names(libraries);
+        names.extend(deployment.is_for_litert().then(|| LiteRt::DISPATCH_LIBRARY.to_owned()));
         let needed = names
             .iter()
             .filter_map(|name| libraries.get(name))

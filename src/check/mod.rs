@@ -3,6 +3,7 @@
 mod contexts;
 mod device;
 mod libraries;
+mod litert;
 mod package;
 mod system;
 
@@ -138,6 +139,7 @@ fn problems_with(
     let mut findings = deployment.item.findings.clone();
     findings.extend(contexts::context_problems(toolchain, deployment, loader.as_ref())?);
     findings.extend(package::problems(deployment));
+    findings.extend(litert::problems(deployment, set, loader.as_ref()));
     if let Some(set) = set {
         findings.extend(libraries::problems(deployment, set)?);
         findings.extend(system::problems(deployment, set));

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use hexlift_artifact::litert::graph_name;
 use hexlift_target::Soc;
 
 use super::{
@@ -62,15 +63,27 @@ pub(super) fn requested_path(options: &CompileOptions) -> PathBuf {
     options.output.clone().unwrap_or_else(default)
 }
 
-/// The models' file names, in the characters that every runtime takes in a graph's name.
-pub(super) fn model_names(models: &[PathBuf], format: &dyn OutputFormat) -> Vec<String> {
-    if let (Some(name), [_]) = (format.only_graph_name(), models) {
-        return vec![name.to_owned()];
-    }
+/// A model that is to become a graph.
+pub(super) struct Unnamed<'a> {
+    pub path: &'a Path,
+    /// The name of its signature, if it has one.
+    pub key: Option<String>,
+    /// Whether its file has other signatures too.
+    pub has_siblings: bool,
+}
+
+/// A name for each model's graph: its file's, its signature's, or both where several files have several.
+pub(super) fn model_names(models: &[Unnamed], format: &dyn OutputFormat) -> Vec<String> {
+    let is_one_file = models.iter().all(|model| model.path == models[0].path);
     let mut taken = HashSet::new();
-    let name = |model: &PathBuf| {
-        let stem = model.file_stem().unwrap_or_default().to_string_lossy();
-        let stem = stem.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let name = |model: &Unnamed| {
+        let file = graph_name(&model.path.file_stem().unwrap_or_default().to_string_lossy());
+        let stem = match (&model.key, format.only_graph_name()) {
+            (Some(key), _) if is_one_file && (model.has_siblings || format.keeps_signatures()) => key.clone(),
+            (Some(key), _) if model.has_siblings => format!("{file}_{key}"),
+            (_, Some(name)) if models.len() == 1 => name.to_owned(),
+            _ => file,
+        };
         let mut candidates = [stem.clone()]
             .into_iter()
             .chain((2..).map(|number| format!("{stem}_{number}")));

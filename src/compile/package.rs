@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 use super::{
     driver::Driver,
-    format::{Contents, OutputFile, OutputFormat},
+    format::{Contents, GraphSource, OutputFile, OutputFormat},
     output::Destination,
     plan::{Outline, PlannedGraph},
 };
@@ -169,7 +169,12 @@ impl Packager<'_> {
                 digest: binary.place_at(&in_folder(beside))?,
             });
         }
+        let sources = graphs.iter().map(|graph| GraphSource {
+            signature: request.models[graph.model].signature.as_ref(),
+            encodings: &graph.signature.encodings,
+        });
         let contents = Contents {
+            sources: &Vec::from_iter(sources),
             binary,
             binary_beside: binary_record.as_ref().map(|record| record.file.as_str()),
             graphs: &records,

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     event::Event,
     profile::Floor,
-    stages::{BuildError, Builder, NamedPlan, Recipe, Signature, keep_unconverted},
+    stages::{BuildError, Builder, NamedPlan, Recipe, Signature, keep_quantized, keep_unconverted},
     verify::Samples,
 };
 
@@ -198,6 +198,9 @@ impl Driver<'_> {
     /// Lowers a program, with the ports that the output's format needs.
     pub fn lower(self, program: &Program, name: String, model: usize) -> NamedPlan {
         let mut plan = program.lower();
+        if let Some(signature) = &self.request.models[model].signature {
+            keep_quantized(&mut plan, signature);
+        }
         self.request.format.name_ports(&mut plan);
         NamedPlan { name, model, plan }
     }

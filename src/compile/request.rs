@@ -11,7 +11,7 @@ use std::{
 use hexlift_artifact::{FileKind, Manifest, Preprocessing, check_is_not_read, sized_name};
 use hexlift_compiler::{PassOptions, Precision, Target};
 use hexlift_diag::{Code, Error, Finding, Result};
-use hexlift_frontend::Frontend;
+use hexlift_frontend::{Frontend, Signature};
 use hexlift_target::Soc;
 
 use super::{
@@ -19,11 +19,12 @@ use super::{
     cache::Stamp,
     earlier, edits,
     format::{self, OutputFormat},
-    output::{self, Destination},
+    output::{self, Destination, Unnamed},
     repair, sizes,
 };
 use crate::{
     data::Data,
+    signatures,
     source::{Source, file_name},
     stages::{BuildError, EncodingsFile, ImageInput, Recipe},
     toolchain::Toolchain,
@@ -48,6 +49,8 @@ pub(super) struct RequestedModel {
     /// The positions of all of its sizes among the request's models, the smallest first. Most have only their own.
     pub sizes: Range<usize>,
     pub source: Arc<Source>,
+    /// What its file says of how an app calls it.
+    pub signature: Option<Signature>,
     /// The state of its files when they were opened, which is before the cache hashes them.
     pub stamps: BTreeMap<PathBuf, Stamp>,
     /// One file for the model, or one for each of its partitions.
@@ -56,6 +59,56 @@ pub(super) struct RequestedModel {
     pub other_files: Vec<PathBuf>,
     pub calibration: Option<Data>,
     pub data: Option<Data>,
+}
+
+/// One of a file's models, as it was parsed.
+struct OpenedModel<'a> {
+    path: &'a PathBuf,
+    source: Arc<Source>,
+    stamps: BTreeMap<PathBuf, Stamp>,
+    frontend: Box<dyn Frontend>,
+    /// Its position among the file's models, and their number.
+    position: usize,
+    count: usize,
+}
+
+impl<'a> OpenedModel<'a> {
+    fn all(paths: &'a [PathBuf]) -> Result<Vec<Self>> {
+        let stamped = |path: &PathBuf| Some((path.clone(), Stamp::of(path).ok()?));
+        let mut all = Vec::new();
+        for path in paths {
+            let source = Arc::new(Source::of(path)?);
+            let own_stamp = stamped(&source.model);
+            let frontends = hexlift_frontend::open(&source.model)?;
+            let count = frontends.len();
+            for (position, frontend) in frontends.into_iter().enumerate() {
+                let stamps = frontend
+                    .other_files()
+                    .iter()
+                    .filter_map(stamped)
+                    .chain(own_stamp.clone())
+                    .collect();
+                let source = source.clone();
+                all.push(Self {
+                    path,
+                    source,
+                    stamps,
+                    frontend,
+                    position,
+                    count,
+                });
+            }
+        }
+        Ok(all)
+    }
+
+    fn unnamed(&self) -> Unnamed<'a> {
+        Unnamed {
+            path: self.path,
+            key: signatures::key_of(&*self.frontend),
+            has_siblings: self.count > 1,
+        }
+    }
 }
 
 fn usage<T>(message: impl Into<String>, fix: &str) -> Result<T> {
@@ -67,22 +120,25 @@ impl Request {
     pub fn open(toolchain: &Toolchain, options: &CompileOptions) -> Result<(Self, Vec<Box<dyn Frontend>>)> {
         check_options(options)?;
         let options = earlier::with_preprocessing(options)?;
-        let count = options.models.len();
-        let data = for_each_model("--input", &options.data, count)?;
-        let calibration = for_each_model("--calibration", &options.calibration, count)?;
         let format = format::choose(&output::requested_path(&options), &options)?;
-        let names = output::model_names(&options.models, format);
+        let opened = OpenedModel::all(&options.models)?;
+        let data = for_each_model("--input", &options.data, opened.len())?;
+        let calibration = for_each_model("--calibration", &options.calibration, opened.len())?;
+        let names = output::model_names(&Vec::from_iter(opened.iter().map(OpenedModel::unnamed)), format);
 
         let mut recipe = first_recipe(toolchain, &options)?;
         let mut models = Vec::new();
         let mut frontends = Vec::new();
-        for (index, (name, path)) in names.iter().zip(&options.models).enumerate() {
-            let source = Source::of(path)?;
-            let stamped = |path: &PathBuf| Some((path.clone(), Stamp::of(path).ok()?));
-            let mut stamps = BTreeMap::from_iter(stamped(&source.model));
-            let frontend = hexlift_frontend::open(&source.model)?;
-            let (inputs, other_files) = (frontend.inputs(), frontend.other_files());
-            stamps.extend(other_files.iter().filter_map(stamped));
+        for (index, (name, opened)) in names.iter().zip(opened).enumerate() {
+            let OpenedModel {
+                path,
+                source,
+                stamps,
+                frontend,
+                position,
+                ..
+            } = opened;
+            let (inputs, other_files, signature) = (frontend.inputs(), frontend.other_files(), frontend.signature());
             frontends.push(frontend);
 
             let sizes = sizes::combinations(&options, &inputs)?;
@@ -92,13 +148,14 @@ impl Request {
                 path: path.clone(),
                 sizes: models.len()..models.len() + sizes.len(),
                 encodings: Vec::from_iter(source.encodings.clone()),
-                source: Arc::new(source),
+                source,
+                signature,
                 stamps,
                 other_files,
                 calibration: calibration[index].as_ref().map(with_tokenizer),
                 data: data[index].as_ref().map(with_tokenizer),
             };
-            let from_data = |data| sizes::from_data(toolchain, &options, &model.source.model, &inputs, data);
+            let from_data = |data| sizes::from_data(toolchain, &options, &inputs, data);
             let found = model.data.as_ref().map(from_data).transpose()?.unwrap_or_default();
             recipe.shapes.extend(found.shapes);
             for mut dims in sizes {
@@ -114,7 +171,7 @@ impl Request {
                 models.push(RequestedModel { name, ..model.clone() });
             }
             while frontends.len() < models.len() {
-                frontends.push(hexlift_frontend::open(&model.source.model)?);
+                frontends.push(hexlift_frontend::open(&model.source.model)?.swap_remove(position));
             }
         }
         // A symbol that no model has is left for the import to report.

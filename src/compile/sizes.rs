@@ -1,6 +1,6 @@
 //! One model at several sizes. Each is built as a model of its own, and the largest one's calibration serves all.
 
-use std::{collections::BTreeMap, ops::Range, path::Path};
+use std::{collections::BTreeMap, ops::Range};
 
 use hexlift_diag::{Code, Error, Result};
 use hexlift_frontend::{DeclaredInput, InputShapes, sizes_from_data};
@@ -51,7 +51,6 @@ pub(super) fn combinations(options: &CompileOptions, inputs: &[DeclaredInput]) -
 pub(super) fn from_data(
     toolchain: &Toolchain,
     options: &CompileOptions,
-    model: &Path,
     inputs: &[DeclaredInput],
     data: &Data,
 ) -> Result<InputShapes> {
@@ -69,7 +68,7 @@ pub(super) fn from_data(
     let mut files = data.array_shapes();
     // Images in another form have their axes in another order than the model's.
     files.retain(|arrays| arrays.is_empty() || options.images.is_empty());
-    let found = sizes_from_data(model, &given, &files)?;
+    let found = sizes_from_data(inputs, &given, &files)?;
     let dims = found.dims.iter().map(|(symbol, size)| format!("{symbol}={size}"));
     let taken: Vec<_> = dims
         .chain(found.shapes.iter().map(|(input, shape)| format!("{input}={shape:?}")))

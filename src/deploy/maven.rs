@@ -2,7 +2,7 @@
 
 use hexlift_artifact::Content;
 use hexlift_diag::{Code, Finding};
-use hexlift_target::{ExecuTorch, QnnRuntime, Release, SdkVersion, Wheel};
+use hexlift_target::{ExecuTorch, LiteRt, QnnRuntime, Release, SdkVersion, Wheel};
 
 use crate::bundle::Deployment;
 
@@ -61,6 +61,14 @@ pub(super) fn dependencies(deployment: &Deployment, libraries: Option<SdkVersion
                 format!("Use the libraries of QAIRT {OLDEST_PROVIDER_FOR_APPS} or newer."),
             ),
         }
+    }
+    if deployment.is_for_litert() {
+        let release = deployment
+            .target
+            .requested
+            .litert
+            .or(LiteRt::newest_for(libraries.unwrap_or(runtime)));
+        packages.extend(release.map(LiteRt::android_package));
     }
     if wanted.not_on_maven().is_empty() {
         packages.push(QnnRuntime::coordinates(runtime));

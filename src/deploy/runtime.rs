@@ -16,7 +16,7 @@ pub(super) fn add_to(bundle: &mut Bundle, toolchain: &Toolchain, deployment: &De
     let has_framework = |content: &Content| {
         matches!(
             content,
-            Content::Pte { .. } | Content::EpContext | Content::GenieBundle(_)
+            Content::Pte { .. } | Content::EpContext | Content::LiteRt | Content::GenieBundle(_)
         )
     };
     let is_bare = contents().any(|content| matches!(content, Content::ContextBinary)) && !contents().any(has_framework);

@@ -1,12 +1,14 @@
-//! The report on what a runtime can call in a `.pte` or an EPContext model.
+//! The report on what a runtime can call in a `.pte`, a `.tflite` or an EPContext model.
 
 use std::collections::BTreeMap;
 
 use hexlift_artifact::{Method, Partition, Value};
+use hexlift_frontend::{Dim, tflite};
 use hexlift_tensor::DType;
+use hexlift_tflite::{Model, Signature};
 use serde::Serialize;
 
-/// A method of a `.pte`, or the graph of an EPContext model.
+/// A method of a `.pte`, a signature of a `.tflite`, or the graph of an EPContext model.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct MethodReport {
@@ -56,6 +58,29 @@ pub struct PartitionReport {
 }
 
 impl MethodReport {
+    /// Of a model that is not compiled.
+    pub(super) fn of_signature(model: &Model, signature: &Signature) -> Self {
+        let value = |(name, tensor): &(String, usize)| {
+            let info = &model.subgraphs[signature.subgraph].tensors[*tensor];
+            let dimension = |dim: Dim| match dim {
+                Dim::Fixed(size) => Dimension::Fixed(size),
+                Dim::Open(symbol) => Dimension::Open(symbol.unwrap_or_else(|| "?".to_owned())),
+            };
+            ValueReport {
+                name: Some(name.clone()),
+                dtype: info.element.dtype(),
+                shape: Some(tflite::dims(info).into_iter().map(dimension).collect()),
+            }
+        };
+        Self {
+            name: signature.key.clone(),
+            inputs: signature.inputs.iter().map(value).collect(),
+            outputs: signature.outputs.iter().map(value).collect(),
+            partitions: Vec::new(),
+            cpu_operators: BTreeMap::new(),
+        }
+    }
+
     pub(super) fn new(method: &Method) -> Self {
         let value = |Value { name, ty, .. }: &Value| ValueReport {
             name: name.clone(),

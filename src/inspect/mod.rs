@@ -28,13 +28,13 @@ pub use self::{
 pub struct Inspection {
     /// Where it is. A member of an archive is `archive!/member`.
     pub path: PathBuf,
-    /// `context_binary`, `pte`, `epcontext`, `dlc`, `genie_bundle`, `onnx`, `library`, `folder`, `apk`, `aar` or `zip`.
+    /// `context_binary`, `pte`, `epcontext`, `litert`, `dlc`, `genie_bundle`, `onnx`, `tflite`, `library`, `folder`, `apk`, `aar` or `zip`.
     pub kind: &'static str,
     /// Its size; for a folder, that of what was found in it.
     pub bytes: u64,
     /// The QNN contexts in it, and then those of its members.
     pub contexts: Vec<ContextReport>,
-    /// What a runtime can call in a `.pte` or an EPContext model.
+    /// What a runtime can call in a `.pte`, a `.tflite` or an EPContext model.
     pub methods: Vec<MethodReport>,
     /// For a `.pte` with QNN partitions: the ExecuTorch releases that read it.
     pub executorch: Option<PteLayout>,
@@ -44,7 +44,7 @@ pub struct Inspection {
     pub genie: Option<GenieConfig>,
     /// For a Genie bundle that hexlift built.
     pub bundle_manifest: Option<BundleManifest>,
-    /// For an ONNX model that is not compiled.
+    /// For an ONNX or LiteRT model that is not compiled.
     pub model: Option<ModelReport>,
     /// For one of Qualcomm's libraries.
     pub library: Option<Library>,
@@ -89,7 +89,7 @@ pub(crate) fn inspect_with_shapes(toolchain: &Toolchain, path: &Path, shapes: &I
     match &mut inspection.model {
         Some(model) => inspection.findings.extend(model.check_fully(path, shapes)?),
         None if *shapes != InputShapes::default() => {
-            let message = "--shape and --dim apply only to an ONNX model that is not compiled";
+            let message = "--shape and --dim apply only to a model that is not compiled";
             return Err(Error::bad_input(Code::Usage, message, "Leave them out."));
         }
         None => match fitting_manifest(path, item.bytes) {
@@ -159,6 +159,12 @@ impl Inspection {
                 report.genie = Some(*config);
             }
             Content::Onnx(model) => report.model = Some(ModelReport::new(&model)),
+            Content::Tflite(model) => {
+                report.model = Some(ModelReport::of_tflite(&model));
+                report
+                    .methods
+                    .extend(model.signatures.iter().map(|it| MethodReport::of_signature(&model, it)));
+            }
             Content::Library(library) => report.library = Some(library),
             _ => {}
         }

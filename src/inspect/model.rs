@@ -1,4 +1,4 @@
-//! The report on an ONNX model that is not compiled.
+//! The report on a model that is not compiled.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,19 +7,19 @@ use std::{
 
 use hexlift_compiler::{PassOptions, optimize};
 use hexlift_diag::{Code, ErrorKind, Finding, Result, Severity};
-use hexlift_frontend::onnx::{self, InputShapes, unsupported_nodes};
+use hexlift_frontend::{Frontend, InputShapes, onnx::unsupported_nodes, tflite};
 use hexlift_onnx::{Model, dtype_from_code, proto};
 use serde::Serialize;
 
-use super::{Dimension, ValueReport};
+use super::{Dimension, MethodReport, ValueReport};
 
-/// An ONNX model, and what stands in the way of compiling it.
+/// An ONNX or LiteRT model, and what stands in the way of compiling it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ModelReport {
-    /// The version of the standard operator set.
+    /// The version of ONNX's standard operator set.
     pub opset: Option<i64>,
-    /// Its inputs, in order.
+    /// Its inputs, in order. Of several signatures, they are the first one's.
     pub inputs: Vec<ValueReport>,
     /// Its outputs, in order.
     pub outputs: Vec<ValueReport>,
@@ -72,35 +72,65 @@ impl ModelReport {
         }
     }
 
+    pub(super) fn of_tflite(model: &hexlift_tflite::Model) -> Self {
+        let MethodReport { inputs, outputs, .. } = MethodReport::of_signature(model, &model.entry_points()[0]);
+        let symbol = |dim: &Dimension| match dim {
+            Dimension::Open(symbol) if symbol == tflite::BATCH => Some(symbol.clone()),
+            _ => None,
+        };
+        Self {
+            opset: None,
+            open_dimensions: inputs
+                .iter()
+                .filter_map(|input| symbol(input.shape.as_ref()?.first()?))
+                .collect(),
+            inputs,
+            outputs,
+            operators: model.operator_counts(),
+            refusals: tflite::unsupported_nodes(model),
+            checked: Checked::Operators,
+        }
+    }
+
     /// Imports the model as `compile` does. Returns notes on the shapes that are still dynamic, which prevent that.
     pub(super) fn check_fully(&mut self, path: &Path, shapes: &InputShapes) -> Result<Vec<Finding>> {
-        const MAX_BYTES_READ: u64 = 300_000_000;
-        let model = Model::load(path)?;
-        let sizes = model
-            .weight_files
-            .iter()
-            .map(AsRef::as_ref)
-            .chain([path])
-            .map(|file| Ok(fs_err::metadata(file)?.len()));
-        let is_small = sizes.sum::<Result<u64>>()? <= MAX_BYTES_READ;
-        (self.refusals, self.checked) = match onnx::import(&model, shapes, &Default::default()) {
-            Ok(program) if is_small && program.activation_encodings().is_empty() => (
-                optimize(&program, &PassOptions::default()).in_fp16().lower().refusals,
-                Checked::Everything,
-            ),
-            Ok(program) => (program.refusals, Checked::Nodes),
-            Err(error) if error.kind == ErrorKind::Refused => (error.findings, Checked::Nodes),
-            Err(error) if error.code() == Code::DynamicShape => {
-                return Ok(error
-                    .findings
-                    .into_iter()
-                    .map(|finding| finding.with_severity(Severity::Note))
-                    .collect());
+        let models = hexlift_frontend::open(path)?;
+        let mut refusals = Vec::new();
+        let mut least_checked = Checked::Everything;
+        for model in &models {
+            match check(&**model, path, shapes) {
+                Ok((found, checked)) => {
+                    refusals.extend(found);
+                    if checked == Checked::Nodes {
+                        least_checked = checked;
+                    }
+                }
+                Err(error) if error.code() == Code::DynamicShape => {
+                    let notes = error.findings.into_iter();
+                    return Ok(notes.map(|finding| finding.with_severity(Severity::Note)).collect());
+                }
+                Err(error) => return Err(error),
             }
-            Err(error) => return Err(error),
-        };
+        }
+        (self.refusals, self.checked) = (refusals, least_checked);
         Ok(Vec::new())
     }
+}
+
+fn check(model: &dyn Frontend, path: &Path, shapes: &InputShapes) -> Result<(Vec<Finding>, Checked)> {
+    const MAX_BYTES_READ: u64 = 300_000_000;
+    let files = model.other_files().into_iter().chain([path.to_owned()]);
+    let sizes = files.map(|file| Ok(fs_err::metadata(file)?.len()));
+    let is_small = sizes.sum::<Result<u64>>()? <= MAX_BYTES_READ;
+    Ok(match model.import(shapes, &Default::default()) {
+        Ok(program) if is_small && program.activation_encodings().is_empty() => (
+            optimize(&program, &PassOptions::default()).in_fp16().lower().refusals,
+            Checked::Everything,
+        ),
+        Ok(program) => (program.refusals, Checked::Nodes),
+        Err(error) if error.kind == ErrorKind::Refused => (error.findings, Checked::Nodes),
+        Err(error) => return Err(error),
+    })
 }
 
 fn value(info: &proto::ValueInfo) -> ValueReport {

@@ -11,18 +11,20 @@ use include_dir::{Dir, DirEntry, include_dir};
 use walkdir::WalkDir;
 
 /// Those two, and every crate of hexlift's that they depend on.
-static CRATES: [(&str, Dir); 11] = [
+static CRATES: [(&str, Dir); 13] = [
     ("artifact", include_dir!("$CARGO_MANIFEST_DIR/crates/artifact")),
     ("capi", include_dir!("$CARGO_MANIFEST_DIR/crates/capi")),
     ("crt", include_dir!("$CARGO_MANIFEST_DIR/crates/crt")),
     ("diag", include_dir!("$CARGO_MANIFEST_DIR/crates/diag")),
     ("explain", include_dir!("$CARGO_MANIFEST_DIR/crates/explain")),
+    ("flatbuffer", include_dir!("$CARGO_MANIFEST_DIR/crates/flatbuffer")),
     ("onnx", include_dir!("$CARGO_MANIFEST_DIR/crates/onnx")),
     ("qnn", include_dir!("$CARGO_MANIFEST_DIR/crates/qnn")),
     ("runner", include_dir!("$CARGO_MANIFEST_DIR/crates/runner")),
     ("runtime", include_dir!("$CARGO_MANIFEST_DIR/crates/runtime")),
     ("target", include_dir!("$CARGO_MANIFEST_DIR/crates/target")),
     ("tensor", include_dir!("$CARGO_MANIFEST_DIR/crates/tensor")),
+    ("tflite", include_dir!("$CARGO_MANIFEST_DIR/crates/tflite")),
 ];
 
 /// The library ships in apps, so all is optimized for size but the loops over tensors and files. Link-time optimization

@@ -8,13 +8,14 @@ use std::{
 
 use hexlift_artifact::StateLink;
 use hexlift_diag::Result;
-use hexlift_frontend::{CpuModel, CpuRun, InferTypes, OnnxRuntime};
+use hexlift_frontend::{CpuModel, CpuRun, InferTypes, LiteRtRun, Runtimes};
 use hexlift_onnx::proto;
-use hexlift_tensor::Tensor;
+use hexlift_tensor::{DType, Tensor};
 
 use super::images::Images;
 use crate::{
     data::NamedTensors,
+    event::Event,
     toolchain::{
         self, Toolchain,
         worker::protocol::{Inferred, Job, Reply},
@@ -97,10 +98,27 @@ impl CpuReference {
     }
 }
 
-impl OnnxRuntime for Toolchain {
+impl Runtimes for Toolchain {
     fn load(&self, model: &Path, inner: &[String]) -> Result<CpuRun> {
         let mut worker = toolchain::Reference::start(self, model, inner.to_vec())?;
         Ok(Box::new(move |sample| worker.run(&sample.to_vec())))
+    }
+
+    fn load_litert(&self, model: &Path, outputs: Vec<DType>) -> Result<LiteRtRun> {
+        let job = Job::LiteRt {
+            library: self.litert_library()?.into(),
+            model: model.into(),
+            outputs,
+        };
+        self.report(Event::Stage("Running the model on the CPU"));
+        let mut worker = self.start_worker(&job)?;
+        Ok(Box::new(move |inputs| {
+            worker.send(&inputs);
+            match worker.receive()? {
+                Reply::Tensors(results) => Ok(tensors(results)),
+                other => Err(other.unexpected()),
+            }
+        }))
     }
 
     fn type_inference(&self) -> Result<InferTypes> {

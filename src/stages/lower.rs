@@ -1,7 +1,10 @@
 //! A lowered graph, and what a manifest says of it.
 
+use std::collections::BTreeMap;
+
 use hexlift_artifact::{GraphRecord, Port, SourceRecord};
 use hexlift_compiler::Plan;
+use hexlift_tensor::Encoding;
 
 #[derive(Clone)]
 pub(crate) struct NamedPlan {
@@ -18,6 +21,8 @@ pub(crate) struct Signature {
     pub name: String,
     pub inputs: Vec<Port>,
     outputs: Vec<Port>,
+    /// Those of the inputs and outputs that are fixed point, by their names in the binary.
+    pub encodings: BTreeMap<String, Encoding>,
 }
 
 impl NamedPlan {
@@ -56,7 +61,18 @@ impl NamedPlan {
         for (input, &range) in inputs.iter_mut().zip(input_ranges) {
             input.range = range;
         }
+        let encoding = |&(_, tensor): &(hexlift_ir::Port, usize)| {
+            let tensor = &self.plan.tensors[tensor];
+            Some((tensor.name.clone(), tensor.quantization.as_ref()?.encoding()?))
+        };
         Signature {
+            encodings: self
+                .plan
+                .inputs
+                .iter()
+                .chain(&self.plan.outputs)
+                .filter_map(encoding)
+                .collect(),
             name: self.name.clone(),
             inputs,
             outputs: self.plan.outputs.iter().map(port).collect(),
@@ -66,7 +82,9 @@ impl NamedPlan {
 
 impl Signature {
     pub fn record(&self, source: SourceRecord) -> GraphRecord {
-        let Self { name, inputs, outputs } = self.clone();
+        let Self {
+            name, inputs, outputs, ..
+        } = self.clone();
         GraphRecord {
             name,
             source,

@@ -20,6 +20,7 @@ mod head;
 mod images;
 mod import;
 mod lower;
+mod ports;
 mod recipe;
 mod scratch;
 mod state;
@@ -34,6 +35,7 @@ pub(crate) use self::{
     graph::ImportedGraph,
     import::{ImportRequest, ImportedModel, specs_of},
     lower::{NamedPlan, Signature},
+    ports::keep_quantized,
     recipe::{CpuPlacement, ImageInput, Recipe},
     scratch::ScratchBuild,
     state::{FEWEST_STEPS, Steps, at_rest, carry, keep_unconverted},

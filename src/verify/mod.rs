@@ -30,6 +30,7 @@ use crate::{
     event::Events,
     executor::Executor,
     remote::OnDevice,
+    signatures,
     source::Source,
     stages::{EncodingsFile, ImageInput, ImportRequest, ImportedModel, Steps, specs_of},
     toolchain::Toolchain,
@@ -98,7 +99,8 @@ impl VerifyOptions {
 
 pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<Verification> {
     let source = Source::of(&options.model)?;
-    let frontend = hexlift_frontend::open(&source.model)?;
+    // What is wrong with the model is told before anything slow is done.
+    hexlift_frontend::open(&source.model)?;
     let choose = || Executor::choose(toolchain, &options.artifact, options.device.as_ref());
     let executor = choose()?;
     let artifact = Artifact::open(toolchain, &options.artifact)?;
@@ -110,13 +112,14 @@ pub(crate) fn verify(toolchain: &Toolchain, options: &VerifyOptions) -> Result<V
         sizes: Interface::sizes(&graphs, own),
     };
 
-    let mut all = Vec::from_iter(verify_graph(toolchain, options, subject(0), frontend, executor)?);
+    let frontend = |own: usize| signatures::open_for_graph(&source.model, graphs[own].name);
+    let mut all = Vec::from_iter(verify_graph(toolchain, options, subject(0), frontend(0)?, executor)?);
     for own in 1..graphs.len() {
         all.extend(verify_graph(
             toolchain,
             options,
             subject(own),
-            hexlift_frontend::open(&source.model)?,
+            frontend(own)?,
             choose()?,
         )?);
     }

@@ -59,6 +59,17 @@ fn the_list_of_operators_is_current() {
 }
 
 #[test]
+fn the_list_of_litert_operators_is_current() {
+    let names = hexlift_frontend::tflite::supported_operators();
+    let listed = Vec::from_iter(names.iter().map(|name| format!("`{name}`")));
+    let lines = Vec::from_iter(listed.chunks(8).map(|line| line.join(", ")));
+    assert_table_is_current(
+        "docs/litert.md",
+        &format!("hexlift reads these {}:\n{}.\n", names.len(), lines.join(",\n")),
+    );
+}
+
+#[test]
 fn the_list_of_errata_is_current() {
     let mut table = "| Erratum | Fault | hexlift emits | Seen on |\n|---|---|---|---|\n".to_owned();
     for &Erratum {

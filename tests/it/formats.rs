@@ -144,7 +144,7 @@ fn flags_that_do_not_fit_are_refused_and_no_model_is_overwritten() {
     let reports = [
         "model.onnx --soc SM8650 -o ./model.onnx",
         "m_SM8650.onnx --soc SM8550,SM8650 -o m.onnx",
-        "model.onnx --soc SM8650 -o model.tflite",
+        "model.onnx --soc SM8650 -o model.dlc",
         "model.onnx --soc SM8650 --executorch 1.2",
         "model.onnx --soc SM8650 -o m.pte --executorch 0.7",
         "model.onnx --soc SM8650 -o m.pte --no-embed",

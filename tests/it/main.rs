@@ -29,6 +29,7 @@ mod images;
 mod inspect;
 mod layers;
 mod limits;
+mod litert;
 mod llm;
 mod masks;
 mod metrics;

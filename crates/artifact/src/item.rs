@@ -9,7 +9,7 @@ use hexlift_target::PteLayout;
 use crate::{
     Blob, Context, GenieConfig, Library, Method,
     archive::Archive,
-    collection, dlc, epcontext, genie, pte,
+    collection, dlc, epcontext, genie, litert, pte,
     signature::Signature,
     tree::{Entry, Tree},
 };
@@ -53,6 +53,8 @@ pub enum Content {
     },
     /// An ONNX model with EPContext nodes.
     EpContext,
+    /// A `.tflite` with compiled partitions.
+    LiteRt,
     /// A DLC container.
     Dlc {
         /// Whether it holds a graph that a device can compile.
@@ -64,6 +66,8 @@ pub enum Content {
     GenieBundle(Box<GenieConfig>),
     /// An ONNX model that is not compiled. Its external weights are not attached.
     Onnx(Box<Model>),
+    /// A `.tflite` that is not compiled.
+    Tflite(Box<hexlift_tflite::Model>),
     /// One of Qualcomm's libraries.
     Library(Library),
     /// A folder.
@@ -86,6 +90,8 @@ impl Content {
             Self::ContextBinary => "context_binary",
             Self::Pte { .. } => "pte",
             Self::EpContext => "epcontext",
+            Self::LiteRt => "litert",
+            Self::Tflite(_) => "tflite",
             Self::Dlc { .. } => "dlc",
             Self::GenieBundle(_) => "genie_bundle",
             Self::Onnx(_) => "onnx",
@@ -160,6 +166,7 @@ impl Item {
                 }))
             }
             Signature::Pte => pte::read(&blob).map(Some),
+            Signature::Tflite => litert::read(&blob).map(Some),
             Signature::Elf => Ok(Library::read(&blob)?.map(|library| Self::new(&blob, Content::Library(library)))),
             Signature::Json if !READS_COLLECTIONS => Err(not_read(blob.path(), "a JSON file")),
             Signature::Json => genie::read(entry, &blob),
@@ -211,7 +218,7 @@ fn unknown(blob: &Blob) -> Error {
 }
 
 fn not_read(path: &Path, what: &str) -> Error {
-    let fix = "Pass a context binary, a .pte or an EPContext model, unpacked.";
+    let fix = "Pass a context binary, a .pte, a compiled .tflite or an EPContext model, unpacked.";
     Error::bad_input(
         Code::ArtifactNotRunnable,
         format!("`{}` is {what}", path.display()),
@@ -220,6 +227,6 @@ fn not_read(path: &Path, what: &str) -> Error {
 }
 
 fn not_known(path: &Path, why: &str) -> Error {
-    let fix = "Pass a context binary, a .pte, an ONNX model, a DLC, a Genie bundle or a QNN library, or a folder, APK or AAR that holds one.";
+    let fix = "Pass a context binary, a .pte, a .tflite, an ONNX model, a DLC, a Genie bundle or a QNN library, or a folder, APK or AAR that holds one.";
     Error::bad_input(Code::ArtifactUnknown, format!("`{}` {why}", path.display()), fix)
 }

@@ -22,6 +22,8 @@ pub enum FileKind {
     Pte,
     /// An ONNX model with EPContext nodes.
     EpContext,
+    /// A `.tflite` with compiled partitions.
+    LiteRt,
     /// A manifest, encodings or choices in hexlift's own format.
     OwnJson,
     /// A NumPy archive.
@@ -35,7 +37,7 @@ pub enum FileKind {
 impl FileKind {
     /// The kind of a compiled artifact, or `None` for any other file.
     pub fn of_artifact(blob: &Blob) -> Option<Self> {
-        [Self::ContextBinary, Self::Pte, Self::EpContext]
+        [Self::ContextBinary, Self::Pte, Self::EpContext, Self::LiteRt]
             .into_iter()
             .find(|kind| kind.matches(blob))
     }
@@ -67,6 +69,7 @@ impl FileKind {
             Self::ContextBinary => "a context binary",
             Self::Pte => "an ExecuTorch program",
             Self::EpContext => "a compiled EPContext model",
+            Self::LiteRt => "a compiled LiteRT model",
             Self::OwnJson => "a JSON file of hexlift's",
             Self::Npz => "a NumPy archive",
             Self::Html => "a web page",
@@ -82,6 +85,10 @@ impl FileKind {
             Self::EpContext => {
                 signature == Some(Signature::Onnx)
                     && Model::decode(blob.bytes(), "").is_ok_and(|model| epcontext::is_compiled(&model))
+            }
+            Self::LiteRt => {
+                signature == Some(Signature::Tflite)
+                    && hexlift_tflite::Model::decode(&blob.bytes()).is_ok_and(|model| model.is_compiled())
             }
             // Each has a key such as `hexlift_version`, which AIMET's encodings lack.
             Self::OwnJson => signature == Some(Signature::Json) && memmem::find(blob, b"\"hexlift_").is_some(),

@@ -1,7 +1,7 @@
 //! The files that carry QNN contexts: reading anyone's, and writing hexlift's own. It runs no vendor code.
 //!
 //! [`Item::open`] tells what a file or folder is by its content, and finds the context binaries in it without reading
-//! them. [`pte::write`] and [`epcontext::write`] wrap a binary for a runtime, and a [`Manifest`] describes the result.
+//! them. [`pte::write`], [`epcontext::write`] and [`litert::write`] wrap a binary for a runtime, and a [`Manifest`] describes the result.
 
 #![forbid(unsafe_code)]
 
@@ -14,11 +14,11 @@ mod digest;
 mod dlc;
 pub mod epcontext;
 mod feeds;
-mod flatbuffer;
 mod genie;
 mod item;
 mod kind;
 mod library;
+pub mod litert;
 mod manifest;
 mod method;
 mod pending;

@@ -49,6 +49,8 @@ pub enum Role {
     Extensions,
     /// The runtime for language models.
     Genie,
+    /// What LiteRT hands a context binary to.
+    Dispatch,
     /// Another backend, such as the GPU's, or part of SNPE.
     Other,
 }
@@ -66,7 +68,14 @@ pub enum Platform {
     Dsp,
 }
 
-const FAMILIES: [&str; 5] = ["libQnn", "libGenie", "libSnpe", "libSNPE", "libQairt"];
+const FAMILIES: [&str; 6] = [
+    "libQnn",
+    "libGenie",
+    "libSnpe",
+    "libSNPE",
+    "libQairt",
+    "libLiteRtDispatch_Qualcomm",
+];
 
 #[derive(Default)]
 struct Linkage {
@@ -167,6 +176,7 @@ fn role_of(name: &str) -> (Role, Option<u32>) {
         ("libQnnHtpPrepare", ..) => (Role::Prepare, None),
         ("libQnnHtpNetRunExtensions", ..) => (Role::Extensions, None),
         ("libGenie", ..) => (Role::Genie, None),
+        ("libLiteRtDispatch_Qualcomm", ..) => (Role::Dispatch, None),
         _ => (Role::Other, None),
     }
 }

@@ -7,7 +7,7 @@ use hexlift_tensor::{Encoding, TensorType};
 /// The [`Partition::backend`] of a partition that runs on QNN.
 pub const QNN: &str = "QNN";
 
-/// A method of a `.pte`, or the graph of an EPContext model.
+/// A method of a `.pte`, a signature of a `.tflite`, or the graph of an EPContext model.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Method {
@@ -55,6 +55,8 @@ pub struct Partition {
 pub(crate) enum Arguments {
     /// ONNX Runtime: by name, or else in order.
     Named { inputs: Vec<Value>, outputs: Vec<Value> },
+    /// LiteRT: in order.
+    Positional { inputs: Vec<Value>, outputs: Vec<Value> },
     /// ExecuTorch: inputs and then outputs in one list. It reads the tensors' names unless they are another tool's.
     Listed { values: Vec<Value>, foreign_names: bool },
 }
@@ -127,6 +129,10 @@ impl Partition {
                     outputs,
                 });
             }
+            Arguments::Positional {
+                inputs: given,
+                outputs: taken,
+            } => return by_position(given, taken, inputs, outputs),
             Arguments::Listed { values, foreign_names } => (values, *foreign_names),
         };
         if let Some(state) = inputs.iter().find(|name| name.contains("mutbuf_")) {
@@ -160,6 +166,34 @@ impl Partition {
                 .collect(),
         })
     }
+}
+
+/// Qualcomm's dispatch library keeps to itself the outputs that were added for debugging.
+fn by_position<'a>(
+    given: &'a [Value],
+    taken: &'a [Value],
+    inputs: &[&str],
+    outputs: &[&str],
+) -> Result<Bound<'a>, String> {
+    let is_bound = |name: &&str| !name.ends_with("_dump");
+    let needed = (inputs.len(), outputs.iter().copied().filter(is_bound).count());
+    if needed != (given.len(), taken.len()) {
+        return Err(format!(
+            "its graph has {} inputs and {} outputs, and is called with {} and {}",
+            needed.0,
+            needed.1,
+            given.len(),
+            taken.len()
+        ));
+    }
+    let mut taken = taken.iter();
+    Ok(Bound {
+        inputs: given.iter().collect(),
+        outputs: outputs
+            .iter()
+            .map(|name| if is_bound(name) { taken.next() } else { None })
+            .collect(),
+    })
 }
 
 fn by_name<'a>(values: &'a [Value], names: &[&str]) -> Result<Vec<&'a Value>, String> {

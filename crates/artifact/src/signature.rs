@@ -7,6 +7,7 @@ pub(crate) const HEAD_BYTES: usize = 64;
 pub(crate) enum Signature {
     Context,
     Pte,
+    Tflite,
     Zip,
     Elf,
     Onnx,
@@ -20,6 +21,7 @@ impl Signature {
             // Two small big-endian numbers, the version of the format.
             [0, 0, 0, 1..=9, 0, 0, 0, ..] => Self::Context,
             [_, _, _, _, b'E', b'T', b'0'..=b'9', b'0'..=b'9', ..] => Self::Pte,
+            _ if hexlift_tflite::is_tflite(bytes) => Self::Tflite,
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Zip,
             [0x7f, b'E', b'L', b'F', ..] => Self::Elf,
             // The IR version, then the tag of another of the model's fields.

@@ -8,6 +8,8 @@ use std::fmt;
 pub enum Hint {
     /// The node can run on the CPU. The text is another remedy, as a sentence without its full stop.
     OrRunOnCpu(&'static str),
+    /// The model cannot be partitioned, but it can end before the node.
+    StopBefore,
     /// A node is invalid, perhaps because of the shapes that were chosen.
     CheckShapes,
     /// These `SYMBOL=SIZE` assignments would fix an input's dynamic dimensions.
@@ -57,7 +59,10 @@ impl fmt::Display for Hint {
                 return write!(f, "Add --shape {}, with the size you will use.", quoted(assignment));
             }
             Self::CheckShapes => {
-                "Check any --shape and --dim, and whether onnx.checker.check_model(full_check=True) passes."
+                "Check any --shape and --dim, and whether the model's own runtime, such as ONNX Runtime or LiteRT, runs it."
+            }
+            Self::StopBefore => {
+                "End the model before this step with --stop-at and take it in the app, or express it with other operators."
             }
             Self::OmitShapes => "Leave out --shape and --dim.",
             Self::OneSizePerSymbol => "Give each symbol one size in --shape and --dim.",

@@ -5,7 +5,7 @@ use std::{collections::HashMap, path::Path};
 use hexlift_diag::{Error, Result};
 use hexlift_ir::Imported;
 use hexlift_onnx::{Model, proto};
-use hexlift_tensor::Tensor;
+use hexlift_tensor::{DType, Tensor};
 
 /// Runs a loaded model on one sample. Inputs and results have their names in the model.
 pub type CpuRun = Box<dyn FnMut(&[(String, Tensor)]) -> Result<Vec<(String, Tensor)>>>;
@@ -13,26 +13,32 @@ pub type CpuRun = Box<dyn FnMut(&[(String, Tensor)]) -> Result<Vec<(String, Tens
 /// Gives the types of a small model's outputs, or `None` if it does not know an operator.
 pub type InferTypes = Box<dyn FnMut(&Model) -> Result<Option<Vec<proto::ValueInfo>>>>;
 
-/// ONNX Runtime, as a service of the caller, which runs it in another process.
-pub trait OnnxRuntime {
-    /// Loads a file. Its results are the model's outputs, and then the `inner` tensors.
+/// Runs a model that LiteRT has loaded, on inputs in its own order and types.
+pub type LiteRtRun = Box<dyn FnMut(&[Tensor]) -> Result<Vec<Tensor>>>;
+
+/// The formats' own runtimes, as a service of the caller, which runs each in another process.
+pub trait Runtimes {
+    /// Loads a file into ONNX Runtime. Its results are the model's outputs, and then the `inner` tensors.
     fn load(&self, model: &Path, inner: &[String]) -> Result<CpuRun>;
 
-    /// Starts its shape inference.
+    /// Starts ONNX Runtime's shape inference.
     fn type_inference(&self) -> Result<InferTypes>;
+
+    /// Loads a file into LiteRT, given the element type of each output.
+    fn load_litert(&self, model: &Path, outputs: Vec<DType>) -> Result<LiteRtRun>;
 }
 
 /// A model that can be run on the CPU. It outlives its [`Frontend`](crate::Frontend), and should hold little.
 pub trait CpuModel: Send + Sync {
     /// Its results are the model's outputs, and then the `inner` tensors.
-    fn load(&self, runtime: &dyn OnnxRuntime, inner: &[String]) -> Result<CpuRun>;
+    fn load(&self, runtime: &dyn Runtimes, inner: &[String]) -> Result<CpuRun>;
 }
 
 /// Runs an imported graph in hexlift's own interpreter.
 pub struct Interpreted(pub Imported);
 
 impl CpuModel for Interpreted {
-    fn load(&self, _: &dyn OnnxRuntime, inner: &[String]) -> Result<CpuRun> {
+    fn load(&self, _: &dyn Runtimes, inner: &[String]) -> Result<CpuRun> {
         let mut model = self.0.clone();
         let mut labelled = HashMap::new();
         for (value, _) in model.graph.live() {
@@ -68,21 +74,17 @@ impl CpuModel for Interpreted {
 #[cfg(test)]
 mod tests {
     use hexlift_ir::{Graph, encodings::NamedEncodings};
-    use hexlift_tensor::{DType, TensorType};
+    use hexlift_tensor::TensorType;
 
     use super::*;
-    use crate::{DeclaredInput, Frontend, InputShapes};
+    use crate::{DeclaredInput, Dim, Frontend, InputShapes};
 
     /// A front end with only the required methods. Its model adds a matrix to its transpose.
     struct Minimal;
 
     impl Frontend for Minimal {
         fn inputs(&self) -> Vec<DeclaredInput> {
-            vec![DeclaredInput {
-                name: "x".to_owned(),
-                has_fixed_shape: true,
-                symbols: Vec::new(),
-            }]
+            vec![DeclaredInput::new("x", Some(vec![Dim::Fixed(2); 2]))]
         }
 
         fn outputs(&self) -> Vec<String> {
@@ -102,12 +104,16 @@ mod tests {
 
     struct NoRuntime;
 
-    impl OnnxRuntime for NoRuntime {
+    impl Runtimes for NoRuntime {
         fn load(&self, _: &Path, _: &[String]) -> Result<CpuRun> {
             unreachable!()
         }
 
         fn type_inference(&self) -> Result<InferTypes> {
+            unreachable!()
+        }
+
+        fn load_litert(&self, _: &Path, _: Vec<DType>) -> Result<LiteRtRun> {
             unreachable!()
         }
     }

@@ -13,21 +13,25 @@ use hexlift_onnx::{Model, proto};
 use tempfile::TempDir;
 
 use crate::{
-    CpuModel, CpuRun, DeclaredInput, Edits, Frontend, Head, InputShapes, NoiseInput, OnnxRuntime, RandomNode, Split,
+    CpuModel, CpuRun, DeclaredInput, Edits, Frontend, Head, InputShapes, NoiseInput, RandomNode, Runtimes, Split,
     onnx::{
         self,
         edit::{self, Edited},
     },
+    tflite::TfliteFile,
 };
 
-/// Reads an ONNX file, and edits it for inputs of these sizes. The result has only inputs of fixed shapes, and ignores
+/// Reads a file, and edits it for inputs of these sizes. The result has only inputs of fixed shapes, and ignores
 /// the sizes that its methods are given.
 pub fn open_edited(
     path: &Path,
     edits: &Edits,
     shapes: &InputShapes,
-    runtime: &dyn OnnxRuntime,
+    runtime: &dyn Runtimes,
 ) -> Result<Box<dyn Frontend>> {
+    if let Some(file) = TfliteFile::open(path)? {
+        return Ok(Box::new(file.edited(edits, shapes)?));
+    }
     let model = Model::load(path)?;
     let edited = edit::apply(&model, edits, shapes, &mut runtime.type_inference()?)?;
     Ok(Box::new(EditedFile {
@@ -36,8 +40,11 @@ pub fn open_edited(
     }))
 }
 
-/// The names of an ONNX file's inputs and of its nodes' results.
+/// The names of a file's inputs and of its nodes' results.
 pub fn tensor_names(path: &Path) -> Result<BTreeSet<String>> {
+    if let Some(file) = TfliteFile::open(path)? {
+        return Ok(file.tensor_names());
+    }
     Ok(edit::tensors(&Model::load(path)?.graph).map(str::to_owned).collect())
 }
 
@@ -104,7 +111,7 @@ impl Frontend for EditedFile {
         &self,
         _: &InputShapes,
         forced: &BTreeMap<String, String>,
-        runtime: &dyn OnnxRuntime,
+        runtime: &dyn Runtimes,
     ) -> Result<Option<Split>> {
         self.edited.split(forced, &mut runtime.type_inference()?).map(Some)
     }
@@ -113,7 +120,7 @@ impl Frontend for EditedFile {
 struct InMemory(Model);
 
 impl CpuModel for InMemory {
-    fn load(&self, runtime: &dyn OnnxRuntime, inner: &[String]) -> Result<CpuRun> {
+    fn load(&self, runtime: &dyn Runtimes, inner: &[String]) -> Result<CpuRun> {
         load(runtime, &self.0, inner)
     }
 }
@@ -121,7 +128,7 @@ impl CpuModel for InMemory {
 /// The outputs come from the model without its pins, so that verification judges the pinning too. Only the pinned
 /// model has inner tensors of the shapes that the NPU sees.
 impl CpuModel for Edited {
-    fn load(&self, runtime: &dyn OnnxRuntime, inner: &[String]) -> Result<CpuRun> {
+    fn load(&self, runtime: &dyn Runtimes, inner: &[String]) -> Result<CpuRun> {
         let Some(unpinned) = &self.unpinned else {
             return load(runtime, &self.model, inner);
         };
@@ -158,7 +165,7 @@ impl CpuModel for Edited {
 }
 
 /// Hands a model to ONNX Runtime in a temporary folder, with its large weights beside it so that it may be over 2 GiB.
-pub(crate) fn load(runtime: &dyn OnnxRuntime, model: &Model, inner: &[String]) -> Result<CpuRun> {
+pub(crate) fn load(runtime: &dyn Runtimes, model: &Model, inner: &[String]) -> Result<CpuRun> {
     const LARGE_BYTES: usize = 1 << 20;
     const WEIGHTS: &str = "weights";
     let folder = TempDir::with_prefix("hexlift-")?;

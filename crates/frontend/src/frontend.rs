@@ -4,30 +4,28 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use hexlift_diag::Result;
 use hexlift_ir::{Imported, Port, encodings::NamedEncodings};
-use hexlift_onnx::proto;
+use hexlift_tensor::Encoding;
 
-use crate::{CpuModel, InputShapes, Interpreted, NoiseInput, OnnxRuntime, RandomNode, Split};
+use crate::{CpuModel, DeclaredInput, InputShapes, Interpreted, NoiseInput, RandomNode, Runtimes, Split};
 
-/// An input as the file declares it, before the user's sizes are applied.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DeclaredInput {
-    /// Its name.
-    pub name: String,
-    /// Whether the file gives every size.
-    pub has_fixed_shape: bool,
-    /// The names of its dynamic dimensions.
-    pub symbols: Vec<String>,
+/// How an app calls a model whose file has more to say of that than names and types, as a `.tflite` does.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Signature {
+    /// The name by which the app picks it, if the file has signatures.
+    pub key: Option<String>,
+    /// Its inputs and outputs, by their names in the graph.
+    pub ports: BTreeMap<String, StoredPort>,
 }
 
-impl DeclaredInput {
-    pub(crate) fn of(input: &proto::ValueInfo) -> Self {
-        let symbols = input.dims().unwrap_or_default().iter().filter_map(proto::Dim::name);
-        Self {
-            name: input.name.clone(),
-            has_fixed_shape: input.has_fixed_shape(),
-            symbols: symbols.map(str::to_owned).collect(),
-        }
-    }
+/// An input or output as the model's file has it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredPort {
+    /// Its name in the signature. In the graph it has another if two ports share this one.
+    pub name: String,
+    /// The name of its tensor.
+    pub tensor: String,
+    /// What its integers stand for, if it is quantized. In the graph, and on the CPU, it then has those floats.
+    pub encoding: Option<Encoding>,
 }
 
 /// What computes the first tensors of a part of a model, from the inputs of the whole.
@@ -52,6 +50,11 @@ pub trait Frontend: Send + Sync {
     /// Builds the graph, with `encodings` applied to the tensors that they name. It fails only if the model as a whole
     /// is unusable; for single nodes, see [`Imported::refusals`].
     fn import(&self, shapes: &InputShapes, encodings: &NamedEncodings) -> Result<Imported>;
+
+    /// What an artifact must keep, so that an app calls it as it calls the model.
+    fn signature(&self) -> Option<Signature> {
+        None
+    }
 
     /// The files that it reads besides the model's own, such as external weights.
     fn other_files(&self) -> Vec<PathBuf> {
@@ -90,7 +93,7 @@ pub trait Frontend: Send + Sync {
         &self,
         _shapes: &InputShapes,
         _forced: &BTreeMap<String, String>,
-        _runtime: &dyn OnnxRuntime,
+        _runtime: &dyn Runtimes,
     ) -> Result<Option<Split>> {
         Ok(None)
     }

@@ -9,29 +9,35 @@ mod edited;
 mod frontend;
 pub mod onnx;
 mod onnx_file;
+mod open_sizes;
+mod shapes;
+pub mod tflite;
 
 use std::path::Path;
 
 use hexlift_diag::Result;
 
 pub use crate::{
-    cpu::{CpuModel, CpuRun, InferTypes, Interpreted, OnnxRuntime},
+    cpu::{CpuModel, CpuRun, InferTypes, Interpreted, LiteRtRun, Runtimes},
     edited::{open_edited, tensor_names},
-    frontend::{DeclaredInput, Frontend, Head},
+    frontend::{Frontend, Head, Signature, StoredPort},
     onnx::{
-        ArrayShapes, CpuNode, Distribution, Edits, InputShapes, NoiseInput, PartitionLoad, RandomNode, Split,
-        check_pin, count_name, guarded_length, nearest, sizes_from_data,
+        CpuNode, Distribution, Edits, NoiseInput, PartitionLoad, RandomNode, Split, check_pin, count_name,
+        guarded_length, nearest,
     },
+    open_sizes::{ArrayShapes, sizes_from_data},
+    shapes::{DeclaredInput, Dim, InputShapes},
 };
 
-/// Opens a file, or returns `None` if it has another format.
-type Reader = fn(&Path) -> Result<Option<Box<dyn Frontend>>>;
+/// Opens each signature of a file, of which there is at least one, or returns `None` if it has another format.
+type Reader = fn(&Path) -> Result<Option<Vec<Box<dyn Frontend>>>>;
 
 /// They are tried in order. ONNX has no magic number, so it comes last and takes whatever is left.
-const READERS: &[Reader] = &[onnx_file::read];
+const READERS: &[Reader] = &[tflite::read, onnx_file::read];
 
-/// Parses a model of any format that hexlift reads. Its weights are not read until they are used.
-pub fn open(path: &Path) -> Result<Box<dyn Frontend>> {
+/// Parses a file of any format that hexlift reads, and gives a model for each of its signatures. Most have one.
+/// The weights are not read until they are used.
+pub fn open(path: &Path) -> Result<Vec<Box<dyn Frontend>>> {
     READERS
         .iter()
         .find_map(|read| read(path).transpose())

@@ -8,34 +8,31 @@ use std::{
 
 use hexlift_diag::Result;
 use hexlift_ir::{Imported, Port, encodings::NamedEncodings};
-use hexlift_onnx::{Model, proto};
+use hexlift_onnx::Model;
 use hexlift_tensor::Tensor;
 
-use crate::{CpuModel, CpuRun, DeclaredInput, Frontend, InputShapes, OnnxRuntime, RandomNode, Split, edited, onnx};
+use crate::{CpuModel, CpuRun, DeclaredInput, Frontend, InputShapes, RandomNode, Runtimes, Split, edited, onnx};
 
 struct OnnxFile {
     path: PathBuf,
     model: Model,
 }
 
-pub(crate) fn read(path: &Path) -> Result<Option<Box<dyn Frontend>>> {
-    Ok(Some(Box::new(OnnxFile {
+pub(crate) fn read(path: &Path) -> Result<Option<Vec<Box<dyn Frontend>>>> {
+    Ok(Some(vec![Box::new(OnnxFile {
         path: path.to_owned(),
         model: Model::load(path)?,
-    })))
+    })]))
 }
 
 impl Frontend for OnnxFile {
     fn inputs(&self) -> Vec<DeclaredInput> {
-        let declared = |input: &proto::ValueInfo| {
-            let symbols = input.dims().unwrap_or_default().iter().filter_map(proto::Dim::name);
-            DeclaredInput {
-                name: input.name.clone(),
-                has_fixed_shape: input.has_fixed_shape(),
-                symbols: symbols.map(str::to_owned).collect(),
-            }
-        };
-        self.model.graph.fed_inputs().into_iter().map(declared).collect()
+        self.model
+            .graph
+            .fed_inputs()
+            .into_iter()
+            .map(DeclaredInput::of)
+            .collect()
     }
 
     fn outputs(&self) -> Vec<String> {
@@ -83,7 +80,7 @@ impl Frontend for OnnxFile {
         &self,
         shapes: &InputShapes,
         forced: &BTreeMap<String, String>,
-        runtime: &dyn OnnxRuntime,
+        runtime: &dyn Runtimes,
     ) -> Result<Option<Split>> {
         Split::of(&self.model, shapes, forced, &mut runtime.type_inference()?).map(Some)
     }
@@ -99,7 +96,7 @@ struct InOnnxRuntime {
 }
 
 impl CpuModel for InOnnxRuntime {
-    fn load(&self, runtime: &dyn OnnxRuntime, inner: &[String]) -> Result<CpuRun> {
+    fn load(&self, runtime: &dyn Runtimes, inner: &[String]) -> Result<CpuRun> {
         let mut run = match &self.folded {
             Some(model) => edited::load(runtime, model, inner)?,
             None => runtime.load(&self.path, inner)?,

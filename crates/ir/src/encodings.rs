@@ -3,9 +3,11 @@
 //! A record is the text of a file: flat lists, with unsigned zero points. It becomes an [`Encoding`] or
 //! [`QuantParams`] once the shape of its tensor is known.
 
-use hexlift_diag::{Code, Error, Finding};
+use hexlift_diag::{Code, Error, ErrorKind, Finding};
 use hexlift_tensor::{Encoding, QuantParams, Tensor, spread};
 use serde::{Deserialize, Serialize};
+
+use crate::{graph::Graph, value::Value};
 
 const MISMATCH_FIX: &str =
     "Pass the model that was exported with these encodings, before any tool renamed its tensors.";
@@ -20,6 +22,27 @@ pub struct NamedEncodings {
 }
 
 impl NamedEncodings {
+    /// What the floats `value` become with the record of their tensor. `layer` is for the weights of a layer.
+    pub fn apply(
+        &self,
+        g: &mut Graph,
+        name: &str,
+        record: &EncodingRecord,
+        value: Value,
+        layer: Option<ChannelAxes>,
+    ) -> Result<Value, Error> {
+        let misfit = |why: String| self.misfit(name, &why);
+        let Some(tensor) = g.tensor(value).cloned() else {
+            let encoded = g.fake_quant(value, record.encoding().map_err(misfit)?);
+            return encoded.map_err(|refusal| Error::new(ErrorKind::Refused, [refusal.about(&g.current_origin)]));
+        };
+        let Some(params) = record.quant_params(tensor.shape(), layer) else {
+            return Err(misfit(why_scales_misfit(record, tensor.shape())));
+        };
+        let params = Some(params).filter(|params| params.bits <= EncodingRecord::MAX_BITS);
+        Ok(g.constant_with_params(tensor, params))
+    }
+
     /// The error for an entry that does not fit its tensor. `why` completes a sentence that begins with the name.
     pub fn misfit(&self, name: &str, why: &str) -> Error {
         Error::bad_input(
@@ -227,4 +250,18 @@ fn per_block(
     };
     let kept: Vec<usize> = (0..shape.len()).map(size).collect();
     spread(&table.reshape(&kept), shape, axis, Some(block_size))
+}
+
+/// Completes a sentence that begins with the tensor's name.
+fn why_scales_misfit(record: &EncodingRecord, shape: &[usize]) -> String {
+    let count = record.scales.len();
+    match record.block_size {
+        None if shape.iter().filter(|&&size| size == count).count() > 1 => {
+            format!("has {count} scales, which fit several axes of its shape {shape:?}; version 2.0.0 says which")
+        }
+        None => {
+            format!("has {count} scales, which do not fit its shape {shape:?} (version 0.6.1 cannot describe blocks)")
+        }
+        Some(_) => format!("has {count} scales, which do not fit its shape {shape:?}"),
+    }
 }

@@ -14,6 +14,11 @@ pub fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
             "a Git LFS pointer, not the model itself",
             "Run `git lfs pull` in its repository.",
         )
+    } else if is_task_bundle(bytes) {
+        (
+            "a MediaPipe task bundle (.task), which is a zip archive of models",
+            "Unpack it with unzip, and pass each .tflite file in it. For a language model, see `hexlift llm build`.",
+        )
     } else if at(0, b"PK\x03\x04") && is_exported_program(bytes) {
         (
             "a program that torch.export saved (.pt2)",
@@ -25,8 +30,13 @@ pub fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
         ("a Python pickle, as older PyTorch files are", EXPORT_TORCH)
     } else if at(4, b"TFL3") {
         (
-            "a TensorFlow Lite model",
-            "Convert it to ONNX first, for instance with tf2onnx.",
+            "a LiteRT model",
+            "Pass an ONNX model here. `hexlift compile` takes the .tflite itself.",
+        )
+    } else if at(0, b"LITERTLM") {
+        (
+            "a LiteRT-LM container (.litertlm), whose graphs only that runtime can chain",
+            "Download the Hugging Face model that it was made from, and pass that folder to `hexlift llm build`.",
         )
     } else if at(4, b"ET1") {
         (
@@ -65,10 +75,20 @@ pub fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// A zip archive lists its members at its end. These are in the archives from PyTorch 2.8 on, and in the earlier ones.
+/// These are in the archives from PyTorch 2.8 on, and in the earlier ones.
 fn is_exported_program(archive: &[u8]) -> bool {
+    lists(archive, b"/archive_format") || lists(archive, b"serialized_exported_program.json")
+}
+
+/// MediaPipe puts a few zeros before the archive, to align its members.
+fn is_task_bundle(bytes: &[u8]) -> bool {
+    let zeros = bytes.iter().take(16).take_while(|&&byte| byte == 0).count();
+    bytes[zeros..].starts_with(b"PK\x03\x04") && (lists(bytes, b".tflite") || lists(bytes, b"TF_LITE_"))
+}
+
+/// A zip archive lists its members at its end.
+fn lists(archive: &[u8], name: &[u8]) -> bool {
     const LISTING_BYTES: usize = 1 << 20;
     let listing = &archive[archive.len().saturating_sub(LISTING_BYTES)..];
-    let lists = |name: &[u8]| listing.windows(name.len()).any(|window| window == name);
-    lists(b"/archive_format") || lists(b"serialized_exported_program.json")
+    listing.windows(name.len()).any(|window| window == name)
 }

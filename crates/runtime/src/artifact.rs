@@ -7,7 +7,7 @@ use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_qnn::{BinaryInfo, GraphInfo, TensorInfo};
 use hexlift_target::Soc;
 
-/// A context binary, `.pte`, EPContext model or DLC, made by any tool. It is mapped, and not yet loaded.
+/// A context binary, `.pte`, compiled `.tflite`, EPContext model or DLC, made by any tool. It is mapped, and not yet loaded.
 pub struct Artifact {
     pub(crate) item: Item,
     /// The metadata of each of the item's contexts.
@@ -126,18 +126,20 @@ impl Artifact {
 }
 
 fn check_is_compiled(item: &Item) -> Result<()> {
+    const COMPILE: &str = "Compile it first, with `hexlift compile`.";
     let (what, fix) = match item.content {
-        Content::ContextBinary | Content::Pte { .. } | Content::EpContext => return Ok(()),
+        Content::ContextBinary | Content::Pte { .. } | Content::EpContext | Content::LiteRt => return Ok(()),
         Content::Dlc { .. } if !item.contexts.is_empty() => return Ok(()),
         Content::Dlc { .. } => (
             "a DLC with no compiled context",
             "Compile the ONNX model that it was converted from.",
         ),
-        Content::Onnx(_) => (
-            "an ONNX model that is not compiled",
-            "Compile it first, with `hexlift compile`.",
+        Content::Onnx(_) => ("an ONNX model that is not compiled", COMPILE),
+        Content::Tflite(_) => ("a LiteRT model that is not compiled", COMPILE),
+        Content::Library(_) => (
+            "a library",
+            "Pass a context binary, a .pte, a compiled .tflite or an EPContext model.",
         ),
-        Content::Library(_) => ("a library", "Pass a context binary, a .pte or an EPContext model."),
         Content::GenieBundle(_) => (
             "a Genie bundle, whose graphs only Genie can chain",
             "Pass one of its binaries.",

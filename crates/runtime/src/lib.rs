@@ -1,6 +1,6 @@
 //! Loads a compiled artifact, binds its buffers once, and runs it: on the NPU, or on x86-64 on Qualcomm's emulator.
 //!
-//! An artifact is a context binary, a `.pte` or an EPContext model that leaves nothing to the CPU. Qualcomm's libraries
+//! An artifact is a context binary, or a `.pte`, `.tflite` or EPContext model that leaves nothing to the CPU. Qualcomm's libraries
 //! are loaded into this process. Nothing here depends on hexlift's compiler.
 //!
 //! ```no_run

@@ -13,6 +13,7 @@
 mod executorch;
 mod glibc;
 mod latency;
+mod litert;
 mod os;
 pub mod rates;
 mod release;
@@ -24,6 +25,7 @@ mod version;
 pub use executorch::{ExecuTorch, PteLayout};
 pub use glibc::{SymbolVersion, SystemLibrary};
 pub use latency::LatencyFit;
+pub use litert::LiteRt;
 pub use os::Os;
 pub use release::{QnnRuntime, Release, Wheel};
 pub use size::size;

@@ -1,4 +1,4 @@
-//! The pinned packages from which hexlift takes Qualcomm's libraries and ONNX Runtime.
+//! The pinned packages from which hexlift takes Qualcomm's libraries and the CPU references.
 
 use std::sync::LazyLock;
 
@@ -29,6 +29,11 @@ impl Wheel {
     /// The wheel that holds the CPU reference.
     pub fn onnx_runtime() -> &'static Self {
         &PINS.onnx_runtime
+    }
+
+    /// The wheel that holds the CPU reference of a `.tflite`.
+    pub fn litert() -> &'static Self {
+        &PINS.litert
     }
 
     /// The name under which the wheel is published.
@@ -108,6 +113,7 @@ struct Pins {
     default: SdkVersion,
     release: Vec<Release>,
     onnx_runtime: Wheel,
+    litert: Wheel,
     qnn_runtime: QnnRuntime,
 }
 
@@ -154,7 +160,7 @@ mod tests {
         for wheel in Release::all()
             .iter()
             .flat_map(|release| [&release.wheel, &release.board_wheel])
-            .chain([Wheel::onnx_runtime()])
+            .chain([Wheel::onnx_runtime(), Wheel::litert()])
         {
             assert_eq!(wheel.sha256.len(), 64, "{}", wheel.file_name());
         }

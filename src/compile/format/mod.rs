@@ -3,8 +3,10 @@
 mod binary;
 mod epcontext;
 mod executorch;
+mod litert;
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     ops::Range,
     path::{Path, PathBuf},
@@ -13,13 +15,19 @@ use std::{
 use hexlift_artifact::{FileDigest, FileKind, GraphRecord, Hasher};
 use hexlift_compiler::Plan;
 use hexlift_diag::{Code, Error, Finding, Result};
-use hexlift_frontend::Split;
+use hexlift_frontend::{Signature, Split};
 use hexlift_target::Soc;
+use hexlift_tensor::Encoding;
 
 use super::{CompileOptions, package::ContextBinary};
 use crate::toolchain::sdk::Sdk;
 
-const FORMATS: &[&dyn OutputFormat] = &[&binary::Binary, &executorch::Pte, &epcontext::EpContext];
+const FORMATS: &[&dyn OutputFormat] = &[
+    &binary::Binary,
+    &executorch::Pte,
+    &litert::Dispatched,
+    &epcontext::EpContext,
+];
 
 pub(super) trait OutputFormat: Sync {
     /// The extension that picks it.
@@ -45,6 +53,11 @@ pub(super) trait OutputFormat: Sync {
     /// The name that its runtime expects of the only graph. By default a graph is named after its model's file.
     fn only_graph_name(&self) -> Option<&'static str> {
         None
+    }
+
+    /// Whether its runtime calls a graph by the name of its model's signature, if that has one.
+    fn keeps_signatures(&self) -> bool {
+        false
     }
 
     /// Gives a plan's inputs and outputs the names and the form that its runtime expects.
@@ -86,12 +99,21 @@ pub(super) struct Contents<'a> {
     /// The name under which the binary lies beside the file, unless it is embedded.
     pub binary_beside: Option<&'a str>,
     pub graphs: &'a [GraphRecord],
+    /// One for each graph.
+    pub sources: &'a [GraphSource<'a>],
     /// The host graph, if `graphs` are the partitions of a model.
     pub split: Option<&'a Split>,
     pub soc: &'static Soc,
     pub sdk: &'a Sdk,
     pub uses_fp16: bool,
     pub options: &'a CompileOptions,
+}
+
+/// What is known of a graph besides its record.
+pub(super) struct GraphSource<'a> {
+    pub signature: Option<&'a Signature>,
+    /// Those of its inputs and outputs that are fixed point, by their names in the binary.
+    pub encodings: &'a BTreeMap<String, Encoding>,
 }
 
 /// The format that a path's extension picks, if the options fit it.

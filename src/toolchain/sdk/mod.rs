@@ -50,7 +50,7 @@ pub enum Added {
     Sdk(Sdk),
     /// Libraries for devices.
     DeviceLibraries(DeviceLibraries),
-    /// ONNX Runtime, the CPU reference.
+    /// A CPU reference: ONNX Runtime or LiteRT.
     Reference,
 }
 
@@ -198,8 +198,10 @@ impl Toolchain {
                     .map(Added::DeviceLibraries);
             }
         }
-        if digest.sha256 == Wheel::onnx_runtime().sha256 {
-            return wheel::install(self, &wheel::onnx_runtime(), Some(path)).map(|_| Added::Reference);
+        for reference in [wheel::onnx_runtime(), wheel::litert()] {
+            if reference.wheel.sha256 == digest.sha256 {
+                return wheel::install(self, &reference, Some(path)).map(|_| Added::Reference);
+            }
         }
         if let Some(libraries) = self.add_android_libraries(path)? {
             return Ok(Added::DeviceLibraries(libraries));
@@ -256,6 +258,11 @@ impl Toolchain {
             "onnxruntime/capi/libonnxruntime.so.{}",
             Wheel::onnx_runtime().version
         )))
+    }
+
+    /// LiteRT's library. It is installed if it is missing.
+    pub fn litert_library(&self) -> Result<PathBuf> {
+        Ok(wheel::install(self, &wheel::litert(), None)?.join(wheel::LITERT_LIBRARY))
     }
 
     fn install_release(&self, release: &'static Release, file: Option<&Path>) -> Result<Sdk> {

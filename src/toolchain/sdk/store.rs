@@ -23,6 +23,7 @@ const FORMAT_VERSION: u32 = 1;
 const RECORD: &str = "installed.json";
 const SDKS: &str = "sdks";
 pub(super) const REFERENCES: &str = "onnxruntime";
+pub(super) const LITERT: &str = "litert";
 const STAGING: &str = "staging";
 
 /// Describes an entry.
@@ -146,6 +147,7 @@ impl Store<'_> {
         let entries = self.entries(&[
             SDKS,
             REFERENCES,
+            LITERT,
             device_subfolder(Os::Android),
             device_subfolder(Os::Linux),
         ])?;

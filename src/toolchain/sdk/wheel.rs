@@ -11,14 +11,16 @@ use hexlift_target::{Os, Release, Wheel};
 
 use super::{
     download, folder, host,
-    store::{REFERENCES, Record, device_entry, sdk_entry},
+    store::{LITERT, REFERENCES, Record, device_entry, sdk_entry},
 };
 use crate::{event::Event, toolchain::Toolchain};
+
+pub(super) const LITERT_LIBRARY: &str = "ai_edge_litert/libLiteRt.so";
 
 /// What to take from a wheel, and where to put it.
 pub(super) struct Package {
     title: String,
-    wheel: &'static Wheel,
+    pub wheel: &'static Wheel,
     /// Relative to the home folder.
     entry: PathBuf,
     /// The beginnings of the paths to unpack.
@@ -68,6 +70,19 @@ pub(super) fn onnx_runtime() -> Package {
         entry: Path::new(REFERENCES).join(&wheel.version),
         members: &["onnxruntime/capi/libonnxruntime", "onnxruntime/ThirdPartyNotices.txt"],
         licence: ("Microsoft's MIT licence", "onnxruntime/LICENSE"),
+        is_sdk: false,
+        runs_here: true,
+    }
+}
+
+pub(super) fn litert() -> Package {
+    let wheel = Wheel::litert();
+    Package {
+        title: format!("LiteRT {}", wheel.version),
+        wheel,
+        entry: Path::new(LITERT).join(&wheel.version),
+        members: &[LITERT_LIBRARY],
+        licence: ("The Apache licence", "ai_edge_litert-2.3.0.dist-info/licenses/LICENSE"),
         is_sdk: false,
         runs_here: true,
     }

@@ -145,6 +145,18 @@ fn meaning(stage: Stage) -> (ErrorKind, Code, &'static str, &'static str) {
             "ONNX Runtime, the CPU reference, cannot load the model",
             "Mend the model, or compile without checking it with --no-verify.",
         ),
+        Stage::LoadLiteRt => (
+            Refused,
+            Code::ReferenceFailed,
+            "LiteRT, the CPU reference, cannot load the model",
+            "Mend the model, or compile without checking it with --no-verify.",
+        ),
+        Stage::RunLiteRt => (
+            BadInput,
+            Code::ReferenceFailed,
+            "LiteRT, the CPU reference, failed on these inputs",
+            "Pass data that is valid for the model with --input.",
+        ),
         Stage::RunModel => (
             BadInput,
             Code::ReferenceFailed,

@@ -5,6 +5,7 @@ mod client;
 mod dialog;
 mod emulate;
 mod failure;
+mod litert;
 pub(crate) mod protocol;
 mod reference;
 mod serve;

@@ -50,6 +50,12 @@ pub(crate) enum Job {
     },
     /// Followed by any number of models, each the bytes of a file and answered by `Types`.
     Infer { library: OsString },
+    /// Followed by any number of samples, each a list of tensors and answered by `Tensors` that have no names.
+    LiteRt {
+        library: OsString,
+        model: OsString,
+        outputs: Vec<DType>,
+    },
     /// Answered by a `Token` for each that Genie generates, and then by `Answered`.
     Dialog {
         libraries: OsString,
@@ -144,6 +150,8 @@ pub(crate) enum Stage {
     Execute,
     LoadModel,
     RunModel,
+    LoadLiteRt,
+    RunLiteRt,
     LoadBundle,
     Generate,
 }
@@ -161,6 +169,8 @@ impl Stage {
             Self::Execute => "running the graph on the emulator",
             Self::LoadModel => "loading the model into ONNX Runtime",
             Self::RunModel => "running the model in ONNX Runtime",
+            Self::LoadLiteRt => "loading the model into LiteRT",
+            Self::RunLiteRt => "running the model in LiteRT",
             Self::LoadBundle => "loading the bundle into Genie",
             Self::Generate => "generating tokens with Genie",
         }

@@ -13,7 +13,7 @@ use hexlift_qnn::{Backend, LogLevel, System};
 use serde::de::DeserializeOwned;
 
 use super::{
-    build, dialog, emulate,
+    build, dialog, emulate, litert,
     protocol::{self, Job, Reply, Stage},
     reference, system,
     traffic::Traffic,
@@ -100,6 +100,11 @@ fn serve(channel: &mut Channel) -> Outcome {
         } => emulate::serve(channel, libraries.as_ref(), &binary, soc_model, &graph),
         Job::Reference { library, model, inner } => reference::serve(channel, library.as_ref(), model.as_ref(), &inner),
         Job::Infer { library } => reference::infer(channel, library.as_ref()),
+        Job::LiteRt {
+            library,
+            model,
+            outputs,
+        } => litert::serve(channel, library.as_ref(), model.as_ref(), &outputs),
         Job::Dialog {
             libraries,
             folder,

@@ -1,12 +1,10 @@
 //! The wrapping around a context binary in a `.pte`. It changed in 0.5, 0.6 and 1.2.
 
+use hexlift_flatbuffer::{Buffer, Malformed};
 use hexlift_target::PteLayout;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{
-    flatbuffer::{Buffer, Malformed},
-    signature::Signature,
-};
+use crate::signature::Signature;
 
 const COMPILED: [u8; 4] = 0x5678_ABCD_u32.to_le_bytes();
 const UNCOMPILED: [u8; 4] = 0x1234_ABCD_u32.to_le_bytes();

@@ -3,15 +3,12 @@
 use std::{cmp::Ordering, collections::HashMap, ops::Range};
 
 use hexlift_diag::{Code, Error, Result};
+use hexlift_flatbuffer::{Buffer, Malformed, Table};
 use hexlift_target::PteLayout;
 use hexlift_tensor::TensorType;
 
 use super::{BACKEND_ID, HEADER_MAGIC, SPEC_KEY, payload, slots::*, spec};
-use crate::{
-    Blob, Content, Context, Extent, Item, Method, Partition, QNN, Value,
-    flatbuffer::{Buffer, Malformed, Table},
-    method::Arguments,
-};
+use crate::{Blob, Content, Context, Extent, Item, Method, Partition, QNN, Value, method::Arguments};
 
 const WHAT: &str = "an ExecuTorch program";
 

@@ -1,9 +1,9 @@
 //! The QNN delegate's settings. In 1.1 a field was dropped from the root table and from the HTP's, with no marker.
 
+use hexlift_flatbuffer::{Buffer, Field, Malformed, finish};
 use hexlift_target::{PteLayout, Soc};
 
 use super::payload::Wrapping;
-use crate::flatbuffer::{Buffer, Field, Malformed, finish};
 
 const CHIP: u16 = 0;
 const BACKEND: u16 = 1;

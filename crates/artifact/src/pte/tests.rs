@@ -1,19 +1,17 @@
 //! The layouts that hexlift reads and does not write, built from their parts.
 
 use hexlift_diag::{Code, Result};
+use hexlift_flatbuffer::{
+    Field::{self, Bytes, Table, Tables, Text, Texts, U8, U32, U32s, U64},
+    finish,
+};
 use hexlift_target::PteLayout;
 
 use super::{
     slots::*,
     write::{qnn_delegate, tagged, with_header},
 };
-use crate::{
-    Content, Item,
-    flatbuffer::{
-        Field::{self, Bytes, Table, Tables, Text, Texts, U8, U32, U32s, U64},
-        finish,
-    },
-};
+use crate::{Content, Item};
 
 const BINARY: &[u8] = b"\0\0\0\x02\0\0\0\x02 v2.26.0.240827110523_99241\0";
 const SM8550: u32 = 43;

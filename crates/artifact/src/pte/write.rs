@@ -2,16 +2,14 @@
 
 use std::io::{self, Write};
 
+use hexlift_flatbuffer::{
+    Field::{self, Bytes, Table, Tables, Text, U8, U32, U32s, U64, U64s},
+    finish,
+};
 use hexlift_target::{PteLayout, Soc};
 
 use super::{BACKEND_ID, HEADER_MAGIC, SPEC_KEY, payload, slots::*, spec};
-use crate::{
-    GraphRecord, Port,
-    flatbuffer::{
-        Field::{self, Bytes, Table, Tables, Text, U8, U32, U32s, U64, U64s},
-        finish,
-    },
-};
+use crate::{GraphRecord, Port};
 
 type Fields = Vec<(u16, Field)>;
 

@@ -79,24 +79,11 @@ impl<'a> ImportedEncodings<'a> {
         let Some((record, file)) = self.entries.get(name).zip(self.file) else {
             return Ok(value);
         };
-        let misfit = |why: String| file.misfit(name, &why);
         if !g.dtype(value).is_float() {
             self.unmatched.insert(name);
             return Ok(value);
         }
-        let Some(tensor) = g.tensor(value).cloned() else {
-            let encoding = record.encoding().map_err(misfit)?;
-            return g
-                .fake_quant(value, encoding)
-                .map_err(|refusal| super::fatal(refusal, &g.current_origin));
-        };
-        let Some(params) = record.quant_params(tensor.shape(), self.layer_axes(name, g.rank(value))) else {
-            return Err(misfit(why_scales_misfit(record, tensor.shape())));
-        };
-        Ok(g.constant_with_params(
-            tensor,
-            Some(params).filter(|params| params.bits <= EncodingRecord::MAX_BITS),
-        ))
+        file.apply(g, name, record, value, self.layer_axes(name, g.rank(value)))
     }
 
     /// The axes of the output and the input channels, if this is a layer's weights.
@@ -135,19 +122,5 @@ impl<'a> ImportedEncodings<'a> {
             }),
             _ => None,
         }
-    }
-}
-
-/// Completes a sentence that begins with the tensor's name.
-fn why_scales_misfit(record: &EncodingRecord, shape: &[usize]) -> String {
-    let count = record.scales.len();
-    match record.block_size {
-        None if shape.iter().filter(|&&size| size == count).count() > 1 => {
-            format!("has {count} scales, which fit several axes of its shape {shape:?}; version 2.0.0 says which")
-        }
-        None => {
-            format!("has {count} scales, which do not fit its shape {shape:?} (version 0.6.1 cannot describe blocks)")
-        }
-        Some(_) => format!("has {count} scales, which do not fit its shape {shape:?}"),
     }
 }

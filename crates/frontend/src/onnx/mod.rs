@@ -5,7 +5,6 @@ pub(crate) mod edit;
 mod encodings;
 mod misplaced;
 mod node;
-mod open_sizes;
 mod operators;
 mod order;
 mod place;
@@ -32,12 +31,11 @@ use self::{encodings::ImportedEncodings, node::Node, operators::Import};
 
 pub use self::{
     edit::{Distribution, Edits, NoiseInput, check_pin, count_name, guarded_length, nearest},
-    open_sizes::{ArrayShapes, sizes_from_data},
     operators::{Operator, supported_operators},
     random::{RandomNode, random_nodes},
-    signature::InputShapes,
     split::{CpuNode, PartitionLoad, Split},
 };
+pub use crate::shapes::InputShapes;
 
 const OLDEST_OPSET: i64 = 7;
 // The reader stops inlining functions where the graph would be refused.

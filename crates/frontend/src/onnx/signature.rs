@@ -1,19 +1,21 @@
-//! Gives each input a fixed shape, from the model and from the user.
+//! The types of an ONNX model's inputs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
-use hexlift_diag::{Code, Error, ErrorKind, Finding, Hint, Result};
+use hexlift_diag::{Code, Error, Result};
 use hexlift_onnx::{dtype_from_code, proto};
 use hexlift_tensor::TensorType;
 
-/// Sizes for a model's dynamic dimensions.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct InputShapes {
-    /// Whole shapes, by input name. They also fix the symbols in that input's shape.
-    pub shapes: BTreeMap<String, Vec<usize>>,
-    /// Sizes, by symbol.
-    pub dims: BTreeMap<String, usize>,
+use crate::shapes::{DeclaredInput, Dim, InputShapes, fix_shapes};
+
+impl DeclaredInput {
+    pub(crate) fn of(input: &proto::ValueInfo) -> Self {
+        let dim = |dim: &proto::Dim| {
+            dim.fixed()
+                .map_or_else(|| Dim::Open(dim.name().map(str::to_owned)), Dim::Fixed)
+        };
+        Self::new(&input.name, input.dims().map(|dims| dims.iter().map(dim).collect()))
+    }
 }
 
 /// The inputs that are not weights, each with its type.
@@ -23,31 +25,8 @@ pub(super) fn fix_input_types<'a>(graph: &'a proto::Graph, given: &InputShapes) 
     if let Some(input) = inputs.iter().find(|input| !names.insert(&input.name)) {
         return Err(super::malformed(format!("it has two inputs called `{}`", input.name)));
     }
-    let symbols = inputs
-        .iter()
-        .flat_map(|input| input.dims().unwrap_or_default())
-        .filter_map(proto::Dim::name);
-    check_known(
-        "a shape",
-        "input",
-        given.shapes.keys(),
-        inputs.iter().map(|input| input.name.as_str()).collect(),
-    )?;
-    check_known("a size", "dynamic dimension", given.dims.keys(), symbols.collect())?;
-
-    let mut sizes: BTreeMap<&str, usize> = given
-        .dims
-        .iter()
-        .map(|(symbol, &size)| (symbol.as_str(), size))
-        .collect();
+    let mut dtypes = Vec::new();
     for input in &inputs {
-        if let Some(shape) = given.shapes.get(&input.name) {
-            bind_symbols(input, shape, &mut sizes)?;
-        }
-    }
-    let mut types = Vec::new();
-    let mut dynamic = Vec::new();
-    for input in inputs {
         let dtype = input
             .tensor_type()
             .map_or(Err("sequence, map or optional".to_owned()), |ty| {
@@ -61,126 +40,12 @@ pub(super) fn fix_input_types<'a>(graph: &'a proto::Graph, given: &InputShapes) 
                 "Export the model with plain numeric tensors as inputs.",
             )
         })?;
-        let size = |dim: &proto::Dim| dim.fixed().or_else(|| sizes.get(dim.name()?).copied());
-        match given
-            .shapes
-            .get(&input.name)
-            .cloned()
-            .or_else(|| input.dims()?.iter().map(size).collect())
-        {
-            Some(shape) => types.push((input.name.as_str(), TensorType::new(dtype, shape))),
-            None => dynamic.push(dynamic_shape(input, size)),
-        }
+        dtypes.push(dtype);
     }
-    if dynamic.is_empty() {
-        Ok(types)
-    } else {
-        Err(Error::new(ErrorKind::BadInput, dynamic))
-    }
-}
-
-fn describe(dims: &[proto::Dim]) -> String {
-    let text = |dim: &proto::Dim| {
-        dim.fixed()
-            .map_or_else(|| dim.name().unwrap_or("?").to_owned(), |size| size.to_string())
-    };
-    format!("[{}]", dims.iter().map(text).collect::<Vec<_>>().join(", "))
-}
-
-fn check_known<'a>(
-    what_is_given: &str,
-    what: &str,
-    mut given: impl Iterator<Item = &'a String>,
-    mut known: Vec<&str>,
-) -> Result<()> {
-    let Some(unknown) = given.find(|name| !known.contains(&name.as_str())) else {
-        return Ok(());
-    };
-    known.sort_unstable();
-    known.dedup();
-    let fix = if known.is_empty() {
-        Hint::OmitShapes.into()
-    } else {
-        format!("Use one of: {}.", known.join(", "))
-    };
-    Err(Error::bad_input(
-        Code::ShapeMismatch,
-        format!("{what_is_given} is given for `{unknown}`, but the model has no such {what}"),
-        fix,
-    ))
-}
-
-fn bind_symbols<'a>(input: &'a proto::ValueInfo, shape: &[usize], sizes: &mut BTreeMap<&'a str, usize>) -> Result<()> {
-    let Some(dims) = input.dims() else { return Ok(()) };
-    let conflict = |why: String, fix: String| {
-        Error::bad_input(
-            Code::ShapeMismatch,
-            format!("`{}` cannot be {shape:?}: {why}", input.name),
-            fix,
-        )
-    };
-    if dims.len() != shape.len()
-        || dims
-            .iter()
-            .zip(shape)
-            .any(|(dim, &size)| dim.fixed().is_some_and(|fixed| fixed != size))
-    {
-        let fix = "Only dynamic dimensions can be set. For other sizes, export the model again.";
-        return Err(conflict(
-            format!("the model declares {}", describe(dims)),
-            fix.to_owned(),
-        ));
-    }
-    for (symbol, &size) in dims
-        .iter()
-        .zip(shape)
-        .filter_map(|(dim, size)| Some((dim.name()?, size)))
-    {
-        let bound = *sizes.entry(symbol).or_insert(size);
-        if bound != size {
-            return Err(conflict(
-                format!("`{symbol}` is {bound} elsewhere"),
-                Hint::OneSizePerSymbol.into(),
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// Says which sizes would fix an input's shape.
-fn dynamic_shape(input: &proto::ValueInfo, size: impl Fn(&proto::Dim) -> Option<usize>) -> Finding {
-    let Some(dims) = input.dims() else {
-        let fix = Hint::SetShape(format!("{}=N,N,...", input.name));
-        return Finding::error(
-            Code::DynamicShape,
-            format!("input `{}` has no declared shape", input.name),
-            fix,
-        );
-    };
-    // A batch of one is nearly always what is wanted; any other size is the user's to choose.
-    let suggestion = |axis: usize| {
-        size(&dims[axis])
-            .or((axis == 0).then_some(1))
-            .map_or("N".to_owned(), |size| size.to_string())
-    };
-    let dynamic: Vec<usize> = (0..dims.len()).filter(|&axis| size(&dims[axis]).is_none()).collect();
-    let by_symbol = dynamic
-        .iter()
-        .map(|&axis| Some(format!("{}={}", dims[axis].name()?, suggestion(axis))));
-    let fix = by_symbol
-        .collect::<Option<Vec<_>>>()
-        .map(Hint::SetDimensions)
-        .unwrap_or_else(|| {
-            Hint::SetShape(format!(
-                "{}={}",
-                input.name,
-                (0..dims.len()).map(suggestion).collect::<Vec<_>>().join(",")
-            ))
-        });
-    let message = format!(
-        "input `{}` has the dynamic shape {}, and the NPU needs fixed sizes",
-        input.name,
-        describe(dims)
-    );
-    Finding::error(Code::DynamicShape, message, fix)
+    let shapes = fix_shapes(&Vec::from_iter(inputs.iter().copied().map(DeclaredInput::of)), given)?;
+    let types = dtypes
+        .into_iter()
+        .zip(shapes)
+        .map(|(dtype, shape)| TensorType::new(dtype, shape));
+    Ok(inputs.iter().map(|input| input.name.as_str()).zip(types).collect())
 }

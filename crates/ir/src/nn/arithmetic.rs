@@ -6,7 +6,7 @@ use crate::{
     ensure,
     error::{NodeError, Result},
     graph::Graph,
-    ops::Binary,
+    ops::{Binary, Unary},
     value::Value,
 };
 
@@ -49,4 +49,25 @@ pub fn pow(g: &mut Graph, base: Value, exponent: Value) -> Result<Value> {
     let exponent = g.cast(exponent, common)?;
     let power = g.binary(Binary::Pow, base, exponent)?;
     g.cast(power, dtype)
+}
+
+/// The constant `start`, `start + step` and so on, up to but without `limit`.
+pub fn range(g: &mut Graph, dtype: DType, start: f64, limit: f64, step: f64) -> Result<Value> {
+    let length = ((limit - start) / step).ceil();
+    ensure!(
+        length < f64::INFINITY,
+        "it never gets from {start} to {limit} in steps of {step}"
+    );
+    g.table(dtype, &[length as usize], |index| start + index as f64 * step)
+}
+
+/// `a / b`, rounded down, of floats or integers.
+pub fn floor_divide(g: &mut Graph, a: Value, b: Value) -> Result<Value> {
+    if g.dtype(a).is_float() {
+        let quotient = g.div(a, b)?;
+        return g.unary(Unary::Floor, quotient);
+    }
+    let rest = g.binary(Binary::Mod, a, b)?;
+    let multiple = g.sub(a, rest)?;
+    g.div(multiple, b)
 }

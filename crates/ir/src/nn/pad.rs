@@ -28,6 +28,8 @@ pub enum Filling {
     Value(Value),
     /// The axis, mirrored about its first and last elements, which are not repeated.
     Reflect,
+    /// The axis, mirrored with its first and last elements.
+    Symmetric,
     /// The nearest element.
     Edge,
     /// The other end of the axis.
@@ -71,6 +73,10 @@ pub fn pad(g: &mut Graph, mut x: Value, amounts: &[AxisPadding], filling: Fillin
         }
         Filling::Reflect => margins.iter().all(is_narrow).then_some(PadMode::Reflect),
         Filling::Edge => Some(PadMode::Edge),
+        Filling::Symmetric => margins
+            .iter()
+            .all(|it| it.before.max(it.after) <= 1)
+            .then_some(PadMode::Edge),
         Filling::Wrap => None,
     };
     match mode {
@@ -93,9 +99,11 @@ fn join_margins(g: &mut Graph, x: Value, Margin { axis, before, after }: Margin,
                 return g.broadcast(scalar, &shape);
             }
             Filling::Reflect => (2 * size - 2).max(1),
+            Filling::Symmetric => (2 * size).max(1),
             _ => size.max(1),
         };
-        let source = |phase: i64| if phase < size { phase } else { period - phase } as f64;
+        let turn = period - i64::from(matches!(filling, Filling::Symmetric));
+        let source = |phase: i64| if phase < size { phase } else { turn - phase } as f64;
         let sources = g.table(DType::Int64, &[len], |at| {
             source((start + at as i64).rem_euclid(period))
         })?;

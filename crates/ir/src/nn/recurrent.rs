@@ -10,7 +10,7 @@ use crate::{
     ensure,
     error::Result,
     graph::Graph,
-    ops::{Binary, Unary},
+    ops::{Binary, Real, Unary},
     value::Value,
 };
 
@@ -30,6 +30,8 @@ pub enum Cell {
         couples_gates: bool,
         /// `[directions, 3 × hidden]`: the weights with which the first three gates see the cell state.
         peepholes: Option<Value>,
+        /// The cell state is clipped to this magnitude.
+        cell_limit: Option<Real>,
     },
 }
 
@@ -288,8 +290,9 @@ impl Layer<'_> {
             Cell::Lstm {
                 couples_gates,
                 peepholes,
+                cell_limit,
             } => {
-                return self.lstm_step(g, input, state, couples_gates, peepholes);
+                return self.lstm_step(g, input, state, couples_gates, peepholes, cell_limit);
             }
         };
         Ok(State { hidden, cell: None })
@@ -324,6 +327,7 @@ impl Layer<'_> {
         state: State,
         couples_gates: bool,
         peepholes: Option<Value>,
+        cell_limit: Option<Real>,
     ) -> Result<State> {
         let old_cell = state.cell.expect("an LSTM has a cell state");
         let feedback = self.feedback(g, state.hidden, 0, 4)?;
@@ -353,7 +357,10 @@ impl Layer<'_> {
         let candidate = self.activate(g, 1, candidate)?;
         let kept = g.mul(forget_gate, old_cell)?;
         let added = g.mul(input_gate, candidate)?;
-        let cell = g.add(kept, added)?;
+        let mut cell = g.add(kept, added)?;
+        if let Some(Real(limit)) = cell_limit {
+            cell = g.unary(Unary::clip(-limit, limit), cell)?;
+        }
         let output_gate = gate(g, 1, cell)?;
         let activated = activate(g, cell, self.activations[2])?;
         Ok(State {

@@ -96,6 +96,38 @@ pub fn scatter_elements(g: &mut Graph, data: Value, axis: usize, params: &Scatte
     g.swap_axes(result, axis, last)
 }
 
+/// Writes `update` over a part of `x`. The vector `starts` has its first position along each axis, and is clamped so
+/// that all of it fits.
+pub fn update_slice(g: &mut Graph, x: Value, mut update: Value, starts: Value) -> Result<Value> {
+    let (shape, part) = (g.shape(x), g.shape(update));
+    let fits = part.len() == shape.len() && part.iter().zip(&shape).all(|(len, size)| (1..=*size).contains(len));
+    ensure!(
+        fits && g.shape(starts) == [shape.len()],
+        "{} cannot be written into {}",
+        g.ty(update),
+        g.ty(x)
+    );
+    let starts = g.cast(starts, DType::Int64)?;
+    let mut covered = Vec::new();
+    for axis in (0..shape.len()).filter(|&axis| part[axis] < shape[axis]) {
+        let start = g.narrow(starts, 0, axis, 1)?;
+        let start = g.clamp(start, 0.0, (shape[axis] - part[axis]) as f64)?;
+        let positions = g.counting(DType::Int64, shape[axis], 0, 1)?;
+        let offsets = g.sub(positions, start)?;
+        let sources = g.clamp(offsets, 0.0, (part[axis] - 1) as f64)?;
+        if part[axis] > 1 {
+            update = g.apply(Gather { axis }, &[update, sources])?;
+        }
+        let is_inside = g.binary(Binary::Equal, offsets, sources)?;
+        covered.push(g.along_axis(is_inside, axis, shape.len())?);
+    }
+    if covered.is_empty() {
+        return Ok(update);
+    }
+    let is_covered = g.combine(Binary::And, &covered)?;
+    g.select(is_covered, update, x)
+}
+
 /// The options of [`write_to_cache`].
 #[derive(Clone, Copy, Debug)]
 pub struct CacheWriteParams {

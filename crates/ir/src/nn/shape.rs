@@ -6,7 +6,7 @@ use crate::{
     ensure,
     error::Result,
     graph::Graph,
-    ops::{Slice, Span, broadcast_shapes},
+    ops::{Slice, Span, broadcast_shapes, inverse},
     value::Value,
 };
 
@@ -92,6 +92,42 @@ fn rearrange(g: &mut Graph, x: Value, split: [usize; 6], perm: [usize; 6], merge
     let split = g.reshape(x, &split)?;
     let moved = g.transpose(split, &perm)?;
     g.reshape(moved, &merged)
+}
+
+/// Deals the pixels of each block of `x[batch, spatial.., rest..]` out to as many batches. `block` has its sizes.
+pub fn space_to_batch(g: &mut Graph, x: Value, block: &[usize]) -> Result<Value> {
+    let shape = g.shape(x);
+    let divides = |(&size, &block): (&usize, &usize)| block > 0 && size > 0 && size.is_multiple_of(block);
+    let fits = shape.len() > block.len() && shape[1..].iter().zip(block).all(divides);
+    ensure!(fits, "blocks of {block:?} do not fit {shape:?}");
+    let (spatial, rest) = shape[1..].split_at(block.len());
+    let counts = Vec::from_iter(spatial.iter().zip(block).map(|(size, block)| size / block));
+    let pairs = counts.iter().zip(block).flat_map(|(&count, &block)| [count, block]);
+    let split = [shape[0]].into_iter().chain(pairs).chain([rest.iter().product()]);
+    let split = g.reshape(x, &Vec::from_iter(split))?;
+    let moved = g.transpose(split, &blocks_first(block.len()))?;
+    let batch = shape[0] * block.iter().product::<usize>();
+    g.reshape(moved, &[&[batch], &counts[..], rest].concat())
+}
+
+/// The inverse of [`space_to_batch`].
+pub fn batch_to_space(g: &mut Graph, x: Value, block: &[usize]) -> Result<Value> {
+    let shape = g.shape(x);
+    let pixels = block.iter().fold(1_usize, |all, &size| all.saturating_mul(size));
+    let fits = shape.len() > block.len() && (1..=shape[0]).contains(&pixels) && shape[0].is_multiple_of(pixels);
+    ensure!(fits, "blocks of {block:?} do not fit {shape:?}");
+    let (counts, rest) = shape[1..].split_at(block.len());
+    let batch = shape[0] / pixels;
+    let split = g.reshape(x, &[block, &[batch], counts, &[rest.iter().product()]].concat())?;
+    let moved = g.transpose(split, &inverse(&blocks_first(block.len())))?;
+    let spatial = Vec::from_iter(counts.iter().zip(block).map(|(count, block)| count * block));
+    g.reshape(moved, &[&[batch], &spatial[..], rest].concat())
+}
+
+/// From `[batch, count, block, count, block.., rest]` to `[block.., batch, count.., rest]`.
+fn blocks_first(axes: usize) -> Vec<usize> {
+    let blocks = (1..=axes).map(|axis| 2 * axis);
+    blocks.chain([0]).chain((0..=axes).map(|axis| 2 * axis + 1)).collect()
 }
 
 /// Cuts an axis into consecutive parts of these lengths.

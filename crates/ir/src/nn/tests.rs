@@ -215,6 +215,7 @@ fn recurrent_cells_have_their_gates_in_the_documented_order() {
     check_recurrent(gru, Direction::Forward, &[0.25, 0.5, 4.0], &[0.0, 0.0, 1.0], [3.0, 7.0]);
     // Step 1: cell 1 × 3, output 2 × 3. Step 2: cell 1 × 3 + 2 × (6 + 6), output 4 × 27.
     let lstm = Cell::Lstm {
+        cell_limit: None,
         couples_gates: false,
         peepholes: None,
     };

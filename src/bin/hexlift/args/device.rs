@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, value_parser};
-use hexlift::{ExecuTorch, OnDevice, Os, Precision, Result, Soc, Target};
+use hexlift::{ExecuTorch, LiteRt, OnDevice, Os, Precision, Result, Soc, Target};
 
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
@@ -49,12 +49,16 @@ pub struct Check {
     /// The ExecuTorch release that is to load a .pte
     #[arg(long, value_name = "VERSION")]
     executorch: Option<ExecuTorch>,
+    /// The LiteRT release that is to load a .tflite
+    #[arg(long, value_name = "VERSION")]
+    litert: Option<LiteRt>,
 }
 
 impl Check {
     pub fn target(&self) -> Result<Target> {
         let mut target = self.place.target()?;
         (target.os, target.executorch) = (self.os, self.executorch);
+        target.litert = self.litert;
         Ok(target)
     }
 }

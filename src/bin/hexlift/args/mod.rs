@@ -138,7 +138,7 @@ pub struct Compile {
     /// Take the chip from a device: adb, adb:SERIAL or ssh:HOST
     #[arg(long, conflicts_with = "soc")]
     pub device: Option<String>,
-    /// The file to write: .bin for a context binary (the NPU's own format), .pte for ExecuTorch, .onnx for ONNX Runtime [default: MODEL.bin, in the current folder]
+    /// The file to write: .bin for a context binary (the NPU's own format), .pte for ExecuTorch, .tflite for LiteRT, .onnx for ONNX Runtime [default: MODEL.bin, in the current folder]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<PathBuf>,
     /// The ExecuTorch release that is to load the .pte, from 1.0 on [default: the newest]

@@ -14,6 +14,8 @@ pub fn inspection(item: &Inspection) -> String {
         "context_binary" => "QNN context binary",
         "pte" => "ExecuTorch program",
         "epcontext" => "EPContext model for ONNX Runtime",
+        "litert" => "compiled LiteRT model",
+        "tflite" => "LiteRT model",
         "dlc" => "DLC container",
         "genie_bundle" => "Genie bundle",
         "onnx" => "ONNX model",
@@ -174,6 +176,7 @@ fn library_facts(library: &Library) -> [Fact; 3] {
         Role::Prepare => "on-device compiler",
         Role::Extensions => "HTP settings",
         Role::Genie => "Genie",
+        Role::Dispatch => "LiteRT's dispatch library",
         _ => "other",
     };
     let arch = library

@@ -1,6 +1,6 @@
 //! Operators that are computed at compile time.
 
-use hexlift_ir::{Graph, NodeError, Result, Value, check_size, ensure};
+use hexlift_ir::{Graph, NodeError, Result, Value, check_size, ensure, nn};
 use hexlift_tensor::{DType, Tensor};
 
 use super::{
@@ -85,14 +85,7 @@ fn range(g: &mut Graph, node: &Node) -> Result<Value> {
     let start = node.number(g, 0)?;
     let limit = node.number(g, 1)?;
     let step = node.number(g, 2)?;
-    let length = ((limit - start) / step).ceil();
-    ensure!(
-        length < f64::INFINITY,
-        "it never gets from {start} to {limit} in steps of {step}"
-    );
-    g.table(g.dtype(node.input(0)?), &[length as usize], |index| {
-        start + index as f64 * step
-    })
+    nn::range(g, g.dtype(node.input(0)?), start, limit, step)
 }
 
 fn shape(g: &mut Graph, node: &Node) -> Result<Value> {

@@ -30,6 +30,7 @@ fn lstm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let cell = Cell::Lstm {
         couples_gates: node.flag("input_forget", false)?,
         peepholes: node.optional(7),
+        cell_limit: None,
     };
     layer(g, node, cell, node.optional(6))
 }

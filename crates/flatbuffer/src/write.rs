@@ -4,7 +4,8 @@ use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset, field_index_to_f
 
 /// The value in one slot of a table.
 #[derive(Clone, Debug)]
-pub(crate) enum Field {
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Field {
     U8(u8),
     U32(u32),
     U64(u64),
@@ -19,7 +20,8 @@ pub(crate) enum Field {
 
 type Offset = WIPOffset<UnionWIPOffset>;
 
-pub(crate) fn finish(root: &[(u16, Field)], identifier: Option<&str>) -> Vec<u8> {
+/// A whole buffer with these fields in its root table, and an identifier of four letters.
+pub fn finish(root: &[(u16, Field)], identifier: Option<&str>) -> Vec<u8> {
     let mut builder = FlatBufferBuilder::new();
     let root = table(&mut builder, root);
     builder.finish(root, identifier);

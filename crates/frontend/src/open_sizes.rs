@@ -1,33 +1,27 @@
 //! Takes the sizes that the user left open from the shapes of the data.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use hexlift_diag::{Code, Error, Hint, Result};
-use hexlift_onnx::{Model, proto};
 
-use super::InputShapes;
+use crate::shapes::{DeclaredInput, Dim, InputShapes};
 
 /// The names and shapes of the arrays in one file of data. A picture, a recording or a line of text has none.
 pub type ArrayShapes = Vec<(String, Vec<usize>)>;
 
-/// The sizes that the data tells of an ONNX file's inputs, and that are not `given`.
-pub fn sizes_from_data(path: &Path, given: &InputShapes, files: &[ArrayShapes]) -> Result<InputShapes> {
-    let model = Model::load(path)?;
-    let inputs = model.graph.fed_inputs();
+/// The sizes that the data tells of a model's inputs, and that are not `given`.
+pub fn sizes_from_data(inputs: &[DeclaredInput], given: &InputShapes, files: &[ArrayShapes]) -> Result<InputShapes> {
     let shaped = inputs.iter().filter(|input| given.shapes.contains_key(&input.name));
     let mut known: BTreeSet<&str> = shaped
         .flat_map(|input| input.dims().unwrap_or_default())
-        .filter_map(proto::Dim::name)
+        .filter_map(Dim::name)
         .collect();
     known.extend(given.dims.keys().map(String::as_str));
 
     let mut dims = BTreeMap::<&str, BTreeSet<usize>>::new();
     let mut shapes = BTreeMap::<&str, BTreeSet<Vec<usize>>>::new();
     for (position, input) in inputs.iter().enumerate() {
-        if input.has_fixed_shape() || given.shapes.contains_key(&input.name) {
+        if input.has_fixed_shape || given.shapes.contains_key(&input.name) {
             continue;
         }
         let declared = input.dims().unwrap_or_default();
@@ -38,7 +32,7 @@ pub fn sizes_from_data(path: &Path, given: &InputShapes, files: &[ArrayShapes]) 
                 if let Some(batch) = declared
                     .first()
                     .filter(|_| declared.len() > 1)
-                    .and_then(proto::Dim::name)
+                    .and_then(Dim::name)
                     .filter(is_open)
                 {
                     dims.entry(batch).or_default().insert(1);
@@ -110,7 +104,7 @@ pub fn sizes_from_data(path: &Path, given: &InputShapes, files: &[ArrayShapes]) 
 }
 
 /// An array may be a stack of samples, or lack a batch of one. `None` if it contradicts what the model declares.
-fn of_one_sample(input: &proto::ValueInfo, array: &[usize]) -> Option<Vec<usize>> {
+fn of_one_sample(input: &DeclaredInput, array: &[usize]) -> Option<Vec<usize>> {
     let Some(declared) = input.dims() else {
         return Some(array.to_vec());
     };
@@ -120,7 +114,7 @@ fn of_one_sample(input: &proto::ValueInfo, array: &[usize]) -> Option<Vec<usize>
         _ => return None,
     };
     // More rows than a fixed batch has are a stack too.
-    if let Some(batch) = declared.first().and_then(proto::Dim::fixed) {
+    if let Some(batch) = declared.first().and_then(Dim::fixed) {
         shape[0] = batch;
     }
     let fits = declared
