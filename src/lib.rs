@@ -54,8 +54,8 @@ pub use hexlift_artifact::{
     Resize, Role, StateLink,
 };
 pub use hexlift_compiler::{
-    Choice, Drift, Encodings, ExactForm, FunctionSample, LabelledScore, Metric as TaskMetric, MetricFunction,
-    MetricKind, Precision, QuantizeSettings, RangeMethod, Remedy, Rounding,
+    BlockSize, Choice, Drift, Encodings, ExactForm, FunctionSample, LabelledScore, Metric as TaskMetric,
+    MetricFunction, MetricKind, Precision, QuantizeSettings, RangeMethod, Remedy, Rounding,
 };
 pub use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};

@@ -288,6 +288,17 @@ fn check_options(options: &CompileOptions) -> Result<()> {
     if options.auto.is_some() {
         auto::check_options(options)?;
     }
+    let settings = &options.quantize;
+    let mut precisions = settings
+        .precision
+        .iter()
+        .chain(settings.layers.iter().map(|(_, own)| own));
+    if settings.block_size.is_some() && !precisions.any(|precision| *precision == Precision::W4A16) {
+        return usage(
+            "--block-size applies only to w4a16",
+            "Ask for that with --precision or --layer-precision, or leave it out.",
+        );
+    }
     if !options.keep_on_cpu.is_empty() && !options.allow_cpu {
         return usage(
             "--keep-on-cpu needs --allow-cpu",

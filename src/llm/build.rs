@@ -181,6 +181,7 @@ impl Build<'_> {
         let part_options = PartOptions {
             soc: options.soc,
             bits: outline.bits,
+            block_size: outline.block_size,
             shapes: &outline.shapes,
             corpus: &outline.corpus,
         };

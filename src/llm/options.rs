@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hexlift_artifact::BundleManifest;
-use hexlift_compiler::Precision;
+use hexlift_compiler::{BlockSize, Precision};
 use hexlift_diag::Finding;
 use hexlift_target::Soc;
 use serde::Serialize;
@@ -23,6 +23,8 @@ pub struct LlmOptions {
     pub output: PathBuf,
     /// w8a16 or w4a16. The default is w8a16 up to two billion weights.
     pub precision: Option<Precision>,
+    /// How many 4-bit weights share a scale. The default is 16. `None` is all of an output channel, which is faster.
+    pub block_size: Option<BlockSize>,
     /// The context length in tokens. The default is 4096, or the model's limit.
     pub context: Option<usize>,
     /// The bytes that all processes together may take. The default is half of the computer's memory, if that is enough.
@@ -51,6 +53,7 @@ impl LlmOptions {
             soc,
             output: output.into(),
             precision: None,
+            block_size: Some(BlockSize::SMALLEST),
             context: None,
             max_memory: None,
             calibration: None,

@@ -1,6 +1,6 @@
 //! Decides everything about a build before its long work starts, and refuses what cannot succeed.
 
-use hexlift_compiler::Precision;
+use hexlift_compiler::{BlockSize, Precision};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_llm::{ContextLimit, Corpus, Cut, Model, Shape};
 use serde::Serialize;
@@ -34,6 +34,7 @@ pub(super) enum Emulation {
 #[derive(Serialize)]
 pub(super) struct Outline {
     pub bits: u8,
+    pub block_size: Option<BlockSize>,
     pub shapes: Vec<Shape>,
     pub corpus: Corpus,
     pub emulation: Emulation,
@@ -56,6 +57,10 @@ impl Outline {
             }
         };
         let exported = model.exported_shapes();
+        if options.block_size != Some(BlockSize::SMALLEST) && (bits != 4 || exported.is_some()) {
+            let message = "--block-size and --per-channel apply only to weights that hexlift rounds to 4 bits";
+            return Err(usage(message.to_owned(), "Leave it out, or add --precision w4a16."));
+        }
         let shapes = match &exported {
             Some(shapes) => {
                 check_export_options(options, shapes[0].context)?;
@@ -90,6 +95,7 @@ impl Outline {
         let shares_weights = options.share_weights && shapes.len() > 1;
         let mut outline = Self {
             bits,
+            block_size: options.block_size,
             shapes,
             corpus,
             emulation,

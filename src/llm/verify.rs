@@ -69,6 +69,8 @@ pub struct GenieCheck {
     pub steps: usize,
     /// Their mean signal-to-noise ratio against the float model's, in decibels.
     pub snr_db: f64,
+    /// The same ratio for the simulation at these positions, which may be easier or harder than the rest of the text.
+    pub expected_snr_db: f64,
     /// Their mean signal-to-noise ratio against the simulation's.
     pub simulation_snr_db: f64,
     /// Whether a build without shared weights was run in place of the bundle.
@@ -189,10 +191,12 @@ impl Build<'_> {
                 .sum::<f64>()
                 / STEPS as f64
         };
+        let of_simulation = |pair: &LogitPair| logit_snr_db(&pair.simulated, &pair.float);
         Ok(GenieCheck {
             prompt_tokens: PROMPT,
             steps: STEPS,
             snr_db: mean_snr_db(|pair| &pair.float),
+            expected_snr_db: expected[..STEPS].iter().map(of_simulation).sum::<f64>() / STEPS as f64,
             simulation_snr_db: mean_snr_db(|pair| &pair.simulated),
             unshared_twin: is_unshared,
         })

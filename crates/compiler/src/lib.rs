@@ -61,7 +61,7 @@ pub use crate::{
     precision::Precision,
     probe::{Drift, LayerError, Probe},
     program::{Optimized, Program, optimize},
-    quantize::{QuantizeSettings, QuantizeSetup, Quantized, Quantizer, RangeMethod, Rounding, Rung, Sample},
+    quantize::{BlockSize, QuantizeSettings, QuantizeSetup, Quantized, Quantizer, RangeMethod, Rounding, Rung, Sample},
     rewrite::{
         Affected, Choice, Decisions, Dump, ExactForm, ForcedChoices, Numerics, PassOptions, RecordedChoices, Remedy,
         Repairs, SkippedRule, Target,

@@ -15,7 +15,7 @@ use crate::{
     pipeline,
     precision::Precision,
     rewrite::{Decisions, Dump, ExactForm, Numerics, PassOptions, Repairs, Rewriter, SkippedRule, Target},
-    scheme::Scheme,
+    scheme::{Operand, Scheme},
 };
 
 /// Rewrites a model into the form that the NPU accepts and runs fastest.
@@ -231,6 +231,14 @@ impl Program {
     /// The weights of a layer, if they are quantized.
     pub fn quantized_weights(&self, layer: Value) -> Option<&Arc<QuantizedTensor>> {
         self.scheme.weights(self.graph(), layer)
+    }
+
+    /// The bias of a layer in fixed point, with any correction for the rounding of its weights.
+    pub fn quantized_bias(&self, layer: Value) -> Option<&Tensor> {
+        match self.scheme.kernels.get(&layer)?.operands.get(2)? {
+            Operand::Constant(bias) => Some(bias.dequantized()),
+            _ => None,
+        }
     }
 
     /// How many of the layers that have weights have each precision.

@@ -31,8 +31,8 @@ impl Corpus {
         context.min(MAX_WINDOW)
     }
 
-    /// Makes a calibration set of at most `tokens` tokens. Conversations alternate with the file's text, and after that
-    /// with the built-in text.
+    /// Makes a calibration set of at most `tokens` tokens. Conversations are mixed into the file's text, and after that
+    /// into the built-in text.
     pub fn calibration(
         tokenizer: &Tokenizer,
         context: usize,
@@ -47,8 +47,8 @@ impl Corpus {
         text.extend(tokenizer.encode(PROSE)?);
         let mut prose = windows(tokenizer, &text, length).into_iter();
         let mut chats = chat_windows(tokenizer, length)?.into_iter();
-        // The user's own text is what the model will meet, so a few conversations suffice to cover the template's tokens.
-        let chat_every = if file.is_some() { 8 } else { 2 };
+        // A few conversations suffice to cover the template's tokens, and the user's own text is what the model will meet.
+        let chat_every = if file.is_some() { 8 } else { 4 };
         let next = |at: usize| {
             let chat = if at.is_multiple_of(chat_every) {
                 chats.next()
@@ -138,7 +138,11 @@ fn chat_windows(tokenizer: &Tokenizer, length: usize) -> Result<Vec<Vec<u32>>> {
             .take(length)
             .collect()
     };
-    Ok((0..count)
+    // A window holds about three conversations, so that in this order the first few windows hold them all.
+    let mut firsts = Vec::from_iter(0..count);
+    firsts.sort_by_key(|first| first % 3);
+    Ok(firsts
+        .into_iter()
         .map(window_from)
         .filter(|window| window.len() == length)
         .collect())

@@ -22,7 +22,8 @@ pub struct Cut {
 
 impl Cut {
     pub(crate) fn of(block: usize, weights: u64, bits: u8) -> Self {
-        let bytes = weights * u64::from(bits) / 8;
+        // The smallest blocks of 4-bit weights add a byte to every sixteen.
+        let bytes = weights * u64::from(bits) / 8 + if bits < 8 { weights / 16 } else { 0 };
         let unpacked_bytes = weights * u64::from(bits.div_ceil(8));
         Self {
             blocks: block..block + 1,

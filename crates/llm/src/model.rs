@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hexlift_compiler::Program;
+use hexlift_compiler::{BlockSize, Program};
 use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_target::Soc;
 
@@ -34,6 +34,8 @@ pub struct PartOptions<'a> {
     pub soc: &'static Soc,
     /// The bit width of the layers' weights: 4 or 8. An export has its own.
     pub bits: u8,
+    /// How many 4-bit weights share a scale. `None` is all of an output channel.
+    pub block_size: Option<BlockSize>,
     /// The graphs of each part, the one with the shortest sequence length last.
     pub shapes: &'a [Shape],
     /// The calibration and evaluation sets.

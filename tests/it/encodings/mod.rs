@@ -1,5 +1,6 @@
 //! AIMET's encodings, in each version and granularity. The modules below test hexlift's own files.
 
+mod blocks;
 mod gptq;
 mod saved;
 

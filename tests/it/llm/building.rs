@@ -92,6 +92,11 @@ fn four_bits_work_in_genie_and_part_by_part() {
     assert_above(&whole["verification"]["genie"]["snr_db"], 14.0);
     assert_above(&whole["verification"]["genie"]["simulation_snr_db"], 33.0);
 
+    let per_channel = build(&folder, "--precision w4a16 --per-channel").ok().json();
+    let coarser = per_channel["verification"]["simulation"]["snr_db"].as_f64().unwrap();
+    assert_above(&whole["verification"]["simulation"]["snr_db"], coarser + 0.3);
+    build(&folder, "--block-size 32").fails(2, "usage");
+
     let by_part = build(&folder, "--precision w4a16 --verify-by-part").ok().json();
     assert_eq!(by_part["manifest"], whole["manifest"]);
     (0..2).for_each(|part| assert_above(&by_part["verification"]["parts_snr_db"][part], 30.0));

@@ -17,6 +17,7 @@ fn check(family: &str) {
     let options = PartOptions {
         soc: Soc::find("SM8650").unwrap(),
         bits: 8,
+        block_size: None,
         shapes: &Shape::prefill_and_decode(64),
         corpus: &corpus,
     };

@@ -55,9 +55,6 @@ impl Adjustments {
         if Fingerprint::of_bytes(&values) != self.checksum {
             return None;
         }
-        Some(QuantizedTensor::new(
-            Tensor::from_bytes(nearest.values().ty().clone(), values)?,
-            nearest.params().clone(),
-        ))
+        Some(nearest.with_values(Tensor::from_bytes(nearest.values().ty().clone(), values)?))
     }
 }

@@ -1,7 +1,9 @@
-//! Stores weights in as few bits as the model gave them.
+//! Stores weights in as few bits as the model or the quantizer gave them.
 //!
 //! Lowering widens them: to fp16 beside activations in fp16, and blocks of LPBQ to 8 bits. These edits of the plan compute
 //! the same from the narrow form, so neither the simulation nor a saved encodings file knows of them.
+
+use std::collections::HashSet;
 
 use hexlift_tensor::{BlockScales, DType, Encoding, QuantParams, QuantizedTensor, Tensor, TensorType};
 
@@ -9,7 +11,7 @@ use super::{
     call::Call,
     editor::{self, Editor, TensorId},
     limits::CHANNEL_BLOCK,
-    plan::{Plan, PlanNode, Role},
+    plan::{Lpbq, Plan, PlanNode, Role},
 };
 use crate::rewrite::{Miss::NoMatch, Outcome, PassOptions, require};
 
@@ -36,8 +38,19 @@ pub(crate) fn keep_narrow(mut plan: Plan, options: &PassOptions) -> Plan {
     });
     if is_edited {
         editor::tidy(&mut plan);
+        forget_multiplied_out(&mut plan);
     }
     plan
+}
+
+/// Frees the 8-bit form of LPBQ wherever nothing reads it any more. Each graph of a model has a copy of its own.
+fn forget_multiplied_out(plan: &mut Plan) {
+    let read: HashSet<TensorId> = plan.nodes.iter().flat_map(|node| &node.inputs).copied().collect();
+    for (id, tensor) in plan.tensors.iter_mut().enumerate() {
+        if tensor.lpbq.is_some() && !read.contains(&id) {
+            tensor.data = Some(Tensor::scalar(DType::Int8, 0.0).broadcast(&tensor.ty.shape));
+        }
+    }
 }
 
 /// A large constant's elements, and the quantization that the model gave it.
@@ -104,30 +117,52 @@ fn bytes(dtype: DType, shape: &[usize], values: Vec<u8>) -> Tensor {
     Tensor::from_bytes(TensorType::new(dtype, shape), values).expect("each element has a byte")
 }
 
+/// The weights of either kind of layer as `[outputs, inputs]`.
+fn by_output(weights: &Tensor) -> Tensor {
+    match weights.shape() {
+        &[_, _, inputs, outputs] => weights.reshape(&[inputs, outputs]).permute(&[1, 0]),
+        _ => weights.clone(),
+    }
+}
+
+/// The factors of weights that were rounded to LPBQ, or came so, with the values as `[outputs, inputs]`.
+fn lpbq(e: &Editor, weights: TensorId) -> Outcome<Lpbq> {
+    if let Some(rounded) = &e.tensor(weights).lpbq {
+        return Ok(Lpbq {
+            values: by_output(&rounded.values),
+            multiples: rounded.multiples.clone(),
+        });
+    }
+    let (matrix, params) = imported(e, weights)?;
+    require(params.bits == 4)?;
+    as_multiples(&by_output(&matrix)).ok_or(NoMatch)
+}
+
 /// A fully connected layer, or a convolution of single pixels.
 fn narrow_layer(e: &mut Editor, node: &PlanNode) -> Outcome<TensorId> {
     let is_pointwise = node.is(&["Conv2d"]) && node.integers("group") == Some(vec![1]);
     require(node.is(&["FullyConnected"]) || (is_pointwise && e.shape(node.inputs[1])[..2] == [1, 1]))?;
-    let (weights, params) = imported(e, node.inputs[1])?;
-    let by_output = |tensor: &Tensor| match tensor.shape() {
-        &[_, _, inputs, outputs] => tensor.reshape(&[inputs, outputs]).permute(&[1, 0]),
-        _ => tensor.clone(),
-    };
-    let matrix = by_output(&weights);
-    // The narrow kernels were wrong for 131 inputs in fp16, and for 48 in LPBQ.
-    require(matrix.shape()[1].is_multiple_of(CHANNEL_BLOCK))?;
+    let weights = node.inputs[1];
     let (values, quantization, blocks) = match e.bits(node.inputs[0]) {
-        None => beside_fp16(&matrix, &params.try_map(|tensor| Outcome::Ok(by_output(tensor)))?)?,
-        Some(16) if e.bits(node.inputs[1]) == Some(8) && params.bits == 4 => {
-            let (values, multiples) = as_multiples(&matrix).ok_or(NoMatch)?;
-            let stored = e.tensor(node.inputs[1]).quantization.as_ref();
+        None => {
+            let (matrix, params) = imported(e, weights)?;
+            beside_fp16(
+                &by_output(&matrix),
+                &params.try_map(|tensor| Outcome::Ok(by_output(tensor)))?,
+            )?
+        }
+        Some(16) if e.bits(weights) == Some(8) => {
+            let Lpbq { values, multiples } = lpbq(e, weights)?;
+            let stored = e.tensor(weights).quantization.as_ref();
             let scales = stored.filter(|stored| stored.signed).ok_or(NoMatch)?.scales.to_f32();
-            require(scales.len() == matrix.shape()[0] && e.tensor(node.inputs[1]).ty.dtype == DType::Int8)?;
+            require(scales.len() == values.shape()[0] && e.tensor(weights).ty.dtype == DType::Int8)?;
             let channels = QuantParams::symmetric(8, scales);
             (values, Some(channels), Some(BlockScales::Multiples(multiples)))
         }
         Some(_) => return Err(NoMatch),
     };
+    // The narrow kernels were wrong for 131 inputs in fp16, and for 48 in LPBQ.
+    require(values.shape()[1].is_multiple_of(CHANNEL_BLOCK))?;
 
     let [outputs, inputs] = [values.shape()[0], values.shape()[1]];
     if blocks.is_none() && !is_pointwise {
@@ -187,7 +222,7 @@ fn beside_fp16(matrix: &Tensor, params: &QuantParams) -> Outcome<(Tensor, Option
 }
 
 /// Factors a matrix of 8-bit integers into 4-bit ones, and a multiple from 1 to 16 for each block of a row.
-fn as_multiples(matrix: &Tensor) -> Option<(Tensor, Tensor)> {
+fn as_multiples(matrix: &Tensor) -> Option<Lpbq> {
     let [rows, width] = [matrix.shape()[0], matrix.shape()[1]];
     let stored = matrix.to_bytes();
     let multiple_of = |block: &[u8]| {
@@ -199,10 +234,10 @@ fn as_multiples(matrix: &Tensor) -> Option<(Tensor, Tensor)> {
         .filter(|&size| width.is_multiple_of(size))
         .find_map(|size| Some((size, stored.chunks(size).map(multiple_of).collect::<Option<Vec<u8>>>()?)))?;
     let values = (0..stored.len()).map(|at| (stored[at] as i8 / multiples[at / size] as i8) as u8);
-    Some((
-        bytes(DType::Int8, &[rows, width], values.collect()),
-        bytes(DType::Uint8, &[rows, width / size], multiples),
-    ))
+    Some(Lpbq {
+        values: bytes(DType::Int8, &[rows, width], values.collect()),
+        multiples: bytes(DType::Uint8, &[rows, width / size], multiples),
+    })
 }
 
 /// Looks up bytes, each of which holds one value of 8 bits or two of fewer, and dequantizes only those rows.

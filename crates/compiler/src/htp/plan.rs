@@ -56,9 +56,21 @@ pub struct PlanTensor {
     /// The quantization that the model gave a constant, in the constant's shape.
     #[serde(skip)]
     pub(crate) imported: Option<QuantParams>,
+    /// The narrow form of weights that were rounded to LPBQ.
+    #[serde(skip)]
+    pub(crate) lpbq: Option<Lpbq>,
     /// A constant's elements, which may still be in the model's type and memory, to be cast to `ty` when they are sent.
     #[serde(skip)]
     pub data: Option<Tensor>,
+}
+
+/// Weights of 8 bits as products.
+#[derive(Clone, Debug)]
+pub(crate) struct Lpbq {
+    /// Of 4 bits.
+    pub values: Tensor,
+    /// `[outputs, blocks]`, from 1 to 16.
+    pub multiples: Tensor,
 }
 
 /// One QNN operator.

@@ -5,13 +5,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use hexlift_diag::{Code, Finding, Hint, Result};
 use hexlift_ir::{Graph, Value, ops::Op};
 use hexlift_target::Soc;
-use hexlift_tensor::Encoding;
+use hexlift_tensor::{BlockScales, Encoding};
 use rayon::prelude::*;
 
 use super::{
     activations::MissingRange,
     kernels,
     layer::{Layer, LayerIo, WeightSource},
+    lpbq::TILE,
     quantizer::{Chip, Overrides, Quantizer},
 };
 use crate::{
@@ -85,6 +86,7 @@ impl Quantizer {
         let mut findings = self.warnings.clone();
         findings.extend(self.note_on_missing_ranges(&assignment.without_range, can_use_fp16));
         findings.extend(warning_on_requantized(self.graph(), &assignment));
+        findings.extend(self.warning_on_unused_blocks(&assignment));
         Ok(Quantized {
             encodings: self.record(&assignment),
             precisions: self.precisions(&assignment.scheme),
@@ -124,7 +126,17 @@ impl Quantizer {
         })
     }
 
-    /// `None` unless the value is computed in fixed point.
+    /// The NPU has a float scale for each block only beside fp16, so such a layer converts whatever it reads and writes.
+    fn kernel_for_float_blocks(&self, layer: Value) -> Option<Kernel> {
+        let g = self.graph();
+        let weights = self.presets.constants.get(g.operands(layer).get(1)?)?;
+        matches!(weights.blocks()?, BlockScales::Float { .. }).then(|| Kernel {
+            operands: vec![Operand::Plain, Operand::Constant(weights.clone()), Operand::Plain],
+            result: None,
+        })
+    }
+
+    /// `None` unless the value is computed in fixed point, or from weights in blocks.
     fn kernel(
         &self,
         value: Value,
@@ -133,6 +145,9 @@ impl Quantizer {
         chip: Chip,
     ) -> Result<Option<(Kernel, Option<Layer>)>> {
         let g = self.graph();
+        if let Some(kernel) = self.kernel_for_float_blocks(value) {
+            return Ok(Some((kernel, None)));
+        }
         let (Some(op), Some(bits)) = (g.op(value), kernels::width(g, encodings, value, chip)) else {
             return Ok(None);
         };
@@ -180,6 +195,19 @@ impl Quantizer {
             all.insert(self.setup.settings.precision.unwrap_or(Precision::W8A8));
         }
         all.into_iter().collect()
+    }
+
+    fn warning_on_unused_blocks(&self, assignment: &Assignment) -> Option<Finding> {
+        let size = self.setup.settings.block_size?.get();
+        if assignment.layers.values().any(|layer| layer.weights.blocks().is_some()) {
+            return None;
+        }
+        let message = format!("blocks of {size} were asked for, and no layer was given any");
+        let fix = format!(
+            "They are for matrix products and 1×1 convolutions in w4a16 that have a multiple of {} inputs and of {TILE} outputs, and no scales yet.",
+            size.max(TILE)
+        );
+        Some(Finding::warning(Code::Usage, message, fix))
     }
 
     fn note_on_missing_ranges(&self, without_range: &[Value], are_fp16: bool) -> Option<Finding> {

@@ -52,7 +52,12 @@ impl Quantizer {
         } else {
             MOST_ROWS
         };
-        let mut sums = HessianSums::new(g, &self.layers_for_gptq(), rows_per_sample);
+        let mut sums = HessianSums::new(
+            g,
+            &self.layers_for_gptq(),
+            rows_per_sample,
+            self.setup.settings.block_size,
+        );
         let detail = self.detail(&sums);
         let observe = |index: usize| {
             let Sample { name, inputs } = load(index)?;
@@ -77,7 +82,7 @@ impl Quantizer {
             sums.add(&layer_inputs);
         }
         self.observations = observations;
-        self.hessians = sums.factor();
+        self.hessians = sums.factor(self.setup.damping);
 
         if !self.setup.file.repeats_a_build() {
             self.joins = self.find_joins();

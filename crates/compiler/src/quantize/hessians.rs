@@ -14,7 +14,11 @@ use hexlift_tensor::{QuantizedTensor, Tensor};
 use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 
-use super::gptq::{Factors, Hessian};
+use super::{
+    gptq::{Factors, Grid, Hessian},
+    lpbq,
+    settings::BlockSize,
+};
 
 /// Neighbouring pixels say nearly the same, so a sample adds at most about this many rows to a Hessian.
 pub(super) const MOST_ROWS: usize = 4096;
@@ -25,6 +29,8 @@ struct LayerInput {
     source: Value,
     /// `None` if the layer reads one position at a time.
     patches: Option<Patches>,
+    /// This many neighbouring inputs may share a scale, and so are rounded one after the other.
+    run: usize,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -35,7 +41,7 @@ struct Patches {
 
 impl LayerInput {
     /// `None` for a layer that is not one matrix product.
-    fn of(g: &Graph, layer: Value) -> Option<Self> {
+    fn of(g: &Graph, layer: Value, block_size: Option<BlockSize>) -> Option<Self> {
         let patches = match g.op(layer)? {
             Op::Linear(_) => None,
             Op::Conv(conv) if conv.groups > 1 => return None,
@@ -49,6 +55,7 @@ impl LayerInput {
         Some(Self {
             source: g.operands(layer)[0],
             patches,
+            run: lpbq::block_size(g, layer, block_size).unwrap_or(1),
         })
     }
 
@@ -89,7 +96,7 @@ pub(super) struct HessianSums {
 }
 
 impl HessianSums {
-    pub fn new(g: &Graph, layers: &[Value], rows_per_sample: usize) -> Self {
+    pub fn new(g: &Graph, layers: &[Value], rows_per_sample: usize, block_size: Option<BlockSize>) -> Self {
         let mut all = Self {
             sums: Vec::new(),
             layers: HashMap::new(),
@@ -97,7 +104,7 @@ impl HessianSums {
         };
         let mut places = HashMap::new();
         for &layer in layers {
-            let Some(input) = LayerInput::of(g, layer) else {
+            let Some(input) = LayerInput::of(g, layer, block_size) else {
                 continue;
             };
             let place = *places.entry(input.clone()).or_insert(all.sums.len());
@@ -129,8 +136,9 @@ impl HessianSums {
         });
     }
 
-    pub fn factor(self) -> Hessians {
-        let factors = self.sums.into_par_iter().map(|(_, hessian)| hessian.factor()).collect();
+    pub fn factor(self, damping: f32) -> Hessians {
+        let factor = |(input, hessian): (LayerInput, Hessian)| hessian.factor(damping, input.run);
+        let factors = self.sums.into_par_iter().map(factor).collect();
         Hessians {
             factors,
             layers: self.layers,
@@ -150,7 +158,8 @@ pub(super) struct Hessians {
 
 impl Hessians {
     /// The weights as GPTQ rounds them, if the layer has a Hessian and they have at most 8 bits.
-    pub fn round(&self, layer: Value, weights: &Tensor, bits: u8, scales: &[f32]) -> Option<Arc<QuantizedTensor>> {
+    pub fn round(&self, layer: Value, weights: &Tensor, grid: Grid) -> Option<Arc<QuantizedTensor>> {
+        let Grid { bits, scales, .. } = grid;
         let factors = &self.factors[*self.layers.get(&layer)?];
         if bits > 8 {
             return None;
@@ -159,7 +168,7 @@ impl Hessians {
         if let Some(earlier) = cache().get(&(layer, bits)).filter(|earlier| earlier.scales() == scales) {
             return Some(earlier.clone());
         }
-        let rounded = Arc::new(factors.round(weights, bits, scales));
+        let rounded = Arc::new(factors.round(weights, grid));
         cache().insert((layer, bits), rounded.clone());
         Some(rounded)
     }

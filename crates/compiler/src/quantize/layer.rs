@@ -7,9 +7,11 @@ use hexlift_ir::{Value, ops::Op};
 use hexlift_tensor::{Encoding, QuantParams, QuantizedTensor, Tensor};
 
 use super::{
+    gptq::Grid,
     kernels::imported_constant,
+    lpbq,
     quantizer::{Chip, Quantizer},
-    weights::{as_lpbq, block_size, channel_scales, exactly_as_imported, mean_error},
+    weights::{block_size, channel_scales, exactly_as_imported, mean_error},
 };
 
 pub(super) struct Layer {
@@ -103,7 +105,7 @@ impl Quantizer {
                 }
                 _ => match self.saved_weights(layer, floats, bits, constraints)? {
                     Some(saved) => saved,
-                    None => self.round_again(floats, params, &bias, bits, constraints),
+                    None => self.round_again(layer, floats, params, &bias, bits, constraints),
                 },
             }
         } else if let Some(saved) = self.saved_weights(layer, floats, bits, constraints)? {
@@ -147,6 +149,7 @@ impl Quantizer {
     /// NPU has it, and else with a scale for each channel.
     fn round_again(
         &self,
+        layer: Value,
         floats: &Tensor,
         params: &QuantParams,
         bias: &[f32],
@@ -156,15 +159,22 @@ impl Quantizer {
         let floats = params.fake_quant(floats).packed();
         let asked = bits.or(self.setup.default_bits.map(|bits| bits.weights));
         let scales = constraints.scales(&floats, bias, 8);
+        let own_size = block_size(params).filter(|_| constraints.io.input.bits == 16 && params.bits == 4);
         let rounded = if asked != Some(4) || constraints.is_per_tensor || params.channel_scales().is_some() {
             QuantizedTensor::symmetric(&floats, 8, scales)
-        } else if let Some(size) = block_size(params).filter(|_| constraints.io.input.bits == 16 && params.bits == 4) {
+        } else if let Some(size) = self.asked_block_size(layer, constraints).or(own_size) {
             let least = constraints.scales(&floats.map(|x| x * 127.0 / 112.0), bias, 8);
-            as_lpbq(&floats, size, least)
+            lpbq::nearest(&floats, size, least)
         } else {
             QuantizedTensor::symmetric(&floats, 4, constraints.scales(&floats, bias, 4))
         };
         Weights::new(rounded, WeightSource::Requantized)
+    }
+
+    /// The size of a layer's blocks if its weights get 4 bits.
+    fn asked_block_size(&self, layer: Value, constraints: Constraints) -> Option<usize> {
+        lpbq::block_size(self.graph(), layer, self.setup.settings.block_size)
+            .filter(|_| constraints.io.input.bits == 16)
     }
 
     /// The weights as a file has them, if it does and they suit the chip.
@@ -180,10 +190,11 @@ impl Quantizer {
         };
         let record = entry.encoding.as_ref().expect("it was checked");
         let has_width = bits.is_none_or(|bits| bits == record.bits) && record.bits <= constraints.most_bits;
-        if !has_width || !constraints.accept(&record.scales, record.bits) {
+        let channel_scales = record.block_size.map_or(&record.scales, |_| &record.base_scales);
+        if !has_width || !constraints.accept(channel_scales, record.bits) {
             return Ok(None);
         }
-        let nearest = QuantizedTensor::symmetric(floats, record.bits, record.scales.clone());
+        let nearest = lpbq::nearest_as_recorded(floats, record);
         let weights = match &entry.adjustments {
             None => Weights::new(nearest, WeightSource::Nearest),
             Some(adjustments) => {
@@ -215,13 +226,26 @@ impl Quantizer {
         let default_bits = self.setup.default_bits.map_or(8, |bits| bits.weights);
         let least_bits = if constraints.is_per_tensor { 8 } else { 4 };
         let bits = bits.unwrap_or(default_bits).clamp(least_bits, constraints.most_bits);
-        let scales = constraints.scales(floats, bias, bits);
+        let block_size = self.asked_block_size(layer, constraints).filter(|_| bits == lpbq::BITS);
+        let scales = match block_size {
+            Some(_) => constraints.raised(lpbq::base_scales(floats), bias, bits),
+            None => constraints.scales(floats, bias, bits),
+        };
+        let grid = Grid {
+            bits,
+            scales: &scales,
+            block_size,
+        };
         // GPTQ's Hessian is not centred, so it corrects the mean error too.
-        if let Some(adjusted) = self.hessians.round(layer, floats, bits, &scales) {
+        if let Some(adjusted) = self.hessians.round(layer, floats, grid) {
             return Weights::new(adjusted, WeightSource::Adjusted);
         }
 
-        let mut weights = Weights::new(QuantizedTensor::symmetric(floats, bits, scales), WeightSource::Nearest);
+        let nearest = match block_size {
+            Some(size) => lpbq::nearest(floats, size, scales),
+            None => QuantizedTensor::symmetric(floats, bits, scales),
+        };
+        let mut weights = Weights::new(nearest, WeightSource::Nearest);
         let is_transposed = matches!(self.graph().op(layer), Some(Op::ConvTranspose(_)));
         if self.setup.settings.correct_bias
             && !is_transposed
@@ -241,7 +265,11 @@ impl Constraints {
 
     /// The scales of the weights, with which the NPU can hold the bias and requantize the sums.
     fn scales(self, weights: &Tensor, bias: &[f32], bits: u8) -> Vec<f32> {
-        let mut scales = channel_scales(weights, bits);
+        self.raised(channel_scales(weights, bits), bias, bits)
+    }
+
+    /// The least scales from these on with which the NPU can do so.
+    fn raised(self, mut scales: Vec<f32>, bias: &[f32], bits: u8) -> Vec<f32> {
         for (scale, &bias) in scales.iter_mut().zip(bias) {
             *scale = scale.max(self.least_for_bias(bias).max(self.least_rescalable(bits)));
         }

@@ -17,6 +17,7 @@ mod joins;
 mod kernels;
 mod ladder;
 mod layer;
+mod lpbq;
 pub(crate) mod observe;
 mod overrides;
 mod quantizer;
@@ -35,6 +36,6 @@ pub use self::{
     calibrate::Sample,
     ladder::Rung,
     quantizer::Quantizer,
-    settings::{QuantizeSettings, RangeMethod, Rounding},
+    settings::{BlockSize, QuantizeSettings, RangeMethod, Rounding},
     setup::QuantizeSetup,
 };

@@ -6,7 +6,7 @@ use hexlift_diag::{Code, Finding, Hint, Result};
 use hexlift_ir::{Graph, Value, encodings::EncodingRecord, ops::Op};
 use hexlift_tensor::Tensor;
 
-use super::{assemble::SHOWN, groups::Groups, quantizer::Quantizer, weights::channel_scales};
+use super::{assemble::SHOWN, groups::Groups, lpbq, quantizer::Quantizer, weights::channel_scales};
 use crate::encodings::{Encodings, Fingerprint, Fingerprints, Saved};
 
 #[derive(Default)]
@@ -205,7 +205,11 @@ impl Quantizer {
         let g = self.graph();
         let channels = g.ty(g.operands(layer)[2]).elements();
         let is_valid = entry.encoding.as_ref().is_some_and(|record| {
-            [1, channels].contains(&record.scales.len())
+            let has_scales = match record.block_size {
+                Some(_) => lpbq::recorded_multiples(record, &g.shape(g.operands(layer)[1])).is_some(),
+                None => [1, channels].contains(&record.scales.len()),
+            };
+            has_scales
                 && [0, channels].contains(&record.bias_correction.len())
                 && [4, 8, 16].contains(&record.bits)
                 && record.zero_points == [1 << (record.bits - 1)]
@@ -213,7 +217,9 @@ impl Quantizer {
         if is_valid {
             return Ok(());
         }
-        let why = format!("has weights that are not symmetric in 4, 8 or 16 bits, with scales for {channels} channels");
+        let why = format!(
+            "has weights that are not symmetric in 4, 8 or 16 bits, with scales for {channels} channels or LPBQ's for their blocks"
+        );
         Err(file.imported().misfit(&entry.name, &why))
     }
 
@@ -225,7 +231,7 @@ impl Quantizer {
                 || entry
                     .encoding
                     .as_ref()
-                    .is_some_and(|record| record.bits != default_bits)
+                    .is_some_and(|record| record.bits != default_bits || record.block_size.is_some())
         };
         let mut names: Vec<String> = stale.iter().filter(is_lost).map(|entry| entry.name.clone()).collect();
         if names.is_empty() {
@@ -280,9 +286,12 @@ fn covers_group(g: &Graph, member: Value, representative: Value) -> bool {
 
 /// Whether some channel would now be given a larger scale than the one that was saved for it.
 fn outgrows(weights: &Tensor, saved: &EncodingRecord) -> bool {
-    let scales = channel_scales(&weights.packed(), saved.bits);
+    let (scales, saved) = match saved.block_size {
+        Some(_) => (lpbq::base_scales(&weights.packed()), &saved.base_scales),
+        None => (channel_scales(&weights.packed(), saved.bits), &saved.scales),
+    };
     scales
         .iter()
-        .zip(saved.scales.iter().cycle())
+        .zip(saved.iter().cycle())
         .any(|(now, then)| *now > 1.02 * then)
 }

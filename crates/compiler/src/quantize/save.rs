@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use hexlift_ir::{Value, encodings::EncodingRecord};
-use hexlift_tensor::QuantizedTensor;
 
-use super::{assemble::Assignment, layer::WeightSource, quantizer::Quantizer};
+use super::{assemble::Assignment, layer::WeightSource, lpbq, quantizer::Quantizer};
 use crate::{
     encodings::{Adjustments, Encodings, Fingerprints, Lock, Saved},
     rewrite::record_choices,
@@ -53,22 +52,18 @@ impl Quantizer {
             let Some(layer) = assignment.layers.get(&value) else {
                 continue;
             };
+            let record = EncodingRecord {
+                bias_correction: layer.bias_correction.clone(),
+                ..lpbq::record(&layer.weights)
+            };
             let adjustments = match layer.source {
                 WeightSource::Imported | WeightSource::Requantized => continue,
                 WeightSource::Nearest => None,
                 WeightSource::Adjusted => {
                     let floats = g.tensor(g.operands(value)[1]).expect("it was quantized");
-                    let nearest = QuantizedTensor::symmetric(floats, layer.weights.bits(), layer.weights.scales());
+                    let nearest = lpbq::nearest_as_recorded(floats, &record);
                     Some(Adjustments::between(&nearest, &layer.weights))
                 }
-            };
-            let bits = layer.weights.bits();
-            let record = EncodingRecord {
-                bits,
-                scales: layer.weights.scales(),
-                zero_points: vec![1 << (bits - 1)],
-                bias_correction: layer.bias_correction.clone(),
-                ..EncodingRecord::default()
             };
             lock.weights.push(Saved {
                 name: name.to_owned(),

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::precision::Precision;
+use crate::{htp::narrow::BLOCK_SIZES, precision::Precision};
 
 /// How the range of an activation is chosen from the values seen in calibration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,38 @@ impl FromStr for Rounding {
     }
 }
 
+/// How many 4-bit weights of an output channel share a scale, in LPBQ: 16, 32, 64, 128 or 256.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "usize")]
+pub struct BlockSize(usize);
+
+impl BlockSize {
+    /// The size that loses least.
+    pub const SMALLEST: Self = Self(16);
+    const ADVICE: &str = "write 16, 32, 64, 128 or 256";
+
+    /// The number of weights.
+    pub fn get(self) -> usize {
+        self.0
+    }
+}
+
+impl TryFrom<usize> for BlockSize {
+    type Error = &'static str;
+
+    fn try_from(size: usize) -> Result<Self, Self::Error> {
+        BLOCK_SIZES.contains(&size).then_some(Self(size)).ok_or(Self::ADVICE)
+    }
+}
+
+impl FromStr for BlockSize {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.trim().parse::<usize>().map_err(|_| Self::ADVICE)?.try_into()
+    }
+}
+
 /// How to quantize whatever the model and an encodings file leave open.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -60,6 +92,9 @@ pub struct QuantizeSettings {
     pub ranges: RangeMethod,
     /// How weights are rounded.
     pub rounding: Rounding,
+    /// Gives 4-bit weights a scale for each block (LPBQ), in the layers for which the NPU has that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block_size: Option<BlockSize>,
     /// Whether cross-layer equalization runs first.
     pub equalize: bool,
     /// Whether biases make up for the mean error of weights that are rounded to nearest (bias correction).
@@ -78,6 +113,7 @@ impl Default for QuantizeSettings {
             layers: Vec::new(),
             ranges: RangeMethod::Auto,
             rounding: Rounding::Nearest,
+            block_size: None,
             equalize: false,
             correct_bias: true,
             quantized_io: false,

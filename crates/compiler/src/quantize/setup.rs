@@ -9,7 +9,10 @@ use hexlift_diag::{Code, Error, Finding, Hint, Result};
 use hexlift_ir::{Imported, InputRole};
 use hexlift_tensor::Tensor;
 
-use super::settings::{QuantizeSettings, Rounding};
+use super::{
+    gptq::USUAL_DAMPING,
+    settings::{QuantizeSettings, Rounding},
+};
 use crate::{
     accuracy::{Noise, Padding, Parts},
     encodings::{Encodings, Fingerprint},
@@ -28,6 +31,8 @@ pub struct QuantizeSetup {
     pub(super) numerics: Numerics,
     /// Whether it is for a search, which may give any activation 8 bits.
     pub(super) is_searched: bool,
+    /// See [`Self::with_damping`].
+    pub(super) damping: f32,
     pub(super) roles: Vec<InputRole>,
     output_parts: Vec<Parts>,
     paddings: Vec<Padding>,
@@ -124,6 +129,7 @@ impl QuantizeSetup {
             default_bits,
             numerics,
             is_searched: false,
+            damping: USUAL_DAMPING,
             roles: model.input_roles(),
             output_parts: Parts::of_outputs(model),
             paddings: if has_data {
@@ -146,6 +152,7 @@ impl QuantizeSetup {
             file: Arc::default(),
             numerics: Numerics::Mixed,
             is_searched: false,
+            damping: USUAL_DAMPING,
             roles,
             output_parts: Vec::new(),
             paddings: Vec::new(),
@@ -153,6 +160,13 @@ impl QuantizeSetup {
             warnings: Vec::new(),
             unknown_names: Vec::new(),
         }
+    }
+
+    /// Says how far GPTQ distrusts the calibration data: the share of a Hessian's mean diagonal that is added to that
+    /// diagonal if the layer has as many inputs as there are samples. With more samples it is less in proportion.
+    #[must_use]
+    pub fn with_damping(self, damping: f32) -> Self {
+        Self { damping, ..self }
     }
 
     /// The options with which to optimize the model. A file that repeats a build repeats its choices, but for those

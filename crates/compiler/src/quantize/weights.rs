@@ -43,32 +43,6 @@ pub(super) fn block_size(params: &QuantParams) -> Option<usize> {
         .filter(|_| inputs.is_multiple_of(CHANNEL_BLOCK) && pixels.iter().all(|&size| size == 1))
 }
 
-/// Values of 4 bits, times the multiple of their channel's scale that gives their block the least squared error.
-pub(super) fn as_lpbq(weights: &Tensor, block_size: usize, scales: Vec<f32>) -> QuantizedTensor {
-    let limits = signed_limits(4);
-    let mut reals = weights.to_f32();
-    for rows in reals.chunks_mut(block_size * scales.len()) {
-        for (channel, &scale) in scales.iter().enumerate() {
-            let rounded = |x: f32, multiple: u8| {
-                let step = scale * f32::from(multiple);
-                round_to_even(limits.clamp(x / step)) * step
-            };
-            let block = || (channel..rows.len()).step_by(scales.len());
-            let error = |multiple| {
-                block()
-                    .map(|at| (rounded(rows[at], multiple) - rows[at]).powi(2))
-                    .sum::<f32>()
-            };
-            let errors = (1..=16).map(|multiple| (multiple, error(multiple)));
-            let (best, _) = errors.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there are multiples");
-            for at in block() {
-                rows[at] = rounded(rows[at], best);
-            }
-        }
-    }
-    QuantizedTensor::symmetric(&Tensor::from_vec(weights.shape(), reals), 8, scales)
-}
-
 /// qmin and qmax of signed values.
 pub(super) fn signed_limits(bits: u8) -> Range {
     let half = f32::from(bits - 1).exp2();
@@ -98,14 +72,19 @@ pub(super) fn channel_ranges(weights: &Tensor) -> Vec<Range> {
         .collect()
 }
 
-/// A symmetric scale for each channel.
-pub(super) fn channel_scales(weights: &Tensor, bits: u8) -> Vec<f32> {
+/// The symmetric scale for each channel that clips none of its weights.
+pub(super) fn widest_scales(weights: &Tensor, bits: u8) -> Vec<f32> {
     let ranges = channel_ranges(weights);
     let whole = ranges.iter().copied().fold(Range::EMPTY, Range::union);
     // A channel of zeros has no scale of its own, and its bias needs one that is not far from the others.
     let scale =
         |range: Range| Encoding::symmetric(if range.magnitude().is_normal() { range } else { whole }, bits).scale;
-    let widest: Vec<f32> = ranges.into_iter().map(scale).collect();
+    ranges.into_iter().map(scale).collect()
+}
+
+/// A symmetric scale for each channel.
+pub(super) fn channel_scales(weights: &Tensor, bits: u8) -> Vec<f32> {
+    let widest = widest_scales(weights, bits);
     if bits < 8 {
         clipped_scales(weights, &widest, bits)
     } else {
@@ -146,9 +125,13 @@ pub(super) fn mean_error(weights: &Tensor, quantized: &QuantizedTensor, means: &
     let group_inputs = weights.shape()[weights.shape().len() - 2];
     let group_outputs = outputs / (means.len() / group_inputs);
     let limits = signed_limits(quantized.bits());
-    let scales: Vec<f32> = quantized.scales().into_iter().cycle().take(outputs).collect();
+    let by_block = quantized.block_scales();
+    let blocks = by_block.shape()[0];
+    let by_block = by_block.broadcast(&[blocks, outputs]).floats();
+    let block_size = weights.ty().elements() / outputs / blocks;
     let mut errors = vec![0.0; outputs];
     for (index, row) in weights.floats().chunks(outputs).enumerate() {
+        let scales = &by_block[index / block_size * outputs..][..outputs];
         for (group, errors) in errors.chunks_mut(group_outputs).enumerate() {
             let mean = means[group * group_inputs + index % group_inputs];
             let first = group * group_outputs;

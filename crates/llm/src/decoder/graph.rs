@@ -6,7 +6,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use hexlift_compiler::{
-    Optimized, PassOptions, Precision, Program, QuantizeSettings, QuantizeSetup, Quantizer, Rounding, Sample,
+    BlockSize, Optimized, PassOptions, Precision, Program, QuantizeSettings, QuantizeSetup, Quantizer, Rounding, Sample,
 };
 use hexlift_diag::Result;
 use hexlift_ir::{
@@ -14,9 +14,21 @@ use hexlift_ir::{
     ops::{Conv, Op},
 };
 use hexlift_target::Soc;
-use hexlift_tensor::{Encoding, QuantizedTensor, Tensor, TensorType};
+use hexlift_tensor::{Encoding, QuantizedTensor, Range, Tensor, TensorType};
 
-use super::parameters::{Parameters, Weights};
+use super::parameters::{Layer, Parameters, Weights};
+use crate::{LOGITS, PartOptions, contract::sort_outputs};
+
+/// A few thousand tokens say little about other text, so GPTQ trusts them far less than it does images.
+const GPTQ_DAMPING: f32 = 1.2;
+
+/// What calibration makes of a graph.
+pub(super) struct Calibration {
+    /// They have an encoding for every activation, and quantized weights.
+    pub parameters: Parameters,
+    /// The hidden state after each sample, in floats. The logits are large, and are not kept.
+    pub states: Vec<Tensor>,
+}
 
 pub(super) struct DecoderGraph<'a> {
     pub ir: Graph,
@@ -89,20 +101,28 @@ impl<'a> DecoderGraph<'a> {
         self.ir
     }
 
-    /// Runs `count` samples in floats, and hands each one's outputs to `keep`, in order. Returns the parameters with an
-    /// encoding for every activation, and with the weights rounded by GPTQ.
+    /// Runs `count` samples in floats, and rounds the weights.
     pub fn calibrate(
         self,
-        soc: &'static Soc,
+        options: &PartOptions,
         count: usize,
         load: &(dyn Fn(usize) -> Result<Sample> + Sync),
-        keep: &mut dyn FnMut(Vec<Tensor>),
-    ) -> Result<Parameters> {
+    ) -> Result<Calibration> {
         let mut parameters = self.parameters.clone();
         let layers = self.float_layers.clone();
-        let mut quantizer = self.into_quantizer()?;
-        quantizer.calibrate_with_outputs(count, load, keep)?;
-        let program = quantizer.program(soc)?;
+        let graph = self.ir.clone();
+        let (result_name, result) = graph.outputs().last().expect("the hidden state comes last");
+        let mut states = Vec::new();
+        let mut quantizer = self.into_quantizer(options.block_size)?;
+        quantizer.calibrate_with_outputs(count, load, &mut |outputs| {
+            if result_name != LOGITS {
+                states.push(sort_outputs(&graph, outputs).0);
+            }
+        })?;
+        if let Some(encoding) = encoding_for_massive_tokens(&states) {
+            quantizer.preset_encoding(graph.selected_from(*result), encoding);
+        }
+        let program = quantizer.program(options.soc)?;
 
         for (value, _) in program.graph().live() {
             let Some(encoding) = program.encoding(value) else {
@@ -113,18 +133,23 @@ impl<'a> DecoderGraph<'a> {
             }
         }
         for (name, result) in layers {
-            let weights = program.quantized_weights(result).expect("every layer is quantized");
-            parameters.layers.get_mut(&name).expect("it was used").weights = Weights::Quantized(weights.clone());
+            let rounded = program.quantized_weights(result).zip(program.quantized_bias(result));
+            let (weights, bias) = rounded.expect("every layer is quantized");
+            let layer = Layer {
+                weights: Weights::Quantized(weights.clone()),
+                bias: bias.clone(),
+            };
+            parameters.layers.insert(name, layer);
         }
-        Ok(parameters)
+        Ok(Calibration { parameters, states })
     }
 
     /// The graph in fixed point, with quantized inputs and outputs. The parameters must be calibrated.
     pub fn quantize(self, soc: &'static Soc) -> Result<Program> {
-        self.into_quantizer()?.program(soc)
+        self.into_quantizer(None)?.program(soc)
     }
 
-    fn into_quantizer(mut self) -> Result<Quantizer> {
+    fn into_quantizer(mut self, block_size: Option<BlockSize>) -> Result<Quantizer> {
         name_activations(&mut self.ir);
         let mut presets = Vec::new();
         for (value, _) in self.ir.live() {
@@ -136,11 +161,22 @@ impl<'a> DecoderGraph<'a> {
             presets.extend(known.map(|&encoding| (value, encoding)));
         }
 
+        let mut widths = Vec::new();
+        for (name, result) in &self.float_layers {
+            if let Weights::Float { bits, .. } = self.parameters.layers[name].weights {
+                widths.push((*result, bits));
+            }
+        }
+
         let mut settings = QuantizeSettings::default();
         settings.precision = Some(Precision::W8A16);
-        settings.rounding = Rounding::Gptq;
+        // At 8 bits, bias correction does nearly as well as GPTQ, which would take a third of the build.
+        if widths.iter().any(|&(_, bits)| bits < 8) {
+            settings.rounding = Rounding::Gptq;
+        }
+        settings.block_size = block_size;
         settings.quantized_io = true;
-        let setup = QuantizeSetup::for_graph(settings, self.roles);
+        let setup = QuantizeSetup::for_graph(settings, self.roles).with_damping(GPTQ_DAMPING);
         let optimized = Optimized::as_written(self.ir, setup.pass_options(PassOptions::default()));
         let mut quantizer = Quantizer::new(optimized, &setup)?;
         for (value, encoding) in presets {
@@ -149,13 +185,26 @@ impl<'a> DecoderGraph<'a> {
         for (placeholder, contents) in self.placeholders {
             quantizer.preset_constant(placeholder, contents);
         }
-        for (name, result) in self.float_layers {
-            if let Weights::Float { bits, .. } = self.parameters.layers[&name].weights {
-                quantizer.set_weight_bits(result, bits);
-            }
+        for (layer, bits) in widths {
+            quantizer.set_weight_bits(layer, bits);
         }
         Ok(quantizer)
     }
+}
+
+/// The encoding of hidden states in which a few tokens, such as the first, are many times larger than the rest. Those
+/// hardly vary with the text, and the usual headroom above them would take another bit from the few that the rest have.
+fn encoding_for_massive_tokens(states: &[Tensor]) -> Option<Encoding> {
+    const MASSIVE: f32 = 16.0;
+    const HEADROOM: f32 = 1.25;
+    let mut tokens = Vec::new();
+    for window in states {
+        tokens.extend(window.floats().chunks(window.shape()[2]).map(Range::of));
+    }
+    tokens.sort_by(|a, b| a.magnitude().total_cmp(&b.magnitude()));
+    let median = tokens.get(tokens.len() / 2)?.magnitude();
+    let all = tokens.into_iter().fold(Range::EMPTY, Range::union);
+    (all.magnitude() > MASSIVE * median).then(|| Encoding::covering(all.times(HEADROOM), 16))
 }
 
 /// Numbers the computed tensors of each block. Which reshapes and slices a graph has depends on its shape, so they do

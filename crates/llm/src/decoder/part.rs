@@ -7,7 +7,7 @@ use hexlift_diag::Result;
 use hexlift_tensor::Tensor;
 use rayon::prelude::*;
 
-use super::{Block, Decoder, Transform, parameters::Parameters};
+use super::{Block, Decoder, Transform, graph::Calibration, parameters::Parameters};
 use crate::{
     Cut, HiddenStates, Part, PartOptions, Score, Shape, Tensors,
     contract::{feed, sort_outputs},
@@ -20,6 +20,22 @@ fn whole(window: &Tensor) -> Shape {
         tokens: window.shape()[1],
         context: window.shape()[1] + 1,
     }
+}
+
+/// Every eighth token of each window, from a place that moves on with the window. Only the range of the logits is
+/// measured on them, and the head can have a fifth of all weights.
+fn thinned(windows: &[Tensor]) -> Vec<Tensor> {
+    const STEP: usize = 8;
+    let thin =
+        |(number, window): (usize, &Tensor)| window.slice(1, number % STEP, STEP as isize, window.shape()[1] / STEP);
+    let kept: Vec<Tensor> = windows.iter().enumerate().map(thin).collect();
+    // Products of few rows are slow, so the tokens are joined again. Samples must all have one shape.
+    let together = (1..=STEP).rfind(|count| kept.len().is_multiple_of(*count)).unwrap_or(1);
+    let join = |windows: &[Tensor]| {
+        let shape = [1, together * windows[0].shape()[1], windows[0].shape()[2]];
+        Tensor::from_f32(&shape, windows.iter().flat_map(Tensor::to_f32))
+    };
+    kept.chunks(together).map(join).collect()
 }
 
 /// A block whose activations have encodings and whose weights are quantized.
@@ -92,6 +108,7 @@ impl Decoder {
             }),
             &mut floats,
         )?;
+        let samples = if block.is_head() { thinned(&samples) } else { samples };
         let shape = whole(&samples[0]);
         let graph = self.graph(index, slice::from_ref(&block), &floats, shape)?;
 
@@ -104,13 +121,11 @@ impl Decoder {
                 inputs,
             })
         };
-        let mut keep = |outputs| {
-            // The logits are large, and nothing reads them.
-            if !block.is_head() {
-                states.calibration.push(sort_outputs(&ports, outputs).0);
-            }
-        };
-        let parameters = graph.calibrate(options.soc, samples.len(), &load, &mut keep)?;
+        let Calibration {
+            parameters,
+            states: results,
+        } = graph.calibrate(options, samples.len(), &load)?;
+        states.calibration = results;
         states.encoding = parameters.encodings.get(&self.result_name(index)).copied();
         Ok(Calibrated {
             index,

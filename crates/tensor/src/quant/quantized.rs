@@ -2,14 +2,16 @@
 
 use std::sync::OnceLock;
 
-use super::{Encoding, QuantParams, Range};
+use super::{BlockScales, Encoding, QuantParams, Range};
 use crate::{DType, Tensor, TensorType};
 
-/// Quantized values, with per-tensor parameters or with a scale for each position of the last axis.
+/// Quantized values, with per-tensor parameters or with a scale for each position of the last axis, and perhaps with
+/// scales for blocks too.
 #[derive(Clone)]
 pub struct QuantizedTensor {
     values: Tensor,
     params: QuantParams,
+    blocks: Option<BlockScales>,
     /// A simulation reads it for every sample.
     dequantized: OnceLock<Tensor>,
 }
@@ -20,7 +22,26 @@ impl QuantizedTensor {
         Self {
             values,
             params,
+            blocks: None,
             dequantized: OnceLock::new(),
+        }
+    }
+
+    /// The same integers, which are a matrix of signed bytes, with each block scaled further.
+    #[must_use]
+    pub fn in_blocks(self, blocks: BlockScales) -> Self {
+        Self {
+            blocks: Some(blocks),
+            ..Self::new(self.values, self.params)
+        }
+    }
+
+    /// Other integers with the same scales.
+    #[must_use]
+    pub fn with_values(&self, values: Tensor) -> Self {
+        Self {
+            blocks: self.blocks.clone(),
+            ..Self::new(values, self.params.clone())
         }
     }
 
@@ -77,19 +98,72 @@ impl QuantizedTensor {
         self.params.scales.to_f32()
     }
 
+    /// What scales its blocks, if it has any.
+    pub fn blocks(&self) -> Option<&BlockScales> {
+        self.blocks.as_ref()
+    }
+
+    /// The whole scale of each block, as `[blocks, outputs]`. Without blocks it has one row, of [`Self::scales`].
+    pub fn block_scales(&self) -> Tensor {
+        let scales = self.scales();
+        let Some(BlockScales::Float { scales: factors, .. } | BlockScales::Multiples(factors)) = &self.blocks else {
+            return Tensor::from_vec(&[1, scales.len()], scales);
+        };
+        let factors = factors.permute(&[1, 0]);
+        let products = factors.to_f32().into_iter().zip(scales.iter().cycle());
+        Tensor::from_f32(factors.shape(), products.map(|(factor, scale)| factor * scale))
+    }
+
     /// The float32 numbers that the integers stand for.
     pub fn dequantized(&self) -> &Tensor {
         self.dequantized.get_or_init(|| {
-            let scales = self.scales();
             let zero_point = self.params.zero_point().expect("it has one zero point") as f32;
             let mut reals = self.values.to_f32();
-            for row in reals.chunks_mut(scales.len()) {
-                row.iter_mut()
-                    .zip(&scales)
-                    .for_each(|(value, scale)| *value = (*value - zero_point) * scale);
+            if let Some(BlockScales::Float { offsets, .. }) = &self.blocks {
+                combine_by_block(&mut reals, &offsets.permute(&[1, 0]), |value, offset| value + offset);
             }
+            combine_by_block(&mut reals, &self.block_scales(), |value, scale| {
+                (value - zero_point) * scale
+            });
             Tensor::from_vec(self.values.shape(), reals)
         })
+    }
+
+    /// LPBQ as the same numbers in 8 bits, with no blocks. `None` for anything else.
+    pub fn multiplied_out(&self) -> Option<Self> {
+        let Some(BlockScales::Multiples(multiples)) = &self.blocks else {
+            return None;
+        };
+        let &[outputs, blocks] = multiples.shape() else {
+            return None;
+        };
+        let multiples = multiples.permute(&[1, 0]).to_bytes();
+        let mut values = self.values.to_bytes().to_vec();
+        let block_length = values.len() / blocks;
+        for (block, multiples) in values.chunks_mut(block_length).zip(multiples.chunks(outputs)) {
+            for row in block.chunks_mut(outputs) {
+                row.iter_mut()
+                    .zip(multiples)
+                    .for_each(|(value, multiple)| *value = value.wrapping_mul(*multiple));
+            }
+        }
+        let values = Tensor::from_bytes(self.values.ty().clone(), values)?;
+        Some(Self::new(values, QuantParams::symmetric(8, self.scales())))
+    }
+}
+
+/// Combines each element of a matrix with its block's number, out of `[blocks, columns]`.
+fn combine_by_block(matrix: &mut [f32], numbers: &Tensor, combine: impl Fn(f32, f32) -> f32) {
+    let &[blocks, columns] = numbers.shape() else {
+        unreachable!("the numbers are a matrix");
+    };
+    let block_length = (matrix.len() / blocks).max(1);
+    for (block, numbers) in matrix.chunks_mut(block_length).zip(numbers.floats().chunks(columns)) {
+        for row in block.chunks_mut(columns) {
+            row.iter_mut()
+                .zip(numbers)
+                .for_each(|(value, number)| *value = combine(*value, *number));
+        }
     }
 }
 

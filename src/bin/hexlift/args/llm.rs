@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, value_parser};
-use hexlift::{LlmOptions, Precision, Result, Soc};
+use hexlift::{BlockSize, LlmOptions, Precision, Result, Soc};
 
 use super::{
     chat::Chat,
@@ -32,6 +32,12 @@ pub struct Build {
     /// w8a16 or w4a16 [default: w8a16 up to two billion weights, and else w4a16]
     #[arg(long)]
     precision: Option<Precision>,
+    /// How many 4-bit weights share a scale: 16, 32, 64, 128 or 256
+    #[arg(long, value_name = "N", default_value = "16")]
+    block_size: BlockSize,
+    /// Give 4-bit weights one scale for each channel, in place of blocks. They are faster, and lose twice as much
+    #[arg(long, conflicts_with = "block_size")]
+    per_channel: bool,
     /// The most tokens of a conversation [default: 4096, or the model's limit]
     #[arg(long, value_name = "N")]
     context: Option<usize>,
@@ -66,6 +72,7 @@ impl Build {
         let mut options = LlmOptions::new(&self.model, Soc::find(&self.soc)?, &self.output);
         (options.precision, options.context, options.max_memory) = (self.precision, self.context, self.max_memory);
         (options.calibration, options.evaluate) = (self.calibration.clone(), self.evaluate.clone());
+        options.block_size = (!self.per_channel).then_some(self.block_size);
         options.calibration_tokens = self.calibration_tokens.map(|tokens| tokens as usize);
         (options.share_weights, options.verify) = (!self.no_share, !self.no_verify);
         (options.verify_by_part, options.min_snr_db) = (self.verify_by_part, self.min_snr);

@@ -7,8 +7,8 @@ use std::{
 
 use clap::Args;
 use hexlift::{
-    AudioOptions, AutoOptions, Code, Data, Error, Precision, PreprocessingOverrides, QuantizeSettings, RangeMethod,
-    Resize, Rounding,
+    AudioOptions, AutoOptions, BlockSize, Code, Data, Error, Precision, PreprocessingOverrides, QuantizeSettings,
+    RangeMethod, Resize, Rounding,
 };
 
 use super::values::{parse_decibels, parse_duration, parse_layer, parse_numbers, parse_ranges, parse_resize};
@@ -40,6 +40,9 @@ pub struct Quantize {
     /// How weights are rounded: nearest, or gptq, which uses the calibration data and pays most at 4 bits
     #[arg(long, value_name = "METHOD", default_value = "nearest")]
     rounding: Rounding,
+    /// At w4a16, give each block of this many weights a scale (LPBQ), which is more exact and slower: 16, 32, 64, 128 or 256 [default: a scale for each channel]
+    #[arg(long, value_name = "N")]
+    block_size: Option<BlockSize>,
     /// Even out the weights of neighbouring layers first (cross-layer equalization)
     #[arg(long)]
     equalize: bool,
@@ -86,6 +89,7 @@ impl Quantize {
         settings.layers.clone_from(&self.layer_precision);
         settings.ranges = self.ranges;
         settings.rounding = self.rounding;
+        settings.block_size = self.block_size;
         settings.equalize = self.equalize;
         settings.correct_bias = !self.no_bias_correction;
         settings.quantized_io = self.quantized_io;

@@ -48,7 +48,7 @@ fn verification(checks: &LlmVerification) -> String {
     );
     if let Some(genie) = &checks.genie {
         text += &format!(
-            "  Genie on the emulator{}, {} steps after a prompt of {}: {:.1} dB, and {:.1} dB against the simulation\n",
+            "  Genie on the emulator{}, {} steps after a prompt of {}: {:.1} dB where the simulation has {:.1}, and {:.1} dB against the simulation\n",
             if genie.unshared_twin {
                 " with an unshared build"
             } else {
@@ -57,6 +57,7 @@ fn verification(checks: &LlmVerification) -> String {
             genie.steps,
             genie.prompt_tokens,
             genie.snr_db,
+            genie.expected_snr_db,
             genie.simulation_snr_db
         );
     }

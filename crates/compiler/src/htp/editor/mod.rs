@@ -148,6 +148,7 @@ impl Editor<'_> {
             quantization: None,
             blocks: None,
             imported: None,
+            lpbq: None,
             data: None,
         });
         self.producers.push(None);

@@ -1,10 +1,10 @@
 //! Fixed-point tensors, and the conversions between encodings.
 
 use hexlift_ir::Value;
-use hexlift_tensor::{DType, Encoding, QuantizedTensor};
+use hexlift_tensor::{BlockScales, DType, Encoding, QuantizedTensor};
 
 use super::{Call, Lowering};
-use crate::htp::plan::Role;
+use crate::htp::plan::{Lpbq, Role};
 
 impl Lowering<'_> {
     pub(super) fn encoding_of(&self, value: Value) -> Option<Encoding> {
@@ -38,15 +38,24 @@ impl Lowering<'_> {
     }
 
     pub(super) fn stored(&mut self, stored: &QuantizedTensor, position: usize, call: &Call) -> usize {
+        // Every kernel takes LPBQ multiplied out. It is narrowed again where the NPU has a kernel for that.
+        if let (Some(BlockScales::Multiples(multiples)), Some(wide)) = (stored.blocks(), stored.multiplied_out()) {
+            let index = self.stored(&wide, position, call);
+            self.plan.tensors[index].lpbq = Some(Lpbq {
+                values: call.arranged(position, stored.values()),
+                multiples: multiples.clone(),
+            });
+            return index;
+        }
         let values = call.arranged(position, stored.values());
         let index = self.tensor(None, values.ty().clone(), Role::Constant);
         let tensor = &mut self.plan.tensors[index];
         let params = stored.params();
-        tensor.quantization = Some(if call.has_channels_first {
-            params.with_channels_first(tensor.ty.rank())
-        } else {
-            params.clone()
-        });
+        match stored.blocks() {
+            Some(blocks) => tensor.blocks = Some(blocks.clone()),
+            None if call.has_channels_first => tensor.quantization = Some(params.with_channels_first(tensor.ty.rank())),
+            None => tensor.quantization = Some(params.clone()),
+        }
         tensor.data = Some(values);
         index
     }

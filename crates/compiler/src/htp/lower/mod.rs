@@ -238,6 +238,7 @@ impl Lowering<'_> {
             quantization: None,
             blocks: None,
             imported: None,
+            lpbq: None,
             data: None,
         });
         index
