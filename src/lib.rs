@@ -78,7 +78,10 @@ pub use crate::{
     event::Event,
     inspect::{Checked, Dimension, DlcReport, Inspection, MethodReport, ModelReport, PartitionReport, ValueReport},
     libraries::LibraryFile,
-    llm::{Answer, BuiltBundle, Chat, ChatOptions, Forecast, GenieCheck, LlmOptions, LlmVerification, SimulationCheck},
+    llm::{
+        Answer, BuiltBundle, Chat, ChatOptions, DecodeForecast, Forecast, GenieCheck, GraphTime, LlmOptions,
+        LlmVerification, SimulationCheck,
+    },
     profile::{Bound, ForecastRange, LayerTime, Timing},
     remote::{DeviceRun, Latency, OnDevice},
     run::{Description, LoadOptions, Loaded, Port as LoadedPort, Ran, RunOptions},

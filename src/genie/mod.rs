@@ -1,5 +1,7 @@
 //! Finds the mistakes in a Genie bundle, most of which Genie accepts, to give wrong tokens.
 
+mod buffers;
+mod embedding;
 mod graphs;
 mod order;
 mod settings;
@@ -9,6 +11,7 @@ use std::path::Path;
 
 use hexlift_artifact::{BundleManifest, Content, FileDigest, Item, SourceRecord};
 use hexlift_diag::{Code, Finding, Result};
+use hexlift_llm::EMBEDDING_TABLE;
 
 use self::graphs::Graphs;
 use crate::artifact::ContextReport;
@@ -25,6 +28,11 @@ pub(crate) fn folder_of(item: &Item) -> &Path {
     } else {
         &item.path
     }
+}
+
+/// A bundle inside an archive has no folder to look in.
+fn can_be_listed(folder: &Path) -> bool {
+    folder.is_dir() || folder.as_os_str().is_empty()
 }
 
 /// The mistakes in an item that is a bundle, found from the reports on its binaries and from its manifest.
@@ -67,11 +75,14 @@ pub(crate) fn problems(
     // Genie is never older than the SDK that made a binary which it loads.
     let oldest_genie = contexts.iter().filter_map(|context| context.sdk_version).max();
     findings.extend(order::problem(&graphs.0, oldest_genie));
+    findings.extend(buffers::problems(config, &graphs));
+    let known = manifest.as_ref().ok().copied().flatten();
+    findings.extend(embedding::problem(folder_of(item), config, &graphs, known));
     findings.extend(settings::problems(folder_of(item), config, &graphs, manifest));
     findings
 }
 
-/// An error for each binary that is not the one in the manifest.
+/// An error for each binary, or embedding table, that is not the one in the manifest.
 pub(crate) fn damage(folder: &Path, manifest: &BundleManifest) -> Vec<Finding> {
     let finding = |part: &SourceRecord| {
         let path = folder.join(part.file.replace('/', "_"));
@@ -85,5 +96,6 @@ pub(crate) fn damage(folder: &Path, manifest: &BundleManifest) -> Vec<Finding> {
                 Finding::error(Code::ArtifactDamaged, message, "Copy or build the bundle again.")
             })
     };
-    manifest.parts.iter().filter_map(finding).collect()
+    let table = manifest.files.iter().filter(|record| record.file == EMBEDDING_TABLE);
+    manifest.parts.iter().chain(table).filter_map(finding).collect()
 }

@@ -7,14 +7,25 @@ use hexlift_diag::{Code, Finding, Result, Severity};
 use hexlift_llm::{COS, LOGITS, MASK, Rope, Tokenizer};
 use serde_json::Value;
 
-use super::graphs::Graphs;
+use super::{can_be_listed, graphs::Graphs};
 
-fn wrong(config: &GenieConfig, key: &str, given: impl Display, right: impl Display, source: &str) -> Finding {
+pub(super) fn wrong(
+    config: &GenieConfig,
+    key: &str,
+    given: impl Display,
+    right: impl Display,
+    source: &str,
+) -> Finding {
     let message = format!(
         "`{}` sets `{key}` to {given}, but by {source} it is {right}",
         config.config
     );
     Finding::error(Code::GenieConfigInvalid, message, format!("Set `{key}` to {right}."))
+}
+
+pub(super) fn not_beside(config: &GenieConfig, file: &str) -> Finding {
+    let message = format!("`{}` needs `{file}`, which is not beside it", config.config);
+    Finding::error(Code::ArtifactIncomplete, message, "Copy that file there too.")
 }
 
 pub(super) fn problems(
@@ -65,8 +76,7 @@ pub(super) fn problems(
             "Set `eos-token` to the model's `eos_token_id`.",
         )
     }));
-    // A bundle inside an archive has no folder to look in.
-    if folder.is_dir() || folder.as_os_str().is_empty() {
+    if can_be_listed(folder) {
         let manifest = manifest.map_err(|error| findings.extend(error.findings)).ok().flatten();
         findings.extend(positions(folder, config, manifest));
         findings.extend(tokenizer(folder, config, graphs, manifest));
@@ -125,7 +135,7 @@ fn rope_with<'a>(positions: &'a Value, prefix: &Value) -> Option<&'a Value> {
 }
 
 /// Whether a number is written as 8 or as 8.0 makes no difference.
-fn is_same(a: &Value, b: &Value) -> bool {
+pub(super) fn is_same(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Object(a), Value::Object(b)) => b
             .iter()
@@ -144,16 +154,7 @@ fn tokenizer(
 ) -> Option<Finding> {
     let path = folder.join(config.tokenizer_name());
     if !path.exists() {
-        let message = format!(
-            "`{}` needs `{}`, which is not beside it",
-            config.config,
-            config.tokenizer_name()
-        );
-        return Some(Finding::error(
-            Code::ArtifactIncomplete,
-            message,
-            "Copy that file there too.",
-        ));
+        return Some(not_beside(config, config.tokenizer_name()));
     }
     let tokenizer = match Tokenizer::with_tokenizer(&path) {
         Ok(tokenizer) => tokenizer,

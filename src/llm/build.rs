@@ -5,15 +5,30 @@ use std::{io, path::Path};
 use hexlift_artifact::{BundleManifest, FileDigest, ModelRecord, PendingFile, SdkRecord, SourceRecord, TargetRecord};
 use hexlift_compiler::{Plan, Precision};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
-use hexlift_llm::{Config, HiddenStates, Model, Part, PartOptions, settings_files};
+use hexlift_llm::{
+    BundleLayout, Config, EMBEDDING_TABLE, HiddenStates, Model, Part, PartOptions, embedding_setting, settings_files,
+};
+use hexlift_target::SdkVersion;
 use rayon::prelude::*;
 
 use super::{
-    BuiltBundle, LlmOptions, LlmVerification,
+    BuiltBundle, GraphTime, LlmOptions, LlmVerification,
     outline::{Emulation, Outline},
-    workspace::{FinishedPart, State, Workspace},
+    workspace::{FinishedPart, FinishedTable, State, Workspace},
 };
-use crate::{compile, event::Event, inspect, source::file_name, stages::build_context, toolchain::Toolchain};
+use crate::{
+    compile,
+    event::Event,
+    inspect,
+    profile::Floor,
+    source::file_name,
+    stages::build_context,
+    target::{self, Target},
+    toolchain::Toolchain,
+};
+
+/// The first Genie that computes two RoPEs.
+const SECOND_ROPE: SdkVersion = SdkVersion::new(2, 48, 0);
 
 /// A build in progress.
 pub(super) struct Build<'a> {
@@ -25,8 +40,12 @@ pub(super) struct Build<'a> {
 }
 
 pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<BuiltBundle> {
-    let model = Model::open(&options.model)?;
-    let (outline, forecast) = Outline::new(&model, options)?;
+    let mut model = Model::open(&options.model)?;
+    let (outline, mut forecast) = Outline::new(&model, options)?;
+    if outline.table_bytes > 0 {
+        model.use_table();
+    }
+    forecast.device_has_bytes = device_memory(toolchain, options)?;
     let build = Build {
         toolchain,
         options,
@@ -37,6 +56,17 @@ pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<B
     toolchain.report(Event::Notice(&format!("{}\n{forecast}", build.summary())));
     forecast.check_room(build.workspace.root())?;
     let sdk = toolchain.sdk()?.clone();
+    if build.model.config.has_second_rope() && sdk.version < SECOND_ROPE {
+        let message = format!(
+            "the model has two RoPEs, and the Genie of QAIRT {} computes only one",
+            sdk.version
+        );
+        return Err(Error::refused(
+            Code::LlmUnsupported,
+            message,
+            "Use --sdk 2.48 or newer.",
+        ));
+    }
 
     toolchain.report(Event::Stage("Reading the model"));
     let sources = build
@@ -46,11 +76,7 @@ pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<B
         .map(|path| record(path))
         .collect::<Result<Vec<_>>>()?;
     let key = build.resume_key(&sources)?;
-    let fresh = || State {
-        parts: Vec::new(),
-        states: HiddenStates::of(&build.outline.corpus),
-    };
-    let mut state = build.workspace.resume(&key)?.unwrap_or_else(fresh);
+    let mut state = build.workspace.resume(&key)?.map_or_else(|| build.begin(), Ok)?;
     let resumed_parts = state.parts.len();
     if resumed_parts > 0 {
         toolchain.report(Event::Notice(&format!(
@@ -76,9 +102,11 @@ pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<B
     manifest.verified = verification.as_ref().map(|verification| verification.passed);
     manifest.write_in(&build.workspace.bundle())?;
     findings.extend(verification.iter().flat_map(LlmVerification::findings));
+    findings.extend(forecast.lack_of_device_memory());
+    let simulated = GraphTime::totals(state.parts.iter().map(|part| &part.times[..]));
     findings.extend(state.parts.into_iter().flat_map(|part| part.findings));
     findings.sort_by_key(|finding| finding.severity);
-    let context = build.outline.context();
+    let (context, contexts) = (build.outline.context(), build.outline.contexts());
     let shares_weights = build.outline.shares_weights;
     let path = if findings.iter().any(Finding::is_error) {
         build.workspace.keep_as_failed()?
@@ -90,13 +118,23 @@ pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<B
         path,
         manifest,
         context,
+        contexts,
         shares_weights,
         resumed_parts,
         forecast,
+        simulated,
         verification,
         sdk,
         findings,
     })
+}
+
+fn device_memory(toolchain: &Toolchain, options: &LlmOptions) -> Result<Option<u64>> {
+    let Some(device) = &options.device else { return Ok(None) };
+    let mut requested = Target::device(device);
+    requested.soc = Some(options.soc);
+    let connection = target::resolve(toolchain, &requested)?.connection;
+    Ok(connection.and_then(|connection| connection.info.memory_bytes))
 }
 
 fn record(path: &Path) -> Result<SourceRecord> {
@@ -168,6 +206,24 @@ impl Build<'_> {
         error
     }
 
+    /// Does what comes before the first part.
+    fn begin(&self) -> Result<State> {
+        let mut state = State {
+            table: None,
+            parts: Vec::new(),
+            states: HiddenStates::of(&self.outline.corpus),
+        };
+        let path = self.workspace.bundle().join(EMBEDDING_TABLE);
+        let mut file = PendingFile::create(&path)?;
+        if let Some((encoding, states)) = self.model.write_embedding(&self.outline.corpus, &mut file)?
+        {
+            file.commit()?;
+            let digest = FileDigest::of_file(&path)?;
+            (state.table, state.states) = (Some(FinishedTable { digest, encoding }), states);
+        }
+        Ok(state)
+    }
+
     fn make_part(&self, index: usize, before: HiddenStates) -> Result<(FinishedPart, HiddenStates)> {
         let Self {
             toolchain,
@@ -220,7 +276,16 @@ impl Build<'_> {
             build_context(toolchain, options.soc, false, unshared_plans.to_vec(), &unshared)?;
         }
         self.stage(index, "compiling");
-        build_context(toolchain, options.soc, outline.shares_weights, plans, &binary)?;
+        let floors = Vec::from_iter(plans.iter().map(|(_, plan)| Floor::of_plan(plan).us()));
+        let figures = build_context(toolchain, options.soc, outline.shares_weights, plans, &binary)?;
+        let time = |at: usize| {
+            Some(GraphTime::new(
+                outline.shapes[at],
+                figures[at].estimate?.microseconds,
+                floors[at],
+            ))
+        };
+        let times: Option<Vec<_>> = (0..figures.len()).map(time).collect();
 
         let digest = FileDigest::of_file(&binary)?;
         let mut finished = FinishedPart {
@@ -229,6 +294,8 @@ impl Build<'_> {
             unshared: None,
             precision,
             snr_db: None,
+            spill_fill_bytes: self.spill_fill_bytes(&binary)?,
+            times: times.unwrap_or_default(),
             findings,
         };
         if outline.emulation == Emulation::ByPart
@@ -244,28 +311,32 @@ impl Build<'_> {
         Ok((finished, states))
     }
 
-    /// Writes all files but the parts into a folder.
-    pub fn write_settings(&self, folder: &Path, shares_weights: bool) -> Result<Vec<SourceRecord>> {
-        let Self {
-            model,
-            options,
-            outline,
-            ..
-        } = self;
+    /// What a part needs of a buffer that all parts spill into. It is read only where there may be one.
+    fn spill_fill_bytes(&self, binary: &Path) -> Result<u64> {
+        if self.outline.cuts.len() == 1 || !self.outline.shares_weights {
+            return Ok(0);
+        }
+        let contexts = inspect::inspect(self.toolchain, binary)?.contexts;
+        let graphs = contexts.iter().flat_map(|context| &context.graphs);
+        Ok(graphs.filter_map(|graph| graph.spill_fill_bytes).max().unwrap_or(0))
+    }
+
+    /// Writes all files but the parts and the table into a folder.
+    pub fn write_settings(&self, folder: &Path, state: &State, shares_weights: bool) -> Result<Vec<SourceRecord>> {
+        let spills = Vec::from_iter(state.parts.iter().map(|part| part.spill_fill_bytes));
+        let layout = BundleLayout {
+            context: self.outline.context(),
+            binaries: self.outline.part_names(),
+            shares_weights,
+            table: state.table.as_ref().map(|table| table.encoding),
+            spill_fill_bytes: BundleLayout::shared_spill_fill(&spills, shares_weights),
+        };
         let write = |(name, contents): (&str, String)| {
             PendingFile::with_contents(&folder.join(name), contents.as_bytes())?.commit()?;
             record(&folder.join(name))
         };
-        settings_files(
-            model,
-            options.soc,
-            outline.context(),
-            &outline.part_names(),
-            shares_weights,
-        )?
-        .into_iter()
-        .map(write)
-        .collect()
+        let files = settings_files(&self.model, self.options.soc, &layout)?;
+        files.into_iter().map(write).collect()
     }
 
     fn package(&self, state: &State, sources: Vec<SourceRecord>) -> Result<BundleManifest> {
@@ -274,6 +345,11 @@ impl Build<'_> {
         let soc = self.options.soc;
         let config = &self.model.config;
         let precision = precision(state).to_string();
+        let mut files = self.write_settings(&folder, state, self.outline.shares_weights)?;
+        files.extend(state.table.iter().map(|table| SourceRecord {
+            file: EMBEDDING_TABLE.to_owned(),
+            digest: table.digest.clone(),
+        }));
         let manifest = BundleManifest::new(
             SdkRecord {
                 version: sdk.version,
@@ -290,9 +366,13 @@ impl Build<'_> {
                 calibration_tokens: self.outline.calibration_tokens(),
                 start_token: self.model.tokenizer.token_to_prepend()?,
                 positions: config.positional_encoding(),
+                embedding: state
+                    .table
+                    .as_ref()
+                    .map(|table| embedding_setting(config, table.encoding)),
             },
             state.parts.iter().map(FinishedPart::record).collect(),
-            self.write_settings(&folder, self.outline.shares_weights)?,
+            files,
         );
         manifest.write_in(&folder)?;
         Ok(manifest)

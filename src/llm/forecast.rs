@@ -2,14 +2,18 @@
 
 use std::{fmt, num::NonZero, path::Path, thread};
 
-use hexlift_diag::{Code, Error, Result};
+use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_llm::{Cut, Model};
-use hexlift_target::size;
+use hexlift_target::{Soc, size};
 use serde::Serialize;
 use sysinfo::System;
 use walkdir::WalkDir;
 
-use super::outline::{Emulation, Outline};
+use super::{
+    DecodeForecast,
+    outline::{Emulation, Outline},
+    speed,
+};
 use crate::parallel::free_memory;
 
 /// Files stay under 2 GB, with room for what a part has besides weights.
@@ -30,6 +34,10 @@ pub struct Forecast {
     pub seconds: u64,
     /// What the weights and a full KV cache take on the device.
     pub device_memory_bytes: u64,
+    /// All the memory that the device has, if one was named and tells.
+    pub device_has_bytes: Option<u64>,
+    /// The speed of decoding at each context length.
+    pub decoding: Vec<DecodeForecast>,
 }
 
 /// How many times a part's weights are stored.
@@ -62,7 +70,9 @@ fn memory(model: &Model, outline: &Outline, cut: &Cut) -> u64 {
 
 /// The parts depend on the computer's memory, and not on how much is free, so that a build can be resumed.
 pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> Result<Vec<Cut>> {
-    let blocks = model.blocks(outline.bits);
+    let blocks = model
+        .blocks(outline.bits)
+        .split_off(usize::from(outline.table_bytes > 0));
     let budget = max_memory.unwrap_or_else(|| {
         let mut system = System::new();
         system.refresh_memory();
@@ -107,7 +117,7 @@ pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> 
 }
 
 impl Forecast {
-    pub(super) fn new(model: &Model, outline: &Outline) -> Self {
+    pub(super) fn new(model: &Model, outline: &Outline, soc: &Soc) -> Self {
         /// Multiply-accumulates for each core.
         const MACS_PER_SECOND: f64 = 2e10;
         /// GPTQ takes as long for a weight as running this many tokens through it.
@@ -150,10 +160,27 @@ impl Forecast {
         Self {
             parts: cuts.len(),
             memory_bytes: cuts.iter().map(|cut| memory(model, outline, cut)).max().unwrap_or(0),
-            disk_bytes: with_overhead(written) + 8 * model.config.hidden as u64 * cpu_tokens,
+            disk_bytes: with_overhead(written) + outline.table_bytes + 8 * model.config.hidden as u64 * cpu_tokens,
             seconds: (weights as f64 * seconds_per_weight).ceil() as u64,
-            device_memory_bytes: with_overhead(stored) + 2 * model.config.cache_bytes(outline.context()),
+            device_memory_bytes: with_overhead(stored)
+                + outline.table_bytes
+                + 2 * model.config.cache_bytes(outline.context()),
+            device_has_bytes: None,
+            decoding: speed::forecast(model, outline, soc),
         }
+    }
+
+    /// A warning if the bundle would take so much of the device that its system is likely to end the app.
+    pub(super) fn lack_of_device_memory(&self) -> Option<Finding> {
+        let has = self
+            .device_has_bytes
+            .filter(|&has| self.device_memory_bytes > has / 2)?;
+        let [needs, has] = [self.device_memory_bytes, has].map(size);
+        Some(Finding::warning(
+            Code::DeviceMemoryExhausted,
+            format!("the bundle needs {needs} of memory, which is over half of the device's {has}"),
+            "Use --precision w4a16, a shorter --context, or a smaller model.",
+        ))
     }
 
     /// Refuses a build for which this computer has no room now. What an earlier run left in the folder is used or removed.
@@ -202,6 +229,10 @@ impl fmt::Display for Forecast {
         write!(
             f,
             "Expect {memory} of memory, {disk} of disk and about {minutes} min here, and {device} of memory on the device"
-        )
+        )?;
+        match self.device_has_bytes {
+            Some(has) => write!(f, ", which has {}", size(has)),
+            None => Ok(()),
+        }
     }
 }

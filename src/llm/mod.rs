@@ -6,6 +6,7 @@ mod dialog;
 mod forecast;
 mod options;
 mod outline;
+mod speed;
 mod verify;
 mod workspace;
 
@@ -14,5 +15,6 @@ pub use self::{
     chat::{Answer, Chat, ChatOptions},
     forecast::Forecast,
     options::{BuiltBundle, LlmOptions},
+    speed::{DecodeForecast, GraphTime},
     verify::{GenieCheck, LlmVerification, SimulationCheck},
 };

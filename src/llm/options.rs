@@ -8,7 +8,7 @@ use hexlift_diag::Finding;
 use hexlift_target::Soc;
 use serde::Serialize;
 
-use super::{Forecast, LlmVerification};
+use super::{Forecast, GraphTime, LlmVerification};
 use crate::toolchain::sdk::Sdk;
 
 /// Which language model to build, and for which chip.
@@ -19,6 +19,8 @@ pub struct LlmOptions {
     pub model: PathBuf,
     /// The chip.
     pub soc: &'static Soc,
+    /// A device with that chip, as `adb` or `ssh:HOST`, whose memory is compared with what the bundle needs.
+    pub device: Option<String>,
     /// The folder to write.
     pub output: PathBuf,
     /// w8a16 or w4a16. The default is w8a16 up to two billion weights.
@@ -27,6 +29,8 @@ pub struct LlmOptions {
     pub block_size: Option<BlockSize>,
     /// The context length in tokens. The default is 4096, or the model's limit.
     pub context: Option<usize>,
+    /// Shorter context lengths that get graphs too. Genie decodes faster with those for as long as a conversation fits.
+    pub shorter_contexts: Vec<usize>,
     /// The bytes that all processes together may take. The default is half of the computer's memory, if that is enough.
     pub max_memory: Option<u64>,
     /// A text to calibrate on, in place of hexlift's own.
@@ -54,7 +58,9 @@ impl LlmOptions {
             output: output.into(),
             precision: None,
             block_size: Some(BlockSize::SMALLEST),
+            device: None,
             context: None,
+            shorter_contexts: Vec::new(),
             max_memory: None,
             calibration: None,
             calibration_tokens: None,
@@ -75,14 +81,18 @@ pub struct BuiltBundle {
     pub path: PathBuf,
     /// What is in the bundle.
     pub manifest: BundleManifest,
-    /// The context length in tokens.
+    /// The longest context, in tokens.
     pub context: usize,
+    /// Every context length that has graphs, in ascending order.
+    pub contexts: Vec<usize>,
     /// Whether its graphs share weights.
     pub shares_weights: bool,
     /// How many parts an earlier run had finished.
     pub resumed_parts: usize,
     /// What the build was expected to take.
     pub forecast: Forecast,
+    /// The simulated time of each prompt and token graph. It is empty unless the chip is one that Qualcomm simulates.
+    pub simulated: Vec<GraphTime>,
     /// The comparison with the float model, unless it was turned off.
     pub verification: Option<LlmVerification>,
     /// The SDK that compiled it.

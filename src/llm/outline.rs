@@ -1,8 +1,11 @@
 //! Decides everything about a build before its long work starts, and refuses what cannot succeed.
 
+use std::collections::BTreeSet;
+
 use hexlift_compiler::{BlockSize, Precision};
 use hexlift_diag::{Code, Error, Result};
 use hexlift_llm::{ContextLimit, Corpus, Cut, Model, Shape};
+use hexlift_target::size;
 use serde::Serialize;
 
 use super::{
@@ -14,6 +17,9 @@ const DEFAULT_CONTEXT: usize = 4096;
 const MIN_CONTEXT: usize = 32;
 /// A window's mask counts positions in 16 bits.
 const MAX_WINDOWED_CONTEXT: usize = 32_768;
+/// Each has two graphs in every part, which take time and memory to compile.
+const MAX_CONTEXTS: usize = 8;
+const MAX_TABLE_BYTES: u64 = u32::MAX as u64;
 const DEFAULT_CALIBRATION_TOKENS: usize = 4096;
 /// Larger models get 4 bits unless they are asked to have 8, which few devices have the memory for.
 const MAX_WEIGHTS_IN_8_BITS: u64 = 2_000_000_000;
@@ -39,6 +45,8 @@ pub(super) struct Outline {
     pub corpus: Corpus,
     pub emulation: Emulation,
     pub shares_weights: bool,
+    /// The size of the embedding table that Genie looks up; 0 if a part has the embedding.
+    pub table_bytes: u64,
     pub cuts: Vec<Cut>,
 }
 
@@ -64,16 +72,22 @@ impl Outline {
         let shapes = match &exported {
             Some(shapes) => {
                 check_export_options(options, shapes[0].context)?;
+                check_context(model, shapes[0].context)?;
                 shapes.clone()
             }
-            None => Shape::prefill_and_decode(
-                options
-                    .context
-                    .unwrap_or(model.config.max_context.tokens.min(DEFAULT_CONTEXT)),
-            ),
+            None => Shape::prefill_and_decode(&contexts(model, options)?),
         };
-        let context = shapes[0].context;
-        check_context(model, context)?;
+        let context = shapes[shapes.len() - 1].context;
+        // Genie takes the longer axis of the embeddings for their width.
+        let has_table = exported.is_none() && model.config.hidden >= shapes[0].tokens;
+        let table_bytes = if has_table { model.config.table_bytes() } else { 0 };
+        if table_bytes > MAX_TABLE_BYTES {
+            let message = format!(
+                "the embedding table takes {}, and Genie reads up to 4 GiB",
+                size(table_bytes)
+            );
+            return Err(Error::refused(Code::LlmUnsupported, message, "Use a smaller model."));
+        }
         let mut corpus = Corpus::default();
         if exported.is_none() {
             let tokens = options.calibration_tokens.unwrap_or(DEFAULT_CALIBRATION_TOKENS);
@@ -100,15 +114,24 @@ impl Outline {
             corpus,
             emulation,
             shares_weights,
+            table_bytes,
             cuts: Vec::new(),
         };
         outline.cuts = forecast::cut(model, &outline, options.max_memory)?;
-        let forecast = Forecast::new(model, &outline);
+        let forecast = Forecast::new(model, &outline, options.soc);
         Ok((outline, forecast))
     }
 
+    /// The longest context.
     pub fn context(&self) -> usize {
-        self.shapes[0].context
+        self.shapes[self.shapes.len() - 1].context
+    }
+
+    /// Every context length, in ascending order.
+    pub fn contexts(&self) -> Vec<usize> {
+        let mut contexts = Vec::from_iter(self.shapes.iter().map(|shape| shape.context));
+        contexts.dedup();
+        contexts
     }
 
     pub fn calibration_tokens(&self) -> usize {
@@ -124,6 +147,27 @@ impl Outline {
 
 fn usage(message: String, fix: impl Into<String>) -> Error {
     Error::bad_input(Code::Usage, message, fix)
+}
+
+/// The context lengths that were asked for, in ascending order.
+fn contexts(model: &Model, options: &LlmOptions) -> Result<Vec<usize>> {
+    let longest = options
+        .context
+        .unwrap_or(model.config.max_context.tokens.min(DEFAULT_CONTEXT));
+    let contexts = BTreeSet::from_iter(options.shorter_contexts.iter().copied().chain([longest]));
+    if let Some(longer) = contexts.last().filter(|&&last| last > longest) {
+        let message = format!("the shorter context of {longer} is longer than the context of {longest}");
+        return Err(usage(message, "Give the longest as the context."));
+    }
+    if contexts.len() > MAX_CONTEXTS {
+        let message = format!("{} context lengths are too many for one bundle", contexts.len());
+        return Err(usage(message, format!("Give up to {MAX_CONTEXTS}.")));
+    }
+    contexts
+        .iter()
+        .rev()
+        .try_for_each(|&context| check_context(model, context))?;
+    Ok(Vec::from_iter(contexts))
 }
 
 fn check_context(model: &Model, context: usize) -> Result<()> {
@@ -163,7 +207,14 @@ fn check_context(model: &Model, context: usize) -> Result<()> {
 fn check_export_options(options: &LlmOptions, context: usize) -> Result<()> {
     let flags = [
         ("--precision", options.precision.is_some()),
-        ("--context", options.context.is_some_and(|asked| asked != context)),
+        (
+            "--context",
+            options
+                .context
+                .iter()
+                .chain(&options.shorter_contexts)
+                .any(|&asked| asked != context),
+        ),
         (
             "--calibration",
             options.calibration.is_some() || options.calibration_tokens.is_some(),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hexlift_compiler::{Noise, Precision};
 use hexlift_diag::{Code, Error, Finding, Result};
-use hexlift_llm::{GENIE_CONFIG, LogitPair, Score, TestCall, logit_snr_db};
+use hexlift_llm::{EMBEDDING_TABLE, GENIE_CONFIG, LogitPair, Score, TestCall, logit_snr_db};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -118,7 +118,7 @@ impl Build<'_> {
             not_checked: self.not_checked(),
         };
         if self.outline.emulation == Emulation::InGenie {
-            verification.genie = Some(self.run_in_genie(score)?);
+            verification.genie = Some(self.run_in_genie(state, score)?);
         }
         verification.passed = verification.findings().is_empty();
         Ok(Some(verification))
@@ -133,6 +133,14 @@ impl Build<'_> {
                 gaps.push("the compiled prompt graphs".to_owned());
             }
         }
+        if outline.contexts().len() > 1 {
+            let run = if outline.emulation == Emulation::InGenie {
+                "shortest"
+            } else {
+                "longest"
+            };
+            gaps.push(format!("the compiled graphs of any context but the {run}"));
+        }
         let window = outline.corpus.evaluation[0].len();
         if window < outline.context() {
             gaps.push(format!("positions beyond {window}"));
@@ -145,7 +153,7 @@ impl Build<'_> {
     }
 
     /// Teacher forcing: the evaluation set is fed back in place of the model's own tokens, so that every step can be compared.
-    fn run_in_genie(&self, score: &Score) -> Result<GenieCheck> {
+    fn run_in_genie(&self, state: &State, score: &Score) -> Result<GenieCheck> {
         const PROMPT: usize = 11;
         const STEPS: usize = 4;
         let is_unshared = self.outline.shares_weights;
@@ -155,7 +163,13 @@ impl Build<'_> {
             self.workspace.bundle()
         };
         if is_unshared {
-            self.write_settings(&folder, false)?;
+            self.write_settings(&folder, state, false)?;
+            if state.table.is_some() {
+                fs_err::os::unix::fs::symlink(
+                    self.workspace.bundle().join(EMBEDDING_TABLE),
+                    folder.join(EMBEDDING_TABLE),
+                )?;
+            }
         }
         let mut config: Value =
             serde_json::from_slice(&fs_err::read(folder.join(GENIE_CONFIG))?).map_err(std::io::Error::from)?;

@@ -8,11 +8,12 @@ use std::{
 use hexlift_artifact::{BundleManifest, FileDigest, PendingFile, SourceRecord};
 use hexlift_compiler::Precision;
 use hexlift_diag::{Code, Error, Finding, Result};
-use hexlift_llm::HiddenStates;
-use hexlift_tensor::map_file;
+use hexlift_llm::{EMBEDDING_TABLE, HiddenStates};
+use hexlift_tensor::{Encoding, map_file};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 
+use super::GraphTime;
 use crate::genie::{LOCK, failed_path_for, root_for};
 
 const STATE: &str = "state";
@@ -28,12 +29,24 @@ pub(super) struct FinishedPart {
     pub precision: Option<Precision>,
     /// The signal-to-noise ratio of its worst output on the emulator, if it was run alone.
     pub snr_db: Option<f64>,
+    /// The most that one of its graphs spills.
+    pub spill_fill_bytes: u64,
+    /// The simulated time of each graph, if the compiler gave those.
+    pub times: Vec<GraphTime>,
     pub findings: Vec<Finding>,
+}
+
+/// The embedding table, once it is written.
+#[derive(Serialize, Deserialize)]
+pub(super) struct FinishedTable {
+    pub digest: FileDigest,
+    pub encoding: Encoding,
 }
 
 /// How far a build has come.
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
+    pub table: Option<FinishedTable>,
     pub parts: Vec<FinishedPart>,
     pub states: HiddenStates,
 }
@@ -107,7 +120,10 @@ impl Workspace {
         let saved = map_file(&self.root.join(STATE)).ok();
         let state =
             saved.and_then(|saved| postcard::from_bytes::<State>(saved.strip_prefix(key.sha256.as_bytes())?).ok());
-        let state = state.filter(|state| state.parts.iter().all(is_intact));
+        let table = self.bundle().join(EMBEDDING_TABLE);
+        let is_table_intact =
+            |finished: &FinishedTable| FileDigest::of_file(&table).is_ok_and(|now| now == finished.digest);
+        let state = state.filter(|state| state.table.iter().all(is_table_intact) && state.parts.iter().all(is_intact));
         for folder in [self.bundle(), self.unshared()] {
             fs_err::create_dir_all(&folder)?;
             let is_kept = |name: &String| {
@@ -117,7 +133,7 @@ impl Workspace {
                     .any(|part| part.file == *name)
             };
             for name in names_in(&folder)? {
-                if !is_kept(&name) {
+                if !is_kept(&name) && (state.is_none() || folder.join(&name) != table) {
                     fs_err::remove_file(folder.join(name))?;
                 }
             }

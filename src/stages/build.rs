@@ -140,14 +140,14 @@ fn ample_seconds(plan: &Plan) -> u64 {
     seconds as u64
 }
 
-/// Compiles named plans into one context binary.
+/// Compiles named plans into one context binary, and returns what the compiler says of each.
 pub(crate) fn build_context(
     toolchain: &Toolchain,
     soc: &Soc,
     share_weights: bool,
     plans: Vec<(String, Plan)>,
     destination: &Path,
-) -> Result<()> {
+) -> Result<Vec<Figures>> {
     let mut builder = Builder::start(
         toolchain,
         soc,
@@ -161,8 +161,9 @@ pub(crate) fn build_context(
         .into_iter()
         .map(|(name, plan)| NamedPlan { name, model: 0, plan })
         .collect();
-    builder.compile(plans).map_err(BuildError::unlocated)?;
-    builder.save(destination)
+    let figures = builder.compile(plans).map_err(BuildError::unlocated)?;
+    builder.save(destination)?;
+    Ok(figures)
 }
 
 /// A large constant goes in slices, so that its converted copy is never whole.

@@ -45,13 +45,16 @@ pub struct ModelRecord {
     pub calibration_tokens: usize,
     /// Genie's `bos-token`.
     pub start_token: Option<u32>,
-    /// Genie's `positional-encoding`.
+    /// Genie's `positional-encoding`: one RoPE or, from format 2 on, a list of them.
     pub positions: Value,
+    /// Genie's `embedding`, if it looks that up in a table among the files. Format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub embedding: Option<Value>,
 }
 
 impl BundleManifest {
     /// The format that this version of hexlift writes. It reads that one and every earlier one.
-    pub const FORMAT_VERSION: u32 = 1;
+    pub const FORMAT_VERSION: u32 = 2;
     /// Its name in the bundle's folder.
     pub const FILE_NAME: &str = "hexlift_manifest.json";
 

@@ -32,6 +32,12 @@ pub struct GenieConfig {
     pub end_tokens: Vec<u64>,
     /// Its `positional-encoding`, also where the file has the older form of that.
     pub positions: Value,
+    /// Its `embedding`, which is null unless Genie looks that up.
+    pub embedding: Value,
+    /// Its `cache-groups`, which are empty unless the layers have caches of several kinds.
+    pub cache_groups: Vec<Value>,
+    /// The size of the buffer that all binaries spill into, if they share one.
+    pub spill_fill_bytes: Option<u64>,
     /// How many models it names. The other fields are those of the first.
     pub models: usize,
     /// The verdict in the manifest beside it, if hexlift built and verified the bundle.
@@ -100,6 +106,14 @@ pub(crate) fn read(entry: Entry, blob: &Blob) -> Result<Option<Item>> {
         positions: setting("model", "positional-encoding").cloned().unwrap_or_else(
             || json!({"rope-dim": setting("QnnHtp", "pos-id-dim"), "rope-theta": setting("QnnHtp", "rope-theta")}),
         ),
+        embedding: setting("dialog", "embedding").cloned().unwrap_or_default(),
+        cache_groups: setting("engine", "cache-groups")
+            .and_then(Value::as_array)
+            .cloned()
+            .unwrap_or_default(),
+        spill_fill_bytes: setting("QnnHtp", "spill-fill-bufsize")
+            .and_then(Value::as_u64)
+            .filter(|&bytes| bytes > 0),
         models: binaries.len(),
         verified: verdict_beside(entry),
         json: json.clone(),

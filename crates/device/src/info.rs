@@ -41,6 +41,8 @@ pub struct DeviceInfo {
     pub root: String,
     /// The free space there.
     pub free_bytes: Option<u64>,
+    /// All of its memory.
+    pub memory_bytes: Option<u64>,
 }
 
 /// A file in `/dev`.
@@ -79,6 +81,7 @@ impl DeviceInfo {
                 .filter_map(move |line| Some(line.strip_prefix(key)?.strip_prefix('=')?.trim().to_owned()))
         };
         let one = |key| all(key).next();
+        let kilobytes = |key| one(key)?.parse::<u64>().ok()?.checked_mul(1024);
         let device_files = |key, accessible| all(key).map(move |path| DeviceFile { path, accessible });
         let soc_id = one("soc_id").and_then(|id| id.parse().ok());
         let soc_name = one("soc_name").filter(|name| !name.is_empty());
@@ -105,7 +108,8 @@ impl DeviceInfo {
             symbol_versions: all("symbol_version").collect(),
             home: one("home").unwrap_or_default(),
             root: one("root").unwrap_or_default().trim_end_matches('/').to_owned(),
-            free_bytes: one("free_kb").and_then(|size| size.parse::<u64>().ok()?.checked_mul(1024)),
+            free_bytes: kilobytes("free_kb"),
+            memory_bytes: kilobytes("memory_kb"),
         }
     }
 

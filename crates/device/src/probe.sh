@@ -60,4 +60,5 @@ case $root in /*) ;; *) root=$(pwd)/$root ;; esac
 echo "root=$root"
 while [ ! -d "$root/" ]; do root=${root%/*}; done
 df -Pk "$root/" 2>/dev/null | tail -n 1 | { read -r _ _ _ free _ && echo "free_kb=$free"; }
+sed -n 's/^MemTotal: *\([0-9]*\) kB$/memory_kb=\1/p' /proc/meminfo 2>/dev/null
 exit 0

@@ -223,6 +223,11 @@ impl Config {
         json!([self.rope.to_genie(), local])
     }
 
+    /// The size of the embedding table, at 16 bits.
+    pub fn table_bytes(&self) -> u64 {
+        2 * (self.vocabulary * self.hidden) as u64
+    }
+
     /// The size of the KV cache for a full context, at 8 bits.
     pub fn cache_bytes(&self, context: usize) -> u64 {
         [self.layers, 2 * self.kv_heads, self.head_size, context]

@@ -9,8 +9,10 @@ use serde::Serialize;
 
 use crate::Config;
 
-/// The input of the first part.
+/// The input of a first part that looks the embedding up itself.
 pub const TOKENS: &str = "input_ids";
+/// The input of a first part for which Genie looks it up.
+pub const EMBEDDINGS: &str = "inputs_embeds";
 /// The additive attention mask.
 pub const MASK: &str = "attention_mask";
 /// RoPE's cosines for the positions of a call.
@@ -36,15 +38,15 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// The shapes of the prefill (prompt) graph and of the decode (token) graph. The prefill graph's sequence length is
-    /// lost to the KV cache, so it is at most an eighth of the context.
-    pub fn prefill_and_decode(context: usize) -> Vec<Self> {
+    /// The shapes of a prefill (prompt) graph and of a decode (token) graph for each context length, in ascending order.
+    /// The prefill graph's sequence length is lost to the KV cache, so it is at most an eighth of the longest context,
+    /// and a quarter of the shortest.
+    pub fn prefill_and_decode(contexts: &[usize]) -> Vec<Self> {
+        let most = (contexts[contexts.len() - 1] / 8).min(contexts[0] / 4);
         // With 64, Qualcomm's compiler has no kernel to slice narrow heads.
-        let tokens = [128, 32, 16, 8]
-            .into_iter()
-            .find(|tokens| 8 * tokens <= context)
-            .unwrap_or(4);
-        vec![Self { tokens, context }, Self { tokens: 1, context }]
+        let prefill = [128, 32, 16, 8].into_iter().find(|&tokens| tokens <= most).unwrap_or(4);
+        let both = |&context| [prefill, 1].map(|tokens| Self { tokens, context });
+        contexts.iter().flat_map(both).collect()
     }
 
     /// Genie orders parts by these names, and up to 2.49 as text, so the number is padded. `part` counts from zero.

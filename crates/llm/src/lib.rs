@@ -24,10 +24,10 @@ mod text;
 
 pub use crate::{
     config::{Config, ContextLimit},
-    contract::{COS, LOGITS, MASK, Shape, TOKENS, Tensors, is_cache, is_hidden_state},
+    contract::{COS, EMBEDDINGS, LOGITS, MASK, Shape, TOKENS, Tensors, is_cache, is_hidden_state},
     corpus::Corpus,
     cut::Cut,
-    genie::{GENIE_CONFIG, settings_files},
+    genie::{BundleLayout, EMBEDDING_TABLE, GENIE_CONFIG, embedding_setting, settings_files},
     model::{Model, Part, PartOptions},
     rope::Rope,
     score::{LogitPair, Score, logit_snr_db},

@@ -1,10 +1,14 @@
 //! A model's folder, whatever form its weights have.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use hexlift_compiler::{BlockSize, Program};
 use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_target::Soc;
+use hexlift_tensor::Encoding;
 
 use crate::{
     Config, Corpus, Cut, HiddenStates, Shape, TestCall, Tokenizer, checkpoint::Checkpoint, config::already_quantized,
@@ -138,6 +142,21 @@ impl Model {
             Some(export.shapes())
         } else {
             None
+        }
+    }
+
+    /// Makes the second of the [`Self::blocks`] take its input from Genie's table, in place of the first.
+    pub fn use_table(&mut self) {
+        if let Weights::Checkpoint(decoder) = &mut self.weights {
+            decoder.has_table = true;
+        }
+    }
+
+    /// Writes that table, if it is in use. Returns its encoding, and the input of the first part.
+    pub fn write_embedding(&self, corpus: &Corpus, table: &mut dyn Write) -> Result<Option<(Encoding, HiddenStates)>> {
+        match &self.weights {
+            Weights::Checkpoint(decoder) if decoder.has_table => decoder.write_embedding(corpus, table).map(Some),
+            _ => Ok(None),
         }
     }
 

@@ -3,17 +3,18 @@
 use std::{io::Write, process::Child};
 
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 use zip::write::SimpleFileOptions;
 
 use super::{assert_above, contents, edit};
 use crate::{
-    seeded_llm::{BUILD, build, stop_second_part, with_model},
+    seeded_llm::{BUILD, TWO_PARTS, build, stop_second_part, with_model},
     support::{Folder, PROGRAM, session},
 };
 
 /// Starts a build into `bundle/`, and stops it once the first part is done and the second one's worker has begun.
 fn halfway(folder: &Folder) -> (Child, Pid) {
-    let child = folder.command(&format!("{BUILD} bundle")).spawn().unwrap();
+    let child = folder.command(&format!("{BUILD} bundle {TWO_PARTS}")).spawn().unwrap();
     let worker = stop_second_part(folder, &child, "bundle");
     (child, worker)
 }
@@ -21,7 +22,7 @@ fn halfway(folder: &Folder) -> (Child, Pid) {
 #[test]
 fn a_killed_build_resumes_to_the_same_bytes() {
     let folder = with_model("llama3");
-    folder.hexlift(&format!("{BUILD} whole")).ok();
+    folder.hexlift(&format!("{BUILD} whole {TWO_PARTS}")).ok();
     let (child, worker) = halfway(&folder);
     assert!(
         build(&folder, "").fails(2, "usage")["message"]
@@ -34,7 +35,7 @@ fn a_killed_build_resumes_to_the_same_bytes() {
     assert_eq!(folder.finish(child).status, None);
     assert!(!folder.path("bundle").exists());
 
-    assert_eq!(build(&folder, "").ok().json()["resumed_parts"], 1);
+    assert_eq!(build(&folder, TWO_PARTS).ok().json()["resumed_parts"], 1);
     assert!(contents(&folder, "bundle") == contents(&folder, "whole"));
     assert_eq!(folder.list("."), ["bundle", "model", "whole"]);
 }
@@ -42,7 +43,7 @@ fn a_killed_build_resumes_to_the_same_bytes() {
 #[test]
 fn a_killed_worker_is_named_and_no_part_of_other_inputs_is_reused() {
     let folder = with_model("llama3");
-    let changes: [&dyn Fn(); 3] = [
+    let changes: [&dyn Fn(); 4] = [
         &|| {
             drop(edit(&folder, "model/config.json", |config| {
                 config["rms_norm_eps"] = 0.001.into()
@@ -55,6 +56,7 @@ fn a_killed_worker_is_named_and_no_part_of_other_inputs_is_reused() {
             )
         },
         &|| folder.write("bundle.partial/bundle/part_1_of_2.bin", "damaged"),
+        &|| folder.write("bundle.partial/bundle/embedding.lut", "damaged"),
     ];
     for change in changes {
         let (child, worker) = halfway(&folder);
@@ -62,7 +64,7 @@ fn a_killed_worker_is_named_and_no_part_of_other_inputs_is_reused() {
         let message = folder.finish(child).fails(3, "host-oom")["message"].to_string();
         assert!(message.contains("part 2 of 2: the worker was killed"), "{message}");
         change();
-        assert_eq!(build(&folder, "").ok().json()["resumed_parts"], 0);
+        assert_eq!(build(&folder, TWO_PARTS).ok().json()["resumed_parts"], 0);
     }
 }
 
@@ -87,7 +89,7 @@ fn little_memory_makes_more_parts_and_too_little_is_refused() {
 #[test]
 fn four_bits_work_in_genie_and_part_by_part() {
     let folder = with_model("llama2");
-    let whole = build(&folder, "--precision w4a16").ok().json();
+    let whole = build(&folder, &format!("--precision w4a16 {TWO_PARTS}")).ok().json();
     assert_eq!(whole["manifest"]["target"]["precision"], "w4a16");
     assert_above(&whole["verification"]["genie"]["snr_db"], 14.0);
     assert_above(&whole["verification"]["genie"]["simulation_snr_db"], 33.0);
@@ -97,7 +99,9 @@ fn four_bits_work_in_genie_and_part_by_part() {
     assert_above(&whole["verification"]["simulation"]["snr_db"], coarser + 0.3);
     build(&folder, "--block-size 32").fails(2, "usage");
 
-    let by_part = build(&folder, "--precision w4a16 --verify-by-part").ok().json();
+    let by_part = build(&folder, &format!("--precision w4a16 --verify-by-part {TWO_PARTS}"))
+        .ok()
+        .json();
     assert_eq!(by_part["manifest"], whole["manifest"]);
     (0..2).for_each(|part| assert_above(&by_part["verification"]["parts_snr_db"][part], 30.0));
     assert_eq!(by_part["verification"]["not_checked"][0], "the parts together in Genie");
@@ -150,19 +154,19 @@ fn a_build_that_fails_or_is_killed_leaves_the_earlier_bundle() {
 }
 
 #[test]
-fn twelve_parts_run_in_order_in_a_genie_that_sorts_names_as_text() {
+fn eleven_parts_run_in_order_in_a_genie_that_sorts_names_as_text() {
     let folder = with_model("deep");
     session().install_sdk(Some("2.49")).unwrap();
     // That is enough for one layer in a part, and not for two.
     let built = build(&folder, "--sdk 2.49 --no-share --max-memory 500.7MB").ok().json();
-    assert_eq!(built["forecast"]["parts"], 12);
+    assert_eq!(built["forecast"]["parts"], 11);
     assert_above(&built["verification"]["genie"]["simulation_snr_db"], 25.0);
     let inspection = folder.hexlift("inspect bundle --json").ok().json();
     assert_eq!(
         inspection["contexts"][1]["graphs"][0]["name"],
-        "prompt_ar8_cl64_02_of_12"
+        "prompt_ar8_cl64_02_of_11"
     );
-    assert_eq!(inspection["findings"], serde_json::json!([]));
+    assert_eq!(inspection["findings"], json!([]));
 }
 
 #[test]
@@ -177,7 +181,8 @@ fn no_part_of_another_build_of_hexlift_is_reused() {
     rebuilt
         .args(["-c", script, PROGRAM])
         .args(BUILD.split(' '))
-        .arg("bundle");
+        .arg("bundle")
+        .args(TWO_PARTS.split(' '));
     assert_eq!(folder.execute(&mut rebuilt).ok().json()["resumed_parts"], 0);
 }
 
@@ -238,4 +243,54 @@ fn nothing_of_the_users_is_replaced() {
         folder.hexlift(&format!("{BUILD} {output}")).fails(2, "usage");
     }
     assert!(all_files() == before);
+}
+
+#[test]
+fn a_conversation_goes_on_from_a_short_context_into_a_long_one() {
+    let folder = with_model("gemma3");
+    let answer = |contexts: &str| {
+        let flags = format!("--context {contexts} --calibration-tokens 256 --no-verify --no-share --json");
+        let built = folder.hexlift(&format!("llm build model --soc SM8750 -o bundle {flags}"));
+        let chat = format!(
+            "llm chat bundle --max-tokens 12 --json --prompt {}",
+            &"Abcdefgh".repeat(2)
+        );
+        (
+            built.ok().json(),
+            folder.hexlift(&chat).ok().json()["answers"][0].take(),
+        )
+    };
+    let (both, crossing) = answer("64,32");
+    assert_eq!((&both["context"], &both["contexts"]), (&64.into(), &json!([32, 64])));
+    let rate = |at: usize| both["forecast"]["decoding"][at]["bytes_per_token"].as_u64().unwrap();
+    // Each position has a key and a value of 32 bytes in each of three layers.
+    assert_eq!(rate(1) - rate(0), 32 * 2 * 32 * 3);
+    assert!(both["forecast"]["decoding"][0]["tokens_per_second"].as_f64() > Some(0.0));
+    assert_eq!(
+        (&crossing["prompt_tokens"], crossing["tokens"].as_array().unwrap().len()),
+        (&24.into(), 12)
+    );
+    assert_eq!(crossing["tokens"], answer("64").1["tokens"]);
+}
+
+#[test]
+fn v68_runs_in_genie_and_a_simulated_chip_has_times() {
+    let folder = with_model("llama3");
+    let build = |flags: &str| {
+        let command = format!("llm build model --context 64 --calibration-tokens 256 --json -o bundle {flags}");
+        folder.hexlift(&command).ok().json()
+    };
+    let old = build("--soc QCS6490 --no-share");
+    assert_above(&old["verification"]["genie"]["simulation_snr_db"], 33.0);
+    assert_eq!(
+        (&old["simulated"], &old["forecast"]["decoding"][0]["tokens_per_second"]),
+        (&json!([]), &json!(null))
+    );
+
+    let times = build(&format!("--soc QCS9100 --no-verify {TWO_PARTS}"))["simulated"].take();
+    assert_eq!([0, 1].map(|at| times[at]["tokens"].clone()), [8, 1]);
+    assert!(
+        times[1]["estimated_us"].as_f64() > times[1]["floor_us"].as_f64(),
+        "{times}"
+    );
 }

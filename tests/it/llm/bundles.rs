@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{edit, in_transformers};
 use crate::{
     fixtures::genie_config,
-    seeded_llm::{build, with_model},
+    seeded_llm::{TWO_PARTS, build, with_model},
     support::{Folder, session},
 };
 
@@ -93,7 +93,7 @@ fn misfits(folder: &Folder) -> Vec<String> {
 #[test]
 fn wrong_settings_are_found_in_our_bundles_and_in_foreign_ones() {
     let folder = with_model("llama3");
-    build(&folder, "--no-verify").ok();
+    build(&folder, &format!("--no-verify {TWO_PARTS}")).ok();
     let (error, warning) = ("error genie-config-invalid", "warning genie-config-invalid");
     let cases = [
         (
@@ -116,6 +116,12 @@ fn wrong_settings_are_found_in_our_bundles_and_in_foreign_ones() {
         ("engine/backend/QnnHtp/kv-dim", json!(64), [warning; 2]),
         ("context/n-vocab", json!(260), [warning; 2]),
         ("context/size", json!(128), [error; 2]),
+        ("embedding/size", json!(32), [error; 2]),
+        (
+            "embedding/lut-path",
+            json!("other.lut"),
+            ["error artifact-incomplete"; 2],
+        ),
         ("context/bos-token", json!(0), [error, warning]),
         ("tokenizer/path", json!("other.json"), ["error artifact-incomplete"; 2]),
     ];
@@ -153,15 +159,52 @@ fn the_older_form_of_the_positions_is_read_with_its_defaults() {
 fn a_changed_binary_stops_check_and_chat() {
     let folder = with_model("llama3");
     build(&folder, "--no-verify --no-share").ok();
-    let mut part = folder.read("bundle/part_2_of_2.bin");
-    *part.iter_mut().nth_back(5000).unwrap() ^= 1;
-    folder.write("bundle/part_2_of_2.bin", part);
-    folder
-        .hexlift("check bundle --soc SM8650 --json")
-        .fails(1, "artifact-damaged");
-    folder
-        .hexlift("llm chat bundle --prompt Hi --json")
-        .fails(1, "artifact-damaged");
+    for file in ["bundle/part_1_of_1.bin", "bundle/embedding.lut"] {
+        let intact = folder.read(file);
+        let mut changed = intact.clone();
+        *changed.iter_mut().nth_back(5000).unwrap() ^= 1;
+        folder.write(file, changed);
+        for command in ["check bundle --soc SM8650", "llm chat bundle --prompt Hi"] {
+            folder
+                .hexlift(&format!("{command} --json"))
+                .fails(1, "artifact-damaged");
+        }
+        folder.write(file, intact);
+    }
+}
+
+#[test]
+fn a_second_rope_a_table_and_a_ring_must_fit_the_model() {
+    let folder = with_model("gemma3");
+    build(&folder, "--no-verify").ok();
+    let ring = json!([{"prefix": "past_", "longcontext": {"type": "sliding-window"}}]);
+    let changes: [(&dyn Fn(&mut Value), _); 5] = [
+        (
+            &|dialog| dialog["engine"]["model"]["positional-encoding"][1]["rope-theta"] = 1e4.into(),
+            "`rope-theta`",
+        ),
+        (
+            &|dialog| dialog["engine"]["model"]["positional-encoding"][1]["prefix"] = "a_".into(),
+            "`positional-encoding`",
+        ),
+        (
+            &|dialog| dialog["embedding"]["quant-param"]["offset"] = 0.into(),
+            "`quant-param`",
+        ),
+        (&|dialog| dialog["embedding"] = Value::Null, "`embedding`"),
+        (
+            &|dialog| dialog["engine"]["cache-groups"] = ring.clone(),
+            "makes a cache a ring",
+        ),
+    ];
+    for (change, words) in changes {
+        let before = edit(&folder, CONFIG, |config| change(&mut config["dialog"]));
+        let finding = folder
+            .hexlift("check bundle --soc SM8650 --json")
+            .fails(1, "genie-config-invalid");
+        assert!(finding["message"].to_string().contains(words), "{finding}");
+        folder.write(CONFIG, before);
+    }
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn check(family: &str) {
         soc: Soc::find("SM8650").unwrap(),
         bits: 8,
         block_size: None,
-        shapes: &Shape::prefill_and_decode(64),
+        shapes: &Shape::prefill_and_decode(&[64]),
         corpus: &corpus,
     };
     let through = |states, cut| model.make_part(cut, &options, states, &|_| {}).unwrap().states;

@@ -1,18 +1,19 @@
-//! The attention of one layer, a head at a time.
+//! The attention of one layer: its weights, and their transformed form.
 //!
 //! The KV cache has 8 bits and one encoding for a layer. To make the most of those, the values of each head are rotated,
 //! and each pair of key channels that RoPE turns together is scaled to the same norm, which the queries undo.
 
 use hexlift_diag::Result;
-use hexlift_ir::{Graph, InputRole, Value, ops::Softmax};
+use hexlift_ir::Value;
 use hexlift_tensor::{Encoding, Range, Tensor};
 use rayon::prelude::*;
 
 use super::{
-    Decoder, Transform, capped, floats,
+    Decoder, Transform,
     graph::DecoderGraph,
+    heads::{CacheEncodings, HeadNorms, Heads, Projected},
     parameters::Parameters,
-    positions::{Angles, Positions},
+    positions::Positions,
     residual::{PostNorm, add_to_stream},
     rms_norm,
     rotation::Rotation,
@@ -29,18 +30,6 @@ pub(super) struct Attention {
     /// Only the transformed form has them.
     cache: Option<CacheEncodings>,
     post_norm: Option<PostNorm>,
-}
-
-/// The norm weights of all heads, in a model that normalizes its queries and keys.
-struct HeadNorms {
-    queries: Vec<f32>,
-    keys: Vec<f32>,
-}
-
-#[derive(Clone, Copy)]
-struct CacheEncodings {
-    keys: Encoding,
-    values: Encoding,
 }
 
 /// What the calibration text puts into the KV cache.
@@ -188,77 +177,16 @@ impl Attention {
     }
 
     pub fn build(&self, g: &mut DecoderGraph, config: &Config, positions: &mut Positions, x: Value) -> Result<Value> {
-        let layer = self.layer;
-        let scope = scope(layer);
-        let Config {
-            heads,
-            kv_heads,
-            head_size: size,
-            ..
-        } = *config;
-        let shape = positions.shape;
-        let mask = positions.mask(g, layer, self.cache.is_some())?;
-        let angles = positions.angles(g, layer, self.cache.is_some())?;
-        let key_encoding = self.cache.map(|cache| cache.keys);
-        let value_encoding = self.cache.map(|cache| cache.values);
-        let past_keys = g.input(
-            &format!("past_key_{layer}_in"),
-            floats([kv_heads, 1, size, shape.past()]),
-            InputRole::Data,
-        )?;
-        let past_values = g.input(
-            &format!("past_value_{layer}_in"),
-            floats([kv_heads, 1, shape.past(), size]),
-            InputRole::Data,
-        )?;
+        let scope = scope(self.layer);
+        let heads = Heads::new(g, config, positions, self.layer, self.cache)?;
         g.begin_block(&scope, "attention");
-        let past_keys = g.encode(past_keys, key_encoding)?;
-        let past_values = g.encode(past_values, value_encoding)?;
         let normalized = rms_norm(&mut g.ir, x, None, config)?;
-        let queries = g.layer(&format!("{scope}.q_proj"), normalized)?;
-        let keys = g.layer(&format!("{scope}.k_proj"), normalized)?;
-        let values = g.layer(&format!("{scope}.v_proj"), normalized)?;
-        let values = g.encode(values, value_encoding)?;
-
-        // One head of the queries or the keys, with its norm and its position.
-        let embedded_head = |g: &mut Graph, all: Value, norm_weights: Option<&[f32]>, head: usize| {
-            let mut x = g.narrow(all, 3, head * size, size)?;
-            if let Some(weights) = norm_weights {
-                x = rms_norm(g, x, Some(&weights[head * size..][..size]), config)?;
-            }
-            angles.map_or(Ok(x), |angles| rope(g, x, angles))
+        let projected = Projected {
+            queries: g.layer(&format!("{scope}.q_proj"), normalized)?,
+            keys: g.layer(&format!("{scope}.k_proj"), normalized)?,
+            values: g.layer(&format!("{scope}.v_proj"), normalized)?,
         };
-        let query_norms = self.head_norms.as_ref().map(|norms| &norms.queries[..]);
-        let key_norms = self.head_norms.as_ref().map(|norms| &norms.keys[..]);
-
-        let mut new_keys = Vec::new();
-        let mut new_values = Vec::new();
-        let mut results = Vec::new();
-        for kv_head in 0..kv_heads {
-            let key = embedded_head(&mut g.ir, keys, key_norms, kv_head)?;
-            let key = g.encode(key, key_encoding)?;
-            let key = g.ir.transpose(key, &[0, 1, 3, 2])?;
-            let value = g.ir.narrow(values, 3, kv_head * size, size)?;
-            let past_key = g.ir.narrow(past_keys, 0, kv_head, 1)?;
-            let past_value = g.ir.narrow(past_values, 0, kv_head, 1)?;
-            let all_keys = concat(g, &[past_key, key], 3, key_encoding)?;
-            let all_values = concat(g, &[past_value, value], 2, value_encoding)?;
-            for head in (kv_head * heads / kv_heads..).take(heads / kv_heads) {
-                let query = embedded_head(&mut g.ir, queries, query_norms, head)?;
-                let scores = g.ir.matmul(query, all_keys)?;
-                let scores = capped(&mut g.ir, scores, config.score_cap)?;
-                let scores = g.ir.add(scores, mask)?;
-                let probabilities = g.ir.apply(Softmax { axis: 3, log: false }, &[scores])?;
-                results.push(g.ir.matmul(probabilities, all_values)?);
-            }
-            new_keys.push(key);
-            new_values.push(value);
-        }
-        let new_keys = concat(g, &new_keys, 0, key_encoding)?;
-        let new_values = concat(g, &new_values, 0, value_encoding)?;
-        g.output(&format!("past_key_{layer}_out"), new_keys);
-        g.output(&format!("past_value_{layer}_out"), new_values);
-        let result = g.ir.concat(&results, 3)?;
+        let result = heads.attend(g, &projected, self.head_norms.as_ref())?;
         let result = g.layer(&format!("{scope}.o_proj"), result)?;
         add_to_stream(g, config, x, &[result], self.post_norm.as_ref())
     }
@@ -269,26 +197,6 @@ fn multiply(values: &mut [f32], factors: &[f32]) {
         .iter_mut()
         .zip(factors)
         .for_each(|(value, factor)| *value *= factor);
-}
-
-fn concat(g: &mut DecoderGraph, parts: &[Value], axis: usize, encoding: Option<Encoding>) -> Result<Value> {
-    let joined = g.ir.concat(parts, axis)?;
-    g.encode(joined, encoding)
-}
-
-fn rope(g: &mut Graph, x: Value, Angles { cos, sin }: Angles) -> hexlift_ir::Result<Value> {
-    let (size, half) = (g.ty(x).shape[3], g.ty(cos).shape[3]);
-    let a = g.narrow(x, 3, 0, half)?;
-    let b = g.narrow(x, 3, half, half)?;
-    let a_cos = g.mul(a, cos)?;
-    let b_sin = g.mul(b, sin)?;
-    let a_sin = g.mul(a, sin)?;
-    let b_cos = g.mul(b, cos)?;
-    let mut pieces = vec![g.sub(a_cos, b_sin)?, g.add(a_sin, b_cos)?];
-    if 2 * half < size {
-        pieces.push(g.narrow(x, 3, 2 * half, size - 2 * half)?);
-    }
-    g.concat(&pieces, 3)
 }
 
 /// What makes a layer's keys and values.

@@ -8,6 +8,7 @@ mod attention;
 mod embedding;
 mod graph;
 mod head;
+mod heads;
 mod mlp;
 mod parameters;
 mod part;
@@ -30,7 +31,7 @@ use self::{
 use crate::{
     Config, Cut, Shape,
     checkpoint::{Checkpoint, mismatch},
-    contract::LOGITS,
+    contract::{EMBEDDINGS, LOGITS},
 };
 
 const EMBEDDING: &str = "model.embed_tokens";
@@ -41,6 +42,8 @@ pub(crate) struct Decoder {
     pub checkpoint: Checkpoint,
     /// The Hadamard rotation of the residual stream.
     rotation: Rotation,
+    /// Whether Genie looks the embedding up, which it does for an input of a certain name.
+    pub has_table: bool,
 }
 
 /// The calibration data and the bit width for which a block is transformed.
@@ -105,12 +108,13 @@ impl Decoder {
         }
         Ok(Self {
             rotation: Rotation::new(config.hidden),
+            has_table: false,
             config,
             checkpoint,
         })
     }
 
-    /// The embedding, which is a part of its own, the attention and the MLP of each layer, and the head.
+    /// The embedding, the attention and the MLP of each layer, and the head.
     pub fn cuts(&self, bits: u8) -> Vec<Cut> {
         let Config {
             layers,
@@ -154,16 +158,16 @@ impl Decoder {
             BlockKind::Attention { layer } => Attention::load(self, layer, transform, parameters).map(Block::Attention),
             BlockKind::Mlp { layer } => Mlp::load(self, layer, transform, parameters).map(Block::Mlp),
             BlockKind::Head => Head::load(self, transform.is_some(), parameters).map(Block::Head),
-            BlockKind::Embedding => unreachable!("the embedding is a part of its own"),
+            BlockKind::Embedding => unreachable!("the embedding is a table, or a part of its own"),
         }
     }
 
     /// The name of a block's output.
     fn result_name(&self, index: usize) -> String {
-        if BlockKind::at(index, &self.config) == BlockKind::Head {
-            LOGITS.to_owned()
-        } else {
-            format!("hidden_{index}")
+        match BlockKind::at(index, &self.config) {
+            BlockKind::Embedding if self.has_table => EMBEDDINGS.to_owned(),
+            BlockKind::Head => LOGITS.to_owned(),
+            _ => format!("hidden_{index}"),
         }
     }
 

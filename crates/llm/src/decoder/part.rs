@@ -65,7 +65,7 @@ impl Decoder {
         on_block: &dyn Fn(usize),
     ) -> Result<Part> {
         if cut.blocks.start == 0 {
-            return self.make_embedding(options, states);
+            return self.make_embedding(options, &states);
         }
         let mut parameters = Parameters::default();
         let mut blocks = Vec::new();

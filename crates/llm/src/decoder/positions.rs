@@ -19,10 +19,11 @@ pub(super) struct Positions<'a> {
     config: &'a Config,
     pub shape: Shape,
     inputs: HashMap<String, Value>,
-    windowed_mask: Option<Value>,
+    /// By the window that they have.
+    masks: HashMap<Option<usize>, Value>,
 }
 
-/// RoPE's cosines and sines, for each token and pair.
+/// RoPE's cosines and sines, as `[1, tokens, 1, pairs]`.
 #[derive(Clone, Copy)]
 pub(super) struct Angles {
     pub cos: Value,
@@ -39,27 +40,45 @@ impl<'a> Positions<'a> {
             config,
             shape,
             inputs: HashMap::new(),
-            windowed_mask: None,
+            masks: HashMap::new(),
         }
     }
 
-    /// The additive mask of a layer. This may begin a block of its own.
+    /// The rows and columns of the image that the queries of one head of keys make, a head after another. Of the layouts
+    /// that were simulated this is the fastest, for one token and for 128.
+    pub fn query_grid(&self) -> [usize; 2] {
+        let tokens = self.shape.tokens;
+        let columns = if tokens.is_multiple_of(8) { 8 } else { tokens };
+        [self.group() * tokens / columns, columns]
+    }
+
+    fn group(&self) -> usize {
+        self.config.heads / self.config.kv_heads
+    }
+
+    /// The additive mask of a layer, for queries in that grid. This may begin a block of its own.
     pub fn mask(&mut self, g: &mut DecoderGraph, layer: usize, is_quantized: bool) -> Result<Value> {
-        let encoding = is_quantized.then(mask_encoding);
-        let causal = self.input(g, MASK, self.shape.context, InputRole::AdditiveMask, encoding)?;
+        let Shape { tokens, context } = self.shape;
         let has_window = self.config.layer_kinds[layer].has_window;
-        let Some(window) = self
-            .config
-            .window
-            .filter(|&window| has_window && window < self.shape.context)
-        else {
-            return Ok(causal);
-        };
-        let mask = match self.windowed_mask {
-            Some(mask) => mask,
-            None => within_window(g, causal, self.shape, window, is_quantized)?,
-        };
-        Ok(*self.windowed_mask.insert(mask))
+        let window = self.config.window.filter(|&window| has_window && window < context);
+        if let Some(&mask) = self.masks.get(&window) {
+            return Ok(mask);
+        }
+        let encoding = is_quantized.then(mask_encoding);
+        let mut mask = self.input(g, MASK, context, InputRole::AdditiveMask, encoding)?;
+        if let Some(window) = window {
+            mask = within_window(g, mask, self.shape, window, is_quantized)?;
+        }
+        // That of one token is broadcast.
+        if tokens > 1 {
+            g.begin_block("grouped_mask", "mask");
+            let [rows, columns] = self.query_grid();
+            mask = g.ir.concat(&vec![mask; self.group()], 2)?;
+            mask = g.encode(mask, encoding)?;
+            mask = g.ir.reshape(mask, &[1, rows, columns, context])?;
+        }
+        self.masks.insert(window, mask);
+        Ok(mask)
     }
 
     /// `None` for a layer without RoPE.
@@ -68,7 +87,10 @@ impl<'a> Positions<'a> {
             return Ok(None);
         };
         let encoding = is_quantized.then(|| Encoding::covering(Range::new(-1.0, 1.0), 16));
-        let mut table = |name| self.input(g, &format!("{prefix}{name}"), rope.pairs, InputRole::Data, encoding);
+        let mut table = |name| -> Result<Value> {
+            let input = self.input(g, &format!("{prefix}{name}"), rope.pairs, InputRole::Data, encoding)?;
+            Ok(g.ir.reshape(input, &[1, self.shape.tokens, 1, rope.pairs])?)
+        };
         Ok(Some(Angles {
             cos: table(COS)?,
             sin: table(SIN)?,

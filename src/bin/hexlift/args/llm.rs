@@ -1,9 +1,9 @@
 //! The flags of `llm build`.
 
-use std::path::PathBuf;
+use std::{num::ParseIntError, path::PathBuf};
 
 use clap::{Args, Subcommand, value_parser};
-use hexlift::{BlockSize, LlmOptions, Precision, Result, Soc};
+use hexlift::{BlockSize, LlmOptions, Precision, Result, Session, Soc};
 
 use super::{
     chat::Chat,
@@ -24,8 +24,11 @@ pub struct Build {
     #[arg(value_name = "MODEL_DIR")]
     model: PathBuf,
     /// The chip, by part number or name: SM8750, "8 Elite"
+    #[arg(long, required_unless_present = "device")]
+    soc: Option<String>,
+    /// Take the chip from adb, adb:SERIAL or ssh:HOST, and compare its memory with what the bundle needs
     #[arg(long)]
-    soc: String,
+    device: Option<String>,
     /// The folder to write. An interrupted build goes on from BUNDLE.partial
     #[arg(short, long, value_name = "BUNDLE")]
     output: PathBuf,
@@ -38,9 +41,9 @@ pub struct Build {
     /// Give 4-bit weights one scale for each channel, in place of blocks. They are faster, and lose twice as much
     #[arg(long, conflicts_with = "block_size")]
     per_channel: bool,
-    /// The most tokens of a conversation [default: 4096, or the model's limit]
-    #[arg(long, value_name = "N")]
-    context: Option<usize>,
+    /// The most tokens of a conversation. With several, as in 512,4096, short conversations are faster [default: 4096, or the model's limit]
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = parse_length)]
+    context: Vec<usize>,
     /// Cut the parts so that the build takes no more than this, as in 6GB [default: half of the computer's memory, if that is enough]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     max_memory: Option<u64>,
@@ -67,10 +70,22 @@ pub struct Build {
     min_snr: Option<f64>,
 }
 
+fn parse_length(text: &str) -> Result<usize, ParseIntError> {
+    text.trim().parse()
+}
+
 impl Build {
-    pub fn options(&self) -> Result<LlmOptions> {
-        let mut options = LlmOptions::new(&self.model, Soc::find(&self.soc)?, &self.output);
-        (options.precision, options.context, options.max_memory) = (self.precision, self.context, self.max_memory);
+    pub fn options(&self, session: &Session) -> Result<LlmOptions> {
+        let soc = match &self.soc {
+            Some(name) => Soc::find(name)?,
+            None => session.soc_of_device(self.device.as_deref().unwrap_or_default())?,
+        };
+        let mut options = LlmOptions::new(&self.model, soc, &self.output);
+        options.device.clone_from(&self.device);
+        (options.precision, options.max_memory) = (self.precision, self.max_memory);
+        options.shorter_contexts.clone_from(&self.context);
+        options.shorter_contexts.sort_unstable();
+        options.context = options.shorter_contexts.pop();
         (options.calibration, options.evaluate) = (self.calibration.clone(), self.evaluate.clone());
         options.block_size = (!self.per_channel).then_some(self.block_size);
         options.calibration_tokens = self.calibration_tokens.map(|tokens| tokens as usize);

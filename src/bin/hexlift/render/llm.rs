@@ -6,7 +6,7 @@ use super::{count, size};
 
 pub fn bundle(built: &BuiltBundle) -> String {
     let manifest = &built.manifest;
-    let text = format!(
+    let mut text = format!(
         "{} {} ({} in {}): {} for {}, with a context of {}, by QAIRT {}\n",
         if built.passed() {
             "Wrote"
@@ -14,13 +14,40 @@ pub fn bundle(built: &BuiltBundle) -> String {
             "Kept the failed build as"
         },
         built.path.display(),
-        size(manifest.parts.iter().map(|part| part.digest.bytes).sum()),
+        size(
+            manifest
+                .parts
+                .iter()
+                .chain(&manifest.files)
+                .map(|file| file.digest.bytes)
+                .sum()
+        ),
         count(manifest.parts.len(), "part"),
         manifest.target.precision,
         manifest.target.soc,
-        built.context,
+        Vec::from_iter(built.contexts.iter().map(usize::to_string)).join(" or "),
         built.sdk.version
     );
+    for forecast in &built.forecast.decoding {
+        text += &format!(
+            "At a context of {}, a token reads {}",
+            forecast.context,
+            size(forecast.bytes_per_token)
+        );
+        text += &match forecast.tokens_per_second {
+            Some(rate) => format!(": the forecast is {rate:.0} tokens a second\n"),
+            None => ". There is no forecast of tokens a second for this chip\n".to_owned(),
+        };
+    }
+    for time in &built.simulated {
+        text += &format!(
+            "Simulated NPU time for {} at a context of {}: {} µs, {:.2} times the floor\n",
+            count(time.tokens, "token"),
+            time.context,
+            time.estimated_us,
+            time.estimated_us as f64 / time.floor_us
+        );
+    }
     text + &built
         .verification
         .as_ref()
