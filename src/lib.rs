@@ -32,6 +32,7 @@ mod doctor;
 mod event;
 mod executor;
 mod genie;
+mod hub;
 mod inspect;
 mod libraries;
 mod llm;
@@ -60,7 +61,7 @@ pub use hexlift_compiler::{
 pub use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
 pub use hexlift_explain::{Cause, Explanation, Verdict, explain_code, explain_log};
 pub use hexlift_frontend::{CpuNode, Edits, InputShapes};
-pub use hexlift_llm::Turn;
+pub use hexlift_llm::{Decoding, Turn};
 pub use hexlift_target::{ExecuTorch, LiteRt, Os, PteLayout, Release, SdkVersion, Soc};
 pub use hexlift_tensor::{DType, Encoding, ImageForm, PixelNormalization, Tensor, TensorType};
 

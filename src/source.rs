@@ -9,6 +9,8 @@ use hexlift_artifact::{FileDigest, SourceRecord};
 use hexlift_device::quote;
 use hexlift_diag::{Code, Error, Result};
 
+use crate::hub::HubId;
+
 pub(crate) struct Source {
     pub model: PathBuf,
     pub encodings: Option<PathBuf>,
@@ -52,12 +54,13 @@ impl Source {
 /// The error for a Hugging Face folder or hub id, which says how to compile such a model.
 fn published_otherwise(path: &Path) -> Option<Error> {
     let shown = path.display().to_string();
-    if is_hub_id(&shown) && !path.iter().next().is_some_and(|owner| Path::new(owner).exists()) {
-        let folder = file_name(path);
+    let build = format!("hexlift llm build {}", quote(&shown));
+    if let Some(id) = HubId::of(path) {
         let message =
             format!("`{shown}` is no file. It looks like a Hugging Face hub id, and this command downloads no model");
         let fix = format!(
-            "Download it with `hf download {shown} --local-dir {folder}`. Then pass a .onnx file in it, or for a language model run `hexlift llm build {folder}`."
+            "For a language model, run `{build}`. Download any other with `hf download {}`, and pass a .onnx file in it.",
+            id.repository
         );
         return Some(Error::bad_input(Code::ModelUnreadable, message, fix));
     }
@@ -71,41 +74,11 @@ fn published_otherwise(path: &Path) -> Option<Error> {
             quote(&export.display().to_string())
         ),
         None => format!(
-            "For a language model, run `hexlift llm build {}`. Export any other to ONNX, with optimum-cli or torch.onnx.export.",
-            quote(&shown)
+            "For a language model, run `{build}`. Export any other to ONNX, with optimum-cli or torch.onnx.export."
         ),
     };
     let message = format!("`{shown}` is a Hugging Face model's folder, and no single graph");
     Some(Error::bad_input(Code::ModelUnreadable, message, fix))
-}
-
-/// Whether it has the form `owner/name`, and does not end as the files of models do.
-fn is_hub_id(text: &str) -> bool {
-    const EXTENSIONS: [&str; 11] = [
-        "aimet",
-        "bin",
-        "gguf",
-        "onnx",
-        "ort",
-        "pt",
-        "pt2",
-        "pte",
-        "pth",
-        "safetensors",
-        "tflite",
-    ];
-    let is_name = |part: &str| {
-        part.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && part
-                .chars()
-                .all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
-    };
-    let is_file = |name: &str| {
-        name.rsplit_once('.')
-            .is_some_and(|(_, end)| EXTENSIONS.contains(&&*end.to_lowercase()))
-    };
-    text.split_once('/')
-        .is_some_and(|(owner, name)| is_name(owner) && is_name(name) && !is_file(name))
 }
 
 fn files_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hexlift_diag::{Code, Finding};
-use hexlift_llm::{LOGITS, MASK, TOKENS, is_cache, is_hidden_state};
+use hexlift_llm::{COS, LOGITS, MASK, SIN, TOKENS, is_cache, is_hidden_state};
 
 use super::order::PartName;
 use crate::artifact::{GraphReport, TensorReport};
@@ -39,7 +39,12 @@ impl Graphs<'_> {
             )
         });
         let inconsistent = |(message, fix)| Finding::error(Code::ArtifactInconsistent, message, fix);
-        let others = [self.leaking_mask(), self.cut_logits(), self.differing_encodings()];
+        let others = [
+            self.leaking_mask(),
+            self.wrapping_angles(),
+            self.cut_logits(),
+            self.differing_encodings(),
+        ];
         gap.into_iter()
             .chain(others.into_iter().flatten().map(inconsistent))
             .collect()
@@ -86,6 +91,23 @@ impl Graphs<'_> {
             message,
             "Give the mask an encoding that ends at exactly 0, and build again.",
         ))
+    }
+
+    /// Genie quantizes cosines and sines without clamping them, so a value beyond the encoding's range wraps around.
+    fn wrapping_angles(&self) -> Option<(String, &'static str)> {
+        let is_angle = |tensor: &&TensorReport| [COS, SIN].iter().any(|name| tensor.name.ends_with(name));
+        self.tensors().filter(is_angle).find_map(|tensor| {
+            let (encoding, integers) = (tensor.encoding?, tensor.dtype.integer_range()?);
+            // It cuts fractions off, so a value less than one step beyond an end still fits.
+            let fits = encoding.real(integers.start() - 1) < -1.0 && encoding.real(integers.end() + 1) > 1.0;
+            let message = format!(
+                "the encoding of `{}` goes from {} to {}, and Genie turns a value beyond that into its opposite",
+                tensor.name,
+                encoding.real(*integers.start()),
+                encoding.real(*integers.end())
+            );
+            (!fits).then_some((message, "Give it an encoding that covers -1 to 1, and build again."))
+        })
     }
 
     fn cut_logits(&self) -> Option<(String, &'static str)> {

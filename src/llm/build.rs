@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use super::{
     BuiltBundle, GraphTime, LlmOptions, LlmVerification,
     outline::{Emulation, Outline},
+    source,
     workspace::{FinishedPart, FinishedTable, State, Workspace},
 };
 use crate::{
@@ -40,7 +41,7 @@ pub(super) struct Build<'a> {
 }
 
 pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<BuiltBundle> {
-    let mut model = Model::open(&options.model)?;
+    let mut model = source::open_model(toolchain, options)?;
     let (outline, mut forecast) = Outline::new(&model, options)?;
     if outline.table_bytes > 0 {
         model.use_table();
@@ -101,6 +102,7 @@ pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<B
     let verification = build.verify(&state)?;
     manifest.verified = verification.as_ref().map(|verification| verification.passed);
     manifest.write_in(&build.workspace.bundle())?;
+    findings.extend(build.model.findings.clone());
     findings.extend(verification.iter().flat_map(LlmVerification::findings));
     findings.extend(forecast.lack_of_device_memory());
     let simulated = GraphTime::totals(state.parts.iter().map(|part| &part.times[..]));
@@ -215,8 +217,7 @@ impl Build<'_> {
         };
         let path = self.workspace.bundle().join(EMBEDDING_TABLE);
         let mut file = PendingFile::create(&path)?;
-        if let Some((encoding, states)) = self.model.write_embedding(&self.outline.corpus, &mut file)?
-        {
+        if let Some((encoding, states)) = self.model.write_embedding(&self.outline.corpus, &mut file)? {
             file.commit()?;
             let digest = FileDigest::of_file(&path)?;
             (state.table, state.states) = (Some(FinishedTable { digest, encoding }), states);
@@ -335,7 +336,7 @@ impl Build<'_> {
             PendingFile::with_contents(&folder.join(name), contents.as_bytes())?.commit()?;
             record(&folder.join(name))
         };
-        let files = settings_files(&self.model, self.options.soc, &layout)?;
+        let files = settings_files(&self.model, self.options.soc, &layout, &self.options.decoding)?;
         files.into_iter().map(write).collect()
     }
 

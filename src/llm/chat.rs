@@ -1,20 +1,23 @@
 //! `llm chat`: a conversation with a bundle.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
 
 use hexlift_artifact::{BundleManifest, Content, GenieConfig, Item};
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result, Severity};
-use hexlift_llm::{Tokenizer, Turn};
+use hexlift_llm::{Decoding, Tokenizer, Turn};
 use serde::Serialize;
 
-use super::dialog;
+use super::resident::{Generated, Resident};
 use crate::{
     artifact::shares_weights,
     event::Event,
     genie::{FAILED_VERIFICATION, check_is_finished, damage},
     inspect,
     remote::{OnDevice, Remote},
-    toolchain::{Toolchain, worker::protocol::Query},
+    toolchain::Toolchain,
 };
 
 /// Which bundle to talk to, and where.
@@ -25,6 +28,10 @@ pub struct ChatOptions {
     pub bundle: PathBuf,
     /// The device to run on, in place of the emulator.
     pub device: Option<OnDevice>,
+    /// Changes to the bundle's sampler.
+    pub decoding: Decoding,
+    /// Whether the model reasons before it answers: the chat template's `enable_thinking`.
+    pub thinking: Option<bool>,
 }
 
 impl ChatOptions {
@@ -33,17 +40,18 @@ impl ChatOptions {
         Self {
             bundle: bundle.into(),
             device: None,
+            decoding: Decoding::default(),
+            thinking: None,
         }
     }
 }
 
-/// A bundle that has been checked, and is ready for questions.
+/// A bundle that has been checked, and is ready for questions. It is loaded for the first, and stays so.
 pub struct Chat<'a> {
     toolchain: &'a Toolchain,
-    folder: PathBuf,
     config: GenieConfig,
     tokenizer: Tokenizer,
-    remote: Option<Remote<'a>>,
+    genie: Resident<'a>,
     findings: Vec<Finding>,
 }
 
@@ -57,11 +65,14 @@ pub struct Answer {
     pub tokens: Vec<u32>,
     /// The length of the conversation before the answer.
     pub prompt_tokens: usize,
+    /// How many of those tokens Genie had from earlier turns, and did not read again.
+    pub cached_tokens: usize,
     /// Whether the model gave an EOS token, and was not cut off.
     pub is_complete: bool,
 }
 
 pub(crate) fn chat<'a>(toolchain: &'a Toolchain, options: &'a ChatOptions) -> Result<Chat<'a>> {
+    options.decoding.check()?;
     check_is_finished(&options.bundle)?;
     let folder = fs_err::canonicalize(&options.bundle)?;
     let item = Item::open(&folder)?;
@@ -90,18 +101,23 @@ pub(crate) fn chat<'a>(toolchain: &'a Toolchain, options: &'a ChatOptions) -> Re
     } else {
         check_emulable(toolchain, &folder)?
     };
-    let tokenizer = Tokenizer::with_tokenizer(&folder.join(config.tokenizer_name()))?;
+    let mut tokenizer = Tokenizer::with_tokenizer(&folder.join(config.tokenizer_name()))?;
     if tokenizer.chat(&[Turn::new("user", "Hello")], true)?.is_none() {
         let message = "the bundle has no chat template, so the text is passed as it is, and the model continues it";
         let fix = "For a chat model, put its chat_template.jinja or tokenizer_config.json in the bundle.";
         findings.push(Finding::note(Code::ChatTemplateInvalid, message, fix));
     }
+    if options.thinking.is_some_and(|thinks| !tokenizer.set_thinking(thinks)) {
+        let message = "the chat template has no `enable_thinking`, so thinking cannot be turned on or off";
+        findings.push(Finding::note(Code::Usage, message, "Leave out --no-thinking."));
+    }
+    let mut config = *config;
+    options.decoding.apply(&mut config.json);
     Ok(Chat {
         toolchain,
-        folder,
-        config: *config,
+        genie: Resident::new(toolchain, &folder, &config, tokenizer.end_of_turn(), remote),
+        config,
         tokenizer,
-        remote,
         findings,
     })
 }
@@ -145,11 +161,13 @@ fn check_emulable(toolchain: &Toolchain, folder: &Path) -> Result<Vec<Finding>> 
 
 impl Chat<'_> {
     /// The next turn of a conversation, of which each piece is also reported as an [`Event::Text`].
+    ///
+    /// `turns` is the whole conversation. If it begins with the last one and its answer, only the rest is read.
     pub fn answer(&mut self, turns: &[Turn], max_tokens: Option<u32>) -> Result<Answer> {
         let toolchain = self.toolchain;
         let tokenizer = &self.tokenizer;
         let prompt = self.prompt(turns)?;
-        let prompt_tokens = prompt.len() + usize::from(self.config.start_token.is_some());
+        let prompt_tokens = prompt.len();
         let context = self.config.context_size.unwrap_or(u32::MAX.into());
         let room = context.saturating_sub(prompt_tokens as u64).min(i32::MAX as u64) as u32;
         let too_long = || {
@@ -161,7 +179,7 @@ impl Chat<'_> {
                 "Shorten it, or build the bundle with a longer --context.",
             )
         };
-        if prompt.is_empty() {
+        if prompt.iter().all(|&token| Some(token) == self.config.start_token) {
             return Err(Error::bad_input(Code::Usage, "the prompt is empty", "Write some text."));
         }
         if room == 0 {
@@ -174,30 +192,22 @@ impl Chat<'_> {
             toolchain.report(Event::Text(text.get(shown..).unwrap_or_default()));
             shown = shown.max(text.len());
         };
-        let mut on_token = |token| {
+        let end_tokens = &self.config.end_tokens;
+        let mut on_token = |token: u32| {
+            if end_tokens.contains(&token.into()) || tokens.len() == max_tokens as usize {
+                return ControlFlow::Break(());
+            }
             tokens.push(token);
             // A token can end in the middle of a character.
             if let Ok(text) = tokenizer.decode(&tokens) {
                 show(text.trim_end_matches(char::REPLACEMENT_CHARACTER));
             }
+            ControlFlow::Continue(())
         };
-        let context_ran_out = if let Some(remote) = &mut self.remote {
-            remote.generate(
-                &self.folder.join(&self.config.config),
-                &prompt,
-                max_tokens,
-                &mut on_token,
-            )?
-        } else {
-            toolchain.report(Event::Stage("Running Genie on the emulator"));
-            let query = Query {
-                prompt,
-                max_tokens,
-                forced: Vec::new(),
-            };
-            dialog::emulate_dialog(toolchain, &self.folder, self.config.json.clone(), query, &mut on_token)?
-                .context_ran_out
-        };
+        let Generated {
+            cached_tokens,
+            context_ran_out,
+        } = self.genie.generate(prompt, max_tokens, &mut on_token)?;
         // Genie needs room for a whole call of the prefill graph.
         if context_ran_out && tokens.is_empty() {
             return Err(too_long());
@@ -210,10 +220,11 @@ impl Chat<'_> {
             is_complete: !context_ran_out && tokens.len() < max_tokens as usize,
             tokens,
             prompt_tokens,
+            cached_tokens,
         })
     }
 
-    /// The tokens of a conversation, without the BOS token if Genie adds that itself.
+    /// The tokens of a conversation, with the BOS token that the configuration asks for.
     fn prompt(&self, turns: &[Turn]) -> Result<Vec<u32>> {
         let mut prompt = match self.tokenizer.chat(turns, true)? {
             Some(templated) => templated,
@@ -226,20 +237,14 @@ impl Chat<'_> {
                     .collect()
             }
         };
-        if self.config.start_token.is_some_and(|bos| prompt.first() == Some(&bos)) {
-            prompt.remove(0);
+        if let Some(start) = self.config.start_token.filter(|start| prompt.first() != Some(start)) {
+            prompt.insert(0, start);
         }
         Ok(prompt)
     }
 
     /// Ends the conversation, and gives the warnings and notes on it.
     pub fn finish(self) -> Vec<Finding> {
-        [
-            self.findings,
-            self.remote
-                .map(|mut remote| remote.take_results().1)
-                .unwrap_or_default(),
-        ]
-        .concat()
+        [self.findings, self.genie.finish()].concat()
     }
 }

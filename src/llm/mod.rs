@@ -6,6 +6,8 @@ mod dialog;
 mod forecast;
 mod options;
 mod outline;
+mod resident;
+mod source;
 mod speed;
 mod verify;
 mod workspace;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use hexlift_artifact::BundleManifest;
 use hexlift_compiler::{BlockSize, Precision};
 use hexlift_diag::Finding;
+use hexlift_llm::Decoding;
 use hexlift_target::Soc;
 use serde::Serialize;
 
@@ -15,8 +16,12 @@ use crate::toolchain::sdk::Sdk;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LlmOptions {
-    /// A Hugging Face folder, or an AIMET export.
+    /// A Hugging Face folder or hub id, a GGUF file, or an AIMET export.
     pub model: PathBuf,
+    /// A LoRA adapter to merge into the weights: the folder that PEFT saved, or its hub id.
+    pub adapter: Option<PathBuf>,
+    /// Changes to the sampler that the model's makers advise.
+    pub decoding: Decoding,
     /// The chip.
     pub soc: &'static Soc,
     /// A device with that chip, as `adb` or `ssh:HOST`, whose memory is compared with what the bundle needs.
@@ -54,6 +59,8 @@ impl LlmOptions {
     pub fn new(model: impl Into<PathBuf>, soc: &'static Soc, output: impl Into<PathBuf>) -> Self {
         Self {
             model: model.into(),
+            adapter: None,
+            decoding: Decoding::default(),
             soc,
             output: output.into(),
             precision: None,

@@ -18,7 +18,6 @@ use crate::{
     data::Data,
     event::Event,
     run::{self, RunOptions},
-    toolchain::worker::protocol::Query,
 };
 
 /// The emulator and the simulation round alike, but a difference of one LSB grows from layer to layer. In a
@@ -177,21 +176,15 @@ impl Build<'_> {
         // The text has its BOS token already, and none of its tokens may end it. Genie pads with the EOS token.
         config["dialog"]["context"]["bos-token"] = json!(-1);
         config["dialog"]["context"]["eos-token"] = json!((0..).find(|token| !forced.contains(token)));
-        let query = Query {
-            prompt: prompt.to_vec(),
-            max_tokens: STEPS as u32,
-            forced: forced.to_vec(),
-        };
         self.toolchain.report(Event::Stage("Running Genie on the emulator"));
         let mut done = 0;
-        let logits = dialog::emulate_dialog(self.toolchain, &folder, config, query, &mut |_| {
+        let logits = dialog::forced_logits(self.toolchain, &folder, config, prompt, forced, &mut || {
             done += 1;
             self.toolchain.report(Event::Progress {
                 done,
                 total: STEPS as u64,
             });
-        })?
-        .logits;
+        })?;
         let expected = &score.first_logits[PROMPT - 1..];
         if logits.len() < STEPS || logits.iter().any(|row| row.len() != expected[0].float.len()) {
             return Err(Error::internal(format!(

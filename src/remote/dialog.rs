@@ -1,24 +1,19 @@
-//! Puts a query to Genie on a device, through hexlift's runner.
+//! Talks to Genie on a device, through a runner that keeps the bundle loaded.
 
-use std::{path::Path, time::Duration};
+use std::{io, ops::ControlFlow, path::Path};
 
-use hexlift_device::{assignments, quote};
+use hexlift_device::{Conversation, assignments, quote};
 use hexlift_diag::{Code, Error, Result};
+use hexlift_qnn::Query;
 use hexlift_runner::{REPORT_MARK, TOKEN_MARK};
+use serde_json::Value;
 
-use super::Remote;
-use crate::{deploy, event::Event, runner::RunnerKind};
+use super::{GRACE, Remote};
+use crate::{deploy, runner::RunnerKind};
 
 impl Remote<'_> {
-    /// `config` is the bundle's configuration on the host. Returns whether the context ran out.
-    pub fn generate(
-        &mut self,
-        config: &Path,
-        prompt: &[u32],
-        max_tokens: u32,
-        on_token: &mut (dyn FnMut(u32) + Send),
-    ) -> Result<bool> {
-        const GRACE: Duration = Duration::from_secs(10);
+    /// `file` is the bundle's configuration on the host, and `config` what Genie is to get in its place.
+    pub fn start_dialog(&self, file: &Path, config: &Value) -> Result<Conversation> {
         if self.runner != RunnerKind::Own {
             let message = format!("{} cannot run a Genie bundle", self.runner.name());
             return Err(Error::bad_input(
@@ -29,15 +24,11 @@ impl Remote<'_> {
         }
         let copy = self
             .bundle
-            .copy_of(config)
+            .copy_of(file)
             .ok_or_else(|| Error::internal("the configuration is not deployed"))?;
-        // The runner reports on each run, so without a report this is the first.
-        if self.reports.is_empty() {
-            deploy::send(self.toolchain, &self.bundle, self.connection())?;
-        }
-        self.toolchain.report(Event::Stage("Running Genie on the device"));
+        deploy::send(self.toolchain, &self.bundle, self.connection())?;
         let script = format!(
-            "{}cd \"${{config%/*}}\" && sh \"$folder/run.sh\" {} \"$config\" --libs=\"$folder/lib\" --generate={max_tokens} --timeout={}",
+            "{}sh \"$folder/run.sh\" {} \"${{config%/*}}\" --libs=\"$folder/lib\" --dialog --timeout={}",
             assignments(&[
                 ("folder", &self.folder),
                 ("config", &format!("{}/{}", self.folder, copy.path))
@@ -45,38 +36,31 @@ impl Remote<'_> {
             quote(self.runner.name()),
             self.options.timeout.as_secs()
         );
-        let mut unread = String::new();
-        let mut hear = |piece: &[u8]| {
-            unread += &String::from_utf8_lossy(piece);
-            let lines: String = unread.drain(..unread.rfind('\n').map_or(0, |end| end + 1)).collect();
-            lines
-                .lines()
-                .filter_map(|line| line.strip_prefix(TOKEN_MARK)?.parse().ok())
-                .for_each(&mut *on_token);
-        };
-        let input: String = prompt.iter().map(|token| format!("{token}\n")).collect();
         let patience = self.options.timeout.saturating_add(GRACE);
-        let output =
-            self.connection()
-                .device
-                .execute_streaming(&script, input.as_bytes(), patience, &|_| {}, &mut hear)?;
-        let printed = String::from_utf8_lossy(&output.stdout);
-        let lines = printed
-            .lines()
-            .chain(output.stderr.lines())
-            .filter(|line| !line.is_empty() && !line.starts_with(TOKEN_MARK));
-        let log: String = lines
-            .inspect(|line| self.toolchain.report(Event::Log(line)))
-            .map(|line| format!("{line}\n"))
-            .collect();
-        let report = printed
-            .lines()
-            .rfind(|line| line.starts_with(REPORT_MARK))
-            .unwrap_or_default();
-        if output.status != 0 {
-            return Err(self.failure(output.status, report, log));
-        }
-        self.reports.push(serde_json::from_str(report).unwrap_or_default());
-        Ok(self.reports.last().is_some_and(|report| report.context_ran_out))
+        let mut runner = self.connection().device.converse(&script, patience)?;
+        runner.send(format!("{config}\n").into_bytes());
+        Ok(runner)
+    }
+
+    /// Returns whether the context ran out, unless `on_token` broke off. Then the runner has to be dropped.
+    pub fn ask(
+        &mut self,
+        runner: &mut Conversation,
+        query: &Query,
+        on_token: &mut dyn FnMut(u32) -> ControlFlow<()>,
+    ) -> Result<Option<bool>> {
+        runner.send((serde_json::to_string(query).map_err(io::Error::from)? + "\n").into_bytes());
+        let line = loop {
+            let line = runner.line_from(&[TOKEN_MARK, REPORT_MARK])?.unwrap_or_default();
+            match line.strip_prefix(TOKEN_MARK).and_then(|token| token.parse().ok()) {
+                Some(token) if on_token(token).is_break() => return Ok(None),
+                Some(_) => {}
+                None => break line,
+            }
+        };
+        let report = self.report_in(&line, runner)?;
+        let ran_out = report.context_ran_out;
+        self.reports.push(report);
+        Ok(Some(ran_out))
     }
 }

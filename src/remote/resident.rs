@@ -81,12 +81,17 @@ impl Remote<'_> {
     }
 
     fn next_report(&self, runner: &mut Conversation) -> Result<Report> {
-        let line = runner.line_from(REPORT_MARK)?.unwrap_or_default();
-        let report = serde_json::from_str::<Report>(&line).ok();
+        let line = runner.line_from(&[REPORT_MARK])?.unwrap_or_default();
+        self.report_in(&line, runner)
+    }
+
+    /// A line that is no report of success means that the runner is ending.
+    pub(super) fn report_in(&self, line: &str, runner: &mut Conversation) -> Result<Report> {
+        let report = serde_json::from_str::<Report>(line).ok();
         if let Some(report) = report.filter(|report| report.error.is_none()) {
             return Ok(report);
         }
         let ending = runner.finish()?;
-        Err(self.failure(ending.status, &line, ending.stderr))
+        Err(self.failure(ending.status, line, ending.stderr))
     }
 }

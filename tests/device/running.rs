@@ -96,6 +96,16 @@ fn a_bundle_answers_on_a_device_as_on_the_emulator() {
         let [here, there] =
             [bench.hexlift(chat), bench.on_device(chat)].map(|outcome| outcome.ok().json()["answers"].take());
         assert!(here == there && here[0]["tokens"][4].is_u64(), "{here} {there}");
+        // One runner answers both questions.
+        bench.write("questions", "Hello\nAnd?\n");
+        let turns = "llm chat bundle --max-tokens 3 --temperature 0.8 --json";
+        let mut on_device = bench.reaching(&format!("{turns} --device"));
+        on_device.arg(bench.device);
+        let [here, there] = [bench.command(turns), on_device].map(|mut command| {
+            command.stdin(std::fs::File::open(bench.path("questions")).unwrap());
+            bench.execute(&mut command).ok().json()["answers"].take()
+        });
+        assert!(here == there && here[1]["tokens"][2].is_u64(), "{here} {there}");
         assert_eq!(sent(&bench.on_device("deploy bundle --json").ok().json()), [""; 0]);
     }
 }

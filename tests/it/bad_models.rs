@@ -65,11 +65,7 @@ fn a_model_in_another_published_form_is_sent_to_the_command_that_takes_it() {
             "hexlift llm build 'my llama'",
         ),
         ("minilm", "Hugging Face model's folder", "minilm/onnx/model.onnx"),
-        (
-            "Qwen/Qwen2.5-0.5B",
-            "hub id",
-            "hf download Qwen/Qwen2.5-0.5B --local-dir Qwen2.5-0.5B",
-        ),
+        ("Qwen/Qwen2.5-0.5B", "hub id", "hexlift llm build Qwen/Qwen2.5-0.5B"),
     ] {
         let outcome = folder.execute(folder.command("compile --soc SM8650 --json").arg(model));
         let finding = outcome.fails(2, "model-unreadable");

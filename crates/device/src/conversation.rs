@@ -79,12 +79,12 @@ impl Conversation {
         }
     }
 
-    /// Skips to the next line that begins with `mark`, and returns it. `None` if the output ends first.
-    pub fn line_from(&mut self, mark: &str) -> Result<Option<String>> {
+    /// Skips to the next line that begins with one of `marks`, and returns it. `None` if the output ends first.
+    pub fn line_from(&mut self, marks: &[&str]) -> Result<Option<String>> {
         loop {
             while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 let line: Vec<u8> = self.unread.drain(..=end).collect();
-                if line.starts_with(mark.as_bytes()) {
+                if marks.iter().any(|mark| line.starts_with(mark.as_bytes())) {
                     return Ok(Some(String::from_utf8_lossy(&line[..end]).into_owned()));
                 }
             }

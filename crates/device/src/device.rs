@@ -223,7 +223,7 @@ mod tests {
         let mut conversation = Device::new(Local).converse(script, IDLE_TIMEOUT).unwrap();
         for word in ["one", "two"] {
             conversation.send(format!("{word}\n").into());
-            assert_eq!(conversation.line_from("reply"), Ok(Some(format!("reply {word}"))));
+            assert_eq!(conversation.line_from(&["reply"]), Ok(Some(format!("reply {word}"))));
             assert_eq!(conversation.read(2), Ok(vec![0, 255]));
         }
         let ending = conversation.finish().unwrap();
@@ -234,7 +234,7 @@ mod tests {
     fn an_answer_that_is_cut_short_is_an_error() {
         let code = |script, patience| {
             let mut conversation = Device::new(Local).converse(script, patience).unwrap();
-            let answer = conversation.line_from("reply").and_then(|_| conversation.read(4));
+            let answer = conversation.line_from(&["reply"]).and_then(|_| conversation.read(4));
             answer.unwrap_err().code()
         };
         assert_eq!(

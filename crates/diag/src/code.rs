@@ -105,6 +105,8 @@ codes! {
     InputUnreadable = "input-unreadable",
     InputMismatch = "input-mismatch",
     LlmUnsupported = "llm-unsupported",
+    ModelDownloadFailed = "model-download-failed",
+    AdapterMismatch = "adapter-mismatch",
     TokenizerMismatch = "tokenizer-mismatch",
     ChatTemplateInvalid = "chat-template-invalid",
     ReferenceFailed = "reference-failed",

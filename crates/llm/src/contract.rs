@@ -17,7 +17,8 @@ pub const EMBEDDINGS: &str = "inputs_embeds";
 pub const MASK: &str = "attention_mask";
 /// RoPE's cosines for the positions of a call.
 pub const COS: &str = "position_ids_cos";
-pub(crate) const SIN: &str = "position_ids_sin";
+/// The name of the input with RoPE's sines.
+pub const SIN: &str = "position_ids_sin";
 /// What comes before those two names for the second RoPE, which layers with a sliding window may have.
 pub(crate) const LOCAL: &str = "swa_";
 /// The output of the last part.

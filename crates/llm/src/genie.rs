@@ -5,7 +5,7 @@ use hexlift_target::Soc;
 use hexlift_tensor::Encoding;
 use serde_json::{Value, json};
 
-use crate::{Config, Model, text::TOKENIZER};
+use crate::{Config, Decoding, Model, text::TOKENIZER};
 
 /// The name of a bundle's main file.
 pub const GENIE_CONFIG: &str = "genie_config.json";
@@ -57,7 +57,12 @@ pub fn embedding_setting(config: &Config, encoding: Encoding) -> Value {
 }
 
 /// The names and contents of all of a bundle's files but the binaries, the table and the manifest.
-pub fn settings_files(model: &Model, soc: &Soc, layout: &BundleLayout) -> Result<Vec<(&'static str, String)>> {
+pub fn settings_files(
+    model: &Model,
+    soc: &Soc,
+    layout: &BundleLayout,
+    decoding: &Decoding,
+) -> Result<Vec<(&'static str, String)>> {
     let config = &model.config;
     let bos_token = model.tokenizer.token_to_prepend()?.map_or(-1, i64::from);
     let htp = json!({
@@ -91,14 +96,15 @@ pub fn settings_files(model: &Model, soc: &Soc, layout: &BundleLayout) -> Result
             "bos-token": bos_token,
             "eos-token": model.end_tokens,
         },
-        // `greedy` alone does not make Genie decode greedily.
-        "sampler": {"version": 1, "seed": 42, "temp": 0.0, "top-k": 1, "top-p": 1.0, "greedy": true},
+        "sampler": {"version": 1, "seed": 42},
         "tokenizer": {"version": 1, "path": TOKENIZER},
         "engine": engine,
     }});
     if let Some(encoding) = layout.table {
         dialog["dialog"]["embedding"] = embedding_setting(config, encoding);
     }
+    model.decoding.apply(&mut dialog);
+    decoding.apply(&mut dialog);
     let extensions = json!({
         "devices": [{
             "soc_model": soc.model,

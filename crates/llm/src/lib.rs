@@ -11,24 +11,30 @@ mod contract;
 mod corpus;
 mod cut;
 mod decoder;
+mod decoding;
 mod export;
 mod families;
 mod files;
 mod genie;
+mod gguf;
 mod model;
 mod rope;
 mod score;
 mod settings;
 mod states;
+mod template;
 mod text;
 
 pub use crate::{
+    checkpoint::{Adapter, shard_names},
     config::{Config, ContextLimit},
-    contract::{COS, EMBEDDINGS, LOGITS, MASK, Shape, TOKENS, Tensors, is_cache, is_hidden_state},
+    contract::{COS, EMBEDDINGS, LOGITS, MASK, SIN, Shape, TOKENS, Tensors, is_cache, is_hidden_state},
     corpus::Corpus,
     cut::Cut,
+    decoding::Decoding,
     genie::{BundleLayout, EMBEDDING_TABLE, GENIE_CONFIG, embedding_setting, settings_files},
-    model::{Model, Part, PartOptions},
+    gguf::gguf_shards,
+    model::{Description, Model, Part, PartOptions},
     rope::Rope,
     score::{LogitPair, Score, logit_snr_db},
     states::{HiddenStates, TestCall},

@@ -1,4 +1,4 @@
-//! A model's folder, whatever form its weights have.
+//! A model, whatever form its weights have.
 
 use std::{
     io::Write,
@@ -9,13 +9,19 @@ use hexlift_compiler::{BlockSize, Program};
 use hexlift_diag::{Code, Error, Finding, Result};
 use hexlift_target::Soc;
 use hexlift_tensor::Encoding;
+use serde_json::{Map, Value};
 
 use crate::{
-    Config, Corpus, Cut, HiddenStates, Shape, TestCall, Tokenizer, checkpoint::Checkpoint, config::already_quantized,
-    decoder::Decoder, export::Export, states::Trace,
+    Adapter, Config, Corpus, Cut, Decoding, HiddenStates, Shape, TestCall, Tokenizer,
+    checkpoint::{ADAPTER_CONFIG, Checkpoint},
+    decoder::Decoder,
+    export::Export,
+    files::{read_json, read_optional_json, unreadable},
+    gguf,
+    states::Trace,
 };
 
-/// A Hugging Face folder, or an AIMET export with the same `config.json` and tokenizer.
+/// A Hugging Face folder, a GGUF file, or an AIMET export with the same `config.json` and tokenizer.
 #[non_exhaustive]
 pub struct Model {
     /// The architecture.
@@ -24,7 +30,63 @@ pub struct Model {
     pub tokenizer: Tokenizer,
     /// The EOS tokens, which end an answer.
     pub end_tokens: Vec<u32>,
+    /// The sampler that its makers advise.
+    pub decoding: Decoding,
+    /// Warnings about its files.
+    pub findings: Vec<Finding>,
     weights: Weights,
+}
+
+/// All of a model but its weights.
+pub struct Description {
+    config: Config,
+    tokenizer: Tokenizer,
+    end_tokens: Vec<u32>,
+    decoding: Decoding,
+    findings: Vec<Finding>,
+}
+
+impl Description {
+    /// Reads and checks the small files of a folder. An adapter that has a tokenizer was trained with that one.
+    pub fn load(folder: &Path, adapter: Option<&Adapter>) -> Result<Self> {
+        const CONFIG: &str = "config.json";
+        const GENERATION: &str = "generation_config.json";
+        if !folder.join(CONFIG).exists() {
+            return Err(no_model_in(folder));
+        }
+        let config = Config::load(folder)?;
+        let tokenizer = Tokenizer::load(adapter.and_then(Adapter::tokenizer_folder).unwrap_or(folder))?;
+        let generation = read_optional_json(&folder.join(GENERATION))?;
+        let files = [(GENERATION, &generation), (CONFIG, &read_json(&folder.join(CONFIG))?)];
+        Self::new(config, tokenizer, &files)
+    }
+
+    /// `files` are the names and contents of those that list EOS tokens. The first also has the sampler's settings.
+    pub(crate) fn new(config: Config, tokenizer: Tokenizer, files: &[(&str, &Map<String, Value>)]) -> Result<Self> {
+        let (decoding, warning) = Decoding::published(files[0].0, files[0].1)?;
+        Ok(Self {
+            end_tokens: tokenizer.end_tokens(&config, files)?,
+            config,
+            tokenizer,
+            decoding,
+            findings: Vec::from_iter(warning),
+        })
+    }
+}
+
+fn no_model_in(path: &Path) -> Error {
+    if path.join(ADAPTER_CONFIG).exists() {
+        let fix = "Pass the model that it was trained on, and this folder to --adapter.";
+        return unreadable(path, "is a LoRA adapter, and no whole model", fix);
+    }
+    let what = if path.is_dir() {
+        "has no config.json"
+    } else {
+        "is not a folder, nor a file"
+    };
+    let fix =
+        "Pass a hub id, a GGUF file, or the model's folder with config.json, tokenizer.json and the safetensors files.";
+    unreadable(path, what, fix)
 }
 
 enum Weights {
@@ -81,49 +143,45 @@ impl Part {
 }
 
 impl Model {
-    /// Opens and checks a folder. Of the weights, only the names and shapes are read.
-    pub fn open(folder: &Path) -> Result<Self> {
-        let is_gguf = |path: &Path| {
-            path.extension()
-                .is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
+    /// Opens and checks a folder or a GGUF file. Of the weights, only the names and shapes are read.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::open_with(path, None)
+    }
+
+    /// The same, with an adapter to merge into the weights.
+    pub fn open_with(path: &Path, adapter: Option<Adapter>) -> Result<Self> {
+        let decoder = |config: &Config, mut checkpoint: Checkpoint, adapter: Option<Adapter>| {
+            if let Some(adapter) = adapter {
+                checkpoint.merge(adapter, config.ties_embeddings)?;
+            }
+            Decoder::new(config.clone(), checkpoint).map(|decoder| Weights::Checkpoint(decoder.into()))
         };
-        let fix = "Pass the model's folder, with config.json, tokenizer.json and the safetensors files.";
-        let entries = fs_err::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let files: Vec<PathBuf> = entries.chain([folder.to_owned()]).collect();
-        let has_checkpoint = files
-            .iter()
-            .any(|file| file.extension().is_some_and(|extension| extension == "safetensors"));
-        if let Some(file) = files.iter().find(|file| is_gguf(file))
-            && !has_checkpoint
-        {
-            return Err(already_quantized(&format!("`{}` is a GGUF file", file.display())));
-        }
-        if !folder.join("config.json").exists() {
-            let what = if folder.is_dir() {
-                "has no config.json"
-            } else {
-                "is not a folder"
+        let (weights, description) = if let Some(file) = gguf::find(path)? {
+            let (description, checkpoint) = gguf::open(&file, adapter.as_ref())?;
+            (decoder(&description.config, checkpoint, adapter)?, description)
+        } else {
+            let description = Description::load(path, adapter.as_ref())?;
+            let weights = match Export::find(path, &description.config)? {
+                Some(_) if adapter.is_some() => {
+                    let message =
+                        "an adapter cannot be merged into an export, whose encodings are those of its own weights";
+                    return Err(Error::bad_input(
+                        Code::Usage,
+                        message,
+                        "Build from the Hugging Face folder.",
+                    ));
+                }
+                Some(export) => Weights::Export(export),
+                None => decoder(&description.config, Checkpoint::open(path)?, adapter)?,
             };
-            return Err(Error::bad_input(
-                Code::ModelUnreadable,
-                format!("`{}` {what}", folder.display()),
-                fix,
-            ));
-        }
-        let config = Config::load(folder)?;
-        let tokenizer = Tokenizer::load(folder)?;
-        let weights = match Export::find(folder, &config)? {
-            Some(export) => Weights::Export(export),
-            None => Weights::Checkpoint(Decoder::new(config.clone(), Checkpoint::open(folder)?)?.into()),
+            (weights, description)
         };
         Ok(Self {
-            end_tokens: tokenizer.end_tokens(&config)?,
-            config,
-            tokenizer,
+            config: description.config,
+            tokenizer: description.tokenizer,
+            end_tokens: description.end_tokens,
+            decoding: description.decoding,
+            findings: description.findings,
             weights,
         })
     }
@@ -131,7 +189,7 @@ impl Model {
     /// The files that hold the weights.
     pub fn files(&self) -> Vec<PathBuf> {
         match &self.weights {
-            Weights::Checkpoint(decoder) => decoder.checkpoint.files.clone(),
+            Weights::Checkpoint(decoder) => decoder.checkpoint.files(),
             Weights::Export(export) => export.files(),
         }
     }

@@ -1,19 +1,15 @@
 //! The tokenizer, the special tokens and the chat template.
 
-use std::{
-    fmt::Write,
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
-use chrono::{Local, NaiveDateTime};
 use hexlift_diag::{Code, Error, Result};
-use minijinja::{Environment, ErrorKind, syntax::SyntaxConfig};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
     Config,
     files::{not_json, read_optional_json, read_text},
+    template,
 };
 
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
@@ -42,12 +38,13 @@ impl Turn {
 
 /// How a model's text becomes tokens.
 pub struct Tokenizer {
-    folder: PathBuf,
     tokenizer: tokenizers::Tokenizer,
     tokenizer_text: String,
     template: Option<String>,
     /// The text of the special tokens that templates use, by name.
     special: Map<String, Value>,
+    /// The template's `enable_thinking`, if it is set.
+    thinking: Option<bool>,
 }
 
 fn mismatch(why: String) -> Error {
@@ -76,32 +73,45 @@ impl Tokenizer {
 
     /// Reads a tokenizer file of any name, and the files beside it.
     pub fn with_tokenizer(path: &Path) -> Result<Self> {
-        let folder = path.with_file_name("");
-        let tokenizer_text = read_text(path)?;
-        let damaged = |error: tokenizers::Error| not_json(path, &tokenizer_text, &error.to_string());
-        let mut tokenizer: tokenizers::Tokenizer = tokenizer_text.parse().map_err(damaged)?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(damaged)?;
-        let settings = read_optional_json(&folder.join(TOKENIZER_CONFIG))?;
+        let text = read_text(path)?;
+        let mut settings = read_optional_json(&path.with_file_name(TOKENIZER_CONFIG))?;
+        let template = path.with_file_name(TEMPLATE);
+        if template.exists() {
+            settings.insert("chat_template".into(), read_text(&template)?.into());
+        }
+        Self::new(text.clone(), &settings).map_err(|error| not_json(path, &text, &error.to_string()))
+    }
+
+    /// A tokenizer from the contents of its `tokenizer.json` and `tokenizer_config.json`.
+    pub(crate) fn new(tokenizer_text: String, settings: &Map<String, Value>) -> tokenizers::Result<Self> {
+        let mut tokenizer: tokenizers::Tokenizer = tokenizer_text.parse()?;
+        tokenizer.with_padding(None).with_truncation(None)?;
         let token = |name: &str| {
             let given = settings.get(name)?;
             Some((name.to_owned(), given.get("content").unwrap_or(given).as_str()?.into()))
         };
         let template = match settings.get("chat_template") {
-            _ if folder.join(TEMPLATE).exists() => Some(read_text(&folder.join(TEMPLATE))?),
             Some(Value::Array(templates)) => templates
                 .iter()
                 .find(|entry| entry["name"] == "default")
                 .and_then(|entry| text(&entry["template"])),
             other => other.and_then(text),
         };
-        let special = SPECIAL_TOKENS.into_iter().filter_map(token).collect();
         Ok(Self {
-            folder,
             tokenizer,
             tokenizer_text,
             template,
-            special,
+            special: SPECIAL_TOKENS.into_iter().filter_map(token).collect(),
+            thinking: None,
         })
+    }
+
+    /// Tells the template whether the model is to think before it answers. Returns whether the template asks.
+    pub fn set_thinking(&mut self, thinks: bool) -> bool {
+        self.thinking = Some(thinks);
+        self.template
+            .as_ref()
+            .is_some_and(|template| template.contains("enable_thinking"))
     }
 
     /// The size of the vocabulary: one more than the highest token id.
@@ -124,15 +134,14 @@ impl Tokenizer {
         }
     }
 
-    /// The EOS tokens, which end an answer. It fails if the tokenizer is another model's.
-    pub(crate) fn end_tokens(&self, config: &Config) -> Result<Vec<u32>> {
+    /// The EOS tokens, which end an answer: the tokenizer's, and the `eos_token_id` of each of these named files. It
+    /// fails if the tokenizer is another model's.
+    pub(crate) fn end_tokens(&self, config: &Config, files: &[(&str, &Map<String, Value>)]) -> Result<Vec<u32>> {
         self.check_size(config.vocabulary)?;
         let size = self.size();
         let mut ends = Vec::new();
-        for file in ["generation_config.json", "config.json"] {
-            let given = read_optional_json(&self.folder.join(file))?
-                .shift_remove("eos_token_id")
-                .unwrap_or_default();
+        for (file, json) in files {
+            let given = json.get("eos_token_id").cloned().unwrap_or_default();
             let ids = given.as_array().map_or(std::slice::from_ref(&given), Vec::as_slice);
             for id in ids.iter().filter(|id| !id.is_null()) {
                 let known = id.as_u64().filter(|&id| id < size as u64);
@@ -155,11 +164,30 @@ impl Tokenizer {
         }
         ends.sort_unstable();
         ends.dedup();
+        // Before a later query Genie puts the first of them after its last answer, so that is the template's.
+        if let Some(end) = self.end_of_turn() {
+            ends.retain(|&other| other != end);
+            ends.insert(0, end);
+        }
         if ends.is_empty() {
             Err(mismatch("no file names a token that ends a text".into()))
         } else {
             Ok(ends)
         }
+    }
+
+    /// The special token that the template puts right after an answer.
+    pub fn end_of_turn(&self) -> Option<u32> {
+        const ANSWER: &str = "Good morning";
+        let turns = [Turn::new("user", "Hello"), Turn::new("assistant", ANSWER)];
+        let text = self.render(&turns, false).ok()??;
+        let after = text.rsplit_once(ANSWER)?.1.trim_start();
+        let first = *self.encode(after).ok()?.first()?;
+        self.tokenizer
+            .get_added_tokens_decoder()
+            .get(&first)?
+            .special
+            .then_some(first)
     }
 
     /// The BOS token, if the tokenizer puts one before a plain text.
@@ -192,50 +220,29 @@ impl Tokenizer {
 
     /// Applies the chat template, if there is one, and tokenizes the result.
     pub fn chat(&self, turns: &[Turn], add_generation_prompt: bool) -> Result<Option<Vec<u32>>> {
-        /// Real templates take some hundred instructions for a turn.
-        const MAX_FUEL: u64 = 5_000_000;
+        let text = self.render(turns, add_generation_prompt)?;
+        text.map(|text| self.encode(&text)).transpose()
+    }
+
+    fn render(&self, turns: &[Turn], add_generation_prompt: bool) -> Result<Option<String>> {
         let Some(template) = &self.template else {
             return Ok(None);
         };
-        let mut jinja = Environment::new();
-        jinja.set_syntax(
-            SyntaxConfig::builder()
-                .trim_blocks(true)
-                .lstrip_blocks(true)
-                .build()
-                .expect("it is valid"),
-        );
-        jinja.set_fuel(Some(MAX_FUEL));
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        jinja.add_function("raise_exception", |why: String| {
-            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, why))
-        });
-        // Finished conversations are calibration data, which has to give the same bytes on any day.
-        let now = if add_generation_prompt {
-            Local::now().naive_local()
-        } else {
-            NaiveDateTime::default()
-        };
-        jinja.add_function("strftime_now", move |format: String| {
-            let mut text = String::new();
-            write!(text, "{}", now.format(&format))
-                .map(|()| text)
-                .map_err(minijinja::Error::from)
-        });
         let mut variables = json!({"messages": turns, "add_generation_prompt": add_generation_prompt, "tools": null});
         for (name, token) in &self.special {
             variables[name] = token.clone();
         }
-        let rendered = jinja.render_str(&without_generation_tags(template), minijinja::value::Serde(&variables));
-        let text = rendered.map_err(|error| {
+        if let Some(thinks) = self.thinking {
+            variables["enable_thinking"] = thinks.into();
+        }
+        template::render(template, &variables).map(Some).map_err(|error| {
             let fix = format!("Put a working template in {TEMPLATE}, beside the tokenizer.");
             Error::bad_input(
                 Code::ChatTemplateInvalid,
                 format!("the chat template fails: {error}"),
                 fix,
             )
-        })?;
-        self.encode(&text).map(Some)
+        })
     }
 
     /// The names and contents of the files from which the tokenizer can be loaded again.
@@ -251,14 +258,4 @@ impl Tokenizer {
 
 fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
-}
-
-/// `transformers` puts its own tag, `{% generation %}`, around what a model is trained on. It adds no text.
-fn without_generation_tags(template: &str) -> String {
-    let plain = |piece: &str| match piece.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+', ' '])) {
-        Some("generation") => piece.replacen("generation", "if true", 1),
-        Some("endgeneration") => piece.replacen("endgeneration", "endif", 1),
-        _ => piece.to_owned(),
-    };
-    Vec::from_iter(template.split("{%").map(plain)).join("{%")
 }

@@ -51,7 +51,7 @@ pub fn other_format(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     } else if at(0, b"GGUF") {
         (
             "a GGUF file, which holds a language model's weights but no graph",
-            "Download the Hugging Face model that it was made from, and pass that folder to `hexlift llm build`.",
+            "Pass it to `hexlift llm build`.",
         )
     } else if at(8, b"{\"") {
         (

@@ -7,6 +7,8 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     Error, Result,
     abi::{self, Handle},
@@ -32,6 +34,18 @@ pub struct Genie(&'static libloading::Library);
 pub struct Dialog {
     genie: Genie,
     handle: Handle,
+    is_fresh: bool,
+}
+
+/// What a [`Dialog`] is asked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Query {
+    /// The tokens to read.
+    pub prompt: Vec<u32>,
+    /// The most tokens to generate. With lookahead, Genie goes on regardless.
+    pub max_tokens: u32,
+    /// Whether the queries and answers before it are kept. Genie then ends the last answer with its first EOS token.
+    pub continues: bool,
 }
 
 /// Calls one of Genie's functions, which has these parameters. A positive status is a warning.
@@ -77,20 +91,36 @@ impl Genie {
             call!(self, "GenieDialogConfig_bindLogger", config => Handle, log => Handle)?;
             call!(self, "GenieDialog_create", config => Handle, &mut handle => *mut Handle)?;
         }
-        Ok(Dialog { genie: self, handle })
+        Ok(Dialog {
+            genie: self,
+            handle,
+            is_fresh: true,
+        })
     }
 }
 
 impl Dialog {
-    /// Continues a prompt by at most `most` tokens, and hands over each as it comes. Returns whether the
-    /// context ran out.
-    pub fn answer(&mut self, prompt: &[u32], most: u32, mut on_token: &mut (dyn FnMut(u32) + Send)) -> Result<bool> {
+    /// Continues a prompt, and hands over each token as it comes. Returns whether the context ran out.
+    pub fn answer(&mut self, query: &Query, mut on_token: &mut (dyn FnMut(u32) + Send)) -> Result<bool> {
         const CONTEXT_EXCEEDED: i32 = 4;
         const WHOLE_PROMPT: i32 = 0;
-        let Self { genie, handle } = *self;
+        let Self {
+            genie,
+            handle,
+            is_fresh,
+        } = *self;
+        let Query {
+            prompt,
+            max_tokens,
+            continues,
+        } = query;
+        self.is_fresh = false;
         // SAFETY: the handle is live, and the prompt and the closure outlive the query, which returns when it is done.
         unsafe {
-            call!(genie, "GenieDialog_setMaxNumTokens", handle => Handle, most => u32)?;
+            if !continues && !is_fresh {
+                call!(genie, "GenieDialog_reset", handle => Handle)?;
+            }
+            call!(genie, "GenieDialog_setMaxNumTokens", handle => Handle, *max_tokens => u32)?;
             call!(
                 genie,
                 "GenieDialog_tokenQuery",

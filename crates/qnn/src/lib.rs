@@ -27,7 +27,7 @@ pub use backend::Backend;
 pub use context::Context;
 pub use error::{Error, Result};
 pub use execution::{BufferId, Execution};
-pub use genie::{Dialog, Genie, SAMPLER, Sampler};
+pub use genie::{Dialog, Genie, Query, SAMPLER, Sampler};
 pub use graph::{GraphBuilder, GraphOptions, Node, Param, TensorId};
 pub use hardware::{Hardware, Performance, Vote};
 pub use loader::{load_library, set_search_path};

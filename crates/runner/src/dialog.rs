@@ -1,21 +1,26 @@
-//! Puts one query to Genie, and prints each token as it comes.
+//! Keeps a bundle loaded in Genie, answers each query as it arrives, and prints each token as it comes.
 
-use std::io::{self, Write};
+use std::{env, io, process};
 
-use hexlift_qnn::Genie;
+use hexlift_qnn::{Genie, Query};
 
-use crate::{Arguments, Result, TOKEN_MARK};
+use crate::{Arguments, Report, Result, TOKEN_MARK, deadline::Deadline, output};
 
-/// Returns whether the context ran out.
-pub(crate) fn run(arguments: &Arguments, max_tokens: u32) -> Result<bool> {
-    let prompt = io::read_to_string(io::stdin())?
-        .split_whitespace()
-        .map(str::parse)
-        .collect::<Result<Vec<_>, _>>()?;
-    let config = fs_err::read_to_string(&arguments.context)?;
-    let mut dialog = Genie::open(arguments.libs.as_ref())?.dialog(config.trim_start_matches('\u{feff}'))?;
-    // Genie prints too, and need not have ended its line.
-    Ok(dialog.answer(&prompt, max_tokens, &mut |token| {
-        drop(writeln!(io::stdout(), "\n{TOKEN_MARK}{token}"))
-    })?)
+pub(crate) fn run(arguments: &Arguments, deadline: &Deadline, report: &mut Report) -> Result<()> {
+    output::reserve()?;
+    let mut lines = io::stdin().lines();
+    let config = lines.next().ok_or("the input has no configuration")??;
+    env::set_current_dir(&arguments.context)?;
+    let mut dialog = Genie::open(arguments.libs.as_ref())?.dialog(&config)?;
+    while let Some(line) = deadline.suspended(|| lines.next()) {
+        let query: Query = serde_json::from_str(&line?)?;
+        report.context_ran_out = dialog.answer(&query, &mut |token| {
+            // The host hangs up on an answer of which it wants no more.
+            if output::write(format!("{TOKEN_MARK}{token}\n").as_bytes()).is_err() {
+                process::exit(1);
+            }
+        })?;
+        output::reply(report, [])?;
+    }
+    Ok(())
 }

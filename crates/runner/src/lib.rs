@@ -1,5 +1,5 @@
 //! Runs one graph of a QNN context binary on the machine's NPU, or on x86-64 on Qualcomm's emulator. With
-//! `--generate` it puts a query to Genie instead.
+//! `--dialog` it puts queries to Genie instead.
 //!
 //! It prints Qualcomm's log to standard error, and a [`Report`] as a line of JSON to standard output.
 
@@ -67,13 +67,13 @@ struct Arguments {
     /// Run the first sample once more under QNN's detailed profile, and report the cycles of each node
     #[arg(long)]
     profile: bool,
-    /// Take CONTEXT for a Genie configuration in the current folder, and continue the token ids on standard input by at most N
-    #[arg(long, value_name = "N")]
-    generate: Option<u32>,
+    /// Take CONTEXT for a Genie bundle's folder. Standard input has its configuration on one line, and then a query on each
+    #[arg(long)]
+    dialog: bool,
     /// Stay loaded: print a report, and then for each sample on standard input a report and the raw outputs
-    #[arg(long, conflicts_with_all = ["inputs", "outputs", "warmup", "repeats", "profile", "generate"])]
+    #[arg(long, conflicts_with_all = ["inputs", "outputs", "warmup", "repeats", "profile", "dialog"])]
     serve: bool,
-    /// The seconds after which it gives up: with --serve, on the loading or on one sample
+    /// The seconds after which it gives up: with --serve or --dialog, on the loading or on one request
     #[arg(long, default_value_t = 600)]
     timeout: u64,
 }
@@ -114,10 +114,12 @@ pub fn main() -> u8 {
     }));
     let deadline = Deadline::start(arguments.timeout);
     let mut report = Report::default();
-    let outcome = match arguments.generate {
-        Some(most) => dialog::run(&arguments, most).map(|ran_out| report.context_ran_out = ran_out),
-        None if arguments.serve => serve::run(&arguments, &deadline, &mut report),
-        None => graph::run(&arguments, &mut report),
+    let outcome = if arguments.dialog {
+        dialog::run(&arguments, &deadline, &mut report)
+    } else if arguments.serve {
+        serve::run(&arguments, &deadline, &mut report)
+    } else {
+        graph::run(&arguments, &mut report)
     };
     report.error = outcome.err().map(|error| error.to_string());
     // Without a reader there is nobody to tell.

@@ -30,8 +30,12 @@ pub(crate) fn reply<'a>(report: &mut Report, buffers: impl IntoIterator<Item = &
     report.libraries = loaded::note_libraries();
     let mut bytes = format!("\n{}\n", serde_json::to_string(report)?).into_bytes();
     buffers.into_iter().for_each(|buffer| bytes.extend_from_slice(buffer));
+    write(&bytes)
+}
+
+pub(crate) fn write(bytes: &[u8]) -> io::Result<()> {
     match RESERVED.get() {
-        Some(mut reserved) => reserved.write_all(&bytes),
-        None => io::stdout().write_all(&bytes),
+        Some(mut reserved) => reserved.write_all(bytes),
+        None => io::stdout().write_all(bytes),
     }
 }

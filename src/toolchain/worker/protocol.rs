@@ -56,12 +56,13 @@ pub(crate) enum Job {
         model: OsString,
         outputs: Vec<DType>,
     },
-    /// Answered by a `Token` for each that Genie generates, and then by `Answered`.
+    /// Followed by any number of queries, each answered by a `Token` for each that Genie generates, and then by `Answered`.
     Dialog {
         libraries: OsString,
         folder: OsString,
         config: String,
-        query: Query,
+        /// The tokens to feed back in place of the model's own, if the configuration names hexlift's sampler.
+        forced: Vec<u32>,
     },
 }
 
@@ -79,14 +80,6 @@ pub(crate) struct BuildSettings {
 pub(crate) struct Figures {
     pub estimate: Option<Estimate>,
     pub traffic: Option<Traffic>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Query {
-    pub prompt: Vec<u32>,
-    pub max_tokens: u32,
-    /// The tokens to feed back in place of the model's own, if the configuration names hexlift's sampler.
-    pub forced: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]

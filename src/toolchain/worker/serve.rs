@@ -109,8 +109,8 @@ fn serve(channel: &mut Channel) -> Outcome {
             libraries,
             folder,
             config,
-            query,
-        } => dialog::serve(channel, libraries.as_ref(), folder.as_ref(), &config, query),
+            forced,
+        } => dialog::serve(channel, libraries.as_ref(), folder.as_ref(), &config, forced),
     }
 }
 

@@ -186,8 +186,8 @@ fn what_is_asked_must_be_possible() {
     folder.write("gguf/Model.Q4_K_M.GGUF", "GGUF");
     folder.write("empty.txt", "\n");
     let cases = [
-        ("gguf --soc SM8650", 1, "llm-unsupported", "GGUF"),
-        ("gguf/Model.Q4_K_M.GGUF --soc SM8650", 1, "llm-unsupported", "GGUF"),
+        ("gguf --soc SM8650", 2, "weights-unreadable", "truncated"),
+        ("empty.txt --soc SM8650", 2, "model-unreadable", "nor a GGUF file"),
         ("nowhere --soc SM8650", 2, "model-unreadable", "not a folder"),
         ("model --soc SM8650 --context 0", 2, "usage", "too short"),
         ("model --soc SM8650 --precision fp16", 2, "usage", "fp16"),

@@ -66,6 +66,7 @@ fn encodings_that_genie_would_misread_are_refused() {
     let folder = export("whole");
     for (name, key, value, words) in [
         ("attention_mask", "offset", -60_000.0, "ends at"),
+        ("position_ids_cos", "scale", 1.0 / 32_768.0, "its opposite"),
         ("past_key_1_in", "scale", 0.5, "two different"),
     ] {
         let before = edit(&folder, "model/model.encodings", |file| {

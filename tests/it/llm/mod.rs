@@ -3,8 +3,11 @@
 mod bad_input;
 mod building;
 mod bundles;
+mod chat;
 mod exports;
 mod families;
+mod gguf;
+mod hub;
 
 use serde_json::Value;
 

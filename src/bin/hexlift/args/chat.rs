@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, value_parser};
 use hexlift::{ChatOptions, OnDevice, Result};
 
-use super::device::Where;
+use super::{decoding::DecodingFlags, device::Where};
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("on_device")
@@ -22,6 +22,9 @@ pub struct Chat {
     /// The most tokens of an answer [default: what the context has room for]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub max_tokens: Option<u32>,
+    /// Have a model that reasons first, such as Qwen 3 or SmolLM3, answer at once
+    #[arg(long, alias = "no-think")]
+    no_thinking: bool,
     #[command(flatten)]
     place: Where,
     /// How long an answer may take on a device [default: 600]
@@ -30,6 +33,8 @@ pub struct Chat {
     /// Run even if `check` finds an error
     #[arg(long)]
     no_check: bool,
+    #[command(flatten)]
+    decoding: DecodingFlags,
 }
 
 impl Chat {
@@ -41,6 +46,7 @@ impl Chat {
             .timeout
             .map_or(device.timeout, |seconds| Duration::from_secs(seconds.into()));
         options.device = device.target.device.is_some().then_some(device);
+        (options.decoding, options.thinking) = (self.decoding.decoding(), self.no_thinking.then_some(false));
         Ok(options)
     }
 }

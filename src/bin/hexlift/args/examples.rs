@@ -57,7 +57,8 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     (
         "llm build",
         &[
-            "hexlift llm build Llama-3.2-1B-Instruct --soc SM8750 -o llama",
+            "hexlift llm build meta-llama/Llama-3.2-1B-Instruct --soc SM8750 -o llama",
+            "hexlift llm build Qwen3-4B-Q4_0.gguf --soc SM8750 -o qwen",
             "hexlift llm build Llama-2-7b-chat-hf --soc SM8650 -o llama2 --context 1024 --max-memory 8GB",
         ],
     ),

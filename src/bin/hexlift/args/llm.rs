@@ -7,6 +7,7 @@ use hexlift::{BlockSize, LlmOptions, Precision, Result, Session, Soc};
 
 use super::{
     chat::Chat,
+    decoding::DecodingFlags,
     values::{parse_bytes, parse_decibels},
 };
 
@@ -20,9 +21,12 @@ pub enum LlmCommand {
 
 #[derive(Args)]
 pub struct Build {
-    /// A Hugging Face folder with safetensors, or an AIMET export with the same config.json and tokenizer
-    #[arg(value_name = "MODEL_DIR")]
+    /// A Hugging Face folder or hub id, a GGUF file, or an AIMET export with config.json and the tokenizer
+    #[arg(value_name = "SOURCE")]
     model: PathBuf,
+    /// A LoRA adapter to merge into the weights: the folder that PEFT saved, or its hub id
+    #[arg(long, visible_alias = "lora", value_name = "FOLDER")]
+    adapter: Option<PathBuf>,
     /// The chip, by part number or name: SM8750, "8 Elite"
     #[arg(long, required_unless_present = "device")]
     soc: Option<String>,
@@ -68,6 +72,8 @@ pub struct Build {
     /// The least signal-to-noise ratio of the logits, in decibels [default: 18 for w8a16, 6 for w4a16]
     #[arg(long, value_name = "DB", value_parser = parse_decibels)]
     min_snr: Option<f64>,
+    #[command(flatten)]
+    decoding: DecodingFlags,
 }
 
 fn parse_length(text: &str) -> Result<usize, ParseIntError> {
@@ -91,6 +97,7 @@ impl Build {
         options.calibration_tokens = self.calibration_tokens.map(|tokens| tokens as usize);
         (options.share_weights, options.verify) = (!self.no_share, !self.no_verify);
         (options.verify_by_part, options.min_snr_db) = (self.verify_by_part, self.min_snr);
+        (options.adapter, options.decoding) = (self.adapter.clone(), self.decoding.decoding());
         Ok(options)
     }
 }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod chat;
+mod decoding;
 mod device;
 mod examples;
 mod llm;
