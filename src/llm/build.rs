@@ -103,6 +103,7 @@ pub(crate) fn build_llm(toolchain: &Toolchain, options: &LlmOptions) -> Result<B
     manifest.verified = verification.as_ref().map(|verification| verification.passed);
     manifest.write_in(&build.workspace.bundle())?;
     findings.extend(build.model.findings.clone());
+    findings.extend(build.model.second_rounding(build.outline.bits));
     findings.extend(verification.iter().flat_map(LlmVerification::findings));
     findings.extend(forecast.lack_of_device_memory());
     let simulated = GraphTime::totals(state.parts.iter().map(|part| &part.times[..]));

@@ -91,6 +91,11 @@ pub(crate) fn chat<'a>(toolchain: &'a Toolchain, options: &'a ChatOptions) -> Re
             item.findings.into_iter().chain([finding]),
         ));
     };
+    if options.decoding.lookahead && config.embedding.is_object() {
+        let message = "the bundle's embedding is a table on the host, which Genie's lookahead cannot use";
+        let fix = "Build the bundle with --lookahead, or leave that out here.";
+        return Err(Error::bad_input(Code::Usage, message, fix));
+    }
     let remote = options
         .device
         .as_ref()

@@ -78,8 +78,8 @@ impl Outline {
             None => Shape::prefill_and_decode(&contexts(model, options)?),
         };
         let context = shapes[shapes.len() - 1].context;
-        // Genie takes the longer axis of the embeddings for their width.
-        let has_table = exported.is_none() && model.config.hidden >= shapes[0].tokens;
+        // Genie's lookahead feeds only tokens, and it takes the longer axis of the embeddings for their width.
+        let has_table = exported.is_none() && !options.decoding.lookahead && model.config.hidden >= shapes[0].tokens;
         let table_bytes = if has_table { model.config.table_bytes() } else { 0 };
         if table_bytes > MAX_TABLE_BYTES {
             let message = format!(

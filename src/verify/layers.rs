@@ -264,7 +264,7 @@ fn finding(layer: &LayerError, verdict: &str, limit: f64) -> Finding {
             "Rescale this part of the model, or compile with --precision w8a16, whose ranges follow the data.",
         ),
         _ => (
-            "the lowering disagrees with the model by more than rounding explains".to_owned(),
+            "a difference between its lowering and the model that rounding does not explain".to_owned(),
             "Try another precision for it with --layer-precision, and please report it.",
         ),
     };

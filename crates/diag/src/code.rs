@@ -107,6 +107,7 @@ codes! {
     LlmUnsupported = "llm-unsupported",
     ModelDownloadFailed = "model-download-failed",
     AdapterMismatch = "adapter-mismatch",
+    WeightsRoundedAgain = "weights-rounded-again",
     TokenizerMismatch = "tokenizer-mismatch",
     ChatTemplateInvalid = "chat-template-invalid",
     ReferenceFailed = "reference-failed",

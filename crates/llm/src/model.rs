@@ -194,6 +194,28 @@ impl Model {
         }
     }
 
+    /// A finding if the file's weights have been rounded once already, and are now rounded to `bits`.
+    ///
+    /// The NPU has float scales for blocks only beside fp16 activations, so a bundle cannot keep ggml's blocks.
+    pub fn second_rounding(&self, bits: u8) -> Option<Finding> {
+        let Weights::Checkpoint(decoder) = &self.weights else {
+            return None;
+        };
+        let types = decoder.checkpoint.block_types();
+        let is_coarse = types.iter().any(|&name| name != "Q8_0");
+        let message = format!(
+            "the file's {} weights are rounded again, to {bits} bits, and verification measures only that second loss",
+            Vec::from_iter(types.iter().copied()).join(", ")
+        );
+        let fix = "For the least loss, build from the model's safetensors, or from a GGUF file in F16 or BF16.";
+        let finding = if is_coarse && bits < 8 {
+            Finding::warning
+        } else {
+            Finding::note
+        };
+        (!types.is_empty()).then(|| finding(Code::WeightsRoundedAgain, message, fix))
+    }
+
     /// The graphs of an export, whose shapes and encodings are fixed. Any other model has to be calibrated.
     pub fn exported_shapes(&self) -> Option<Vec<Shape>> {
         if let Weights::Export(export) = &self.weights {

@@ -103,11 +103,10 @@ fn the_sampler_is_the_models_and_flags_change_it() {
     let answer = |flags: &str| chat(flags).ok().json()["answers"][0].take();
     let greedy = answer("--greedy");
     assert_eq!(greedy["tokens"][0], super::in_transformers("qwen3")["answer"][0]);
-    assert_eq!(answer("--lookahead"), greedy);
     let drawn = answer("");
     assert!(drawn != greedy && drawn != answer("--seed 7"));
     assert_ne!(answer("--temperature 0 --repetition-penalty 9"), greedy);
-    for flags in ["--top-p 0", "--temperature nan", "--lookahead --top-k 5"] {
+    for flags in ["--top-p 0", "--temperature nan", "--lookahead --top-k 5", "--lookahead"] {
         chat(flags).fails(2, "usage");
     }
 
@@ -115,4 +114,17 @@ fn the_sampler_is_the_models_and_flags_change_it() {
     folder.write(TEMPLATE, template + "{% if enable_thinking is false %}ok{% endif %}");
     let length = |answer: &Value| answer["prompt_tokens"].as_u64().unwrap();
     assert_eq!(length(&answer("--no-thinking")), length(&greedy) + 2);
+}
+
+#[test]
+fn lookahead_gives_the_tokens_of_plain_decoding() {
+    let folder = with_model("qwen3");
+    let answer = |flags: &str| {
+        folder.hexlift(&format!("{BUILD} bundle --no-share {flags}")).ok();
+        let chat = folder.hexlift("llm chat bundle --prompt Hello --max-tokens 24 --json");
+        chat.ok().json()["answers"][0].take()
+    };
+    assert_eq!(answer("--greedy"), answer("--lookahead"));
+    let config: Value = serde_json::from_slice(&folder.read(CONFIG)).unwrap();
+    assert_eq!(config["dialog"]["type"], "lade");
 }

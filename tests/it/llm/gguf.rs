@@ -30,7 +30,11 @@ fn sources(built: &Value) -> Vec<&str> {
 fn a_folder_with_one_file_builds_with_its_tokenizer_and_template() {
     let folder = with_files();
     folder.write("download/Model.Q4_0.GGUF", folder.read("gguf/llama.gguf"));
-    let built = build(&folder, "download").ok().json();
+    let coarse = build(&folder, "download --precision w4a16").ok();
+    assert_eq!(coarse.codes(), ["warning weights-rounded-again"]);
+    let built = build(&folder, "download").ok();
+    assert_eq!(built.codes(), ["note weights-rounded-again"]);
+    let built = built.json();
     assert_above(&built["verification"]["genie"]["snr_db"], 20.0);
     assert_eq!(sources(&built), ["Model.Q4_0.GGUF"]);
     let chat = folder

@@ -95,6 +95,8 @@ fn dynamically_quantized_layers_become_the_float_layers_that_they_were() {
         assert!(noise.db() > 55.0, "{}", noise.db());
     }
     assert_quantizes(&layers(true), "QCS6490", Precision::W8A16, &named(&sample), 40.0);
+    let compiled = Folder::with_model(&layers(true)).hexlift("compile model.onnx --soc SM8650 --json");
+    assert_eq!(compiled.ok().codes(), ["note encodings-changed"]);
 }
 
 #[test]

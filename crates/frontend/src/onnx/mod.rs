@@ -79,6 +79,15 @@ fn malformed(reason: impl std::fmt::Display) -> Error {
     )
 }
 
+fn note_on_folding(model: &Model) -> Option<Finding> {
+    let message = format!(
+        "{} dynamically quantized layer(s) keep their weights and no longer round their inputs, in the CPU reference too",
+        model.folded_layers
+    );
+    let fix = "For the least loss, compile the float model, with --precision and --calibration.";
+    (model.folded_layers > 0).then(|| Finding::note(Code::EncodingsChanged, message, fix))
+}
+
 /// A refusal that ends the import.
 fn fatal(refusal: NodeError, origin: &Origin) -> Error {
     Error::new(ErrorKind::Refused, [refusal.about(origin)])
@@ -218,8 +227,8 @@ impl<'a> Importer<'a> {
             let fix = "Run onnx.shape_inference.infer_shapes on the model first to have them checked as well.";
             self.refusals.push(Finding::note(Code::NodesUnchecked, message, fix));
         }
-        let warnings =
-            Vec::from_iter(encodings.report_unmatched(&self.encodings.unmatched(), encodings.entries.len())?);
+        let unmatched = encodings.report_unmatched(&self.encodings.unmatched(), encodings.entries.len())?;
+        let warnings = unmatched.into_iter().chain(note_on_folding(model)).collect();
         self.graph.workload = Workload::default();
         Ok(Imported {
             graph: self.graph,

@@ -275,10 +275,6 @@ impl Adapter {
         }
     }
 
-    pub(super) fn changes(&self, name: &str) -> bool {
-        self.updates.contains_key(name) || self.replacements.contains_key(name)
-    }
-
     /// Merges the adapter into `count` rows of a tensor, from `first` on.
     pub(super) fn apply(&self, name: &str, first: usize, count: usize, values: &mut Vec<f32>) -> Result<()> {
         if let Some(whole) = self.replacements.get(name) {

@@ -11,21 +11,6 @@ pub(crate) struct BlockType {
     unpack: fn(&[u8], &mut [f32]),
 }
 
-/// How a file stores a matrix: real = scale * (integer + offset), in blocks along each row.
-#[allow(dead_code)]
-pub(crate) struct StoredBlocks {
-    /// The width of the signed integers.
-    pub bits: u8,
-    /// The number of weights in a block.
-    pub size: usize,
-    /// The matrix `[rows, inputs]`.
-    pub values: Vec<i8>,
-    /// The matrix `[rows, inputs / size]`. A scale can be negative, or 0.
-    pub scales: Vec<f32>,
-    /// One for each scale.
-    pub offsets: Vec<f32>,
-}
-
 const fn block_type(name: &'static str, size: usize, bytes: usize, unpack: fn(&[u8], &mut [f32])) -> BlockType {
     BlockType {
         name,
@@ -58,27 +43,6 @@ impl BlockType {
             (self.unpack)(block, weights);
         }
     }
-
-    /// The integers and scales of whole blocks, if the type has nothing else.
-    pub fn split(&self, bytes: &[u8]) -> Option<StoredBlocks> {
-        let (bits, integer): (u8, fn(&[u8], usize) -> i8) = match self.name {
-            "Q4_0" => (4, q4_0_integer),
-            "Q8_0" => (8, q8_0_integer),
-            _ => return None,
-        };
-        let (mut values, mut scales) = (Vec::new(), Vec::new());
-        for block in bytes.chunks_exact(self.bytes) {
-            scales.push(half_at(block, 0));
-            values.extend((0..self.size).map(|i| integer(block, i)));
-        }
-        Some(StoredBlocks {
-            bits,
-            size: self.size,
-            values,
-            offsets: vec![0.0; scales.len()],
-            scales,
-        })
-    }
 }
 
 fn half_at(block: &[u8], at: usize) -> f32 {
@@ -103,20 +67,16 @@ fn fill<const GROUP: usize>(weights: &mut [f32], affine: impl Fn(usize) -> (f32,
     }
 }
 
-fn q4_0_integer(block: &[u8], i: usize) -> i8 {
-    field::<4, 16>(&block[2..], i) - 8
-}
-
-fn q8_0_integer(block: &[u8], i: usize) -> i8 {
-    block[2 + i] as i8
-}
-
 fn q4_0(block: &[u8], weights: &mut [f32]) {
-    fill::<32>(weights, |_| (half_at(block, 0), 0.0), |i| q4_0_integer(block, i));
+    fill::<32>(
+        weights,
+        |_| (half_at(block, 0), 0.0),
+        |i| field::<4, 16>(&block[2..], i) - 8,
+    );
 }
 
 fn q8_0(block: &[u8], weights: &mut [f32]) {
-    fill::<32>(weights, |_| (half_at(block, 0), 0.0), |i| q8_0_integer(block, i));
+    fill::<32>(weights, |_| (half_at(block, 0), 0.0), |i| block[2 + i] as i8);
 }
 
 fn q4_1(block: &[u8], weights: &mut [f32]) {

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 
 pub(crate) use self::{
     adapter::ADAPTER_CONFIG,
-    blocks::{BLOCK_TYPES, BlockType, StoredBlocks},
+    blocks::{BLOCK_TYPES, BlockType},
 };
 pub use self::{adapter::Adapter, safetensors::shard_names};
 use crate::files::{DOWNLOAD_AGAIN, unreadable};
@@ -164,25 +164,13 @@ impl Checkpoint {
         ))
     }
 
-    /// The name of a tensor's block type, such as `Q4_0`. Floats have none.
-    #[allow(dead_code)]
-    pub fn block_type(&self, name: &str) -> Option<&'static str> {
-        match self.entries[name].storage {
+    /// The names of the block types that its tensors have, such as `Q4_0`.
+    pub fn block_types(&self) -> BTreeSet<&'static str> {
+        let name = |entry: &Entry| match entry.storage {
             Storage::Floats(_) => None,
             Storage::Blocks(block_type) => Some(block_type.name),
-        }
-    }
-
-    /// The same rows as [`Self::rows`] in the file's own integers, if that has them in Q4_0 or Q8_0 and no adapter
-    /// changes them.
-    #[allow(dead_code)]
-    pub fn blocks(&self, name: &str, first: usize, count: usize) -> Result<Option<StoredBlocks>> {
-        let entry = &self.entries[name];
-        let is_adapted = self.adapter.as_ref().is_some_and(|adapter| adapter.changes(name));
-        match entry.storage {
-            Storage::Blocks(block_type) if !is_adapted => Ok(block_type.split(&self.row_bytes(entry, first, count)?)),
-            _ => Ok(None),
-        }
+        };
+        self.entries.values().filter_map(name).collect()
     }
 
     /// Whether two matrices of one shape hold the same numbers. Only a few rows are in memory at a time.

@@ -46,6 +46,7 @@ fn snr_db(model: &Model, prompt: Vec<u32>, expected: &[f32]) -> f64 {
     let options = PartOptions {
         soc: Soc::find("SM8650").unwrap(),
         bits: 8,
+        block_size: None,
         shapes: &[Shape { tokens: 1, context: 32 }],
         corpus: &corpus,
     };
@@ -75,22 +76,10 @@ fn the_files_have_every_block_type() {
     let mut found = Vec::new();
     for name in ["blocks", "llama", "qwen3"] {
         let (_, checkpoint) = file::read(&gguf(name)).unwrap();
-        found.extend(checkpoint.entries.keys().filter_map(|name| checkpoint.block_type(name)));
+        found.extend(checkpoint.block_types());
     }
     for block_type in &BLOCK_TYPES {
         assert!(found.contains(&block_type.name), "{}", block_type.name);
-    }
-}
-
-#[test]
-fn stored_blocks_are_the_same_rows_as_the_floats() {
-    for file in ["llama", "qwen3"] {
-        let (_, checkpoint) = open(&gguf(file), None).unwrap();
-        let name = "model.layers.0.self_attn.q_proj.weight";
-        let blocks = checkpoint.blocks(name, 5, 40).unwrap().unwrap();
-        let real = |(at, &value): (usize, &i8)| blocks.scales[at / blocks.size] * f32::from(value);
-        let reals = Vec::from_iter(blocks.values.iter().enumerate().map(real));
-        assert_eq!(reals, checkpoint.rows(name, 5, 40).unwrap());
     }
 }
 
@@ -281,46 +270,5 @@ fn an_adapter_for_another_model_or_with_an_unread_setting_is_refused() {
             error.code() == code && error.to_string().contains(words),
             "{words}: {error}"
         );
-    }
-}
-//TMP
-#[test]
-#[ignore]
-fn tmp_real_vocab() {
-    for name in [
-        "llama-spm",
-        "phi-3",
-        "llama-bpe",
-        "qwen2",
-        "gpt-2",
-        "refact",
-        "starcoder",
-    ] {
-        let path = format!("/tmp/src-s/lc/models/ggml-vocab-{name}.gguf");
-        let (mut metadata, _) = file::read(path.as_ref()).unwrap();
-        let arch = if name == "phi-3" { "phi3" } else { "llama" };
-        metadata.values["general.architecture"] = arch.into();
-        let t = match vocabulary::translate(Architecture::of(&mut metadata).unwrap(), &mut metadata) {
-            Ok(t) => t.0,
-            Err(e) => {
-                println!("{name} {e}");
-                continue;
-            }
-        };
-        let (i, o) = (
-            fs_err::read_to_string(format!("{path}.inp")).unwrap(),
-            fs_err::read_to_string(format!("{path}.out")).unwrap(),
-        );
-        let (mut n, mut bad) = (0, 0);
-        for (text, ids) in i.split("\n__ggml_vocab_test__\n").zip(o.lines()) {
-            let ids: Vec<u32> = ids.split_whitespace().map(|x| x.parse().unwrap()).collect();
-            n += 1;
-            if t.encode(text).unwrap() != ids {
-                bad += 1;
-                println!("{text:?} {ids:?} {:?}", t.encode(text).unwrap());
-            }
-        }
-        println!("{name}: {bad} of {n}");
-        fs_err::write(format!("/tmp/src-s/tok-{name}.json"), &t.files()[0].1).unwrap();
     }
 }
