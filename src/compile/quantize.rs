@@ -187,6 +187,7 @@ impl Graph {
             }
         }
         let ImportedGraph { imported, setup, .. } = graph;
+        let warnings = imported.warnings.clone();
         drop(imported);
 
         let mut programs = Vec::new();
@@ -197,7 +198,8 @@ impl Graph {
                     .iter()
                     .find(|variant| serves(variant, &target))
                     .expect("each chip has one");
-                programs.push(ChipProgram::in_fp16(optimized.clone().in_fp16().for_target(target)));
+                let program = optimized.clone().in_fp16().for_target(target);
+                programs.push(ChipProgram::in_fp16(program, warnings.clone()));
             }
             return Ok(programs);
         };
@@ -355,7 +357,7 @@ impl Calibrated {
 }
 
 impl ChipProgram {
-    fn in_fp16(program: Program) -> Self {
+    fn in_fp16(program: Program, findings: Vec<Finding>) -> Self {
         let arithmetic = Arithmetic {
             precisions: vec![Precision::Fp16],
             encodings: None,
@@ -364,7 +366,7 @@ impl ChipProgram {
         Self {
             program,
             arithmetic,
-            findings: Vec::new(),
+            findings,
             held_out: None,
         }
     }

@@ -21,8 +21,8 @@ HERE = Path(__file__).parent
 OUT = HERE / "gguf"
 PROSE = HERE / "../../crates/llm/data/prose.txt"
 VOCABULARY = 352
-# The tests can see the logits of 16 positions.
-PROMPT = "The water is in"
+# The tests can see the logits of 20 positions.
+PROMPT = "The water is in the air"
 TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}<|turn|>{{ message.role }} {{ message.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|turn|>assistant{% endif %}"

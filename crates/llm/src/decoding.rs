@@ -14,6 +14,8 @@ const LACKING: [(&str, f64); 7] = [
     ("min_new_tokens", 0.0),
 ];
 
+const PENALTY: &str = "token-penalty";
+
 /// Changes to the way in which a bundle chooses its tokens. What is not given stays as it is.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -24,7 +26,7 @@ pub struct Decoding {
     pub top_k: Option<u32>,
     /// Only the likeliest tokens that have this probability together are drawn from.
     pub top_p: Option<f64>,
-    /// Makes tokens that were generated before less likely. 1 is no penalty.
+    /// Makes tokens that were generated before less likely. It is from 0.5 to 2, and 1 is no penalty.
     pub repetition_penalty: Option<f64>,
     /// The seed of the draws.
     pub seed: Option<u32>,
@@ -102,8 +104,9 @@ impl Decoding {
             .or(check(
                 "the repetition penalty",
                 self.repetition_penalty,
-                |x| x > 0.0,
-                "above 0",
+                // Genie scales the logits as integers, which wrap around past the headroom of their encoding.
+                |x| (0.5..=2.0).contains(&x),
+                "from 0.5 to 2",
             ))
     }
 
@@ -142,8 +145,7 @@ impl Decoding {
             .unwrap_or_default();
         let change = if self.lookahead { &Self::greedy() } else { self };
         change.change_sampler(&mut sampler, context.unwrap_or(4096));
-        let draws = sampler.get("top-k").is_none_or(|count| count != 1);
-        let is_plain = !draws && !sampler.contains_key("token-penalty");
+        let is_plain = sampler["greedy"] == true;
         dialog.insert("sampler".into(), sampler.into());
         if self.lookahead {
             // With longer n-grams Genie fails to execute the graph.
@@ -165,29 +167,38 @@ impl Decoding {
     }
 
     fn change_sampler(&self, sampler: &mut Map<String, Value>, context: u64) {
-        let was_greedy = sampler.get("top-k").is_some_and(|count| count == 1)
-            || sampler.get("temp").and_then(Value::as_f64) == Some(0.0);
-        let mut set = |key: &str, value: Option<Value>| sampler.extend(value.map(|value| (key.to_owned(), value)));
-        set("version", Some(1.into()));
-        set("seed", self.seed.map(Value::from));
-        let (temperature, top_k, top_p) = match self.samples() {
-            // `greedy` alone does not make Genie decode greedily.
-            Some(false) => (Some(0.0), Some(1), Some(1.0)),
-            Some(true) if was_greedy => (self.temperature.or(Some(1.0)), self.top_k.or(Some(0)), self.top_p),
-            _ => (self.temperature, self.top_k, self.top_p),
-        };
-        set("temp", temperature.map(Value::from));
-        set("top-k", top_k.map(Value::from));
-        set("top-p", top_p.map(Value::from));
-        set("greedy", self.samples().map(|samples| Value::from(!samples)));
+        /// Genie applies no penalty when it decodes greedily. A draw with so low a top-p is greedy too, and has one.
+        const ONLY_THE_LIKELIEST: f64 = 0.001;
+        let is = |key: &str, value: f64| sampler.get(key).and_then(Value::as_f64) == Some(value);
+        let was_greedy = is("top-k", 1.0) || is("temp", 0.0) || is("top-p", ONLY_THE_LIKELIEST);
+        let draws = self.samples().unwrap_or(!was_greedy);
         match self.repetition_penalty {
-            Some(1.0) => drop(sampler.shift_remove("token-penalty")),
+            Some(1.0) => drop(sampler.shift_remove(PENALTY)),
             Some(penalty) => {
                 let penalty = json!({"version": 1, "penalize-last-n": context, "repetition-penalty": penalty});
-                set("token-penalty", Some(penalty));
+                sampler.insert(PENALTY.to_owned(), penalty);
             }
             None => {}
         }
+        let has_penalty = sampler.contains_key(PENALTY);
+        let (temperature, top_k, top_p) = match (draws, was_greedy) {
+            (false, _) if has_penalty => (Some(1.0), Some(2), Some(ONLY_THE_LIKELIEST)),
+            // `greedy` alone does not make Genie decode greedily.
+            (false, _) => (Some(0.0), Some(1), Some(1.0)),
+            (true, true) => (
+                self.temperature.or(Some(1.0)),
+                self.top_k.or(Some(0)),
+                self.top_p.or(Some(1.0)),
+            ),
+            (true, false) => (self.temperature, self.top_k, self.top_p),
+        };
+        let mut set = |key: &str, value: Option<Value>| sampler.extend(value.map(|value| (key.to_owned(), value)));
+        set("version", Some(1.into()));
+        set("seed", self.seed.map(Value::from));
+        set("temp", temperature.map(Value::from));
+        set("top-k", top_k.map(Value::from));
+        set("top-p", top_p.map(Value::from));
+        set("greedy", Some(Value::from(!draws && !has_penalty)));
     }
 }
 

@@ -31,7 +31,7 @@ pub struct LogitPair {
 
 impl Score {
     /// Enough positions for a prompt and some decode steps after it.
-    const KEPT_POSITIONS: usize = 16;
+    const KEPT_POSITIONS: usize = 20;
 
     /// Scores the logits of one window.
     pub(crate) fn of(tokens: &[u32], [float, simulated]: [&Tensor; 2]) -> Self {

@@ -1,6 +1,6 @@
 //! The builtin operators: their codes, and the layout of their options.
 
-use self::Kind::{Byte, Float, Ignored, Int, Ints, Text};
+use self::Kind::{Attributes, Byte, Float, Ignored, Int, Ints, Text};
 use crate::slots::operator::{LATER_OPTIONS, OPTIONS};
 
 pub(crate) const CUSTOM: usize = 32;
@@ -52,6 +52,8 @@ pub(crate) enum Kind {
     Text,
     /// LiteRT's interpreter does not read it either.
     Ignored,
+    /// The same, but LiteRT needs these bytes to be there.
+    Attributes,
 }
 
 /// The table that holds the options of some operators.
@@ -150,7 +152,7 @@ const LAYOUTS: &[Layout] = &[
         union: LATER_OPTIONS,
         // Its attributes, their format and its version are for accelerators that know it by name.
         ..layout(21, "STABLEHLO_COMPOSITE", &[
-            ("name", Text), ("decomposition_subgraph_index", Int), IGNORED, IGNORED, IGNORED,
+            ("name", Text), ("decomposition_subgraph_index", Int), ("", Attributes), IGNORED, IGNORED,
         ])
     },
 ];

@@ -309,7 +309,7 @@ fn read_options(table: Table, fields: &[(&'static str, Kind)], operator: &mut Op
             Kind::Float => OptionValue::Float(f32::from_bits(table.u32(slot)?)),
             Kind::Ints => OptionValue::Ints(table.u32s(slot)?.into_iter().map(signed).collect()),
             Kind::Text => OptionValue::Text(table.text(slot)?),
-            Kind::Ignored => continue,
+            Kind::Ignored | Kind::Attributes => continue,
         };
         operator.options.push((name, value));
     }

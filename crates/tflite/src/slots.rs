@@ -13,6 +13,7 @@ pub mod code {
     /// Holds the codes below 127.
     pub const NARROW: u16 = 0;
     pub const CUSTOM_NAME: u16 = 1;
+    pub const VERSION: u16 = 2;
     pub const WIDE: u16 = 3;
 }
 

@@ -68,6 +68,11 @@ fn code(&(name, is_custom): &(&str, bool)) -> Fields {
     let mut fields = vec![
         (slots::code::NARROW, Field::U8(number.min(127) as u8)),
         (slots::code::WIDE, Field::U32(number as u32)),
+        // LiteRT has no first version of this one operator.
+        (
+            slots::code::VERSION,
+            Field::U32(if name == "BROADCAST_TO" { 2 } else { 1 }),
+        ),
     ];
     fields.extend(is_custom.then(|| (slots::code::CUSTOM_NAME, Field::Text(name.to_owned()))));
     fields
@@ -122,6 +127,8 @@ impl<'a> Shared<'a> {
             fields.push((slots::operator::CUSTOM_OPTIONS, options));
         } else if let Some(layout) = builtins::layout_of(&operator.name) {
             let mut options = Vec::from_iter(operator.options.iter().map(|it| option(it, layout.fields)));
+            let attributes = layout.fields.iter().position(|&(_, kind)| kind == Kind::Attributes);
+            options.extend(attributes.map(|slot| (slot as u16, Field::Bytes(Vec::new()))));
             options.extend(operator.unknown_option.map(|slot| (slot, Field::U8(1))));
             fields.extend([
                 (layout.union, Field::U8(layout.tag)),

@@ -109,10 +109,9 @@ fn the_stock_runtime_gives_the_models_numbers_under_its_names() {
         "npu.tflite,1,b.npz,b.out.npz",
         "net.tflite,0,c.npz,c.out.npz",
     ]);
-    assert_eq!(
-        folder.execute(&mut stock).ok().stdout,
-        "awkward-order\nint8\nserving_default\n"
-    );
+    // The emulator prints a line of its own first.
+    let printed = folder.execute(&mut stock).ok().stdout;
+    assert!(printed.ends_with("awkward-order\nint8\nserving_default\n"), "{printed}");
 
     let results = read_npz(&folder, "a.out.npz");
     assert_eq!(Vec::from_iter(results.iter().map(|(name, _)| name)), OUTPUTS);

@@ -2,7 +2,7 @@
 
 use std::{io::Cursor, path::Path, sync::LazyLock};
 
-use hexlift::{NamedTensors, Result};
+use hexlift::{Error, NamedTensors, Result};
 use hexlift_frontend::{CpuRun, Frontend, InferTypes, InputShapes, LiteRtRun, Runtimes};
 use hexlift_ir::Imported;
 use hexlift_litert::LiteRt;
@@ -49,6 +49,9 @@ impl Runtimes for InProcess {
 
     fn load_litert(&self, model: &Path, outputs: Vec<DType>) -> Result<LiteRtRun> {
         let path = model.to_owned();
+        litert()
+            .load(&path)
+            .map_err(|error| Error::internal(error.to_string()))?;
         Ok(Box::new(move |inputs| Ok(run_file(&path, inputs, &outputs))))
     }
 }
@@ -69,7 +72,10 @@ pub fn tensors(sample: &NamedTensors) -> Vec<Tensor> {
 pub fn differences(model: &Model, sample: &NamedTensors, tolerance: f64) -> Vec<String> {
     let folder = folder_with(model);
     let (frontend, imported) = import(&folder).unwrap_or_else(|error| panic!("{error}"));
-    let expected = frontend.cpu_model(&imported).load(&InProcess, &[]).unwrap()(sample).unwrap();
+    let expected = match frontend.cpu_model(&imported).load(&InProcess, &[]) {
+        Ok(mut run) => run(sample).unwrap(),
+        Err(error) => return vec![error.to_string()],
+    };
     let actual = imported.run(&tensors(sample)).unwrap();
     assert_eq!(actual.len(), expected.len());
     let differs = |(actual, (name, expected)): (Tensor, (String, Tensor))| {

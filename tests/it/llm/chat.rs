@@ -62,7 +62,10 @@ fn only_the_new_turn_is_read_unless_earlier_ones_have_changed() {
         .ok();
     let answers = converse(&folder);
     let whole = |answer: &Answer| answer.prompt_tokens + answer.tokens.len() + 1;
-    assert_eq!(cached(&answers), [0, whole(&answers[0]), whole(&answers[1])]);
+    // The text of an answer has no special tokens, so one that had them reads back otherwise.
+    let reads_back = answers[1].tokens.iter().all(|&token| token >= 3);
+    let after_two = if reads_back { whole(&answers[1]) } else { 0 };
+    assert_eq!(cached(&answers), [0, whole(&answers[0]), after_two]);
 
     // The model ends its first answer with an EOS token that is not the template's, and Genie is to supply BOS.
     let config = edit(&folder, CONFIG, |config| {
@@ -105,8 +108,15 @@ fn the_sampler_is_the_models_and_flags_change_it() {
     assert_eq!(greedy["tokens"][0], super::in_transformers("qwen3")["answer"][0]);
     let drawn = answer("");
     assert!(drawn != greedy && drawn != answer("--seed 7"));
-    assert_ne!(answer("--temperature 0 --repetition-penalty 9"), greedy);
-    for flags in ["--top-p 0", "--temperature nan", "--lookahead --top-k 5", "--lookahead"] {
+    let [mild, strong] = ["1.0001", "1.5"].map(|by| answer(&format!("--temperature 0 --repetition-penalty {by}")));
+    assert!(mild == greedy && strong != greedy && strong["tokens"][0] == greedy["tokens"][0]);
+    for flags in [
+        "--top-p 0",
+        "--repetition-penalty 9",
+        "--temperature nan",
+        "--lookahead --top-k 5",
+        "--lookahead",
+    ] {
         chat(flags).fails(2, "usage");
     }
 

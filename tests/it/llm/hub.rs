@@ -103,7 +103,7 @@ fn only_what_is_needed_is_fetched_and_the_cache_serves_offline() {
     let supported = edit(&folder, "model/config.json", |config| {
         config["model_type"] = "mamba".into()
     });
-    hub.build(&folder, "gated/model", TOKEN).fails(1, "llm-unsupported");
+    hub.build(&folder, "open/model", "").fails(1, "llm-unsupported");
     assert_eq!(hub.take_downloads(), ["config.json"]);
 
     folder.write("model/config.json", supported);

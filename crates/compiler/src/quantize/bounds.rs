@@ -4,7 +4,7 @@ use hexlift_ir::{
     Graph, Value,
     ops::{Binary, Op, Reduction, Unary},
 };
-use hexlift_tensor::{DType, Range};
+use hexlift_tensor::{DType, Range, Tensor};
 
 /// A range that holds whatever the operands are. Those of matrix products would be too wide to be of use.
 pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option<Range>) -> Option<Range> {
@@ -42,11 +42,27 @@ pub(super) fn bounds(g: &Graph, value: Value, range_of: impl Fn(Value) -> Option
             let magnitude = (g.ty(value).shape[normalize.axis] as f32).sqrt() * operand(1)?.magnitude();
             of_pair(Binary::Add, Range::new(-magnitude, magnitude), operand(2)?)?
         }
+        Op::Conv(conv) if g.ty(operands[0]).shape.last() == Some(&conv.groups) => {
+            of_depthwise(g.tensor(operands[1])?, g.tensor(operands[2])?, operand(0)?)
+        }
         Op::Cast(_) | Op::TopK(_) | Op::Pool(_) | Op::Reduce(_) | Op::Resize(_) => operand(0)?,
         _ if op.only_moves_data() => operand(0)?,
         _ => return None,
     };
     (range.low.is_finite() && range.high.is_finite()).then_some(range)
+}
+
+/// Each channel sums only a few products, as where an average pool became a convolution. Its padding is zeros.
+fn of_depthwise(weights: &Tensor, bias: &Tensor, x: Range) -> Range {
+    let x = x.union(Range::new(0.0, 0.0));
+    let mut sums = Vec::from_iter(bias.to_f32().into_iter().map(|bias| Range::new(bias, bias)));
+    for tap in weights.to_f32().chunks(sums.len()) {
+        for (sum, weight) in sums.iter_mut().zip(tap) {
+            let products = Range::of(&[weight * x.low, weight * x.high]);
+            *sum = Range::new(sum.low + products.low, sum.high + products.high);
+        }
+    }
+    sums.into_iter().fold(Range::EMPTY, Range::union)
 }
 
 /// The values that a function can take at all.
