@@ -93,7 +93,7 @@ def photographs(model: Path, opencv: Path, *, for_calibration: bool) -> list[Arr
             half = zoom * side / 2
             view = whole.crop((x - half, y - half, x + half, y + half)).resize((width, height))
             pixels = np.asarray(ImageOps.mirror(view) if for_calibration else view, np.float32)[None] / 255
-            samples.append(2 * pixels - 1 if model.name.startswith(CENTRED) else pixels)
+            samples.append(np.asarray(2 * pixels - 1 if model.name.startswith(CENTRED) else pixels, np.float32))
     return samples
 
 
@@ -101,9 +101,11 @@ def with_float32_weights(model: Path) -> bytes:
     """The quantizer takes no float16 weights, so their DEQUANTIZE operators are folded. It needs a signature too."""
     parsed = flatbuffer_utils.read_model(str(model))
     [graph] = parsed.subgraphs
+    # Old files have only the narrow code, and the quantizer would take every operator for an ADD.
+    for code in parsed.operatorCodes:
+        code.builtinCode = max(code.builtinCode, code.deprecatedBuiltinCode)
     for operator in list(graph.operators):
-        code = parsed.operatorCodes[operator.opcodeIndex]
-        if max(code.builtinCode, code.deprecatedBuiltinCode) == schema.BuiltinOperator.DEQUANTIZE:
+        if parsed.operatorCodes[operator.opcodeIndex].builtinCode == schema.BuiltinOperator.DEQUANTIZE:
             stored, result = graph.tensors[operator.inputs[0]], graph.tensors[operator.outputs[0]]
             buffer = parsed.buffers[stored.buffer]
             buffer.data = np.frombuffer(bytes(buffer.data), np.float16).astype(np.float32).view(np.uint8)

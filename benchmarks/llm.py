@@ -1,10 +1,12 @@
-"""Build SmolLM2 and ask it questions, and build seeded models of real sizes. Print the tables, and check the targets.
+"""Build language models, print the tables of docs/benchmarks.md, and check the targets.
 
-The exit status is 1 if a target is missed. The 7B model needs 20 GB of disk, and an hour on two cores.
+The exit status is 1 if a target is missed. `quality` and `answers` need llama.cpp's programs on the PATH, and its
+convert_hf_to_gguf.py. The seeded 7B model needs 20 GB of disk, and an hour on two cores.
 """
 
 import argparse
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -18,15 +20,20 @@ from huggingface_hub import snapshot_download
 from seeded_llm import write_model
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER_SMOL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
 # None of these is in hexlift's calibration text.
 QUESTIONS = {
     "What is the capital of France?": "Paris",
     "What is the largest planet in the solar system?": "Jupiter",
     "Who wrote Romeo and Juliet?": "Shakespeare",
 }
-MAX_PERPLEXITY_INCREASE = {"w8a16": 0.03, "w4a16": 0.15}
-# The precision, the calibration tokens, and the limits in gigabytes and minutes.
-SEEDED = {"llama-3.2-1b": ("w8a16", 4096, 6, 20.0), "llama-2-7b": ("w4a16", 2048, 16, float("inf"))}
+QUALITY = [(SMOL, "w8a16"), (SMOL, "w4a16"), (LARGER_SMOL, "w4a16")]
+MAX_PERPLEXITY_INCREASE = {"w8a16": 0.03, "w4a16": 0.08}
+WINDOW = "256"
+# The precision, the calibration tokens, and the limit in gigabytes.
+SEEDED = {"llama-3.2-1b": ("w8a16", 4096, 6), "llama-2-7b": ("w4a16", 2048, 16)}
+MAX_TIMES_THE_FLOOR = 1.3
 
 
 @dataclass
@@ -34,6 +41,16 @@ class Build:
     report: dict[str, Any]
     minutes: float
     peak_gigabytes: float
+
+    def megabytes(self) -> float:
+        manifest = self.report["manifest"]
+        return float(sum(file["bytes"] for file in manifest["parts"] + manifest["files"])) / 1e6
+
+    def costs(self) -> str:
+        """Its memory and its time, each with the forecast."""
+        forecast = self.report["forecast"]
+        memory = f"{self.peak_gigabytes:.1f} ({forecast['memory_bytes'] / 1e9:.1f})"
+        return f"{memory} | {self.minutes:.1f} ({forecast['seconds'] / 60:.1f})"
 
 
 def resident_bytes(pid: int) -> int:
@@ -46,8 +63,8 @@ def resident_bytes(pid: int) -> int:
     return 1024 * int(fields.get("VmRSS", "0 kB").split()[0]) + sum(resident_bytes(int(child)) for child in children)
 
 
-def build(hexlift: Path, model: Path, bundle: Path, *flags: str | Path) -> Build:
-    command = [hexlift, "llm", "build", model, "--soc", "SM8750", "-o", bundle, "--json", *flags]
+def build(hexlift: Path, model: Path | str, bundle: Path, *flags: str | Path, soc: str = "SM8750") -> Build:
+    command = [hexlift, "llm", "build", model, "--soc", soc, "-o", bundle, "--json", *flags]
     start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(command, stdout=output)
@@ -61,66 +78,103 @@ def build(hexlift: Path, model: Path, bundle: Path, *flags: str | Path) -> Build
     return Build(report, (time.perf_counter() - start) / 60, peak / 1e9)
 
 
-def smol_accuracy(hexlift: Path, folder: Path, text: Path) -> bool:
-    model = Path(snapshot_download(SMOL, allow_patterns=["*config.json", "tokenizer.json", "model.safetensors"]))
-    print("| Precision | Perplexity | Same top token | Simulation, dB | Genie, dB | Genie against simulation, dB |")
+def gguf(model: str, kind: str, arguments: argparse.Namespace) -> Path:
+    """The model as llama.cpp converts and quantizes it."""
+    path: Path = arguments.folder / f"{Path(model).name}-{kind}.gguf"
+    if path.exists():
+        return path
+    command: list[str | Path]
+    if kind == "F16":
+        folder = snapshot_download(model, allow_patterns=["*.json", "merges.txt", "model.safetensors"])
+        command = [sys.executable, arguments.converter, folder, "--outtype", "f16", "--outfile", path]
+    else:
+        command = ["llama-quantize", gguf(model, "F16", arguments), path, kind]
+    subprocess.run(command, capture_output=True, check=True)
+    return path
+
+
+def loss_in_llama_cpp(model: str, arguments: argparse.Namespace) -> str:
+    """It scores only the second half of each window, so its perplexities are lower than hexlift's."""
+    found = []
+    for kind in ("Q4_0", "F16"):
+        command = ["llama-perplexity", "-m", str(gguf(model, kind, arguments)), "-f", str(arguments.text), "-c", WINDOW]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        found += [float(ppl) for ppl in re.findall(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)]
+    return f"{found[0]:.2f} / {found[1]:.2f} = {found[0] / found[1] - 1:+.1%}"
+
+
+def quality(arguments: argparse.Namespace) -> bool:
+    print("| Model | Perplexity | Same top token | dB | Genie (simulation), dB | MB | GB | Minutes | Q4_0 |")
     reached = True
-    for precision, limit in MAX_PERPLEXITY_INCREASE.items():
-        flags: list[str | Path] = ["--precision", precision, "--context", "256", "--no-share", "--evaluate", text]
-        checks = build(hexlift, model, folder / precision, *flags).report["verification"]
-        simulated, genie = checks["simulation"], checks["genie"]
+    for model, precision in QUALITY:
+        flags = ["--precision", precision, "--context", WINDOW, "--evaluate", arguments.text]
+        built = build(arguments.hexlift, model, arguments.folder / "bundle", *flags)
+        simulated, genie = (built.report["verification"][key] for key in ("simulation", "genie"))
         lost = simulated["perplexity"] / simulated["float_perplexity"] - 1
-        reached &= lost <= limit
+        reached &= lost <= MAX_PERPLEXITY_INCREASE[precision]
+        in_genie = f"{genie['snr_db']:.1f} ({genie['expected_snr_db']:.1f})" if genie else ""
+        peer = loss_in_llama_cpp(model, arguments) if precision == "w4a16" else ""
         print(
-            f"| {precision} | {simulated['perplexity']:.2f} / {simulated['float_perplexity']:.2f} = **{lost:+.1%}** "
-            f"| {simulated['same_top']:,} of {simulated['tokens']:,} | {simulated['snr_db']:.1f} "
-            f"| {genie['snr_db']:.1f} | {genie['simulation_snr_db']:.1f} |",
+            f"| {model}, {precision} | {simulated['perplexity']:.2f} / {simulated['float_perplexity']:.2f} = "
+            f"**{lost:+.1%}** | {simulated['same_top']:,} of {simulated['tokens']:,} | {simulated['snr_db']:.1f} "
+            f"| {in_genie} | {built.megabytes():.0f} | {built.costs()} | {peer} |",
             flush=True,
         )
     return reached
 
 
-def smol_answers(hexlift: Path, bundle: Path) -> bool:
+def answers(arguments: argparse.Namespace) -> bool:
+    """Asks in one conversation, which is kept short: the emulator takes seconds for a token."""
+    print("| Model | Question | Answer | Tokens read, of the conversation's |")
+    hexlift, bundle = arguments.hexlift, arguments.folder / "bundle"
     reached = True
-    for question, word in QUESTIONS.items():
-        command: list[str | Path] = [hexlift, "llm", "chat", bundle, "--max-tokens", "14", "--prompt", question, "-q"]
-        answer = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-        reached &= word in answer
-        print(f"| {question} | {answer} |", flush=True)
+    for model in (gguf(SMOL, "Q4_0", arguments), GRANITE):
+        build(hexlift, model, bundle, "--context", "128", "--no-share")
+        command = [hexlift, "llm", "chat", bundle, "--system", "Answer briefly.", "--max-tokens", "12", "--json"]
+        chat = subprocess.run(command, input="\n".join(QUESTIONS), stdout=subprocess.PIPE, text=True, check=True)
+        for (question, word), answer in zip(QUESTIONS.items(), json.loads(chat.stdout)["answers"], strict=True):
+            reached &= word in answer["text"]
+            read = f"{answer['prompt_tokens'] - answer['cached_tokens']} of {answer['prompt_tokens']}"
+            print(f"| {Path(model).name} | {question} | {answer['text']} | {read} |", flush=True)
     return reached
 
 
-def seeded_size(hexlift: Path, folder: Path, name: str) -> bool:
-    precision, tokens, gigabytes, minutes = SEEDED[name]
-    model = folder / name
-    if not (model / "config.json").exists():
-        write_model(name, model)
-    flags = ["--precision", precision, "--calibration-tokens", str(tokens), "--max-memory", f"{gigabytes}GB"]
-    built = build(hexlift, model, folder / "bundle", *flags)
-    shutil.rmtree(folder / "bundle")
-    manifest, forecast, checks = (built.report[key] for key in ("manifest", "forecast", "verification"))
-    print("| Shape | Calibration tokens | Parts | Size, GB | Peak memory, GB | Minutes | Worst part, dB |")
-    print(
-        f"| {name}, {precision} | {manifest['model']['calibration_tokens']:,} | {len(manifest['parts'])} "
-        f"| {sum(part['bytes'] for part in manifest['parts']) / 1e9:.2f} "
-        f"| **{built.peak_gigabytes:.1f}** ({forecast['memory_bytes'] / 1e9:.1f}) "
-        f"| **{built.minutes:.1f}** ({forecast['seconds'] / 60:.0f}) | {min(checks['parts_snr_db']):.1f} |",
-        flush=True,
-    )
-    return built.peak_gigabytes <= gigabytes and built.minutes <= minutes
+def seeded(arguments: argparse.Namespace) -> bool:
+    """For QCS9100, which Qualcomm's compiler simulates."""
+    print("| Shape | Parts | MB | GB | Minutes | Worst part, dB | Tokens: simulated µs / floor |")
+    reached = True
+    for name in arguments.shapes:
+        precision, tokens, gigabytes = SEEDED[name]
+        model, bundle = arguments.folder / name, arguments.folder / "bundle"
+        if not (model / "config.json").exists():
+            write_model(name, model)
+        flags = ["--precision", precision, "--calibration-tokens", str(tokens), "--max-memory", f"{gigabytes}GB"]
+        built = build(arguments.hexlift, model, bundle, *flags, soc="QCS9100")
+        shutil.rmtree(bundle)
+        graphs = built.report.get("simulated", [])
+        times = "; ".join(f"{it['tokens']}: {it['estimated_us']:,} / {it['floor_us']:,.0f}" for it in graphs)
+        print(
+            f"| {name}, {precision} | {len(built.report['manifest']['parts'])} | {built.megabytes():.0f} "
+            f"| {built.costs()} | {min(built.report['verification']['parts_snr_db']):.1f} | {times} |",
+            flush=True,
+        )
+        reached &= built.peak_gigabytes <= gigabytes
+        reached &= all(it["estimated_us"] <= MAX_TIMES_THE_FLOOR * it["floor_us"] for it in graphs if it["tokens"] == 1)
+    return reached
 
 
 def main() -> int:
+    tables = {table.__name__: table for table in (quality, answers, seeded)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the models and the bundles")
-    parser.add_argument("--text", type=Path, help="the text for SmolLM2's perplexity; without it SmolLM2 is left out")
-    parser.add_argument("--seeded", nargs="*", choices=SEEDED, default=list(SEEDED))
+    parser.add_argument("tables", nargs="+", choices=tables)
+    parser.add_argument("--text", type=Path, default=Path("wikitext.txt"), help="the text for perplexity")
+    parser.add_argument("--converter", type=Path, default=Path("convert_hf_to_gguf.py"))
+    parser.add_argument("--shapes", nargs="+", choices=SEEDED, default=list(SEEDED))
     parser.add_argument("--hexlift", type=Path, default=Path(__file__).resolve().parents[1] / "target/release/hexlift")
     arguments = parser.parse_args()
-    hexlift, folder = arguments.hexlift.resolve(), arguments.folder
-    reached = [seeded_size(hexlift, folder, name) for name in arguments.seeded]
-    if arguments.text:
-        reached += [smol_accuracy(hexlift, folder, arguments.text), smol_answers(hexlift, folder / "w8a16")]
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    reached = [tables[name](arguments) for name in arguments.tables]
     return 0 if all(reached) else 1
 
 

@@ -29,6 +29,8 @@ for argument in sys.argv[1:]:
     results = {}
     for name, buffer in zip(signature["outputs"], outputs, strict=True):
         details = buffer.get_tensor_details()
-        results[name] = buffer.read(int(np.prod(details["shape"])), np.dtype(details["dtype"])).reshape(details["shape"])
+        results[name] = buffer.read(int(np.prod(details["shape"])), np.dtype(details["dtype"])).reshape(
+            details["shape"]
+        )
     np.savez(outputs_path, **results)
     print(signature["key"])

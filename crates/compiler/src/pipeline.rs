@@ -224,7 +224,12 @@ pub const PASSES: &[Pass] = &[
             Rule::required("decompose-prelu", functions::decompose_prelu),
         ]),
     },
-    // It is last, because any rule that moves a reshape would undo it.
+    // This and the next are last, because any rule that moves a reshape would undo them.
+    Pass {
+        name: "narrow-images",
+        phase: Phase::Optimize,
+        mode: Mode::Once(&[choice(Choice::PackMask, kernels::pack_mask)]),
+    },
     Pass {
         name: "wide-rows",
         phase: Phase::Legalize,
@@ -267,6 +272,7 @@ const FOLDS: &[Rule] = &[
     Rule::optional("matmul-to-linear", fold::matmul_to_linear),
     Rule::optional("fold-scale-and-bias", fold::fold_scale_and_bias),
     choice(Choice::FoldAcrossSum, fold::fold_across_sum),
+    choice(Choice::MergeSeparable, branches::merge_separable),
     choice(Choice::MergeBranches, branches::merge_branches),
     choice(Choice::FoldGather, fold::fold_gather),
     Rule::optional("fold-pad", fold::fold_pad),

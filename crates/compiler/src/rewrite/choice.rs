@@ -66,6 +66,8 @@ choices! {
     FoldUpsampling = "fold-upsampling",
     /// Merges parallel convolutions of one image, and its identity, into one.
     MergeBranches = "merge-branches",
+    /// Merges a depthwise convolution and the pointwise one after it.
+    MergeSeparable = "merge-separable",
     /// Merges a chain of reshapes and transposes into one permutation.
     MergeTransposes = "merge-transposes",
     /// Does a transpose of five axes as several of four.
@@ -110,6 +112,8 @@ choices! {
     UpsampleByChannels = "upsample-by-channels",
     /// Keeps a long sequence in rows between its convolutions.
     StayFolded = "stay-folded",
+    /// Takes the Sigmoid of a mask with its pixels in the channels.
+    PackMask = "pack-mask",
 }
 
 impl fmt::Display for Choice {

@@ -1,12 +1,16 @@
-//! Merges parallel branches that are linear in one image, as RepVGG, MobileOne and FastViT have them in training.
+//! Merges what is linear in one image into one convolution: parallel branches, as RepVGG, MobileOne and FastViT have
+//! them in training, and the two steps of a separable convolution.
 
 use hexlift_ir::{
     Graph, Result, Value,
-    ops::{Binary, Conv, Margin, Op, PadMode, Window, WindowAxis},
+    ops::{Binary, Conv, Margin, Op, Pad, PadMode, Window, WindowAxis},
 };
 use hexlift_tensor::FP16_MAX;
 
-use crate::rewrite::{Choice, Context, Miss::NoMatch, Outcome, require};
+use crate::{
+    htp::limits::CHANNEL_BLOCK,
+    rewrite::{Choice, Context, Miss::NoMatch, Outcome, patterns::dims, require},
+};
 
 /// A convolution with constant operands, which may be only in the making.
 struct Branch {
@@ -19,11 +23,15 @@ struct Branch {
 impl Branch {
     /// A convolution that nothing else reads.
     fn of_conv(g: &Graph, value: Value) -> Option<Self> {
+        Self::of_any_conv(g, value).filter(|_| g.has_one_user(value))
+    }
+
+    fn of_any_conv(g: &Graph, value: Value) -> Option<Self> {
         let (Op::Conv(conv), &[x, weights, bias]) = (g.op(value)?, g.operands(value)) else {
             return None;
         };
         let is_free = |constant: Value| g.tensor(constant).is_some() && g.quant_params(constant).is_none();
-        if !g.has_one_user(value) || !is_free(weights) || !is_free(bias) {
+        if !is_free(weights) || !is_free(bias) {
             return None;
         }
         Some(Self {
@@ -35,6 +43,7 @@ impl Branch {
     }
 
     /// The other branch's input, with a scale and a bias for each channel as a BatchNorm leaves them, or with neither.
+    /// It may have got more channels, of zeros.
     fn of_identity(g: &mut Graph, value: Value, beside: &Self) -> Outcome<Self> {
         let channels = *g.shape(value).last().ok_or(NoMatch)?;
         let mut x = value;
@@ -49,13 +58,18 @@ impl Branch {
         };
         let bias = peel(Binary::Add);
         let scale = peel(Binary::Mul);
-        require(x == beside.x && g.ty(x) == g.ty(value))?;
+        require(g.ty(x) == g.ty(value))?;
+        if x != beside.x && beside.conv.groups == 1 {
+            x = without_added_channels(g, x).ok_or(NoMatch)?;
+        }
+        require(x == beside.x)?;
 
         let axes = beside.conv.window.0.len();
-        let each = channels / beside.conv.groups;
+        let inputs = g.ty(x).shape[axes + 1];
+        let each = inputs / beside.conv.groups;
         let shape = [vec![1; axes], vec![each, channels]].concat();
         let mut weights = g.table(g.dtype(x), &shape, |at| {
-            f64::from(at / channels == at % channels % each)
+            f64::from(at % channels < inputs && at / channels == at % channels % each)
         })?;
         if let Some(scale) = scale {
             weights = g.mul(weights, scale)?;
@@ -92,6 +106,52 @@ impl Branch {
     }
 }
 
+/// The image that `value` is, but for channels of zeros after its own.
+fn without_added_channels(g: &Graph, value: Value) -> Option<Value> {
+    let Op::Pad(Pad { margins, mode }) = g.op(value)? else {
+        return None;
+    };
+    let only_adds = matches!(margins[..], [Margin { axis, before: 0, .. }] if axis == g.rank(value) - 1);
+    (only_adds && *mode == PadMode::ZEROS).then(|| g.operands(value)[0])
+}
+
+fn fits_fp16(g: &Graph, constant: Value) -> bool {
+    g.tensor(constant)
+        .is_some_and(|tensor| f64::from(tensor.largest_magnitude()) <= FP16_MAX)
+}
+
+/// A depthwise convolution and a pointwise one straight after it are a dense one. The NPU computes 32 channels from 32 at
+/// once, so with few of them that takes no longer than the first alone, and it can then take in a residual sum.
+pub(crate) fn merge_separable(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    const MOST_BLOCKS: usize = 3 * 3;
+    let pointwise = Branch::of_any_conv(g, value).filter(|branch| branch.conv == Conv::pointwise(2));
+    let pointwise = pointwise.ok_or(NoMatch)?;
+    let depthwise = Branch::of_conv(g, pointwise.x).ok_or(NoMatch)?;
+    let [height, width, each, channels] = dims(g, depthwise.weights)?;
+    let is_plain = depthwise.conv.window.0.iter().all(|axis| axis.dilation == 1);
+    require(each == 1 && channels == depthwise.conv.groups && is_plain)?;
+
+    let outputs = g.ty(pointwise.bias).elements();
+    let taps = g.reshape(depthwise.weights, &[height, width, channels, 1])?;
+    let weights = g.mul(taps, pointwise.weights)?;
+    let first_bias = g.reshape(depthwise.bias, &[1, 1, 1, channels])?;
+    let bias = g.apply(Conv::pointwise(2), &[first_bias, pointwise.weights, pointwise.bias])?;
+    let bias = g.reshape(bias, &[outputs])?;
+    require(fits_fp16(g, weights) && fits_fp16(g, bias))?;
+
+    let blocks = height * width * channels.div_ceil(CHANNEL_BLOCK) * outputs.div_ceil(CHANNEL_BLOCK);
+    require(cx.choose(
+        g,
+        Choice::MergeSeparable,
+        blocks <= MOST_BLOCKS && cx.can_add_activations(),
+    ))?;
+    let dense = Conv {
+        groups: 1,
+        ..depthwise.conv
+    };
+    Ok(g.apply(dense, &[depthwise.x, weights, bias])?)
+}
+
 /// The sum or the difference of two branches is one convolution, with the larger of their windows.
 pub(crate) fn merge_branches(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     /// About a decibel more than the branches have apart.
@@ -123,11 +183,7 @@ pub(crate) fn merge_branches(g: &mut Graph, cx: &Context, value: Value) -> Outco
     let second_weights = second.weights_for(g, second_margins)?;
     let weights = g.binary(function, first_weights, second_weights)?;
     let bias = g.binary(function, first.bias, second.bias)?;
-    let fits_fp16 = |constant: Value| {
-        g.tensor(constant)
-            .is_some_and(|tensor| f64::from(tensor.largest_magnitude()) <= FP16_MAX)
-    };
-    require(fits_fp16(weights) && fits_fp16(bias))?;
+    require(fits_fp16(g, weights) && fits_fp16(g, bias))?;
 
     // One large tap, such as an identity's, would coarsen the quantization of all the others in its channel.
     let noise_apart = rounding_noise(g, first.weights) + rounding_noise(g, second.weights);

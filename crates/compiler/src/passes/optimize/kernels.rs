@@ -2,7 +2,7 @@
 
 use hexlift_ir::{
     Graph, Value,
-    ops::{Binary, Conv, CumSum, Linear, Op, Pool, Pooling, Reduction, Slice, Span, Window, WindowAxis},
+    ops::{Binary, Conv, CumSum, Linear, Op, Pool, Pooling, Real, Reduction, Slice, Span, Unary, Window, WindowAxis},
 };
 
 use crate::{
@@ -201,4 +201,23 @@ pub(crate) fn scale_by_conv(g: &mut Graph, cx: &Context, value: Value) -> Outcom
         ..Conv::pointwise(2)
     };
     Ok(g.apply(conv, &[x, scale, bias])?)
+}
+
+/// A mask of one channel fills a thirty-second of each tile, and in 16 bits a Sigmoid pays for the whole tile.
+pub(crate) fn pack_mask(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
+    const MOST_CHANNELS: usize = 2;
+    const FEWEST_PIXELS: usize = 64 * 64;
+    const SATURATED: f32 = 20.0;
+    let x = g.as_unary(value, Unary::Sigmoid).ok_or(NoMatch)?;
+    let [batch, height, width, channels] = dims(g, x)?;
+    require(channels <= MOST_CHANNELS && (width * channels).is_multiple_of(CHANNEL_BLOCK))?;
+    let gains = cx.in_fp16() || cx.fixed_point_bits() == Some(16);
+    require(cx.choose(g, Choice::PackMask, gains && height * width >= FEWEST_PIXELS))?;
+    let mut packed = g.reshape(x, &[batch, height, width * channels / CHANNEL_BLOCK, CHANNEL_BLOCK])?;
+    // In fp16 Qualcomm's compiler would move the Sigmoid back before the reshape.
+    if cx.in_fp16() {
+        packed = g.unary(Unary::Clip(Real(-SATURATED), Real(SATURATED)), packed)?;
+    }
+    let result = g.unary(Unary::Sigmoid, packed)?;
+    Ok(g.reshape(result, &g.shape(value))?)
 }

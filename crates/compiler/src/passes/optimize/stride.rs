@@ -119,6 +119,7 @@ fn as_image_conv(g: &Graph, value: Value) -> Option<([WindowAxis; 2], [Value; 3]
 pub(crate) fn space_to_depth(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     const MOST_CHANNELS: usize = 4;
     const LONGEST_STRIDE: usize = 4;
+    const LONGEST_SHORT_KERNEL: usize = 5;
     let ([rows, columns], [x, weights, bias]) = as_image_conv(g, value).ok_or(NoMatch)?;
     let stride = rows.stride;
     let [.., channels, outputs] = dims::<4>(g, weights)?;
@@ -127,7 +128,9 @@ pub(crate) fn space_to_depth(g: &mut Graph, cx: &Context, value: Value) -> Outco
     if columns.stride != stride || rows.kernel.min(columns.kernel) <= stride || channels >= CHANNEL_BLOCK {
         return Err(NoMatch);
     }
-    let pays = channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE;
+    // In fp16 a short kernel gains only where the image has to be rearranged anyway.
+    let is_ready = cx.in_fp16() && g.op(x).is_none() && rows.kernel <= LONGEST_SHORT_KERNEL;
+    let pays = channels <= MOST_CHANNELS && stride <= LONGEST_STRIDE && !is_ready;
     require(cx.choose(g, Choice::SpaceToDepth, pays))?;
     let height = down.window.kernel;
     let width = across.window.kernel;

@@ -238,6 +238,23 @@ choices! {
         let identity = if g.coin() { g.op("BatchNormalization", [&x, &scale, &bias, &mean, &variance]) } else { x };
         g.either(op, &both, &identity)
     };
+    merge_separable, MergeSeparable: |g| {
+        let [channels, added, kernel, stride] = [g.pick(&[3, 24]), g.pick(&[0, 4]), g.pick(&[3, 5]), g.size(1..=2)];
+        let shape = [g.size(1..=2), channels, g.size(5..=9), g.size(5..=9)];
+        let x = g.live(&shape);
+        let [taps, bias] = [&[channels, 1, kernel, kernel][..], &[channels]].map(|shape| g.random(shape));
+        let depthwise = g.node("Conv", [&x, &taps, &bias]).attr("group", channels as i64);
+        let depthwise = depthwise.attr("strides", signed(&[stride; 2])).attr("pads", signed(&[kernel / 2; 4])).finish();
+        let outputs = channels + added;
+        let [weights, bias] = [&[outputs, channels, 1, 1][..], &[outputs]].map(|shape| g.random(shape));
+        let separable = g.op("Conv", [&depthwise, &weights, &bias]);
+        if stride > 1 {
+            return separable;
+        }
+        let pads = g.ints(&signed(&[0, 0, 0, 0, 0, added, 0, 0]));
+        let widened = g.op("Pad", [&x, &pads]);
+        g.either("Add", &separable, &widened)
+    };
     merge_transposes, MergeTransposes: |g| {
         let [batch, rows, columns, size] = [1..=2, 2..=4, 2..=4, 2..=3].map(|range| g.size(range));
         let channels = g.pick(&[24, 32, 40]);
@@ -257,6 +274,11 @@ choices! {
         let bias = g.random(&[channels * size * size]);
         let deep = g.op("Conv", [&x, &weights, &bias]);
         g.node("DepthToSpace", [&deep]).attr("blocksize", size as i64).attr("mode", "CRD").finish()
+    };
+    pack_mask, PackMask: |g| {
+        let shape = [g.size(1..=2), g.size(3..=9), g.pick(&[32, 96]), g.size(1..=2)];
+        let x = g.live(&shape);
+        g.op("Sigmoid", [&x])
     };
     pad_by_lines, PadByLines: |g| {
         let shape = [g.size(1..=2), g.pick(&[3, 32]), g.size(5..=18), g.size(5..=18)];
