@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,13 @@ from PIL import Image, ImageOps
 
 MEDIAPIPE = "mediapipe==0.10.21"
 QUANTIZED = ["face_detection_short_range", "face_landmark", "iris_landmark"]
+# These are shown for a model that is over the default limit. They count for no target.
+TASKS = {
+    "palm_detection_lite": ["Identity:cosine"],
+    "pose_landmark_full": ["Identity_1:psnr", "Identity_2:masks", "Identity_4:cosine"],
+    "selfie_segmentation": ["masks"],
+    "selfie_segmentation_landscape": ["masks"],
+}
 FEWEST_VERIFIED = 13
 MOST_MEAN_RATIO, MOST_RATIO = 0.8, 1.0
 
@@ -138,18 +146,22 @@ def quantize(model: Path, opencv: Path) -> Path:
     return output
 
 
-def verify(hexlift: Path, model: Path, opencv: Path) -> tuple[bool, str]:
-    """Whether it passes, and the worst output's figure."""
+def verify(hexlift: Path, model: Path, opencv: Path, metrics: Sequence[str] = ()) -> tuple[bool, str]:
+    """Whether it passes with the default limits, and the worst output's figure or the metrics."""
     data = model.with_suffix(".npy")
     np.save(data, np.stack(photographs(model, opencv, for_calibration=False)))
     flags = ["--soc=SM8650", f"--input={data}", f"--output={model.with_suffix('.npu.tflite')}", "--json"]
+    flags += [f"--metric={metric}" for metric in metrics]
     done = subprocess.run([hexlift, "compile", model, *flags], capture_output=True, text=True, check=False)
     report = json.loads(done.stdout)
     if not report.get("verification"):
         return False, f"refused: {report['findings'][0]['code']}"
     outputs = report["verification"]["outputs"]
     figure = f"{100 * max(output['error'] for output in outputs):.2f}%"
-    if ".int8" in model.name:
+    if metrics:
+        scores = [score for score in report["verification"]["metrics"] if score["limit"] is not None]
+        figure = ", ".join(f"{score['name']} {score['value']:.4g}" for score in scores)
+    elif ".int8" in model.name:
         figure = f"{min(output['snr_db'] for output in outputs if output['snr_db'] is not None):.1f} dB"
     return done.returncode == 0, figure if done.returncode == 0 else f"{figure}, fails"
 
@@ -209,17 +221,19 @@ def main() -> None:
     verified, ratios = [], []
     for model in (model for model in models if re.search(options.only, model.name)):
         passed, figure = verify(options.hexlift, model, options.opencv)
-        verified += [model.stem] * passed
         if figure.startswith("refused"):
             print(f"| {model.stem} | {figure} | | | | |", flush=True)
             continue
+        if not passed and model.stem in TASKS:
+            figure += f"; by its task: {verify(options.hexlift, model, options.opencv, TASKS[model.stem])[1]}"
+        verified += [model.stem] * passed
         ours, theirs = our_estimate(options.hexlift, model), plugin_estimate(model, libraries)
         ratios.append(ours.us / theirs.us)
         times = " | ".join(f"{it.us:,}" + f" [{it.uncosted}]" * (it.uncosted > 0) for it in (ours, theirs))
         print(f"| {model.stem} | {figure} | {times} | {ratios[-1]:.2f} | {theirs.on_cpu} |", flush=True)
 
     mean, quantized = statistics.geometric_mean(ratios), sum(name.endswith(".int8") for name in verified)
-    print(f"\nVerified: {len(verified) - quantized} as published, and {quantized} in int8")
+    print(f"\nVerified: {len(verified) - quantized} from float files, and {quantized} in int8")
     print(f"Ratio: {mean:.2f} as a geometric mean, and at most {max(ratios):.2f}")
     are_verified = len(verified) - quantized >= FEWEST_VERIFIED and quantized == len(QUANTIZED)
     if not options.only and not (are_verified and mean <= MOST_MEAN_RATIO and max(ratios) <= MOST_RATIO):

@@ -28,7 +28,7 @@ use self::values::{
 };
 pub use self::{chat::Chat, llm::LlmCommand};
 
-/// Compile ONNX models for the Snapdragon NPU, and verify them before they reach a device.
+/// Compile ONNX, LiteRT and language models for the Snapdragon NPU, and verify them before they reach a device.
 #[derive(Parser)]
 #[command(version, after_help = EXIT_STATUSES)]
 pub struct Cli {
@@ -68,7 +68,7 @@ pub struct Global {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Compile ONNX models for the NPU, and verify the result on the emulator
+    /// Compile ONNX or LiteRT models for the NPU, and verify the result on the emulator
     Compile(Box<Compile>),
     /// Forecast a model's latency on a chip, and show the time of each layer
     #[command(mut_args = for_profile)]
@@ -82,7 +82,7 @@ pub enum Command {
     Verify(Verify),
     /// Show what a file is, which SDK and chip it is for, and its inputs and outputs
     Inspect {
-        /// A context binary, .pte, ONNX model, DLC, Genie bundle or QNN library, or a folder, APK or AAR with any of them
+        /// A context binary, .pte, .tflite, ONNX model, DLC, Genie bundle or QNN library, or a folder, APK or AAR with any of them
         path: PathBuf,
         #[command(flatten)]
         sizes: Sizes,
@@ -125,7 +125,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Compile {
-    /// The ONNX models, or folders from the quantizer AIMET. Several become the graphs of one file
+    /// The ONNX or .tflite models, or folders from the quantizer AIMET. Several become the graphs of one file
     #[arg(required = true, value_name = "MODEL")]
     pub models: Vec<PathBuf>,
     /// The chips, by part number or name: SM8650, "8 Gen 3". Each gets its own artifact
@@ -198,7 +198,7 @@ fn for_profile(arg: Arg) -> Arg {
             .help_heading(None)
     };
     match arg.get_id().as_str() {
-        "models" => arg.help("The ONNX model, or an .aimet folder"),
+        "models" => arg.help("The ONNX or .tflite model, or an .aimet folder"),
         "soc" => arg
             .value_name("SOC")
             .help("The chip, by part number or name: SM8650, \"8 Gen 3\""),
@@ -297,7 +297,7 @@ pub struct Load {
 pub struct Verify {
     /// A compiled model from any tool: a context binary (.bin), a .pte, an .onnx with EPContext nodes, or a DLC
     pub artifact: PathBuf,
-    /// The ONNX model that it should agree with
+    /// The ONNX or .tflite model that it should agree with
     #[arg(long, value_name = "MODEL")]
     pub against: PathBuf,
     /// The inputs to verify on: .npz, .npy, an image, a WAV file, a folder of those, or a .txt with lines of text or an input list [default: generated]
