@@ -26,9 +26,9 @@ def compile(
 ) -> Report:
     """Compiles ONNX files, a `.pt2` file, or a PyTorch module with its example inputs, and verifies the result.
 
-    The extension of `output` picks the format: `.bin`, `.pte` or `.onnx`. A module is verified on its examples and a
-    `.pt2` on those saved in it, unless there is other data. `metric` may map your own functions to their limits, as
-    in `{same_words: 0.95}`.
+    The extension of `output` picks the format: `.bin`, `.pte`, `.onnx` or `.tflite`. A module is verified on its
+    examples and a `.pt2` on those saved in it, unless there is other data. `metric` may map your own functions to their
+    limits, as in `{same_words: 0.95}`.
     """
     if isinstance(model, Module) and output is None:
         raise usage_error("a PyTorch module gives no name to the output", 'Pass output="model.pte".')

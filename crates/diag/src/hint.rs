@@ -42,6 +42,8 @@ pub enum Hint {
     PassChannelsLast,
     /// A convolution has narrow groups.
     TuneGroups,
+    /// A language model's adapter was given in place of the model.
+    PassAsAdapter,
 }
 
 impl fmt::Display for Hint {
@@ -64,6 +66,7 @@ impl fmt::Display for Hint {
             Self::StopBefore => {
                 "End the model before this step with --stop-at and take it in the app, or express it with other operators."
             }
+            Self::PassAsAdapter => "Pass the model that it was trained on, and the adapter's PEFT folder to --adapter.",
             Self::OmitShapes => "Leave out --shape and --dim.",
             Self::OneSizePerSymbol => "Give each symbol one size in --shape and --dim.",
             Self::SupplyCalibration => {

@@ -83,7 +83,7 @@ impl Decoding {
                     "{file} sets {}, which Genie's sampler does not have",
                     lacking.join(", ")
                 ),
-                "Judge the answers without that, and adjust --temperature, --top-k or --top-p.",
+                "Judge the answers without that, and adjust the temperature, top-k or top-p.",
             )
         });
         Ok((decoding, warning))

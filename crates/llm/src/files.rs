@@ -10,7 +10,7 @@ pub(crate) const DOWNLOAD_AGAIN: &str = "Download that file of the model again."
 /// The largest tokenizers take a tenth of this.
 const MAX_BYTES: usize = 512 << 20;
 
-pub(crate) fn unreadable(path: &Path, why: &str, fix: &str) -> Error {
+pub(crate) fn unreadable(path: &Path, why: &str, fix: impl Into<String>) -> Error {
     Error::bad_input(Code::ModelUnreadable, format!("`{}` {why}", path.display()), fix)
 }
 

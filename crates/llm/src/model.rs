@@ -6,7 +6,7 @@ use std::{
 };
 
 use hexlift_compiler::{BlockSize, Program};
-use hexlift_diag::{Code, Error, Finding, Result};
+use hexlift_diag::{Code, Error, Finding, Hint, Result};
 use hexlift_target::Soc;
 use hexlift_tensor::Encoding;
 use serde_json::{Map, Value};
@@ -76,8 +76,7 @@ impl Description {
 
 fn no_model_in(path: &Path) -> Error {
     if path.join(ADAPTER_CONFIG).exists() {
-        let fix = "Pass the model that it was trained on, and this folder to --adapter.";
-        return unreadable(path, "is a LoRA adapter, and no whole model", fix);
+        return unreadable(path, "is a LoRA adapter, and no whole model", Hint::PassAsAdapter);
     }
     let what = if path.is_dir() {
         "has no config.json"

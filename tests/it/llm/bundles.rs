@@ -178,7 +178,8 @@ fn a_second_rope_a_table_and_a_ring_must_fit_the_model() {
     let folder = with_model("gemma3");
     build(&folder, "--no-verify").ok();
     let ring = json!([{"prefix": "past_", "longcontext": {"type": "sliding-window"}}]);
-    let changes: [(&dyn Fn(&mut Value), _); 5] = [
+    type Change<'a> = &'a dyn Fn(&mut Value);
+    let changes: [(Change, _); 5] = [
         (
             &|dialog| dialog["engine"]["model"]["positional-encoding"][1]["rope-theta"] = 1e4.into(),
             "`rope-theta`",

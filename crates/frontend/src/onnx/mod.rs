@@ -84,7 +84,7 @@ fn note_on_folding(model: &Model) -> Option<Finding> {
         "{} dynamically quantized layer(s) keep their weights and no longer round their inputs, in the CPU reference too",
         model.folded_layers
     );
-    let fix = "For the least loss, compile the float model, with --precision and --calibration.";
+    let fix = "For the least loss, compile the float model.";
     (model.folded_layers > 0).then(|| Finding::note(Code::EncodingsChanged, message, fix))
 }
 

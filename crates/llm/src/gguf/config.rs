@@ -1,6 +1,6 @@
 //! Turns a GGUF file's metadata into the `config.json` of its model. A key of the architecture that is not read is refused.
 
-use hexlift_diag::Result;
+use hexlift_diag::{Hint, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -48,8 +48,7 @@ static ARCHITECTURES: [Architecture; 8] = [
 impl Architecture {
     pub fn of(metadata: &mut Metadata) -> Result<&'static Self> {
         if let Some(kind) = metadata.take::<String>("general.type")?.filter(|kind| kind != "model") {
-            let fix = "Pass a model. For a LoRA adapter, pass PEFT's folder to --adapter.";
-            return Err(metadata.unsupported(&format!("the type `{kind}`"), fix));
+            return Err(metadata.unsupported(&format!("the type `{kind}`"), Hint::PassAsAdapter));
         }
         let name: String = metadata.require("general.architecture")?;
         ARCHITECTURES.iter().find(|known| known.name == name).ok_or_else(|| {

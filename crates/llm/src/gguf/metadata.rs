@@ -41,7 +41,7 @@ impl Metadata {
         )
     }
 
-    pub fn unsupported(&self, what: &str, fix: &str) -> Error {
+    pub fn unsupported(&self, what: &str, fix: impl Into<String>) -> Error {
         let message = format!("`{}` has {what}, which hexlift does not implement", self.path.display());
         Error::refused(Code::LlmUnsupported, message, fix)
     }

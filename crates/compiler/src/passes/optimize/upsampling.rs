@@ -182,7 +182,7 @@ pub(crate) fn upsample_by_channels(g: &mut Graph, cx: &Context, value: Value) ->
     require(stride > 1 && before < kernel && g.tensor(weights).is_some() && g.quant_params(weights).is_none())?;
     // The places of group `q` are reached from the input positions `q - behind` to `q + ahead`.
     let behind = (kernel - 1 - before) / stride;
-    let ahead = (stride - 1 + before) / stride;
+    let ahead = before.div_ceil(stride);
     let taps = behind + 1 + ahead;
     let groups = places.div_ceil(stride);
     let after = (groups + ahead)
