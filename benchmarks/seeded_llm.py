@@ -95,6 +95,7 @@ MODELS = {
         sliding_window=10,
         sliding_window_pattern=2,
     ),
+    "wide": config("llama", (4, 1024, 64, 2, 1, 264), head_dim=32),
     "deep": config("llama", (10, 64, 96, 2, 2, 264)),
     "llama-3.2-1b": config(
         "llama",
@@ -152,8 +153,9 @@ def seeded(name: str, shape: tuple[int, ...], norm_mean: float = 1) -> NDArray[n
     if "embed" in name:
         values[0] *= 4
     elif name in ("model.layers.0.mlp.gate_proj.weight", "model.layers.0.mlp.up_proj.weight"):
-        # As in trained models, the first token makes one channel enormous.
-        values[5] = seeded("model.embed_tokens.weight", (1, shape[1]))[0] * 5 / shape[1] ** 0.5
+        # As in trained models, the first token makes one channel enormous, and the more so the wider they are.
+        gain = max(5, shape[1] // 25)
+        values[5] = seeded("model.embed_tokens.weight", (1, shape[1]))[0] * gain / shape[1] ** 0.5
     return values * np.float32(shape[1] ** -0.5 if len(shape) == 2 and "embed" not in name else 0.3)
 
 

@@ -57,7 +57,7 @@ fn tokens(windows: &[Vec<u32>]) -> u64 {
 fn memory(model: &Model, outline: &Outline, cut: &Cut) -> u64 {
     let corpus = &outline.corpus;
     let blocks = model.blocks(outline.bits);
-    let states = 8 * model.config.hidden as u64 * (tokens(&corpus.calibration) + 2 * tokens(&corpus.evaluation));
+    let states = 16 * model.config.hidden as u64 * (tokens(&corpus.calibration) + 2 * tokens(&corpus.evaluation));
     let inside = blocks.iter().filter(|block| cut.blocks.contains(&block.blocks.start));
     let largest = inside.map(|block| block.weights).max().unwrap_or(0);
     let quantizing = match model.exported_shapes() {

@@ -108,6 +108,14 @@ fn four_bits_work_in_genie_and_part_by_part() {
 }
 
 #[test]
+fn a_massive_first_token_leaves_the_others_their_precision() {
+    // With that channel in an ordinary layer, and one sum for the whole hidden state, they agree to 34 dB.
+    let genie = build(&with_model("wide"), "--no-share").ok().json()["verification"]["genie"].take();
+    assert_above(&genie["simulation_snr_db"], 36.0);
+    assert_above(&genie["snr_db"], 31.0);
+}
+
+#[test]
 fn a_build_that_fails_or_is_killed_leaves_the_earlier_bundle() {
     let folder = with_model("llama2");
     let fail = || build(&folder, "--precision w4a16 --no-share --min-snr 50");

@@ -14,9 +14,10 @@ use super::{
     heads::{CacheEncodings, HeadNorms, Heads, Projected},
     parameters::Parameters,
     positions::Positions,
-    residual::{PostNorm, add_to_stream},
+    residual::{PostNorm, after_post_norm},
     rms_norm,
     rotation::Rotation,
+    stream::Update,
     weights::{self, Linear, normalize},
 };
 use crate::{Config, Rope};
@@ -176,7 +177,7 @@ impl Attention {
         })
     }
 
-    pub fn build(&self, g: &mut DecoderGraph, config: &Config, positions: &mut Positions, x: Value) -> Result<Value> {
+    pub fn build(&self, g: &mut DecoderGraph, config: &Config, positions: &mut Positions, x: Value) -> Result<Update> {
         let scope = scope(self.layer);
         let heads = Heads::new(g, config, positions, self.layer, self.cache)?;
         g.begin_block(&scope, "attention");
@@ -188,7 +189,11 @@ impl Attention {
         };
         let result = heads.attend(g, &projected, self.head_norms.as_ref())?;
         let result = g.layer(&format!("{scope}.o_proj"), result)?;
-        add_to_stream(g, config, x, &[result], self.post_norm.as_ref())
+        let results = Update {
+            terms: vec![result],
+            massive: None,
+        };
+        after_post_norm(g, config, results, self.post_norm.as_ref())
     }
 }
 

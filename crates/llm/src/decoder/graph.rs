@@ -14,10 +14,13 @@ use hexlift_ir::{
     ops::{Conv, Op},
 };
 use hexlift_target::Soc;
-use hexlift_tensor::{Encoding, QuantizedTensor, Range, Tensor, TensorType};
+use hexlift_tensor::{Encoding, QuantizedTensor, Tensor, TensorType};
 
-use super::parameters::{Layer, Parameters, Weights};
-use crate::{LOGITS, PartOptions, contract::sort_outputs};
+use super::{
+    parameters::{Layer, Parameters, Weights},
+    stream::encoding_for_massive_tokens,
+};
+use crate::{LOGITS, PartOptions, Tensors, is_cache};
 
 /// A few thousand tokens say little about other text, so GPTQ trusts them far less than it does images.
 const GPTQ_DAMPING: f32 = 1.2;
@@ -28,6 +31,8 @@ pub(super) struct Calibration {
     pub parameters: Parameters,
     /// The hidden state after each sample, in floats. The logits are large, and are not kept.
     pub states: Vec<Tensor>,
+    /// The sum of the updates after each, if the graph gives that.
+    pub updates: Vec<Tensor>,
 }
 
 pub(super) struct DecoderGraph<'a> {
@@ -112,11 +117,13 @@ impl<'a> DecoderGraph<'a> {
         let layers = self.float_layers.clone();
         let graph = self.ir.clone();
         let (result_name, result) = graph.outputs().last().expect("the hidden state comes last");
-        let mut states = Vec::new();
+        let (mut states, mut updates) = (Vec::new(), Vec::new());
         let mut quantizer = self.into_quantizer(options.block_size)?;
         quantizer.calibrate_with_outputs(count, load, &mut |outputs| {
             if result_name != LOGITS {
-                states.push(sort_outputs(&graph, outputs).0);
+                let outputs = BlockOutputs::of(&graph, outputs);
+                states.push(outputs.hidden);
+                updates.extend(outputs.updates);
             }
         })?;
         if let Some(encoding) = encoding_for_massive_tokens(&states) {
@@ -141,7 +148,11 @@ impl<'a> DecoderGraph<'a> {
             };
             parameters.layers.insert(name, layer);
         }
-        Ok(Calibration { parameters, states })
+        Ok(Calibration {
+            parameters,
+            states,
+            updates,
+        })
     }
 
     /// The graph in fixed point, with quantized inputs and outputs. The parameters must be calibrated.
@@ -192,19 +203,24 @@ impl<'a> DecoderGraph<'a> {
     }
 }
 
-/// The encoding of hidden states in which a few tokens, such as the first, are many times larger than the rest. Those
-/// hardly vary with the text, and the usual headroom above them would take another bit from the few that the rest have.
-fn encoding_for_massive_tokens(states: &[Tensor]) -> Option<Encoding> {
-    const MASSIVE: f32 = 16.0;
-    const HEADROOM: f32 = 1.25;
-    let mut tokens = Vec::new();
-    for window in states {
-        tokens.extend(window.floats().chunks(window.shape()[2]).map(Range::of));
+/// A block's outputs by their kind.
+pub(super) struct BlockOutputs {
+    pub hidden: Tensor,
+    pub updates: Option<Tensor>,
+    pub cache: Tensors,
+}
+
+impl BlockOutputs {
+    /// The hidden state comes last, and any updates just before it.
+    pub fn of(graph: &Graph, outputs: Vec<Tensor>) -> Self {
+        let named = graph.output_ports().into_iter().map(|port| port.name).zip(outputs);
+        let (cache, mut states): (Vec<_>, Vec<_>) = named.partition(|(name, _)| is_cache(name));
+        Self {
+            hidden: states.pop().expect("every block has one").1,
+            updates: states.pop().map(|(_, updates)| updates),
+            cache: cache.into_iter().collect(),
+        }
     }
-    tokens.sort_by(|a, b| a.magnitude().total_cmp(&b.magnitude()));
-    let median = tokens.get(tokens.len() / 2)?.magnitude();
-    let all = tokens.into_iter().fold(Range::EMPTY, Range::union);
-    (all.magnitude() > MASSIVE * median).then(|| Encoding::covering(all.times(HEADROOM), 16))
 }
 
 /// Numbers the computed tensors of each block. Which reshapes and slices a graph has depends on its shape, so they do

@@ -2,6 +2,9 @@
 //!
 //! At a model's first token a few channels inside some MLPs are thousands of times their usual size. These outlier
 //! channels (massive activations) are split into a branch of their own, so that the others keep a fine scale.
+//!
+//! The NPU's layers are off by up to one step of their result, even where their input is zero. After a massive channel
+//! that step is a twentieth of an ordinary token. So the largest is spread by an elementwise product, which keeps zeros.
 
 use hexlift_diag::Result;
 use hexlift_ir::{Value, ops::Unary};
@@ -12,19 +15,23 @@ use super::{
     Decoder, Transform,
     graph::DecoderGraph,
     parameters::Parameters,
-    residual::{PostNorm, add_to_stream},
+    residual::{PostNorm, after_post_norm},
     rms_norm,
+    stream::Update,
     weights::{self, Linear},
 };
 use crate::{Config, config::Activation};
 
 const OUTLIERS: &str = ".outliers";
+const MASSIVE: &str = ".massive";
 const OUTLIER_BITS: u8 = 8;
 
 pub(super) struct Mlp {
     layer: usize,
     /// The suffix that each branch adds to the names of its layers.
     branches: Vec<&'static str>,
+    /// What one unit of the massive channel adds to the hidden state, if there is such a channel.
+    massive_direction: Option<Tensor>,
     post_norm: Option<PostNorm>,
 }
 
@@ -98,37 +105,57 @@ impl Mlp {
             parameters,
         )?;
         let mut branches = vec![""];
+        let mut massive_direction = None;
         if let Some(transform) = transform {
-            let channels = outlier_channels(decoder, transform.samples, &main.gate, &main.up);
-            if !channels.is_empty() {
-                main.split_off(&channels)
-                    .store(parameters, layer, OUTLIERS, OUTLIER_BITS);
+            let Outliers { massive, others } = Outliers::find(decoder, transform.samples, &main.gate, &main.up);
+            if !others.is_empty() {
+                main.split_off(&others).store(parameters, layer, OUTLIERS, OUTLIER_BITS);
                 branches.push(OUTLIERS);
+            }
+            if let Some(channel) = massive {
+                let Projections { gate, up, down } = main.split_off(&[channel]);
+                gate.store(parameters, &name(layer, "gate", MASSIVE), OUTLIER_BITS);
+                up.store(parameters, &name(layer, "up", MASSIVE), OUTLIER_BITS);
+                massive_direction = Some(Tensor::from_f32(&[1, 1, 1, config.hidden], down.weights));
             }
         }
         main.store(parameters, layer, "", transform.map_or(8, |transform| transform.bits));
         Ok(Self {
             layer,
             branches,
+            massive_direction,
             post_norm,
         })
     }
 
-    pub fn build(&self, g: &mut DecoderGraph, config: &Config, x: Value) -> Result<Value> {
+    pub fn build(&self, g: &mut DecoderGraph, config: &Config, x: Value) -> Result<Update> {
         g.begin_block(&format!("model.layers.{}.mlp", self.layer), "MLP");
         let normalized = rms_norm(&mut g.ir, x, None, config)?;
-        let mut results = Vec::new();
-        for branch in &self.branches {
+        let gated = |g: &mut DecoderGraph, branch: &str| -> Result<Value> {
             let gate = g.layer(&name(self.layer, "gate", branch), normalized)?;
             let up = g.layer(&name(self.layer, "up", branch), normalized)?;
             let activated = match config.activation {
                 Activation::Silu => g.ir.swish(gate, 1.0)?,
                 Activation::GeluTanh => g.ir.unary(Unary::GeluTanh, gate)?,
             };
-            let gated = g.ir.mul(activated, up)?;
-            results.push(g.layer(&name(self.layer, "down", branch), gated)?);
+            Ok(g.ir.mul(activated, up)?)
+        };
+        let mut results = Update {
+            terms: Vec::new(),
+            massive: None,
+        };
+        for branch in &self.branches {
+            let channels = gated(g, branch)?;
+            results
+                .terms
+                .push(g.layer(&name(self.layer, "down", branch), channels)?);
         }
-        add_to_stream(g, config, x, &results, self.post_norm.as_ref())
+        if let Some(direction) = &self.massive_direction {
+            let channel = gated(g, MASSIVE)?;
+            let direction = g.ir.constant(direction.clone());
+            results.massive = Some(g.ir.mul(channel, direction)?);
+        }
+        after_post_norm(g, config, results, self.post_norm.as_ref())
     }
 }
 
@@ -171,31 +198,46 @@ impl Projections {
 }
 
 /// The channels that, at the beginning of some window, are many times the largest channel of the median token.
-fn outlier_channels(decoder: &Decoder, samples: &[Tensor], gate: &Linear, up: &Linear) -> Vec<usize> {
-    const FIRST_TOKENS: usize = 16;
-    const OUTLIER_RATIO: f32 = 16.0;
-    const MAX_OUTLIERS: usize = 32;
-    let beginnings = Vec::from_iter(
-        samples
-            .iter()
-            .map(|window| decoder.normalized_tokens(window, FIRST_TOKENS)),
-    );
-    let views = Vec::from_iter(beginnings.iter().map(|tokens| tokens.view()));
-    let tokens = concatenate(Axis(0), &views).expect("all have the hidden size");
-    let (gates, ups) = rayon::join(|| gate.apply(&tokens), || up.apply(&tokens));
-    let activate = |x: f32| match decoder.config.activation {
-        Activation::Silu => x / (1.0 + (-x).exp()),
-        Activation::GeluTanh => Unary::GeluTanh.compute(x.into()) as f32,
-    };
-    let magnitudes = (gates.mapv(activate) * &ups).abs();
+struct Outliers {
+    /// The largest, if it is hundreds of times that.
+    massive: Option<usize>,
+    others: Vec<usize>,
+}
 
-    let max_along = |axis| magnitudes.fold_axis(Axis(axis), 0.0_f32, |a, b| a.max(*b)).to_vec();
-    let channel_max = max_along(0);
-    let mut token_max = max_along(1);
-    let (_, &mut median, _) = token_max.select_nth_unstable_by(tokens.nrows() / 2, f32::total_cmp);
-    let mut channels =
-        Vec::from_iter((0..channel_max.len()).filter(|&channel| channel_max[channel] > OUTLIER_RATIO * median));
-    channels.sort_by(|&a, &b| channel_max[b].total_cmp(&channel_max[a]));
-    channels.truncate(MAX_OUTLIERS);
-    channels
+impl Outliers {
+    fn find(decoder: &Decoder, samples: &[Tensor], gate: &Linear, up: &Linear) -> Self {
+        const FIRST_TOKENS: usize = 16;
+        const OUTLIER_RATIO: f32 = 16.0;
+        const MASSIVE_RATIO: f32 = 256.0;
+        const MAX_OUTLIERS: usize = 32;
+        let beginnings = Vec::from_iter(
+            samples
+                .iter()
+                .map(|window| decoder.normalized_tokens(window, FIRST_TOKENS)),
+        );
+        let views = Vec::from_iter(beginnings.iter().map(|tokens| tokens.view()));
+        let tokens = concatenate(Axis(0), &views).expect("all have the hidden size");
+        let (gates, ups) = rayon::join(|| gate.apply(&tokens), || up.apply(&tokens));
+        let activate = |x: f32| match decoder.config.activation {
+            Activation::Silu => x / (1.0 + (-x).exp()),
+            Activation::GeluTanh => Unary::GeluTanh.compute(x.into()) as f32,
+        };
+        let magnitudes = (gates.mapv(activate) * &ups).abs();
+
+        let max_along = |axis| magnitudes.fold_axis(Axis(axis), 0.0_f32, |a, b| a.max(*b)).to_vec();
+        let channel_max = max_along(0);
+        let mut token_max = max_along(1);
+        let (_, &mut median, _) = token_max.select_nth_unstable_by(tokens.nrows() / 2, f32::total_cmp);
+        let mut channels =
+            Vec::from_iter((0..channel_max.len()).filter(|&channel| channel_max[channel] > OUTLIER_RATIO * median));
+        channels.sort_by(|&a, &b| channel_max[b].total_cmp(&channel_max[a]));
+        channels.truncate(MAX_OUTLIERS);
+        let has_massive = channels
+            .first()
+            .is_some_and(|&largest| channel_max[largest] > MASSIVE_RATIO * median);
+        Self {
+            massive: has_massive.then(|| channels.remove(0)),
+            others: channels,
+        }
+    }
 }

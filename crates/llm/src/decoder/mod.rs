@@ -15,6 +15,7 @@ mod part;
 mod positions;
 mod residual;
 mod rotation;
+mod stream;
 mod weights;
 
 use hexlift_diag::Result;
@@ -25,8 +26,14 @@ use hexlift_ir::{
 use hexlift_tensor::{DType, Tensor, TensorType};
 
 use self::{
-    attention::Attention, graph::DecoderGraph, head::Head, mlp::Mlp, parameters::Parameters, positions::Positions,
+    attention::Attention,
+    graph::DecoderGraph,
+    head::Head,
+    mlp::Mlp,
+    parameters::Parameters,
+    positions::Positions,
     rotation::Rotation,
+    stream::{Stream, updates_name},
 };
 use crate::{
     Config, Cut, Shape,
@@ -85,6 +92,21 @@ enum Block {
     Attention(Attention),
     Mlp(Mlp),
     Head(Head),
+}
+
+/// A block, and how it adds to the [`stream`].
+struct Step {
+    block: Block,
+    /// The block whose result is the base, if this one goes on with the sum of the updates since.
+    base_index: Option<usize>,
+}
+
+/// What a graph gives besides the new keys and values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outputs {
+    Hidden,
+    /// For one block of several that are calibrated in turn.
+    HiddenAndUpdates,
 }
 
 impl Decoder {
@@ -175,29 +197,48 @@ impl Decoder {
     fn graph<'a>(
         &self,
         first: usize,
-        blocks: &[Block],
+        steps: &[Step],
         parameters: &'a Parameters,
         shape: Shape,
+        outputs: Outputs,
     ) -> Result<DecoderGraph<'a>> {
         let config = &self.config;
         let mut g = DecoderGraph::new(parameters);
-        let input = g.input(
-            &self.result_name(first - 1),
-            floats([1, shape.tokens, config.hidden]),
-            InputRole::Data,
-        )?;
-        let mut x = g.ir.unsqueeze(input, 0)?;
-        let mut positions = Positions::new(config, shape);
-        for (index, block) in (first..).zip(blocks) {
-            x = match block {
-                Block::Attention(attention) => attention.build(&mut g, config, &mut positions, x)?,
-                Block::Mlp(mlp) => mlp.build(&mut g, config, x)?,
-                Block::Head(head) => head.build(&mut g, config, x)?,
-            };
-            g.ir.label(x, &self.result_name(index));
+        let mut input = |name: String| -> Result<Value> {
+            let input = g.input(&name, floats([1, shape.tokens, config.hidden]), InputRole::Data)?;
+            Ok(g.ir.unsqueeze(input, 0)?)
+        };
+        let mut stream = Stream::starting_at(input(self.result_name(first - 1))?);
+        if let Some(base_index) = steps[0].base_index {
+            stream.base = input(self.result_name(base_index))?;
+            stream.updates = Some(input(updates_name(first - 1))?);
         }
-        let result = g.ir.squeeze(x, &[0])?;
-        g.output(&self.result_name(first + blocks.len() - 1), result);
+        let mut positions = Positions::new(config, shape);
+        for (index, Step { block, base_index }) in (first..).zip(steps) {
+            let x = stream.hidden;
+            if base_index.is_none() {
+                stream = Stream::starting_at(x);
+            }
+            stream = match block {
+                Block::Attention(attention) => {
+                    let update = attention.build(&mut g, config, &mut positions, x)?;
+                    stream.plus(&mut g.ir, update)?
+                }
+                Block::Mlp(mlp) => {
+                    let update = mlp.build(&mut g, config, x)?;
+                    stream.plus(&mut g.ir, update)?
+                }
+                Block::Head(head) => Stream::starting_at(head.build(&mut g, config, x)?),
+            };
+            g.ir.label(stream.hidden, &self.result_name(index));
+        }
+        let last = first + steps.len() - 1;
+        if let (Outputs::HiddenAndUpdates, Some(updates)) = (outputs, stream.updates) {
+            let updates = g.ir.squeeze(updates, &[0])?;
+            g.output(&updates_name(last), updates);
+        }
+        let result = g.ir.squeeze(stream.hidden, &[0])?;
+        g.output(&self.result_name(last), result);
         Ok(g)
     }
 }

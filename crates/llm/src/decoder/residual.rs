@@ -4,10 +4,10 @@
 //! model's own channels. The rotation is then a layer of its own after the norm.
 
 use hexlift_diag::Result;
-use hexlift_ir::{Value, ops::Binary};
+use hexlift_ir::ops::Binary;
 use ndarray::{Array1, Array2};
 
-use super::{Decoder, graph::DecoderGraph, parameters::Parameters, rms_norm, weights::Linear};
+use super::{Decoder, graph::DecoderGraph, parameters::Parameters, rms_norm, stream::Update, weights::Linear};
 use crate::Config;
 
 pub(super) const ROTATION_BITS: u8 = 8;
@@ -56,21 +56,24 @@ impl Decoder {
     }
 }
 
-/// Adds the results of a block's branches to its input `x`.
-pub(super) fn add_to_stream(
+/// What the results of a block's branches add to the stream.
+pub(super) fn after_post_norm(
     g: &mut DecoderGraph,
     config: &Config,
-    x: Value,
-    results: &[Value],
+    results: Update,
     post_norm: Option<&PostNorm>,
-) -> Result<Value> {
+) -> Result<Update> {
     let Some(PostNorm { weights, rotation }) = post_norm else {
-        return Ok(results.iter().try_fold(x, |sum, &result| g.ir.add(sum, result))?);
+        return Ok(results);
     };
-    let sum = g.ir.combine(Binary::Add, results)?;
+    let terms = Vec::from_iter(results.terms.into_iter().chain(results.massive));
+    let sum = g.ir.combine(Binary::Add, &terms)?;
     let mut result = rms_norm(&mut g.ir, sum, Some(weights), config)?;
     if let Some(name) = rotation {
         result = g.layer(name, result)?;
     }
-    Ok(g.ir.add(x, result)?)
+    Ok(Update {
+        terms: vec![result],
+        massive: None,
+    })
 }
