@@ -30,7 +30,7 @@ pub struct Forecast {
     pub memory_bytes: u64,
     /// The most that is written at any time.
     pub disk_bytes: u64,
-    /// The time, which may be off by a factor of two.
+    /// The time, on an idle computer.
     pub seconds: u64,
     /// What the weights and a full KV cache take on the device.
     pub device_memory_bytes: u64,
@@ -119,10 +119,10 @@ pub(super) fn cut(model: &Model, outline: &Outline, max_memory: Option<u64>) -> 
 impl Forecast {
     pub(super) fn new(model: &Model, outline: &Outline, soc: &Soc) -> Self {
         /// Multiply-accumulates for each core.
-        const MACS_PER_SECOND: f64 = 2e10;
+        const MACS_PER_SECOND: f64 = 1.6e10;
         /// GPTQ takes as long for a weight as running this many tokens through it.
-        const GPTQ_COST_IN_TOKENS: u64 = 2000;
-        const WEIGHTS_COMPILED_PER_SECOND: f64 = 2e7;
+        const GPTQ_COST_IN_TOKENS: u64 = 6000;
+        const WEIGHTS_COMPILED_PER_SECOND: f64 = 1.6e7;
         const WEIGHTS_EMULATED_PER_SECOND: f64 = 2e7;
         let cuts = &outline.cuts;
         let graphs = outline.shapes.len() as u64;
@@ -146,14 +146,15 @@ impl Forecast {
         }
         let emulated_tokens = match outline.emulation {
             Emulation::Off => 0.0,
-            Emulation::ByPart => 1.0,
+            // Loading a part takes nearly as long as its one call.
+            Emulation::ByPart => 1.7,
             Emulation::InGenie => 8.0,
         };
 
         let cores = thread::available_parallelism().map_or(1, NonZero::get).min(8) as f64;
-        let cpu_tokens =
-            tokens(&outline.corpus.calibration) + 2 * tokens(&outline.corpus.evaluation) + GPTQ_COST_IN_TOKENS;
-        let seconds_per_weight = cpu_tokens as f64 / MACS_PER_SECOND / cores
+        let cpu_tokens = tokens(&outline.corpus.calibration) + 2 * tokens(&outline.corpus.evaluation);
+        let rounding_tokens = if outline.bits < 8 { GPTQ_COST_IN_TOKENS } else { 0 };
+        let seconds_per_weight = (cpu_tokens + rounding_tokens) as f64 / MACS_PER_SECOND / cores
             + compiled_graphs as f64 / WEIGHTS_COMPILED_PER_SECOND
             + emulated_tokens / WEIGHTS_EMULATED_PER_SECOND;
         let with_overhead = |bytes: u64| bytes / 10 * 11;
