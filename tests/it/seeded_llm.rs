@@ -12,7 +12,7 @@ use crate::{
 /// With so little text a build takes a second.
 pub const BUILD: &str = "llm build model --soc SM8650 --context 64 --calibration-tokens 256 --json -o";
 /// The memory with which `llama2` and `llama3` are cut in two.
-pub const TWO_PARTS: &str = "--max-memory 501MB";
+pub const TWO_PARTS: &str = "--max-memory 501.2MB";
 
 /// Writes one of the models of `seeded_llm.py` to `model/`.
 pub fn write_model(folder: &Folder, family: &str) {

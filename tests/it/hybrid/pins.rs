@@ -245,3 +245,25 @@ fn rounded_durations_are_summed_and_compared_on_the_cpu() {
         "{on_cpu:?}"
     );
 }
+
+#[test]
+fn padding_makes_no_infinity_on_the_cpu_and_a_pattern_takes_no_mask_there() {
+    let mut g = Seeded::new(0);
+    let frames = frames(&mut g);
+    let powers = g.op("Exp", [&frames]);
+    // This runs at the true length, and is padded with zeros.
+    let (back, far, last_axis) = (g.ints(&[-1]), g.ints(&[i64::MIN]), g.ints(&[2]));
+    let reversed = g.op("Slice", [&powers, &back, &far, &last_axis, &back]);
+    let quotient = g.node("Div", [&powers, &reversed]).named("length/quotient").finish();
+    let logarithm = g.node("Log", [&reversed]).named("length/logarithm").finish();
+    let sum = g.op("Add", [&quotient, &logarithm]);
+    let hidden = convolve(&mut g, &sum, 1);
+    let y = convolve(&mut g, &hidden, 1);
+    g.output("y", &y);
+    let flags = "--soc SM8650 --input data --pin length=12 --keep-on-cpu 'length/*'";
+    let compiled = with_counts(&g, &[5, 9]).hexlift(&format!("compile model.onnx {FLAGS} {flags}"));
+    let report = compiled.ok().json();
+    let nodes = report["cpu_nodes"].as_array().unwrap().iter();
+    let kept = nodes.filter(|node| node["reason"] == "--keep-on-cpu names it");
+    assert_eq!((kept.count(), share(&report)), (2, 1.0));
+}

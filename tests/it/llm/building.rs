@@ -166,7 +166,7 @@ fn eleven_parts_run_in_order_in_a_genie_that_sorts_names_as_text() {
     let folder = with_model("deep");
     session().install_sdk(Some("2.49")).unwrap();
     // That is enough for one layer in a part, and not for two.
-    let built = build(&folder, "--sdk 2.49 --no-share --max-memory 500.7MB").ok().json();
+    let built = build(&folder, "--sdk 2.49 --no-share --max-memory 500.9MB").ok().json();
     assert_eq!(built["forecast"]["parts"], 11);
     assert_above(&built["verification"]["genie"]["simulation_snr_db"], 25.0);
     let inspection = folder.hexlift("inspect bundle --json").ok().json();

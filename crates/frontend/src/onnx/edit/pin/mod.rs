@@ -74,7 +74,8 @@ impl Pin {
 
     /// How the names of the nodes that it adds begin.
     pub fn prefix(&self) -> String {
-        format!("{}/pin", self.tensor)
+        // A pattern such as `/encoder/*` means the model's own nodes, and must not match these.
+        format!("pin/{}", self.tensor)
     }
 
     /// What the nodes read in place of the pinned tensor.

@@ -7,9 +7,9 @@ use crate::onnx::edit::{attribute, is_standard};
 
 /// These compute each element from the operands' elements at the same place, or move whole axes.
 const ELEMENTWISE: &str = "Abs Acos Acosh Add And Asin Asinh Atan Atanh BatchNormalization Bernoulli BitShift BitwiseAnd \
-    BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Celu Clip Cos Cosh DequantizeLinear Div Dropout Elu Equal Erf Exp \
-    Expand Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max \
-    Mean Min Mish Mod Mul Neg Not Or Pow PRelu QuantizeLinear RandomNormalLike RandomUniformLike Reciprocal Relu Round \
+    BitwiseNot BitwiseOr BitwiseXor Cast CastLike Ceil Celu Clip Cos Cosh DequantizeLinear Dropout Elu Equal Erf Exp \
+    Expand Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Max \
+    Mean Min Mish Mul Neg Not Or Pow PRelu QuantizeLinear RandomNormalLike RandomUniformLike Relu Round \
     Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Squeeze Sub Sum Tan Tanh ThresholdedRelu Transpose Unsqueeze \
     Where Xor";
 /// These treat each item along their first axis by itself.
@@ -59,6 +59,20 @@ pub(super) fn treatment(node: &proto::Node, probes: &Probes) -> Option<Treatment
     let is_among = |list: &str| list.split_whitespace().any(|op_type| op_type == node.op_type);
     let is_only_first_padded = (1..node.inputs.len()).all(|operand| site.padded(operand).is_empty());
     let padded = site.padded(0);
+    // Zeros in the padding would become infinities, which the NPU cannot be handed.
+    let pole = match node.op_type.as_str() {
+        "Div" | "Mod" => Some(1),
+        "Log" | "Reciprocal" => Some(0),
+        _ => None,
+    };
+    if let Some(operand) = pole {
+        let axes = site.padded(operand);
+        return Some(Treatment::Padded(vec![Mask {
+            operand,
+            axes,
+            fill: 1.0,
+        }]));
+    }
     if is_among(ELEMENTWISE) || (is_among(BATCHED) && is_only_first_padded && padded == [0] && node.outputs.len() == 1)
     {
         return Some(AS_IT_IS);
