@@ -260,7 +260,7 @@ fn padding_makes_no_infinity_on_the_cpu_and_a_pattern_takes_no_mask_there() {
     let hidden = convolve(&mut g, &sum, 1);
     let y = convolve(&mut g, &hidden, 1);
     g.output("y", &y);
-    let flags = "--soc SM8650 --input data --pin length=12 --keep-on-cpu 'length/*'";
+    let flags = "--soc SM8650 --input data --pin length=12 --keep-on-cpu length/*";
     let compiled = with_counts(&g, &[5, 9]).hexlift(&format!("compile model.onnx {FLAGS} {flags}"));
     let report = compiled.ok().json();
     let nodes = report["cpu_nodes"].as_array().unwrap().iter();
