@@ -54,7 +54,11 @@ fn cargo(toolchain: &Toolchain, system: RunnerSystem) -> Command {
         // Code for x86-64 is larger, and beside the emulator's time the conversions need not be vectorized.
         RunnerSystem::Emulator => (
             &["rustc"],
-            &["--config=profile.release.package.hexlift-capi.opt-level='z'"],
+            &[
+                "--config=profile.release.package.hexlift-capi.opt-level='z'",
+                "--config=profile.release.package.hexlift-runtime.opt-level='z'",
+                "--config=profile.release.package.hexlift-tensor.opt-level='z'",
+            ],
         ),
         _ => (&["build", "--package=hexlift-runner"], &[]),
     };

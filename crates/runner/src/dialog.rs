@@ -15,8 +15,8 @@ pub(crate) fn run(arguments: &Arguments, deadline: &Deadline, report: &mut Repor
     while let Some(line) = deadline.suspended(|| lines.next()) {
         let query: Query = serde_json::from_str(&line?)?;
         report.context_ran_out = dialog.answer(&query, &mut |token| {
-            // The host hangs up on an answer of which it wants no more.
-            if output::write(format!("{TOKEN_MARK}{token}\n").as_bytes()).is_err() {
+            // The device's shell may have left a line open. The host hangs up on an answer of which it wants no more.
+            if output::write(format!("\n{TOKEN_MARK}{token}\n").as_bytes()).is_err() {
                 process::exit(1);
             }
         })?;
