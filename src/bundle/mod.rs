@@ -9,8 +9,7 @@ use hexlift_artifact::{Blob, Content, Extent, FileDigest, FileKind, Item, Manife
 use hexlift_device::quote;
 use hexlift_diag::{Code, Error, ErrorKind, Finding, Result};
 use hexlift_explain::Cause;
-use hexlift_target::LiteRt;
-use hexlift_target::{Os, SdkVersion};
+use hexlift_target::{LiteRt, Os, SdkVersion};
 
 use crate::{
     libraries::LibrarySet,

@@ -14,7 +14,7 @@ use crate::precision::Precision;
 pub(crate) struct Scheme {
     /// The activations that are not listed are fp16.
     pub encodings: HashMap<Value, Encoding>,
-    /// The operators that compute in fixed point, or from weights in blocks.
+    /// The operators that compute in fixed point.
     pub kernels: HashMap<Value, Kernel>,
     pub quantized_io: bool,
 }
@@ -28,7 +28,7 @@ pub(crate) struct Kernel {
 
 #[derive(Clone)]
 pub(crate) enum Operand {
-    /// An integer or a bool, or fp16 beside weights with float scales for their blocks.
+    /// An integer or a bool.
     Plain,
     Activation(Encoding),
     Constant(Arc<QuantizedTensor>),

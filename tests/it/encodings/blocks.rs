@@ -4,7 +4,7 @@ use hexlift::{BlockSize, Code, Precision, Rounding, Tensor};
 use hexlift_compiler::Quantized;
 use serde_json::{Value, json};
 
-use super::saved::{Build, samples, snr_db};
+use super::saved::{Build, file_that_repeats, samples, snr_db};
 use crate::models::{Seeded, import, with_data};
 
 /// Weights whose size depends on the run of 16 inputs that they are in.
@@ -54,13 +54,7 @@ fn blocks_are_more_exact_than_channels_and_a_file_repeats_them() {
         assert!(gain > 2.0, "{rounding:?}: {gain} dB");
         assert_eq!(tensors_in_blocks(&blocks), 2);
 
-        let file = blocks.encodings.to_json();
-        let again = Build::from_file(&model, &file).run().unwrap();
-        assert_eq!(
-            again.program.simulate(&unseen[0]).unwrap(),
-            blocks.program.simulate(&unseen[0]).unwrap()
-        );
-        assert_eq!(again.encodings.to_json(), file);
+        let file = file_that_repeats(&model, &blocks, &unseen[0]);
 
         let mut damaged: Value = serde_json::from_str(&file).unwrap();
         damaged["lock"]["weights"][0]["encoding"]["scales"][0] = 99.0.into();

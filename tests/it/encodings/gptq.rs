@@ -2,7 +2,7 @@
 
 use hexlift::{Code, Precision, Rounding, Tensor};
 
-use super::saved::{Build, samples, snr_db};
+use super::saved::{Build, file_that_repeats, samples, snr_db};
 use crate::models::{Seeded, import, tower, with_data};
 
 /// A strided convolution and a linear layer, whose inputs are mixtures of a few sources, as real features are.
@@ -47,13 +47,7 @@ fn it_beats_rounding_to_nearest_and_a_file_repeats_it_for_the_same_weights_only(
     let gain = snr_db(&model, &gptq, unseen) - snr_db(&model, &build(Rounding::Nearest), unseen);
     assert!(gain > 3.0, "{gain}");
 
-    let file = gptq.encodings.to_json();
-    let again = Build::from_file(&model, &file).run().unwrap();
-    assert_eq!(
-        again.program.simulate(&unseen[0]).unwrap(),
-        gptq.program.simulate(&unseen[0]).unwrap()
-    );
-    assert_eq!(again.encodings.to_json(), file);
+    let file = file_that_repeats(&model, &gptq, &unseen[0]);
     let error = Build::from_file(&import(&correlated(-0.5)), &file).run().err().unwrap();
     assert_eq!(error.code(), Code::EncodingsMismatch);
 }

@@ -70,6 +70,18 @@ impl<'a> Build<'a> {
     }
 }
 
+/// The build's file, having checked that a build from it computes the same and saves the same.
+pub fn file_that_repeats(model: &Imported, built: &Quantized, sample: &[Tensor]) -> String {
+    let file = built.encodings.to_json();
+    let again = Build::from_file(model, &file).run().unwrap();
+    assert_eq!(
+        again.program.simulate(sample).unwrap(),
+        built.program.simulate(sample).unwrap()
+    );
+    assert_eq!(again.encodings.to_json(), file);
+    file
+}
+
 pub fn samples(g: &mut Seeded, count: usize) -> Vec<Vec<Tensor>> {
     (0..count)
         .map(|_| g.sample().into_iter().map(|(_, tensor)| tensor).collect())

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use hexlift_diag::{Code, Finding, Hint, Result};
 use hexlift_ir::{Graph, Value, ops::Op};
 use hexlift_target::Soc;
-use hexlift_tensor::{BlockScales, Encoding};
+use hexlift_tensor::Encoding;
 use rayon::prelude::*;
 
 use super::{
@@ -126,17 +126,7 @@ impl Quantizer {
         })
     }
 
-    /// The NPU has a float scale for each block only beside fp16, so such a layer converts whatever it reads and writes.
-    fn kernel_for_float_blocks(&self, layer: Value) -> Option<Kernel> {
-        let g = self.graph();
-        let weights = self.presets.constants.get(g.operands(layer).get(1)?)?;
-        matches!(weights.blocks()?, BlockScales::Float { .. }).then(|| Kernel {
-            operands: vec![Operand::Plain, Operand::Constant(weights.clone()), Operand::Plain],
-            result: None,
-        })
-    }
-
-    /// `None` unless the value is computed in fixed point, or from weights in blocks.
+    /// `None` unless the value is computed in fixed point.
     fn kernel(
         &self,
         value: Value,
@@ -145,9 +135,6 @@ impl Quantizer {
         chip: Chip,
     ) -> Result<Option<(Kernel, Option<Layer>)>> {
         let g = self.graph();
-        if let Some(kernel) = self.kernel_for_float_blocks(value) {
-            return Ok(Some((kernel, None)));
-        }
         let (Some(op), Some(bits)) = (g.op(value), kernels::width(g, encodings, value, chip)) else {
             return Ok(None);
         };

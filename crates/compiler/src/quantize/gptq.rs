@@ -10,7 +10,7 @@
 use std::ops::Range as Span;
 
 use hexlift_ir::cpu::matrix;
-use hexlift_tensor::{BlockScales, DType, QuantParams, QuantizedTensor, Range, Tensor, round_to_even};
+use hexlift_tensor::{DType, QuantParams, QuantizedTensor, Range, Tensor, round_to_even};
 use ndarray::{Array2, ArrayBase, ArrayViewMut2, Axis, Ix2, RawData, aview1, linalg::general_mat_mul};
 use rayon::prelude::*;
 
@@ -229,7 +229,7 @@ impl Factors {
         if grid.block_size.is_none() {
             return rounded;
         }
-        rounded.in_blocks(BlockScales::Multiples(tensor(DType::Uint8, multiples).permute(&[1, 0])))
+        rounded.in_blocks(tensor(DType::Uint8, multiples).permute(&[1, 0]))
     }
 }
 

@@ -7,7 +7,7 @@ use hexlift_ir::{
     encodings::EncodingRecord,
     ops::{Conv, Op},
 };
-use hexlift_tensor::{BlockScales, DType, QuantParams, QuantizedTensor, Tensor, TensorType, round_to_even};
+use hexlift_tensor::{DType, QuantParams, QuantizedTensor, Tensor, TensorType, round_to_even};
 use rayon::prelude::*;
 
 use super::{
@@ -90,7 +90,7 @@ fn nearest_with(weights: &Tensor, scales: Vec<f32>, multiples: Tensor) -> Quanti
         }
     }
     let values = bytes(DType::Int8, values, scales.len()).reshape(weights.shape());
-    QuantizedTensor::new(values, QuantParams::symmetric(BITS, scales)).in_blocks(BlockScales::Multiples(multiples))
+    QuantizedTensor::new(values, QuantParams::symmetric(BITS, scales)).in_blocks(multiples)
 }
 
 /// A matrix with a byte for each element.

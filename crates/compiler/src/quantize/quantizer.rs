@@ -150,15 +150,7 @@ impl Quantizer {
         }
     }
 
-    /// Keeps an activation that represents its group in fp16. The graph must have been made for that.
-    pub fn preset_fp16(&mut self, value: Value) {
-        if self.groups.representative(value) == Some(value) {
-            self.presets.activations.insert(value, None);
-        }
-    }
-
-    /// Gives the contents of a [placeholder](Graph::placeholder) for a layer's weights or for a table. Weights with
-    /// float scales for their blocks must be those of a pointwise convolution, and have no other scale than 1.
+    /// Gives the contents of a [placeholder](Graph::placeholder) for a layer's weights or for a table.
     pub fn preset_constant(&mut self, placeholder: Value, contents: Arc<QuantizedTensor>) {
         self.presets.constants.insert(placeholder, contents);
     }

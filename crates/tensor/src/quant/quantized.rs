@@ -11,6 +11,7 @@ use crate::{DType, Tensor, TensorType};
 pub struct QuantizedTensor {
     values: Tensor,
     params: QuantParams,
+    /// Never [`BlockScales::Float`], which only a plan's tensors have.
     blocks: Option<BlockScales>,
     /// A simulation reads it for every sample.
     dequantized: OnceLock<Tensor>,
@@ -27,11 +28,11 @@ impl QuantizedTensor {
         }
     }
 
-    /// The same integers, which are a matrix of signed bytes, with each block scaled further.
+    /// The same integers, which are a matrix of signed bytes, with the scale of each block multiplied.
     #[must_use]
-    pub fn in_blocks(self, blocks: BlockScales) -> Self {
+    pub fn in_blocks(self, multiples: Tensor) -> Self {
         Self {
-            blocks: Some(blocks),
+            blocks: Some(BlockScales::Multiples(multiples)),
             ..Self::new(self.values, self.params)
         }
     }
@@ -106,7 +107,7 @@ impl QuantizedTensor {
     /// The whole scale of each block, as `[blocks, outputs]`. Without blocks it has one row, of [`Self::scales`].
     pub fn block_scales(&self) -> Tensor {
         let scales = self.scales();
-        let Some(BlockScales::Float { scales: factors, .. } | BlockScales::Multiples(factors)) = &self.blocks else {
+        let Some(BlockScales::Multiples(factors)) = &self.blocks else {
             return Tensor::from_vec(&[1, scales.len()], scales);
         };
         let factors = factors.permute(&[1, 0]);
@@ -119,9 +120,6 @@ impl QuantizedTensor {
         self.dequantized.get_or_init(|| {
             let zero_point = self.params.zero_point().expect("it has one zero point") as f32;
             let mut reals = self.values.to_f32();
-            if let Some(BlockScales::Float { offsets, .. }) = &self.blocks {
-                combine_by_block(&mut reals, &offsets.permute(&[1, 0]), |value, offset| value + offset);
-            }
             combine_by_block(&mut reals, &self.block_scales(), |value, scale| {
                 (value - zero_point) * scale
             });

@@ -51,11 +51,11 @@ impl Lowering<'_> {
         let index = self.tensor(None, values.ty().clone(), Role::Constant);
         let tensor = &mut self.plan.tensors[index];
         let params = stored.params();
-        match stored.blocks() {
-            Some(blocks) => tensor.blocks = Some(blocks.clone()),
-            None if call.has_channels_first => tensor.quantization = Some(params.with_channels_first(tensor.ty.rank())),
-            None => tensor.quantization = Some(params.clone()),
-        }
+        tensor.quantization = Some(if call.has_channels_first {
+            params.with_channels_first(tensor.ty.rank())
+        } else {
+            params.clone()
+        });
         tensor.data = Some(values);
         index
     }

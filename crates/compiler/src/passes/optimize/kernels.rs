@@ -2,7 +2,7 @@
 
 use hexlift_ir::{
     Graph, Value,
-    ops::{Binary, Conv, CumSum, Linear, Op, Pool, Pooling, Real, Reduction, Slice, Span, Unary, Window, WindowAxis},
+    ops::{Binary, Conv, CumSum, Linear, Op, Pool, Pooling, Reduction, Slice, Span, Unary, Window, WindowAxis},
 };
 
 use crate::{
@@ -216,7 +216,7 @@ pub(crate) fn pack_mask(g: &mut Graph, cx: &Context, value: Value) -> Outcome {
     let mut packed = g.reshape(x, &[batch, height, width * channels / CHANNEL_BLOCK, CHANNEL_BLOCK])?;
     // In fp16 Qualcomm's compiler would move the Sigmoid back before the reshape.
     if cx.in_fp16() {
-        packed = g.unary(Unary::Clip(Real(-SATURATED), Real(SATURATED)), packed)?;
+        packed = g.unary(Unary::clip(-SATURATED, SATURATED), packed)?;
     }
     let result = g.unary(Unary::Sigmoid, packed)?;
     Ok(g.reshape(result, &g.shape(value))?)
